@@ -1,0 +1,264 @@
+//! All of a sandbox's commands, and what they share: the log budget, the history, and the orphans
+//! of killed keepers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use arenite_protocol::{CommandSpec, Outcome, Refusal, Reply, Scope, Usage, frame};
+use arenite_sys::process::{Wait, kill, reap};
+use rustix::event::PollFlags;
+use rustix::process::{Pid, Signal};
+
+use crate::command::{Command, READ_SIZE};
+use crate::keeper::exit_of;
+use crate::output_log::Pages;
+use crate::tree::{self, Tree};
+use crate::workload::Workload;
+
+const LOG_BUDGET: usize = 32 << 20;
+const MAX_RUNNING: usize = 512;
+const HISTORY: usize = 1000;
+
+struct Pause {
+    since: Instant,
+    /// Where signals did the pausing: the processes that were stopped before, and stay so.
+    stay_stopped: Option<BTreeSet<i32>>,
+}
+
+pub struct Commands {
+    pub workload: Workload,
+    all: BTreeMap<u64, Command>,
+    serial: u64,
+    workers: Vec<Pid>,
+    pages: Pages,
+    scratch: Vec<u8>,
+    pause: Option<Pause>,
+}
+
+impl Commands {
+    pub fn new(workload: Workload) -> io::Result<Self> {
+        let (pages, scratch) = (Pages::new(LOG_BUDGET)?, vec![0; READ_SIZE]);
+        Ok(Self {
+            workload,
+            all: BTreeMap::new(),
+            serial: 0,
+            workers: Vec::new(),
+            pages,
+            scratch,
+            pause: None,
+        })
+    }
+
+    pub fn start(&mut self, spec: CommandSpec) -> Result<u64, Refusal> {
+        if self.find(&spec.id).is_ok() {
+            return Err(Refusal::CommandExists);
+        }
+        if self.running() >= MAX_RUNNING {
+            return Err(Refusal::TooManyCommands);
+        }
+        if self.all.len() >= HISTORY {
+            let oldest = self.all.iter().find(|(_, command)| command.settled()).map(|(serial, _)| *serial);
+            if let Some(mut forgotten) = oldest.and_then(|serial| self.all.remove(&serial)) {
+                while forgotten.can_drop_output() {
+                    forgotten.events.log.drop_oldest(&mut self.pages);
+                }
+            }
+        }
+        self.serial += 1;
+        self.all.insert(self.serial, Command::start(spec, &self.workload));
+        Ok(self.serial)
+    }
+
+    /// Starts a process that belongs to no command.
+    pub fn add_worker(&mut self, start: impl FnOnce(&Workload) -> io::Result<Pid>) -> Result<(), Refusal> {
+        self.workers.push(start(&self.workload)?);
+        Ok(())
+    }
+
+    pub fn find(&self, id: &str) -> Result<u64, Refusal> {
+        self.all
+            .iter()
+            .rev()
+            .find(|(_, command)| command.id == id)
+            .map(|(serial, _)| *serial)
+            .ok_or(Refusal::UnknownCommand)
+    }
+
+    pub fn get(&mut self, serial: u64) -> &mut Command {
+        self.all.get_mut(&serial).expect("a serial that was just looked up")
+    }
+
+    fn running(&self) -> usize {
+        self.all.values().filter(|command| command.running()).count()
+    }
+
+    pub fn usage(&self) -> Usage {
+        let since_last_command = self.all.values().filter_map(Command::ended_at).max().map(|at| at.elapsed());
+        Usage { running_commands: self.running() as u32, since_last_command, ..self.workload.gauges.usage() }
+    }
+
+    pub fn list(&self, before: Option<u64>, limit: usize) -> Reply {
+        let mut rest = self.all.range(..before.unwrap_or(u64::MAX)).rev();
+        let (mut commands, mut size) = (Vec::new(), 0);
+        while commands.len() < limit && size < frame::MAX_REPLY / 2 {
+            let Some((serial, command)) = rest.next() else { break };
+            let info = command.info(*serial);
+            size += 512 + info.argv.iter().map(|argument| argument.len() + 4).sum::<usize>();
+            commands.push(info);
+        }
+        Reply::Commands { commands, more: rest.next().is_some() }
+    }
+
+    /// The processes of a command, unless it is known that there are none.
+    fn tree(&self, serial: u64) -> Option<Tree> {
+        let keeper = &self.all.get(&serial)?.keeper;
+        match keeper.pid {
+            Some(root) => Some(Tree { root, except: Vec::new() }),
+            // Orphans cannot be told apart, so each command that lost its keeper answers for them all.
+            None if keeper.killed => {
+                let keepers = self.all.values().filter_map(|command| command.keeper.pid);
+                Some(Tree {
+                    except: keepers.chain(self.workers.iter().copied()).collect(),
+                    ..tree::everything()
+                })
+            }
+            None => None,
+        }
+    }
+
+    pub fn signal(&mut self, serial: u64, signal: i32, scope: Scope) -> Result<(), Refusal> {
+        let tree = self.tree(serial).ok_or(Refusal::CommandEnded)?;
+        let command = self.get(serial);
+        match (scope, command.keeper.main) {
+            (Scope::Tree, _) if signal == Signal::KILL.as_raw() => {
+                command.kill(&tree, Outcome::Signalled(signal as u8))
+            }
+            (Scope::Group, _) if !command.running() => return Err(Refusal::CommandEnded),
+            (Scope::Group, Some(main)) if command.keeper.born() => kill(-main.as_raw_pid(), signal)?,
+            _ => tree.signal(signal, &BTreeSet::new()),
+        }
+        Ok(())
+    }
+
+    /// Holds the deadlines, and with `by_signal` the processes too.
+    pub fn pause(&mut self, by_signal: bool) {
+        self.pause.get_or_insert_with(|| {
+            let stay_stopped = by_signal.then(|| tree::everything().stopped());
+            if by_signal {
+                tree::everything().stop();
+            }
+            Pause { since: Instant::now(), stay_stopped }
+        });
+    }
+
+    pub fn resume(&mut self) {
+        let Some(pause) = self.pause.take() else { return };
+        self.all.values_mut().for_each(|command| command.postpone(pause.since.elapsed()));
+        if let Some(stay_stopped) = pause.stay_stopped {
+            tree::everything().signal(Signal::CONT.as_raw(), &stay_stopped);
+        }
+    }
+
+    /// Reaps the agent's children: keepers, workers, and whatever a killed keeper left.
+    pub fn reap(&mut self) {
+        while let Some(reaped) = reap(Wait::Poll) {
+            let status = ExitStatus::from_raw(reaped.status);
+            let is = |pid| pid == Some(reaped.pid);
+            let own =
+                self.workers.contains(&reaped.pid) || self.all.values().any(|command| is(command.keeper.pid));
+            if status.stopped_signal().is_some() {
+                if own && self.pause.is_none() {
+                    let _ = kill(reaped.pid.as_raw_pid(), Signal::CONT.as_raw());
+                }
+                continue;
+            }
+            self.workers.retain(|worker| *worker != reaped.pid);
+            let mut concerned = None;
+            for (serial, Command { keeper, .. }) in self.all.iter_mut().rev() {
+                // The main process's pid may still be on its way.
+                keeper.listen();
+                if is(keeper.pid) {
+                    (keeper.pid, keeper.killed) = (None, !status.success());
+                } else if !own && keeper.exit.is_none() && is(keeper.main) {
+                    keeper.exit = Some(exit_of(reaped));
+                } else {
+                    continue;
+                }
+                concerned = Some(*serial);
+                break;
+            }
+            concerned.into_iter().for_each(|serial| self.advance(serial));
+        }
+    }
+
+    /// Does all that can be done for one command without waiting.
+    pub fn advance(&mut self, serial: u64) {
+        let tree = self.tree(serial);
+        let Some(command) = self.all.get_mut(&serial) else { return };
+        if self.pause.is_some() {
+            command.keeper.listen();
+        } else {
+            command.supervise(tree.as_ref(), &self.workload.gauges);
+        }
+        command.pump(&mut self.pages, &mut self.scratch);
+    }
+
+    pub fn interests<'a>(&'a self, mut watch: impl FnMut(u64, BorrowedFd<'a>, PollFlags)) {
+        for (serial, command) in &self.all {
+            command.interests(&self.pages, |fd, flags| watch(*serial, fd, flags));
+        }
+    }
+
+    /// Does the work that is due by the clock, and returns when there will be more.
+    pub fn keep_time(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        let due: Vec<u64> = self.timers().filter(|(_, at)| *at <= now).map(|(serial, _)| serial).collect();
+        due.into_iter().for_each(|serial| self.advance(serial));
+        let stall = self.make_room(now);
+        self.timers().map(|(_, at)| at).chain(stall).min()
+    }
+
+    fn timers(&self) -> impl Iterator<Item = (u64, Instant)> {
+        let ticking = self.all.iter().filter(|_| self.pause.is_none());
+        ticking.filter_map(|(serial, command)| Some((*serial, command.wakes_at(&self.pages)?)))
+    }
+
+    /// Keeps pages free for the next read, and dismisses stalled readers that hold someone up.
+    /// Returns when the next of those will have stalled.
+    fn make_room(&mut self, now: Instant) -> Option<Instant> {
+        let mut next_stall = None::<Instant>;
+        self.drop_old_output();
+        let short = !self.pages.have_room_for(READ_SIZE);
+        for command in self.all.values_mut().filter(|command| short || command.reader_waits()) {
+            for reader in &mut command.readers {
+                match reader.stalls_at() {
+                    Some(at) if at <= now => reader.dismiss(),
+                    at => next_stall = next_stall.into_iter().chain(at).min(),
+                }
+            }
+        }
+        self.drop_old_output();
+        next_stall
+    }
+
+    /// Finished commands give up their output first, oldest first; then the largest running one.
+    fn drop_old_output(&mut self) {
+        while !self.pages.have_room_for(2 * READ_SIZE) {
+            let rank = |command: &&mut Command| {
+                command.running().then(|| u64::MAX - command.events.log.size_from(0))
+            };
+            let Some(victim) =
+                self.all.values_mut().filter(|command| command.can_drop_output()).min_by_key(rank)
+            else {
+                return;
+            };
+            while victim.can_drop_output() && !self.pages.have_room_for(2 * READ_SIZE) {
+                victim.events.log.drop_oldest(&mut self.pages);
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The agent's one loop: waits on every descriptor, and routes each new connection's request.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use arenite_protocol::{Opening, Refusal, Reply, Request, VERSION};
+use arenite_sys::process::Fork;
+use arenite_sys::signals::SignalQueue;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use crate::commands::Commands;
+use crate::connection::Connection;
+use crate::reader::Reader;
+use crate::workload::Workload;
+use crate::{files, relay, stdio};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Tether,
+    Children,
+    Listener,
+    Lobby,
+    Command(u64),
+}
+
+/// Where a connection goes once its request has been read.
+enum Route {
+    Answer(Reply),
+    Reader { serial: u64, after: u64 },
+    Sender { serial: u64 },
+    Worker,
+}
+
+pub struct EventLoop {
+    listener: UnixListener,
+    children: SignalQueue,
+    commands: Commands,
+    /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
+    lobby: Vec<Connection>,
+    shutting_down: bool,
+}
+
+impl EventLoop {
+    pub fn new(listener: UnixListener, children: SignalQueue, workload: Workload) -> io::Result<Self> {
+        Ok(Self {
+            listener,
+            children,
+            commands: Commands::new(workload)?,
+            lobby: Vec::new(),
+            shutting_down: false,
+        })
+    }
+
+    /// Runs until the host says to stop, or lets go of `tether`.
+    pub fn run(mut self, tether: Option<UnixStream>) -> io::Result<()> {
+        while !self.shutting_down {
+            let wake = self.commands.keep_time();
+            for source in self.wait(tether.as_ref(), wake)? {
+                match source {
+                    Source::Tether => return Ok(()),
+                    Source::Children => {
+                        while self.children.take().is_some() {}
+                        self.commands.reap();
+                    }
+                    Source::Listener => self.accept(),
+                    Source::Lobby => {
+                        std::mem::take(&mut self.lobby).into_iter().for_each(|guest| self.attend(guest))
+                    }
+                    Source::Command(serial) => self.commands.advance(serial),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(&self, tether: Option<&UnixStream>, wake: Option<Instant>) -> io::Result<Vec<Source>> {
+        let (mut sources, mut fds) = (Vec::new(), Vec::new());
+        let mut watch = |source, fd, flags| {
+            sources.push(source);
+            fds.push(PollFd::from_borrowed_fd(fd, flags));
+        };
+        tether.into_iter().for_each(|tether| watch(Source::Tether, tether.as_fd(), PollFlags::IN));
+        self.commands.interests(|serial, fd, flags| watch(Source::Command(serial), fd, flags));
+        watch(Source::Children, self.children.as_fd(), PollFlags::IN);
+        watch(Source::Listener, self.listener.as_fd(), PollFlags::IN);
+        for guest in &self.lobby {
+            watch(
+                Source::Lobby,
+                guest.as_fd(),
+                if guest.unsent() > 0 { PollFlags::OUT } else { PollFlags::IN },
+            );
+        }
+        let timeout =
+            wake.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        match poll(&mut fds, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = sources.into_iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
+        let mut ready: Vec<Source> = ready.map(|(source, _)| source).collect();
+        ready.dedup();
+        Ok(ready)
+    }
+
+    fn accept(&mut self) {
+        match self.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
+            Ok(guest) => self.attend(guest),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // Out of descriptors. The listener stays ready, so do not spin on it.
+            Err(_) => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
+
+    fn attend(&mut self, mut guest: Connection) {
+        if guest.unsent() == 0 {
+            let route = match guest.receive::<Opening>() {
+                Ok(None) => return self.lobby.push(guest),
+                Ok(Some(Opening { version: VERSION, request })) => self.route(request, &guest),
+                Ok(Some(_)) => Err(Refusal::Version(VERSION)),
+                Err(_) => Err(Refusal::Malformed),
+            };
+            match route.unwrap_or_else(|refusal| Route::Answer(Reply::Refused(refusal))) {
+                Route::Answer(reply) => guest.queue(&reply),
+                Route::Reader { serial, after } => {
+                    self.commands.get(serial).readers.push(Reader::new(guest, after));
+                    return self.commands.advance(serial);
+                }
+                Route::Sender { serial } => {
+                    self.commands.get(serial).stdin.add_sender(guest);
+                    return self.commands.advance(serial);
+                }
+                Route::Worker => return,
+            }
+        }
+        if guest.flush().is_ok() && guest.unsent() > 0 {
+            self.lobby.push(guest);
+        }
+    }
+
+    fn route(&mut self, request: Request, guest: &Connection) -> Result<Route, Refusal> {
+        let commands = &mut self.commands;
+        match request {
+            Request::Start(spec) => return Ok(Route::Reader { serial: commands.start(*spec)?, after: 0 }),
+            Request::Attach { command, after } => {
+                let serial = commands.find(&command)?;
+                let known = after <= commands.get(serial).events.last();
+                return known.then_some(Route::Reader { serial, after }).ok_or(Refusal::BeyondLog);
+            }
+            Request::Input { command } => return Ok(Route::Sender { serial: commands.find(&command)? }),
+            Request::Commands { before, limit } => {
+                return Ok(Route::Answer(commands.list(before, limit as usize)));
+            }
+            Request::Usage => return Ok(Route::Answer(Reply::Usage(commands.usage()))),
+            Request::Files { user } => {
+                let keep = [guest.as_fd()];
+                let body = |entered| i32::from(files::serve(guest, entered).is_err());
+                return commands
+                    .add_worker(|workload| workload.fork(user, &keep, body))
+                    .map(|()| Route::Worker);
+            }
+            Request::Dial { port } => {
+                let fork = Fork { keep: &[guest.as_fd()], ..Fork::default() };
+                let body = || i32::from(relay::serve(guest, port).is_err());
+                return commands.add_worker(|_| fork.run(body)).map(|()| Route::Worker);
+            }
+            Request::Signal { command, signal, scope } => {
+                commands.signal(commands.find(&command)?, signal, scope)?
+            }
+            Request::Resize { command, size } => {
+                let command = commands.get(commands.find(&command)?);
+                let missing = if command.running() { Refusal::NoTerminal } else { Refusal::CommandEnded };
+                stdio::resize(command.stdin.terminal().ok_or(missing)?, size)?;
+            }
+            Request::CloseOutput { command, stream } => {
+                commands.get(commands.find(&command)?).close_output(stream)
+            }
+            Request::Pause { by_signal } => commands.pause(by_signal),
+            Request::Resume => commands.resume(),
+            Request::Shutdown => self.shutting_down = true,
+        }
+        Ok(Route::Answer(Reply::Done))
+    }
+}

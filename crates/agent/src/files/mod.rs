@@ -1,0 +1,181 @@
+//! A worker that carries out one connection's file requests, as a user of the sandbox and in its
+//! mounts. It sees what a command would see, and nothing more.
+
+mod describe;
+mod upload;
+
+use std::collections::BinaryHeap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use arenite_protocol::{CHUNK, FileKind, FileRequest, Refusal, Reply, frame};
+use rustix::fs::{CWD, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use self::describe::Describer;
+use self::upload::Upload;
+use crate::connection::Connection;
+
+pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
+    let (host, early) = guest.blocking()?;
+    if let Err(error) = entered {
+        return frame::send(host, &Reply::Refused(error.into()));
+    }
+    let _ = rustix::thread::set_name(c"arenite-files");
+    let mut requests = early.chain(host);
+    let mut worker = Worker { host, describer: Describer::default(), upload: None, opened: None };
+    loop {
+        match worker.handle(frame::receive(&mut requests, frame::MAX_REQUEST)?) {
+            Ok(None) => {}
+            Ok(Some(reply)) => frame::send(host, &reply)?,
+            // The rest of a failed upload may be on its way, and nothing could be done with it.
+            Err(refusal) if worker.upload.take().is_some() => {
+                return frame::send(host, &Reply::Refused(refusal));
+            }
+            Err(refusal) => frame::send(host, &Reply::Refused(refusal))?,
+        }
+    }
+}
+
+struct Worker<'a> {
+    host: &'a UnixStream,
+    describer: Describer,
+    upload: Option<Upload>,
+    opened: Option<File>,
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
+
+impl Worker<'_> {
+    /// Returns the last reply, for a request that has one.
+    fn handle(&mut self, request: FileRequest) -> Result<Option<Reply>, Refusal> {
+        match request {
+            FileRequest::MakeDir { path, parents } => {
+                fs::DirBuilder::new().recursive(parents).create(as_path(&path))?
+            }
+            FileRequest::Symlink { path, target } => symlink(as_path(&target), as_path(&path))?,
+            FileRequest::Describe { path } => {
+                return Ok(Some(Reply::Entry(self.describer.at(as_path(&path), &path)?)));
+            }
+            FileRequest::List { path, after, limit } => self.list(as_path(&path), &after, limit as usize)?,
+            FileRequest::Walk { path } => self.walk(as_path(&path))?,
+            FileRequest::Rename { from, to } => {
+                rustix::fs::renameat_with(CWD, as_path(&from), CWD, as_path(&to), RenameFlags::NOREPLACE)
+                    .map_err(io::Error::from)?;
+            }
+            FileRequest::Remove { path, recursive } => remove(as_path(&path), recursive)?,
+            FileRequest::Write { path, options } => {
+                self.upload = Some(Upload::begin(as_path(&path), options)?)
+            }
+            FileRequest::Data(bytes) => {
+                self.upload.as_mut().ok_or(Refusal::Malformed)?.write(&bytes)?;
+                return Ok(None);
+            }
+            FileRequest::Commit => {
+                let replaced = self.upload.take().ok_or(Refusal::Malformed)?.commit()?;
+                return Ok(Some(Reply::Written { replaced }));
+            }
+            FileRequest::Open { path } => {
+                // Without NONBLOCK, opening a FIFO would wait for a writer.
+                let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
+                let file =
+                    File::options().read(true).custom_flags(flags.bits() as i32).open(as_path(&path))?;
+                let info = self.describer.of(&file.metadata()?, &path);
+                self.opened = Some(file);
+                return match info.kind() {
+                    FileKind::File => Ok(Some(Reply::Entry(info))),
+                    FileKind::Folder => Err(Refusal::Os(Errno::ISDIR.raw_os_error())),
+                    _ => Err(Refusal::NotRegularFile),
+                };
+            }
+            FileRequest::Read { offset, len } => self.read(offset, len)?,
+        }
+        Ok(Some(Reply::Done))
+    }
+
+    fn list(&mut self, folder: &Path, after: &[u8], limit: usize) -> io::Result<()> {
+        let mut page = BinaryHeap::new();
+        for entry in fs::read_dir(folder)? {
+            page.extend(Some(entry?.file_name().into_vec()).filter(|name| name.as_slice() > after));
+            if page.len() > limit {
+                page.pop();
+            }
+        }
+        for name in page.into_sorted_vec() {
+            let info = self
+                .describer
+                .at(&folder.join(as_path(&name)), &name)
+                .unwrap_or_else(|_| describe::unknown(&name));
+            frame::send(self.host, &Reply::Entry(info))?;
+        }
+        Ok(())
+    }
+
+    /// A folder or an entry that cannot be read is passed over.
+    fn walk(&mut self, root: &Path) -> io::Result<()> {
+        fs::read_dir(root)?;
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().map_while(Result::ok) {
+                let name = folder.join(entry.file_name());
+                let Ok(info) = self.describer.at(&entry.path(), name.as_os_str().as_bytes()) else {
+                    continue;
+                };
+                folders.extend((info.kind() == FileKind::Folder).then_some(name));
+                frame::send(self.host, &Reply::Entry(info))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, mut offset: u64, len: u64) -> Result<(), Refusal> {
+        let file = self.opened.as_ref().ok_or(Refusal::Malformed)?;
+        let end = offset.saturating_add(len);
+        while offset < end {
+            let mut bytes = vec![0; (end - offset).min(CHUNK as u64) as usize];
+            let read = file.read_at(&mut bytes, offset)?;
+            if read == 0 {
+                break;
+            }
+            bytes.truncate(read);
+            offset += read as u64;
+            frame::send(self.host, &Reply::Data(bytes.into()))?;
+        }
+        Ok(())
+    }
+}
+
+fn make_parents(path: &Path) -> io::Result<()> {
+    match path.parent().map_or(Ok(()), fs::create_dir_all) {
+        // Something that is not a folder is in the way.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(Errno::NOTDIR.into()),
+        made => made,
+    }
+}
+
+fn symlink(target: &Path, path: &Path) -> io::Result<()> {
+    make_parents(path)?;
+    let _ = fs::remove_file(path);
+    std::os::unix::fs::symlink(target, path)
+}
+
+fn remove(path: &Path, recursive: bool) -> io::Result<()> {
+    let removed = fs::symlink_metadata(path).and_then(|metadata| match (metadata.is_dir(), recursive) {
+        (true, true) => fs::remove_dir_all(path),
+        (true, false) => fs::remove_dir(path),
+        (false, _) => fs::remove_file(path),
+    });
+    match removed {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Ok(())
+        }
+        removed => removed,
+    }
+}

@@ -1,0 +1,91 @@
+//! Writes a file so that it appears whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use arenite_protocol::{Refusal, WriteOptions};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+
+pub struct Upload {
+    file: File,
+    destination: PathBuf,
+    options: WriteOptions,
+    /// The name that the file has just before it takes its place, or all along on a file system
+    /// without nameless files.
+    staging: PathBuf,
+    named: bool,
+}
+
+impl Upload {
+    pub fn begin(path: &Path, mut options: WriteOptions) -> Result<Self, Refusal> {
+        if !options.overwrite && fs::symlink_metadata(path).is_ok() {
+            return Err(io::Error::from(Errno::EXIST).into());
+        }
+        let destination = behind_links(path)?;
+        match fs::metadata(&destination) {
+            Ok(old) if old.is_dir() => return Err(io::Error::from(Errno::ISDIR).into()),
+            Ok(old) if !old.is_file() => return Err(Refusal::NotRegularFile),
+            Ok(old) => options.mode = options.mode.or(Some(old.mode())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => super::make_parents(&destination)?,
+            Err(error) => return Err(error.into()),
+        }
+        let folder = destination.parent().ok_or(Refusal::Malformed)?;
+        let mut random = [0; 8];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+            .map_err(io::Error::from)?;
+        let staging = folder.join(format!(".upload-{:016x}", u64::from_ne_bytes(random)));
+        let mut open = File::options();
+        open.write(true).mode(0o600);
+        let (file, named) = match open.clone().custom_flags(OFlags::TMPFILE.bits() as i32).open(folder) {
+            Ok(file) => (file, false),
+            Err(_) => (open.create_new(true).open(&staging)?, true),
+        };
+        Ok(Self { file, destination, options, staging, named })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)
+    }
+
+    /// Returns whether a file was replaced.
+    pub fn commit(mut self) -> io::Result<bool> {
+        rustix::fs::fchmod(&self.file, Mode::from_raw_mode(self.options.mode.unwrap_or(0o644) & 0o777))?;
+        if let Some(time) = self.options.modified {
+            let time = Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() };
+            rustix::fs::futimens(&self.file, &Timestamps { last_access: time, last_modification: time })?;
+        }
+        if !self.named {
+            let nameless = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+            rustix::fs::linkat(CWD, nameless, CWD, &self.staging, AtFlags::SYMLINK_FOLLOW)?;
+            self.named = true;
+        }
+        let replaced = fs::symlink_metadata(&self.destination).is_ok();
+        let flags = if self.options.overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
+        rustix::fs::renameat_with(CWD, &self.staging, CWD, &self.destination, flags)?;
+        self.named = false;
+        Ok(replaced)
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if self.named {
+            let _ = fs::remove_file(&self.staging);
+        }
+    }
+}
+
+/// Where a write to `path` lands: as with `>`, a link is written through, even a dangling one.
+fn behind_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..40 {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    Err(Errno::LOOP.into())
+}

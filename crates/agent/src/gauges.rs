@@ -1,0 +1,59 @@
+//! The workload's usage figures, read from the files that the back end opened for us.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use arenite_protocol::{self as protocol, Usage};
+use arenite_sys::descriptors::inherit;
+
+pub struct Gauge(Option<(File, protocol::Gauge)>);
+
+impl Gauge {
+    fn new(source: Option<protocol::Gauge>) -> io::Result<Self> {
+        source.map(|source| Ok((inherit(source.file)?.into(), source))).transpose().map(Self)
+    }
+
+    pub fn read(&self) -> Option<u64> {
+        let (file, source) = self.0.as_ref()?;
+        let mut text = [0; 512];
+        let len = file.read_at(&mut text, 0).ok()?;
+        let rest =
+            str::from_utf8(&text[..len]).ok()?.lines().find_map(|line| line.strip_prefix(&source.prefix))?;
+        rest.parse::<u64>().ok()?.checked_mul(source.scale)
+    }
+}
+
+pub struct Gauges {
+    pub cpu_nanos: Gauge,
+    pub oom_kills: Gauge,
+    pub refused_forks: Gauge,
+    memory_bytes: Gauge,
+    peak_memory_bytes: Gauge,
+    tasks: Gauge,
+}
+
+impl Gauges {
+    pub fn new(sources: protocol::Gauges) -> io::Result<Self> {
+        Ok(Self {
+            cpu_nanos: Gauge::new(sources.cpu_nanos)?,
+            oom_kills: Gauge::new(sources.oom_kills)?,
+            refused_forks: Gauge::new(sources.refused_forks)?,
+            memory_bytes: Gauge::new(sources.memory_bytes)?,
+            peak_memory_bytes: Gauge::new(sources.peak_memory_bytes)?,
+            tasks: Gauge::new(sources.tasks)?,
+        })
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            cpu_nanos: self.cpu_nanos.read(),
+            memory_bytes: self.memory_bytes.read(),
+            peak_memory_bytes: self.peak_memory_bytes.read(),
+            oom_kills: self.oom_kills.read(),
+            tasks: self.tasks.read(),
+            refused_forks: self.refused_forks.read(),
+            ..Usage::default()
+        }
+    }
+}

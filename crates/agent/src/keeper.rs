@@ -1,0 +1,211 @@
+//! Starts a command beneath a keeper: a subreaper that stays the ancestor of all that the command
+//! starts, whatever it does with sessions and groups. The keeper exits when that tree is empty.
+//!
+//! This is the one place that sets a command's start state.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use arenite_protocol::{ByteBuf, CommandSpec, StartStep, Stdio, frame};
+use arenite_sys::process::{Executable, Fork, Reaped, Wait, exec, reap};
+use rustix::fs::Access;
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{self, Pid, Resource, Rlimit};
+
+use crate::workload::Workload;
+
+/// How a main process ended: its wait status, CPU time and peak resident size.
+pub type Exit = (i32, Duration, u64);
+
+pub fn exit_of(reaped: Reaped) -> Exit {
+    (reaped.status, reaped.cpu, reaped.peak_resident_bytes)
+}
+
+/// What the new process says before it becomes the program: its pid, then any failure.
+type Birth = Result<u32, Failure>;
+
+pub type Failure = (StartStep, i32);
+
+pub fn failure(step: StartStep, error: impl Into<io::Error>) -> Failure {
+    (step, error.into().raw_os_error().unwrap_or(Errno::INVAL.raw_os_error()))
+}
+
+pub struct Keeper {
+    /// `None` once it has been reaped.
+    pub pid: Option<Pid>,
+    /// Whether it was killed, which leaves its tree to the agent.
+    pub killed: bool,
+    pub main: Option<Pid>,
+    pub failure: Option<Failure>,
+    pub exit: Option<Exit>,
+    /// Closes when the program has been executed, or has failed to be.
+    births: Option<OwnedFd>,
+    exits: Option<OwnedFd>,
+}
+
+impl Keeper {
+    pub fn start(spec: &CommandSpec, stdio: [OwnedFd; 3], workload: &Workload) -> io::Result<Self> {
+        let pipe = || {
+            pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(|(read, write)| (read, File::from(write)))
+        };
+        let ((births, birth), (exits, exit)) = (pipe()?, pipe()?);
+        let keep = workload.descriptors(&[
+            stdio[0].as_fd(),
+            stdio[1].as_fd(),
+            stdio[2].as_fd(),
+            birth.as_fd(),
+            exit.as_fd(),
+        ]);
+        let pid = Fork { keep: &keep, ..Fork::default() }.run(|| {
+            let _ = rustix::thread::set_name(c"arenite-keeper");
+            let main = process::set_child_subreaper(Some(process::getpid()))
+                .map_err(io::Error::from)
+                .and_then(|()| {
+                    let keep = [stdio[0].as_fd(), stdio[1].as_fd(), stdio[2].as_fd(), birth.as_fd()];
+                    workload.fork(spec.user, &keep, |entered| {
+                        let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
+                        let Err(failure) = become_program(spec, &stdio, entered);
+                        let _ = frame::send(&birth, &Birth::Err(failure));
+                        127
+                    })
+                });
+            match main {
+                Ok(main) => keep_tree(main, &exit),
+                Err(error) => drop(frame::send(&birth, &Birth::Err(failure(StartStep::Fork, error)))),
+            }
+            0
+        })?;
+        Ok(Self { pid: Some(pid), births: Some(births), exits: Some(exits), ..Self::absent(None) })
+    }
+
+    /// Stands in for a keeper that could not be started.
+    pub fn absent(failure: Option<Failure>) -> Self {
+        Self { pid: None, killed: false, main: None, failure, exit: None, births: None, exits: None }
+    }
+
+    /// Whether it is known yet if the program started.
+    pub fn born(&self) -> bool {
+        self.births.is_none()
+    }
+
+    pub fn pipes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.births.iter().chain(&self.exits).map(AsFd::as_fd)
+    }
+
+    /// Takes in what has been reported so far.
+    pub fn listen(&mut self) {
+        let mut buffer = [0; 128];
+        while let Some(mut reports) = read_or_close(&mut self.births, &mut buffer) {
+            while let Ok(Some((birth, len))) = frame::decode::<Birth>(reports, reports.len()) {
+                match birth {
+                    Ok(pid) => self.main = Pid::from_raw(pid as i32),
+                    Err(failure) => self.failure = Some(failure),
+                }
+                reports = &reports[len..];
+            }
+        }
+        if let Some(report) = read_or_close(&mut self.exits, &mut buffer) {
+            self.exit = frame::decode(report, report.len()).ok().flatten().map(|(exit, _)| exit);
+            self.exits = None;
+        }
+    }
+}
+
+fn read_or_close<'a>(pipe: &mut Option<OwnedFd>, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    match rustix::io::read(pipe.as_ref()?, &mut *buffer) {
+        Err(Errno::AGAIN) => None,
+        Ok(0) | Err(_) => {
+            *pipe = None;
+            None
+        }
+        Ok(len) => Some(&buffer[..len]),
+    }
+}
+
+fn keep_tree(main: Pid, exit: &File) -> ! {
+    arenite_sys::process::carry_on_with(&[exit.as_fd()], || {
+        while let Some(reaped) = reap(Wait::ForExit) {
+            if reaped.pid == main {
+                let _ = frame::send(exit, &exit_of(reaped));
+            }
+        }
+        0
+    })
+}
+
+fn become_program(
+    spec: &CommandSpec,
+    stdio: &[OwnedFd; 3],
+    entered: io::Result<()>,
+) -> Result<std::convert::Infallible, Failure> {
+    entered
+        .and_then(|()| set_start_state(spec, stdio))
+        .map_err(|error| failure(StartStep::Confine, error))?;
+    process::chdir(spec.workdir.as_slice()).map_err(|error| failure(StartStep::Workdir, error))?;
+    let invalid = failure(StartStep::Exec, Errno::INVAL);
+    let strings = |list: &[ByteBuf]| -> Result<Vec<_>, _> {
+        list.iter().map(|s| CString::new(s.to_vec()).or(Err(invalid))).collect()
+    };
+    let (argv, env) = (strings(&spec.argv)?, strings(&spec.env)?);
+    let program = spec.argv.first().ok_or(invalid)?;
+    let mut verdict = failure(StartStep::Exec, Errno::NOENT);
+    for candidate in candidates(program, &spec.env) {
+        let mut error = Errno::from_io_error(&exec(Executable::Path(&candidate), &argv, &env));
+        if error == Some(Errno::NOEXEC) && is_text(&candidate) {
+            // As `execvp` does, take a text file with no shebang for a shell script.
+            let argv = [&[c"/bin/sh".into(), candidate.clone()], &argv[1..]].concat();
+            error = Errno::from_io_error(&exec(Executable::Path(c"/bin/sh"), &argv, &env));
+        }
+        let exists = rustix::fs::access(&candidate, Access::EXISTS).is_ok();
+        match error.unwrap_or(Errno::INVAL) {
+            Errno::NOENT if exists => return Err(failure(StartStep::Interpreter, Errno::NOENT)),
+            Errno::NOENT | Errno::NOTDIR => {}
+            // A folder on PATH that cannot be searched says nothing about the program.
+            Errno::ACCESS if !exists && !program.contains(&b'/') => {}
+            Errno::ACCESS => verdict = failure(StartStep::Exec, Errno::ACCESS),
+            error => return Err(failure(StartStep::Exec, error)),
+        }
+    }
+    Err(verdict)
+}
+
+fn candidates(program: &[u8], env: &[ByteBuf]) -> Vec<CString> {
+    if program.contains(&b'/') || program.is_empty() {
+        return CString::new(program).into_iter().collect();
+    }
+    let path = env.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(b"/usr/bin:/bin");
+    let within =
+        |folder: &[u8]| CString::new([if folder.is_empty() { b"." } else { folder }, b"/", program].concat());
+    path.split(|byte| *byte == b':').flat_map(within).collect()
+}
+
+fn is_text(path: &CString) -> bool {
+    let mut start = [0; 128];
+    let file = rustix::fs::open(path, rustix::fs::OFlags::CLOEXEC, rustix::fs::Mode::empty());
+    file.and_then(|file| rustix::io::read(file, &mut start)).is_ok_and(|len| !start[..len].contains(&0))
+}
+
+fn set_start_state(spec: &CommandSpec, [stdin, stdout, stderr]: &[OwnedFd; 3]) -> io::Result<()> {
+    process::setsid()?;
+    rustix::stdio::dup2_stdin(stdin)?;
+    rustix::stdio::dup2_stdout(stdout)?;
+    rustix::stdio::dup2_stderr(stderr)?;
+    if matches!(spec.stdio, Stdio::Terminal(_)) {
+        process::ioctl_tiocsctty(stdin)?;
+    }
+    let at_most =
+        |resource, wanted: u64| process::getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted));
+    for (resource, wanted) in [(Resource::Nofile, 65_536), (Resource::Stack, 8 << 20)] {
+        let maximum = process::getrlimit(resource).maximum;
+        process::setrlimit(resource, Rlimit { current: Some(at_most(resource, wanted)), maximum })?;
+    }
+    // At exactly 1, and not at 0, the kernel also skips a host's piped core handler.
+    let no_core = Some(at_most(Resource::Core, 1));
+    process::setrlimit(Resource::Core, Rlimit { current: no_core, maximum: no_core })?;
+    arenite_sys::signals::reset_all();
+    Ok(())
+}

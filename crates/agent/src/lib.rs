@@ -1,0 +1,76 @@
+//! The first process of every sandbox. It starts commands, owns their process trees and their
+//! output, and touches files for the host.
+//!
+//! It has one thread and handles no signal but SIGCHLD, so a workload cannot stop it. Work that can
+//! block (files, relays) is done by forked workers.
+
+mod command;
+mod commands;
+mod connection;
+mod event_loop;
+mod files;
+mod gauges;
+mod keeper;
+mod output_log;
+mod reader;
+mod relay;
+mod stdin;
+mod stdio;
+mod tree;
+mod workload;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::ExitCode;
+
+use arenite_protocol::{Boot, Launch, frame};
+use arenite_sys::descriptors::inherit;
+use arenite_sys::signals::{self, SignalQueue};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
+
+use crate::event_loop::EventLoop;
+use crate::workload::Workload;
+
+pub fn main() -> ExitCode {
+    let number = std::env::args().nth(1).and_then(|argument| argument.parse().ok());
+    let Some(socket) = number.and_then(|number| inherit(number).ok()).map(UnixStream::from) else {
+        eprintln!("this program is started by arenite, inside a sandbox");
+        return ExitCode::from(2);
+    };
+    let (event_loop, tethered, _leases) = match boot(&socket) {
+        Ok(booted) => booted,
+        Err(error) => {
+            let errno = error.raw_os_error().unwrap_or(0);
+            let _ = frame::send(&socket, &Launch::Failed { step: "start the agent".into(), errno });
+            return ExitCode::FAILURE;
+        }
+    };
+    if frame::send(&socket, &Launch::Ready).is_err() {
+        return ExitCode::FAILURE;
+    }
+    let outcome = event_loop.run(tethered.then_some(socket));
+    tree::end_everything();
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn boot(socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
+    let boot: Boot = frame::receive(socket, frame::MAX_REQUEST)?;
+    // The agent's own id may be unmapped here, and then could not own a pipe. Where the only id is
+    // not root, this fails and is not needed.
+    let _ = arenite_sys::credentials::act_on_files_as(0, 0);
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    rustix::thread::set_name(c"arenite-agent")?;
+    let most = process::getrlimit(Resource::Nofile).maximum;
+    process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    // The runtime's stack-overflow handlers would let a workload's SIGSEGV through to PID 1.
+    signals::reset_all();
+    signals::ignore(Signal::PIPE);
+    let children = SignalQueue::divert(&[Signal::CHILD])?;
+    let listener = UnixListener::from(inherit(boot.listener)?);
+    listener.set_nonblocking(true)?;
+    let leases = boot.leases.iter().copied().map(inherit).collect::<io::Result<_>>()?;
+    let tethered = boot.tethered;
+    Ok((EventLoop::new(listener, children, Workload::new(boot)?)?, tethered, leases))
+}

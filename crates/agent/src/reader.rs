@@ -1,0 +1,95 @@
+//! One client's place in a command's events.
+
+use std::time::{Duration, Instant};
+
+use arenite_protocol::{CHUNK, Ending, Event, Refusal, Reply};
+
+use crate::connection::Connection;
+use crate::output_log::{OutputLog, Pages};
+
+/// How long a reader may take nothing while someone else waits for it.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// All that a command has given rise to so far.
+pub struct Events {
+    /// Event 1, once the program runs.
+    pub pid: Option<u32>,
+    /// Events 2 and up.
+    pub log: OutputLog,
+    pub ending: Option<Ending>,
+}
+
+impl Events {
+    /// The number of the newest event.
+    pub fn last(&self) -> u64 {
+        self.pid.map_or(0, |_| self.log.next() - 1) + u64::from(self.ending.is_some())
+    }
+}
+
+pub struct Reader {
+    pub connection: Connection,
+    /// The next event to send, or `None` when all that remains is in the connection's outbox.
+    pub next: Option<u64>,
+    progressed: Instant,
+}
+
+impl Reader {
+    pub fn new(connection: Connection, after: u64) -> Self {
+        Self { connection, next: Some(after + 1), progressed: Instant::now() }
+    }
+
+    /// Sends what it can. Returns whether the reader is still of use.
+    pub fn feed(&mut self, events: &mut Events, pages: &Pages) -> bool {
+        loop {
+            let before = self.connection.unsent();
+            if self.connection.flush().is_err() {
+                return false;
+            }
+            if before == 0 || self.connection.unsent() < before {
+                self.progressed = Instant::now();
+            }
+            if self.connection.unsent() > 0 {
+                return true;
+            }
+            while self.connection.unsent() < CHUNK / 4 && self.queue_next(events, pages) {}
+            if self.connection.unsent() == 0 {
+                // A reader sends nothing, so anything but silence means that it has gone.
+                return self.next.is_some() && matches!(self.connection.receive::<()>(), Ok(None));
+            }
+        }
+    }
+
+    fn queue_next(&mut self, events: &mut Events, pages: &Pages) -> bool {
+        let Some(number) = self.next else { return false };
+        if number > events.last() {
+            self.next = self.next.filter(|_| events.ending.is_none());
+            return false;
+        }
+        let event = match (events.pid, events.ending) {
+            (_, Some(ending)) if number == events.last() => Event::Ended(ending),
+            (Some(pid), _) if number == 1 => Event::Started { pid },
+            _ => match events.log.read(number, pages) {
+                Some((stream, bytes)) => Event::Output { stream, bytes: bytes.into() },
+                None => {
+                    self.connection.queue(&Reply::Dropped { events: events.log.first() - number });
+                    self.next = Some(events.log.first());
+                    return true;
+                }
+            },
+        };
+        self.connection.queue(&Reply::Event { number, event });
+        self.next = Some(number + 1);
+        true
+    }
+
+    /// When this reader will count as stalled, if it is behind.
+    pub fn stalls_at(&self) -> Option<Instant> {
+        (self.next.is_some() && self.connection.unsent() > 0).then(|| self.progressed + PATIENCE)
+    }
+
+    /// Gives up the reader's hold on the log. It learns why if it ever reads again.
+    pub fn dismiss(&mut self) {
+        self.connection.queue(&Reply::Refused(Refusal::Stalled));
+        self.next = None;
+    }
+}

@@ -1,0 +1,137 @@
+//! Finds the processes that belong to a command, and signals them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use arenite_sys::process::{Wait, kill, reap};
+use rustix::process::{Pid, Signal, getpid};
+
+/// The processes below `root`, but for those at or below one of `except`.
+pub struct Tree {
+    pub root: Pid,
+    pub except: Vec<Pid>,
+}
+
+struct Process {
+    pid: i32,
+    stopped: bool,
+    own_ticks: u64,
+    reaped_ticks: u64,
+}
+
+impl Tree {
+    /// The root, if it is still there, then the members.
+    fn scan(&self) -> Vec<Process> {
+        let mut children = BTreeMap::<i32, Vec<Process>>::new();
+        let mut found = Vec::new();
+        for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+            let Some((parent, process)) = read_stat(pid) else { continue };
+            if pid == self.root.as_raw_pid() {
+                found.push(process);
+            } else if !self.except.iter().any(|other| other.as_raw_pid() == pid) {
+                children.entry(parent).or_default().push(process);
+            }
+        }
+        let mut next = 0;
+        while let Some(parent) = found.get(next) {
+            found.extend(children.remove(&parent.pid).unwrap_or_default());
+            next += 1;
+        }
+        found
+    }
+
+    fn members(&self) -> impl DoubleEndedIterator<Item = i32> {
+        self.scan().into_iter().skip(1).map(|process| process.pid)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members().next().is_none()
+    }
+
+    pub fn stopped(&self) -> BTreeSet<i32> {
+        self.scan().into_iter().filter(|process| process.stopped).map(|process| process.pid).collect()
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let processes = self.scan();
+        let reaped: u64 = processes.iter().map(|process| process.reaped_ticks).sum();
+        let alive: u64 = processes.iter().skip(1).map(|process| process.own_ticks).sum();
+        Duration::from_millis((reaped + alive) * 1000 / rustix::param::clock_ticks_per_second())
+    }
+
+    /// Children come before their parents, so a shell that is continued never finds its job stopped.
+    pub fn signal(&self, signal: i32, but: &BTreeSet<i32>) {
+        for pid in self.members().rev().filter(|pid| !but.contains(pid)) {
+            let _ = kill(pid, signal);
+        }
+    }
+
+    /// Stops every member, and returns them. A stopped process cannot fork, so this soon catches up.
+    pub fn stop(&self) -> BTreeSet<i32> {
+        let mut stopped = BTreeSet::new();
+        for _ in 0..16 {
+            let known = stopped.len();
+            for pid in self.members().filter(|pid| stopped.insert(*pid)) {
+                let _ = kill(pid, Signal::STOP.as_raw());
+            }
+            if stopped.len() == known {
+                break;
+            }
+        }
+        stopped
+    }
+
+    /// Stopping comes first, or a fork bomb would refill each place that a kill frees.
+    pub fn kill(&self) {
+        for pid in self.stop() {
+            let _ = kill(pid, Signal::KILL.as_raw());
+        }
+    }
+
+    /// For a tree that changes pids faster than it can be scanned. One signal to a whole PID
+    /// namespace cannot be outrun, so hold the sandbox still for the moment that the kill takes.
+    pub fn kill_for_certain(&self) {
+        if !getpid().is_init() {
+            return self.kill();
+        }
+        let already_stopped = everything().stopped();
+        let _ = kill(-1, Signal::STOP.as_raw());
+        self.kill();
+        everything().signal(Signal::CONT.as_raw(), &already_stopped);
+    }
+}
+
+pub fn everything() -> Tree {
+    Tree { root: getpid(), except: Vec::new() }
+}
+
+/// Ends all that the agent has started. In a PID namespace the agent's own exit does that.
+pub fn end_everything() {
+    let give_up = Instant::now() + Duration::from_secs(5);
+    while !getpid().is_init() && has_children() && Instant::now() < give_up {
+        everything().kill();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn has_children() -> bool {
+    use rustix::process::{WaitId, WaitIdOptions, waitid};
+    while reap(Wait::Poll).is_some() {}
+    waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
+}
+
+fn read_stat(pid: i32) -> Option<(i32, Process)> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name, in parentheses, may hold any bytes.
+    let after_name = &stat[stat.iter().rposition(|byte| *byte == b')')? + 1..];
+    let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().take(15).collect();
+    let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    let process = Process {
+        pid,
+        stopped: *fields.first()? == "T",
+        own_ticks: number(11)? + number(12)?,
+        reaped_ticks: number(13)? + number(14)?,
+    };
+    Some((number(1)? as i32, process))
+}

@@ -1,0 +1,109 @@
+//! The step from the agent's side to the workload's: its cgroup, its user and its filters.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use arenite_protocol::{Boot, CgroupEntry, Ids};
+use arenite_sys::descriptors::inherit;
+use arenite_sys::filters;
+use arenite_sys::namespaces::{self, Namespaces};
+use arenite_sys::process::Fork;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior, Gid, Pid, Uid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use crate::gauges::Gauges;
+
+pub struct Workload {
+    pub gauges: Gauges,
+    task_lists: Vec<OwnedFd>,
+    birthplace: Option<OwnedFd>,
+    cgroup_namespace: bool,
+    root_capabilities: CapabilitySet,
+    user_capabilities: CapabilitySet,
+    landlock: Option<OwnedFd>,
+    seccomp: Vec<[u8; 8]>,
+}
+
+impl Workload {
+    pub fn new(boot: Boot) -> io::Result<Self> {
+        let (task_lists, birthplace) = match boot.cgroup {
+            CgroupEntry::Join(lists) => (lists, None),
+            CgroupEntry::BornIn(folder) => (Vec::new(), Some(folder)),
+        };
+        Ok(Self {
+            gauges: Gauges::new(boot.gauges)?,
+            task_lists: task_lists.into_iter().map(inherit).collect::<io::Result<_>>()?,
+            birthplace: birthplace.map(inherit).transpose()?,
+            cgroup_namespace: boot.cgroup_namespace,
+            root_capabilities: CapabilitySet::from_bits_retain(boot.root_capabilities),
+            user_capabilities: CapabilitySet::from_bits_retain(boot.user_capabilities),
+            landlock: boot.landlock.map(inherit).transpose()?,
+            seccomp: boot.seccomp,
+        })
+    }
+
+    /// `others`, and what a process must keep open to call [`Self::fork`].
+    pub fn descriptors<'a>(&'a self, others: &[BorrowedFd<'a>]) -> Vec<BorrowedFd<'a>> {
+        let own = self.task_lists.iter().chain(&self.birthplace).chain(&self.landlock);
+        own.map(AsFd::as_fd).chain(others.iter().copied()).collect()
+    }
+
+    /// Forks a child that becomes part of the workload, as `user`. `body` is told whether it did.
+    pub fn fork(
+        &self,
+        user: Ids,
+        keep: &[BorrowedFd<'_>],
+        body: impl FnOnce(io::Result<()>) -> i32,
+    ) -> io::Result<Pid> {
+        let cgroup = self.birthplace.as_ref().map(AsFd::as_fd);
+        Fork { keep: &self.descriptors(keep), cgroup, ..Fork::default() }.run(|| body(self.enter(user)))
+    }
+
+    fn enter(&self, user: Ids) -> io::Result<()> {
+        for list in &self.task_lists {
+            rustix::io::write(list, b"0")?;
+        }
+        if self.cgroup_namespace {
+            namespaces::unshare(Namespaces::CGROUP)?;
+        }
+        // When the whole machine runs short, the workload goes before anything else.
+        if let Ok(score) =
+            rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
+        {
+            let _ = rustix::io::write(score, b"1000");
+        }
+        process::umask(Mode::from_raw_mode(0o022));
+        self.become_user(user)?;
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        if let Some(ruleset) = &self.landlock {
+            filters::enter_landlock(ruleset.as_fd())?;
+        }
+        if !self.seccomp.is_empty() {
+            filters::install_seccomp(&self.seccomp)?;
+        }
+        Ok(())
+    }
+
+    fn become_user(&self, user: Ids) -> io::Result<()> {
+        let held = thread::capabilities(None)?.permitted;
+        if held.contains(CapabilitySet::SETPCAP) {
+            for surplus in (held - self.root_capabilities - self.user_capabilities).iter() {
+                thread::remove_capability_from_bounding_set(surplus)?;
+            }
+        }
+        match thread::set_thread_groups(&[]) {
+            // A namespace with a single id may not change its groups.
+            Ok(()) | Err(Errno::PERM) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let (uid, gid) = (Uid::from_raw_unchecked(user.uid), Gid::from_raw_unchecked(user.gid));
+        thread::set_thread_res_gid(gid, gid, gid)?;
+        thread::set_thread_res_uid(uid, uid, uid)?;
+        // What stays inheritable stays ambient, and so outlasts `exec` for a user who is not root.
+        let inheritable = held & self.user_capabilities;
+        let kept = if user.uid == 0 { held & self.root_capabilities } else { inheritable };
+        Ok(thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
+    }
+}

@@ -1,0 +1,74 @@
+//! A command to run, as callers describe it.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use arenite_protocol::{CommandSpec, Ids, Stdio};
+
+use super::environment::{Environment, check_variable};
+use crate::error::{Error, Result};
+
+pub struct Command {
+    /// The program, then its arguments. No shell is involved.
+    pub argv: Vec<OsString>,
+    /// Made up if absent.
+    pub id: Option<String>,
+    /// Laid over the sandbox's variables, for this command alone.
+    pub env: Environment,
+    /// Relative to the sandbox's working folder.
+    pub workdir: Option<PathBuf>,
+    pub stdio: Stdio,
+    pub timeout: Option<Duration>,
+    pub cpu_time: Option<Duration>,
+}
+
+impl Command {
+    /// A command with no input and no limits.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let (argv, stdio) =
+            (argv.into_iter().map(Into::into).collect(), Stdio::Pipes { stdin: false, merged: false });
+        Self { argv, id: None, env: Environment::new(), workdir: None, stdio, timeout: None, cpu_time: None }
+    }
+
+    pub(super) fn program(&self) -> String {
+        self.argv
+            .first()
+            .map(|program| program.to_string_lossy().chars().take(256).collect())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn into_spec(self, defaults: &Environment, workdir: &Path, user: Ids) -> Result<CommandSpec> {
+        if self.argv.first().is_none_or(|program| program.is_empty()) {
+            return Err(Error::invalid("the command is empty; name a program"));
+        }
+        if self.argv.iter().any(|argument| argument.as_encoded_bytes().contains(&0)) {
+            return Err(Error::invalid("an argument has a NUL byte, which no program can be given"));
+        }
+        self.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        let mut env = defaults.clone();
+        if matches!(self.stdio, Stdio::Terminal(_)) {
+            env.entry("TERM".into()).or_insert("xterm-256color".into());
+        }
+        env.extend(self.env);
+        Ok(CommandSpec {
+            id: self.id.unwrap_or_else(crate::random_hex::<8>),
+            argv: self.argv.into_iter().map(|argument| argument.into_vec().into()).collect(),
+            env: env
+                .into_iter()
+                .map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=').into())
+                .collect(),
+            workdir: self
+                .workdir
+                .map_or(workdir.to_owned(), |own| workdir.join(own))
+                .into_os_string()
+                .into_vec()
+                .into(),
+            user,
+            stdio: self.stdio,
+            timeout: self.timeout,
+            cpu_time: self.cpu_time,
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! A command that has been started: its events, and its input.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use arenite_protocol::{self as protocol, CHUNK, Ending, Event, Reply, Stream};
+use tokio::time::{Instant, timeout_at};
+
+use super::Instance;
+use super::link::Link;
+use crate::error::{ErrorKind, Result};
+use crate::report::Verdict;
+
+/// How long past a deadline the agent may stay silent before the host ends the whole sandbox.
+const GRACE: Duration = Duration::from_secs(20);
+
+pub enum Update {
+    Event {
+        number: u64,
+        event: Event,
+    },
+    /// The bounded log has let go of this many events, which would have come next.
+    Dropped {
+        events: u64,
+    },
+}
+
+/// Dropping this stops nothing: the command runs on, and can be attached to.
+pub struct Execution {
+    instance: Instance,
+    link: Link,
+    pub id: String,
+    program: String,
+    /// The timeout, when it runs out, and the sandbox's count of pauses when that was worked out.
+    backstop: Option<(Duration, Instant, u64)>,
+}
+
+/// The first bytes of a command's output.
+#[derive(Default)]
+pub struct Captured {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub truncated: bool,
+}
+
+impl Captured {
+    /// Keeps at most `limit` bytes a stream.
+    pub fn add(&mut self, stream: Stream, bytes: &[u8], limit: usize) {
+        let kept = if stream == Stream::Stderr { &mut self.stderr } else { &mut self.stdout };
+        let room = limit.saturating_sub(kept.len());
+        self.truncated |= bytes.len() > room;
+        kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+    }
+}
+
+impl Execution {
+    pub(super) fn new(
+        instance: Instance,
+        link: Link,
+        id: String,
+        program: String,
+        timeout: Option<Duration>,
+    ) -> Self {
+        let pauses = instance.0.pauses.load(Ordering::Relaxed);
+        let backstop =
+            timeout.and_then(|timeout| Some((timeout, Instant::now().checked_add(timeout)?, pauses)));
+        Self { instance, link, id, program, backstop }
+    }
+
+    /// The next update. None follows [`Event::Ended`]. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Update> {
+        match self.receive().await? {
+            Reply::Event { number, event } => Ok(Update::Event { number, event }),
+            Reply::Dropped { events } => Ok(Update::Dropped { events }),
+            _ => Err(self.link.nonsense()),
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Reply> {
+        while let Some((timeout, deadline, pauses)) = self.backstop {
+            if let Ok(reply) = timeout_at(deadline.max(Instant::now()) + GRACE, self.link.receive()).await {
+                return reply;
+            }
+            let now = self.instance.0.pauses.load(Ordering::Relaxed);
+            if now == pauses && now.is_multiple_of(2) {
+                self.instance.0.running.kill();
+                return Err(ErrorKind::Interrupted
+                    .error(format!("{:?} outlived its timeout, so its sandbox was stopped", self.program)));
+            }
+            self.backstop = Some((timeout, Instant::now() + timeout, now));
+        }
+        self.link.receive().await
+    }
+
+    /// Waits for the end, and keeps the first `limit` bytes of each stream.
+    pub async fn capture(&mut self, limit: usize) -> Result<(Captured, Ending)> {
+        let mut captured = Captured::default();
+        loop {
+            match self.next().await? {
+                Update::Event { event: Event::Output { stream, bytes }, .. } => {
+                    captured.add(stream, &bytes, limit)
+                }
+                Update::Event { event: Event::Ended(ending), .. } => return Ok((captured, ending)),
+                Update::Event { event: Event::Started { .. }, .. } => {}
+                Update::Dropped { .. } => captured.truncated = true,
+            }
+        }
+    }
+
+    pub fn verdict(&self, ending: &Ending) -> Verdict {
+        Verdict::new(ending, &self.program)
+    }
+}
+
+/// A way into a command's stdin. Writes wait while the command does not read.
+pub struct Input(pub(super) Link);
+
+impl Input {
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        for chunk in bytes.chunks(CHUNK) {
+            self.0.send(&protocol::Input::Data(chunk.to_vec().into())).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends end-of-file, except to a terminal.
+    pub async fn close(&mut self) -> Result<()> {
+        self.0.send(&protocol::Input::Close).await
+    }
+
+    /// Waits until all input so far has been passed to the command.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.0.send(&protocol::Input::Flush).await?;
+        let reply = self.0.receive().await?;
+        self.0.expect_done(reply)
+    }
+}

@@ -1,0 +1,140 @@
+//! A sandbox's files, reached through a worker that runs inside as the sandbox's user.
+
+use std::path::Path;
+
+use arenite_protocol::{ByteBuf, CHUNK, FileInfo, FileRequest, Reply, WriteOptions};
+
+use super::link::Link;
+use crate::error::{Error, Result};
+
+/// One operation at a time. Dropping this during a write leaves the old file as it was.
+pub struct Files(Link);
+
+fn bytes(path: &Path) -> ByteBuf {
+    path.as_os_str().as_encoded_bytes().to_vec().into()
+}
+
+impl Files {
+    pub(super) fn new(link: Link) -> Self {
+        Self(link)
+    }
+
+    async fn begin(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
+        self.0.step = format!("{verb} {path:?}");
+        if path.as_os_str().as_encoded_bytes().contains(&0) {
+            return Err(Error::invalid(format!("cannot {}: a path has no NUL bytes", self.0.step)));
+        }
+        self.0.send(&request).await
+    }
+
+    async fn order(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
+        self.begin(verb, path, request).await?;
+        let reply = self.0.receive().await?;
+        self.0.expect_done(reply)
+    }
+
+    /// The next entry of a listing or a walk.
+    pub async fn next_entry(&mut self) -> Result<Option<FileInfo>> {
+        match self.0.receive().await? {
+            Reply::Entry(info) => Ok(Some(info)),
+            reply => self.0.expect_done(reply).map(|()| None),
+        }
+    }
+
+    async fn one_entry(&mut self) -> Result<FileInfo> {
+        self.next_entry().await?.ok_or_else(|| self.0.nonsense())
+    }
+
+    pub async fn make_dir(&mut self, path: &Path, parents: bool) -> Result<()> {
+        self.order("make the folder", path, FileRequest::MakeDir { path: bytes(path), parents }).await
+    }
+
+    pub async fn symlink(&mut self, path: &Path, target: &Path) -> Result<()> {
+        self.order("make the link", path, FileRequest::Symlink { path: bytes(path), target: bytes(target) })
+            .await
+    }
+
+    pub async fn rename(&mut self, from: &Path, to: &Path) -> Result<()> {
+        self.order(
+            &format!("rename {from:?} to"),
+            to,
+            FileRequest::Rename { from: bytes(from), to: bytes(to) },
+        )
+        .await
+    }
+
+    pub async fn remove(&mut self, path: &Path, recursive: bool) -> Result<()> {
+        self.order("remove", path, FileRequest::Remove { path: bytes(path), recursive }).await
+    }
+
+    pub async fn describe(&mut self, path: &Path) -> Result<FileInfo> {
+        self.begin("describe", path, FileRequest::Describe { path: bytes(path) }).await?;
+        self.one_entry().await
+    }
+
+    /// Up to `limit` entries whose names sort after `after`.
+    pub async fn list(&mut self, path: &Path, after: &[u8], limit: u32) -> Result<Vec<FileInfo>> {
+        self.begin(
+            "list",
+            path,
+            FileRequest::List { path: bytes(path), after: after.to_vec().into(), limit },
+        )
+        .await?;
+        let mut entries = Vec::new();
+        while let Some(entry) = self.next_entry().await? {
+            let text = entry.name.len()
+                + entry.owner.len()
+                + entry.group.len()
+                + entry.link_target.as_ref().map_or(0, |target| target.len());
+            if entries.len() == limit as usize || text > 8192 {
+                return Err(self.0.nonsense());
+            }
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+
+    /// Begins a walk, whose entries come from [`Self::next_entry`].
+    pub async fn walk(&mut self, path: &Path) -> Result<()> {
+        self.begin("list", path, FileRequest::Walk { path: bytes(path) }).await
+    }
+
+    /// Begins a file, which [`Self::append`] fills and [`Self::commit`] puts in place.
+    pub async fn create(&mut self, path: &Path, options: WriteOptions) -> Result<()> {
+        self.order("write", path, FileRequest::Write { path: bytes(path), options }).await
+    }
+
+    pub async fn append(&mut self, content: &[u8]) -> Result<()> {
+        for chunk in content.chunks(CHUNK) {
+            self.0.send(&FileRequest::Data(chunk.to_vec().into())).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether a file was replaced.
+    pub async fn commit(&mut self) -> Result<bool> {
+        self.0.send(&FileRequest::Commit).await?;
+        match self.0.receive().await? {
+            Reply::Written { replaced } => Ok(replaced),
+            _ => Err(self.0.nonsense()),
+        }
+    }
+
+    /// Opens a regular file for [`Self::read`], following links.
+    pub async fn open(&mut self, path: &Path) -> Result<FileInfo> {
+        self.begin("read", path, FileRequest::Open { path: bytes(path) }).await?;
+        self.one_entry().await
+    }
+
+    /// Begins to read the open file. The bytes come from [`Self::next_chunk`].
+    pub async fn read(&mut self, offset: u64, len: u64) -> Result<()> {
+        self.0.send(&FileRequest::Read { offset, len }).await
+    }
+
+    pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
+        match self.0.receive().await? {
+            Reply::Data(bytes) => Ok(Some(bytes.into_vec())),
+            reply => self.0.expect_done(reply).map(|()| None),
+        }
+    }
+}

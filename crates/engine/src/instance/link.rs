@@ -1,0 +1,121 @@
+//! One connection to an agent. The agent is untrusted: each frame is bounded, and a reply of the
+//! wrong kind is an error.
+
+use std::io;
+use std::time::Duration;
+
+use arenite_protocol::{Refusal, Reply, VERSION, frame};
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// How long an agent may take over something that involves no waiting.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Link {
+    stream: UnixStream,
+    inbox: Vec<u8>,
+    /// What the current operation does, in words that follow "cannot".
+    pub step: String,
+}
+
+impl Link {
+    pub fn new(stream: UnixStream, step: String) -> Self {
+        Self { stream, inbox: Vec::new(), step }
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let mut bytes = Vec::new();
+        frame::encode(message, &mut bytes);
+        if bytes.len() > frame::MAX_REQUEST {
+            return Err(Error::invalid(format!(
+                "cannot {}: the request is over 8 MiB; pass long text in a file",
+                self.step
+            )));
+        }
+        if self.stream.write_all(&bytes).await.is_ok() {
+            return Ok(());
+        }
+        // An agent that hangs up may have said why first.
+        Err(self.receive().await.err().unwrap_or_else(|| self.broken()))
+    }
+
+    /// The next reply, with a refusal as an error. Safe to cancel.
+    pub async fn receive(&mut self) -> Result<Reply> {
+        loop {
+            if let Some((reply, len)) =
+                frame::decode(&self.inbox, frame::MAX_REPLY).map_err(|_| self.nonsense())?
+            {
+                self.inbox.drain(..len);
+                return if let Reply::Refused(refusal) = reply {
+                    Err(self.refused(refusal))
+                } else {
+                    Ok(reply)
+                };
+            }
+            self.inbox.reserve(2048);
+            if !matches!(self.stream.read_buf(&mut self.inbox).await, Ok(1..)) {
+                return Err(self.broken());
+            }
+        }
+    }
+
+    pub async fn receive_soon(&mut self) -> Result<Reply> {
+        tokio::time::timeout(PATIENCE, self.receive()).await.unwrap_or_else(|_| Err(self.silent()))
+    }
+
+    pub fn expect_done(&self, reply: Reply) -> Result<()> {
+        if matches!(reply, Reply::Done) { Ok(()) } else { Err(self.nonsense()) }
+    }
+
+    /// The socket, and what has been read from it past the last frame.
+    pub fn into_raw(self) -> (UnixStream, Vec<u8>) {
+        (self.stream, self.inbox)
+    }
+
+    pub fn broken(&self) -> Error {
+        ErrorKind::Interrupted.error(format!("cannot {}: the sandbox stopped", self.step))
+    }
+
+    pub fn silent(&self) -> Error {
+        ErrorKind::Interrupted.error(format!("cannot {}: the sandbox does not answer", self.step))
+    }
+
+    pub fn nonsense(&self) -> Error {
+        ErrorKind::Interrupted
+            .error(format!("cannot {}: the sandbox's agent sent a malformed reply", self.step))
+    }
+
+    fn refused(&self, refusal: Refusal) -> Error {
+        let (kind, why) = match refusal {
+            Refusal::Os(errno) => return Error::of_file(&self.step, &io::Error::from_raw_os_error(errno)),
+            Refusal::Version(theirs) => {
+                let why = format!(
+                    "the sandbox's agent speaks version {theirs}, not {VERSION}; stop and start the sandbox"
+                );
+                return ErrorKind::WrongState.error(format!("cannot {}: {why}", self.step));
+            }
+            Refusal::Malformed => (ErrorKind::Invalid, "the request is malformed"),
+            Refusal::UnknownCommand => (ErrorKind::NotFound, "the sandbox has no such command"),
+            Refusal::CommandExists => {
+                (ErrorKind::AlreadyExists, "a command with this id exists; attach to it instead")
+            }
+            Refusal::CommandEnded => (ErrorKind::WrongState, "the command has ended"),
+            Refusal::TooManyCommands => {
+                (ErrorKind::Exhausted, "512 commands are running in the sandbox; end some")
+            }
+            Refusal::NoTerminal => (ErrorKind::WrongState, "the command has no terminal"),
+            Refusal::StdinClosed => (ErrorKind::WrongState, "its stdin is closed"),
+            Refusal::BeyondLog => {
+                (ErrorKind::Invalid, "the sequence number is past the command's last event")
+            }
+            Refusal::Stalled => {
+                (ErrorKind::Exhausted, "this reader took nothing for 10s while another waited; attach again")
+            }
+            Refusal::NotRegularFile => (ErrorKind::Invalid, "it is not a regular file"),
+        };
+        kind.error(format!("cannot {}: {why}", self.step))
+    }
+}

@@ -1,0 +1,176 @@
+//! A sandbox that is running, as reached through its agent.
+
+mod command;
+mod environment;
+mod execution;
+mod files;
+mod link;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use arenite_isolation::{Facts, Running};
+use arenite_protocol::{CommandInfo, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION};
+use tokio::net::UnixStream;
+
+pub use self::command::Command;
+pub(crate) use self::environment::defaults as default_environment;
+pub use self::environment::{Environment, check_variable};
+pub use self::execution::{Captured, Execution, Input, Update};
+pub use self::files::Files;
+use self::link::Link;
+use crate::error::{Context, ErrorKind, Result};
+
+struct Shared {
+    running: Running,
+    facts: Facts,
+    environment: Environment,
+    workdir: PathBuf,
+    /// Counts pauses and resumes, so it is odd while the sandbox is paused.
+    pauses: AtomicU64,
+}
+
+#[derive(Clone)]
+pub struct Instance(Arc<Shared>);
+
+impl Instance {
+    pub(crate) fn new(running: Running, facts: Facts, environment: Environment, workdir: PathBuf) -> Self {
+        Self(Arc::new(Shared { running, facts, environment, workdir, pauses: AtomicU64::new(0) }))
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.0.facts
+    }
+
+    /// Readable once the agent has exited.
+    pub(crate) fn exit_signal(&self) -> BorrowedFd<'_> {
+        self.0.running.as_fd()
+    }
+
+    /// Blocks until every process has ended.
+    pub(crate) fn shut_down(&self) {
+        self.0.running.shut_down();
+    }
+
+    async fn open(&self, request: Request, step: String) -> Result<Link> {
+        let give_up = tokio::time::Instant::now() + link::PATIENCE;
+        let stream = loop {
+            match self.0.running.connect() {
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock && tokio::time::Instant::now() < give_up =>
+                {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound) =>
+                {
+                    return Err(ErrorKind::Interrupted.error(format!("cannot {step}: the sandbox stopped")));
+                }
+                connected => break connected.and_then(UnixStream::from_std).step(&step)?,
+            }
+        };
+        let mut link = Link::new(stream, step);
+        link.send(&Opening { version: VERSION, request }).await?;
+        Ok(link)
+    }
+
+    async fn order(&self, request: Request, step: String) -> Result<Link> {
+        let mut link = self.open(request, step).await?;
+        let reply = link.receive_soon().await?;
+        link.expect_done(reply).map(|()| link)
+    }
+
+    pub async fn start(&self, command: Command) -> Result<Execution> {
+        let (program, timeout) = (command.program(), command.timeout);
+        let spec = command.into_spec(&self.0.environment, &self.0.workdir, self.0.facts.layout.user)?;
+        let id = spec.id.clone();
+        let link = self.open(Request::Start(spec.into()), format!("run {program:?}")).await?;
+        Ok(Execution::new(self.clone(), link, id, program, timeout))
+    }
+
+    /// Follows a command from the event after `after`.
+    pub async fn attach(&self, id: &str, after: u64) -> Result<Execution> {
+        let link = self
+            .open(Request::Attach { command: id.into(), after }, format!("follow command {id:?}"))
+            .await?;
+        Ok(Execution::new(self.clone(), link, id.into(), format!("command {id}"), None))
+    }
+
+    pub async fn input(&self, id: &str) -> Result<Input> {
+        self.open(Request::Input { command: id.into() }, format!("write to command {id:?}")).await.map(Input)
+    }
+
+    pub async fn signal(&self, id: &str, signal: i32, scope: Scope) -> Result<()> {
+        self.order(Request::Signal { command: id.into(), signal, scope }, format!("signal command {id:?}"))
+            .await
+            .map(drop)
+    }
+
+    pub async fn resize(&self, id: &str, size: TerminalSize) -> Result<()> {
+        self.order(Request::Resize { command: id.into(), size }, format!("resize command {id:?}"))
+            .await
+            .map(drop)
+    }
+
+    pub async fn close_output(&self, id: &str, stream: Stream) -> Result<()> {
+        self.order(
+            Request::CloseOutput { command: id.into(), stream },
+            format!("close the output of command {id:?}"),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Up to `limit` commands, newest first, and whether there are more.
+    pub async fn commands(&self, before: Option<u64>, limit: u32) -> Result<(Vec<CommandInfo>, bool)> {
+        let mut link = self.open(Request::Commands { before, limit }, "list commands".into()).await?;
+        match link.receive_soon().await? {
+            Reply::Commands { commands, more } => Ok((commands, more)),
+            _ => Err(link.nonsense()),
+        }
+    }
+
+    pub async fn usage(&self) -> Result<Usage> {
+        let mut link = self.open(Request::Usage, "read the usage figures".into()).await?;
+        match link.receive_soon().await? {
+            Reply::Usage(usage) => Ok(usage),
+            _ => Err(link.nonsense()),
+        }
+    }
+
+    pub async fn files(&self) -> Result<Files> {
+        self.open(Request::Files { user: self.0.facts.layout.user }, "reach the sandbox's files".into())
+            .await
+            .map(Files::new)
+    }
+
+    /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent.
+    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>)> {
+        self.order(Request::Dial { port }, format!("connect to port {port} in the sandbox"))
+            .await
+            .map(Link::into_raw)
+    }
+
+    /// Freezes or thaws the workload, with a cgroup where there is one and with signals elsewhere.
+    pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {
+        let freeze = || {
+            tokio::task::block_in_place(|| self.0.running.set_frozen(paused))
+                .step("change the sandbox's freezer")
+        };
+        if paused {
+            self.order(Request::Pause { by_signal: !self.0.running.can_freeze() }, "pause".into()).await?;
+            freeze()?;
+        } else {
+            freeze()?;
+            self.order(Request::Resume, "resume".into()).await?;
+        }
+        let _ = self.0.pauses.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
+            (paused != (count % 2 == 1)).then_some(count + 1)
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,27 @@
+//! What a sandbox is.
+//!
+//! An [`Instance`] is a sandbox that runs now: its commands, files and ports. [`oneshot`] makes one
+//! for a single program. [`managed`] keeps named sandboxes across stops and server restarts.
+
+pub mod copy;
+mod data_dir;
+mod error;
+mod id;
+mod instance;
+pub mod managed;
+pub mod oneshot;
+mod report;
+mod scratch;
+pub mod units;
+
+pub use arenite_isolation::{Access, Backend, Facts, Limit, Limits, Mount};
+pub use arenite_protocol::{
+    CHUNK, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Outcome, Scope, Stdio, Stream,
+    TerminalSize, Usage, WriteOptions,
+};
+pub use data_dir::{DataDir, write_private};
+pub use error::{Error, ErrorKind, Result};
+pub use id::random_hex;
+pub use instance::*;
+pub use report::{Status, Verdict};
+pub use scratch::Scratch;

@@ -1,0 +1,228 @@
+//! Named sandboxes: they are stored, can be stopped and started, and outlive the server.
+
+mod folders;
+mod launcher;
+mod lifecycle;
+mod owner;
+mod record;
+mod sandbox;
+mod store;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::Bound;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use arenite_isolation::{Backend, Facts, Life, Limit, Limits, Spec};
+use tokio::task::{JoinSet, block_in_place};
+
+pub(crate) use self::folders::Folders;
+use self::launcher::Launchers;
+pub use self::lifecycle::State;
+use self::owner::Owner;
+pub use self::record::{Record, Settings};
+pub use self::sandbox::{Sandbox, Session};
+use self::store::Store;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::{DataDir, Scratch, check_variable};
+
+/// Held, locked, by the one server of a data folder.
+pub const LOCK_FILE: &str = "server.lock";
+
+/// All of an engine that has to be set up while the process has one thread.
+pub struct Foundation {
+    data: DataDir,
+    images: PathBuf,
+    backend: Backend,
+    launchers: Launchers,
+    lock: File,
+}
+
+impl Foundation {
+    /// With `temporary`, the sandboxes live there, and only the images come from `data`.
+    pub fn lay(data: &DataDir, temporary: Option<&Scratch>, backend: Backend) -> Result<Self> {
+        let images = data.images();
+        let data = temporary.map_or(Ok(data.clone()), |scratch| DataDir::open(scratch.path()))?;
+        let lock = File::create(data.join(LOCK_FILE)).step(format_args!("write in {:?}", data.path()))?;
+        // The launchers of a server that was just killed need a moment to finish.
+        let give_up = Instant::now() + Duration::from_secs(2);
+        while lock.try_lock().is_err() {
+            if Instant::now() > give_up {
+                return Err(Error::invalid(format!(
+                    "another server is running on {:?}; stop it, or pass another --data-dir",
+                    data.path()
+                )));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        arenite_isolation::make_room_for_cgroups();
+        let launchers = Launchers::start(lock.as_fd(), temporary)?;
+        Ok(Self { data, images, backend, launchers, lock })
+    }
+
+    pub fn data(&self) -> &DataDir {
+        &self.data
+    }
+}
+
+struct Shared {
+    data: DataDir,
+    images: PathBuf,
+    backend: Backend,
+    launchers: Launchers,
+    store: Store,
+    sandboxes: Mutex<BTreeMap<String, Sandbox>>,
+    closed: AtomicBool,
+    _lock: File,
+}
+
+impl Shared {
+    fn sandboxes(&self) -> MutexGuard<'_, BTreeMap<String, Sandbox>> {
+        self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.closed.load(Ordering::SeqCst) {
+            Err(ErrorKind::ShuttingDown.error("the server is shutting down"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn not_found(name: &str) -> Error {
+    ErrorKind::NotFound.error(format!("sandbox not found: {name:?}"))
+}
+
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+impl Engine {
+    /// Opens the store, adopts the sandboxes that still run, and finishes what a crash cut short.
+    /// Needs Tokio's multi-threaded runtime.
+    pub async fn open(Foundation { data, images, backend, launchers, lock }: Foundation) -> Result<Self> {
+        let store = Store::open(&data.join("sandboxes.db"))?;
+        let records = store.all()?;
+        let known: std::collections::BTreeSet<&str> =
+            records.iter().map(|record| record.id.as_str()).collect();
+        for stray in Folders::all_in(data.path()).filter(|folders| !known.contains(folders.id())) {
+            // Its home may be someone's work, whose record a lost database has taken along.
+            block_in_place(|| if stray.id() == PROBE { stray.remove() } else { stray.clear(true) })
+                .step("clear a stray sandbox")?;
+        }
+        let shared = Arc::new(Shared {
+            data,
+            images,
+            backend,
+            launchers,
+            store,
+            sandboxes: Mutex::default(),
+            closed: false.into(),
+            _lock: lock,
+        });
+        for record in records {
+            let name = record.name.clone();
+            let (sandbox, inbox) = Sandbox::new(record);
+            shared.sandboxes().insert(name, sandbox.clone());
+            let mut owner = Owner::new(shared.clone(), sandbox);
+            owner.adopt().await;
+            tokio::spawn(owner.run(inbox));
+        }
+        Ok(Self(shared))
+    }
+
+    /// Starts a sandbox and removes it again, to learn whether that works here.
+    pub async fn probe(&self) -> Result<Facts> {
+        let folders = Folders::of(self.0.data.path(), PROBE);
+        folders.prepare().step("make a sandbox's folders")?;
+        let spec = Spec {
+            backend: self.0.backend,
+            id: crate::id::sandbox_id(),
+            folder: folders.live(),
+            images: self.0.images.clone(),
+            user: None,
+            limits: Limits {
+                memory_bytes: Limit::Default(1 << 30),
+                cpus: Some(Limit::Default(1.0)),
+                tasks: Limit::Default(64),
+            },
+            mounts: Vec::new(),
+            life: Life::Independent { home: folders.home() },
+        };
+        let facts = self.0.launchers.launch(&spec).await;
+        block_in_place(|| folders.remove()).step("remove a sandbox")?;
+        facts
+    }
+
+    /// Makes a sandbox and starts it. Without a name, its id serves as one.
+    pub async fn create(&self, name: Option<String>, settings: Settings) -> Result<Sandbox> {
+        settings.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
+        let (id, now) = (crate::id::sandbox_id(), SystemTime::now());
+        let name = name.unwrap_or_else(|| id.clone());
+        let record = Record {
+            id,
+            name: name.clone(),
+            state: State::Creating,
+            settings,
+            created: now,
+            updated: now,
+            facts: None,
+        };
+        let (sandbox, inbox) = Sandbox::new(record);
+        if self.0.sandboxes().entry(name.clone()).or_insert_with(|| sandbox.clone()).record().id
+            != sandbox.record().id
+        {
+            return Err(ErrorKind::AlreadyExists
+                .error(format!("sandbox {name:?} already exists; delete it, or choose another name")));
+        }
+        let mut owner = Owner::new(self.0.clone(), sandbox.clone());
+        let (reply, created) = tokio::sync::oneshot::channel();
+        tokio::spawn(async move {
+            let _ = reply.send(owner.create().await);
+            owner.run(inbox).await;
+        });
+        created.await.map_err(|_| not_found(&name))??;
+        Ok(sandbox)
+    }
+
+    pub fn get(&self, name: &str) -> Result<Sandbox> {
+        self.0.sandboxes().get(name).cloned().ok_or_else(|| not_found(name))
+    }
+
+    /// Up to `limit` sandboxes whose names sort after `after`, but for those being deleted.
+    pub fn list(&self, after: &str, limit: usize) -> Vec<Record> {
+        let sandboxes = self.0.sandboxes();
+        let later = sandboxes.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+        later
+            .map(|(_, sandbox)| sandbox.record())
+            .filter(|record| record.state != State::Deleting)
+            .take(limit)
+            .collect()
+    }
+
+    /// Refuses further launches, and stops every sandbox.
+    pub async fn stop_all(&self) {
+        self.0.closed.store(true, Ordering::SeqCst);
+        let sandboxes: Vec<Sandbox> = self.0.sandboxes().values().cloned().collect();
+        for batch in sandboxes.chunks(32) {
+            let stops: JoinSet<_> =
+                batch.iter().cloned().map(|sandbox| async move { sandbox.stop().await }).collect();
+            for error in stops
+                .join_all()
+                .await
+                .into_iter()
+                .filter_map(Result::err)
+                .filter(|error| error.kind != ErrorKind::NotFound)
+            {
+                tracing::error!(%error);
+            }
+        }
+    }
+}
+
+/// The folder of the sandbox that [`Engine::probe`] starts.
+const PROBE: &str = "probe";

@@ -1,0 +1,253 @@
+//! A sandbox for one program, with no server and nothing left behind.
+
+mod python;
+mod source;
+mod workspace;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Mount, Running, Spec};
+use arenite_protocol::{FileKind, Scope, WriteOptions};
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use self::python::Python;
+use self::source::Interpreter;
+pub use self::source::{Language, Source};
+use self::workspace::Listing;
+use crate::copy::{Destination, Item};
+use crate::error::{Context, Error, Result};
+use crate::instance::default_environment;
+use crate::{Command, DataDir, Environment, Instance, Scratch};
+
+/// The longest code that is passed as an argument, just under the kernel's limit for one.
+const MAX_ARGUMENT: usize = 127 * 1024;
+
+pub struct Job {
+    /// Without a source, `arguments` begins with a program of the image.
+    pub source: Option<Source>,
+    pub arguments: Vec<OsString>,
+    /// `None` takes the strongest that works.
+    pub backend: Option<Backend>,
+    pub user: Option<String>,
+    pub limits: Limits,
+    pub env: Environment,
+    pub python: Option<PathBuf>,
+    pub mounts: Vec<Mount>,
+    /// Destinations are relative to the workspace.
+    pub copies: Vec<Item>,
+    pub out: Option<Destination>,
+}
+
+impl Job {
+    /// A program of the image, given nothing.
+    pub fn program(argv: impl IntoIterator<Item = impl Into<OsString>>, limits: Limits) -> Self {
+        let (arguments, env) = (argv.into_iter().map(Into::into).collect(), Environment::new());
+        Self {
+            source: None,
+            arguments,
+            backend: None,
+            user: None,
+            limits,
+            env,
+            python: None,
+            mounts: Vec::new(),
+            copies: Vec::new(),
+            out: None,
+        }
+    }
+}
+
+/// What a program left in its workspace.
+#[derive(Default)]
+pub struct Harvest {
+    pub changed_files: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+pub struct OneShot {
+    pub instance: Instance,
+    pub warnings: Vec<String>,
+    /// Known once the job is staged.
+    pub interpreter: Option<PathBuf>,
+    job: Job,
+    python: Option<Python>,
+    before: Listing,
+    agent: Pid,
+    _tether: UnixStream,
+    _scratch: Scratch,
+}
+
+impl OneShot {
+    /// Starts the job's sandbox. The calling process must have one thread.
+    pub fn launch(job: Job, data: &DataDir) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let python = match &job.python {
+            Some(chosen) => Some(Python::chosen(chosen, data)?),
+            None => Python::active(data).unwrap_or_else(|error| {
+                warnings.push(format!("the system's Python is used, since {error}"));
+                None
+            }),
+        };
+        let scratch = Scratch::new(data)?;
+        let spec = Spec {
+            backend: job.backend.unwrap_or(Backend::Native),
+            id: scratch.id.clone(),
+            folder: scratch.path().into(),
+            images: data.images(),
+            user: job.user.clone(),
+            limits: job.limits,
+            mounts: python.iter().flat_map(|python| &python.mounts).chain(&job.mounts).cloned().collect(),
+            life: Life::Tethered,
+        };
+        let Launched { pid, tether, facts } = match isolation::launch(&spec) {
+            Err(unavailable)
+                if unavailable.kind == isolation::ErrorKind::Unavailable && job.backend.is_none() =>
+            {
+                isolation::reset(&spec.folder).step("clear up after a failed start")?;
+                warnings.push(unavailable.message.clone());
+                let fallback = isolation::launch(&Spec { backend: Backend::Process, ..spec });
+                fallback.map_err(|error| Error::invalid(format!("{unavailable}; and {error}")))?
+            }
+            launched => launched?,
+        };
+        warnings.extend(facts.warnings.iter().cloned());
+        let running = Running::child(scratch.path(), pid).step("take hold of the sandbox")?;
+        let programs = python.as_ref().and_then(|python| python.executable.parent());
+        let mut env = default_environment(
+            &facts.layout,
+            programs
+                .filter(|folder| !facts.layout.search_path.iter().any(|usual| usual == folder))
+                .map(Into::into),
+        );
+        env.extend(
+            python
+                .iter()
+                .flat_map(|python| &python.virtual_environment)
+                .map(|folder| ("VIRTUAL_ENV".into(), folder.into())),
+        );
+        env.extend(job.env.clone());
+        let workspace = facts.layout.workspace.clone();
+        let instance = Instance::new(running, facts, env, workspace);
+        Ok(Self {
+            instance,
+            warnings,
+            interpreter: None,
+            job,
+            python,
+            before: Listing::new(),
+            agent: pid,
+            _tether: tether,
+            _scratch: scratch,
+        })
+    }
+
+    /// Copies the job's files in, and returns the command that runs it.
+    pub async fn stage(&mut self) -> Result<Command> {
+        let layout = self.instance.facts().layout.clone();
+        let mut command = Command::new(std::mem::take(&mut self.job.arguments));
+        let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
+        if script.is_none() && self.job.copies.is_empty() {
+            return Ok(command);
+        }
+        let mut files = self.instance.files().await?;
+        workspace::copy_in(&mut files, &layout.workspace, &self.job.copies).await?;
+        if let Some((path, text)) = &script {
+            files.create(path, WriteOptions { overwrite: true, mode: Some(0o755), modified: None }).await?;
+            files.append(text).await?;
+            files.commit().await?;
+        }
+        if self.uses_workspace() {
+            self.before = workspace::list(&mut files, &layout.workspace).await?;
+        }
+        Ok(command)
+    }
+
+    fn uses_workspace(&self) -> bool {
+        !self.job.copies.is_empty() || self.job.out.is_some()
+    }
+
+    /// Puts the interpreter and the source before the command's arguments. Returns the file to write.
+    fn place(
+        &mut self,
+        Source { name, text, interpreter }: Source,
+        command: &mut Command,
+    ) -> Option<(PathBuf, Vec<u8>)> {
+        let facts = self.instance.facts();
+        let layout = &facts.layout;
+        let is_node = interpreter == Language::JavaScript.into();
+        let (mut argv, unnamed) = match interpreter {
+            Interpreter::Python(options) => {
+                let python = self
+                    .python
+                    .as_ref()
+                    .map_or("python3".into(), |python| python.executable.clone().into_os_string());
+                // `-I` ignores the variables, among them the one that turns buffering off.
+                let isolated = (facts.backend == Backend::Process).then(|| ["-I".into(), "-u".into()]);
+                if name.is_none()
+                    && !self.job.copies.is_empty()
+                    && !self.job.env.contains_key(&OsString::from("PYTHONPATH"))
+                {
+                    // As with `python -c`, code can import from the working folder.
+                    command.env.insert("PYTHONPATH".into(), layout.workspace.clone().into());
+                }
+                (
+                    [python].into_iter().chain(isolated.into_iter().flatten()).chain(options).collect(),
+                    "__main__.py",
+                )
+            }
+            Interpreter::Other(words) => (words, if is_node { "main.js" } else { "main" }),
+        };
+        let on_path = |program: &OsString| {
+            layout.search_path.iter().map(|folder| folder.join(program)).find(|path| path.is_file())
+        };
+        self.interpreter = argv.first().map(|program| on_path(program).unwrap_or_else(|| program.into()));
+        let file = match name {
+            // Only evaluated code finds its modules from the working folder.
+            None if is_node && (1..MAX_ARGUMENT).contains(&text.len()) && !text.contains(&0) => {
+                argv.extend([OsString::from_vec([b"--eval=", text.as_slice()].concat()), "--".into()]);
+                None
+            }
+            // A script that comes with other files, or is to leave some, expects them beside itself.
+            Some(name) if self.uses_workspace() => Some((layout.workspace.join(name), text)),
+            name => Some((layout.scripts.join(name.as_deref().unwrap_or(Path::new(unnamed))), text)),
+        };
+        argv.extend(file.iter().map(|(path, _)| path.into()));
+        command.argv.splice(..0, argv);
+        file
+    }
+
+    /// After the command's end: ends what it left running, finds what changed, and fills `out`.
+    pub async fn harvest(&self, command_id: &str) -> Result<Harvest> {
+        // This fails if nothing is left, which is as good.
+        let _ = self.instance.signal(command_id, Signal::KILL.as_raw(), Scope::Tree).await;
+        let folder = &self.instance.facts().layout.workspace;
+        let mut files = self.instance.files().await?;
+        let changes = match workspace::list(&mut files, folder).await {
+            Ok(after) => workspace::changes(&self.before, after),
+            Err(error) if self.job.out.is_none() || error.kind == crate::ErrorKind::NotFound => {
+                return Ok(Harvest { warnings: vec![error.message], ..Harvest::default() });
+            }
+            Err(error) => return Err(error),
+        };
+        let warnings = match &self.job.out {
+            Some(out) => workspace::copy_out(&mut files, folder, &changes, out).await?,
+            None => Vec::new(),
+        };
+        let changed_files = changes
+            .into_iter()
+            .filter(|(_, info)| info.kind() != FileKind::Folder)
+            .map(|(name, _)| name)
+            .collect();
+        Ok(Harvest { changed_files, warnings })
+    }
+}
+
+impl Drop for OneShot {
+    fn drop(&mut self) {
+        self.instance.shut_down();
+        let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
+    }
+}

@@ -1,0 +1,202 @@
+//! A program's text: read as people really save it, and matched with its interpreter.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result, plain};
+
+const MAX_SIZE: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Python,
+    JavaScript,
+    Bash,
+}
+
+impl Language {
+    /// Takes a language's name or its file extension, in any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "python" | "python3" | "py" | "pyw" => Some(Self::Python),
+            "javascript" | "node" | "js" | "mjs" | "cjs" => Some(Self::JavaScript),
+            "bash" | "shell" | "sh" => Some(Self::Bash),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Interpreter {
+    /// The chosen Python, with these options.
+    Python(Vec<OsString>),
+    /// A command line, which is empty for a compiled program.
+    Other(Vec<OsString>),
+}
+
+impl From<Language> for Interpreter {
+    fn from(language: Language) -> Self {
+        match language {
+            Language::Python => Self::Python(Vec::new()),
+            Language::JavaScript => Self::Other(vec!["node".into()]),
+            Language::Bash => Self::Other(vec!["bash".into()]),
+        }
+    }
+}
+
+pub struct Source {
+    /// A script's file name, or `None` for code that never had one.
+    pub(super) name: Option<PathBuf>,
+    pub(super) text: Vec<u8>,
+    pub(super) interpreter: Interpreter,
+}
+
+impl Source {
+    pub fn code(text: Vec<u8>, language: Language) -> Self {
+        Self { name: None, text, interpreter: language.into() }
+    }
+
+    /// Code from a stream. Without a `language` it goes by a shebang, and else is Python.
+    pub fn stream(stream: impl Read, language: Option<Language>) -> Result<Self> {
+        let text = normalise(
+            read_bounded(stream)
+                .map_err(|cause| Error::invalid(format!("cannot read the code: {}", plain(&cause))))?,
+        );
+        let interpreter =
+            language.map(Into::into).or_else(|| shebang(&text)).unwrap_or(Language::Python.into());
+        Ok(Self { name: None, text, interpreter })
+    }
+
+    pub fn script(path: &Path, language: Option<Language>) -> Result<Self> {
+        let bytes = File::open(path).and_then(read_bounded).map_err(|cause| {
+            let fix = match cause.kind() {
+                io::ErrorKind::NotFound => "check the path, or put `--` before a program of the sandbox",
+                io::ErrorKind::IsADirectory => "name a file in it, and bring the rest along with --copy",
+                _ => "name a script that you can read",
+            };
+            Error::invalid(format!("cannot read the script {path:?}: {}; {fix}", plain(&cause)))
+        })?;
+        let mut name = PathBuf::from(path.file_name().unwrap_or(OsStr::new("script")));
+        if bytes.starts_with(b"\x7fELF") {
+            return Ok(Self { name: Some(name), text: bytes, interpreter: Interpreter::Other(Vec::new()) });
+        }
+        let text = normalise(bytes);
+        let extension = name.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
+        let by_extension = extension.as_deref().and_then(Language::named);
+        if let (Some(Language::JavaScript), Some(extension)) = (by_extension, extension) {
+            // Node goes by the extension too, and knows only the lower-case ones.
+            name.set_extension(extension);
+        }
+        let interpreter = language.map(Into::into).or_else(|| shebang(&text)).or(by_extension.map(Into::into)).ok_or_else(|| {
+            Error::invalid(format!("cannot tell the language of {path:?}; add a shebang, name it .py, .js or .sh, or pass --lang"))
+        })?;
+        Ok(Self { name: Some(name), text, interpreter })
+    }
+}
+
+fn read_bounded(stream: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_SIZE { Err(io::Error::other("it is larger than 64 MiB")) } else { Ok(bytes) }
+}
+
+/// Undoes what editors add: a byte-order mark, UTF-16, and CRLF or CR line ends.
+fn normalise(bytes: Vec<u8>) -> Vec<u8> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+            .into_bytes()
+    };
+    let mut text = match bytes.as_slice() {
+        [0xef, 0xbb, 0xbf, rest @ ..] => rest.to_vec(),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => bytes,
+    };
+    // An archive or a binary payload must stay as it is.
+    if !text.contains(&b'\r') || text.contains(&0) {
+        return text;
+    }
+    let lines = || text.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+    let crlf = |line: &&[u8]| line.ends_with(b"\r\n");
+    // A stray CR in a file that is otherwise clean was put there on purpose.
+    if lines().next().is_some_and(|first| crlf(&first))
+        || 2 * lines().filter(crlf).count() >= lines().count().max(1)
+    {
+        let followers = text.iter().skip(1).chain(&[0]);
+        text = text
+            .iter()
+            .zip(followers)
+            .filter(|pair| *pair != (&b'\r', &b'\n'))
+            .map(|(byte, _)| *byte)
+            .collect();
+    } else if lines().next().is_none() {
+        text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
+    text
+}
+
+fn shebang(text: &[u8]) -> Option<Interpreter> {
+    let line = text.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    let words: Vec<&OsStr> =
+        line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(OsStr::from_bytes).collect();
+    let is = |word: &OsStr, name| Path::new(word).file_name().is_some_and(|last| last == name);
+    let command = match words.as_slice() {
+        [env, split, rest @ ..] if is(env, "env") && *split == "-S" => rest,
+        [env, rest @ ..] if is(env, "env") => rest,
+        all => all,
+    };
+    let owned = |words: &[&OsStr]| words.iter().map(OsString::from).collect();
+    let (program, options) = command.split_first()?;
+    Some(match program.as_bytes() {
+        _ if is(program, "python") || is(program, "python3") => Interpreter::Python(owned(options)),
+        // Options and assignments are for `env` to understand.
+        bytes if bytes.starts_with(b"-") || bytes.contains(&b'=') => Interpreter::Other(owned(&words)),
+        _ => Interpreter::Other(owned(command)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_cleaned_however_it_was_saved() {
+        let clean = "#!/bin/sh\necho é\n";
+        let windows = clean.replace('\n', "\r\n");
+        let utf16 = |unit: fn(u16) -> [u8; 2]| {
+            format!("\u{feff}{windows}").encode_utf16().flat_map(unit).collect::<Vec<_>>()
+        };
+        let forms = [
+            format!("\u{feff}{windows}").into(),
+            clean.replace('\n', "\r").into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
+        for saved in forms.into_iter().chain([b"#!/bin/sh\necho \xc3\xa9\r\n".to_vec()]) {
+            assert_eq!(String::from_utf8(normalise(saved)).unwrap(), clean);
+        }
+        for deliberate in [&b"a\nb\nprintf 'x\r\n'\n"[..], b"a\r\n\0\r\n"] {
+            assert_eq!(normalise(deliberate.to_vec()), deliberate);
+        }
+    }
+
+    #[test]
+    fn a_shebang_names_the_interpreter() {
+        let words = |text: &str| text.split_whitespace().map(OsString::from).collect();
+        for (line, expected) in [
+            ("#!/usr/bin/env python3", Some(Interpreter::Python(vec![]))),
+            ("#! /usr/bin/env -S python -O", Some(Interpreter::Python(words("-O")))),
+            ("#!/home/me/.venv/bin/python", Some(Interpreter::Python(vec![]))),
+            ("#!/usr/bin/env python3.12", Some(Interpreter::Other(words("python3.12")))),
+            ("#!/bin/sh -e", Some(Interpreter::Other(words("/bin/sh -e")))),
+            ("#!/usr/bin/env -S A=b perl", Some(Interpreter::Other(words("/usr/bin/env -S A=b perl")))),
+            ("#!", None),
+            ("# python", None),
+        ] {
+            assert_eq!(shebang(format!("{line}\nrest").as_bytes()), expected, "{line}");
+        }
+    }
+}

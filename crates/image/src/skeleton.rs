@@ -1,0 +1,142 @@
+//! Builds the layers that turn the host's `/usr` into a whole root file system.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use crate::{accounts, allow_list};
+
+pub const HOSTNAME: &str = "arenite";
+pub const WORKSPACE: &str = "/workspace";
+/// For a program's own text, which does not belong in its workspace.
+pub const SCRIPTS: &str = "/run/scripts";
+
+/// On most systems these are links into `/usr`.
+pub(crate) const SYSTEM_FOLDERS: [&str; 6] = ["bin", "sbin", "lib", "lib32", "lib64", "libx32"];
+
+/// Programs that the image adds. They lie outside `/usr`, which cannot be overlaid on every host.
+const ADDED_PROGRAMS: &str = "/opt/arenite/bin";
+
+#[rustfmt::skip]
+const FOLDERS: &[&str] = &[
+    "dev", "etc/profile.d", "etc/skel", "home", "media", "mnt", "proc", "srv", "usr", "var/cache", "var/lib", "var/log",
+    "var/mail", "var/spool", "sys/devices/system/cpu", "sys/fs/cgroup/cpu", "sys/fs/cgroup/cpuacct",
+    "sys/fs/cgroup/memory", "sys/fs/cgroup/pids",
+];
+
+/// Without root the host's folders belong to nobody. A folder of ours in a higher layer makes the
+/// merged one writable.
+#[rustfmt::skip]
+const INSTALL_FOLDERS: &[&str] = &[
+    "bin", "lib/node_modules", "lib*/python3*/site-packages", "local/bin", "local/sbin", "local/etc", "local/include",
+    "local/src", "local/share/man/man*", "local/share/doc", "local/share", "local/lib*", "local/lib/node_modules",
+    "local/lib*/python3*/dist-packages", "local/lib*/python3*/site-packages",
+];
+
+/// The folders to look for programs in.
+pub fn search_path() -> Vec<PathBuf> {
+    let usual = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+    // Go's own installer leaves it to the user to put this on PATH.
+    let go = Some("/usr/local/go/bin").filter(|folder| Path::new(folder).is_dir());
+    usual.into_iter().chain(go).chain([ADDED_PROGRAMS]).map(PathBuf::from).collect()
+}
+
+fn program(name: &str) -> Option<PathBuf> {
+    search_path().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+/// Makes a folder and its missing parents, whatever the umask.
+pub(crate) fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    if !path.is_dir() {
+        path.parent().map_or(Ok(()), |parent| make_folder(parent, 0o755))?;
+        fs::create_dir(path)?;
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    fs::write(path, content)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+pub(crate) fn build_root(root: &Path) -> io::Result<()> {
+    let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+    let homes = accounts::ALL.iter().map(|account| account.home);
+    for folder in FOLDERS.iter().copied().chain(homes).chain([WORKSPACE, SCRIPTS, ADDED_PROGRAMS]) {
+        make_folder(&inside(folder.as_ref()), 0o755)?;
+    }
+    for folder in ["tmp", "var/tmp", "run/lock"] {
+        make_folder(&root.join(folder), 0o1777)?;
+    }
+    for name in SYSTEM_FOLDERS {
+        if let Ok(target) = fs::read_link(Path::new("/").join(name)) {
+            symlink(target, root.join(name))?;
+        }
+    }
+    for setting in allow_list::shared_settings() {
+        let copy = inside(&setting);
+        copy.parent().map_or(Ok(()), |parent| make_folder(parent, 0o755))?;
+        allow_list::copy_public(&setting, &copy)?;
+    }
+    let links = [
+        ("../run", "var/run"),
+        ("../run/lock", "var/lock"),
+        ("../proc/self/mounts", "etc/mtab"),
+        ("/usr/share/zoneinfo/UTC", "etc/localtime"),
+    ];
+    for (target, link) in links {
+        symlink(target, root.join(link))?;
+    }
+    if let (None, Some(python3)) = (program("python"), program("python3")) {
+        symlink(python3, inside(ADDED_PROGRAMS.as_ref()).join("python"))?;
+    }
+    write_settings(&root.join("etc"))
+}
+
+fn write_settings(etc: &Path) -> io::Result<()> {
+    let [passwd, shadow, group] =
+        accounts::tables(if program("bash").is_some() { "/bin/bash" } else { "/bin/sh" });
+    write(&etc.join("shadow"), shadow.as_bytes(), 0o600)?;
+    let files = [
+        ("passwd", passwd.as_str()),
+        ("group", &group),
+        ("hostname", &format!("{HOSTNAME}\n")),
+        ("hosts", &format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")),
+        ("host.conf", "multi on\n"),
+        ("resolv.conf", "nameserver 127.0.0.1\n"),
+        ("nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
+        ("environment", ""),
+        (
+            "pip.conf",
+            "[global]\nbreak-system-packages = true\nroot-user-action = ignore\ndisable-pip-version-check = true\n",
+        ),
+        // Unlike a distribution's, this leaves PATH alone.
+        (
+            "profile",
+            "for part in /etc/profile.d/*.sh; do [ -r \"$part\" ] && . \"$part\"; done\nunset part\n[ \"$BASH\" ] && . /etc/bash.bashrc\ntrue\n",
+        ),
+        ("bash.bashrc", "[ \"$PS1\" ] && PS1='\\u@\\h:\\w\\$ '\ntrue\n"),
+    ];
+    files.into_iter().try_for_each(|(name, text)| write(&etc.join(name), text.as_bytes(), 0o644))
+}
+
+pub(crate) fn build_usr(usr: &Path) -> io::Result<()> {
+    let host = Path::new("/usr");
+    make_folder(usr, 0o755)?;
+    for folder in INSTALL_FOLDERS.iter().flat_map(|pattern| allow_list::expand(host, pattern)) {
+        // A folder of ours must not cover a link, or open up what the host keeps closed.
+        let public = |path: &Path| {
+            path.symlink_metadata()
+                .is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o005 == 0o005)
+        };
+        if let (true, Ok(relative)) = (folder.ancestors().all(public), folder.strip_prefix(host)) {
+            make_folder(&usr.join(relative), 0o755)?;
+        }
+    }
+    if usr.join("bin").is_dir() && host.join("bin/kill").symlink_metadata().is_err() {
+        write(&usr.join("bin/kill"), b"#!/bin/sh\nkill \"$@\"\n", 0o755)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,38 @@
+//! Builds the agent as a static executable, for the library to embed. The flags are set here since
+//! `cargo install --git` reads no `.cargo/config.toml`.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
+    let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
+    for input in ["crates/agent", "crates/protocol", "crates/sys", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+    }
+    let (target, output) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
+    let status = Command::new(variable("CARGO"))
+        .current_dir(&workspace)
+        .args([
+            "build",
+            "--locked",
+            "--package=arenite-agent",
+            "--example=agent",
+            "--profile=agent",
+            "--target",
+            &target,
+        ])
+        // The outer build holds the lock on its own folders.
+        .env("CARGO_TARGET_DIR", &output)
+        .env("CARGO_BUILD_BUILD_DIR", &output)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("cargo can be run");
+    assert!(
+        status.success(),
+        "the agent did not build; it needs the static C library (libc6-dev, or glibc-static)"
+    );
+    println!("cargo::rustc-env=ARENITE_AGENT={}", output.join(target).join("agent/examples/agent").display());
+}

@@ -1,0 +1,228 @@
+//! The part of a launch that all back ends share: a child confines itself, then becomes the agent.
+
+use std::ffi::CString;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
+
+use arenite_protocol::{Boot, Launch, frame};
+use arenite_sys::process::{Executable, exec};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::io::FdFlags;
+use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use crate::cgroup::AgentAccess;
+use crate::error::{Context, Error};
+use crate::seccomp::Policy;
+use crate::{Life, Spec};
+
+static EXECUTABLE: &[u8] = include_bytes!(env!("ARENITE_AGENT"));
+
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A step of the child that failed, in words that follow "cannot".
+pub struct Failure {
+    pub step: String,
+    pub cause: io::Error,
+}
+
+pub trait During<T> {
+    fn during(self, step: impl Display) -> Result<T, Failure>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, step: impl Display) -> Result<T, Failure> {
+        self.map_err(|cause| Failure { step: step.to_string(), cause: cause.into() })
+    }
+}
+
+/// What the child leaves to the agent, and how the agent's commands are to be confined.
+pub struct Bequest<'a> {
+    pub cgroups: AgentAccess,
+    pub leases: &'a [BorrowedFd<'a>],
+    pub landlock: Option<BorrowedFd<'a>>,
+    pub filter: Option<Policy>,
+    pub cgroup_namespace: bool,
+    pub root_capabilities: CapabilitySet,
+    pub user_capabilities: CapabilitySet,
+}
+
+/// The descriptors that parent and child share.
+pub struct Handover {
+    host_end: UnixStream,
+    sandbox_end: UnixStream,
+    listener: UnixListener,
+    executable: File,
+    tethered: bool,
+}
+
+impl Handover {
+    pub fn new(spec: &Spec) -> Result<Self, Error> {
+        let (host_end, sandbox_end) = UnixStream::pair().step("make a socket pair")?;
+        let create = |flags| {
+            rustix::fs::memfd_create(
+                c"arenite-agent",
+                flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+            )
+        };
+        // Kernels before 6.3 do not know the flag, and do not need it.
+        let executable = create(MemfdFlags::EXEC)
+            .or_else(|_| create(MemfdFlags::empty()))
+            .step("hold the agent in memory")?;
+        let (listener, tethered) =
+            (crate::folder::listen(&spec.folder)?, matches!(spec.life, Life::Tethered));
+        Ok(Self { host_end, sandbox_end, listener, executable: executable.into(), tethered })
+    }
+
+    /// What the child must keep open.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 4] {
+        [self.host_end.as_fd(), self.sandbox_end.as_fd(), self.listener.as_fd(), self.executable.as_fd()]
+    }
+
+    /// In the parent: does `prepare` while the child sets up what it can, lets the child go on, and
+    /// waits for the agent. After a failure the child is gone.
+    pub fn see_through(
+        self,
+        child: Pid,
+        prepare: impl FnOnce() -> Result<(), Error>,
+        explain: impl FnOnce(Failure) -> Error,
+    ) -> Result<(UnixStream, Vec<String>), Error> {
+        let Self { host_end, sandbox_end, listener, executable, .. } = self;
+        drop((sandbox_end, listener));
+        let outcome = prepare().and_then(|()| load(executable).step("load the agent")).and_then(|()| {
+            // A child that has already failed has closed its end, and said why.
+            let _ = rustix::net::send(&host_end, b"!", rustix::net::SendFlags::NOSIGNAL);
+            wait_until_ready(&host_end).map_err(explain)
+        });
+        if outcome.is_err() {
+            let _ = rustix::process::kill_process(child, Signal::KILL);
+            let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
+        }
+        outcome.map(|warnings| (host_end, warnings))
+    }
+
+    /// In the child: runs `confine`, which ends in [`Self::become_agent`], and reports its failure.
+    pub fn in_child(&self, confine: impl FnOnce() -> Result<std::convert::Infallible, Failure>) -> i32 {
+        let Err(Failure { step, cause }) = detach().during("detach from the caller").and_then(|()| confine());
+        let _ = frame::send(
+            &self.sandbox_end,
+            &Launch::Failed { step, errno: cause.raw_os_error().unwrap_or(libc::EIO) },
+        );
+        1
+    }
+
+    /// In the child: waits until the parent has prepared its part.
+    pub fn wait_for_parent(&self) -> Result<(), Failure> {
+        // The child holds both ends, so a parent's death would show as nothing but silence.
+        let waited = self
+            .sandbox_end
+            .set_read_timeout(Some(LAUNCH_PATIENCE))
+            .and_then(|()| (&self.sandbox_end).read_exact(&mut [0]));
+        waited.during("hear from the launcher")
+    }
+
+    pub fn warn(&self, warning: String) {
+        let _ = frame::send(&self.sandbox_end, &Launch::Warning(warning));
+    }
+
+    /// In the child: keeps only `capabilities`, takes on the filters, and executes the agent.
+    pub fn become_agent(
+        &self,
+        capabilities: CapabilitySet,
+        bequest: Bequest<'_>,
+    ) -> Result<std::convert::Infallible, Failure> {
+        let own = [self.sandbox_end.as_fd(), self.listener.as_fd()];
+        for fd in own
+            .into_iter()
+            .chain(bequest.cgroups.descriptors())
+            .chain(bequest.leases.iter().copied())
+            .chain(bequest.landlock)
+        {
+            rustix::io::fcntl_setfd(fd, FdFlags::empty()).during("pass a descriptor on")?;
+        }
+        let boot = Boot {
+            listener: self.listener.as_raw_fd(),
+            leases: bequest.leases.iter().map(AsRawFd::as_raw_fd).collect(),
+            tethered: self.tethered,
+            cgroup: bequest.cgroups.entry,
+            gauges: bequest.cgroups.gauges,
+            cgroup_namespace: bequest.cgroup_namespace,
+            root_capabilities: bequest.root_capabilities.bits(),
+            user_capabilities: bequest.user_capabilities.bits(),
+            landlock: bequest.landlock.map(|ruleset| ruleset.as_raw_fd()),
+            seccomp: bequest.filter.map(|filter| filter.for_commands()).unwrap_or_default(),
+        };
+        frame::send(&self.host_end, &boot).during("brief the agent")?;
+        keep_only(capabilities).during("drop capabilities")?;
+        thread::set_no_new_privs(true).during("set no_new_privs")?;
+        if let Some(ruleset) = bequest.landlock {
+            arenite_sys::filters::enter_landlock(ruleset).during("enter the Landlock domain")?;
+        }
+        if let Some(filter) = bequest.filter {
+            arenite_sys::filters::install_seccomp(&filter.for_agent())
+                .during("install the seccomp filter")?;
+        }
+        let arguments = [
+            c"arenite-agent".to_owned(),
+            CString::new(self.sandbox_end.as_raw_fd().to_string()).during("name a descriptor")?,
+        ];
+        Err(exec(Executable::Open(self.executable.as_fd()), &arguments, &[])).during("execute the agent")
+    }
+}
+
+/// Sealed, so that no sandbox can change it.
+fn load(mut executable: File) -> io::Result<()> {
+    executable.write_all(EXECUTABLE)?;
+    Ok(rustix::fs::fcntl_add_seals(
+        executable,
+        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
+    )?)
+}
+
+fn wait_until_ready(socket: &UnixStream) -> Result<Vec<String>, Failure> {
+    socket.set_read_timeout(Some(LAUNCH_PATIENCE)).during("hear from the sandbox")?;
+    let mut warnings = Vec::new();
+    loop {
+        match frame::receive(socket, frame::MAX_REPLY).during("hear from the sandbox")? {
+            Launch::Warning(warning) => warnings.push(warning),
+            Launch::Failed { step, errno } => {
+                return Err(Failure { step, cause: io::Error::from_raw_os_error(errno) });
+            }
+            Launch::Ready => return Ok(warnings),
+        }
+    }
+}
+
+/// Leaves the caller's session, terminal and pipes.
+fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    let nothing = OwnedFd::from(File::options().read(true).write(true).open("/dev/null")?);
+    rustix::stdio::dup2_stdin(&nothing)?;
+    rustix::stdio::dup2_stdout(&nothing)?;
+    Ok(rustix::stdio::dup2_stderr(&nothing)?)
+}
+
+/// Ambient capabilities outlast `exec` whatever the agent's id is.
+fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
+    let held = thread::capabilities(None)?.permitted;
+    let kept = held & wanted;
+    if held.contains(CapabilitySet::SETPCAP) {
+        for surplus in
+            (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|bit| !kept.contains(*bit))
+        {
+            match thread::remove_capability_from_bounding_set(surplus) {
+                // Past the last capability that this kernel knows.
+                Err(rustix::io::Errno::INVAL) => break,
+                removed => removed?,
+            }
+        }
+    }
+    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: kept })?;
+    Ok(kept
+        .iter()
+        .try_for_each(|capability| thread::configure_capability_in_ambient_set(capability, true))?)
+}

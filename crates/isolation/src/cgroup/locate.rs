@@ -1,0 +1,124 @@
+//! Finds the cgroups beneath which this process may make others.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Controller, Version};
+use crate::mount_table::MountEntry;
+
+/// A delegated version 2 cgroup to use in place of our own.
+const DELEGATED: &str = "ARENITE_CGROUP";
+
+/// Where this process moves to, since a version 2 cgroup with processes cannot limit its children.
+const OWN_LEAF: &str = "arenite-supervisor";
+
+#[derive(Debug, PartialEq)]
+pub struct Parent {
+    pub path: PathBuf,
+    pub version: Version,
+    pub controllers: Vec<Controller>,
+}
+
+pub fn parents(mounts: &[MountEntry]) -> Vec<Parent> {
+    let mut parents = own_cgroups(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), mounts);
+    if let [parent @ Parent { version: Version::V2, .. }] = parents.as_mut_slice() {
+        if let Some(delegated) = std::env::var_os(DELEGATED).filter(|path| !path.is_empty()) {
+            parent.path = delegated.into();
+        } else if parent.path.ends_with(OWN_LEAF) {
+            parent.path.pop();
+        }
+        let enabled = enable_controllers(&parent.path).unwrap_or_default();
+        // Counting CPU time and freezing are built in.
+        let built_in =
+            |controller: &Controller| matches!(controller, Controller::CpuAccounting | Controller::Freezer);
+        parent.controllers.retain(|controller| {
+            built_in(controller) || enabled.split_whitespace().any(|name| name == controller.name())
+        });
+    }
+    parents
+}
+
+/// The version 1 cgroups of this process if it has any that we use, else its version 2 cgroup.
+fn own_cgroups(membership: &str, mounts: &[MountEntry]) -> Vec<Parent> {
+    let locate = |line: &str| {
+        let (names, path) = line.split_once(':')?.1.split_once(':')?;
+        let version = if names.is_empty() { Version::V2 } else { Version::V1 };
+        let listed =
+            |list: &str, controller: Controller| list.split(',').any(|name| name == controller.name());
+        let controllers: Vec<_> =
+            Controller::ALL.into_iter().filter(|c| version == Version::V2 || listed(names, *c)).collect();
+        let first = *controllers.first()?;
+        let path = mounts.iter().rev().find_map(|mount| {
+            let serves = match version {
+                Version::V1 => mount.kind == "cgroup" && listed(&mount.options, first),
+                Version::V2 => mount.kind == "cgroup2",
+            };
+            Some(mount.point.join(Path::new(path).strip_prefix(&mount.root).ok().filter(|_| serves)?))
+        })?;
+        Some(Parent { path, version, controllers })
+    };
+    let mut found: Vec<Parent> = membership.lines().filter_map(locate).collect();
+    if found.iter().any(|parent| parent.version == Version::V1) {
+        found.retain(|parent| parent.version == Version::V1);
+    }
+    found
+}
+
+/// Returns the controllers that the children of `cgroup` have.
+fn enable_controllers(cgroup: &Path) -> io::Result<String> {
+    let control = cgroup.join("cgroup.subtree_control");
+    let (available, enabled) =
+        (fs::read_to_string(cgroup.join("cgroup.controllers"))?, fs::read_to_string(&control)?);
+    let has = |list: &str, name: &str| list.split_whitespace().any(|listed| listed == name);
+    let missing =
+        ["memory", "pids", "cpu"].into_iter().filter(|name| has(&available, name) && !has(&enabled, name));
+    let request: String = missing.map(|name| format!("+{name} ")).collect();
+    if request.is_empty() {
+        return Ok(enabled);
+    }
+    let is_root = !cgroup.join("cgroup.type").exists();
+    let members = fs::read_to_string(cgroup.join("cgroup.procs"))?;
+    if !is_root && !members.is_empty() {
+        // Other processes are not ours to move.
+        if members.trim() != std::process::id().to_string() {
+            return Ok(enabled);
+        }
+        fs::create_dir_all(cgroup.join(OWN_LEAF))?;
+        fs::write(cgroup.join(OWN_LEAF).join("cgroup.procs"), "0")?;
+    }
+    fs::write(&control, request)?;
+    fs::read_to_string(control)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mount_table::parse;
+
+    #[test]
+    fn version_1_wins_on_a_hybrid_host_and_shared_hierarchies_stay_together() {
+        let mounts = parse(
+            b"30 25 0:26 / /sys/fs/cgroup/unified rw shared:5 - cgroup2 cgroup2 rw\n\
+              31 25 0:27 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n\
+              32 25 0:28 /box /my\\040groups rw master:2 - cgroup cgroup rw,memory\n",
+        );
+        let found =
+            own_cgroups("4:memory:/box/job\n3:cpu,cpuacct:/\n2:pids:/\n1:name=systemd:/\n0::/job\n", &mounts);
+        let v1 = |path: &str, controllers: &[Controller]| Parent {
+            path: path.into(),
+            version: Version::V1,
+            controllers: controllers.to_vec(),
+        };
+        let shared = v1("/sys/fs/cgroup/cpu,cpuacct", &[Controller::Cpu, Controller::CpuAccounting]);
+        assert_eq!(found, [v1("/my groups/job", &[Controller::Memory]), shared]);
+    }
+
+    #[test]
+    fn a_unified_host_has_one_parent() {
+        let mounts = parse(b"30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw,nsdelegate\n");
+        let found = own_cgroups("0::/user.slice/a:b.scope\n", &mounts);
+        let path = "/sys/fs/cgroup/user.slice/a:b.scope".into();
+        assert_eq!(found, [Parent { path, version: Version::V2, controllers: Controller::ALL.to_vec() }]);
+    }
+}

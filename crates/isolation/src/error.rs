@@ -1,0 +1,42 @@
+//! Why a launch failed.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// This machine does not allow the back end. Only this kind lets `auto` try a weaker one.
+    Unavailable,
+    /// Something was asked for that cannot be done here.
+    Refused,
+    Failed,
+}
+
+impl Error {
+    pub(crate) fn refused(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Refused, message: message.into() }
+    }
+
+    pub(crate) fn failed(step: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
+        Self { kind: ErrorKind::Failed, message: format!("cannot {step}: {}", cause.into()) }
+    }
+}
+
+pub(crate) trait Context<T> {
+    /// Names the failed step, in words that follow "cannot".
+    fn step(self, step: impl fmt::Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn step(self, step: impl fmt::Display) -> Result<T, Error> {
+        self.map_err(|cause| Error::failed(step, cause))
+    }
+}

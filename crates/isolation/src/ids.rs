@@ -1,0 +1,174 @@
+//! Which host ids stand behind the ids of a `native` sandbox.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, getegid, geteuid};
+use rustix::thread::CapabilitySet;
+
+use crate::error::{Context, Error, ErrorKind};
+
+/// The ids that a sandbox can use: 0 to 65534.
+pub const MAPPED: u32 = 65_535;
+pub const NOBODY: u32 = 65_534;
+
+/// The blocks lie above those that `useradd` and systemd hand out, and below 2^31.
+const FIRST_BLOCK: u32 = 0x7000_0000;
+const BLOCKS: u32 = 4094;
+const LEASES: &str = "/run/arenite/ids";
+
+pub enum Ids {
+    Own(Block),
+    /// The sandbox's user is the caller. Other users exist if the caller has subordinate ids.
+    Callers(Option<Subordinate>),
+}
+
+impl Ids {
+    pub fn choose() -> Result<Self, Error> {
+        if !is_kernels_root() {
+            return Ok(Self::Callers(Subordinate::find()));
+        }
+        let held = rustix::thread::capabilities(None).step("read this process's capabilities")?.effective;
+        if held.contains(CapabilitySet::SYS_ADMIN)
+            && fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"))
+        {
+            return Block::lease().map(Self::Own).step(format_args!("lease a block of ids in {LEASES}"));
+        }
+        // Mapping the sandbox to our own id would make it the host's root.
+        let message = "the native back end is unavailable: this process is root but cannot make namespaces with ids of their own; \
+                       give it CAP_SYS_ADMIN, or run as an ordinary user";
+        Err(Error { kind: ErrorKind::Unavailable, message: message.into() })
+    }
+
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::Own(_) => "65,536 host ids of its own",
+            Self::Callers(Some(_)) => "your id and your subordinate ids",
+            Self::Callers(None) => {
+                "your id alone (for more users inside, install newuidmap and add ranges to /etc/subuid and /etc/subgid)"
+            }
+        }
+    }
+}
+
+/// Root of a user namespace is not the root that owns the kernel's settings.
+pub fn is_kernels_root() -> bool {
+    fs::metadata("/proc/sys").map_or(geteuid().is_root(), |settings| {
+        settings.uid() == geteuid().as_raw() && settings.uid() != NOBODY
+    })
+}
+
+/// 65,536 ids that no other sandbox on this machine has while `lease` is open.
+pub struct Block {
+    pub first: u32,
+    pub lease: File,
+}
+
+impl Block {
+    fn lease() -> io::Result<Self> {
+        let start =
+            std::process::id() ^ rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_nsec as u32;
+        // A few blocks serve while few sandboxes live, so their lease files usually exist.
+        let likely = (0..16).map(|offset| start.wrapping_add(offset) % 16);
+        for block in likely.chain((0..BLOCKS).map(|offset| (start % BLOCKS + offset) % BLOCKS)) {
+            let path = Path::new(LEASES).join(block.to_string());
+            // The agent gets this descriptor, so it is open for reading only.
+            let lease = File::open(&path).or_else(|_| {
+                fs::DirBuilder::new().recursive(true).mode(0o700).create(LEASES)?;
+                File::create(&path).and_then(|_| File::open(&path))
+            })?;
+            if lease.try_lock().is_ok() {
+                return Ok(Self { first: FIRST_BLOCK + (block << 16), lease });
+            }
+        }
+        Err(io::Error::other(format!("all {BLOCKS} are in use; delete some sandboxes")))
+    }
+
+    /// The last id is left out of the map, so nothing in the sandbox can become it.
+    pub fn agent(&self) -> u32 {
+        self.first + MAPPED
+    }
+
+    pub fn map(&self) -> String {
+        format!("0 {} {MAPPED}\n", self.first)
+    }
+}
+
+pub struct Subordinate([Range; 2]);
+
+struct Range {
+    helper: PathBuf,
+    own: u32,
+    first: u32,
+}
+
+impl Subordinate {
+    pub fn find() -> Option<Self> {
+        let uid = geteuid().as_raw().to_string();
+        let mut name = None;
+        let mut range = |helper: &str, table: &str, own| {
+            let helper = ["/usr/bin", "/bin", "/run/wrappers/bin"]
+                .iter()
+                .map(|folder| Path::new(folder).join(helper))
+                .find(|path| path.exists())?;
+            let table = fs::read_to_string(table).ok().filter(|table| !table.is_empty())?;
+            let name: &Option<String> = name.get_or_insert_with(|| user_name(&uid));
+            let first = table.lines().find_map(|line| match *line.split(':').collect::<Vec<_>>() {
+                [owner, first, count]
+                    if (owner == uid || Some(owner) == name.as_deref())
+                        && count.parse().is_ok_and(|n: u32| n >= NOBODY) =>
+                {
+                    first.parse().ok()
+                }
+                _ => None,
+            })?;
+            Some(Range { helper, own, first })
+        };
+        Some(Self([
+            range("newuidmap", "/etc/subuid", geteuid().as_raw())?,
+            range("newgidmap", "/etc/subgid", getegid().as_raw())?,
+        ]))
+    }
+
+    /// Maps `user` in the namespace of `pid` to the caller, and the other ids to subordinate ones.
+    /// Returns whether that worked for the user ids and for the group ids.
+    pub fn map(&self, pid: Pid, user: u32) -> [bool; 2] {
+        let start = |Range { helper, own, first }: &Range| {
+            let lines = [[0, *first, user], [user, *own, 1], [user + 1, first + user, NOBODY - user]];
+            let numbers = lines.into_iter().filter(|[.., count]| *count > 0).flatten();
+            let mut command = Command::new(helper);
+            command.arg(pid.to_string()).args(numbers.map(|number| number.to_string()));
+            command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+        };
+        self.0
+            .each_ref()
+            .map(start)
+            .map(|helper| helper.and_then(|mut helper| helper.wait()).is_ok_and(|status| status.success()))
+    }
+}
+
+fn user_name(uid: &str) -> Option<String> {
+    let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let listed = passwd
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(uid))
+        .and_then(|line| line.split(':').next());
+    listed.map(str::to_owned).or_else(|| std::env::var("USER").ok())
+}
+
+/// Maps `user` in the new namespace of `pid` to the caller. Returns whether other ids exist too.
+pub fn map_to_caller(pid: Pid, user: u32, subordinate: Option<&Subordinate>) -> io::Result<bool> {
+    // The helpers are set-uid, which `no_new_privs` or a `nosuid` mount defeats.
+    let [users, groups] = subordinate.map_or([false; 2], |subordinate| subordinate.map(pid, user));
+    if !users {
+        fs::write(format!("/proc/{pid}/uid_map"), format!("{user} {} 1\n", geteuid().as_raw()))?;
+    }
+    if !groups {
+        fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
+        fs::write(format!("/proc/{pid}/gid_map"), format!("{user} {} 1\n", getegid().as_raw()))?;
+    }
+    Ok(users && groups)
+}

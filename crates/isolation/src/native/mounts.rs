@@ -1,0 +1,168 @@
+//! Carries out a [`Plan`], in the child's own mount namespace.
+
+use std::ffi::CString;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, mkdirat, openat, openat2};
+use rustix::io::Errno;
+use rustix::mount::{
+    self, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+use rustix::process;
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::plan::{Plan, ROOT, Step, staged};
+use crate::agent::{During, Failure};
+
+pub fn carry_out(plan: &Plan, id_maps: &[OwnedFd], warn: impl Fn(String)) -> Result<(), Failure> {
+    process::umask(Mode::empty());
+    Builder { id_maps, warn: &warn }.all(&plan.steps)
+}
+
+/// Makes `root` the root, and lets go of the host's mounts.
+pub fn enter_root() -> io::Result<()> {
+    process::chdir(ROOT)?;
+    process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    Ok(process::chdir("/")?)
+}
+
+struct Builder<'a> {
+    id_maps: &'a [OwnedFd],
+    warn: &'a dyn Fn(String),
+}
+
+impl Builder<'_> {
+    fn all(&self, steps: &[Step]) -> Result<(), Failure> {
+        steps.iter().try_for_each(|step| self.one(step))
+    }
+
+    fn one(&self, step: &Step) -> Result<(), Failure> {
+        let shown =
+            |path: &Path| Path::new("/").join(path.strip_prefix(ROOT).unwrap_or(path)).display().to_string();
+        let done = match step {
+            Step::FirstOf(ways) => {
+                let Some((last, preferred)) = ways.split_last() else { return Ok(()) };
+                return if preferred.iter().any(|way| self.all(way).is_ok()) {
+                    Ok(())
+                } else {
+                    self.all(last)
+                };
+            }
+            Step::MountAs { reader, step } => {
+                return with_rights_of(*reader, || self.one(step)).during("change ids for a mount")?;
+            }
+            Step::Stage(at) => stage(at),
+            Step::Folder(path, mode) => mkdirat(CWD, path, Mode::from_raw_mode(*mode)).map_err(Into::into),
+            Step::File(path, text) => fs::write(path, text),
+            Step::Link { at, to } => std::os::unix::fs::symlink(to, at),
+            Step::Give { path, owner } => std::os::unix::fs::lchown(path, Some(*owner), Some(*owner)),
+            Step::Copy { from, to } => copy_tree(from, to),
+            Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
+            Step::Bind { from, at, flags, id_map } => self.bind(from, at, *flags, *id_map),
+            Step::Tune(name, value) => fs::write(staged("/proc/sys").join(name), value).or(Ok(())),
+            Step::Warn(warning) => {
+                (self.warn)(warning.clone());
+                Ok(())
+            }
+        };
+        done.map_err(|cause| {
+            let step = match step {
+                Step::Mount { kind, at, .. } => format!("mount {kind} on {}", shown(at)),
+                Step::Bind { from, at, .. } => format!("mount {} on {}", from.display(), shown(at)),
+                Step::Stage(_) => "mount a staging folder".into(),
+                other => format!("build the root file system ({other:?})"),
+            };
+            Failure { step, cause }
+        })
+    }
+
+    fn bind(&self, from: &Path, at: &Path, flags: MountAttrFlags, id_map: Option<usize>) -> io::Result<()> {
+        let whole =
+            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+        let tree = mount::open_tree(CWD, from, whole)?;
+        arenite_sys::mounts::restrict_tree(
+            tree.as_fd(),
+            flags,
+            id_map.map(|index| self.id_maps[index].as_fd()),
+        )?;
+        let (base, path) = at.strip_prefix(ROOT).map_or((".", at), |inside| (ROOT, inside));
+        let base = openat(CWD, base, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let point =
+            mount_point(&base, path, FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir())?;
+        Ok(mount::move_mount(
+            &tree,
+            "",
+            &point,
+            "",
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+        )?)
+    }
+}
+
+fn stage(at: &Path) -> io::Result<()> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    mount_new("tmpfs", at, MountFlags::NOSUID | MountFlags::NODEV, "mode=755")?;
+    Ok(process::chdir(at)?)
+}
+
+fn mount_new(kind: &str, at: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
+    Ok(mount::mount(kind, at, kind, flags, CString::new(options)?.as_c_str())?)
+}
+
+/// Opens `path` as if `base` were the root, and makes it first if it is missing. A link that an
+/// earlier sandbox left in a home or a mounted folder therefore leads nowhere on the host.
+fn mount_point(base: &OwnedFd, path: &Path, is_folder: bool) -> Result<OwnedFd, Errno> {
+    let open = || loop {
+        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        match openat2(base, Path::new("/").join(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), inside)
+        {
+            // Any mount or rename on the machine can make the kernel unsure of a `..`.
+            Err(Errno::AGAIN) => {}
+            opened => break opened,
+        }
+    };
+    match (open(), path.parent(), path.file_name()) {
+        (Err(Errno::NOENT), Some(parent), Some(name)) => {
+            let parent = mount_point(base, parent, true)?;
+            if is_folder {
+                mkdirat(parent, name, Mode::from_raw_mode(0o755))?;
+            } else {
+                rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)?;
+            }
+            open()
+        }
+        (opened, ..) => opened,
+    }
+}
+
+/// Runs `action` with `id`'s rights to files, and no capability that overrides them.
+fn with_rights_of<T>(id: u32, action: impl FnOnce() -> T) -> io::Result<T> {
+    use arenite_sys::credentials::act_on_files_as;
+    let full = thread::capabilities(None)?;
+    let before = act_on_files_as(id, id)?;
+    let overrides = CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH | CapabilitySet::FOWNER;
+    thread::set_capabilities(None, CapabilitySets { effective: full.effective - overrides, ..full })?;
+    let outcome = action();
+    thread::set_capabilities(None, full)?;
+    act_on_files_as(before.0, before.1)?;
+    Ok(outcome)
+}
+
+/// For our own layers, which no sandbox has touched.
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let found = from.symlink_metadata()?;
+    if found.is_symlink() {
+        return std::os::unix::fs::symlink(fs::read_link(from)?, to);
+    }
+    if !found.is_dir() {
+        return fs::copy(from, to).map(drop);
+    }
+    fs::create_dir_all(to)?;
+    fs::set_permissions(to, found.permissions())?;
+    fs::read_dir(from)?
+        .try_for_each(|entry| entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()))))
+}

@@ -1,0 +1,127 @@
+//! Deletes a tree that a sandbox has had its way with.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, chmodat, openat, unlinkat};
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use crate::ids::Subordinate;
+
+/// Removes `path` and all below it, whatever its depth, modes and owners. No link is followed.
+/// Nothing may still be running in the tree.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match remove_as_we_are(&CString::new(path.as_os_str().as_encoded_bytes())?) {
+        Ok(()) | Err(Errno::NOENT) => Ok(()),
+        Err(error @ (Errno::ACCESS | Errno::PERM)) => {
+            remove_as_owner(path, &Subordinate::find().ok_or(error)?)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Holds one descriptor at a time, and climbs back by `..`, so that depth costs only names.
+fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
+    let mut buffer = Vec::with_capacity(32 * 1024);
+    let mut current = enter(CWD, path)?;
+    // For each level, the folders still to go. The last name of a level above is the way down.
+    let mut levels = vec![remove_files(&current, &mut buffer)?];
+    while let Some(level) = levels.last_mut() {
+        match level.last() {
+            Some(name) => match unlinkat(&current, name, AtFlags::REMOVEDIR) {
+                Ok(()) => drop(level.pop()),
+                Err(Errno::NOTEMPTY) => {
+                    current = enter(current.as_fd(), name)?;
+                    levels.push(remove_files(&current, &mut buffer)?);
+                }
+                Err(error) => return Err(error),
+            },
+            None => {
+                levels.pop();
+                if let Some(emptied) = levels.last_mut().and_then(Vec::pop) {
+                    current = openat(&current, c"..", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+                    unlinkat(&current, emptied, AtFlags::REMOVEDIR)?;
+                }
+            }
+        }
+    }
+    unlinkat(CWD, path, AtFlags::REMOVEDIR)
+}
+
+fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd, Errno> {
+    let open = |flags| {
+        openat(parent, name, flags | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    };
+    let folder = open(OFlags::RDONLY).or_else(|_| {
+        // Through a descriptor, since `chmod` by name would follow a link.
+        let closed = open(OFlags::PATH)?;
+        chmodat(CWD, crate::folder::path_of(&closed), Mode::RWXU, AtFlags::empty())?;
+        open(OFlags::RDONLY)
+    })?;
+    if rustix::fs::fstat(&folder)?.st_mode & 0o700 != 0o700 {
+        rustix::fs::fchmod(&folder, Mode::RWXU)?;
+    }
+    Ok(folder)
+}
+
+/// Returns the names of the folders, which remain.
+fn remove_files(folder: &OwnedFd, buffer: &mut Vec<u8>) -> Result<Vec<CString>, Errno> {
+    let mut folders = Vec::new();
+    let mut entries = RawDir::new(folder, buffer.spare_capacity_mut());
+    while let Some(entry) = entries.next().transpose()? {
+        let name = entry.file_name();
+        let removed = if entry.file_type() == FileType::Directory {
+            Err(Errno::ISDIR)
+        } else {
+            unlinkat(folder, name, AtFlags::empty())
+        };
+        match removed {
+            Err(Errno::ISDIR) if name == c"." || name == c".." => {}
+            Err(Errno::ISDIR) => folders.push(name.to_owned()),
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(folders)
+}
+
+/// Files of subordinate ids can be removed only from a namespace in which those ids are mapped.
+fn remove_as_owner(path: &Path, ids: &Subordinate) -> io::Result<()> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "read _; exec rm -rf -- \"$0\""]).arg(path).env("PATH", "/usr/bin:/bin");
+    arenite_sys::namespaces::start_in_user_namespace(&mut command);
+    let mut remover = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    ids.map(Pid::from_child(&remover), 0);
+    // Waiting closes its stdin, which is its cue.
+    if remover.wait()?.success() { Ok(()) } else { Err(Errno::ACCESS.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_deep_closed_tree_goes_and_what_it_links_to_stays() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (tree, outside) = (scratch.path().join("tree"), scratch.path().join("outside"));
+        fs::create_dir_all(outside.join("kept")).unwrap();
+        fs::create_dir(&tree).unwrap();
+        let mut current = OwnedFd::from(fs::File::open(&tree).unwrap());
+        for _ in 0..3000 {
+            rustix::fs::symlinkat(&outside, &current, "link").unwrap();
+            rustix::fs::mkdirat(&current, "empty", Mode::empty()).unwrap();
+            rustix::fs::mkdirat(&current, "deeper", Mode::RWXU).unwrap();
+            let deeper = openat(&current, "deeper", OFlags::DIRECTORY, Mode::empty()).unwrap();
+            rustix::fs::fchmod(std::mem::replace(&mut current, deeper), Mode::empty()).unwrap();
+        }
+        remove_tree(&tree).unwrap();
+        assert!(!tree.exists());
+        assert!(outside.join("kept").is_dir());
+    }
+}

@@ -1,0 +1,223 @@
+//! Turns rules into a BPF program: a binary search over ranges of call numbers. The kernel runs the
+//! program once for every call number when it is installed, so a short path makes for a quick start.
+
+use std::collections::BTreeMap;
+
+use super::Program;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Allow,
+    Fail(i32),
+    /// The first refusal whose tests all hold gives its `errno`. Otherwise the call is allowed.
+    AllowUnless(Vec<(Vec<Test>, i32)>),
+}
+
+pub type Rules = BTreeMap<u32, Verdict>;
+
+/// A test of one 32-bit word of the arguments: whether, masked, it is among `values`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Test {
+    word: u32,
+    mask: u32,
+    values: Vec<u32>,
+    among: bool,
+}
+
+impl Test {
+    /// Looks at the low half of an argument, which is all that the kernel takes of an `int`.
+    pub fn is(argument: u32, values: &[u32]) -> Self {
+        Self { word: 2 * argument, mask: u32::MAX, values: values.to_vec(), among: true }
+    }
+
+    pub fn is_not(argument: u32, values: &[u32]) -> Self {
+        Self { among: false, ..Self::is(argument, values) }
+    }
+
+    pub fn has_any(argument: u32, bits: u32) -> Self {
+        Self::is_not(argument, &[0]).masked(bits)
+    }
+
+    pub fn masked(self, mask: u32) -> Self {
+        Self { mask, ..self }
+    }
+
+    pub fn in_high_half(self) -> Self {
+        Self { word: self.word + 1, ..self }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_AARCH64;
+
+const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+const AND: u32 = libc::BPF_ALU | libc::BPF_AND | libc::BPF_K;
+const IF_EQUAL: u32 = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
+const IF_AT_LEAST: u32 = libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K;
+const JUMP: u32 = libc::BPF_JMP | libc::BPF_JA;
+const RETURN: u32 = libc::BPF_RET | libc::BPF_K;
+
+/// Offsets into `struct seccomp_data`.
+const NUMBER_AT: u32 = 0;
+const ARCHITECTURE_AT: u32 = 4;
+const ARGUMENTS_AT: u32 = 16;
+
+fn branch(code: u32, operand: u32, if_true: usize, if_false: usize) -> [u8; 8] {
+    let skip = |count| u8::try_from(count).expect("a rule fits in a short jump");
+    let ([c0, c1], [k0, k1, k2, k3]) = ((code as u16).to_ne_bytes(), operand.to_ne_bytes());
+    [c0, c1, skip(if_true), skip(if_false), k0, k1, k2, k3]
+}
+
+fn plain(code: u32, operand: u32) -> [u8; 8] {
+    branch(code, operand, 0, 0)
+}
+
+fn fail(errno: i32) -> [u8; 8] {
+    plain(RETURN, libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+/// Calls of another architecture fail with `ENOSYS`. x32 calls are merely high numbers.
+pub fn compile(rules: &Rules, otherwise: Verdict) -> Program {
+    let mut ranges = Vec::<(u32, &Verdict)>::new();
+    for number in 0..=rules.keys().last().map_or(0, |last| last + 1) {
+        let verdict = rules.get(&number).unwrap_or(&otherwise);
+        if ranges.last().is_none_or(|(_, previous)| *previous != verdict) {
+            ranges.push((number, verdict));
+        }
+    }
+    let start = [
+        plain(LOAD, ARCHITECTURE_AT),
+        branch(IF_EQUAL, ARCHITECTURE, 1, 0),
+        fail(libc::ENOSYS),
+        plain(LOAD, NUMBER_AT),
+    ];
+    start.into_iter().chain(search(&ranges)).collect()
+}
+
+fn search(ranges: &[(u32, &Verdict)]) -> Program {
+    if let [(_, verdict)] = ranges {
+        return decide(verdict);
+    }
+    let (low, high) = ranges.split_at(ranges.len() / 2);
+    let (boundary, low) = (high[0].0, search(low));
+    let choose = match low.len() {
+        len @ ..256 => vec![branch(IF_AT_LEAST, boundary, len, 0)],
+        len => vec![branch(IF_AT_LEAST, boundary, 0, 1), plain(JUMP, len as u32)],
+    };
+    [choose, low, search(high)].concat()
+}
+
+fn decide(verdict: &Verdict) -> Program {
+    let allow = plain(RETURN, libc::SECCOMP_RET_ALLOW);
+    match verdict {
+        Verdict::Allow => vec![allow],
+        Verdict::Fail(errno) => vec![fail(*errno)],
+        Verdict::AllowUnless(refusals) => {
+            let refusal = |(tests, errno): &(Vec<Test>, i32)| tests.iter().rfold(vec![fail(*errno)], guard);
+            refusals.iter().flat_map(refusal).chain([allow]).collect()
+        }
+    }
+}
+
+/// Runs `body` if `test` holds, and skips it otherwise.
+fn guard(body: Program, test: &Test) -> Program {
+    let mut program = vec![plain(LOAD, ARGUMENTS_AT + 4 * test.word)];
+    program.extend((test.mask != u32::MAX).then(|| plain(AND, test.mask)));
+    for (later, value) in (0..test.values.len()).rev().zip(&test.values) {
+        program.push(match test.among {
+            true => branch(IF_EQUAL, *value, later, if later == 0 { body.len() } else { 0 }),
+            false => branch(IF_EQUAL, *value, later + body.len(), 0),
+        });
+    }
+    [program, body].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Confinement, Policy};
+    use super::*;
+
+    fn run(program: &Program, architecture: u32, number: u32, words: &[u32; 12]) -> u32 {
+        let data = [&[number, architecture, 0, 0][..], words].concat();
+        let (mut at, mut accumulator) = (0, 0);
+        loop {
+            let [c0, c1, if_true, if_false, k0, k1, k2, k3] = program[at];
+            let operand = u32::from_ne_bytes([k0, k1, k2, k3]);
+            let skip = |holds| usize::from(if holds { if_true } else { if_false });
+            at += 1;
+            match u32::from(u16::from_ne_bytes([c0, c1])) {
+                LOAD => accumulator = data[operand as usize / 4],
+                AND => accumulator &= operand,
+                IF_EQUAL => at += skip(accumulator == operand),
+                IF_AT_LEAST => at += skip(accumulator >= operand),
+                JUMP => at += operand as usize,
+                RETURN => return operand,
+                other => panic!("unknown instruction {other}"),
+            }
+        }
+    }
+
+    fn expected(verdict: Option<&Verdict>, words: &[u32; 12]) -> u32 {
+        let holds =
+            |test: &Test| test.values.contains(&(words[test.word as usize] & test.mask)) == test.among;
+        let errno = match verdict {
+            None => Some(libc::ENOSYS),
+            Some(Verdict::Allow) => None,
+            Some(Verdict::Fail(errno)) => Some(*errno),
+            Some(Verdict::AllowUnless(refusals)) => {
+                refusals.iter().find(|(tests, _)| tests.iter().all(holds)).map(|(_, errno)| *errno)
+            }
+        };
+        errno.map_or(libc::SECCOMP_RET_ALLOW, |errno| libc::SECCOMP_RET_ERRNO | errno as u32)
+    }
+
+    #[test]
+    fn the_compiled_filter_agrees_with_its_rules() {
+        let telling = [
+            0,
+            0,
+            1,
+            2,
+            3,
+            5,
+            6,
+            8,
+            10,
+            16,
+            17,
+            40,
+            0o100,
+            0o4755,
+            0x5412,
+            0x1000_0000,
+            0x0200_0000,
+            u32::MAX,
+        ];
+        let mut state = 1u64;
+        let mut pick = || {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            telling[(state >> 33) as usize % telling.len()]
+        };
+        for (confinement, forbid_set_id) in
+            [(Confinement::Namespaces, false), (Confinement::Namespaces, true), (Confinement::None, false)]
+        {
+            let policy = Policy { confinement, forbid_set_id, agent_needs_clone3: false };
+            let (rules, program) = (policy.rules(), policy.for_agent());
+            for number in (0..600).chain([0x4000_0000, 0x4000_0001, u32::MAX]) {
+                let rounds =
+                    if matches!(rules.get(&number), Some(Verdict::AllowUnless(_))) { 3000 } else { 2 };
+                for _ in 0..rounds {
+                    let words = std::array::from_fn(|_| pick());
+                    assert_eq!(
+                        run(&program, ARCHITECTURE, number, &words),
+                        expected(rules.get(&number), &words),
+                        "call {number}, {words:?}"
+                    );
+                }
+                assert_eq!(run(&program, ARCHITECTURE ^ 1, number, &[0; 12]), expected(None, &[0; 12]));
+            }
+        }
+    }
+}

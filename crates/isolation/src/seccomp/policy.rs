@@ -1,0 +1,147 @@
+//! Which calls a sandbox may make, and with which arguments.
+
+use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
+use linux_raw_sys::general::*;
+
+use super::compile::{Rules, Test, Verdict};
+use super::lists;
+
+/// What stands between the workload and the host, beside the filter.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Confinement {
+    Namespaces,
+    None,
+}
+
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub confinement: Confinement,
+    /// For a sandbox that can write to a host folder, where a set-id file would outlive it.
+    pub forbid_set_id: bool,
+    /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
+    pub agent_needs_clone3: bool,
+}
+
+const NEW_NAMESPACES: u32 =
+    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+const SOCKET_TYPE: u32 = 0xf;
+
+impl Policy {
+    pub(super) fn rules(&self) -> Rules {
+        let ipc = if self.confinement == Confinement::Namespaces { lists::IPC } else { &[] };
+        let allowed = [
+            lists::FILES,
+            lists::MEMORY,
+            lists::PROCESSES,
+            lists::SIGNALS_AND_WAITING,
+            lists::SOCKETS,
+            lists::OLD_FORMS,
+            ipc,
+        ];
+        let mut rules: Rules = allowed.concat().into_iter().map(|call| (call, Verdict::Allow)).collect();
+        rules.extend(lists::REFUSED.iter().map(|call| (*call, Verdict::Fail(EPERM))));
+        rules.extend(self.agent_needs_clone3.then_some((__NR_clone3, Verdict::Allow)));
+        let refuse = |tests: &[Test]| Verdict::AllowUnless(vec![(tests.to_vec(), EPERM)]);
+        // A debugger turns address randomisation off; the other switches only weaken the process.
+        let harmless_personas = (libc::ADDR_NO_RANDOMIZE | libc::UNAME26 | 8) as u32;
+        rules.extend([
+            (__NR_clone, refuse(&[Test::has_any(0, NEW_NAMESPACES | CLONE_NEWCGROUP)])),
+            // The agent makes cgroup namespaces. The workload lacks the capability.
+            (__NR_unshare, refuse(&[Test::has_any(0, NEW_NAMESPACES | CLONE_NEWTIME)])),
+            (__NR_ioctl, refuse(&[Test::is(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32])])),
+            (__NR_personality, refuse(&[Test::has_any(0, !harmless_personas), Test::is_not(0, &[u32::MAX])])),
+            (__NR_prlimit64, self.limits_of_others()),
+        ]);
+        rules.extend(self.sockets());
+        if self.forbid_set_id {
+            rules.extend(set_id_rules());
+        }
+        rules
+    }
+
+    pub(super) fn command_rules(&self) -> Rules {
+        self.agent_needs_clone3.then_some((__NR_clone3, Verdict::Fail(ENOSYS))).into_iter().collect()
+    }
+
+    /// Sharing an id with a process is enough to lower its limits.
+    fn limits_of_others(&self) -> Verdict {
+        let protected = if self.confinement == Confinement::Namespaces {
+            Test::is(0, &[1])
+        } else {
+            Test::is_not(0, &[0])
+        };
+        let sets = [Test::is_not(2, &[0]), Test::is_not(2, &[0]).in_high_half()];
+        Verdict::AllowUnless(sets.map(|sets| (vec![protected.clone(), sets], EPERM)).into())
+    }
+
+    fn sockets(&self) -> [(u32, Verdict); 2] {
+        let numbers = |values: &[i32]| -> Vec<u32> { values.iter().map(|value| *value as u32).collect() };
+        let family = |values| Test::is(0, &numbers(values));
+        let other_family = |values| (vec![Test::is_not(0, &numbers(values))], EAFNOSUPPORT);
+        let other_type = |values| Test::is_not(1, &numbers(values)).masked(SOCKET_TYPE);
+        let other_protocol = |values| Test::is_not(2, &numbers(values));
+        let mut pairs = vec![other_family(&[libc::AF_UNIX])];
+        let socket = match self.confinement {
+            // The network namespace decides what can be reached. This only keeps rare protocols, and
+            // AF_VSOCK, which ignores namespaces, out of reach.
+            Confinement::Namespaces => {
+                let internet = family(&[libc::AF_INET, libc::AF_INET6]);
+                let protocols =
+                    [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6];
+                Verdict::AllowUnless(vec![
+                    other_family(&[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]),
+                    (
+                        vec![
+                            internet.clone(),
+                            other_type(&[libc::SOCK_STREAM, libc::SOCK_DGRAM, libc::SOCK_RAW]),
+                        ],
+                        EPROTONOSUPPORT,
+                    ),
+                    (vec![internet, other_protocol(&protocols)], EPROTONOSUPPORT),
+                    (
+                        vec![
+                            family(&[libc::AF_NETLINK]),
+                            other_protocol(&[libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG]),
+                        ],
+                        EPROTONOSUPPORT,
+                    ),
+                ])
+            }
+            Confinement::None => {
+                // Half of a datagram pair can still send to any address on the host.
+                pairs.push((vec![other_type(&[libc::SOCK_STREAM, libc::SOCK_SEQPACKET])], EPERM));
+                Verdict::Fail(EPERM)
+            }
+        };
+        [(__NR_socket, socket), (__NR_socketpair, Verdict::AllowUnless(pairs))]
+    }
+}
+
+fn set_id_rules() -> Vec<(u32, Verdict)> {
+    let set_id = |argument| Test::has_any(argument, S_ISUID | S_ISGID);
+    let mode = |argument| Verdict::AllowUnless(vec![(vec![set_id(argument)], EPERM)]);
+    // Without a flag that creates a file, the mode is whatever the register held.
+    let open = |flags| {
+        Verdict::AllowUnless(vec![(
+            vec![Test::has_any(flags, O_CREAT | __O_TMPFILE), set_id(flags + 1)],
+            EPERM,
+        )])
+    };
+    let rules = [
+        (__NR_fchmod, mode(1)),
+        (__NR_fchmodat, mode(2)),
+        (__NR_fchmodat2, mode(2)),
+        (__NR_mknodat, mode(2)),
+        (__NR_openat, open(2)),
+        (__NR_openat2, Verdict::Fail(ENOSYS)),
+        #[cfg(target_arch = "x86_64")]
+        (__NR_chmod, mode(1)),
+        #[cfg(target_arch = "x86_64")]
+        (__NR_creat, mode(1)),
+        #[cfg(target_arch = "x86_64")]
+        (__NR_mknod, mode(1)),
+        #[cfg(target_arch = "x86_64")]
+        (__NR_open, open(1)),
+    ];
+    rules.into()
+}

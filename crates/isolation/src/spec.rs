@@ -1,0 +1,133 @@
+//! What to launch, and what came of it.
+
+use std::fmt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use arenite_protocol::Ids;
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Native,
+    Process,
+}
+
+impl Backend {
+    /// Strongest first.
+    pub const ALL: [Self; 2] = [Self::Native, Self::Process];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Process => "process",
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// Where a limit cannot be enforced, one that was asked for is refused and a default is a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Limit<T> {
+    Asked(T),
+    Default(T),
+}
+
+impl<T: Copy> Limit<T> {
+    pub fn or(asked: Option<T>, default: T) -> Self {
+        asked.map_or(Self::Default(default), Self::Asked)
+    }
+
+    pub fn value(self) -> T {
+        let (Self::Asked(value) | Self::Default(value)) = self;
+        value
+    }
+
+    pub fn asked(self) -> bool {
+        matches!(self, Self::Asked(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub memory_bytes: Limit<u64>,
+    pub cpus: Option<Limit<f64>>,
+    /// Processes and threads together.
+    pub tasks: Limit<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// Programs, at their own path. Of a folder that everyone may enter, only what everyone may read.
+    Programs,
+    /// What the source's owner may read.
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub backend: Backend,
+    /// Unique on this machine.
+    pub id: String,
+    pub folder: PathBuf,
+    pub images: PathBuf,
+    /// An account of the image. By default root, or on `process` the caller.
+    pub user: Option<String>,
+    pub limits: Limits,
+    pub mounts: Vec<Mount>,
+    pub life: Life,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Life {
+    /// The sandbox ends with [`Launched::tether`].
+    Tethered,
+    /// The sandbox outlives its launcher, can be frozen, and keeps the user's home in this folder.
+    Independent { home: PathBuf },
+}
+
+/// The sandbox as its commands see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layout {
+    pub user: Ids,
+    pub user_name: String,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    /// A place for a program's own text, outside the workspace.
+    pub scripts: PathBuf,
+    /// The place for temporary files, where that is not `/tmp`.
+    pub temporary: Option<PathBuf>,
+    pub search_path: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Facts {
+    pub backend: Backend,
+    pub layout: Layout,
+    /// The protections in force, as (subject, description).
+    pub protections: Vec<(String, String)>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Launched {
+    /// The agent, a child of the caller.
+    pub pid: Pid,
+    pub tether: UnixStream,
+    pub facts: Facts,
+}

@@ -1,0 +1,107 @@
+//! File operations. Paths are bytes, as the kernel has them.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FileRequest {
+    MakeDir {
+        path: ByteBuf,
+        parents: bool,
+    },
+    /// Makes missing parents, and replaces what is there unless it is a folder.
+    Symlink {
+        path: ByteBuf,
+        target: ByteBuf,
+    },
+    /// Is answered with one `Entry`. The last link is not followed.
+    Describe {
+        path: ByteBuf,
+    },
+    /// Is answered with up to `limit` entries that sort after `after`, in name order, then `Done`.
+    List {
+        path: ByteBuf,
+        after: ByteBuf,
+        limit: u32,
+    },
+    /// Is answered with everything below `path`, folders before their content, then `Done`. Each
+    /// entry's name is its path from there.
+    Walk {
+        path: ByteBuf,
+    },
+    /// The destination must not exist.
+    Rename {
+        from: ByteBuf,
+        to: ByteBuf,
+    },
+    /// A missing path is a success.
+    Remove {
+        path: ByteBuf,
+        recursive: bool,
+    },
+    /// Is answered with `Done`. Any number of `Data` and one `Commit` follow, and only then does the
+    /// file take its place. Missing parents are made.
+    Write {
+        path: ByteBuf,
+        options: WriteOptions,
+    },
+    Data(ByteBuf),
+    Commit,
+    /// Opens a regular file, following links, and is answered with its `Entry`.
+    Open {
+        path: ByteBuf,
+    },
+    /// Is answered with `Data` from the file that was opened last, then `Done`.
+    Read {
+        offset: u64,
+        len: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WriteOptions {
+    pub overwrite: bool,
+    /// By default that of the file being replaced, else 0644.
+    pub mode: Option<u32>,
+    pub modified: Option<FileTime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileTime {
+    pub seconds: i64,
+    pub nanos: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    File,
+    Folder,
+    Symlink,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub name: ByteBuf,
+    /// The type and permission bits of `st_mode`.
+    pub mode: u32,
+    pub size: u64,
+    pub inode: u64,
+    pub modified: FileTime,
+    pub changed: FileTime,
+    /// Names, or numbers where the sandbox has no name.
+    pub owner: String,
+    pub group: String,
+    pub link_target: Option<ByteBuf>,
+}
+
+impl FileInfo {
+    pub fn kind(&self) -> FileKind {
+        match self.mode >> 12 {
+            0o10 => FileKind::File,
+            0o04 => FileKind::Folder,
+            0o12 => FileKind::Symlink,
+            _ => FileKind::Other,
+        }
+    }
+}

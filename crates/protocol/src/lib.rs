@@ -1,0 +1,156 @@
+//! The messages between the host and a sandbox's agent.
+//!
+//! A launch begins on a socket pair, with [`Boot`] and [`Launch`]. After that each operation has a
+//! connection of its own to the agent's socket, so the kernel does the flow control and a slow
+//! operation delays no other. A connection begins with an [`Opening`].
+//!
+//! The encoding names nothing: it goes by position. Within one [`VERSION`], add variants only at the
+//! end of an enum, and change no struct.
+
+mod boot;
+mod command;
+mod files;
+pub mod frame;
+
+pub use boot::*;
+pub use command::*;
+pub use files::*;
+use serde::{Deserialize, Serialize};
+pub use serde_bytes::ByteBuf;
+
+pub const VERSION: u32 = 1;
+
+/// The most bytes of output, input or file content in one frame.
+pub const CHUNK: usize = 256 * 1024;
+
+/// The first frame on a connection.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub version: u32,
+    pub request: Request,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Starts a command, and is answered with its events.
+    Start(Box<CommandSpec>),
+    /// Is answered with the events that are numbered above `after`.
+    Attach {
+        command: String,
+        after: u64,
+    },
+    /// Is followed by [`Input`] frames.
+    Input {
+        command: String,
+    },
+    Signal {
+        command: String,
+        signal: i32,
+        scope: Scope,
+    },
+    Resize {
+        command: String,
+        size: TerminalSize,
+    },
+    /// Closes our end of an output pipe, so that the command's next write meets SIGPIPE.
+    CloseOutput {
+        command: String,
+        stream: Stream,
+    },
+    /// Lists commands, newest first, from just below a [`CommandInfo::serial`].
+    Commands {
+        before: Option<u64>,
+        limit: u32,
+    },
+    /// Is followed by [`FileRequest`] frames, each carried out with this user's rights.
+    Files {
+        user: Ids,
+    },
+    /// Connects to a port on the sandbox's loopback. After `Done`, the connection carries raw bytes.
+    Dial {
+        port: u16,
+    },
+    Usage,
+    /// Holds all deadlines until `Resume`. Without `by_signal`, the host freezes the processes.
+    Pause {
+        by_signal: bool,
+    },
+    Resume,
+    /// Ends every process, then the agent.
+    Shutdown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Refused(Refusal),
+    Event {
+        number: u64,
+        event: Event,
+    },
+    /// The log no longer holds this many events, which would have come next.
+    Dropped {
+        events: u64,
+    },
+    Commands {
+        commands: Vec<CommandInfo>,
+        more: bool,
+    },
+    Usage(Usage),
+    Entry(FileInfo),
+    Data(ByteBuf),
+    Written {
+        replaced: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The agent speaks this other version. It stays the first variant in every version.
+    Version(u32),
+    Malformed,
+    UnknownCommand,
+    CommandExists,
+    CommandEnded,
+    TooManyCommands,
+    NoTerminal,
+    StdinClosed,
+    /// The reader asked for events past the last one.
+    BeyondLog,
+    /// The reader stopped reading while another waited for it.
+    Stalled,
+    NotRegularFile,
+    /// A system call failed with this `errno`.
+    Os(i32),
+}
+
+impl From<std::io::Error> for Refusal {
+    fn from(error: std::io::Error) -> Self {
+        error.raw_os_error().map_or(Self::Malformed, Self::Os)
+    }
+}
+
+/// A user and group, as the sandbox sees them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ids {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Ids {
+    pub const ROOT: Self = Self { uid: 0, gid: 0 };
+}
+
+/// Figures for the whole workload. Each is absent where no cgroup counts it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_nanos: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    pub peak_memory_bytes: Option<u64>,
+    pub oom_kills: Option<u64>,
+    pub tasks: Option<u64>,
+    pub refused_forks: Option<u64>,
+    pub running_commands: u32,
+    /// How long ago the last command ended.
+    pub since_last_command: Option<std::time::Duration>,
+}

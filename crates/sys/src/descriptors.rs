@@ -1,0 +1,61 @@
+//! Descriptors that are known only by number: across `fork` and `exec`, and to a reactor.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use crate::check;
+
+/// Takes ownership of a descriptor that was left open across `exec`, and marks it close-on-exec.
+pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: reading the flags of any number is harmless.
+    let flags = check(unsafe { libc::fcntl(number, libc::F_GETFD) })?;
+    if number < 3 || flags & libc::FD_CLOEXEC != 0 {
+        return Err(io::Error::from_raw_os_error(libc::EBADF));
+    }
+    // SAFETY: this program opens everything close-on-exec, so an open descriptor without that flag
+    // has no owner here. Setting the flag makes a second call for the same number fail.
+    unsafe {
+        check(libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(number))
+    }
+}
+
+/// Lets the current Tokio runtime tell when a copy of `fd` is readable.
+#[cfg(feature = "tokio")]
+pub fn watch(fd: BorrowedFd<'_>) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+    let fd = fd.try_clone_to_owned()?;
+    // SAFETY: an `OwnedFd` stays open, and stays the same, for as long as it is owned.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(fd, tokio::io::Interest::READABLE) }?)
+}
+
+/// Closes every descriptor above the standard three that is not in `keep`.
+///
+/// # Safety
+/// The owners of the closed descriptors must never be used or dropped again.
+pub(crate) unsafe fn close_all_but(keep: &[BorrowedFd<'_>]) {
+    let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    kept.sort_unstable();
+    let mut first = 3;
+    for number in kept.into_iter().chain([u32::MAX]) {
+        if number > first {
+            // SAFETY: the caller gives these descriptors up.
+            unsafe { close_range(first, number - 1) };
+        }
+        first = first.max(number.saturating_add(1));
+    }
+}
+
+/// # Safety
+/// As for [`close_all_but`].
+unsafe fn close_range(first: u32, last: u32) {
+    // SAFETY: the caller gives these descriptors up.
+    if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {
+        return;
+    }
+    // Kernels before 5.9 lack the call.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    for number in u64::from(first)..=u64::from(last).min(limit.unwrap_or(1 << 20)) {
+        // SAFETY: as above.
+        unsafe { libc::close(number as RawFd) };
+    }
+}

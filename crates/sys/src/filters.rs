@@ -1,0 +1,38 @@
+//! Puts the calling thread under a prepared seccomp program or Landlock rule set. Both need
+//! `no_new_privs`, and neither can be undone.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use crate::check;
+
+/// Installs a classic BPF program, each instruction in the kernel's eight-byte layout.
+pub fn install_seccomp(program: &[[u8; 8]]) -> io::Result<()> {
+    let len = u16::try_from(program.len()).map_err(|_| io::Error::from_raw_os_error(libc::E2BIG))?;
+    let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: the kernel copies `len` instructions of eight bytes from `program`, and writes nothing.
+    check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const header) })?;
+    Ok(())
+}
+
+/// Whether this kernel can run seccomp programs.
+pub fn seccomp_available() -> bool {
+    // SAFETY: a null program makes the call fail before it has any effect.
+    let outcome = check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, 0usize) });
+    outcome.is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
+}
+
+/// The version of this kernel's Landlock interface, if it has one.
+pub fn landlock_version() -> Option<u32> {
+    const QUERY_VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory and makes nothing.
+    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, QUERY_VERSION) };
+    u32::try_from(version).ok()
+}
+
+/// Enters a new Landlock domain made from `ruleset`.
+pub fn enter_landlock(ruleset: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes a descriptor and flags.
+    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
+    Ok(())
+}

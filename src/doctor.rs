@@ -1,0 +1,128 @@
+//! `arenite doctor`: runs a real command on each back end, and says what held.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use arenite_engine::oneshot::{Job, OneShot};
+use arenite_engine::{Backend, DataDir, Limit, Limits, Outcome};
+use clap::Args;
+use serde::Serialize;
+
+use crate::streams;
+
+#[derive(Args)]
+#[command(after_help = "The exit code is 1 if no back end works.\n\nExample:\n  arenite doctor --json")]
+pub struct Options {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Diagnosis {
+    version: &'static str,
+    kernel: String,
+    data_dir: String,
+    /// What `--backend auto` takes.
+    auto: Option<Backend>,
+    backends: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    name: Backend,
+    available: bool,
+    /// From the start of the launch to the command's end.
+    start_ms: Option<f64>,
+    enforced: BTreeMap<String, String>,
+    warnings: Vec<String>,
+    error: Option<String>,
+}
+
+pub fn main(options: Options) -> Result<u8> {
+    let data = DataDir::open(&DataDir::locate(None))?;
+    // The first try may have to build the image, which says nothing about later starts.
+    let examine = |name| try_out(name, &data).and_then(|_| try_out(name, &data));
+    let failed = |name, error: anyhow::Error| Finding {
+        name,
+        available: false,
+        start_ms: None,
+        enforced: BTreeMap::new(),
+        warnings: Vec::new(),
+        error: Some(format!("{error:#}")),
+    };
+    let backends: Vec<Finding> = Backend::ALL
+        .into_iter()
+        .map(|name| examine(name).unwrap_or_else(|error| failed(name, error)))
+        .collect();
+    let diagnosis = Diagnosis {
+        version: env!("CARGO_PKG_VERSION"),
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        data_dir: data.path().display().to_string(),
+        auto: backends.iter().find(|finding| finding.available).map(|finding| finding.name),
+        backends,
+    };
+    streams::print(if options.json { serde_json::to_string(&diagnosis)? } else { diagnosis.text() })?;
+    Ok(diagnosis.auto.is_none().into())
+}
+
+fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
+    let limits = Limits {
+        memory_bytes: Limit::Default(64 << 20),
+        cpus: Some(Limit::Default(1.0)),
+        tasks: Limit::Default(16),
+    };
+    let job = Job {
+        backend: Some(backend),
+        ..Job::program(["/bin/sh", "-c", "echo ok > proof && cat proof"], limits)
+    };
+    let started = Instant::now();
+    let mut sandbox = OneShot::launch(job, data)?;
+    let (captured, verdict, outcome) =
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut command = sandbox.stage().await?;
+            command.timeout = Some(Duration::from_secs(30));
+            let mut execution = sandbox.instance.start(command).await?;
+            execution
+                .capture(1024)
+                .await
+                .map(|(captured, ending)| (captured, execution.verdict(&ending), ending.outcome))
+        })?;
+    let said =
+        verdict.error.unwrap_or_else(|| format!("{outcome:?} {}", String::from_utf8_lossy(&captured.stderr)));
+    ensure!(
+        outcome == Outcome::Exited(0) && captured.stdout == b"ok\n",
+        "the sandbox started, but its test command failed: {said}"
+    );
+    Ok(Finding {
+        name: backend,
+        available: true,
+        start_ms: Some(started.elapsed().as_micros() as f64 / 1000.0),
+        enforced: sandbox.instance.facts().protections.iter().cloned().collect(),
+        warnings: sandbox.warnings.clone(),
+        error: None,
+    })
+}
+
+impl Diagnosis {
+    fn text(&self) -> String {
+        let mut lines = vec![format!(
+            "arenite {} on Linux {}, with its data in {}",
+            self.version, self.kernel, self.data_dir
+        )];
+        for finding in &self.backends {
+            let chosen = if self.auto == Some(finding.name) { ", and is the default" } else { "" };
+            let state = finding
+                .start_ms
+                .map_or("does not work".into(), |time| format!("works ({time:.1} ms){chosen}"));
+            lines.push(format!("\n{}: {state}", finding.name));
+            let enforced = finding.enforced.iter().map(|(subject, text)| (subject.as_str(), text));
+            let rows = enforced
+                .chain(finding.warnings.iter().map(|text| ("warning", text)))
+                .chain(finding.error.iter().map(|text| ("error", text)));
+            lines.extend(rows.map(|(subject, text)| format!("  {subject:<13} {text}")));
+        }
+        lines.join("\n")
+    }
+}

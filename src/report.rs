@@ -1,0 +1,105 @@
+//! The report on a command: one JSON object, or a few words on stderr.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use arenite_engine::units::{show_duration, show_size};
+use arenite_engine::{Captured, Status, Verdict};
+use serde::Serialize;
+
+use crate::streams;
+
+#[derive(Serialize)]
+pub struct Report {
+    status: Status,
+    exit_code: Option<u8>,
+    signal: Option<u8>,
+    stdout: String,
+    stderr: String,
+    truncated: bool,
+    duration_ms: f64,
+    cpu_ms: f64,
+    peak_memory_bytes: u64,
+    backend: String,
+    /// Why the program did not complete, and what to do about it.
+    message: Option<String>,
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interpreter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_files: Option<Vec<String>>,
+    #[serde(skip)]
+    shell_code: u8,
+}
+
+/// The limits that the command ran under, for the words of the report.
+#[derive(Default)]
+pub struct Bounds {
+    pub timeout: Option<Duration>,
+    pub cpu_time: Option<Duration>,
+    pub memory_bytes: Option<u64>,
+    pub tasks: Option<u32>,
+}
+
+impl Report {
+    pub fn new(verdict: Verdict, captured: &Captured, backend: &str, bounds: &Bounds) -> Self {
+        let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+        let memory =
+            format!("the memory limit{}; raise it with --memory", of(bounds.memory_bytes.map(show_size)));
+        let message = match verdict.status {
+            Status::TimedOut if verdict.out_of_cpu_time => Some(format!(
+                "timed out at the CPU time limit{}; raise it with --cpu-time",
+                of(bounds.cpu_time.map(show_duration))
+            )),
+            Status::TimedOut => {
+                let after = bounds
+                    .timeout
+                    .map(|timeout| format!(" after {}", show_duration(timeout)))
+                    .unwrap_or_default();
+                Some(format!("timed out{after}; allow more with --timeout, or 0 for no limit"))
+            }
+            Status::OutOfMemory => Some(format!("out of memory: killed at {memory}")),
+            Status::FailedToStart => verdict.error,
+            Status::Completed | Status::Killed => None,
+        };
+        let mut warnings = Vec::new();
+        if verdict.oom_kills > 0 && verdict.status != Status::OutOfMemory {
+            warnings.push(format!("out of memory: a process was killed at {memory}"));
+        }
+        if verdict.refused_forks > 0 {
+            let limit = of(bounds.tasks.map(|tasks| tasks.to_string()));
+            warnings.push(format!(
+                "a new process or thread was refused at the process limit{limit}; raise it with --pids"
+            ));
+        }
+        Self {
+            status: verdict.status,
+            exit_code: verdict.exit_code,
+            signal: verdict.signal,
+            stdout: String::from_utf8_lossy(&captured.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&captured.stderr).into_owned(),
+            truncated: captured.truncated,
+            duration_ms: verdict.duration_ms,
+            cpu_ms: verdict.cpu_ms,
+            peak_memory_bytes: verdict.peak_memory_bytes,
+            backend: backend.into(),
+            message,
+            warnings,
+            interpreter: None,
+            changed_files: None,
+            shell_code: verdict.shell_code,
+        }
+    }
+
+    /// Prints the report, and returns the exit code. `told` are warnings that were already shown.
+    pub fn deliver(mut self, json: bool, told: &[String]) -> Result<u8> {
+        if json {
+            self.warnings.splice(..0, told.iter().cloned());
+            streams::print(serde_json::to_string(&self)?)?;
+        } else {
+            self.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+            self.message.iter().for_each(streams::say);
+        }
+        Ok(self.shell_code)
+    }
+}

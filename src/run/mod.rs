@@ -1,0 +1,124 @@
+//! `arenite run`: one program in one sandbox, with no server.
+
+mod options;
+
+use anyhow::Result;
+use arenite_engine::oneshot::OneShot;
+use arenite_engine::{DataDir, Ending, Event, Execution, Instance, Scope, Stdio, Stream, Update};
+use rustix::process::Signal;
+
+pub use self::options::Options;
+use crate::attend::{Attended, Controls, Events, Handling, Piece, attend};
+use crate::report::{Bounds, Report};
+use crate::signals::{self, Interrupts};
+use crate::streams;
+
+/// Of each stream in a report.
+pub const REPORT_OUTPUT: u64 = 16 << 20;
+
+pub fn main(options: Options) -> Result<u8> {
+    let job = options.job()?;
+    let data = DataDir::open(&DataDir::locate(None))?;
+    let mut interrupts = Interrupts::divert()?;
+    let mut sandbox = OneShot::launch(job, &data)?;
+    sandbox.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(run(&mut sandbox, &options, &mut interrupts));
+    // A thread may be stuck on our own output.
+    runtime.shutdown_background();
+    let told = std::mem::take(&mut sandbox.warnings);
+    drop(sandbox);
+    outcome?
+        .map_or_else(|signal| Ok(signals::exit_code(signal)), |report| report.deliver(options.json, &told))
+}
+
+/// The inner error is the signal that cut the run short.
+async fn run(
+    sandbox: &mut OneShot,
+    options: &Options,
+    interrupts: &mut Interrupts,
+) -> Result<Result<Report, Signal>> {
+    let mut command = tokio::select! {
+        biased;
+        signal = interrupts.next() => return Ok(Err(signal)),
+        staged = sandbox.stage() => staged?,
+    };
+    let stdin = options.passes_stdin();
+    let limit = options.max_output.or(options.json.then_some(REPORT_OUTPUT));
+    command.stdio = Stdio::Pipes { stdin, merged: limit.is_none() && streams::outputs_coincide() };
+    (command.timeout, command.cpu_time) = (options.timeout(), crate::options::unless_zero(options.cpu_time));
+    let limits = options.limits();
+    let (memory_bytes, tasks) = (Some(limits.memory_bytes.value()), Some(limits.tasks.value()));
+    let bounds = Bounds { timeout: command.timeout, cpu_time: command.cpu_time, memory_bytes, tasks };
+
+    let mut execution = sandbox.instance.start(command).await?;
+    let local = Local { instance: sandbox.instance.clone(), id: execution.id.clone() };
+    if stdin {
+        tokio::spawn(local.clone().pass_stdin());
+    }
+    let (ending, captured) =
+        match attend(&mut execution, &local, Handling { collect: options.json, limit }, interrupts).await? {
+            Attended::Ended(ending, captured) => (ending, captured),
+            Attended::Abandoned(signal) => return Ok(Err(signal)),
+        };
+    let verdict = execution.verdict(&ending).for_whole_sandbox(&ending.sandbox);
+    let mut report = Report::new(verdict, &captured, sandbox.instance.facts().backend.name(), &bounds);
+    report.interpreter = sandbox.interpreter.as_ref().map(|path| path.to_string_lossy().into_owned());
+    if captured.truncated && !options.json {
+        report.warnings.push("the output was cut short; raise --max-output to see more".into());
+    }
+    if options.json || options.out.is_some() {
+        let harvest = tokio::select! {
+            harvest = sandbox.harvest(&local.id) => harvest?,
+            signal = interrupts.next() => return Ok(Err(signal)),
+        };
+        report.changed_files =
+            Some(harvest.changed_files.iter().map(|path| path.to_string_lossy().into_owned()).collect());
+        report.warnings.extend(harvest.warnings);
+    }
+    Ok(Ok(report))
+}
+
+#[derive(Clone)]
+struct Local {
+    instance: Instance,
+    id: String,
+}
+
+impl Local {
+    async fn pass_stdin(self) -> arenite_engine::Result<()> {
+        let mut input = self.instance.input(&self.id).await?;
+        let mut chunks = streams::read_stdin();
+        while let Some(chunk) = chunks.recv().await {
+            input.write(&chunk).await?;
+        }
+        input.close().await
+    }
+}
+
+impl Controls for Local {
+    async fn signal(&self, signal: Signal, scope: Scope) {
+        let _ = self.instance.signal(&self.id, signal.as_raw(), scope).await;
+    }
+
+    async fn close_output(&self, stream: Stream) {
+        let _ = self.instance.close_output(&self.id, stream).await;
+    }
+}
+
+impl Events for &mut Execution {
+    type End = Ending;
+
+    async fn next(&mut self) -> Result<Piece<Ending>> {
+        loop {
+            return Ok(match Execution::next(self).await? {
+                Update::Event { event: Event::Started { .. }, .. } => continue,
+                Update::Event { event: Event::Output { stream, bytes }, .. } => {
+                    Piece::Output(stream, bytes.into_vec())
+                }
+                Update::Event { event: Event::Ended(ending), .. } => Piece::End(ending),
+                Update::Dropped { .. } => Piece::Gap,
+            });
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The options of `arenite run`, and the job that they describe.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use arenite_engine::copy::{self, Destination, Item};
+use arenite_engine::oneshot::{Job, Language, Source};
+use arenite_engine::units::{parse_duration, parse_size};
+use arenite_engine::{Access, Limit, Limits, Mount};
+use clap::Args;
+
+use crate::options::{self, BackendChoice, LimitOptions, split_once};
+
+const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
+       arenite run [OPTIONS] -c CODE [ARGS]...
+       arenite run [OPTIONS] - [ARGS]...
+       arenite run [OPTIONS] -- PROGRAM [ARGS]...";
+
+const EPILOGUE: &str = "Limits default to 2G of memory, every CPU and 1024 processes.
+The exit code is the program's own; 124 after a timeout; 125 if arenite failed or was called
+wrongly; 126 or 127 if the program cannot run or is missing; 128 + n after signal n.
+
+Examples:
+  arenite run --json check.py
+  arenite run --copy data.csv --out results -c 'open(\"rows\", \"w\").write(str(len(list(open(\"data.csv\")))))'
+  arenite run --memory 256M -- sh -c 'echo hello'";
+
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+#[command(override_usage = USAGE, after_help = EPILOGUE)]
+pub struct Options {
+    /// Run this code
+    #[arg(short = 'c', value_name = "CODE", allow_hyphen_values = true)]
+    code: Option<OsString>,
+    /// python, javascript or bash [default: by shebang, else by extension, else python]
+    #[arg(long, value_parser = parse_language)]
+    lang: Option<Language>,
+    /// End the program and all it started after this long; 0 is never [default: 15s, or never for a PROGRAM]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// End it once it has used this much CPU time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub cpu_time: Option<Duration>,
+    /// Keep this much of each output stream, and discard the rest [default: 16M with --json, else all]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
+    pub max_output: Option<u64>,
+    #[command(flatten)]
+    limits: LimitOptions,
+    /// Set a variable, or with only a name pass yours in
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Copy a file or folder into the workspace
+    #[arg(long, value_name = "SRC[:DST]")]
+    copy: Vec<OsString>,
+    /// Afterwards, copy the workspace's new and changed files here
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Show a host folder inside, read-only unless :rw
+    #[arg(long, value_name = "SRC:DST[:rw]")]
+    mount: Vec<OsString>,
+    /// The Python to use [default: the active environment, else python3 on PATH]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// The user inside: root or user [default: root]
+    #[arg(short, long, value_name = "NAME")]
+    user: Option<String>,
+    /// Outbound network
+    #[arg(long, value_name = "POLICY", value_parser = ["none"], default_value = "none")]
+    net: String,
+    /// Root file system
+    #[arg(long, value_name = "IMAGE", value_parser = ["host"], default_value = "host")]
+    image: String,
+    /// auto, native or process [default: ARENITE_BACKEND, else SANDBOX_BACKEND, else auto]
+    #[arg(long, value_parser = BackendChoice::parse)]
+    backend: Option<BackendChoice>,
+    /// Give the program nothing of this process's stdin
+    #[arg(long)]
+    no_stdin: bool,
+    /// Print one report in place of the output
+    #[arg(long)]
+    pub json: bool,
+    #[arg(hide = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+fn parse_language(name: &str) -> Result<Language, &'static str> {
+    Language::named(name).ok_or("choose python, javascript or bash")
+}
+
+impl Options {
+    /// The parser drops a `--` before the words, so look at what stood there.
+    fn after_dashes(&self) -> bool {
+        std::env::args_os().nth_back(self.words.len()).is_some_and(|before| before == "--")
+    }
+
+    fn is_program(&self) -> bool {
+        self.code.is_none() && self.after_dashes()
+    }
+
+    fn code_on_stdin(&self) -> bool {
+        self.code.is_none() && !self.after_dashes() && self.words.first().is_some_and(|first| first == "-")
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        options::unless_zero(self.timeout.or((!self.is_program()).then_some(SCRIPT_TIMEOUT)))
+    }
+
+    pub fn passes_stdin(&self) -> bool {
+        !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null()
+    }
+
+    pub fn job(&self) -> Result<Job> {
+        let (source, arguments) = match (&self.code, self.words.split_first()) {
+            (Some(code), _) => (
+                Some(Source::code(code.clone().into_vec(), self.lang.unwrap_or(Language::Python))),
+                &self.words[..],
+            ),
+            (None, None) => {
+                bail!("nothing to run; give a script, -c CODE, - for code on stdin, or -- PROGRAM")
+            }
+            (None, Some(_)) if self.is_program() && self.lang.is_some() => {
+                bail!("--lang is for code and scripts; leave it out with -- PROGRAM")
+            }
+            (None, Some(_)) if self.is_program() => (None, &self.words[..]),
+            (None, Some((_, rest))) if self.code_on_stdin() => {
+                (Some(Source::stream(std::io::stdin(), self.lang)?), rest)
+            }
+            (None, Some((script, rest))) => (Some(Source::script(script.as_ref(), self.lang)?), rest),
+        };
+        let copies = self.copy.iter().map(|text| copies(text)).collect::<Result<Vec<_>>>()?;
+        Ok(Job {
+            source,
+            arguments: arguments.to_vec(),
+            backend: BackendChoice::or_from_environment(self.backend)?.and_then(|choice| choice.0),
+            user: self.user.clone(),
+            limits: self.limits(),
+            env: options::environment(&self.env)?,
+            python: self.python.clone(),
+            mounts: self.mount.iter().map(|text| mount(text)).collect::<Result<_>>()?,
+            copies: copies.into_iter().flatten().collect(),
+            out: self
+                .out
+                .as_deref()
+                .map(Destination::open)
+                .transpose()
+                .map_err(|error| anyhow!("{error}; give --out a folder that you can write to"))?,
+        })
+    }
+
+    pub fn limits(&self) -> Limits {
+        let LimitOptions { memory, cpus, pids } = self.limits;
+        Limits {
+            memory_bytes: Limit::or(memory, 2 << 30),
+            cpus: cpus.map(Limit::Asked),
+            tasks: Limit::or(pids, 1024),
+        }
+    }
+}
+
+fn copies(text: &OsStr) -> Result<Vec<Item>> {
+    // A file's name may have a colon in it.
+    let (source, destination) = if Path::new(text).exists() { (text, None) } else { split_once(text, b':') };
+    let source = Path::new(source);
+    // As with `cp -r`, a last `.` stands for the folder's content.
+    let is_content = source.as_os_str() == "."
+        || ["/.", "/./", "./"]
+            .iter()
+            .any(|end| source.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()));
+    let own_name = Path::new(source.file_name().filter(|_| !is_content).unwrap_or_default());
+    let destination = match destination
+        .map(Path::new)
+        .map(|path| (path, path.strip_prefix("/workspace").unwrap_or(path)))
+    {
+        None => own_name.to_owned(),
+        Some((_, inside))
+            if !inside.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) =>
+        {
+            bail!("--copy {text:?} leaves the workspace; give a destination inside it, or use --mount")
+        }
+        Some((written, inside)) => {
+            let names_a_folder =
+                inside.file_name().is_none() || written.as_os_str().as_encoded_bytes().ends_with(b"/");
+            if names_a_folder && !source.is_dir() { inside.join(own_name) } else { inside.to_owned() }
+        }
+    };
+    let destination: PathBuf = destination.components().filter(|part| *part != Component::CurDir).collect();
+    copy::survey(source, &destination).map_err(|error| anyhow!("{error}; check the path given to --copy"))
+}
+
+fn mount(text: &OsStr) -> Result<Mount> {
+    let bytes = text.as_encoded_bytes();
+    let (rest, access) = match (bytes.strip_suffix(b":rw"), bytes.strip_suffix(b":ro")) {
+        (Some(rest), _) => (rest, Access::Write),
+        (_, rest) => (rest.unwrap_or(bytes), Access::Read),
+    };
+    let parts: Vec<PathBuf> =
+        rest.rsplitn(2, |byte| *byte == b':').map(|part| OsString::from_vec(part.to_vec()).into()).collect();
+    let usable = |path: &Path| {
+        path.is_absolute()
+            && path.parent().is_some()
+            && path.components().all(|part| part != Component::ParentDir)
+    };
+    let Ok([destination, source]) = <[PathBuf; 2]>::try_from(parts)
+        .map_err(drop)
+        .and_then(|pair| if usable(&pair[0]) { Ok(pair) } else { Err(()) })
+    else {
+        bail!(
+            "cannot use --mount {text:?}; write SRC:DST or SRC:DST:rw, where DST is an absolute path below /"
+        )
+    };
+    if ["/proc", "/sys"].iter().any(|reserved| destination.starts_with(reserved))
+        || destination == Path::new("/dev")
+    {
+        bail!("cannot mount on {destination:?}, which the sandbox needs; choose another destination");
+    }
+    let source = source.canonicalize().ok().with_context(|| {
+        format!("cannot mount {source:?}: there is no such folder; check the path given to --mount")
+    })?;
+    Ok(Mount { source, destination, access })
+}

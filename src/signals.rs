@@ -1,0 +1,44 @@
+//! The signals that ask this process to stop, as something to await.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use arenite_sys::signals::{SignalQueue, is_ignored};
+use rustix::process::Signal;
+use tokio::io::unix::AsyncFd;
+
+pub struct Interrupts {
+    queue: SignalQueue,
+    ready: Option<AsyncFd<OwnedFd>>,
+}
+
+impl Interrupts {
+    /// From now on the signals wait here. Call this before any thread starts.
+    pub fn divert() -> io::Result<Self> {
+        // Under `nohup` a hang-up stays ignored.
+        let hang_up = Some(Signal::HUP).filter(|signal| !is_ignored(*signal));
+        let signals: Vec<_> = [Signal::INT, Signal::TERM, Signal::QUIT].into_iter().chain(hang_up).collect();
+        Ok(Self { queue: SignalQueue::divert(&signals)?, ready: None })
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Signal {
+        loop {
+            if let Some(signal) = self.queue.take() {
+                return signal;
+            }
+            if self.ready.is_none() {
+                self.ready = arenite_sys::descriptors::watch(self.queue.as_fd()).ok();
+            }
+            match async { self.ready.as_ref()?.readable().await.ok() }.await {
+                Some(mut ready) => ready.clear_ready(),
+                None => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+        }
+    }
+}
+
+/// The exit code that tells of death by `signal`.
+pub fn exit_code(signal: Signal) -> u8 {
+    128 + signal.as_raw() as u8
+}

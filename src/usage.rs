@@ -1,0 +1,23 @@
+//! Turns the argument parser's complaints into one line.
+
+use anyhow::{Result, anyhow};
+use clap::error::ErrorKind;
+
+/// Prints help or the version, or returns the error to print.
+pub fn explain(error: &clap::Error) -> Result<u8> {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = error.print();
+        return Ok(if error.use_stderr() { crate::FAILED } else { 0 });
+    }
+    let text = error.render().to_string();
+    let paragraphs = text
+        .split("\n\n")
+        .filter(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"));
+    let one_line = |paragraph: &str| paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut message = paragraphs.map(one_line).collect::<Vec<_>>().join("; ").replace("tip: ", "");
+    // The parsers of values give the fix themselves.
+    if error.kind() != ErrorKind::ValueValidation {
+        message += "; see --help";
+    }
+    Err(anyhow!("{}", message.trim_start_matches("error: ")))
+}
