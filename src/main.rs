@@ -18,7 +18,7 @@ const FAILED: u8 = 125;
 
 /// Sandboxes for untrusted and agent-written code, on your own Linux machine
 #[derive(Parser)]
-#[command(name = "arenite", version)]
+#[command(name = "arenite", version, defer = true)]
 enum Command {
     /// Run a script, some code or a program in a fresh sandbox
     Run(Box<run::Options>),

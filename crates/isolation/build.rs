@@ -2,6 +2,7 @@
 //! `cargo install --git` reads no `.cargo/config.toml`.
 
 use std::env;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -26,7 +27,7 @@ fn main() {
         // The outer build holds the lock on its own folders.
         .env("CARGO_TARGET_DIR", &output)
         .env("CARGO_BUILD_BUILD_DIR", &output)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cargo can be run");
@@ -34,5 +35,9 @@ fn main() {
         status.success(),
         "the agent did not build; it needs the static C library (libc6-dev, or glibc-static)"
     );
-    println!("cargo::rustc-env=ARENITE_AGENT={}", output.join(target).join("agent/examples/agent").display());
+    let agent = output.join(target).join("agent/examples/agent");
+    let mut digest = DefaultHasher::new();
+    digest.write(&std::fs::read(&agent).expect("the agent was built"));
+    println!("cargo::rustc-env=ARENITE_AGENT={}", agent.display());
+    println!("cargo::rustc-env=ARENITE_AGENT_DIGEST={:016x}", digest.finish());
 }

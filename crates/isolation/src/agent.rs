@@ -3,14 +3,13 @@
 use std::ffi::CString;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use arenite_protocol::{Boot, Launch, frame};
 use arenite_sys::process::{Executable, exec};
-use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
@@ -19,8 +18,6 @@ use crate::cgroup::AgentAccess;
 use crate::error::{Context, Error};
 use crate::seccomp::Policy;
 use crate::{Life, Spec};
-
-static EXECUTABLE: &[u8] = include_bytes!(env!("ARENITE_AGENT"));
 
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -42,6 +39,7 @@ impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
 
 /// What the child leaves to the agent, and how the agent's commands are to be confined.
 pub struct Bequest<'a> {
+    pub executable: OwnedFd,
     pub cgroups: AgentAccess,
     pub leases: &'a [BorrowedFd<'a>],
     pub landlock: Option<BorrowedFd<'a>>,
@@ -56,31 +54,20 @@ pub struct Handover {
     host_end: UnixStream,
     sandbox_end: UnixStream,
     listener: UnixListener,
-    executable: File,
     tethered: bool,
 }
 
 impl Handover {
     pub fn new(spec: &Spec) -> Result<Self, Error> {
         let (host_end, sandbox_end) = UnixStream::pair().step("make a socket pair")?;
-        let create = |flags| {
-            rustix::fs::memfd_create(
-                c"arenite-agent",
-                flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-            )
-        };
-        // Kernels before 6.3 do not know the flag, and do not need it.
-        let executable = create(MemfdFlags::EXEC)
-            .or_else(|_| create(MemfdFlags::empty()))
-            .step("hold the agent in memory")?;
         let (listener, tethered) =
             (crate::folder::listen(&spec.folder)?, matches!(spec.life, Life::Tethered));
-        Ok(Self { host_end, sandbox_end, listener, executable: executable.into(), tethered })
+        Ok(Self { host_end, sandbox_end, listener, tethered })
     }
 
     /// What the child must keep open.
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 4] {
-        [self.host_end.as_fd(), self.sandbox_end.as_fd(), self.listener.as_fd(), self.executable.as_fd()]
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        [self.host_end.as_fd(), self.sandbox_end.as_fd(), self.listener.as_fd()]
     }
 
     /// In the parent: does `prepare` while the child sets up what it can, lets the child go on, and
@@ -91,9 +78,9 @@ impl Handover {
         prepare: impl FnOnce() -> Result<(), Error>,
         explain: impl FnOnce(Failure) -> Error,
     ) -> Result<(UnixStream, Vec<String>), Error> {
-        let Self { host_end, sandbox_end, listener, executable, .. } = self;
+        let Self { host_end, sandbox_end, listener, .. } = self;
         drop((sandbox_end, listener));
-        let outcome = prepare().and_then(|()| load(executable).step("load the agent")).and_then(|()| {
+        let outcome = prepare().and_then(|()| {
             // A child that has already failed has closed its end, and said why.
             let _ = rustix::net::send(&host_end, b"!", rustix::net::SendFlags::NOSIGNAL);
             wait_until_ready(&host_end).map_err(explain)
@@ -170,17 +157,8 @@ impl Handover {
             c"arenite-agent".to_owned(),
             CString::new(self.sandbox_end.as_raw_fd().to_string()).during("name a descriptor")?,
         ];
-        Err(exec(Executable::Open(self.executable.as_fd()), &arguments, &[])).during("execute the agent")
+        Err(exec(Executable::Open(bequest.executable.as_fd()), &arguments, &[])).during("execute the agent")
     }
-}
-
-/// Sealed, so that no sandbox can change it.
-fn load(mut executable: File) -> io::Result<()> {
-    executable.write_all(EXECUTABLE)?;
-    Ok(rustix::fs::fcntl_add_seals(
-        executable,
-        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
-    )?)
 }
 
 fn wait_until_ready(socket: &UnixStream) -> Result<Vec<String>, Failure> {

@@ -7,6 +7,7 @@ mod agent;
 mod cgroup;
 mod cores;
 mod error;
+mod executable;
 mod folder;
 mod ids;
 mod mount_table;

@@ -1,16 +1,21 @@
 //! Deletes a tree that a sandbox has had its way with.
 
 use std::ffi::{CStr, CString};
-use std::io;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, chmodat, openat, unlinkat};
 use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::Pid;
 
 use crate::ids::Subordinate;
+
+const MOST_HELD: usize = 32;
 
 /// Removes `path` and all below it, whatever its depth, modes and owners. No link is followed.
 /// Nothing may still be running in the tree.
@@ -28,11 +33,12 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
     let mut buffer = Vec::with_capacity(32 * 1024);
     let mut current = enter(CWD, path)?;
+    let mut held = Vec::new();
     // For each level, the folders still to go. The last name of a level above is the way down.
     let mut levels = vec![remove_files(&current, &mut buffer)?];
     while let Some(level) = levels.last_mut() {
         match level.last() {
-            Some(name) => match unlinkat(&current, name, AtFlags::REMOVEDIR) {
+            Some(name) => match remove_folder(current.as_fd(), name, &mut held) {
                 Ok(()) => drop(level.pop()),
                 Err(Errno::NOTEMPTY) => {
                     current = enter(current.as_fd(), name)?;
@@ -44,12 +50,38 @@ fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
                 levels.pop();
                 if let Some(emptied) = levels.last_mut().and_then(Vec::pop) {
                     current = openat(&current, c"..", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-                    unlinkat(&current, emptied, AtFlags::REMOVEDIR)?;
+                    remove_folder(current.as_fd(), &emptied, &mut held)?;
                 }
             }
         }
     }
-    unlinkat(CWD, path, AtFlags::REMOVEDIR)
+    unlinkat(CWD, path, AtFlags::REMOVEDIR)?;
+    held.push(current);
+    close_in_background(held);
+    Ok(())
+}
+
+/// A removed folder's blocks are freed when its last descriptor closes, and on a disk that is told
+/// of freed blocks that takes far longer than the removal. So keep the first few open.
+fn remove_folder(parent: BorrowedFd<'_>, name: &CStr, held: &mut Vec<OwnedFd>) -> Result<(), Errno> {
+    let hold = || openat(parent, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok();
+    let folder = (held.len() < MOST_HELD).then(hold).flatten();
+    unlinkat(parent, name, AtFlags::REMOVEDIR)?;
+    held.extend(folder);
+    Ok(())
+}
+
+/// Posts the descriptors to a socket along with that socket itself. Nothing can ever receive them,
+/// so the kernel's garbage collector closes them, on its own thread.
+fn close_in_background(descriptors: Vec<OwnedFd>) {
+    let Ok((sender, receiver)) = UnixStream::pair() else { return };
+    let posted: Vec<_> = descriptors.iter().map(AsFd::as_fd).chain([receiver.as_fd()]).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_HELD + 2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&posted));
+    let _ = sendmsg(&sender, &[IoSlice::new(b"!")], &mut control, SendFlags::DONTWAIT);
+    // Closing the sender comes last, as that is what wakes the collector.
+    drop((descriptors, receiver, sender));
 }
 
 fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd, Errno> {

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use arenite_image::accounts::{self, Account};
 use arenite_image::{HOSTNAME, HostImage};
-use arenite_sys::namespaces::{self, Namespaces};
+use arenite_sys::namespaces::{self, Namespaces, Preparation};
 use arenite_sys::process::Fork;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, LinkNameSpaceType};
@@ -27,7 +27,7 @@ use crate::error::{Context, Error, ErrorKind};
 use crate::folder::Record;
 use crate::ids::{self, Block, Ids};
 use crate::seccomp::{Confinement, Policy};
-use crate::{Access, Backend, Facts, Launched, Layout, Spec, cores, mount_table};
+use crate::{Access, Backend, Facts, Launched, Layout, Spec, cores, executable, mount_table};
 
 /// What root inside can do: own files and processes, and change users.
 const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -48,53 +48,51 @@ const AGENT_CAPABILITIES: CapabilitySet = ROOT_CAPABILITIES.union(CapabilitySet:
 pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let user = account(spec.user.as_deref())?;
     let ids = Ids::choose()?;
+    let block = if let Ids::Own(block) = &ids { Some(block) } else { None };
+    // A network namespace is the slowest thing to make, so that starts first.
+    let unprepared = |cause| explain(Failure { step: "make the namespaces".into(), cause });
+    let preparation =
+        block.map(|block| Preparation::start(block.agent(), true)).transpose().map_err(unprepared)?;
     let host_mounts = mount_table::read();
     let cgroups = Cgroups::plan(spec, &host_mounts);
     let mut warnings = Vec::from_iter(cgroups.review(&spec.limits)?);
     let image = HostImage::open(&spec.images)
         .step(format_args!("prepare the host image in {}", spec.images.display()))?;
-    let block = if let Ids::Own(block) = &ids { Some(block) } else { None };
     let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
     let site = Site::survey(spec, &image, user, block, &cgroups, &host_mounts, cores.as_deref())?;
     let plan = Plan::new(&site);
-    let id_maps = plan
-        .id_maps
-        .iter()
-        .map(|IdMap { owner, users, groups }| namespaces::user_namespace(*owner, users, groups));
-    let id_maps: Vec<OwnedFd> =
-        id_maps.collect::<io::Result<_>>().during("make a user namespace").map_err(explain)?;
 
     let record = Record::begin(&spec.folder, &cgroups)?;
-    // In version 1 the child joins later, so the cgroups can be made while it makes its namespaces.
-    let unified = cgroups.is_unified();
-    if unified {
-        cgroups.create(&spec.limits)?;
-        block
-            .map_or(Ok(()), |block| cgroups.delegate_to(block.first))
-            .step("delegate the workload's cgroup")?;
-    }
+    cgroups.create(&spec.limits)?;
+    block.map_or(Ok(()), |block| cgroups.delegate_to(block.first)).step("delegate the workload's cgroup")?;
     let birthplace = cgroups.agent_birthplace()?;
     let handover = Handover::new(spec)?;
+    let (id_maps, network) = prepare_namespaces(preparation, &plan.id_maps).map_err(unprepared)?;
     let leases: Vec<_> = [image.lease()].into_iter().chain(block.map(|block| block.lease.as_fd())).collect();
     let keep: Vec<_> = handover
         .descriptors()
         .into_iter()
         .chain(leases.iter().copied())
-        .chain(id_maps.iter().map(AsFd::as_fd))
+        .chain(id_maps.iter().chain(&network).map(AsFd::as_fd))
         .collect();
     let forbid_set_id = spec.mounts.iter().any(|mount| mount.access == Access::Write);
-    let filter = Policy { confinement: Confinement::Namespaces, forbid_set_id, agent_needs_clone3: unified };
+    let filter = Policy {
+        confinement: Confinement::Namespaces,
+        forbid_set_id,
+        agent_needs_clone3: cgroups.is_unified(),
+    };
     let child = Child {
         handover: &handover,
         plan: &plan,
         id_maps: &id_maps,
+        network: network.as_ref(),
         block,
         cgroups: &cgroups,
         cores: cores.as_deref(),
         leases: &leases,
         filter,
     };
-    let first = Namespaces::MOUNT | Namespaces::PID;
+    let first = Namespaces::MOUNT | Namespaces::PID | Namespaces::IPC | Namespaces::UTS;
     let fork = Fork {
         keep: &keep,
         namespaces: if block.is_some() { first } else { first | Namespaces::USER },
@@ -113,7 +111,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         {
             described = Ids::Callers(None).describe();
         }
-        if unified { Ok(()) } else { cgroups.create(&spec.limits) }
+        Ok(())
     };
     let (tether, more_warnings) = handover.see_through(pid, prepare, explain)?;
     warnings.extend(more_warnings);
@@ -133,6 +131,21 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         tether,
         facts: Facts { backend: Backend::Native, layout: layout(user), protections, warnings },
     })
+}
+
+/// A user namespace for each map, and the network namespace.
+fn prepare_namespaces(
+    mut first: Option<Preparation>,
+    maps: &[IdMap],
+) -> io::Result<(Vec<OwnedFd>, Option<OwnedFd>)> {
+    let (mut users, mut network) = (Vec::new(), None);
+    for map in maps {
+        let preparation = first.take().map_or_else(|| Preparation::start(map.owner, false), Ok)?;
+        let prepared = preparation.finish(&map.users, &map.groups)?;
+        users.push(prepared.user);
+        network = network.or(prepared.network);
+    }
+    Ok((users, network))
 }
 
 fn account(name: Option<&str>) -> Result<Account, Error> {
@@ -189,6 +202,8 @@ struct Child<'a> {
     plan: &'a Plan,
     /// The first is the sandbox's own user namespace. Without root there are none.
     id_maps: &'a [OwnedFd],
+    /// Without root the child has to make it.
+    network: Option<&'a OwnedFd>,
     block: Option<&'a Block>,
     cgroups: &'a Cgroups,
     cores: Option<&'a [usize]>,
@@ -198,9 +213,13 @@ struct Child<'a> {
 
 impl Child<'_> {
     fn confine(&self) -> Result<Infallible, Failure> {
-        namespaces::unshare(Namespaces::NETWORK | Namespaces::IPC | Namespaces::UTS)
-            .during("make the namespaces")?;
-        namespaces::raise_loopback().during("bring up the loopback interface")?;
+        if let Some(network) = self.network {
+            thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+                .during("enter the network namespace")?;
+        } else {
+            namespaces::unshare(Namespaces::NETWORK).during("make the namespaces")?;
+            namespaces::raise_loopback().during("bring up the loopback interface")?;
+        }
         rustix::system::sethostname(HOSTNAME.as_bytes()).during("set the host name")?;
         self.handover.wait_for_parent()?;
         self.cgroups.join_as_agent().during("join the cgroups")?;
@@ -215,6 +234,7 @@ impl Child<'_> {
         mounts::carry_out(self.plan, self.id_maps, |warning| self.handover.warn(warning))?;
         let cgroups =
             self.cgroups.open_for_agent(Some(&plan::staged("/sys/fs/cgroup"))).during("open the cgroups")?;
+        let executable = executable::open(plan::AGENT.as_ref()).during("open the agent")?;
         mounts::enter_root().during("enter the new root")?;
         self.cores.map_or(Ok(()), cores::pin).during("set the CPU affinity")?;
         if let Some((block, namespace)) = self.block.zip(self.id_maps.first()) {
@@ -226,6 +246,7 @@ impl Child<'_> {
                 .during("enter the user namespace")?;
         }
         let bequest = Bequest {
+            executable,
             cgroups,
             leases: self.leases,
             landlock: None,

@@ -59,6 +59,11 @@ impl Builder<'_> {
             Step::Folder(path, mode) => mkdirat(CWD, path, Mode::from_raw_mode(*mode)).map_err(Into::into),
             Step::File(path, text) => fs::write(path, text),
             Step::Link { at, to } => std::os::unix::fs::symlink(to, at),
+            Step::Device(path, major, minor) => {
+                let number = rustix::fs::makedev(*major, *minor);
+                rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::from_raw_mode(0o666), number)
+                    .map_err(Into::into)
+            }
             Step::Give { path, owner } => std::os::unix::fs::lchown(path, Some(*owner), Some(*owner)),
             Step::Copy { from, to } => copy_tree(from, to),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),

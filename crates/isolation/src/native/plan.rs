@@ -17,6 +17,7 @@ use crate::mount_table::MountEntry;
 use crate::{Access, Life, Mount, Spec};
 
 pub const ROOT: &str = "root";
+pub const AGENT: &str = "agent";
 
 /// The staging path of a path in the sandbox.
 pub fn staged(path: impl AsRef<Path>) -> PathBuf {
@@ -33,6 +34,8 @@ pub enum Step {
         at: PathBuf,
         to: &'static str,
     },
+    /// A character device, by its major and minor number.
+    Device(PathBuf, u32, u32),
     Give {
         path: PathBuf,
         owner: u32,
@@ -86,6 +89,7 @@ pub struct Site<'a> {
     spec: &'a Spec,
     layers: &'a Path,
     outside_usr: &'a [PathBuf],
+    agent: PathBuf,
     user: Account,
     /// As root: the first id of the sandbox's block, the agent's id, and the map.
     block: Option<(u32, u32, String)>,
@@ -115,6 +119,7 @@ impl<'a> Site<'a> {
             spec,
             layers: &image.layers,
             outside_usr: &image.outside_usr,
+            agent: crate::executable::stored(&spec.images).step("store the agent")?,
             user,
             block: block.map(|block| (block.first, block.agent(), block.map())),
             sources,
@@ -171,7 +176,7 @@ impl Plan {
         plan.usr(site);
         plan.devices(site);
         plan.kernel_views(site);
-        plan.home(site);
+        plan.own_folders(site);
         site.sources.iter().for_each(|source| plan.host_folder(site, source));
         plan
     }
@@ -193,6 +198,7 @@ impl Plan {
     fn root(&mut self, site: &Site<'_>) {
         // Any folder will do that exists and that no later step needs to see.
         self.steps.extend([Step::Stage("/sys/kernel".into()), folder(ROOT), folder("state")]);
+        self.steps.push(bind(&site.agent, AGENT, READ_ONLY, None));
         let copied = Step::Copy { from: site.layers.into(), to: "image".into() };
         self.steps.push(Step::FirstOf(vec![
             vec![bind(site.layers, "image", READ_ONLY, site.own_map())],
@@ -212,9 +218,14 @@ impl Plan {
             PLAIN,
             format!("size={}", site.spec.limits.memory_bytes.value()),
         ));
+        if matches!(site.spec.life, Life::Tethered) {
+            // An overlay's folders take longer to make and remove on a disk than all else together.
+            // The places that programs write to are put on the disk one by one.
+            return self.steps.extend(in_memory);
+        }
         in_memory.push(Step::Warn(
-            "the sandbox's files are kept in memory, and count against its limit: the data folder's file system cannot carry an \
-             overlay; set ARENITE_DATA_DIR to a folder on a local disk"
+            "files outside the home are kept in memory, and count against the limit: the data folder's file system \
+             cannot carry an overlay; set ARENITE_DATA_DIR to a folder on a local disk"
                 .into(),
         ));
         self.steps.push(Step::FirstOf(vec![
@@ -253,7 +264,7 @@ impl Plan {
         // Shared memory lives here too. It counts against the memory limit, so that is its size.
         let options = format!("mode=755,size={}", site.spec.limits.memory_bytes.value());
         self.steps.extend([
-            mount("tmpfs", staged("/dev"), PLAIN, options),
+            mount("tmpfs", staged("/dev"), MountFlags::NOSUID, options),
             Step::Folder(staged("/dev/shm"), 0o1777),
             folder(staged("/dev/pts")),
         ]);
@@ -264,8 +275,19 @@ impl Plan {
             MountFlags::NOSUID | MountFlags::NOEXEC,
             terminals,
         ));
-        for device in ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"] {
-            self.steps.push(bind(device, staged(device), MountAttrFlags::MOUNT_ATTR_RDONLY, None));
+        for (name, major, minor) in [
+            ("null", 1, 3),
+            ("zero", 1, 5),
+            ("full", 1, 7),
+            ("random", 1, 8),
+            ("urandom", 1, 9),
+            ("tty", 5, 0),
+        ] {
+            let (device, at) = (Path::new("/dev").join(name), staged("/dev").join(name));
+            // Making a device is quicker, but takes the host's root.
+            let made = site.block.as_ref().map(|_| vec![Step::Device(at.clone(), major, minor)]);
+            let bound = vec![bind(device, at, MountAttrFlags::MOUNT_ATTR_RDONLY, None)];
+            self.steps.push(Step::FirstOf(made.into_iter().chain([bound]).collect()));
         }
         let links = [
             ("ptmx", "pts/ptmx"),
@@ -308,10 +330,22 @@ impl Plan {
         self.steps.extend(site.cgroup_views.iter().map(view));
     }
 
-    fn home(&mut self, site: &Site<'_>) {
-        if let Life::Independent { home } = &site.spec.life {
-            let at = staged(site.user.home);
-            self.steps.push(bind(home, at, SAFE, site.own_map()));
+    fn own_folders(&mut self, site: &Site<'_>) {
+        match &site.spec.life {
+            Life::Independent { home } => {
+                self.steps.push(bind(home, staged(site.user.home), SAFE, site.own_map()))
+            }
+            Life::Tethered => {
+                for (name, at, mode) in [
+                    ("home", site.user.home, 0o755),
+                    ("workspace", WORKSPACE, 0o755),
+                    ("tmp", "/tmp", 0o1777),
+                ] {
+                    let on_disk = site.spec.folder.join(name);
+                    self.steps
+                        .extend([Step::Folder(on_disk.clone(), mode), bind(on_disk, staged(at), SAFE, None)]);
+                }
+            }
         }
         if let Some((first, ..)) = site.block.as_ref().filter(|_| site.user.id != 0) {
             let give = |path| Step::Give { path: staged(path), owner: first + site.user.id };
@@ -370,6 +404,7 @@ mod tests {
             spec: &spec,
             layers: Path::new("/d/images/host/1"),
             outside_usr: &[],
+            agent: "/d/images/agent".into(),
             user: arenite_image::accounts::ROOT,
             block: Some((700_000, 765_535, "0 700000 65535\n".into())),
             sources: vec![Source { mount: &mount, uid, gid: uid, mode }],

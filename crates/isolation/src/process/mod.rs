@@ -90,6 +90,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
                 .during("keep capabilities")?;
         }
         let bequest = Bequest {
+            executable: crate::executable::in_memory().during("load the agent")?,
             cgroups: cgroups.open_for_agent(None).during("open the cgroups")?,
             leases: &[],
             landlock,
