@@ -1,0 +1,18 @@
+"""What the black-box tests share: the binary, who runs it, and ways to wait and to skip."""
+
+from .abilities import Ability
+from .basics import REPOSITORY, binary, need, wait_for
+from .host import VARIANTS, Host, Variant
+from .processes import processes_with
+
+__all__ = [
+    "REPOSITORY",
+    "VARIANTS",
+    "Ability",
+    "Host",
+    "Variant",
+    "binary",
+    "need",
+    "processes_with",
+    "wait_for",
+]

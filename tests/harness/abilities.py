@@ -1,0 +1,32 @@
+"""The one table of what each back end can do. Where an ability is lacking, a test asserts the
+refusal or the warning."""
+
+import enum
+
+
+class Ability(enum.Enum):
+    CONTAINER = "its own root, processes and host name, in which the program is root"
+    MOUNTS = "--mount"
+    CHOICE_OF_USER = "--user"
+    SOCKETS = "loopback and Unix sockets"
+    TERMINALS = "pseudo-terminals"
+    SHARED_MEMORY = "/dev/shm, and so POSIX semaphores"
+    MANY_IDS = "files and processes of several users"
+    CHANGING_USR = "changing the files that /usr has from the host"
+    LIMITS = "--memory, --cpus and --pids"
+
+
+def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool) -> set[Ability]:
+    native = backend == "native"
+    table = {
+        Ability.CONTAINER: native,
+        Ability.MOUNTS: native,
+        Ability.CHOICE_OF_USER: native,
+        Ability.SOCKETS: native,
+        Ability.TERMINALS: native,
+        Ability.SHARED_MEMORY: native,
+        Ability.MANY_IDS: native and (root or subordinate_ids),
+        Ability.CHANGING_USR: native and root,
+        Ability.LIMITS: cgroups,
+    }
+    return {ability for ability, held in table.items() if held}

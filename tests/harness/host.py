@@ -1,0 +1,276 @@
+"""Who runs arenite, on which back end, and what they left behind."""
+
+import contextlib
+import json
+import os
+import pwd
+import random
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import processes
+from .abilities import Ability, abilities
+from .basics import IS_ROOT, SYSTEM_PATH, binary, need, public_folder, remove_tree
+from .cgroups import Enclosure
+
+Word = str | Path
+
+# No single call takes nearly as long; this only turns a hang into a failure.
+PATIENCE = 180
+FIRST_SUBORDINATE_ID = 0x6000_0000
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    backend: str
+    root: bool
+    # For an ordinary user: subordinate ids and delegated cgroups.
+    equipped: bool = False
+
+    @staticmethod
+    def of_caller() -> "Variant":
+        """The native back end, as whoever runs the tests."""
+        return VARIANTS[0] if IS_ROOT else VARIANTS[2 if caller_has_subordinate_ids() else 1]
+
+
+VARIANTS = [
+    Variant("native-root", "native", root=True),
+    Variant("native-user", "native", root=False),
+    Variant("native-delegated", "native", root=False, equipped=True),
+    Variant("process-root", "process", root=True),
+    Variant("process-user", "process", root=False),
+]
+
+
+def caller_has_subordinate_ids() -> bool:
+    names = {str(os.geteuid())} | {user.pw_name for user in pwd.getpwall() if user.pw_uid == os.geteuid()}
+
+    def listed(table: Path) -> bool:
+        rows = [line.split(":") for line in table.read_text().splitlines()] if table.exists() else []
+        return any(row[0] in names and int(row[2]) >= 65534 for row in rows)
+
+    return bool(shutil.which("newuidmap")) and listed(Path("/etc/subuid")) and listed(Path("/etc/subgid"))
+
+
+class Host:
+    """Root plays an ordinary user under a spare id. An ordinary user can only play themself."""
+
+    def __init__(self, variant: Variant):
+        themself = variant == Variant.of_caller() or (variant.backend == "process" and not variant.root)
+        need(IS_ROOT or themself, f"root, to set up {variant.name}")
+        self.variant, self.name, self.backend = variant, variant.name, variant.backend
+        self.is_root = variant.root
+        self.has_subordinate_ids = variant.equipped
+        self._plays_user = IS_ROOT and not variant.root
+        self.uid, self.gid = os.geteuid(), os.getegid()
+        if self._plays_user:
+            need("setpriv")
+            spare = set(range(40_000, 50_000)) - {user.pw_uid for user in pwd.getpwall()}
+            self.uid = self.gid = random.SystemRandom().choice(list(spare))
+        self._base = Path(tempfile.mkdtemp(prefix=f"{self.name}-", dir=public_folder()))
+        self._base.chmod(0o755)
+        self.home, self.data_dir = self.folder(0o700), self.folder(0o700)
+        self._accounts = self._write_accounts() if self._plays_user and variant.equipped else []
+        self._enclosure = Enclosure(f"test-{self._base.name}", self.uid if self._accounts else None)
+        self.cgroup_version = self._enclosure.version
+        self.has_cgroups = bool(self._enclosure.tops) and (not self._plays_user or variant.equipped)
+        self._abilities = abilities(
+            self.backend, root=self.is_root, subordinate_ids=variant.equipped, cgroups=self.has_cgroups
+        )
+
+    def _write_accounts(self) -> list[str]:
+        """Returns the mounts that give the user a name and subordinate ids, in a private namespace."""
+        need("newuidmap")
+        added = {
+            "passwd": f"tester:x:{self.uid}:{self.gid}::{self.home}:/bin/sh\n",
+            "group": f"tester:x:{self.gid}:\n",
+            "subuid": f"tester:{FIRST_SUBORDINATE_ID}:65536\n",
+            "subgid": f"tester:{FIRST_SUBORDINATE_ID}:65536\n",
+        }
+        for name, line in added.items():
+            original = Path("/etc", name)
+            need(original.exists(), str(original))
+            (self._base / name).write_text(original.read_text() + line)
+            (self._base / name).chmod(0o644)
+        return [f"mount --bind {shlex.quote(str(self._base / name))} /etc/{name}" for name in added]
+
+    def __enter__(self) -> "Host":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._enclosure.remove()
+        remove_tree(self._base)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def can(self, ability: Ability) -> bool:
+        return ability in self._abilities
+
+    def folder(self, mode: int = 0o755) -> Path:
+        """A fresh folder that this user owns."""
+        folder = Path(tempfile.mkdtemp(dir=self._base))
+        folder.chmod(mode)
+        return self.give(folder)
+
+    def give(self, path: Path) -> Path:
+        """Makes this user the owner of `path` and of all below it."""
+        for entry in [path, *(path.rglob("*") if path.is_dir() else [])]:
+            os.lchown(entry, self.uid, self.gid)
+        return path
+
+    def tree(self, files: Mapping[str, str | bytes]) -> Path:
+        """A fresh folder with these files, all this user's."""
+        folder = self.folder()
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return self.give(folder)
+
+    def file(self, name: str, content: str | bytes) -> Path:
+        return self.tree({name: content}) / name
+
+    def environment(self, changes: Mapping[str, Word | None] | None = None) -> dict[str, str]:
+        """A clean environment. A change to `None` takes a variable out."""
+        variables = {
+            # The last is for a machine whose only Python is the one that runs the tests.
+            "PATH": f"{SYSTEM_PATH}:{Path(sys.executable).resolve().parent}",
+            "HOME": self.home,
+            "LANG": "C.UTF-8",
+            "ARENITE_DATA_DIR": self.data_dir,
+            "ARENITE_BACKEND": self.backend,
+            **self._enclosure.environment(),
+            **(changes or {}),
+        }
+        return {name: str(value) for name, value in variables.items() if value is not None}
+
+    def start(
+        self,
+        argv: Sequence[Word],
+        env: Mapping[str, Word | None] | None = None,
+        *,
+        mounts: Sequence[str] = (),
+        **options: Any,
+    ) -> subprocess.Popen:
+        """Starts any program as this user. Every wrapper execs, so the pid is the program's.
+
+        `mounts` are shell commands that root runs first, in a mount namespace made for this call.
+        """
+        need(IS_ROOT or not mounts, "root, to make a mount namespace")
+        mounts = [*self._accounts, *mounts]
+        steps = [f"echo 0 > {shlex.quote(str(door))}" for door in self._enclosure.doors()]
+        words = ["/bin/sh", "-ec", "\n".join([*steps, *mounts, 'exec "$@"']), "sh"]
+        if mounts:
+            words = [need("unshare"), "--mount", "--propagation=private", *words]
+        if self._plays_user:
+            words += [need("setpriv"), f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups"]
+        options = {"stdin": subprocess.DEVNULL, "cwd": self.home, "umask": 0o022, **options}
+        return subprocess.Popen([*words, *map(str, argv)], env=self.environment(env), **options)
+
+    def popen(
+        self, args: Sequence[Word], env: Mapping[str, Word | None] | None = None, **options: Any
+    ) -> subprocess.Popen:
+        """Starts arenite. The options are those of `start` and of `subprocess.Popen`."""
+        return self.start([binary(), *args], env, **options)
+
+    @contextlib.contextmanager
+    def running(self, args: Sequence[Word], **options: Any) -> Iterator[subprocess.Popen]:
+        """As `popen`, with both outputs piped. Whatever the block does, arenite has ended after it."""
+        with self.popen(args, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def outside(
+        self,
+        argv: Sequence[Word],
+        env: Mapping[str, Word | None] | None = None,
+        *,
+        input: str | bytes | None = None,
+        text: bool = True,
+        timeout: float = PATIENCE,
+        **options: Any,
+    ) -> subprocess.CompletedProcess:
+        """Runs any program as this user, in no sandbox. Text keeps its line ends as they came."""
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        with self.start(argv, env, **options) as process:
+            try:
+                outputs = process.communicate(input.encode() if isinstance(input, str) else input, timeout)
+            finally:
+                process.kill()
+        if text:
+            outputs = tuple((output or b"").decode(errors="surrogateescape") for output in outputs)
+        return subprocess.CompletedProcess(argv, process.returncode, *outputs)
+
+    def call(
+        self, args: Sequence[Word], env: Mapping[str, Word | None] | None = None, **options: Any
+    ) -> subprocess.CompletedProcess:
+        """Runs arenite to its end. The options are those of `outside`."""
+        return self.outside([binary(), *args], env, **options)
+
+    def run(self, *args: Word, **options: Any) -> subprocess.CompletedProcess:
+        return self.call(["run", *args], **options)
+
+    def output(self, *args: Word, **options: Any) -> Any:
+        """The stdout of an `arenite run` that must succeed."""
+        done = self.run(*args, **options)
+        assert done.returncode == 0, f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done.stdout
+
+    def report(self, *args: Word, **options: Any) -> dict[str, Any]:
+        """The report of `arenite run --json`, with arenite's own exit code added as `returncode`."""
+        done = self.run("--json", *args, **options)
+        assert done.stdout, f"exit code {done.returncode}, and no report\n{done.stderr}"
+        return {**json.loads(done.stdout), "returncode": done.returncode}
+
+    def refusal(self, *args: Word, **options: Any) -> str:
+        """The one line with which `arenite run` refuses these arguments."""
+        done = self.run(*args, **options)
+        assert (done.returncode, done.stdout) == (125, ""), f"{done.returncode}\n{done.stdout}\n{done.stderr}"
+        assert len(done.stderr.splitlines()) == 1 and done.stderr.startswith("arenite: "), done.stderr
+        return done.stderr.strip()
+
+    def processes(self) -> dict[int, str]:
+        """What this host started and still lives. Without cgroups, a process is known by the data
+        folder, which it has among its variables or its mounts."""
+        marker = str(self.data_dir)
+        found = self._enclosure.members() | {
+            pid
+            for pid in processes.pids()
+            if marker in processes.read(pid, "environ") or marker in processes.read(pid, "mountinfo")
+        }
+        return {pid: line for pid in found if (line := processes.command_line(pid))}
+
+    def mounts(self) -> list[str]:
+        """Mounts of or on this host's folders, in any mount namespace that has a process."""
+        tables = [processes.read(pid, "mountinfo") for pid in [os.getpid(), *processes.pids()]]
+        ours = [str(self._base / name) for name in ("passwd", "group", "subuid", "subgid")]
+        lines = {line for table in tables for line in table.splitlines() if str(self._base) in line}
+        return sorted(line for line in lines if not any(file in line for file in ours))
+
+    def cgroups(self) -> list[Path]:
+        return self._enclosure.made_by_others()
+
+    def scratch_folders(self) -> list[Path]:
+        return list(self.data_dir.glob("scratch/*"))
+
+    def leftovers(self) -> dict[str, Any]:
+        """Empty if nothing is left. A test that asks this should have a `Host` to itself."""
+        found = {
+            "processes": self.processes(),
+            "mounts": self.mounts(),
+            "cgroups": self.cgroups(),
+            "folders": self.scratch_folders(),
+        }
+        return {kind: items for kind, items in found.items() if items}

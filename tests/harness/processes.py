@@ -1,0 +1,25 @@
+"""Looks through /proc, from outside any sandbox."""
+
+import os
+from pathlib import Path
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()]
+
+
+def read(pid: int, name: str) -> str:
+    """Empty if the process has gone, is a zombie, or is closed to us."""
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
+    except OSError:
+        return ""
+
+
+def command_line(pid: int) -> str:
+    return read(pid, "cmdline").replace("\0", " ").strip()
+
+
+def processes_with(marker: str) -> dict[int, str]:
+    """The living processes that have `marker` in their command line."""
+    return {pid: line for pid in pids() if marker in (line := command_line(pid))}
