@@ -1,17 +1,20 @@
 //! The command line.
 
 mod attend;
+mod client;
 mod doctor;
+mod env;
 mod options;
 mod report;
 mod run;
+mod serve;
 mod signals;
 mod streams;
 mod usage;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// The exit code when Arenite itself fails, or is called wrongly.
 const FAILED: u8 = 125;
@@ -22,8 +25,19 @@ const FAILED: u8 = 125;
 enum Command {
     /// Run a script, some code or a program in a fresh sandbox
     Run(Box<run::Options>),
+    /// Run the server that the SDKs and the commands below talk to
+    Serve(serve::Options),
+    /// Print the variables that point the SDKs at the running server
+    Env(env::Options),
+    #[command(flatten)]
+    Client(client::Command),
     /// Try each back end, and say what is enforced on this machine
     Doctor(doctor::Options),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  arenite completions bash > ~/.local/share/bash-completion/completions/arenite"
+    )]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -31,6 +45,10 @@ fn main() -> ExitCode {
     arenite_sys::signals::restore_default(rustix::process::Signal::CHILD);
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::main(*options),
+        Ok(Command::Serve(options)) => serve::main(options),
+        Ok(Command::Env(options)) => env::main(options),
+        Ok(Command::Client(command)) => client::main(command),
+        Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Doctor(options)) => doctor::main(options),
         Err(error) => usage::explain(&error),
     };
@@ -38,4 +56,11 @@ fn main() -> ExitCode {
         streams::say(format_args!("{error:#}"));
         FAILED
     }))
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "arenite", &mut script);
+    streams::print(String::from_utf8(script)?.trim_end())?;
+    Ok(0)
 }

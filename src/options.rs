@@ -1,5 +1,6 @@
 //! Options that several commands share, and the parsers of their values.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -83,6 +84,17 @@ pub fn environment(entries: &[OsString]) -> Result<Environment> {
         );
     }
     Ok(env)
+}
+
+/// As [`environment`], for a server, whose JSON takes only text.
+pub fn text_environment(entries: &[OsString]) -> Result<BTreeMap<String, String>> {
+    let text = |(name, value): (OsString, OsString)| match name.to_str().zip(value.to_str()) {
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => Err(anyhow::anyhow!(
+            "the variable {name:?} is not UTF-8, which a server needs; encode it, as with base64"
+        )),
+    };
+    environment(entries)?.into_iter().map(text).collect()
 }
 
 pub fn split_once(text: &OsStr, separator: u8) -> (&OsStr, Option<&OsStr>) {

@@ -9,6 +9,9 @@ use serde::Serialize;
 
 use crate::streams;
 
+/// How much of each stream a report holds by default.
+pub const REPORT_OUTPUT: u64 = 16 << 20;
+
 #[derive(Serialize)]
 pub struct Report {
     status: Status,

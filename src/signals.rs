@@ -7,6 +7,12 @@ use arenite_sys::signals::{SignalQueue, is_ignored};
 use rustix::process::Signal;
 use tokio::io::unix::AsyncFd;
 
+pub fn stopping() -> Vec<Signal> {
+    // Under `nohup` a hang-up stays ignored.
+    let hang_up = Some(Signal::HUP).filter(|signal| !is_ignored(*signal));
+    [Signal::INT, Signal::TERM, Signal::QUIT].into_iter().chain(hang_up).collect()
+}
+
 pub struct Interrupts {
     queue: SignalQueue,
     ready: Option<AsyncFd<OwnedFd>>,
@@ -15,10 +21,16 @@ pub struct Interrupts {
 impl Interrupts {
     /// From now on the signals wait here. Call this before any thread starts.
     pub fn divert() -> io::Result<Self> {
-        // Under `nohup` a hang-up stays ignored.
-        let hang_up = Some(Signal::HUP).filter(|signal| !is_ignored(*signal));
-        let signals: Vec<_> = [Signal::INT, Signal::TERM, Signal::QUIT].into_iter().chain(hang_up).collect();
-        Ok(Self { queue: SignalQueue::divert(&signals)?, ready: None })
+        Ok(Self { queue: SignalQueue::divert(&stopping())?, ready: None })
+    }
+
+    /// Does `work`, unless a signal comes first.
+    pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Signal> {
+        tokio::select! {
+            biased;
+            signal = self.next() => Err(signal),
+            done = work => Ok(done),
+        }
     }
 
     /// Safe to cancel.

@@ -2,19 +2,16 @@
 
 mod options;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arenite_engine::oneshot::OneShot;
 use arenite_engine::{DataDir, Ending, Event, Execution, Instance, Scope, Stdio, Stream, Update};
 use rustix::process::Signal;
 
 pub use self::options::Options;
 use crate::attend::{Attended, Controls, Events, Handling, Piece, attend};
-use crate::report::{Bounds, Report};
+use crate::report::{Bounds, REPORT_OUTPUT, Report};
 use crate::signals::{self, Interrupts};
 use crate::streams;
-
-/// Of each stream in a report.
-pub const REPORT_OUTPUT: u64 = 16 << 20;
 
 pub fn main(options: Options) -> Result<u8> {
     let job = options.job()?;
@@ -38,10 +35,9 @@ async fn run(
     options: &Options,
     interrupts: &mut Interrupts,
 ) -> Result<Result<Report, Signal>> {
-    let mut command = tokio::select! {
-        biased;
-        signal = interrupts.next() => return Ok(Err(signal)),
-        staged = sandbox.stage() => staged?,
+    let mut command = match interrupts.or(sandbox.stage()).await {
+        Ok(staged) => staged?,
+        Err(signal) => return Ok(Err(signal)),
     };
     let stdin = options.passes_stdin();
     let limit = options.max_output.or(options.json.then_some(REPORT_OUTPUT));
@@ -68,9 +64,9 @@ async fn run(
         report.warnings.push("the output was cut short; raise --max-output to see more".into());
     }
     if options.json || options.out.is_some() {
-        let harvest = tokio::select! {
-            harvest = sandbox.harvest(&local.id) => harvest?,
-            signal = interrupts.next() => return Ok(Err(signal)),
+        let harvest = match interrupts.or(sandbox.harvest(&local.id)).await {
+            Ok(harvest) => harvest?,
+            Err(signal) => return Ok(Err(signal)),
         };
         report.changed_files =
             Some(harvest.changed_files.iter().map(|path| path.to_string_lossy().into_owned()).collect());
@@ -111,14 +107,16 @@ impl Events for &mut Execution {
 
     async fn next(&mut self) -> Result<Piece<Ending>> {
         loop {
-            return Ok(match Execution::next(self).await? {
-                Update::Event { event: Event::Started { .. }, .. } => continue,
-                Update::Event { event: Event::Output { stream, bytes }, .. } => {
-                    Piece::Output(stream, bytes.into_vec())
-                }
-                Update::Event { event: Event::Ended(ending), .. } => Piece::End(ending),
-                Update::Dropped { .. } => Piece::Gap,
-            });
+            return Ok(
+                match Execution::next(self).await?.context("the sandbox did not say how the program ended")? {
+                    Update::Event { event: Event::Started { .. }, .. } => continue,
+                    Update::Event { event: Event::Output { stream, bytes }, .. } => {
+                        Piece::Output(stream, bytes.into_vec())
+                    }
+                    Update::Event { event: Event::Ended(ending), .. } => Piece::End(ending),
+                    Update::Dropped { .. } => Piece::Gap,
+                },
+            );
         }
     }
 }

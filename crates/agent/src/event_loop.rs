@@ -29,7 +29,7 @@ enum Source {
 /// Where a connection goes once its request has been read.
 enum Route {
     Answer(Reply),
-    Reader { serial: u64, after: u64 },
+    Reader { serial: u64, after: u64, until: Option<u64> },
     Sender { serial: u64 },
     Worker,
 }
@@ -118,14 +118,14 @@ impl EventLoop {
         if guest.unsent() == 0 {
             let route = match guest.receive::<Opening>() {
                 Ok(None) => return self.lobby.push(guest),
-                Ok(Some(Opening { version: VERSION, request })) => self.route(request, &guest),
+                Ok(Some(Opening { version: VERSION, request })) => self.route(request, &mut guest),
                 Ok(Some(_)) => Err(Refusal::Version(VERSION)),
                 Err(_) => Err(Refusal::Malformed),
             };
             match route.unwrap_or_else(|refusal| Route::Answer(Reply::Refused(refusal))) {
                 Route::Answer(reply) => guest.queue(&reply),
-                Route::Reader { serial, after } => {
-                    self.commands.get(serial).readers.push(Reader::new(guest, after));
+                Route::Reader { serial, after, until } => {
+                    self.commands.get(serial).readers.push(Reader::new(guest, after, until));
                     return self.commands.advance(serial);
                 }
                 Route::Sender { serial } => {
@@ -140,16 +140,26 @@ impl EventLoop {
         }
     }
 
-    fn route(&mut self, request: Request, guest: &Connection) -> Result<Route, Refusal> {
+    fn route(&mut self, request: Request, guest: &mut Connection) -> Result<Route, Refusal> {
         let commands = &mut self.commands;
         match request {
-            Request::Start(spec) => return Ok(Route::Reader { serial: commands.start(*spec)?, after: 0 }),
-            Request::Attach { command, after } => {
-                let serial = commands.find(&command)?;
-                let known = after <= commands.get(serial).events.last();
-                return known.then_some(Route::Reader { serial, after }).ok_or(Refusal::BeyondLog);
+            Request::Start(spec) => {
+                return Ok(Route::Reader { serial: commands.start(*spec)?, after: 0, until: None });
             }
-            Request::Input { command } => return Ok(Route::Sender { serial: commands.find(&command)? }),
+            Request::Attach { command, after, follow } => {
+                let serial = commands.find(&command)?;
+                let last = Some(commands.get(serial).events.last())
+                    .filter(|last| after <= *last)
+                    .ok_or(Refusal::BeyondLog)?;
+                guest.queue(&Reply::Done);
+                return Ok(Route::Reader { serial, after, until: (!follow).then_some(last) });
+            }
+            Request::Input { command } => {
+                let serial = commands.find(&command)?;
+                guest.queue(&Reply::Done);
+                guest.flush()?;
+                return Ok(Route::Sender { serial });
+            }
             Request::Commands { before, limit } => {
                 return Ok(Route::Answer(commands.list(before, limit as usize)));
             }

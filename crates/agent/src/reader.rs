@@ -30,12 +30,14 @@ pub struct Reader {
     pub connection: Connection,
     /// The next event to send, or `None` when all that remains is in the connection's outbox.
     pub next: Option<u64>,
+    /// The last event to send, if that comes before the end.
+    until: Option<u64>,
     progressed: Instant,
 }
 
 impl Reader {
-    pub fn new(connection: Connection, after: u64) -> Self {
-        Self { connection, next: Some(after + 1), progressed: Instant::now() }
+    pub fn new(connection: Connection, after: u64, until: Option<u64>) -> Self {
+        Self { connection, next: Some(after + 1), until, progressed: Instant::now() }
     }
 
     /// Sends what it can. Returns whether the reader is still of use.
@@ -61,8 +63,12 @@ impl Reader {
 
     fn queue_next(&mut self, events: &mut Events, pages: &Pages) -> bool {
         let Some(number) = self.next else { return false };
+        if self.until.or(events.ending.map(|_| events.last())).is_some_and(|last| number > last) {
+            self.connection.queue(&Reply::Done);
+            self.next = None;
+            return false;
+        }
         if number > events.last() {
-            self.next = self.next.filter(|_| events.ending.is_none());
             return false;
         }
         let event = match (events.pid, events.ending) {

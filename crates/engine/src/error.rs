@@ -23,8 +23,6 @@ pub enum ErrorKind {
     WrongState,
     /// A limit that waiting will not lift.
     Exhausted,
-    /// Output that was asked for is no longer held.
-    DataLost,
     /// The sandbox ended, or its agent misbehaved, in the middle of the operation.
     Interrupted,
     /// The server is on its way down, and nothing was done.

@@ -12,6 +12,7 @@ pub mod managed;
 pub mod oneshot;
 mod report;
 mod scratch;
+pub mod text;
 pub mod units;
 
 pub use arenite_isolation::{Access, Backend, Facts, Limit, Limits, Mount};

@@ -1,4 +1,4 @@
-//! Durations, sizes and counts, as people write and read them.
+//! Durations, sizes and signals, as people write and read them.
 
 use std::time::Duration;
 
@@ -58,6 +58,22 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         Some(amount * 1024f64.powi(power as i32)).filter(|bytes| *bytes < 2f64.powi(62))
     };
     bytes().map(|bytes| bytes as u64).ok_or_else(|| "write a size such as 512M or 2G".into())
+}
+
+/// Reads `TERM`, `SIGTERM` or `15`, in any letter case.
+pub fn parse_signal(text: &str) -> Result<i32, String> {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP \
+                         TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let text = text.trim().to_ascii_uppercase();
+    let named = || {
+        NAMES
+            .split(' ')
+            .zip(1..)
+            .find(|(name, _)| *name == text.strip_prefix("SIG").unwrap_or(&text))
+            .map(|(_, number)| number)
+    };
+    let number = text.parse().ok().filter(|number| (1..=64).contains(number));
+    number.or_else(named).ok_or_else(|| "name a signal such as TERM or KILL, or give its number".into())
 }
 
 pub fn show_duration(duration: Duration) -> String {

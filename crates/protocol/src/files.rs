@@ -96,6 +96,24 @@ pub struct FileInfo {
 }
 
 impl FileInfo {
+    /// The type and the mode, as `ls -l` writes them.
+    pub fn permissions(&self) -> String {
+        let kind = char::from(b"?pc?d?b?-?l?s???"[self.mode as usize >> 12 & 0xf]);
+        let triple = |(shift, special, letter): (u32, u32, char)| {
+            let has = |bit: u32, letter| if self.mode >> shift & bit != 0 { letter } else { '-' };
+            let last = match (self.mode & special != 0, has(1, 'x')) {
+                (false, plain) => plain,
+                (true, '-') => letter.to_ascii_uppercase(),
+                (true, _) => letter,
+            };
+            [has(4, 'r'), has(2, 'w'), last]
+        };
+        [kind]
+            .into_iter()
+            .chain([(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')].into_iter().flat_map(triple))
+            .collect()
+    }
+
     pub fn kind(&self) -> FileKind {
         match self.mode >> 12 {
             0o10 => FileKind::File,

@@ -32,14 +32,16 @@ pub struct Opening {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Starts a command, and is answered with its events.
+    /// Starts a command, and is answered with its events. Every run of events closes with `Done`.
     Start(Box<CommandSpec>),
-    /// Is answered with the events that are numbered above `after`.
+    /// Is answered with `Done`, then the events that are numbered above `after`: to the command's
+    /// end with `follow`, and else those that there are now.
     Attach {
         command: String,
         after: u64,
+        follow: bool,
     },
-    /// Is followed by [`Input`] frames.
+    /// Is answered with `Done`, and followed by [`Input`] frames.
     Input {
         command: String,
     },

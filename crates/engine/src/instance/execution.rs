@@ -67,12 +67,12 @@ impl Execution {
         Self { instance, link, id, program, backstop }
     }
 
-    /// The next update. None follows [`Event::Ended`]. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Update> {
+    /// The next update, or `None` after the last. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<Update>> {
         match self.receive().await? {
-            Reply::Event { number, event } => Ok(Update::Event { number, event }),
-            Reply::Dropped { events } => Ok(Update::Dropped { events }),
-            _ => Err(self.link.nonsense()),
+            Reply::Event { number, event } => Ok(Some(Update::Event { number, event })),
+            Reply::Dropped { events } => Ok(Some(Update::Dropped { events })),
+            reply => self.link.expect_done(reply).map(|()| None),
         }
     }
 
@@ -96,7 +96,7 @@ impl Execution {
     pub async fn capture(&mut self, limit: usize) -> Result<(Captured, Ending)> {
         let mut captured = Captured::default();
         loop {
-            match self.next().await? {
+            match self.next().await?.ok_or_else(|| self.link.nonsense())? {
                 Update::Event { event: Event::Output { stream, bytes }, .. } => {
                     captured.add(stream, &bytes, limit)
                 }

@@ -92,16 +92,16 @@ impl Instance {
         Ok(Execution::new(self.clone(), link, id, program, timeout))
     }
 
-    /// Follows a command from the event after `after`.
-    pub async fn attach(&self, id: &str, after: u64) -> Result<Execution> {
+    /// Reads a command's events from the one after `after`: with `follow` to its end, else to the present.
+    pub async fn attach(&self, id: &str, after: u64, follow: bool) -> Result<Execution> {
         let link = self
-            .open(Request::Attach { command: id.into(), after }, format!("follow command {id:?}"))
+            .order(Request::Attach { command: id.into(), after, follow }, format!("follow command {id:?}"))
             .await?;
         Ok(Execution::new(self.clone(), link, id.into(), format!("command {id}"), None))
     }
 
     pub async fn input(&self, id: &str) -> Result<Input> {
-        self.open(Request::Input { command: id.into() }, format!("write to command {id:?}")).await.map(Input)
+        self.order(Request::Input { command: id.into() }, format!("write to command {id:?}")).await.map(Input)
     }
 
     pub async fn signal(&self, id: &str, signal: i32, scope: Scope) -> Result<()> {

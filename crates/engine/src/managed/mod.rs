@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use arenite_isolation::{Backend, Facts, Life, Limit, Limits, Spec};
+use arenite_isolation::{Backend, Facts, Life, Limits, Spec};
 use tokio::task::{JoinSet, block_in_place};
 
 pub(crate) use self::folders::Folders;
@@ -136,7 +136,7 @@ impl Engine {
     }
 
     /// Starts a sandbox and removes it again, to learn whether that works here.
-    pub async fn probe(&self) -> Result<Facts> {
+    pub async fn probe(&self, limits: Limits) -> Result<Facts> {
         let folders = Folders::of(self.0.data.path(), PROBE);
         folders.prepare().step("make a sandbox's folders")?;
         let spec = Spec {
@@ -145,11 +145,7 @@ impl Engine {
             folder: folders.live(),
             images: self.0.images.clone(),
             user: None,
-            limits: Limits {
-                memory_bytes: Limit::Default(1 << 30),
-                cpus: Some(Limit::Default(1.0)),
-                tasks: Limit::Default(64),
-            },
+            limits,
             mounts: Vec::new(),
             life: Life::Independent { home: folders.home() },
         };

@@ -1,0 +1,41 @@
+//! The owner's token, and the check of it.
+
+use std::io;
+
+use arenite_engine::{DataDir, Error, Result, random_hex, write_private};
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use subtle::ConstantTimeEq;
+
+use crate::failed;
+
+pub const TOKEN_FILE: &str = "token";
+
+/// Made at the first start. Some E2B clients take no key of another form.
+pub fn owner_token(data: &DataDir) -> Result<String> {
+    let path = data.join(TOKEN_FILE);
+    match std::fs::read_to_string(&path) {
+        Ok(text) if trim(&text).len() >= 16 => Ok(trim(&text).to_owned()),
+        Ok(_) => Err(Error::invalid(format!(
+            "the token in {path:?} is under 16 characters; delete the file to get a new one"
+        ))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let token = format!("e2b_{}", random_hex::<20>());
+            write_private(&path, format!("{token}\n").as_bytes())
+                .map_err(|cause| failed(format_args!("write {path:?}"), cause))?;
+            Ok(token)
+        }
+        Err(cause) => Err(failed(format_args!("read {path:?}"), cause)),
+    }
+}
+
+pub fn trim(token_file: &str) -> &str {
+    token_file.trim_start_matches('\u{feff}').trim()
+}
+
+pub fn bears(headers: &HeaderMap, token: &str) -> bool {
+    let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer") && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
+    })
+}

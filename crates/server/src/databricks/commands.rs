@@ -1,0 +1,154 @@
+//! Synchronous commands and the history, and what the other ways of running a command share.
+
+use std::time::Duration;
+
+use arenite_engine::managed::Sandbox;
+use arenite_engine::{
+    Command, CommandInfo, ErrorKind, Instance, Outcome, Result, Status, TerminalSize, check_variable,
+};
+use axum::Json;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::error::{ApiResult, invalid};
+use super::extract::{JsonBody, Named, Query, SandboxPath};
+use super::paging::{self, Paging};
+use super::wire::{self, ExecuteCommandSyncRequest, ExecuteCommandSyncResponse, ListCommandsResponse};
+use crate::App;
+
+const KEPT_OUTPUT: usize = 512 * 1024;
+
+/// The SDK gives up on a request after 60 seconds.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(execute_command_sync)).routes(routes!(list_commands))
+}
+
+pub fn command(
+    cmd: Option<String>,
+    args: Vec<String>,
+    envs: impl IntoIterator<Item = (String, String)>,
+) -> Result<Command> {
+    let cmd = cmd
+        .filter(|cmd| !cmd.is_empty() && !cmd.contains('\0'))
+        .ok_or_else(|| invalid("cmd", "name a program"))?;
+    if args.iter().any(|argument| argument.contains('\0')) {
+        return Err(invalid("args", "an argument cannot hold a NUL"));
+    }
+    let mut command = Command::new([cmd].into_iter().chain(args));
+    command.env = envs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    command
+        .env
+        .iter()
+        .try_for_each(|(name, value)| check_variable(name, value))
+        .map_err(|error| invalid("envs", error))?;
+    Ok(command)
+}
+
+pub fn terminal_size(cols: i64, rows: i64, most: u16) -> Result<TerminalSize> {
+    let cells = |field, count: i64| {
+        let count = u16::try_from(count).ok().filter(|count| (1..=most).contains(count));
+        count.ok_or_else(|| invalid(field, format_args!("it must be from 1 to {most}")))
+    };
+    Ok(TerminalSize { columns: cells("cols", cols)?, rows: cells("rows", rows)? })
+}
+
+/// For a call about an earlier command, which starting the sandbox would not bring back.
+pub fn holder_of(sandbox: &Sandbox, command_id: &str) -> Result<Instance> {
+    let stopped =
+        || ErrorKind::NotFound.error(format!("the sandbox has no command {command_id:?}: it is stopped"));
+    sandbox.instance().ok_or_else(stopped)
+}
+
+/// One page of the history, and the token of the next.
+pub async fn history(sandbox: &Sandbox, paging: &Paging) -> Result<(Vec<CommandInfo>, Option<String>)> {
+    let size = paging.size(100, 1000)?;
+    let listing = format!("commands of {}", sandbox.record().id);
+    let before = paging.cursor(&listing, |serial| serial.try_into().ok().map(u64::from_le_bytes))?;
+    let Some(instance) = sandbox.instance() else { return Ok(Default::default()) };
+    let (commands, more) = instance.commands(before, size).await?;
+    let next =
+        commands.last().filter(|_| more).map(|last| paging::token(&listing, &last.serial.to_le_bytes()));
+    Ok((commands, next))
+}
+
+pub fn view(info: &CommandInfo) -> wire::Command {
+    let mut words = info.argv.iter().map(|word| String::from_utf8_lossy(word).into_owned());
+    wire::Command {
+        command_id: info.id.clone(),
+        cmd: words.next().unwrap_or_default(),
+        args: words.collect(),
+        pid: info.pid,
+        finished: info.ending.is_some(),
+        exit_code: info
+            .ending
+            .and_then(|ending| if let Outcome::Exited(code) = ending.outcome { Some(code) } else { None }),
+    }
+}
+
+/// Run a program, with no shell, and wait for its end
+#[utoipa::path(
+    post,
+    path = "/api/2.0/sandbox-exec/sandboxes/{sandbox_id}/exec-sync",
+    params(SandboxPath),
+    request_body = ExecuteCommandSyncRequest,
+    responses((status = OK, body = ExecuteCommandSyncResponse))
+)]
+async fn execute_command_sync(
+    Named(sandbox): Named,
+    JsonBody(request): JsonBody<ExecuteCommandSyncRequest>,
+) -> ApiResult<Json<ExecuteCommandSyncResponse>> {
+    let mut command =
+        command(request.cmd, request.args.unwrap_or_default(), request.envs.unwrap_or_default())?;
+    let timeout = wire::read_duration("execution_timeout", request.execution_timeout.as_deref())?
+        .unwrap_or(DEFAULT_TIMEOUT);
+    if timeout.is_zero() {
+        Err(invalid("execution_timeout", "it must be more than zero"))?;
+    }
+    command.timeout = Some(timeout.min(MAX_TIMEOUT));
+    let session = sandbox.enter().await?;
+    let mut execution = session.start(command).await?;
+    let (captured, ending) = execution.capture(KEPT_OUTPUT).await?;
+    let verdict = execution.verdict(&ending);
+    let status = match verdict.status {
+        Status::TimedOut => "EXECUTE_COMMAND_STATUS_TIMED_OUT",
+        Status::FailedToStart => "EXECUTE_COMMAND_STATUS_FAILED",
+        Status::Completed | Status::Killed | Status::OutOfMemory => "EXECUTE_COMMAND_STATUS_COMPLETED",
+    };
+    let mut stderr = String::from_utf8_lossy(&captured.stderr).into_owned();
+    stderr.extend(remark(&verdict));
+    let stdout = String::from_utf8_lossy(&captured.stdout).into_owned();
+    let (command_id, exit_code) = (execution.id, verdict.exit_code);
+    Ok(Json(ExecuteCommandSyncResponse {
+        command_id,
+        status,
+        exit_code,
+        stdout,
+        stderr,
+        truncated: captured.truncated,
+    }))
+}
+
+/// What the response has no field for, as a line for its `stderr`.
+fn remark(verdict: &arenite_engine::Verdict) -> Option<String> {
+    let out_of_memory = (verdict.oom_kills > 0)
+        .then_some("out of memory: a process was killed at the sandbox's memory limit");
+    verdict.error.as_deref().or(out_of_memory).map(|remark| format!("arenite: {remark}\n"))
+}
+
+/// List running and finished commands, newest first
+#[utoipa::path(
+    get,
+    path = "/api/2.0/sandbox-exec/sandboxes/{sandbox_id}/commands",
+    params(SandboxPath, Paging),
+    responses((status = OK, body = ListCommandsResponse))
+)]
+async fn list_commands(
+    Named(sandbox): Named,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Json<ListCommandsResponse>> {
+    let (commands, next_page_token) = history(&sandbox, &paging).await?;
+    Ok(Json(ListCommandsResponse { commands: commands.iter().map(view).collect(), next_page_token }))
+}

@@ -1,0 +1,83 @@
+//! The engine's errors, in this dialect's REST and gRPC terms.
+//!
+//! The SDK sends a request again after a 429 or a 503, even a POST. So only an error that came before
+//! any effect, and that will pass, may have either status.
+
+use arenite_engine::{Error, ErrorKind};
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::response::{IntoResponse, Response};
+use connectrpc::ConnectError;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ErrorBody {
+    error_code: &'static str,
+    message: String,
+}
+
+#[derive(Debug)]
+pub struct ApiError {
+    status: StatusCode,
+    body: ErrorBody,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, error_code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, body: ErrorBody { error_code, message: message.into() } }
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+}
+
+/// A wrong value in a request, named by its field.
+pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("invalid {field}: {problem}"))
+}
+
+impl From<Error> for ApiError {
+    fn from(Error { kind, message }: Error) -> Self {
+        let (status, code) = match kind {
+            ErrorKind::Invalid => (StatusCode::BAD_REQUEST, "INVALID_PARAMETER_VALUE"),
+            ErrorKind::NotFound => (StatusCode::NOT_FOUND, "NOT_FOUND"),
+            ErrorKind::AlreadyExists => (StatusCode::CONFLICT, "ALREADY_EXISTS"),
+            ErrorKind::PermissionDenied => (StatusCode::FORBIDDEN, "PERMISSION_DENIED"),
+            ErrorKind::WrongState => (StatusCode::BAD_REQUEST, "INVALID_STATE"),
+            ErrorKind::Exhausted => (StatusCode::BAD_REQUEST, "RESOURCE_EXHAUSTED"),
+            ErrorKind::Interrupted => (StatusCode::CONFLICT, "ABORTED"),
+            ErrorKind::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "TEMPORARILY_UNAVAILABLE"),
+            ErrorKind::Internal => {
+                tracing::error!("{message}");
+                (StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR")
+            }
+        };
+        Self::new(status, code, message)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (self.status, retry, Json(self.body)).into_response()
+    }
+}
+
+pub fn to_grpc(Error { kind, message }: Error) -> ConnectError {
+    match kind {
+        ErrorKind::Invalid => ConnectError::invalid_argument(message),
+        ErrorKind::NotFound => ConnectError::not_found(message),
+        ErrorKind::AlreadyExists => ConnectError::already_exists(message),
+        ErrorKind::PermissionDenied => ConnectError::permission_denied(message),
+        ErrorKind::WrongState => ConnectError::failed_precondition(message),
+        ErrorKind::Exhausted => ConnectError::resource_exhausted(message),
+        ErrorKind::Interrupted => ConnectError::aborted(message),
+        ErrorKind::ShuttingDown => ConnectError::unavailable(message),
+        ErrorKind::Internal => ConnectError::internal(message),
+    }
+}

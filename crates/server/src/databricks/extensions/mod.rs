@@ -1,0 +1,14 @@
+//! What Databricks lacks, in the same style under `/arenite/v1/`.
+
+mod commands;
+mod sandboxes;
+mod transfer;
+pub mod wire;
+
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::App;
+
+pub(crate) fn routes() -> OpenApiRouter<App> {
+    sandboxes::routes().merge(commands::routes()).merge(transfer::routes())
+}

@@ -1,0 +1,74 @@
+//! One port for plain HTTP and TLS, told apart by a connection's first byte.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use arenite_engine::{Error, Result};
+use axum::Router;
+use axum::http::StatusCode;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// How long a new connection may take to say what it speaks.
+const GREETING: Duration = Duration::from_secs(30);
+
+/// Longer than clients keep an idle connection, so that it is they who close it. A POST that meets a
+/// closing connection is sent again, and might run twice.
+const KEEP_ALIVE: Duration = Duration::from_secs(900);
+
+/// Claims the address. Connections are refused until the socket listens.
+pub fn bind(address: SocketAddr) -> Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let bound = socket
+        .and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).map(|()| socket));
+    bound.map_err(|cause| {
+        Error::invalid(format!("cannot listen on {address}: {cause}; choose another address with --listen"))
+    })
+}
+
+pub async fn serve(socket: TcpListener, tls: TlsAcceptor, routes: Router, behind_proxy: bool) {
+    loop {
+        match socket.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(greet(stream, tls.clone(), routes.clone(), behind_proxy))),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn greet(stream: TcpStream, tls: TlsAcceptor, routes: Router, behind_proxy: bool) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (peer, mut first) = (stream.peer_addr()?.ip(), [0]);
+    let from_this_machine = peer.to_canonical().is_loopback() || peer == stream.local_addr()?.ip();
+    timeout(GREETING, stream.peek(&mut first)).await??;
+    if first == [TLS_HANDSHAKE] {
+        converse(timeout(GREETING, tls.accept(stream)).await??, routes).await;
+    } else if from_this_machine || behind_proxy {
+        converse(stream, routes).await;
+    } else {
+        let refusal = "other machines must use https, unless the server runs with --behind-proxy\n";
+        converse(stream, Router::new().fallback(async move || (StatusCode::FORBIDDEN, refusal))).await;
+    }
+    Ok(())
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).preserve_header_case(true);
+    http.http2().timer(TokioTimer::new()).max_concurrent_streams(1024);
+    if let Err(error) =
+        http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(routes)).await
+    {
+        tracing::debug!(%error, "a connection failed");
+    }
+}

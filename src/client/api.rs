@@ -1,0 +1,191 @@
+//! The connection to a server: where it is, its routes, and its errors.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone)]
+pub struct Api {
+    http: Client,
+    base: Url,
+    token: String,
+}
+
+/// The server's own word on why it did not do something.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    message: String,
+}
+
+/// Nothing was sent, so it is safe to try again.
+#[derive(Debug)]
+pub struct Unreachable(String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl fmt::Display for Unreachable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
+}
+
+impl Api {
+    /// Takes `ARENITE_URL` and `ARENITE_TOKEN`, else the server on the local data folder.
+    pub fn connect() -> Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let (url, token) = match variable("ARENITE_URL") {
+            Some(url) => (
+                crate::env::parse_url(&url).map_err(|fix| anyhow!("ARENITE_URL is {url:?}; {fix}"))?,
+                variable("ARENITE_TOKEN")
+                    .context("ARENITE_URL is set without ARENITE_TOKEN; `arenite env` prints both")?,
+            ),
+            None => crate::env::find_server(None).map(|address| (address.url, address.token))?,
+        };
+        let _ = arenite_server::cryptography().install_default();
+        // The token goes to the server alone: through no proxy, and after no redirect.
+        let http = Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(std::time::Duration::from_secs(10));
+        // Loading the system's authorities takes longer than most commands do.
+        let http = if url.starts_with("https:") { http } else { http.tls_certs_only([]) };
+        Ok(Self {
+            http: http.build().context("cannot set up TLS")?,
+            base: url.parse()?,
+            token: token.trim().into(),
+        })
+    }
+
+    fn route(&self, segments: &[&str]) -> Route {
+        segments
+            .iter()
+            .fold(Route { api: self.clone(), url: self.base.clone() }, |route, segment| route.join(segment))
+    }
+
+    pub fn sandboxes(&self) -> Route {
+        self.route(&["arenite", "v1", "sandboxes"])
+    }
+
+    pub fn sandbox(&self, name: &str) -> Route {
+        self.sandboxes().join(name)
+    }
+
+    pub fn command(&self, sandbox: &str, id: &str) -> Route {
+        self.sandbox(sandbox).join("commands").join(id)
+    }
+
+    /// The sandbox among the Databricks routes.
+    pub fn resource(&self, name: &str) -> Route {
+        self.route(&["api", "2.0", "sandboxes", name])
+    }
+
+    pub fn files(&self, name: &str) -> Route {
+        self.route(&["api", "2.0", "sandbox-files", "sandboxes", name])
+    }
+}
+
+#[derive(Clone)]
+pub struct Route {
+    api: Api,
+    url: Url,
+}
+
+impl Route {
+    /// Adds one segment, whatever characters it has.
+    pub fn join(&self, segment: &str) -> Self {
+        let mut route = self.clone();
+        // In a path these would stand for another route. No name has a space.
+        let segment = if ["", ".", ".."].contains(&segment) { &format!("{segment} ") } else { segment };
+        if let Ok(mut path) = route.url.path_segments_mut() {
+            path.pop_if_empty().push(segment);
+        }
+        route
+    }
+
+    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.url.query_pairs_mut().append_pair(name, &value.to_string());
+        self
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        shape: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let server = self.api.base.as_str().trim_end_matches('/');
+        let request = shape(self.api.http.request(method, self.url.clone()).bearer_auth(&self.api.token));
+        let response = request.send().await.map_err(|error| {
+            match (error.is_connect(), anyhow!(error).root_cause().to_string()) {
+                (true, cause) if cause.contains("certificate") => anyhow!(
+                    "cannot trust the server at {server}: {cause}; use what `arenite env --export` writes"
+                ),
+                (true, cause) => anyhow!(Unreachable(format!(
+                    "cannot reach a server at {server}: {cause}; start one with `arenite serve`"
+                ))),
+                (false, cause) => anyhow!("the request to {server} failed: {cause}"),
+            }
+        })?;
+        let status = response.status();
+        if status.is_success() || status.is_informational() {
+            return Ok(response);
+        }
+        #[derive(Deserialize)]
+        struct Body {
+            message: String,
+        }
+        let text = response.text().await.unwrap_or_default();
+        let foreign = |_| {
+            format!(
+                "the server at {server} answered {status}: {}",
+                text.trim().chars().take(200).collect::<String>()
+            )
+        };
+        Err(anyhow!(Refusal {
+            status,
+            message: serde_json::from_str(&text).map_or_else(foreign, |body: Body| body.message)
+        }))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self) -> Result<T> {
+        read(self.send(Method::GET, |request| request).await?).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, body: &impl Serialize) -> Result<T> {
+        read(self.send(Method::POST, |request| request.json(body)).await?).await
+    }
+
+    /// A POST whose answer says nothing.
+    pub async fn order(&self, body: &impl Serialize) -> Result<()> {
+        self.post::<serde::de::IgnoredAny>(body).await.map(drop)
+    }
+
+    /// Every item of a paged listing. `split` gives a page's items and the token of the next.
+    pub async fn all<P: DeserializeOwned, T>(
+        &self,
+        split: impl Fn(P) -> (Vec<T>, Option<String>),
+    ) -> Result<Vec<T>> {
+        let (mut items, mut token) = split(self.get().await?);
+        while let Some(next) = token {
+            let page = split(self.clone().with("page_token", next).get().await?);
+            items.extend(page.0);
+            token = page.1;
+        }
+        Ok(items)
+    }
+}
+
+async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
+    response.json().await.context("the answer is not that of an arenite server")
+}

@@ -1,0 +1,93 @@
+//! `ps`, `logs` and `kill`.
+
+use anyhow::Result;
+use arenite_engine::Status;
+use arenite_engine::units::parse_signal;
+use arenite_server::wire::{CommandDetails, CommandPage, Scope, SignalRequest};
+use clap::Args;
+use reqwest::Method;
+
+use super::api::Api;
+use super::events::EventStream;
+use super::table;
+use crate::attend::{Events, Piece};
+use crate::streams;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite ps dev")]
+pub struct Ps {
+    name: String,
+    /// Print one JSON list
+    #[arg(long)]
+    json: bool,
+}
+
+impl Ps {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let listing = api.sandbox(&self.name).join("commands").with("page_size", 1000);
+        let commands = listing.all(|page: CommandPage| (page.commands, page.next_page_token)).await?;
+        table::print(&commands, self.json, ["ID", "PID", "STATE", "AGE", "COMMAND"], |command| {
+            let pid = command.pid.map_or("-".into(), |pid| pid.to_string());
+            let line = [std::slice::from_ref(&command.cmd), &command.args].concat().join(" ");
+            let shown =
+                line.char_indices().nth(80).map_or(line.clone(), |(cut, _)| format!("{}…", &line[..cut]));
+            [command.command_id.clone(), pid, state(command), table::age(&command.start_time), shown]
+        })
+    }
+}
+
+fn state(command: &CommandDetails) -> String {
+    let Some(result) = &command.result else { return "running".into() };
+    match result.status {
+        Status::Completed => format!("exited ({})", result.shell_code),
+        Status::Killed => format!("killed ({})", result.signal.unwrap_or_default()),
+        Status::TimedOut => "timed out".into(),
+        Status::OutOfMemory => "out of memory".into(),
+        Status::FailedToStart => "failed to start".into(),
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite logs -f dev $(arenite exec -d dev -- make test)")]
+pub struct Logs {
+    /// Go on until the command ends
+    #[arg(short, long)]
+    follow: bool,
+    name: String,
+    command_id: String,
+}
+
+impl Logs {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let route = api.command(&self.name, &self.command_id).join("events").with("follow", self.follow);
+        let mut events = EventStream::new(route.send(Method::GET, |request| request).await?);
+        events.resume_at = Some(route);
+        loop {
+            match events.next().await? {
+                Piece::Output(stream, bytes) => match streams::pass_on(stream, bytes).await {
+                    Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => return Ok(0),
+                    passed => passed?,
+                },
+                Piece::Gap => streams::say("some output was dropped from the command's bounded log"),
+                Piece::End(_) => return Ok(0),
+            }
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite kill -s TERM dev 3f9c0e1b7a2d4c58")]
+pub struct Kill {
+    /// A name such as TERM, or a number
+    #[arg(short, long, default_value = "KILL", value_parser = parse_signal)]
+    signal: i32,
+    name: String,
+    command_id: String,
+}
+
+impl Kill {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let request = SignalRequest { signal: Some(self.signal.to_string()), scope: Scope::Tree };
+        api.command(&self.name, &self.command_id).join("signal").order(&request).await.map(|()| 0)
+    }
+}

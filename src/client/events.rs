@@ -1,0 +1,138 @@
+//! A command on the server: its events, read across a server's restart, and its controls.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use arenite_engine::{Scope, Stream, Verdict};
+use arenite_server::wire::{self, CloseOutputRequest, Event, SignalRequest};
+use reqwest::{Method, Response};
+use rustix::process::Signal;
+
+use super::api::{Route, Unreachable};
+use crate::attend::{Controls, Events, Piece};
+
+/// How long to wait for a server to come back.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Tries again while there is no server to hear the request.
+async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let give_up = Instant::now() + PATIENCE;
+    loop {
+        match attempt().await {
+            Err(error) if error.is::<Unreachable>() && Instant::now() < give_up => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+pub struct EventStream {
+    response: Response,
+    buffer: Vec<u8>,
+    last: u64,
+    /// Where to go on from `last` if the connection breaks.
+    pub resume_at: Option<Route>,
+}
+
+impl EventStream {
+    pub fn new(response: Response) -> Self {
+        Self { response, buffer: Vec::new(), last: 0, resume_at: None }
+    }
+
+    /// `None` at the stream's proper end.
+    pub async fn next_event(&mut self) -> Result<Option<Event>> {
+        let mut searched = 0;
+        loop {
+            if let Some(end) =
+                self.buffer[searched..].iter().position(|byte| *byte == b'\n').map(|offset| searched + offset)
+            {
+                let event = serde_json::from_slice(&self.buffer[..end])
+                    .context("the server sent a malformed event")?;
+                self.buffer.drain(..=end);
+                match &event {
+                    Event::Start { sequence_number, .. }
+                    | Event::Output { sequence_number, .. }
+                    | Event::End { sequence_number, .. } => {
+                        self.last = *sequence_number;
+                    }
+                    Event::Dropped { events } => self.last += events,
+                    Event::Error { message } => bail!("{message}"),
+                }
+                return Ok(Some(event));
+            }
+            searched = self.buffer.len();
+            match (self.response.chunk().await, &self.resume_at) {
+                (Ok(Some(chunk)), _) => self.buffer.extend(chunk),
+                (Ok(None), _) => return Ok(None),
+                (Err(error), None) => return Err(error).context("the connection to the server broke"),
+                (Err(_), Some(route)) => {
+                    // A dying server may still take a connection, and then drop it.
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    let route = route.clone().with("after", self.last);
+                    self.response =
+                        persist(async || route.send(Method::GET, |request| request).await).await?;
+                    self.buffer.clear();
+                    searched = 0;
+                }
+            }
+        }
+    }
+}
+
+impl Events for EventStream {
+    /// `None` if the stream was only to reach the present.
+    type End = Option<Verdict>;
+
+    async fn next(&mut self) -> Result<Piece<Self::End>> {
+        loop {
+            return Ok(match self.next_event().await? {
+                Some(Event::Start { .. } | Event::Error { .. }) => continue,
+                Some(Event::Output { stream, data, .. }) => {
+                    Piece::Output(stream.into(), data.decode().context("the server sent malformed output")?)
+                }
+                Some(Event::Dropped { .. }) => Piece::Gap,
+                Some(Event::End { result, .. }) => Piece::End(Some(result)),
+                None => Piece::End(None),
+            });
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Remote(pub Route);
+
+impl Remote {
+    /// One request a piece, so that input carries on after the server's restart.
+    pub async fn pass_stdin(&self) -> Result<()> {
+        let mut chunks = crate::streams::read_stdin();
+        loop {
+            let chunk = chunks.recv().await;
+            let route = self.0.join("stdin").with("close", chunk.is_none());
+            persist(async || {
+                route.send(Method::POST, |request| request.body(chunk.clone().unwrap_or_default())).await
+            })
+            .await?
+            .bytes()
+            .await?;
+            if chunk.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Controls for Remote {
+    async fn signal(&self, signal: Signal, scope: Scope) {
+        let scope = if scope == Scope::Tree { wire::Scope::Tree } else { wire::Scope::Group };
+        let _ = self
+            .0
+            .join("signal")
+            .order(&SignalRequest { signal: Some(signal.as_raw().to_string()), scope })
+            .await;
+    }
+
+    async fn close_output(&self, stream: Stream) {
+        let _ = self.0.join("close-output").order(&CloseOutputRequest { stream: stream.into() }).await;
+    }
+}

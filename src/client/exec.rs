@@ -1,0 +1,180 @@
+//! `exec` and `shell`.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use arenite_engine::Captured;
+use arenite_engine::units::parse_duration;
+use arenite_server::databricks_wire::write_duration;
+use arenite_server::wire::{Event, NewCommand, SandboxDetails, Started};
+use clap::Args;
+use reqwest::Method;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::api::{Api, Refusal};
+use super::events::{EventStream, Remote};
+use super::terminal::{self, RawMode};
+use crate::attend::{Attended, Handling, attend};
+use crate::options::{text_environment, unless_zero};
+use crate::report::{Bounds, REPORT_OUTPUT, Report};
+use crate::signals::{self, Interrupts};
+use crate::streams;
+
+const EPILOGUE: &str = "The exit code and the report are those of `arenite run`.
+
+Examples:
+  arenite exec dev -- python3 -V
+  tar c src | arenite exec -i dev -- tar x
+  arenite exec -d dev -- python3 -m http.server 8000";
+
+#[derive(Args, Default)]
+#[command(after_help = EPILOGUE)]
+pub struct Exec {
+    /// Pass this process's stdin to the program
+    #[arg(short, long, visible_alias = "stdin")]
+    interactive: bool,
+    /// Give the program a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// Leave it running, and print its command id
+    #[arg(short, long)]
+    detach: bool,
+    /// Set a variable, or with only a name pass yours in
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// The working folder [default: the home]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<String>,
+    /// End the program and all it started after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Print one report in place of the output
+    #[arg(long)]
+    json: bool,
+    name: String,
+    /// The program and its arguments; no shell is involved
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    argv: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite shell dev")]
+pub struct Shell {
+    name: String,
+}
+
+impl Shell {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let argv = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"]
+            .map(String::from)
+            .into();
+        Exec {
+            interactive: true,
+            tty: std::io::stdin().is_terminal(),
+            name: self.name,
+            argv,
+            ..Exec::default()
+        }
+        .run(api)
+        .await
+    }
+}
+
+impl Exec {
+    fn command(&self) -> Result<NewCommand> {
+        let mut envs = text_environment(&self.env)?;
+        if let Some(kind) = std::env::var("TERM").ok().filter(|_| self.tty) {
+            envs.entry("TERM".into()).or_insert(kind);
+        }
+        Ok(NewCommand {
+            cmd: self.argv.first().cloned(),
+            args: self.argv.iter().skip(1).cloned().collect(),
+            envs,
+            working_dir: self.workdir.clone(),
+            timeout: self.timeout.map(write_duration),
+            stdin: self.interactive,
+            merge_stderr: !self.json && !self.detach && streams::outputs_coincide(),
+            pty: self.tty.then(terminal::size),
+        })
+    }
+
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let (sandbox, command) = (api.sandbox(&self.name), self.command()?);
+        if self.detach {
+            let started: Started = sandbox.join("commands").post(&command).await?;
+            streams::print(if self.json { serde_json::to_string(&started)? } else { started.command_id })?;
+            return Ok(0);
+        }
+        let details: SandboxDetails = sandbox.get().await?;
+        let bounds = Bounds {
+            timeout: unless_zero(self.timeout),
+            cpu_time: None,
+            memory_bytes: Some(details.memory_bytes),
+            tasks: Some(details.pids),
+        };
+        let mut interrupts = Interrupts::divert()?;
+        let start = async {
+            let mut events = EventStream::new(
+                sandbox.join("commands:run").send(Method::POST, |request| request.json(&command)).await?,
+            );
+            events.next_event().await.map(|first| (first, events))
+        };
+        let (verdict, captured) = match interrupts.or(start).await {
+            Err(signal) => return Ok(signals::exit_code(signal)),
+            Ok(started) => match started? {
+                (Some(Event::End { result, .. }), _) => (result, Captured::default()),
+                (Some(Event::Start { command_id, .. }), events) => match self
+                    .stay(Remote(api.command(&self.name, &command_id)), events, &mut interrupts)
+                    .await?
+                {
+                    Attended::Ended(verdict, captured) => {
+                        (verdict.context("the server did not say how the program ended")?, captured)
+                    }
+                    Attended::Abandoned(signal) => return Ok(signals::exit_code(signal)),
+                },
+                _ => bail!("the server did not say whether the program started"),
+            },
+        };
+        let mut report = Report::new(verdict, &captured, &details.backend.unwrap_or_default(), &bounds);
+        if captured.truncated && !self.json {
+            report.warnings.push(
+                "some output was dropped from the command's bounded log while the server was away".into(),
+            );
+        }
+        report.deliver(self.json, if self.json { &details.warnings } else { &[] })
+    }
+
+    async fn stay(
+        &self,
+        remote: Remote,
+        mut events: EventStream,
+        interrupts: &mut Interrupts,
+    ) -> Result<Attended<Option<arenite_engine::Verdict>>> {
+        events.resume_at = Some(remote.0.join("events"));
+        let mut resizes = signal(SignalKind::window_change())?;
+        let _raw = (self.tty && self.interactive).then(RawMode::enter);
+        let follow_size = async {
+            while self.tty && resizes.recv().await.is_some() {
+                let _ = remote.0.join("resize").order(&terminal::size()).await;
+            }
+            std::future::pending().await
+        };
+        let pass_stdin = async {
+            match if self.interactive { remote.pass_stdin().await } else { Ok(()) } {
+                // A refusal means that the program takes no more input, which is its right.
+                Err(error) if !error.is::<Refusal>() => {
+                    error.context("cannot tell how much input arrived; the program is still running")
+                }
+                _ => std::future::pending().await,
+            }
+        };
+        let handling = Handling { collect: self.json, limit: self.json.then_some(REPORT_OUTPUT) };
+        tokio::select! {
+            attended = attend(events, &remote, handling, interrupts) => attended,
+            error = pass_stdin => Err(error),
+            never = follow_size => never,
+        }
+    }
+}

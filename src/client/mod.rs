@@ -1,0 +1,84 @@
+//! The commands that work against a running server. They use only its public routes.
+
+mod api;
+mod commands;
+mod copy;
+mod events;
+mod exec;
+mod forward;
+mod sandboxes;
+mod table;
+mod terminal;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use self::api::Api;
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Create a sandbox on the server, and print its name
+    Create(sandboxes::Create),
+    /// List sandboxes
+    #[command(visible_alias = "list")]
+    Ls(sandboxes::List),
+    /// Print a sandbox's settings and usage, as JSON
+    Inspect(sandboxes::Inspect),
+    /// Start stopped sandboxes
+    #[command(after_help = "Example:\n  arenite start dev")]
+    Start(sandboxes::Names),
+    /// Stop sandboxes, keeping only their homes
+    #[command(after_help = "Example:\n  arenite stop dev")]
+    Stop(sandboxes::Names),
+    /// Freeze sandboxes, keeping their memory
+    #[command(after_help = "Example:\n  arenite pause dev")]
+    Pause(sandboxes::Names),
+    /// Let paused sandboxes go on
+    #[command(visible_alias = "unpause", after_help = "Example:\n  arenite resume dev")]
+    Resume(sandboxes::Names),
+    /// Delete sandboxes, with their homes
+    #[command(visible_alias = "delete")]
+    Rm(sandboxes::Remove),
+    /// Run a program in a sandbox
+    Exec(exec::Exec),
+    /// Open a shell in a sandbox
+    Shell(exec::Shell),
+    /// List a sandbox's commands, newest first
+    Ps(commands::Ps),
+    /// Print a command's output
+    Logs(commands::Logs),
+    /// Kill a command and all that it started, or send it another signal
+    Kill(commands::Kill),
+    /// Copy a file or folder into or out of a sandbox
+    Cp(copy::Options),
+    /// Reach a port in a sandbox from this machine's loopback
+    Forward(forward::Options),
+}
+
+pub fn main(command: Command) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let api = &Api::connect()?;
+        match command {
+            Command::Create(options) => options.run(api).await,
+            Command::Ls(options) => options.run(api).await,
+            Command::Inspect(options) => options.run(api).await,
+            Command::Start(names) => names.post(|name| api.resource(name).join("start")).await,
+            Command::Stop(names) => names.post(|name| api.resource(name).join("stop")).await,
+            Command::Pause(names) => names.post(|name| api.sandbox(name).join("pause")).await,
+            Command::Resume(names) => names.post(|name| api.sandbox(name).join("resume")).await,
+            Command::Rm(options) => options.run(api).await,
+            Command::Exec(options) => options.run(api).await,
+            Command::Shell(options) => options.run(api).await,
+            Command::Ps(options) => options.run(api).await,
+            Command::Logs(options) => options.run(api).await,
+            Command::Kill(options) => options.run(api).await,
+            Command::Cp(options) => options.run(api).await,
+            Command::Forward(options) => options.run(api).await,
+        }
+    });
+    // A thread may be stuck on our own output.
+    runtime.shutdown_background();
+    outcome
+}

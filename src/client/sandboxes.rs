@@ -1,0 +1,168 @@
+//! `create`, `ls`, `inspect`, `rm`, and the commands that change a sandbox's state.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use arenite_engine::units::{parse_duration, show_size};
+use arenite_server::databricks_wire::{Empty, write_duration};
+use arenite_server::wire::{NewSandbox, SandboxDetails, SandboxPage, Usage};
+use clap::Args;
+use reqwest::Method;
+use serde::Serialize;
+
+use super::api::{Api, Route, is_not_found};
+use super::table;
+use crate::options::{LimitOptions, text_environment};
+use crate::streams;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite create dev --memory 4G --idle-timeout 30m")]
+pub struct Create {
+    /// Lower-case letters, digits and hyphens [default: made up]
+    name: Option<String>,
+    /// Root file system
+    #[arg(long, default_value = "host")]
+    image: String,
+    /// Stop it after this long without a command, transfer or connection
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    idle_timeout: Option<Duration>,
+    /// Set a variable for every command, or with only a name pass yours in
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+impl Create {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let LimitOptions { memory: memory_bytes, cpus, pids } = self.limits;
+        let (envs, idle_timeout) = (text_environment(&self.env)?, self.idle_timeout.map(write_duration));
+        let new = NewSandbox {
+            name: self.name,
+            image: Some(self.image),
+            envs,
+            memory_bytes,
+            cpus,
+            pids,
+            idle_timeout,
+        };
+        let created: SandboxDetails = api.sandboxes().post(&new).await?;
+        created.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        streams::print(created.name)?;
+        Ok(0)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite rm $(arenite ls -q)")]
+pub struct List {
+    /// Print only the names
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
+    /// Print one JSON list
+    #[arg(long)]
+    json: bool,
+    /// Taken out of habit: stopped sandboxes are always listed
+    #[arg(short, long, hide = true)]
+    all: bool,
+}
+
+impl List {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let sandboxes =
+            api.sandboxes().all(|page: SandboxPage| (page.sandboxes, page.next_page_token)).await?;
+        if self.quiet {
+            sandboxes.iter().try_for_each(|sandbox| streams::print(&sandbox.name))?;
+            return Ok(0);
+        }
+        table::print(&sandboxes, self.json, ["NAME", "STATE", "CPUS", "MEMORY", "AGE", "TAGS"], |sandbox| {
+            let tags: Vec<_> = sandbox.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let cpus = sandbox.cpus.map_or("all".into(), |cpus| cpus.to_string());
+            [
+                sandbox.name.clone(),
+                sandbox.state.clone(),
+                cpus,
+                show_size(sandbox.memory_bytes),
+                table::age(&sandbox.create_time),
+                tags.join(","),
+            ]
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite inspect dev | jq .usage.memory_bytes")]
+pub struct Inspect {
+    name: String,
+    /// Print it on one line
+    #[arg(long)]
+    json: bool,
+}
+
+impl Inspect {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        #[derive(Serialize)]
+        struct Inspection {
+            #[serde(flatten)]
+            details: SandboxDetails,
+            usage: Usage,
+        }
+        let route = api.sandbox(&self.name);
+        let found = Inspection { details: route.get().await?, usage: route.join("usage").get().await? };
+        streams::print(if self.json {
+            serde_json::to_string(&found)
+        } else {
+            serde_json::to_string_pretty(&found)
+        }?)?;
+        Ok(0)
+    }
+}
+
+#[derive(Args)]
+pub struct Names {
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+}
+
+impl Names {
+    pub async fn post(self, route: impl Fn(&str) -> Route) -> Result<u8> {
+        self.each(async |name| route(name).order(&Empty {}).await).await
+    }
+
+    /// Prints each name that it was done to. One failure does not stop the rest.
+    async fn each(self, action: impl AsyncFn(&str) -> Result<()>) -> Result<u8> {
+        let mut code = 0;
+        for name in &self.names {
+            match action(name).await {
+                Ok(()) => streams::print(name)?,
+                Err(error) => {
+                    streams::say(format_args!("{error:#}"));
+                    code = crate::FAILED;
+                }
+            }
+        }
+        Ok(code)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite rm dev test")]
+pub struct Remove {
+    /// Succeed for a sandbox that does not exist
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    names: Names,
+}
+
+impl Remove {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let delete = async |name: &str| match api.resource(name).send(Method::DELETE, |request| request).await
+        {
+            Err(error) if self.force && is_not_found(&error) => Ok(()),
+            deleted => deleted.map(drop),
+        };
+        self.names.each(delete).await
+    }
+}

@@ -1,0 +1,47 @@
+//! Listings, as columns or as JSON.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::streams;
+
+pub fn print<T: Serialize, const N: usize>(
+    items: &[T],
+    json: bool,
+    headings: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> Result<u8> {
+    if json {
+        streams::print(serde_json::to_string(items)?)?;
+        return Ok(0);
+    }
+    let rows: Vec<[String; N]> = [headings.map(String::from)]
+        .into_iter()
+        .chain(items.iter().map(|item| row(item).map(|cell| streams::printable(&cell))))
+        .collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:<width$}   "))
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
+    };
+    streams::print(rows.iter().map(line).collect::<Vec<_>>().join("\n"))?;
+    Ok(0)
+}
+
+/// How long ago an RFC 3339 time was, in its largest unit.
+pub fn age(time: &str) -> String {
+    let seconds = time
+        .parse()
+        .map_or(0, |then: jiff::Timestamp| jiff::Timestamp::now().as_second() - then.as_second())
+        .max(0);
+    let (length, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
+        .into_iter()
+        .find(|(length, _)| seconds >= 2 * length)
+        .unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}

@@ -1,0 +1,35 @@
+//! The user's own terminal, while a sandbox's program has it.
+
+use arenite_server::wire::Size;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+
+pub fn size() -> Size {
+    let known = [stdin(), stdout(), stderr()]
+        .into_iter()
+        .flat_map(tcgetwinsize)
+        .find(|size| size.ws_col > 0 && size.ws_row > 0);
+    known.map_or(Size { cols: 80, rows: 24 }, |size| Size {
+        cols: size.ws_col.into(),
+        rows: size.ws_row.into(),
+    })
+}
+
+/// Passes every key on untouched, until it is dropped.
+pub struct RawMode(Termios);
+
+impl RawMode {
+    /// `None` if stdin is no terminal.
+    pub fn enter() -> Option<Self> {
+        let before = tcgetattr(stdin()).ok()?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(stdin(), OptionalActions::Now, &raw).ok().map(|()| Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = tcsetattr(stdin(), OptionalActions::Now, &self.0);
+    }
+}

@@ -1,0 +1,148 @@
+//! `arenite env`: what the SDKs need in order to reach a running server.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use arenite_engine::{DataDir, write_private};
+use arenite_server::Address;
+use clap::{Args, ValueEnum};
+use reqwest::Url;
+
+use crate::streams;
+
+const EPILOGUE: &str = "Examples:
+  eval \"$(arenite env)\"
+  arenite env --profile >> ~/.databrickscfg
+  arenite env --url https://lab.example.com:7457 --export for-laptop";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Options {
+    /// The server's data folder [default: ARENITE_DATA_DIR, else $XDG_DATA_HOME/arenite]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long, conflicts_with_all = ["profile", "export"])]
+    json: bool,
+    /// Print only one SDK's variables
+    #[arg(long, value_name = "SDK", ignore_case = true)]
+    only: Option<Sdk>,
+    /// Print a section for ~/.databrickscfg, which leaves other Databricks clients alone
+    #[arg(long, conflicts_with_all = ["only", "export"])]
+    profile: bool,
+    /// The address by which the client reaches the server
+    #[arg(long, value_parser = parse_url)]
+    url: Option<String>,
+    /// Write the variables and the trusted roots here, for use on another machine
+    #[arg(long, value_name = "DIR", requires = "url")]
+    export: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Sdk {
+    Databricks,
+    Concave,
+    E2b,
+}
+
+pub fn parse_url(text: &str) -> Result<String, &'static str> {
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()) && url.has_host());
+    url.map(|url| url.as_str().trim_end_matches('/').to_owned())
+        .ok_or("write an address such as https://lab.example.com:7457")
+}
+
+const ROOTS: &str = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
+
+/// Where Python's `ssl`, `requests` and Node look for authorities.
+const OTHER_ROOTS: [&str; 3] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+
+pub fn variables(
+    Address { url, token, roots }: &Address,
+    only: Option<Sdk>,
+) -> BTreeMap<&'static str, String> {
+    let roots = &roots.display().to_string();
+    let port = Url::parse(url).ok().and_then(|url| url.port_or_known_default()).unwrap_or_default();
+    let all = [
+        (None, "ARENITE_URL", url),
+        (None, "ARENITE_TOKEN", token),
+        (Some(Sdk::Databricks), "DATABRICKS_HOST", url),
+        (Some(Sdk::Databricks), "DATABRICKS_TOKEN", token),
+        // Otherwise the user's other credentials would win.
+        (Some(Sdk::Databricks), "DATABRICKS_AUTH_TYPE", &"pat".into()),
+        (Some(Sdk::Databricks), ROOTS, roots),
+        (Some(Sdk::Concave), "CONCAVE_SANDBOX_BASE_URL", url),
+        (Some(Sdk::Concave), "CONCAVE_SANDBOX_API_KEY", token),
+        (Some(Sdk::E2b), "E2B_API_URL", url),
+        (Some(Sdk::E2b), "E2B_SANDBOX_URL", url),
+        (Some(Sdk::E2b), "E2B_API_KEY", token),
+        (Some(Sdk::E2b), "E2B_DOMAIN", &format!("localhost:{port}")),
+    ];
+    let wanted = all
+        .into_iter()
+        .filter(|(sdk, ..)| only.is_none() || *sdk == only)
+        .map(|(_, name, value)| (name, value.clone()));
+    wanted
+        .chain(
+            OTHER_ROOTS.map(|name| (name, roots.clone())).into_iter().filter(|_| url.starts_with("https:")),
+        )
+        .collect()
+}
+
+pub fn find_server(data_dir: Option<&Path>) -> Result<Address> {
+    let data = DataDir::locate(data_dir);
+    Address::find(&data)
+        .with_context(|| format!("no server is running on {data:?}; start one with `arenite serve`"))
+}
+
+fn export_line(name: &str, value: &str) -> String {
+    format!("export {name}='{}'", value.replace('\'', r"'\''"))
+}
+
+pub fn main(options: Options) -> Result<u8> {
+    let mut address = find_server(options.data_dir.as_deref())?;
+    address.url = options.url.unwrap_or(address.url);
+    let variables = variables(&address, options.only);
+    if let Some(folder) = options.export {
+        export(&folder, &address, &variables).with_context(|| format!("cannot write to {folder:?}"))?;
+        streams::say(format_args!(
+            "copy {folder:?}, which holds the token, to the other machine, and there run: . {}",
+            folder.join("env.sh").display()
+        ));
+    } else if options.profile {
+        // The SDK's profiles have no field for gRPC's roots.
+        let streaming = export_line(ROOTS, &address.roots.display().to_string());
+        let Address { url, token, .. } = address;
+        streams::print(format_args!(
+            "\n[arenite]\n# Streaming commands also need: {streaming}\nhost = {url}\ntoken = {token}\nauth_type = pat"
+        ))?;
+    } else if options.json {
+        streams::print(serde_json::to_string(&variables)?)?;
+    } else {
+        streams::print(
+            variables.iter().map(|(name, value)| export_line(name, value)).collect::<Vec<_>>().join("\n"),
+        )?;
+    }
+    Ok(0)
+}
+
+fn export(folder: &Path, address: &Address, variables: &BTreeMap<&str, String>) -> std::io::Result<()> {
+    // bash names a sourced file in BASH_SOURCE, and zsh in $0. In any other shell, source it from its folder.
+    let mut script = String::from(
+        "arenite_dir=$(CDPATH= cd -- \"$(dirname -- \"${BASH_SOURCE:-$0}\")\" && pwd)\n[ -f \"$arenite_dir/roots.pem\" ] || arenite_dir=$PWD\n",
+    );
+    for (name, value) in variables {
+        let is_roots = *name == ROOTS || OTHER_ROOTS.contains(name);
+        script += &if is_roots {
+            format!("export {name}=\"$arenite_dir/roots.pem\"\n")
+        } else {
+            export_line(name, value) + "\n"
+        };
+    }
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    write_private(&folder.join("roots.pem"), &std::fs::read(&address.roots)?)?;
+    write_private(&folder.join("env.sh"), (script + "unset arenite_dir\n").as_bytes())
+}

@@ -1,0 +1,168 @@
+//! The server's options, from the command line and from `arenite.toml` in the data folder.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use arenite_engine::{Limit, Limits};
+use arenite_server::Config;
+use clap::Args;
+
+use crate::options::{BackendChoice, LimitOptions, parse_cpus, parse_memory, parse_pids};
+
+const FILE: &str = "arenite.toml";
+const PORT: u16 = 7457;
+
+const EPILOGUE: &str =
+    "Options may also stand in arenite.toml in the data folder, as in `listen = \"127.0.0.1:9000\"`.
+The limits are the defaults of its sandboxes: 8G of memory, 4 CPUs and 4096 processes.
+
+Examples:
+  arenite serve
+  arenite serve -- python agent.py";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Options {
+    /// Port 0 picks a free one [default: 127.0.0.1:7457, or a free port with a COMMAND]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_listen)]
+    listen: Option<SocketAddr>,
+    /// Where sandboxes are kept [default: ARENITE_DATA_DIR, else $XDG_DATA_HOME/arenite]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// auto, native or process; auto never takes process here
+    #[arg(long, value_parser = BackendChoice::parse)]
+    pub backend: Option<BackendChoice>,
+    #[command(flatten)]
+    limits: LimitOptions,
+    /// Leave the sandboxes running at exit, for the next server to adopt
+    #[arg(long)]
+    pub keep_running: bool,
+    /// A host name or address by which other machines reach this server
+    #[arg(long, value_name = "NAME")]
+    tls_name: Vec<String>,
+    /// Your own certificate chain, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Take plain HTTP from other machines, as from a proxy that ends TLS
+    #[arg(long)]
+    behind_proxy: bool,
+    /// Run this on the host with the variables of `arenite env`, then stop
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let port_alone = text
+        .strip_prefix(':')
+        .unwrap_or(text)
+        .parse()
+        .ok()
+        .map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+    let host_alone = || text.parse::<IpAddr>().ok().map(|ip| SocketAddr::new(ip, PORT));
+    let both = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    port_alone
+        .or_else(host_alone)
+        .or_else(both)
+        .ok_or_else(|| format!("write HOST:PORT, such as 127.0.0.1:{PORT}"))
+}
+
+impl Options {
+    /// Whether the sandboxes go when the server does.
+    pub fn temporary(&self) -> bool {
+        !self.command.is_empty() && self.data_dir.is_none()
+    }
+
+    /// Fills in what the command line and the environment left open.
+    pub fn complete(&mut self, data: &Path) -> Result<()> {
+        if self.temporary() && self.keep_running {
+            bail!("--keep-running needs sandboxes that last; add --data-dir");
+        }
+        self.backend = BackendChoice::or_from_environment(self.backend)?;
+        let path = data.join(FILE);
+        let text = match std::fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+            bytes => String::from_utf8(arenite_engine::text::normalise(
+                bytes.with_context(|| format!("cannot read {path:?}"))?,
+            )),
+        };
+        let text = text.ok().with_context(|| format!("cannot read {path:?}: save it as UTF-8"))?;
+        let table = text.parse::<toml::Table>().map_err(|error| {
+            let line = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .map_or(1, |before| before.split('\n').count());
+            anyhow!("{path:?} is not valid TOML, at line {line}: {}", error.message().trim())
+        })?;
+        table.iter().try_for_each(|(key, value)| {
+            self.take(key, value, data).map_err(|fix| anyhow!("invalid {key} in {path:?}: {fix}"))
+        })
+    }
+
+    fn take(&mut self, key: &str, value: &toml::Value, folder: &Path) -> Result<(), String> {
+        fn fill<T>(option: &mut Option<T>, value: T) {
+            option.get_or_insert(value);
+        }
+        let as_text = |value: &toml::Value| match value {
+            toml::Value::String(text) => Ok(text.clone()),
+            toml::Value::Integer(number) => Ok(number.to_string()),
+            toml::Value::Float(number) => Ok(number.to_string()),
+            _ => Err("write a string or a number".to_owned()),
+        };
+        let (text, switch) = (as_text(value), value.as_bool().ok_or("write true or false"));
+        // The port and the lasting sandboxes in the file are the main server's.
+        let own = !self.temporary();
+        match key.to_ascii_lowercase().replace('_', "-").as_str() {
+            "listen" => self.listen = self.listen.or(Some(parse_listen(&text?)?).filter(|_| own)),
+            "keep-running" => self.keep_running |= switch? && own,
+            "backend" => fill(&mut self.backend, BackendChoice::parse(&text?)?),
+            "memory" => fill(&mut self.limits.memory, parse_memory(&text?)?),
+            "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
+            "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),
+            "tls-cert" => fill(&mut self.tls_cert, folder.join(text?)),
+            "tls-key" => fill(&mut self.tls_key, folder.join(text?)),
+            "behind-proxy" => self.behind_proxy |= switch?,
+            "tls-name" => {
+                for name in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                    self.tls_name.push(as_text(name)?);
+                }
+            }
+            _ => return Err("there is no such option; `arenite serve --help` lists them".into()),
+        }
+        Ok(())
+    }
+
+    pub fn server(&self) -> Result<Config> {
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            bail!("--tls-cert and --tls-key go together; give both");
+        }
+        let plausible = |name: &&String| {
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-*:".contains(&byte))
+        };
+        if let Some(name) = self.tls_name.iter().find(|name| !plausible(name)) {
+            bail!("{name:?} is not a host name; give --tls-name a name or an address alone");
+        }
+        let LimitOptions { memory, cpus, pids } = self.limits;
+        let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
+        Ok(Config {
+            listen: self.listen.unwrap_or(SocketAddr::new(
+                Ipv4Addr::LOCALHOST.into(),
+                if self.command.is_empty() { PORT } else { 0 },
+            )),
+            limits: Limits {
+                memory_bytes: Limit::or(memory, 8 << 30),
+                cpus: Some(Limit::or(cpus, cores as f64)),
+                tasks: Limit::or(pids, 4096),
+            },
+            tls_names: self.tls_name.clone(),
+            certificate: self.tls_cert.clone().zip(self.tls_key.clone()),
+            behind_proxy: self.behind_proxy,
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! `arenite serve`: runs the server until a signal, or for as long as one command.
+
+mod config;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+
+use anyhow::Result;
+use arenite_engine::managed::Foundation;
+use arenite_engine::{Backend, DataDir, Scratch};
+use arenite_server::{Address, Server};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use tokio::signal::unix::{self, SignalKind};
+
+pub use self::config::Options;
+use crate::streams;
+
+pub fn main(mut options: Options) -> Result<u8> {
+    let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
+    options.complete(data.path())?;
+    let config = options.server()?;
+    // Each sandbox and each stream takes a few descriptors.
+    let most = process::getrlimit(Resource::Nofile).maximum;
+    process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
+    let backend = options.backend.and_then(|choice| choice.0).unwrap_or(Backend::Native);
+    let foundation = Foundation::lay(&data, scratch.as_ref(), backend)?;
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(tracing::Level::INFO)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let mut stops = Stops::listen()?;
+        let server = Server::start(foundation, config).await?;
+        server.facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        let outcome = match options.command.split_first() {
+            Some((program, arguments)) => host_command(program, arguments, &server.address, &mut stops).await,
+            None => {
+                streams::say(format_args!(
+                    "listening on {}; in another shell, run: eval \"$(arenite env)\"",
+                    server.address.url
+                ));
+                stops.next().await;
+                Ok(0)
+            }
+        };
+        server.stop(options.keep_running).await;
+        outcome
+    });
+    runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+    outcome
+}
+
+/// Handlers, and not a blocked mask, which the host command would inherit.
+struct Stops(Vec<(Signal, unix::Signal)>);
+
+impl Stops {
+    fn listen() -> io::Result<Self> {
+        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        crate::signals::stopping().into_iter().map(listen).collect::<io::Result<_>>().map(Self)
+    }
+
+    async fn next(&mut self) -> Signal {
+        let waits =
+            self.0.iter_mut().map(|(signal, stream)| Box::pin(async { (stream.recv().await, *signal).1 }));
+        futures_util::future::select_all(waits).await.0
+    }
+}
+
+async fn host_command(
+    program: &OsString,
+    arguments: &[OsString],
+    address: &Address,
+    stops: &mut Stops,
+) -> Result<u8> {
+    let mut child = match tokio::process::Command::new(program)
+        .args(arguments)
+        .envs(crate::env::variables(address, None))
+        .spawn()
+    {
+        Ok(child) => child,
+        Err(error) => {
+            streams::say(format_args!("cannot run {program:?} on the host: {error}"));
+            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    loop {
+        tokio::select! {
+            status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),
+            signal = stops.next() => {
+                // A terminal sends its keys to the command as well.
+                let typed = [Signal::INT, Signal::QUIT].contains(&signal) && in_foreground();
+                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)).filter(|_| !typed) {
+                    let _ = process::kill_process(pid, signal);
+                }
+            }
+        }
+    }
+}
+
+fn in_foreground() -> bool {
+    let terminal = std::fs::File::open("/dev/tty").ok().filter(IsTerminal::is_terminal);
+    terminal.is_some_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(process::getpgrp()))
+}
