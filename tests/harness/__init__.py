@@ -3,13 +3,14 @@
 from .abilities import Ability
 from .basics import REPOSITORY, binary, need, wait_for
 from .host import VARIANTS, Host, Variant
-from .processes import processes_with
+from .processes import Nap, processes_with
 
 __all__ = [
     "REPOSITORY",
     "VARIANTS",
     "Ability",
     "Host",
+    "Nap",
     "Variant",
     "binary",
     "need",

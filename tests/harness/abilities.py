@@ -2,6 +2,10 @@
 refusal or the warning."""
 
 import enum
+import os
+import re
+
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 class Ability(enum.Enum):
@@ -14,6 +18,7 @@ class Ability(enum.Enum):
     MANY_IDS = "files and processes of several users"
     CHANGING_USR = "changing the files that /usr has from the host"
     LIMITS = "--memory, --cpus and --pids"
+    CONFINED_SIGNALS = "keeping signals from the caller's other processes"
 
 
 def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool) -> set[Ability]:
@@ -28,5 +33,6 @@ def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool)
         Ability.MANY_IDS: native and (root or subordinate_ids),
         Ability.CHANGING_USR: native and root,
         Ability.LIMITS: cgroups,
+        Ability.CONFINED_SIGNALS: native or root or KERNEL >= (6, 12),
     }
     return {ability for ability, held in table.items() if held}

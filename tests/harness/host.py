@@ -158,16 +158,21 @@ class Host:
         env: Mapping[str, Word | None] | None = None,
         *,
         mounts: Sequence[str] = (),
+        loopback_only: bool = False,
         **options: Any,
     ) -> subprocess.Popen:
         """Starts any program as this user. Every wrapper execs, so the pid is the program's.
 
         `mounts` are shell commands that root runs first, in a mount namespace made for this call.
+        With `loopback_only` the call has a network namespace too.
         """
-        need(IS_ROOT or not mounts, "root, to make a mount namespace")
+        need(IS_ROOT or not (mounts or loopback_only), "root, to make namespaces")
         mounts = [*self._accounts, *mounts]
         steps = [f"echo 0 > {shlex.quote(str(door))}" for door in self._enclosure.doors()]
+        steps += [f"{need('ip')} link set lo up"] if loopback_only else []
         words = ["/bin/sh", "-ec", "\n".join([*steps, *mounts, 'exec "$@"']), "sh"]
+        if loopback_only:
+            words = [need("unshare"), "--net", *words]
         if mounts:
             words = [need("unshare"), "--mount", "--propagation=private", *words]
         if self._plays_user:

@@ -1,6 +1,7 @@
 """Looks through /proc, from outside any sandbox."""
 
 import os
+import secrets
 from pathlib import Path
 
 
@@ -23,3 +24,16 @@ def command_line(pid: int) -> str:
 def processes_with(marker: str) -> dict[int, str]:
     """The living processes that have `marker` in their command line."""
     return {pid: line for pid in pids() if marker in (line := command_line(pid))}
+
+
+class Nap:
+    """A `sleep` that outlasts a test, known on the whole machine by its argument."""
+
+    def __init__(self) -> None:
+        self.command = f"sleep 300.{secrets.randbelow(10**9):09}"
+
+    def __str__(self) -> str:
+        return self.command
+
+    def count(self) -> int:
+        return list(processes_with(self.command).values()).count(self.command)

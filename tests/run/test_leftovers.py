@@ -1,0 +1,149 @@
+"""After any end, no process, mount, cgroup or folder remains."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from harness import Ability, Nap, binary, processes, wait_for
+
+
+@contextlib.contextmanager
+def busy(host, *options, before=""):
+    """A run with a daemon and a foreground child."""
+    nap = Nap()
+    with host.running(["run", *options, "--", "sh", "-c", f"{before}\nsetsid {nap} & {nap}"]) as run:
+        wait_for(lambda: nap.count() == 2, "the program to start")
+        yield run
+
+
+def test_a_live_run_shows_all_that_the_other_tests_look_for(fresh_host):
+    expected = {"processes", "folders"}
+    expected |= {"mounts"} if fresh_host.can(Ability.CONTAINER) else set()
+    expected |= {"cgroups"} if fresh_host.can(Ability.LIMITS) else set()
+    with busy(fresh_host) as run:
+        assert set(fresh_host.leftovers()) == expected
+        run.terminate()
+        run.wait(60)
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code"),
+    [("setsid {nap} & {nap} &", 0), ("setsid {nap} & {nap}", 124), ("{nap} & kill -KILL $$", 137)],
+    ids=["exit", "timeout", "crash"],
+)
+def test_nothing_is_left_after(fresh_host, code, exit_code):
+    assert fresh_host.run("--timeout", "2", "--", "sh", "-c", code.format(nap=Nap())).returncode == exit_code
+    assert fresh_host.leftovers() == {}
+
+
+def test_nothing_is_left_after_a_failed_start(fresh_host):
+    assert fresh_host.run("--", "no-such-program").returncode == 127
+    clash = f"{fresh_host.folder()}:/etc/passwd/below"
+    assert fresh_host.run("--mount", clash, "--", "true").returncode == 125
+    assert fresh_host.leftovers() == {}
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"])
+def test_a_signal_reaches_the_program_and_leaves_nothing(fresh_host, name):
+    number = getattr(signal, name)
+    with busy(fresh_host, "--json") as run:
+        run.send_signal(number)
+        report = json.loads(run.communicate(timeout=60)[0])
+    assert (run.returncode, report["status"], report["signal"]) == (128 + number, "killed", number)
+    assert fresh_host.leftovers() == {}
+
+
+def test_ctrl_c_to_the_whole_process_group_reaches_the_program_once(fresh_host):
+    code = """
+import signal
+signal.signal(signal.SIGINT, lambda *_: print("caught"))
+print("ready")
+input()
+"""
+    words = ["run", "--timeout", "60", "-c", code]
+    with fresh_host.running(words, stdin=subprocess.PIPE, start_new_session=True, bufsize=0) as run:
+        assert run.stdout.readline() == b"ready\n"
+        os.killpg(run.pid, signal.SIGINT)
+        assert run.stdout.readline() == b"caught\n"
+        assert (run.communicate(b"\n", timeout=60)[0], run.returncode) == (b"", 0)
+    assert fresh_host.leftovers() == {}
+
+
+def test_a_second_ctrl_c_ends_a_program_that_ignores_the_first(fresh_host):
+    code = "trap 'echo caught' INT; echo ready; while :; do sleep 0.1; done"
+    with fresh_host.running(["run", "--timeout", "120", "--", "sh", "-c", code]) as run:
+        for line in (b"ready\n", b"caught\n"):
+            assert run.stdout.readline() == line
+            run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 128 + signal.SIGKILL
+    assert fresh_host.leftovers() == {}
+
+
+def test_sigterm_ends_a_program_that_ignores_it(fresh_host):
+    with busy(fresh_host, before="trap '' TERM") as run:
+        run.terminate()
+        assert run.wait(60) == 128 + signal.SIGKILL
+    assert fresh_host.leftovers() == {}
+
+
+def test_sigkill_leaves_no_process_or_mount_and_the_next_run_takes_the_rest(fresh_host):
+    with busy(fresh_host) as run:
+        run.kill()
+    wait_for(lambda: not fresh_host.processes(), "the sandbox's processes to end")
+    assert fresh_host.mounts() == []
+    assert fresh_host.scratch_folders()
+    fresh_host.output("--", "true")
+    assert fresh_host.leftovers() == {}
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_a_signal_at_any_moment_of_the_start_leaves_nothing(fresh_host, name):
+    nap, number = Nap(), getattr(signal, name)
+    for step in range(40):
+        with fresh_host.running(["run", "--timeout", "20", "--", *nap.command.split()]) as run:
+            # The shell that starts arenite can lose a SIGINT as it execs.
+            while not processes.command_line(run.pid).startswith(str(binary())):
+                assert run.poll() is None
+            time.sleep(step / 2000)
+            run.send_signal(number)
+            assert run.wait(60) in (-number, 128 + number)
+    wait_for(lambda: not fresh_host.processes(), "the sandboxes' processes to end")
+    assert fresh_host.output("--", "echo", "ok") == "ok\n"
+    assert fresh_host.leftovers() == {}
+
+
+def test_the_folder_goes_whatever_the_program_did_to_its_files(fresh_host):
+    elsewhere = fresh_host.tree({"kept": ""})
+    code = f"""
+import contextlib, os
+os.symlink("{elsewhere}", "link")
+os.mkfifo("fifo")
+for name in ("closed", "foreign"):
+    os.makedirs(f"{{name}}/inner")
+    open(f"{{name}}/inner/file", "w").close()
+with contextlib.suppress(OSError):
+    for path in ("foreign/inner", "foreign"):
+        os.chown(path, 4321, 4321)
+        os.chmod(path, 0o700)
+os.chmod("closed/inner", 0)
+os.chmod("closed", 0)
+top = os.getcwd()
+for _ in range(2500):
+    os.mkdir("deep")
+    os.chdir("deep")
+os.chmod(top, 0)
+"""
+    fresh_host.output("--timeout", "120", "-c", code)
+    assert fresh_host.leftovers() == {}
+    assert (elsewhere / "kept").exists()
+
+
+def test_nothing_is_written_to_the_callers_home_or_folder(fresh_host):
+    here = fresh_host.tree({"main.py": "open('made', 'w')"})
+    fresh_host.output("main.py", cwd=here)
+    assert [path.name for path in [*here.iterdir(), *fresh_host.home.iterdir()]] == ["main.py"]

@@ -1,0 +1,75 @@
+"""The state that a program starts in is chosen, and not inherited from the caller."""
+
+import os
+
+from harness import Ability, binary
+
+HOSTILE_CALLER = """
+import os, signal, sys
+for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGHUP, signal.SIGCHLD):
+    signal.signal(number, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM, signal.SIGCHLD])
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_no_signal_starts_ignored_or_blocked(host):
+    show = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
+    clear = f"SigBlk:\t{0:016}\nSigIgn:\t{0:016}\n"
+    caller = ["python3", "-c", HOSTILE_CALLER]
+    assert f"\t{0:016}" not in host.outside([*caller, *show]).stdout
+    done = host.outside([*caller, binary(), "run", "--", *show])
+    assert (done.returncode, done.stdout) == (0, clear), done.stderr
+
+
+def test_only_the_three_streams_are_open(host):
+    with open(os.devnull) as extra:
+        listing = ["sh", "-c", "ls /proc/$$/fd; true"]
+        assert str(extra.fileno()) in host.outside(listing, pass_fds=[extra.fileno()]).stdout.split()
+        assert host.output("--", *listing, pass_fds=[extra.fileno()]) == "0\n1\n2\n"
+
+
+def test_the_umask_is_022_whatever_the_callers(fresh_host):
+    assert fresh_host.output("--lang", "bash", "-c", "umask", umask=0o077) == "0022\n"
+
+
+def test_the_locale_is_utf8_whatever_the_callers(host):
+    assert host.output("--lang", "bash", "-c", "a=é; echo ${#a}", env={"LANG": "C", "LC_ALL": "C"}) == "1\n"
+
+
+def test_the_workspace_is_empty_and_the_home_lies_outside_it(host):
+    code = "import os; print(os.getcwd(), os.environ['HOME'], __file__, *os.listdir())"
+    workspace, home, script = host.output(host.file("where.py", code)).split()
+    assert os.path.commonpath([workspace, home]) != workspace
+    if host.can(Ability.CONTAINER):
+        assert (workspace, home, script) == ("/workspace", "/root", "/run/scripts/where.py")
+
+
+def test_nothing_carries_over_from_one_run_to_the_next(host):
+    code = 'find . ~ "${TMPDIR:-/tmp}" -name mark | wc -l; touch mark ~/mark "${TMPDIR:-/tmp}/mark"'
+    assert [host.output("--", "sh", "-ec", code) for _ in range(2)] == ["0\n", "0\n"]
+
+
+def test_the_program_is_never_the_hosts_root(host):
+    uid = 0 if host.can(Ability.CONTAINER) else 65534 if host.is_root else host.uid
+    assert host.output("--", "id", "-u") == f"{uid}\n"
+    if host.can(Ability.CONTAINER):
+        assert host.output("--", "cat", "/proc/self/uid_map").split()[1] != "0"
+
+
+def test_the_streams_can_be_opened_again_by_name(host):
+    code = "cat /dev/stdin > /dev/stdout; echo b > /dev/fd/1; echo c > /dev/stderr"
+    for user in [[], ["--user", "user"]] if host.can(Ability.CHOICE_OF_USER) else [[]]:
+        report = host.report(*user, "--", "sh", "-ec", code, input="a\n")
+        assert (report["stdout"], report["stderr"]) == ("a\nb\n", "c\n")
+
+
+def test_the_callers_terminal_is_not_handed_in(host):
+    leader, follower = os.openpty()
+    with open(leader), open(follower) as terminal:
+        assert host.outside(["test", "-t", "0"], stdin=terminal).returncode == 0
+        assert host.run("--", "test", "-t", "0", stdin=terminal).returncode == 1
+
+
+def test_a_run_needs_neither_a_home_nor_a_path(host):
+    assert host.output("--", "echo", "ok", env={"HOME": None, "PATH": None}, cwd="/") == "ok\n"
