@@ -13,8 +13,13 @@ pub fn explain(error: &clap::Error) -> Result<u8> {
     let paragraphs = text
         .split("\n\n")
         .filter(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"));
-    let one_line = |paragraph: &str| paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
-    let mut message = paragraphs.map(one_line).collect::<Vec<_>>().join("; ").replace("tip: ", "");
+    // Passing an unknown option as a value is never what was meant.
+    let one_line = |paragraph: &str| {
+        let lines = paragraph.lines().filter(|line| !line.contains("as a value, use"));
+        Some(lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "))
+            .filter(|line| !line.is_empty())
+    };
+    let mut message = paragraphs.filter_map(one_line).collect::<Vec<_>>().join("; ").replace("tip: ", "");
     // The parsers of values give the fix themselves.
     if error.kind() != ErrorKind::ValueValidation {
         message += "; see --help";

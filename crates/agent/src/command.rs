@@ -46,6 +46,8 @@ struct Output {
 struct Killing {
     since: Instant,
     verdict: Outcome,
+    /// Of the whole tree. Once killed, its members are no longer counted for the main process.
+    cpu: Duration,
 }
 
 /// The sandbox's counters when the command started.
@@ -203,9 +205,9 @@ impl Command {
 
     /// Kills all that the command started. If it is running, `verdict` becomes its outcome.
     pub fn kill(&mut self, tree: &Tree, verdict: Outcome) {
-        tree.kill();
         let now = Instant::now();
-        self.killing.get_or_insert(Killing { since: now, verdict });
+        self.killing.get_or_insert_with(|| Killing { since: now, verdict, cpu: tree.cpu_time() });
+        tree.kill();
         self.deadline = None;
         self.check_at = Some(now + KILL_AGAIN);
     }
@@ -290,6 +292,7 @@ impl Command {
         };
         let refused_forks = sandbox.refused_forks.unwrap_or(0).saturating_sub(self.baseline.refused_forks);
         let duration = self.started.0.elapsed();
+        let cpu = self.killing.as_ref().map_or(cpu, |killing| killing.cpu.max(cpu));
         self.ending =
             Some(Ending { outcome, duration, cpu, peak_resident_bytes, oom_kills, refused_forks, sandbox });
         self.stdin.close();

@@ -150,7 +150,8 @@ fn become_program(
     let strings = |list: &[ByteBuf]| -> Result<Vec<_>, _> {
         list.iter().map(|s| CString::new(s.to_vec()).or(Err(invalid))).collect()
     };
-    let (argv, env) = (strings(&spec.argv)?, strings(&spec.env)?);
+    let (mut argv, env) = (strings(&spec.argv)?, strings(&spec.env)?);
+    let _code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
     let program = spec.argv.first().ok_or(invalid)?;
     let mut verdict = failure(StartStep::Exec, Errno::NOENT);
     for candidate in candidates(program, &spec.env) {

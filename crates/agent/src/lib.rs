@@ -11,6 +11,7 @@ mod event_loop;
 mod files;
 mod gauges;
 mod keeper;
+mod long_code;
 mod output_log;
 mod reader;
 mod relay;
@@ -65,7 +66,7 @@ fn boot(socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
     let most = process::getrlimit(Resource::Nofile).maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     // The runtime's stack-overflow handlers would let a workload's SIGSEGV through to PID 1.
-    signals::reset_all();
+    [Signal::SEGV, Signal::BUS].into_iter().for_each(signals::restore_default);
     signals::ignore(Signal::PIPE);
     let children = SignalQueue::divert(&[Signal::CHILD])?;
     let listener = UnixListener::from(inherit(boot.listener)?);

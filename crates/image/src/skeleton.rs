@@ -22,7 +22,7 @@ const ADDED_PROGRAMS: &str = "/opt/arenite/bin";
 const FOLDERS: &[&str] = &[
     "dev", "etc/profile.d", "etc/skel", "home", "media", "mnt", "proc", "srv", "usr", "var/cache", "var/lib", "var/log",
     "var/mail", "var/spool", "sys/devices/system/cpu", "sys/fs/cgroup/cpu", "sys/fs/cgroup/cpuacct",
-    "sys/fs/cgroup/memory", "sys/fs/cgroup/pids",
+    "sys/fs/cgroup/cpuset", "sys/fs/cgroup/memory", "sys/fs/cgroup/pids",
 ];
 
 /// Without root the host's folders belong to nobody. A folder of ours in a higher layer makes the

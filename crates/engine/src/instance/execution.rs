@@ -31,6 +31,7 @@ pub struct Execution {
     link: Link,
     pub id: String,
     program: String,
+    first: Option<Reply>,
     /// The timeout, when it runs out, and the sandbox's count of pauses when that was worked out.
     backstop: Option<(Duration, Instant, u64)>,
 }
@@ -64,7 +65,12 @@ impl Execution {
         let pauses = instance.0.pauses.load(Ordering::Relaxed);
         let backstop =
             timeout.and_then(|timeout| Some((timeout, Instant::now().checked_add(timeout)?, pauses)));
-        Self { instance, link, id, program, backstop }
+        Self { instance, link, id, program, first: None, backstop }
+    }
+
+    pub(super) async fn begun(mut self) -> Result<Self> {
+        self.first = Some(self.receive().await?);
+        Ok(self)
     }
 
     /// The next update, or `None` after the last. Safe to cancel.
@@ -77,6 +83,9 @@ impl Execution {
     }
 
     async fn receive(&mut self) -> Result<Reply> {
+        if let Some(first) = self.first.take() {
+            return Ok(first);
+        }
         while let Some((timeout, deadline, pauses)) = self.backstop {
             if let Ok(reply) = timeout_at(deadline.max(Instant::now()) + GRACE, self.link.receive()).await {
                 return reply;

@@ -84,12 +84,13 @@ impl Instance {
         link.expect_done(reply).map(|()| link)
     }
 
+    /// Returns once the agent knows the command, so that input and signals for it cannot overtake it.
     pub async fn start(&self, command: Command) -> Result<Execution> {
         let (program, timeout) = (command.program(), command.timeout);
         let spec = command.into_spec(&self.0.environment, &self.0.workdir, self.0.facts.layout.user)?;
         let id = spec.id.clone();
         let link = self.open(Request::Start(spec.into()), format!("run {program:?}")).await?;
-        Ok(Execution::new(self.clone(), link, id, program, timeout))
+        Execution::new(self.clone(), link, id, program, timeout).begun().await
     }
 
     /// Reads a command's events from the one after `after`: with `follow` to its end, else to the present.

@@ -25,6 +25,8 @@ use crate::{Command, DataDir, Environment, Instance, Scratch};
 /// The longest code that is passed as an argument, just under the kernel's limit for one.
 const MAX_ARGUMENT: usize = 127 * 1024;
 
+const RUN_IN_WORKSPACE: &str = "import os, runpy, sys; del sys.argv[0]; sys.path.insert(0, os.getcwd()); runpy.run_path(sys.argv[0], run_name='__main__')";
+
 pub struct Job {
     /// Without a source, `arguments` begins with a program of the image.
     pub source: Option<Source>,
@@ -184,19 +186,24 @@ impl OneShot {
                     .python
                     .as_ref()
                     .map_or("python3".into(), |python| python.executable.clone().into_os_string());
-                // `-I` ignores the variables, among them the one that turns buffering off.
-                let isolated = (facts.backend == Backend::Process).then(|| ["-I".into(), "-u".into()]);
-                if name.is_none()
-                    && !self.job.copies.is_empty()
+                let mut argv: Vec<OsString> = [python].into_iter().chain(options).collect();
+                let imports_copies = !self.job.copies.is_empty();
+                if facts.backend == Backend::Process {
+                    // `-I` ignores the variables and the script's folder, so both are made up for.
+                    argv.extend(
+                        ["-I", "-u"]
+                            .into_iter()
+                            .chain(imports_copies.then_some(["-c", RUN_IN_WORKSPACE]).into_iter().flatten())
+                            .map(Into::into),
+                    );
+                } else if imports_copies
+                    && name.is_none()
                     && !self.job.env.contains_key(&OsString::from("PYTHONPATH"))
                 {
                     // As with `python -c`, code can import from the working folder.
                     command.env.insert("PYTHONPATH".into(), layout.workspace.clone().into());
                 }
-                (
-                    [python].into_iter().chain(isolated.into_iter().flatten()).chain(options).collect(),
-                    "__main__.py",
-                )
+                (argv, "__main__.py")
             }
             Interpreter::Other(words) => (words, if is_node { "main.js" } else { "main" }),
         };
@@ -232,10 +239,18 @@ impl OneShot {
             }
             Err(error) => return Err(error),
         };
-        let warnings = match &self.job.out {
+        let mut warnings = match &self.job.out {
             Some(out) => workspace::copy_out(&mut files, folder, &changes, out).await?,
             None => Vec::new(),
         };
+        if self.instance.facts().layout.user.uid != 0 {
+            let closed = changes
+                .iter()
+                .filter(|(_, info)| info.kind() == FileKind::Folder && info.mode & 0o500 != 0o500);
+            warnings.extend(closed.map(|(name, _)| {
+                format!("what lies in {name:?} was left out: the program closed that folder")
+            }));
+        }
         let changed_files = changes
             .into_iter()
             .filter(|(_, info)| info.kind() != FileKind::Folder)

@@ -133,7 +133,9 @@ impl Cgroups {
             }
             lacking.extend(asked.map(|_| name));
         }
-        Ok((!lacking.is_empty()).then(|| format!("no {} limit is enforced: {fix}", lacking.join(" or "))))
+        let Some((last, others)) = lacking.split_last() else { return Ok(None) };
+        let others = if others.is_empty() { String::new() } else { others.join(", ") + " or " };
+        Ok(Some(format!("no {others}{last} limit is enforced: {fix}")))
     }
 
     pub fn describe(&self) -> Option<(String, String)> {
@@ -176,14 +178,22 @@ impl Cgroups {
     }
 
     /// Where a workload expects to find its limits: (the cgroup, its name below `/sys/fs/cgroup`).
-    pub fn views(&self) -> Vec<(PathBuf, &'static str)> {
+    pub fn views(&self, mounts: &[MountEntry]) -> Vec<(PathBuf, &'static str)> {
         let shown = [Controller::Memory, Controller::Pids, Controller::Cpu, Controller::CpuAccounting];
         match self.0.first() {
             Some(group) if group.version == Version::V2 => vec![(group.workload(), "")],
-            _ => shown
-                .into_iter()
-                .filter_map(|controller| Some((self.with(controller)?.workload(), controller.name())))
-                .collect(),
+            Some(_) => {
+                // A JVM heeds no version 1 limit unless it also finds this controller mounted.
+                let cpuset = mounts.iter().find(|mount| {
+                    mount.kind == "cgroup" && mount.options.split(',').any(|name| name == "cpuset")
+                });
+                let cpuset = cpuset.map(|mount| mount.point.join("cpuset.cpus")).filter(|file| file.exists());
+                let ours = shown
+                    .into_iter()
+                    .filter_map(|controller| Some((self.with(controller)?.workload(), controller.name())));
+                ours.chain(cpuset.map(|file| (file, "cpuset/cpuset.cpus"))).collect()
+            }
+            None => Vec::new(),
         }
     }
 

@@ -123,7 +123,7 @@ impl<'a> Site<'a> {
             user,
             block: block.map(|block| (block.first, block.agent(), block.map())),
             sources,
-            cgroup_views: cgroups.views(),
+            cgroup_views: cgroups.views(host_mounts),
             usr_has_submounts: host_mounts
                 .iter()
                 .any(|mount| mount.point.parent().is_some_and(|parent| parent.starts_with("/usr"))),

@@ -52,6 +52,12 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
                 .into(),
         );
     }
+    if as_nobody {
+        warnings.push(
+            "started by root, the program can read root's private files under /usr; run as an ordinary user"
+                .into(),
+        );
+    }
     let layout = make_layout(spec, as_nobody)?;
     let landlock = ruleset::build(spec, &layout)
         .map_err(|error| Error::failed("make the Landlock rules", std::io::Error::other(error)))?;

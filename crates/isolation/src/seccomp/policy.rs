@@ -25,6 +25,7 @@ pub struct Policy {
 const NEW_NAMESPACES: u32 =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
 const SOCKET_TYPE: u32 = 0xf;
+const IOPRIO_WHO_PROCESS: u32 = 1;
 
 impl Policy {
     pub(super) fn rules(&self) -> Rules {
@@ -53,6 +54,24 @@ impl Policy {
             (__NR_prlimit64, self.limits_of_others()),
         ]);
         rules.extend(self.sockets());
+        if self.confinement == Confinement::None {
+            // The user's other processes are in sight, and sharing an id is enough to slow them down.
+            let other_process = refuse(&[Test::is_not(0, &[0])]);
+            let other_target = |process| {
+                Verdict::AllowUnless(vec![
+                    (vec![Test::is_not(0, &[process])], EPERM),
+                    (vec![Test::is_not(1, &[0])], EPERM),
+                ])
+            };
+            rules.extend(
+                [__NR_sched_setscheduler, __NR_sched_setparam, __NR_sched_setattr]
+                    .map(|call| (call, other_process.clone())),
+            );
+            rules.extend([
+                (__NR_setpriority, other_target(PRIO_PROCESS)),
+                (__NR_ioprio_set, other_target(IOPRIO_WHO_PROCESS)),
+            ]);
+        }
         if self.forbid_set_id {
             rules.extend(set_id_rules());
         }
