@@ -191,11 +191,13 @@ impl Command {
 
     /// When [`Self::supervise`] or [`Self::pump`] has work that no descriptor will announce.
     pub fn wakes_at(&self, pages: &Pages) -> Option<Instant> {
-        if self.running() {
+        let paced = self.readers.iter().filter_map(|reader| reader.resumes_at(&self.events));
+        let own = if self.running() {
             self.check_at.into_iter().chain(self.deadline).min()
         } else {
             (self.events.ending.is_none() && self.takes_output(pages)).then_some(self.started.0)
-        }
+        };
+        paced.chain(own).min()
     }
 
     /// Puts the deadline off by the time that the sandbox spent paused.

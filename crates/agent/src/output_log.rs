@@ -74,6 +74,13 @@ impl OutputLog {
         self.entries.get(number.saturating_sub(self.first) as usize).map_or(0, |entry| self.end - entry.start)
     }
 
+    /// Whether event `number` is the newest, and has plenty of room for more.
+    pub fn is_growing(&self, number: u64) -> bool {
+        self.open
+            && number + 1 == self.next()
+            && self.entries.back().is_some_and(|last| last.len as usize <= CHUNK / 4 * 3)
+    }
+
     /// Adds output, for which `pages` must have room.
     pub fn append(&mut self, stream: Stream, mut bytes: &[u8], pages: &mut Pages) {
         let len = bytes.len() as u32;

@@ -10,6 +10,10 @@ use crate::output_log::{OutputLog, Pages};
 /// How long a reader may take nothing while someone else waits for it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The least time between events that are not full. A stream of small writes then comes as few large
+/// events, which cost clients far less, while a lone write is sent at once.
+const PACE: Duration = Duration::from_millis(2);
+
 /// All that a command has given rise to so far.
 pub struct Events {
     /// Event 1, once the program runs.
@@ -33,11 +37,18 @@ pub struct Reader {
     /// The last event to send, if that comes before the end.
     until: Option<u64>,
     progressed: Instant,
+    paced_until: Instant,
 }
 
 impl Reader {
     pub fn new(connection: Connection, after: u64, until: Option<u64>) -> Self {
-        Self { connection, next: Some(after + 1), until, progressed: Instant::now() }
+        Self {
+            connection,
+            next: Some(after + 1),
+            until,
+            progressed: Instant::now(),
+            paced_until: Instant::now(),
+        }
     }
 
     /// Sends what it can. Returns whether the reader is still of use.
@@ -68,14 +79,17 @@ impl Reader {
             self.next = None;
             return false;
         }
-        if number > events.last() {
+        if number > events.last() || self.resumes_at(events).is_some_and(|at| Instant::now() < at) {
             return false;
         }
         let event = match (events.pid, events.ending) {
             (_, Some(ending)) if number == events.last() => Event::Ended(ending),
             (Some(pid), _) if number == 1 => Event::Started { pid },
             _ => match events.log.read(number, pages) {
-                Some((stream, bytes)) => Event::Output { stream, bytes: bytes.into() },
+                Some((stream, bytes)) => {
+                    self.paced_until = Instant::now() + PACE;
+                    Event::Output { stream, bytes: bytes.into() }
+                }
                 None => {
                     self.connection.queue(&Reply::Dropped { events: events.log.first() - number });
                     self.next = Some(events.log.first());
@@ -86,6 +100,12 @@ impl Reader {
         self.connection.queue(&Reply::Event { number, event });
         self.next = Some(number + 1);
         true
+    }
+
+    /// When to send the next event, if it is being left to grow.
+    pub fn resumes_at(&self, events: &Events) -> Option<Instant> {
+        let waiting = self.until.is_none() && events.ending.is_none() && self.connection.unsent() == 0;
+        (waiting && events.log.is_growing(self.next?)).then_some(self.paced_until)
     }
 
     /// When this reader will count as stalled, if it is behind.

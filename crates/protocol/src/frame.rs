@@ -17,9 +17,29 @@ pub const MAX_REPLY: usize = 1 << 20;
 pub fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
     let start = buffer.len();
     buffer.extend([0; HEADER]);
-    *buffer = postcard::to_extend(message, std::mem::take(buffer)).expect("messages have known lengths");
+    postcard::serialize_with_flavor(message, Append(buffer)).expect("messages have known lengths");
     let len = (buffer.len() - start - HEADER) as u32;
     buffer[start..start + HEADER].copy_from_slice(&len.to_le_bytes());
+}
+
+/// Postcard's own way of appending copies a byte at a time unless it is fully optimised.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.try_extend(&[byte])
+    }
+
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Decodes the frame at the start of `buffer` and gives its size, or `None` if it is incomplete. A

@@ -1,15 +1,15 @@
 //! How a client on this machine finds the server that runs on a data folder.
 
 use std::fs::{self, File};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use arenite_engine::managed::LOCK_FILE;
 use arenite_engine::{DataDir, Result, write_private};
 
 use crate::{Config, access, failed, tls};
 
-/// Exists while a server takes requests, or after one was killed.
+/// Locked by the server while it takes requests, so one that a killed server left means nothing.
 const URL_FILE: &str = "server.url";
 
 #[derive(Clone)]
@@ -23,8 +23,8 @@ pub struct Address {
 impl Address {
     /// `None` unless a server runs on `data`.
     pub fn find(data: &Path) -> Option<Self> {
-        let held = File::open(data.join(LOCK_FILE)).ok()?.try_lock_shared().is_err();
-        let url = fs::read_to_string(data.join(URL_FILE)).ok().filter(|_| held)?;
+        let file = File::open(data.join(URL_FILE)).ok()?;
+        let url = io::read_to_string(&file).ok().filter(|_| file.try_lock_shared().is_err())?;
         let token = fs::read_to_string(data.join(access::TOKEN_FILE)).ok()?;
         Some(Self {
             url: url.trim().into(),
@@ -33,7 +33,8 @@ impl Address {
         })
     }
 
-    pub(crate) fn publish(data: &DataDir, mut bound: SocketAddr, config: &Config) -> Result<Self> {
+    /// The address stands for as long as the returned file is open.
+    pub(crate) fn publish(data: &DataDir, mut bound: SocketAddr, config: &Config) -> Result<(Self, File)> {
         if bound.ip().is_unspecified() {
             bound.set_ip(if bound.is_ipv4() {
                 IpAddr::V4(Ipv4Addr::LOCALHOST)
@@ -46,12 +47,15 @@ impl Address {
             Some(name) => format!("http://{name}:{}", bound.port()),
             None => format!("http://{bound}"),
         };
-        write_private(&data.join(URL_FILE), format!("{url}\n").as_bytes())
+        let path = data.join(URL_FILE);
+        let file = write_private(&path, format!("{url}\n").as_bytes()).and_then(|()| File::open(&path));
+        let file = file
+            .and_then(|file| file.lock().map(|()| file))
             .map_err(|cause| failed("record the server's address", cause))?;
-        Self::find(data.path()).ok_or_else(|| failed("record the server's address", "its files have gone"))
-    }
-
-    pub(crate) fn withdraw(data: &DataDir) {
-        let _ = fs::remove_file(data.join(URL_FILE));
+        Ok((
+            Self::find(data.path())
+                .ok_or_else(|| failed("record the server's address", "its files have gone"))?,
+            file,
+        ))
     }
 }

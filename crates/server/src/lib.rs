@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_engine::managed::{Engine, Foundation};
-use arenite_engine::{DataDir, Error, ErrorKind, Facts, Limits, Result};
+use arenite_engine::{Error, ErrorKind, Facts, Limits, Result};
 use axum::Router;
 use axum::routing::get;
 use tokio::net::TcpListener;
@@ -47,7 +47,7 @@ pub struct Server {
     pub address: Address,
     /// Of a sandbox that was started to see that it can be done.
     pub facts: Facts,
-    data: DataDir,
+    published: std::fs::File,
     engine: Engine,
     accepting: JoinHandle<()>,
 }
@@ -56,7 +56,6 @@ impl Server {
     /// Returns once sandboxes can be made.
     pub async fn start(foundation: Foundation, config: Config) -> Result<Self> {
         let data = foundation.data().clone();
-        Address::withdraw(&data);
         let socket = listener::bind(config.listen)?;
         let bound = socket.local_addr().map_err(|cause| failed("listen", cause))?;
         let tls = tls::acceptor(&data, &config)?;
@@ -66,13 +65,13 @@ impl Server {
         let app = Arc::new(Shared { engine: engine.clone(), token, limits: config.limits });
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
         let accepting = accept(socket, tls, app, config.behind_proxy);
-        let address = Address::publish(&data, bound, &config)?;
-        Ok(Self { address, facts, data, engine, accepting })
+        let (address, published) = Address::publish(&data, bound, &config)?;
+        Ok(Self { address, facts, published, engine, accepting })
     }
 
     /// With `keep_running`, the sandboxes stay for the next server to adopt.
     pub async fn stop(self, keep_running: bool) {
-        Address::withdraw(&self.data);
+        drop(self.published);
         self.accepting.abort();
         if !keep_running {
             self.engine.stop_all().await;

@@ -31,7 +31,7 @@ use crate::error::{Context, Error, ErrorKind, Result};
 use crate::{DataDir, Scratch, check_variable};
 
 /// Held, locked, by the one server of a data folder.
-pub const LOCK_FILE: &str = "server.lock";
+const LOCK_FILE: &str = "server.lock";
 
 /// All of an engine that has to be set up while the process has one thread.
 pub struct Foundation {

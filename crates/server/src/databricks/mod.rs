@@ -21,7 +21,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use self::error::ApiError;
@@ -75,6 +75,13 @@ fn finish(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
             .into_iter()
             .flatten()
         {
+            for (status, response) in &mut operation.responses.responses {
+                if let (RefOr::T(response), Ok(status)) = (response, status.parse::<StatusCode>())
+                    && response.description.is_empty()
+                {
+                    response.description = status.canonical_reason().unwrap_or_default().into();
+                }
+            }
             operation.responses.responses.insert("default".into(), error.clone().into());
         }
     }

@@ -1,0 +1,145 @@
+import gzip
+import http.client
+import json
+import socket
+
+import pytest
+from databricks.sdk.common.types.fieldmask import FieldMask
+from databricks.sdk.service.sandbox import ComputeSpec, Sandbox, SandboxSpec
+from websockets.sync.client import connect
+
+from harness import wait_for
+from harness.box import HOME, Box, seconds
+
+# Echoes a request's head as JSON. /gzip is encoded, /wait holds its second half back until the
+# file `go` exists, and a WebSocket is sent the head and then each of its own short frames.
+APP = b"""
+import base64, gzip, hashlib, http.server, json, os, time
+
+class App(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        head = {"method": self.command, "path": self.path, "headers": dict(self.headers), "size": len(body)}
+        text = json.dumps(head).encode()
+        if self.headers.get("Upgrade"):
+            return self.websocket(text)
+        text = gzip.compress(text) if self.path == "/gzip" else text
+        self.send_response(418)
+        for name, value in [("Content-Length", len(text)), ("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")]:
+            self.send_header(name, value)
+        self.send_header("Content-Encoding", "gzip" if self.path == "/gzip" else "identity")
+        self.end_headers()
+        self.wfile.write(text[:1])
+        while self.path == "/wait" and not os.path.exists("go"):
+            time.sleep(0.02)
+        self.wfile.write(text[1:])
+
+    do_GET = do_POST = do_DELETE = answer
+
+    def websocket(self, text):
+        key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        self.send_response(101)
+        self.send_header("Upgrade", "websocket")
+        self.send_header("Connection", "Upgrade")
+        proof = base64.b64encode(hashlib.sha1(key.encode()).digest())
+        self.send_header("Sec-WebSocket-Accept", proof.decode())
+        self.end_headers()
+        self.wfile.write(bytes([0x81, 126]) + len(text).to_bytes(2, "big") + text)
+        self.close_connection = True
+        while head := self.rfile.read(6):
+            data = bytes(byte ^ head[2 + i % 4] for i, byte in enumerate(self.rfile.read(head[1] & 127)))
+            self.wfile.write(bytes([head[0], len(data)]) + data)
+            if head[0] == 0x88:
+                return
+
+http.server.ThreadingHTTPServer(("127.0.0.1", 8000), App).serve_forever()
+"""
+
+
+@pytest.fixture
+def proxy(server, box) -> str:
+    """The app is a background job, so that it is not itself activity."""
+    box.write(f"{HOME}/app.py", APP)
+    box.output("python3 app.py 2>/dev/null &")
+    route = f"/sandbox-proxy/sandboxes/{box.id}/ports/8000"
+    wait_for(lambda: server.request("GET", route)[0] == 418)
+    return route
+
+
+def test_the_sdk_forwards_http_and_the_token_stays_outside(api, server, box, proxy):
+    with api.forward(box.name, 8000) as forward:
+        connection = http.client.HTTPConnection("127.0.0.1", forward.local_port, timeout=60)
+        connection.request("POST", "/a%20b//c?q=%26&r", bytes(5 << 20), {"X-Mixed-Case": "kept"})
+        response = connection.getresponse()
+        text = response.read()
+    seen = json.loads(text)
+    assert (response.status, response.headers.get_all("Set-Cookie")) == (418, ["a=1", "b=2"])
+    assert (seen["method"], seen["path"], seen["size"]) == ("POST", "/a%20b//c?q=%26&r", 5 << 20)
+    assert seen["headers"]["X-Mixed-Case"] == "kept"
+    assert server.token.encode() not in text
+
+
+def test_a_websocket_takes_the_same_path_as_a_get(api, server, box, proxy):
+    plain = json.loads(server.request("GET", f"{proxy}/socket")[2])
+    with (
+        api.forward(box.name, 8000) as forward,
+        connect(f"ws://127.0.0.1:{forward.local_port}/socket") as peer,
+    ):
+        text = peer.recv(60)
+        for message in ("héllo", b"\0\xff"):
+            peer.send(message)
+            assert peer.recv(60) == message
+    upgraded = json.loads(text)
+    assert (upgraded["path"], upgraded["headers"]["Host"]) == (plain["path"], plain["headers"]["Host"])
+    assert server.token not in text
+
+
+def test_bodies_pass_undecoded_and_unbuffered(server, box, proxy):
+    assert json.loads(gzip.decompress(server.request("GET", f"{proxy}/gzip")[2]))["path"] == "/gzip"
+    assert json.loads(server.request("DELETE", f"{proxy}/%2F..%2fx/../y")[2])["path"] == "/%2F..%2fx/../y"
+    connection = server.connection()
+    connection.request("GET", f"{proxy}/wait", headers={"Authorization": f"Bearer {server.token}"})
+    response = connection.getresponse()
+    assert response.read(1) == b"{"
+    box.output("touch go")
+    assert response.read().endswith(b"}")
+
+
+def test_the_proxy_dials_inside_and_needs_the_token(server, box, proxy):
+    ports = proxy.removesuffix("8000")
+    assert server.request("GET", "/healthz")[0] == 200
+    status, _, body = server.request("GET", f"{ports}{server.port}/healthz")
+    assert (status, b"connection refused" in body) == (502, True)
+    assert [server.request("GET", f"{ports}{port}/")[0] for port in ("0", "65536", "x")] == [400] * 3
+    assert server.request("GET", proxy, headers={"Authorization": ""})[0] == 401
+
+
+def test_an_open_connection_keeps_a_sandbox_from_going_idle(api, box, proxy):
+    short = Sandbox(spec=SandboxSpec(compute=ComputeSpec(inactivity_timeout=seconds(1))))
+    with api.forward(box.name, 8000) as forward, connect(f"ws://127.0.0.1:{forward.local_port}/"):
+        api.update_sandbox(box.name, short, FieldMask(["spec.compute.inactivity_timeout"]))
+        clock = Box.create(api, inactivity_timeout=seconds(3))
+        wait_for(lambda: clock.state() == "STOPPED")
+        assert box.state() == "RUNNING"
+    wait_for(lambda: box.state() == "STOPPED")
+
+
+def test_the_command_line_forwards_raw_tcp_with_half_closes(server, box):
+    count = (
+        "import socket\n"
+        "listener = socket.create_server(('::1', 7000), family=socket.AF_INET6); print(flush=True)\n"
+        "peer = listener.accept()[0]; peer.sendall(b'first,')\n"
+        "peer.sendall(b'%d' % sum(map(len, iter(lambda: peer.recv(65536), b''))))"
+    )
+    box.api.execute_command(box.name, "python3", args=["-c", count]).stdout.readline(timeout=60)
+    with server.host.running(["forward", box.id, "0:7000"]) as forward:
+        address = forward.stdout.readline().split()[2].decode().split(":")
+        with socket.create_connection((address[0], int(address[1])), 60) as connection:
+            assert (address[0], connection.recv(6)) == ("127.0.0.1", b"first,")
+            connection.sendall(bytes(3_000_000))
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.makefile("rb").read() == b"3000000"
+        forward.terminate()
+        assert forward.wait(60) == 0
