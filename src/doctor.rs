@@ -79,16 +79,16 @@ fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
     };
     let started = Instant::now();
     let mut sandbox = OneShot::launch(job, data)?;
-    let (captured, verdict, outcome) =
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut command = sandbox.stage().await?;
-            command.timeout = Some(Duration::from_secs(30));
-            let mut execution = sandbox.instance.start(command).await?;
-            execution
-                .capture(1024)
-                .await
-                .map(|(captured, ending)| (captured, execution.verdict(&ending), ending.outcome))
-        })?;
+    let tried = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut command = sandbox.stage().await?;
+        command.timeout = Some(Duration::from_secs(30));
+        let mut execution = sandbox.instance.start(command).await?;
+        execution
+            .capture(1024)
+            .await
+            .map(|(captured, ending)| (captured, execution.verdict(&ending), ending.outcome))
+    });
+    let (captured, verdict, outcome) = tried.map_err(|error| sandbox.start_failure().unwrap_or(error))?;
     let said =
         verdict.error.unwrap_or_else(|| format!("{outcome:?} {}", String::from_utf8_lossy(&captured.stderr)));
     ensure!(

@@ -21,6 +21,7 @@ pub fn main(options: Options) -> Result<u8> {
     sandbox.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(run(&mut sandbox, &options, &mut interrupts));
+    let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
     // A thread may be stuck on our own output.
     runtime.shutdown_background();
     let told = std::mem::take(&mut sandbox.warnings);

@@ -65,6 +65,14 @@ def test_a_timeout_ends_its_own_tree_and_no_other(box):
     assert "Z" not in box.output("cut -d' ' -f3 /proc/[0-9]*/stat")
 
 
+@pytest.mark.parametrize("signal", ["KILL", "STOP"])
+def test_a_command_cannot_escape_through_its_keeper(any_server, signal):
+    box, nap = Box.create(any_server.client().sandbox), Nap()
+    assert box.run(f"kill -{signal} $PPID; exit 7").exit_code == 7
+    result = box.run(f"kill -{signal} $PPID; (setsid {nap} &); {nap}", execution_timeout=seconds(1))
+    assert (result.status, nap.count()) == (Status.EXECUTE_COMMAND_STATUS_TIMED_OUT, 0)
+
+
 def test_a_timeout_catches_a_process_that_keeps_changing_its_pid(api, box):
     hop = (
         "import os, time\n"

@@ -228,7 +228,7 @@ impl Command {
         let over = match &self.killing {
             None => gone && self.keeper.born(),
             Some(killing) => {
-                let empty = tree.is_none_or(|tree| self.keeper.killed && tree.is_empty());
+                let empty = tree.is_none_or(|tree| self.keeper.orphaned && tree.is_empty());
                 empty || now >= killing.since + KILL_GIVE_UP
             }
         };

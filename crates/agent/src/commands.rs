@@ -119,7 +119,7 @@ impl Commands {
         match keeper.pid {
             Some(root) => Some(Tree { root, except: Vec::new() }),
             // Orphans cannot be told apart, so each command that lost its keeper answers for them all.
-            None if keeper.killed => {
+            None if keeper.orphaned => {
                 let keepers = self.all.values().filter_map(|command| command.keeper.pid);
                 Some(Tree {
                     except: keepers.chain(self.workers.iter().copied()).collect(),
@@ -182,7 +182,7 @@ impl Commands {
                 // The main process's pid may still be on its way.
                 keeper.listen();
                 if is(keeper.pid) {
-                    (keeper.pid, keeper.killed) = (None, !status.success());
+                    (keeper.pid, keeper.orphaned) = (None, !status.success());
                 } else if !own && keeper.exit.is_none() && is(keeper.main) {
                     keeper.exit = Some(exit_of(reaped));
                 } else {

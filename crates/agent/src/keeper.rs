@@ -37,8 +37,8 @@ pub fn failure(step: StartStep, error: impl Into<io::Error>) -> Failure {
 pub struct Keeper {
     /// `None` once it has been reaped.
     pub pid: Option<Pid>,
-    /// Whether it was killed, which leaves its tree to the agent.
-    pub killed: bool,
+    /// Whether its tree is left to the agent, as when it was killed.
+    pub orphaned: bool,
     pub main: Option<Pid>,
     pub failure: Option<Failure>,
     pub exit: Option<Exit>,
@@ -52,28 +52,32 @@ impl Keeper {
         let pipe = || {
             pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(|(read, write)| (read, File::from(write)))
         };
-        let ((births, birth), (exits, exit)) = (pipe()?, pipe()?);
-        let keep = workload.descriptors(&[
-            stdio[0].as_fd(),
-            stdio[1].as_fd(),
-            stdio[2].as_fd(),
-            birth.as_fd(),
-            exit.as_fd(),
-        ]);
+        let (births, birth) = pipe()?;
+        let inherited = [stdio[0].as_fd(), stdio[1].as_fd(), stdio[2].as_fd(), birth.as_fd()];
+        let start_program = || {
+            workload.fork(spec.user, &inherited, |entered| {
+                let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
+                let Err(failure) = become_program(spec, &stdio, entered);
+                let _ = frame::send(&birth, &Birth::Err(failure));
+                127
+            })
+        };
+        if !workload.keepers {
+            return Ok(Self {
+                main: Some(start_program()?),
+                orphaned: true,
+                births: Some(births),
+                ..Self::absent(None)
+            });
+        }
+        let (exits, exit) = pipe()?;
+        let keep = workload.descriptors(&[&inherited[..], &[exit.as_fd()]].concat());
         let pid = Fork { keep: &keep, ..Fork::default() }.run(|| {
             let _ = rustix::thread::set_name(c"arenite-keeper");
-            let main = process::set_child_subreaper(Some(process::getpid()))
+            match process::set_child_subreaper(Some(process::getpid()))
                 .map_err(io::Error::from)
-                .and_then(|()| {
-                    let keep = [stdio[0].as_fd(), stdio[1].as_fd(), stdio[2].as_fd(), birth.as_fd()];
-                    workload.fork(spec.user, &keep, |entered| {
-                        let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
-                        let Err(failure) = become_program(spec, &stdio, entered);
-                        let _ = frame::send(&birth, &Birth::Err(failure));
-                        127
-                    })
-                });
-            match main {
+                .and_then(|()| start_program())
+            {
                 Ok(main) => keep_tree(main, &exit),
                 Err(error) => drop(frame::send(&birth, &Birth::Err(failure(StartStep::Fork, error)))),
             }
@@ -84,7 +88,7 @@ impl Keeper {
 
     /// Stands in for a keeper that could not be started.
     pub fn absent(failure: Option<Failure>) -> Self {
-        Self { pid: None, killed: false, main: None, failure, exit: None, births: None, exits: None }
+        Self { pid: None, orphaned: false, main: None, failure, exit: None, births: None, exits: None }
     }
 
     /// Whether it is known yet if the program started.

@@ -44,7 +44,8 @@ pub struct Bequest<'a> {
     pub leases: &'a [BorrowedFd<'a>],
     pub landlock: Option<BorrowedFd<'a>>,
     pub filter: Option<Policy>,
-    pub cgroup_namespace: bool,
+    /// Whether the agent is PID 1, with namespaces around it.
+    pub contained: bool,
     pub root_capabilities: CapabilitySet,
     pub user_capabilities: CapabilitySet,
 }
@@ -77,19 +78,19 @@ impl Handover {
         child: Pid,
         prepare: impl FnOnce() -> Result<(), Error>,
         explain: impl FnOnce(Failure) -> Error,
-    ) -> Result<(UnixStream, Vec<String>), Error> {
-        let Self { host_end, sandbox_end, listener, .. } = self;
+    ) -> Result<(Tether, Vec<String>), Error> {
+        let Self { host_end, sandbox_end, listener, tethered } = self;
         drop((sandbox_end, listener));
         let outcome = prepare().and_then(|()| {
             // A child that has already failed has closed its end, and said why.
             let _ = rustix::net::send(&host_end, b"!", rustix::net::SendFlags::NOSIGNAL);
-            wait_until_ready(&host_end).map_err(explain)
+            follow(&host_end, tethered).map_err(explain)
         });
         if outcome.is_err() {
             let _ = rustix::process::kill_process(child, Signal::KILL);
             let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
         }
-        outcome.map(|warnings| (host_end, warnings))
+        outcome.map(|warnings| (Tether(host_end), warnings))
     }
 
     /// In the child: runs `confine`, which ends in [`Self::become_agent`], and reports its failure.
@@ -137,13 +138,15 @@ impl Handover {
             tethered: self.tethered,
             cgroup: bequest.cgroups.entry,
             gauges: bequest.cgroups.gauges,
-            cgroup_namespace: bequest.cgroup_namespace,
+            cgroup_namespace: bequest.contained,
+            keepers: !(self.tethered && bequest.contained),
             root_capabilities: bequest.root_capabilities.bits(),
             user_capabilities: bequest.user_capabilities.bits(),
             landlock: bequest.landlock.map(|ruleset| ruleset.as_raw_fd()),
             seccomp: bequest.filter.map(|filter| filter.for_commands()).unwrap_or_default(),
         };
         frame::send(&self.host_end, &boot).during("brief the agent")?;
+        frame::send(&self.sandbox_end, &Launch::Confined).during("answer the launcher")?;
         keep_only(capabilities).during("drop capabilities")?;
         thread::set_no_new_privs(true).during("set no_new_privs")?;
         if let Some(ruleset) = bequest.landlock {
@@ -161,7 +164,22 @@ impl Handover {
     }
 }
 
-fn wait_until_ready(socket: &UnixStream) -> Result<Vec<String>, Failure> {
+/// The host's end of the boot socket. A tethered sandbox ends when this is cut or dropped.
+pub struct Tether(UnixStream);
+
+impl Tether {
+    pub fn cut(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// A tethered launch returns while the agent is still starting. If the agent then does not
+    /// answer, this says whether it failed to start, and why. Call it once.
+    pub fn start_failure(&self) -> Option<Error> {
+        follow(&self.0, false).err().map(|failure| Error::failed(failure.step, failure.cause))
+    }
+}
+
+fn follow(socket: &UnixStream, until_confined: bool) -> Result<Vec<String>, Failure> {
     socket.set_read_timeout(Some(LAUNCH_PATIENCE)).during("hear from the sandbox")?;
     let mut warnings = Vec::new();
     loop {
@@ -170,7 +188,8 @@ fn wait_until_ready(socket: &UnixStream) -> Result<Vec<String>, Failure> {
             Launch::Failed { step, errno } => {
                 return Err(Failure { step, cause: io::Error::from_raw_os_error(errno) });
             }
-            Launch::Ready => return Ok(warnings),
+            Launch::Confined if !until_confined => {}
+            Launch::Confined | Launch::Ready => return Ok(warnings),
         }
     }
 }

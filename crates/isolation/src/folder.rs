@@ -106,7 +106,17 @@ impl Running {
         let asked = self.connect().and_then(|agent| frame::send(&agent, &opening));
         // In version 1 a frozen process does not die until it is thawed.
         let _ = self.set_frozen(false);
-        if asked.is_err() || !self.exits_within(Duration::from_secs(2)) {
+        if asked.is_err() {
+            self.kill();
+        }
+        self.wait_for_exit();
+    }
+
+    /// Waits for an agent that has been told to go, and kills it if it does not.
+    pub fn wait_for_exit(&self) {
+        // The agent's exit takes a while, as its mounts go with it.
+        self.cgroups.remove_empty();
+        if !self.exits_within(Duration::from_secs(2)) {
             self.kill();
             self.exits_within(Duration::from_secs(10));
         }

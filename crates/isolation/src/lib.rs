@@ -17,6 +17,7 @@ mod removal;
 mod seccomp;
 mod spec;
 
+pub use agent::Tether;
 pub use error::{Error, ErrorKind};
 pub use folder::{Running, clean, reset};
 pub use removal::remove_tree;

@@ -18,7 +18,6 @@ use crate::ids::Subordinate;
 const MOST_HELD: usize = 32;
 
 /// Removes `path` and all below it, whatever its depth, modes and owners. No link is followed.
-/// Nothing may still be running in the tree.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     match remove_as_we_are(&CString::new(path.as_os_str().as_encoded_bytes())?) {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
@@ -32,7 +31,8 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 /// Holds one descriptor at a time, and climbs back by `..`, so that depth costs only names.
 fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
     let mut buffer = Vec::with_capacity(32 * 1024);
-    let mut current = enter(CWD, path)?;
+    let (mut current, top) = enter(CWD, path)?;
+    let mut way_down = vec![top];
     let mut held = Vec::new();
     // For each level, the folders still to go. The last name of a level above is the way down.
     let mut levels = vec![remove_files(&current, &mut buffer)?];
@@ -41,15 +41,22 @@ fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
             Some(name) => match remove_folder(current.as_fd(), name, &mut held) {
                 Ok(()) => drop(level.pop()),
                 Err(Errno::NOTEMPTY) => {
-                    current = enter(current.as_fd(), name)?;
+                    let inode;
+                    (current, inode) = enter(current.as_fd(), name)?;
+                    way_down.push(inode);
                     levels.push(remove_files(&current, &mut buffer)?);
                 }
                 Err(error) => return Err(error),
             },
             None => {
                 levels.pop();
+                way_down.pop();
                 if let Some(emptied) = levels.last_mut().and_then(Vec::pop) {
                     current = openat(&current, c"..", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+                    // Had anything moved the folder, `..` could lead out of the tree.
+                    if Some(&rustix::fs::fstat(&current)?.st_ino) != way_down.last() {
+                        return Err(Errno::BUSY);
+                    }
                     remove_folder(current.as_fd(), &emptied, &mut held)?;
                 }
             }
@@ -84,7 +91,8 @@ fn close_in_background(descriptors: Vec<OwnedFd>) {
     drop((descriptors, receiver, sender));
 }
 
-fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd, Errno> {
+/// Opens a folder, and gives its inode number.
+fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<(OwnedFd, u64), Errno> {
     let open = |flags| {
         openat(parent, name, flags | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
     };
@@ -94,10 +102,11 @@ fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd, Errno> {
         chmodat(CWD, crate::folder::path_of(&closed), Mode::RWXU, AtFlags::empty())?;
         open(OFlags::RDONLY)
     })?;
-    if rustix::fs::fstat(&folder)?.st_mode & 0o700 != 0o700 {
+    let found = rustix::fs::fstat(&folder)?;
+    if found.st_mode & 0o700 != 0o700 {
         rustix::fs::fchmod(&folder, Mode::RWXU)?;
     }
-    Ok(folder)
+    Ok((folder, found.st_ino))
 }
 
 /// Returns the names of the folders, which remain.

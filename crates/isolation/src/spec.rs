@@ -1,7 +1,6 @@
 //! What to launch, and what came of it.
 
 use std::fmt;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use arenite_protocol::Ids;
@@ -96,7 +95,7 @@ pub struct Spec {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Life {
-    /// The sandbox ends with [`Launched::tether`].
+    /// The sandbox is for one command, and ends with [`Launched::tether`].
     Tethered,
     /// The sandbox outlives its launcher, can be frozen, and keeps the user's home in this folder.
     Independent { home: PathBuf },
@@ -128,6 +127,6 @@ pub struct Facts {
 pub struct Launched {
     /// The agent, a child of the caller.
     pub pid: Pid,
-    pub tether: UnixStream,
+    pub tether: crate::Tether,
     pub facts: Facts,
 }

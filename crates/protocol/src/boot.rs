@@ -13,6 +13,8 @@ pub struct Boot {
     pub leases: Vec<RawFd>,
     /// Whether the sandbox ends when the boot socket closes.
     pub tethered: bool,
+    /// Whether each command gets a keeper. The agent can be that for a sandbox with only one command.
+    pub keepers: bool,
     pub cgroup: CgroupEntry,
     pub gauges: Gauges,
     /// Whether each command gets a cgroup namespace rooted where it runs.
@@ -53,10 +55,15 @@ pub struct Gauge {
     pub scale: u64,
 }
 
-/// Sent from the new sandbox: any number of warnings, then one of the other two.
+/// Sent from the new sandbox: any warnings, `Confined`, then `Ready`. `Failed` can come at any point.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Launch {
     Warning(String),
-    Failed { step: String, errno: i32 },
+    Failed {
+        step: String,
+        errno: i32,
+    },
+    /// Only starting the agent is left, and requests can already be queued for it.
+    Confined,
     Ready,
 }

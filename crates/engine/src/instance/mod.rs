@@ -51,9 +51,9 @@ impl Instance {
         self.0.running.as_fd()
     }
 
-    /// Blocks until every process has ended.
-    pub(crate) fn shut_down(&self) {
-        self.0.running.shut_down();
+    /// Blocks until the agent, which has been told to go, has ended every process.
+    pub(crate) fn wait_for_exit(&self) {
+        self.0.running.wait_for_exit();
     }
 
     async fn open(&self, request: Request, step: String) -> Result<Link> {

@@ -6,10 +6,9 @@ mod workspace;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Mount, Running, Spec};
+use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Mount, Running, Spec, Tether};
 use arenite_protocol::{FileKind, Scope, WriteOptions};
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -78,7 +77,7 @@ pub struct OneShot {
     python: Option<Python>,
     before: Listing,
     agent: Pid,
-    _tether: UnixStream,
+    tether: Tether,
     _scratch: Scratch,
 }
 
@@ -141,7 +140,7 @@ impl OneShot {
             python,
             before: Listing::new(),
             agent: pid,
-            _tether: tether,
+            tether,
             _scratch: scratch,
         })
     }
@@ -165,6 +164,11 @@ impl OneShot {
             self.before = workspace::list(&mut files, &layout.workspace).await?;
         }
         Ok(command)
+    }
+
+    /// After an error: the real cause, if that is that the sandbox never came up.
+    pub fn start_failure(&self) -> Option<Error> {
+        self.tether.start_failure().map(Into::into)
     }
 
     fn uses_workspace(&self) -> bool {
@@ -262,7 +266,8 @@ impl OneShot {
 
 impl Drop for OneShot {
     fn drop(&mut self) {
-        self.instance.shut_down();
+        self.tether.cut();
+        self.instance.wait_for_exit();
         let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
     }
 }

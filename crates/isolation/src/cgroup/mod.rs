@@ -278,6 +278,11 @@ impl Cgroups {
         Ok(())
     }
 
+    /// Removes the workload's cgroups if nothing is in them.
+    pub fn remove_empty(&self) {
+        self.0.iter().for_each(|group| drop(fs::remove_dir(group.workload())));
+    }
+
     /// Kills whatever is still in the cgroups, and removes them.
     pub fn remove(&self) -> io::Result<()> {
         let give_up = Instant::now() + Duration::from_secs(10);

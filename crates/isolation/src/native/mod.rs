@@ -251,7 +251,7 @@ impl Child<'_> {
             leases: self.leases,
             landlock: None,
             filter: Some(self.filter),
-            cgroup_namespace: true,
+            contained: true,
             root_capabilities: ROOT_CAPABILITIES,
             user_capabilities: CapabilitySet::empty(),
         };

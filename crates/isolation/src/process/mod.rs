@@ -101,7 +101,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             leases: &[],
             landlock,
             filter,
-            cgroup_namespace: false,
+            contained: false,
             root_capabilities: CapabilitySet::empty(),
             user_capabilities: passage,
         };
