@@ -164,7 +164,7 @@ class Host:
         """Starts any program as this user. Every wrapper execs, so the pid is the program's.
 
         `mounts` are shell commands that root runs first, in a mount namespace made for this call.
-        With `loopback_only` the call has a network namespace too.
+        With `loopback_only` the call has its own network, host name and IPC too.
         """
         need(IS_ROOT or not (mounts or loopback_only), "root, to make namespaces")
         mounts = [*self._accounts, *mounts]
@@ -172,7 +172,7 @@ class Host:
         steps += [f"{need('ip')} link set lo up"] if loopback_only else []
         words = ["/bin/sh", "-ec", "\n".join([*steps, *mounts, 'exec "$@"']), "sh"]
         if loopback_only:
-            words = [need("unshare"), "--net", *words]
+            words = [need("unshare"), "--net", "--uts", "--ipc", *words]
         if mounts:
             words = [need("unshare"), "--mount", "--propagation=private", *words]
         if self._plays_user:
