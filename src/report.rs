@@ -32,7 +32,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_files: Option<Vec<String>>,
     #[serde(skip)]
-    shell_code: u8,
+    pub shell_code: u8,
 }
 
 /// The limits that the command ran under, for the words of the report.

@@ -19,7 +19,7 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    /// From now on the signals wait here. Call this before any thread starts.
+    /// From now on the signals wait here. Threads that are already running must have blocked them.
     pub fn divert() -> io::Result<Self> {
         Ok(Self { queue: SignalQueue::divert(&stopping())?, ready: None })
     }

@@ -18,7 +18,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Body, Method};
 
-use super::api::{Api, Route, is_not_found};
+use super::api::{Api, Refusal, Route, is_not_found};
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
@@ -202,12 +202,19 @@ impl Copier {
 
     async fn copy_folder_out(&self, source: &Path, destination: &Destination) -> Result<()> {
         let (mut entries, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+        let leave_out = |why: String| self.progress.suspend(|| streams::say(format_args!("warning: {why}")));
+        // One entry that the sandbox will not give up does not cost the others.
+        let mut failures = 0;
+        let mut carry_on = |error: anyhow::Error| {
+            failures += 1;
+            error.downcast::<Refusal>().map(|refusal| leave_out(refusal.to_string()))
+        };
         while let Some(folder) = folders.pop() {
             let listing = self.files.join("directory-entries").with("path", text(&source.join(&folder))?);
-            for entry in listing
+            let listed = listing
                 .all(|page: ListDirectoryContentsResponse| (page.contents, page.next_page_token))
-                .await?
-            {
+                .await;
+            for entry in listed.or_else(|error| carry_on(error).map(|()| Vec::new()))? {
                 let name = folder.join(&entry.name);
                 ensure!(
                     name.parent() == Some(&folder) && name.file_name().is_some(),
@@ -220,19 +227,23 @@ impl Copier {
         }
         let files = entries.iter().filter(|(_, entry)| entry.file_type == SandboxFileType::File);
         self.progress.set_length(files.fold(0, |total: u64, (_, entry)| total.saturating_add(entry.size)));
-        let leave_out = |why: String| self.progress.suspend(|| streams::say(format_args!("warning: {why}")));
         for (name, entry) in &entries {
             match (entry.file_type, &entry.symlink_target) {
                 (SandboxFileType::Directory, _) => destination.folder(name)?,
-                (SandboxFileType::File, _) => {
-                    self.download(&source.join(name), entry, destination, name).await?
-                }
+                (SandboxFileType::File, _) => self
+                    .download(&source.join(name), entry, destination, name)
+                    .await
+                    .or_else(&mut carry_on)?,
                 (SandboxFileType::Symlink, Some(target)) => {
                     destination.link(name, target.as_ref()).unwrap_or_else(|error| leave_out(error.message))
                 }
                 _ => leave_out(format!("{name:?} was left out: it is not a file, a folder or a link")),
             }
         }
+        ensure!(
+            failures == 0,
+            "{failures} could not be copied, and the rest were; `arenite exec NAME -- tar c …` takes any name"
+        );
         Ok(())
     }
 

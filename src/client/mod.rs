@@ -57,7 +57,10 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // A thread that looks up a host name must not take a signal that is meant for the program.
+    let deafen = || arenite_sys::signals::block(&crate::signals::stopping());
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().on_thread_start(deafen).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let api = &Api::connect()?;
         match command {

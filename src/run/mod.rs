@@ -66,12 +66,15 @@ async fn run(
     }
     if options.json || options.out.is_some() {
         let harvest = match interrupts.or(sandbox.harvest(&local.id)).await {
-            Ok(harvest) => harvest?,
+            Ok(harvest) => harvest,
             Err(signal) => return Ok(Err(signal)),
         };
         report.changed_files =
             Some(harvest.changed_files.iter().map(|path| path.to_string_lossy().into_owned()).collect());
         report.warnings.extend(harvest.warnings);
+        if harvest.failed {
+            report.shell_code = crate::FAILED;
+        }
     }
     Ok(Ok(report))
 }

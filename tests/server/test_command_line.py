@@ -124,7 +124,8 @@ def test_exec_passes_stdin_only_when_asked(server, box):
 
 def test_ctrl_c_and_a_closed_stdout_reach_the_program(server, box):
     script = "trap 'echo caught; exit 9' INT; echo ready; while :; do sleep 0.05; done"
-    with server.host.running(["exec", box.id, "sh", "-c", script]) as client:
+    by_name = {"ARENITE_URL": f"http://localhost:{server.port}", "ARENITE_TOKEN": server.token}
+    with server.host.running(["exec", box.id, "sh", "-c", script], env=by_name) as client:
         assert client.stdout.readline() == b"ready\n"
         client.send_signal(signal.SIGINT)
         assert (client.stdout.read(), client.wait(60)) == (b"caught\n", 9)
@@ -291,3 +292,23 @@ def test_every_command_has_help_with_an_example(default_host):
     assert len(names) == 20
     for name in names:
         assert "arenite " in default_host.call([name, "--help"]).stdout.split("Example")[1], name
+
+
+def test_unread_logs_do_not_hold_a_command_up(server, box):
+    script = (
+        "head -c 8M /dev/zero; touch first; until [ -e go ]; do sleep 0.05; done; seq 100000; touch second"
+    )
+    started = server.output("exec", "-d", box.id, "sh", "-c", script).strip()
+    wait_for(lambda: box.output("ls") == "first\n")
+    with server.host.running(["logs", box.id, started]) as pager:
+        assert pager.stdout.read(1) == b"\0"
+        box.output("touch go")
+        wait_for(lambda: "second" in box.output("ls"))
+
+
+def test_one_odd_entry_does_not_cost_cp_the_others(server, box):
+    box.output(r"""mkdir -p d/b; cd d; touch "$(printf 'a\377')" b/inner c z; chmod 0 b c""")
+    out = server.host.folder()
+    done = server.call("cp", f"{box.id}:d/.", out)
+    assert (done.returncode, done.stderr.count("warning")) == (125, 3), done.stderr
+    assert sorted(path.name for path in out.iterdir()) == ["b", "z"]

@@ -140,6 +140,9 @@ def test_a_description_is_of_the_link_and_not_its_target(api, box):
     assert api.get_metadata(box.name, "/tmp/").file.permissions == "drwxrwxrwt"
     assert box.read(f"{HOME}/link") == b"abc"
     assert b"Seccomp" in box.read("/proc/self/status")
+    assert box.read("/sys/devices/system/cpu/possible").decode() == box.output(
+        "cat /sys/devices/system/cpu/possible"
+    )
 
 
 def test_odd_entries_neither_fail_a_listing_nor_block_a_read(api, box):

@@ -225,3 +225,13 @@ def test_sandboxes_of_one_server_do_not_see_each_other(api, box):
     look = "cat note /tmp/note; pgrep -c sleep"
     assert box.run(look).stdout == "secret\nsecret\n1\n"
     assert other.run(look).stdout == "0\n"
+
+
+def test_a_sandbox_can_recover_from_a_closed_home_and_from_full_shared_memory(api, server):
+    need(server.host.can(Ability.LIMITS), "cgroups")
+    box = Box.create(api, memory_mib=32)
+    assert "No space left" in box.run("head -c 100M /dev/zero > /dev/shm/full").stderr
+    box.output("rm /dev/shm/full; chmod 0 ~")
+    assert "working folder" in box.run("true").stderr
+    api.stop_sandbox(box.name)
+    assert box.output("echo ok") == "ok\n"

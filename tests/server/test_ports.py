@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import http.client
 import json
@@ -143,3 +144,18 @@ def test_the_command_line_forwards_raw_tcp_with_half_closes(server, box):
             assert connection.makefile("rb").read() == b"3000000"
         forward.terminate()
         assert forward.wait(60) == 0
+
+
+def test_a_client_that_has_gone_is_no_activity_whatever_the_app_does(api, server, box):
+    box.output("python3 -c \"import socket, time; s = socket.create_server(('', 7000)); time.sleep(300)\" &")
+    headers = {"Authorization": f"Bearer {server.token}", "Connection": "upgrade", "Upgrade": "tcp"}
+
+    def connect_and_leave() -> bool:
+        with contextlib.closing(server.connection()) as connection:
+            connection.request("GET", f"/arenite/v1/sandboxes/{box.id}/ports/7000/tunnel", headers=headers)
+            return connection.getresponse().status == 101
+
+    wait_for(connect_and_leave)
+    short = Sandbox(spec=SandboxSpec(compute=ComputeSpec(inactivity_timeout=seconds(1))))
+    api.update_sandbox(box.name, short, FieldMask(["spec.compute.inactivity_timeout"]))
+    wait_for(lambda: box.state() == "STOPPED")

@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import json
 import random
@@ -229,3 +230,24 @@ def test_chatty_commands_share_one_log_budget_and_none_is_held_up(server, box):
     )
     assert 24 << 20 < kept <= 32 << 20
     assert all("end" in json.loads(log[-1]) for log in logs)
+
+
+def test_a_command_can_close_its_terminal_and_open_it_again(box):
+    script = "exec </dev/null >/dev/null 2>&1; sleep 0.3; echo again > /dev/tty"
+    assert box.stream(script, pty=PtySize(80, 24)).stdout.read(timeout=60) == "again\r\n"
+
+
+def test_a_steady_slow_reader_beside_a_fast_one_is_kept(server, box):
+    size = 20 << 20
+    with box.stream(f"read line; head -c {size} /dev/zero", stdout=StreamMode.DEVNULL) as fast:
+        connection = server.connection()
+        route = f"/arenite/v1/sandboxes/{box.id}/commands/{fast.command_id}/events"
+        connection.request("GET", route, headers={"Authorization": f"Bearer {server.token}"})
+        slow, text = connection.getresponse(), b""
+        fast.stdin.write("\n")
+        for _ in range(150):
+            text += slow.read(10_000)
+            time.sleep(0.1)
+        events = [json.loads(line) for line in (text + slow.read()).splitlines()]
+    assert sum(len(base64.b64decode(event["output"]["data"])) for event in events[1:-1]) == size
+    assert events[-1]["end"]["result"]["exit_code"] == 0

@@ -114,6 +114,8 @@ def test_arguments_reach_the_kernels_limits_and_fail_clearly_past_them(api, box)
 def test_a_shell_string_or_code_may_be_longer_than_one_argument(box):
     text = "x" * 1_000_000
     assert box.output(f"cat <<END | wc -c\n{text}\nEND\necho $0 $#") == "1000001\n/bin/sh 0\n"
+    strict = ["-euo", "pipefail", "-c", f": {text}; echo $1", "name", "one"]
+    assert box.api.execute_command_sync(box.name, "bash", args=strict).stdout == "one\n"
     code = ["-c", f"import sys; print(len('{text}'), sys.argv)", "a"]
     assert box.api.execute_command_sync(box.name, "python3", args=code).stdout == "1000000 ['-c', 'a']\n"
 

@@ -65,6 +65,9 @@ pub struct Command {
     pub stdin: Stdin,
     argv: Vec<ByteBuf>,
     terminal: bool,
+    /// The command's side of its terminal. While this is open, the command can close its own
+    /// descriptors and open `/dev/tty` again later without our side seeing an end.
+    terminal_peer: Option<OwnedFd>,
     outputs: Vec<Output>,
     started: (Instant, SystemTime),
     baseline: Baseline,
@@ -103,6 +106,7 @@ impl Command {
             readers: Vec::new(),
             stdin: Stdin::new(ours.stdin, terminal),
             terminal,
+            terminal_peer: ours.terminal_peer,
             outputs: ours
                 .outputs
                 .into_iter()
@@ -164,7 +168,8 @@ impl Command {
 
     /// Whether a reader is too far behind for more output to be logged.
     fn held_back(&self) -> bool {
-        self.oldest_unread().is_some_and(|number| self.events.log.size_from(number) >= WINDOW)
+        let followers = self.readers.iter().filter(|reader| reader.follows());
+        followers.filter_map(|reader| reader.next).any(|number| self.events.log.size_from(number) >= WINDOW)
     }
 
     /// Whether a reader that has everything is kept waiting by one that does not.
@@ -298,6 +303,7 @@ impl Command {
         self.ending =
             Some(Ending { outcome, duration, cpu, peak_resident_bytes, oom_kills, refused_forks, sandbox });
         self.stdin.close();
+        self.terminal_peer = None;
         for output in &mut self.outputs {
             // A terminal does not count what it has yet to process, so read it until it runs dry.
             let buffered = if self.terminal {

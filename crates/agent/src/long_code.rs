@@ -18,7 +18,10 @@ pub fn spill(argv: &mut [CString]) -> io::Result<Option<File>> {
     let [program, .., flag] = &argv[..at] else { return Ok(None) };
     let name = program.as_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     let is_shell = matches!(name, b"sh" | b"bash" | b"dash" | b"ash" | b"zsh");
-    let all_options = argv[1..at].iter().all(|argument| argument.as_bytes().starts_with(b"-"));
+    let is_option = |word: &CString| matches!(word.as_bytes(), [b'-' | b'+', ..]);
+    let takes_value =
+        |word: &CString| is_option(word) && matches!(word.as_bytes(), [.., b'o' | b'O' | b'W' | b'X']);
+    let all_options = argv[..at].windows(2).all(|pair| is_option(&pair[1]) || takes_value(&pair[0]));
     if !(is_shell || name.starts_with(b"python")) || !all_options || !flag.as_bytes().ends_with(b"c") {
         return Ok(None);
     }

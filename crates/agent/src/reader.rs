@@ -102,9 +102,14 @@ impl Reader {
         true
     }
 
+    /// Whether it wants output that has yet to come.
+    pub fn follows(&self) -> bool {
+        self.until.is_none()
+    }
+
     /// When to send the next event, if it is being left to grow.
     pub fn resumes_at(&self, events: &Events) -> Option<Instant> {
-        let waiting = self.until.is_none() && events.ending.is_none() && self.connection.unsent() == 0;
+        let waiting = self.follows() && events.ending.is_none() && self.connection.unsent() == 0;
         (waiting && events.log.is_growing(self.next?)).then_some(self.paced_until)
     }
 

@@ -10,10 +10,11 @@ use rustix::process::{Gid, Uid};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 
-/// The agent's side, all non-blocking.
+/// The agent's side. What it reads and writes is non-blocking.
 #[derive(Default)]
 pub struct OurEnds {
     pub stdin: Option<OwnedFd>,
+    pub terminal_peer: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
 }
 
@@ -57,6 +58,7 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
             termios::tcsetattr(&terminal, OptionalActions::Now, &modes)?;
             resize(&master, size)?;
             ours.stdin = Some(master.try_clone()?);
+            ours.terminal_peer = Some(terminal.try_clone()?);
             ours.outputs.push((Stream::Terminal, master));
             [terminal.try_clone()?, terminal.try_clone()?, terminal]
         }

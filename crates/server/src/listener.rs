@@ -48,6 +48,8 @@ pub async fn serve(socket: TcpListener, tls: TlsAcceptor, routes: Router, behind
 
 async fn greet(stream: TcpStream, tls: TlsAcceptor, routes: Router, behind_proxy: bool) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    // With megabytes queued here, a slow reader's progress would not show for a long time.
+    socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024)?;
     let (peer, mut first) = (stream.peer_addr()?.ip(), [0]);
     let from_this_machine = peer.to_canonical().is_loopback() || peer == stream.local_addr()?.ip();
     timeout(GREETING, stream.peek(&mut first)).await??;

@@ -1,7 +1,9 @@
 //! Carries requests, and upgraded connections, to a port inside a sandbox. Bodies pass through
 //! unbuffered and undecoded.
 
-use std::io::Cursor;
+use std::io::{self, Cursor};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use arenite_engine::managed::Session;
 use arenite_engine::{CHUNK, ErrorKind, Result};
@@ -12,7 +14,9 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, Version};
 use axum::response::Response;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn dial(
     session: &Session,
@@ -37,7 +41,7 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
         .map_err(failed)?;
     let session = std::sync::Arc::new(session);
     let in_use = session.clone();
-    tokio::spawn(async move { (connection.with_upgrades().await, in_use) });
+    tokio::spawn(async move { (connection.with_upgrades().await, in_use).0 });
     // HTTP/2 has the host in its target.
     let authority =
         request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
@@ -48,16 +52,46 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
     let mut response = sender.send_request(request).await.map_err(failed)?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let app = hyper::upgrade::on(&mut response);
-        tokio::spawn(async move { (splice(client, TokioIo::new(app.await.ok()?)).await, session).0 });
+        tokio::spawn(async move {
+            splice(client, TokioIo::new(app.await.map_err(io::Error::other)?), session).await
+        });
     }
     drop_hop_headers(response.headers_mut());
     Ok(response.map(Body::new))
 }
 
 /// Joins a client's connection, once it has been upgraded, to one inside the sandbox.
-pub async fn splice(client: OnUpgrade, mut app: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
-    let mut client = TokioIo::new(client.await.ok()?);
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut app, CHUNK / 4, CHUNK / 4).await.ok().map(drop)
+///
+/// A client that has stopped sending may be waiting for an answer, or may be gone, and only a write
+/// would tell. So from then on it does not count as activity, and the app may not stay silent for ever.
+pub async fn splice(
+    client: OnUpgrade,
+    app: impl AsyncRead + AsyncWrite,
+    in_use: impl Send,
+) -> io::Result<()> {
+    let (from_client, mut to_client) =
+        tokio::io::split(TokioIo::new(client.await.map_err(io::Error::other)?));
+    let (mut from_app, mut to_app) = tokio::io::split(app);
+    let client_done = AtomicBool::new(false);
+    let up = async {
+        let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(CHUNK / 4, from_client), &mut to_app).await;
+        let _ = to_app.shutdown().await;
+        client_done.store(true, Ordering::Relaxed);
+        drop(in_use);
+        Ok(())
+    };
+    let down = async {
+        let mut buffer = vec![0; CHUNK / 4];
+        loop {
+            let half_closed = client_done.load(Ordering::Relaxed);
+            match tokio::time::timeout(HALF_CLOSED_PATIENCE, from_app.read(&mut buffer)).await {
+                Err(_) if !half_closed => {}
+                Err(_) | Ok(Ok(0)) => return to_client.shutdown().await,
+                Ok(len) => to_client.write_all(&buffer[..len?]).await.and(to_client.flush().await)?,
+            }
+        }
+    };
+    tokio::try_join!(up, down).map(drop)
 }
 
 /// These speak of one connection, and each side has its own. An upgrade concerns both.

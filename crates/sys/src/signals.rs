@@ -36,6 +36,15 @@ pub fn is_ignored(signal: Signal) -> bool {
     swap_action(signal.as_raw(), None)[0] == libc::SIG_IGN
 }
 
+fn mask_of(signals: &[Signal]) -> u64 {
+    signals.iter().fold(0, |mask, signal| mask | 1 << (signal.as_raw() - 1))
+}
+
+/// Blocks `signals` in this thread, and in the threads that it starts from now on.
+pub fn block(signals: &[Signal]) {
+    change_mask(libc::SIG_BLOCK, mask_of(signals));
+}
+
 /// Gives every signal its default action, and blocks none.
 pub fn reset_all() {
     for signal in 1..=64 {
@@ -48,10 +57,10 @@ pub fn reset_all() {
 pub struct SignalQueue(OwnedFd);
 
 impl SignalQueue {
-    /// Blocks `signals` in this thread, and in the threads that it starts from now on.
+    /// Blocks `signals` here. Any thread that is already running must have blocked them too.
     pub fn divert(signals: &[Signal]) -> io::Result<Self> {
-        let mask = signals.iter().fold(0u64, |mask, signal| mask | 1 << (signal.as_raw() - 1));
-        change_mask(libc::SIG_BLOCK, mask);
+        block(signals);
+        let mask = mask_of(signals);
         let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
         // SAFETY: the kernel reads eight bytes from `mask`.
         let fd = check(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &raw const mask, 8usize, flags) })?;

@@ -118,16 +118,16 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// A folder or an entry that cannot be read is passed over.
+    /// A folder that cannot be read counts as empty.
     fn walk(&mut self, root: &Path) -> io::Result<()> {
         fs::read_dir(root)?;
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().map_while(Result::ok) {
                 let name = folder.join(entry.file_name());
-                let Ok(info) = self.describer.at(&entry.path(), name.as_os_str().as_bytes()) else {
-                    continue;
-                };
+                let bytes = name.as_os_str().as_bytes();
+                let info =
+                    self.describer.at(&entry.path(), bytes).unwrap_or_else(|_| describe::unknown(bytes));
                 folders.extend((info.kind() == FileKind::Folder).then_some(name));
                 frame::send(self.host, &Reply::Entry(info))?;
             }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 const PARENT: &str = "sandboxes";
@@ -36,7 +37,10 @@ impl Folders {
             self.clear(true)?;
         }
         fs::create_dir_all(self.live())?;
-        fs::create_dir_all(self.home())
+        fs::create_dir_all(self.home())?;
+        // A user who has closed its own home could not even run the command that opens it.
+        let mode = self.home().metadata()?.permissions().mode();
+        fs::set_permissions(self.home(), fs::Permissions::from_mode(mode | 0o700))
     }
 
     /// Ends the sandbox if it runs, and removes what a stop does not keep.

@@ -211,9 +211,11 @@ impl Owner {
     async fn stop_if_idle(&mut self) {
         let Some(timeout) = self.sandbox.record().settings.idle_timeout else { return };
         let Some(instance) = self.sandbox.instance() else { return };
-        // An agent that does not answer is not keeping anything running.
-        let usage = instance.usage().await.unwrap_or_default();
+        let usage = instance.usage().await;
         let now = Instant::now();
+        self.next_idle_check = now + timeout.clamp(BUSY_RECHECK / 10, BUSY_RECHECK);
+        // No answer says nothing about the commands. An agent's death is noticed elsewhere.
+        let Ok(usage) = usage else { return };
         let idle = {
             let mut published = self.sandbox.published();
             let last_command = usage.since_last_command.and_then(|since| now.checked_sub(since));
@@ -224,7 +226,6 @@ impl Owner {
             // Under the same lock, so that no session can slip in.
             published.instance.take_if(|_| idle).is_some()
         };
-        self.next_idle_check = now + timeout.clamp(BUSY_RECHECK / 10, BUSY_RECHECK);
         if idle {
             self.carry_out_or_log(Action::Halt).await;
         }

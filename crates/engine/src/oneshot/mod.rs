@@ -66,6 +66,15 @@ impl Job {
 pub struct Harvest {
     pub changed_files: Vec<PathBuf>,
     pub warnings: Vec<String>,
+    /// Whether `out` lacks something for a reason that is not the program's doing.
+    pub failed: bool,
+}
+
+impl Harvest {
+    fn fail(&mut self, error: Error) {
+        self.warnings.push(error.message);
+        self.failed = true;
+    }
 }
 
 pub struct OneShot {
@@ -231,36 +240,36 @@ impl OneShot {
     }
 
     /// After the command's end: ends what it left running, finds what changed, and fills `out`.
-    pub async fn harvest(&self, command_id: &str) -> Result<Harvest> {
+    pub async fn harvest(&self, command_id: &str) -> Harvest {
         // This fails if nothing is left, which is as good.
         let _ = self.instance.signal(command_id, Signal::KILL.as_raw(), Scope::Tree).await;
-        let folder = &self.instance.facts().layout.workspace;
-        let mut files = self.instance.files().await?;
-        let changes = match workspace::list(&mut files, folder).await {
-            Ok(after) => workspace::changes(&self.before, after),
-            Err(error) if self.job.out.is_none() || error.kind == crate::ErrorKind::NotFound => {
-                return Ok(Harvest { warnings: vec![error.message], ..Harvest::default() });
+        let mut harvest = Harvest::default();
+        match self.gather(&mut harvest).await {
+            Err(error) if self.job.out.is_some() && error.kind != crate::ErrorKind::NotFound => {
+                harvest.fail(error)
             }
-            Err(error) => return Err(error),
-        };
-        let mut warnings = match &self.job.out {
-            Some(out) => workspace::copy_out(&mut files, folder, &changes, out).await?,
-            None => Vec::new(),
-        };
-        if self.instance.facts().layout.user.uid != 0 {
-            let closed = changes
-                .iter()
-                .filter(|(_, info)| info.kind() == FileKind::Folder && info.mode & 0o500 != 0o500);
-            warnings.extend(closed.map(|(name, _)| {
-                format!("what lies in {name:?} was left out: the program closed that folder")
-            }));
+            gathered => harvest.warnings.extend(gathered.err().map(|error| error.message)),
         }
-        let changed_files = changes
-            .into_iter()
-            .filter(|(_, info)| info.kind() != FileKind::Folder)
-            .map(|(name, _)| name)
-            .collect();
-        Ok(Harvest { changed_files, warnings })
+        harvest
+    }
+
+    async fn gather(&self, harvest: &mut Harvest) -> Result<()> {
+        let layout = &self.instance.facts().layout;
+        let mut files = self.instance.files().await?;
+        let changes = workspace::changes(&self.before, workspace::list(&mut files, &layout.workspace).await?);
+        for (name, info) in &changes {
+            if info.kind() != FileKind::Folder {
+                harvest.changed_files.push(name.clone());
+            } else if layout.user.uid != 0 && info.mode & 0o500 != 0o500 {
+                harvest
+                    .warnings
+                    .push(format!("what lies in {name:?} was left out: the program closed that folder"));
+            }
+        }
+        match &self.job.out {
+            Some(out) => workspace::copy_out(&mut files, &layout.workspace, &changes, out, harvest).await,
+            None => Ok(()),
+        }
     }
 }
 

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use arenite_protocol::{CHUNK, FileInfo, FileKind};
 
+use super::Harvest;
 use crate::Files;
-use crate::copy::{Destination, Item, ItemKind};
+use crate::copy::{Destination, Incoming, Item, ItemKind};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Bounds on what a sandbox can make the host hold and write.
@@ -67,46 +68,56 @@ pub fn changes(before: &Listing, mut after: Listing) -> Listing {
     after
 }
 
-/// Copies `changes` out. Returns a note for each entry that had to be left out; a failure on the
-/// host's side is an error.
+/// Copies `changes` out, and notes in `harvest` what was left out or could not be written.
 pub async fn copy_out(
     files: &mut Files,
     workspace: &Path,
     changes: &Listing,
     destination: &Destination,
-) -> Result<Vec<String>> {
-    let (mut notes, mut room) = (Vec::new(), MAX_OUT_BYTES);
+    harvest: &mut Harvest,
+) -> Result<()> {
+    let mut room = MAX_OUT_BYTES;
     for (name, info) in changes {
-        match (info.kind(), &info.link_target) {
-            (FileKind::Folder, _) => destination.folder(name)?,
-            (FileKind::Symlink, Some(target)) => {
-                notes.extend(
-                    destination
-                        .link(name, OsString::from_vec(target.to_vec()).as_ref())
-                        .err()
-                        .map(|error| error.message),
-                );
-            }
+        let mut leave_out = |note: String| {
+            harvest.warnings.push(note);
+            Ok(())
+        };
+        let written = match (info.kind(), &info.link_target) {
+            (FileKind::Folder, _) => destination.folder(name),
+            (FileKind::Symlink, Some(target)) => destination
+                .link(name, OsString::from_vec(target.to_vec()).as_ref())
+                .or_else(|error| leave_out(error.message)),
             (FileKind::File, _) => match files.open(&workspace.join(name)).await {
                 Ok(opened) if opened.size > room => {
-                    notes.push(format!("{name:?} was left out: --out takes 10G at most"))
+                    leave_out(format!("{name:?} was left out: --out takes 10G at most"))
                 }
                 Ok(opened) => {
-                    let mut incoming = destination.file(name, opened.mode)?;
-                    files.read(0, opened.size).await?;
-                    while let Some(chunk) = files.next_chunk().await? {
-                        room = room
-                            .checked_sub(chunk.len() as u64)
-                            .ok_or_else(|| Error::invalid(format!("{name:?} is longer than it claims")))?;
-                        incoming.append(&chunk)?;
-                    }
-                    incoming.finish(Some(opened.modified))?;
+                    room -= opened.size;
+                    fetch(files, &opened, destination.file(name, opened.mode)).await?
                 }
                 Err(error) if error.kind == ErrorKind::Interrupted => return Err(error),
-                Err(error) => notes.push(error.message),
+                Err(error) => leave_out(error.message),
             },
-            _ => notes.push(format!("{name:?} was left out: it is not a file, a folder or a link")),
-        }
+            _ => leave_out(format!("{name:?} was left out: it is a special file, or cannot be reached")),
+        };
+        written.unwrap_or_else(|error| harvest.fail(error));
     }
-    Ok(notes)
+    Ok(())
+}
+
+/// The outer error is the sandbox's, and the inner one the host's, after which the next file can be tried.
+async fn fetch(
+    files: &mut Files,
+    opened: &FileInfo,
+    mut incoming: Result<Incoming<'_>>,
+) -> Result<Result<()>> {
+    let mut left = opened.size;
+    files.read(0, if incoming.is_ok() { left } else { 0 }).await?;
+    while let Some(chunk) = files.next_chunk().await? {
+        left = left
+            .checked_sub(chunk.len() as u64)
+            .ok_or_else(|| Error::invalid("a file is longer than the sandbox said"))?;
+        incoming = incoming.and_then(|mut file| file.append(&chunk).map(|()| file));
+    }
+    Ok(incoming.and_then(|file| file.finish(Some(opened.modified))))
 }

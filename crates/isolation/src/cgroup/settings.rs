@@ -10,6 +10,7 @@ const AGENT_TASKS: u64 = 2048;
 /// The most that `pids.max` takes.
 const MOST_TASKS: u64 = 1 << 22;
 
+/// The kernel's default, in both versions.
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
 #[derive(Debug, PartialEq)]
@@ -37,17 +38,28 @@ pub fn limits(version: Version, controller: Controller, limits: &Limits) -> Vec<
             excuse,
         )
     };
-    // A kernel that does not count swap lacks these files.
-    let no_swap = Some(libc::ENOENT);
-    let quota = limits.cpus.map(|cpus| (cpus.value() * CPU_PERIOD_MICROS).round());
+    // A kernel that does not count swap or sockets lacks their files.
+    let absent = Some(libc::ENOENT);
+    let quota = limits.cpus.map(|cpus| (cpus.value() * CPU_PERIOD_MICROS).round() as u64);
+    // The agent may spend as much again on the workload's output.
+    let with_agent = |quota| 2 * quota + CPU_PERIOD_MICROS as u64 / 10;
     match (controller, version, quota) {
-        (Controller::Memory, Version::V1, _) => memory("memory.limit_in_bytes", None)
-            .into_iter()
-            .chain(memory("memory.memsw.limit_in_bytes", no_swap))
-            .collect(),
+        (Controller::Memory, Version::V1, _) => {
+            // Version 1 counts TCP's buffers apart from other memory, and only once they have a limit.
+            let tcp = set(
+                format!("{WORKLOAD}/memory.kmem.tcp.limit_in_bytes"),
+                limits.memory_bytes.value().to_string(),
+                absent,
+            );
+            memory("memory.limit_in_bytes", None)
+                .into_iter()
+                .chain(memory("memory.memsw.limit_in_bytes", absent))
+                .chain([tcp])
+                .collect()
+        }
         (Controller::Memory, Version::V2, _) => memory("memory.max", None)
             .into_iter()
-            .chain([set("memory.swap.max".into(), "0".into(), no_swap)])
+            .chain([set("memory.swap.max".into(), "0".into(), absent)])
             .collect(),
         (Controller::Pids, ..) => {
             // Each background job can hold on to a keeper.
@@ -56,11 +68,9 @@ pub fn limits(version: Version, controller: Controller, limits: &Limits) -> Vec<
         }
         // Version 1 refuses a quota above an ancestor's, which then is the limit.
         (Controller::Cpu, Version::V1, Some(quota)) => {
-            vec![set(format!("{WORKLOAD}/cpu.cfs_quota_us"), quota.to_string(), Some(libc::EINVAL))]
+            both("cpu.cfs_quota_us", quota, with_agent(quota), Some(libc::EINVAL)).into()
         }
-        (Controller::Cpu, Version::V2, Some(quota)) => {
-            vec![set(format!("{WORKLOAD}/cpu.max"), format!("{quota} {CPU_PERIOD_MICROS}"), None)]
-        }
+        (Controller::Cpu, Version::V2, Some(quota)) => both("cpu.max", quota, with_agent(quota), None).into(),
         _ => Vec::new(),
     }
 }

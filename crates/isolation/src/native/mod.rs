@@ -6,6 +6,7 @@
 
 mod mounts;
 mod plan;
+mod privileged_files;
 
 use std::convert::Infallible;
 use std::fs;

@@ -111,6 +111,18 @@ impl<'a> Site<'a> {
     ) -> Result<Self, Error> {
         let source = |mount: &'a Mount| {
             let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
+            if let Some(file) = (mount.access == Access::Write)
+                .then(|| super::privileged_files::find(&mount.source))
+                .flatten()
+            {
+                let why = format!(
+                    "the sandbox could put its own code in {file:?}, which is set-id or has capabilities"
+                );
+                return Err(Error::refused(format!(
+                    "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
+                    mount.source
+                )));
+            }
             Ok(Source { mount, uid: found.uid(), gid: found.gid(), mode: found.mode() })
         };
         let mut sources = spec.mounts.iter().map(source).collect::<Result<Vec<_>, Error>>()?;
@@ -129,6 +141,12 @@ impl<'a> Site<'a> {
                 .any(|mount| mount.point.parent().is_some_and(|parent| parent.starts_with("/usr"))),
             cores,
         })
+    }
+
+    /// Files in memory count against the limit. Filling it all would leave none for the `rm`.
+    fn room_in_memory(&self) -> u64 {
+        let limit = self.spec.limits.memory_bytes.value();
+        limit - (limit / 4).min(64 << 20)
     }
 
     /// The map that shows stored ids as the sandbox's own.
@@ -197,7 +215,7 @@ impl Plan {
 
     fn root(&mut self, site: &Site<'_>) {
         // Any folder will do that exists and that no later step needs to see.
-        self.steps.extend([Step::Stage("/sys/kernel".into()), folder(ROOT), folder("state")]);
+        self.steps.extend([Step::Stage("/proc/fs".into()), folder(ROOT), folder("state")]);
         self.steps.push(bind(&site.agent, AGENT, READ_ONLY, None));
         let copied = Step::Copy { from: site.layers.into(), to: "image".into() };
         self.steps.push(Step::FirstOf(vec![
@@ -212,12 +230,8 @@ impl Plan {
                 .chain([Self::overlay(site, "image/root", "root", ROOT.into())])
                 .collect()
         };
-        let mut in_memory = writing_to(mount(
-            "tmpfs",
-            "state",
-            PLAIN,
-            format!("size={}", site.spec.limits.memory_bytes.value()),
-        ));
+        let mut in_memory =
+            writing_to(mount("tmpfs", "state", PLAIN, format!("size={}", site.room_in_memory())));
         if matches!(site.spec.life, Life::Tethered) {
             // An overlay's folders take longer to make and remove on a disk than all else together.
             // The places that programs write to are put on the disk one by one.
@@ -261,8 +275,8 @@ impl Plan {
     }
 
     fn devices(&mut self, site: &Site<'_>) {
-        // Shared memory lives here too. It counts against the memory limit, so that is its size.
-        let options = format!("mode=755,size={}", site.spec.limits.memory_bytes.value());
+        // Shared memory lives here too.
+        let options = format!("mode=755,size={}", site.room_in_memory());
         self.steps.extend([
             mount("tmpfs", staged("/dev"), MountFlags::NOSUID, options),
             Step::Folder(staged("/dev/shm"), 0o1777),
@@ -316,7 +330,8 @@ impl Plan {
             ]));
         }
         let cpus = Path::new("/sys/devices/system/cpu");
-        self.steps.push(bind(cpus, staged(cpus), READ_ONLY, None));
+        // A host may have no /sys.
+        self.steps.push(Step::FirstOf(vec![vec![bind(cpus, staged(cpus), READ_ONLY, None)], vec![]]));
         if let Some(cores) = site.cores {
             let list: Vec<String> = cores.iter().map(usize::to_string).collect();
             self.steps.extend([
@@ -364,8 +379,8 @@ impl Plan {
         };
         let user = first + site.user.id;
         let map = |owner| match (owner, access) {
-            // What the sandbox writes is never the host's root's. Root's files show as nobody's,
-            // which root inside may change all the same.
+            // The sandbox's user must not be the host's root. Root's files show as nobody's, which
+            // root inside may change all the same, and new files are the host's nobody's.
             (0, Access::Write) => format!("0 {} 1\n{NOBODY} {user} 1\n", first + NOBODY),
             _ => format!("{owner} {user} 1\n"),
         };
@@ -415,7 +430,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sandbox_never_writes_as_the_hosts_root() {
+    fn the_sandboxs_user_is_never_the_hosts_root() {
         assert_eq!(plan_for(Access::Write, 0, 0o755).id_maps[1].users, "0 765534 1\n65534 700000 1\n");
         assert_eq!(plan_for(Access::Write, 1234, 0o755).id_maps[1].users, "1234 700000 1\n");
     }

@@ -24,7 +24,10 @@ use super::paging::{self, Paging};
 use super::wire::{self, Empty, SandboxFileInfo, SandboxFileType};
 use crate::App;
 
-/// The most that is read of a file that claims to be empty, as those in /proc do.
+/// Files in /proc claim to be empty, and those in /sys to fill a page, whatever they hold.
+const NOMINAL_SIZES: [u64; 2] = [0, 4096];
+
+/// The most that is read of such a file.
 const UNSIZED_LIMIT: u64 = 4 << 20;
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -311,8 +314,11 @@ async fn download_file(
             return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], error).into_response());
         }
     };
-    let (len, body) =
-        if len == 0 { read_unsized(files).await? } else { (len, read(files, session, first, len).await?) };
+    let (len, body) = if range.is_none() && NOMINAL_SIZES.contains(&size) {
+        read_unsized(files).await?
+    } else {
+        (len, read(files, session, first, len).await?)
+    };
     let described = [
         (CONTENT_TYPE, "application/octet-stream".into()),
         (ACCEPT_RANGES, "bytes".into()),

@@ -99,6 +99,6 @@ async fn open_tunnel(
     let session = sandbox.enter().await?;
     let app = proxy::dial(&session, port).await.map_err(ports::bad_gateway)?;
     let client = hyper::upgrade::on(&mut request);
-    tokio::spawn(async move { (proxy::splice(client, app).await, session).0 });
+    tokio::spawn(proxy::splice(client, app, session));
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "tcp")]))
 }
