@@ -146,3 +146,11 @@ def test_a_sparse_file_stays_sparse(host):
     host.output("--out", out, "--", "truncate", "--size", "64M", "sparse")
     found = (out / "sparse").stat()
     assert found.st_size == 64 << 20 and found.st_blocks * 512 < 1 << 20
+
+
+def test_a_file_that_cannot_be_written_costs_neither_the_report_nor_the_others(host):
+    out = host.tree({"a/kept": ""})
+    report = host.report("--out", out, "--", "sh", "-c", "echo 1 > a; echo 2 > b; echo said")
+    assert (report["returncode"], report["exit_code"], report["stdout"]) == (125, 0, "said\n")
+    assert f'cannot write "{out}/a": is a directory' in report["warnings"]
+    assert (sorted(os.listdir(out)), (out / "b").read_text()) == (["a", "b"], "2\n")

@@ -176,3 +176,31 @@ def test_a_flood_of_output_does_not_grow_arenite(host):
 def test_endless_output_ends_at_the_timeout_with_a_cut_report(host):
     report = host.report("--timeout", "1", "--max-output", "64K", "--", "yes")
     assert (report["status"], report["truncated"], len(report["stdout"])) == ("timed_out", True, 64 << 10)
+
+
+HOARD_IN_SOCKETS = """
+import socket
+listener, held, total = socket.create_server(("127.0.0.1", 0)), [], 0
+for _ in range(60):
+    held += [sender := socket.create_connection(listener.getsockname()), listener.accept()[0]]
+    sender.settimeout(0.02)
+    try:
+        while total < 100 << 20:
+            total += sender.send(bytes(1 << 18))
+    except TimeoutError:
+        pass
+print(total >> 20)
+"""
+
+
+def test_socket_buffers_cannot_outgrow_the_memory_limit(default_host):
+    if report := limited(default_host, "--memory", "32M", "-c", HOARD_IN_SOCKETS):
+        assert report["status"] == "out_of_memory" or int(report["stdout"]) < 64
+        assert int(default_host.output("--memory", "1G", "--timeout", "120", "-c", HOARD_IN_SOCKETS)) >= 64
+
+
+def test_a_jvm_sizes_its_heap_to_the_memory_limit(default_host):
+    if report := limited(
+        default_host, "--memory", "512M", "--", need("java"), "-XX:+PrintFlagsFinal", "-version"
+    ):
+        assert int(re.search(r" MaxHeapSize += (\d+)", report["stdout"])[1]) <= 256 << 20

@@ -115,3 +115,12 @@ def test_a_mount_below_a_read_only_mount_is_read_only_too(host):
     done = host.run(*words, mounts=mounts)
     assert ("Read-only file system" if host.can(Ability.MOUNTS) else "cannot mount folders") in done.stderr
     assert [path.name for path in below.iterdir()] == ["file"]
+
+
+def test_a_folder_with_a_set_id_program_cannot_be_mounted_for_writing(default_host):
+    """A write through a shared mapping would keep the bit."""
+    folder = default_host.tree({"deep/tool": "original"})
+    assert default_host.output("--mount", f"{folder}:/m:rw", "--", "cat", "/m/deep/tool") == "original"
+    (folder / "deep/tool").chmod(0o4755)
+    assert "deep/tool" in default_host.refusal("--mount", f"{folder}:/m:rw", "--", "true")
+    assert default_host.output("--mount", f"{folder}:/m", "--", "cat", "/m/deep/tool") == "original"

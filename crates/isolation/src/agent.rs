@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
@@ -55,6 +55,8 @@ pub struct Handover {
     host_end: UnixStream,
     sandbox_end: UnixStream,
     listener: UnixListener,
+    /// The child keeps only the reading end, so it notices if the parent dies.
+    cue: (PipeReader, PipeWriter),
     tethered: bool,
 }
 
@@ -63,12 +65,12 @@ impl Handover {
         let (host_end, sandbox_end) = UnixStream::pair().step("make a socket pair")?;
         let (listener, tethered) =
             (crate::folder::listen(&spec.folder)?, matches!(spec.life, Life::Tethered));
-        Ok(Self { host_end, sandbox_end, listener, tethered })
+        Ok(Self { host_end, sandbox_end, listener, cue: io::pipe().step("make a pipe")?, tethered })
     }
 
     /// What the child must keep open.
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
-        [self.host_end.as_fd(), self.sandbox_end.as_fd(), self.listener.as_fd()]
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 4] {
+        [self.host_end.as_fd(), self.sandbox_end.as_fd(), self.listener.as_fd(), self.cue.0.as_fd()]
     }
 
     /// In the parent: does `prepare` while the child sets up what it can, lets the child go on, and
@@ -79,11 +81,10 @@ impl Handover {
         prepare: impl FnOnce() -> Result<(), Error>,
         explain: impl FnOnce(Failure) -> Error,
     ) -> Result<(Tether, Vec<String>), Error> {
-        let Self { host_end, sandbox_end, listener, tethered } = self;
+        let Self { host_end, sandbox_end, listener, cue: (_cued, mut cue), tethered } = self;
         drop((sandbox_end, listener));
         let outcome = prepare().and_then(|()| {
-            // A child that has already failed has closed its end, and said why.
-            let _ = rustix::net::send(&host_end, b"!", rustix::net::SendFlags::NOSIGNAL);
+            cue.write_all(b"!").step("cue the sandbox")?;
             follow(&host_end, tethered).map_err(explain)
         });
         if outcome.is_err() {
@@ -105,12 +106,7 @@ impl Handover {
 
     /// In the child: waits until the parent has prepared its part.
     pub fn wait_for_parent(&self) -> Result<(), Failure> {
-        // The child holds both ends, so a parent's death would show as nothing but silence.
-        let waited = self
-            .sandbox_end
-            .set_read_timeout(Some(LAUNCH_PATIENCE))
-            .and_then(|()| (&self.sandbox_end).read_exact(&mut [0]));
-        waited.during("hear from the launcher")
+        (&self.cue.0).read_exact(&mut [0]).during("hear from the launcher")
     }
 
     pub fn warn(&self, warning: String) {

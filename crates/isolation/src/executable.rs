@@ -20,6 +20,8 @@ pub fn stored(images: &Path) -> io::Result<PathBuf> {
         file.write_all(AGENT)?;
         file.set_permissions(fs::Permissions::from_mode(0o555))?;
         file.sync_all()?;
+        // A file that is open for writing cannot be executed.
+        drop(file);
         fs::rename(staging, &path)?;
     }
     Ok(path)
