@@ -17,6 +17,7 @@ class Ability(enum.Enum):
     SHARED_MEMORY = "/dev/shm, and so POSIX semaphores"
     MANY_IDS = "files and processes of several users"
     CHANGING_USR = "changing the files that /usr has from the host"
+    PRIVATE_USR = "hiding the files of /usr that not everyone may read"
     LIMITS = "--memory, --cpus and --pids"
     CONFINED_SIGNALS = "keeping signals from the caller's other processes"
 
@@ -32,6 +33,7 @@ def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool)
         Ability.SHARED_MEMORY: native,
         Ability.MANY_IDS: native and (root or subordinate_ids),
         Ability.CHANGING_USR: native and root,
+        Ability.PRIVATE_USR: native or not root,
         Ability.LIMITS: cgroups,
         Ability.CONFINED_SIGNALS: native or root or KERNEL >= (6, 12),
     }

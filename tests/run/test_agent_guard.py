@@ -1,14 +1,14 @@
-"""The program cannot disable the two processes above it: its keeper, and the agent."""
+"""The program cannot disable the agent, nor the keeper that stands between them where there is one."""
 
 import pytest
 
 from harness import Ability, Nap, probe
 
-# In a container the agent is PID 1. Elsewhere it must be found, so that nothing else is hit.
+# In a container the parent is the agent, as PID 1. The names are checked so that nothing else is hit.
 FIND = """
-keeper = os.getppid()
-agent = int(open(f"/proc/{keeper}/stat").read().rpartition(")")[2].split()[1])
-assert all(open(f"/proc/{pid}/cmdline").read().startswith("arenite-agent") for pid in (keeper, agent))
+parent = os.getppid()
+agent = 1 if parent == 1 else int(open(f"/proc/{parent}/stat").read().rpartition(")")[2].split()[1])
+assert all(open(f"/proc/{pid}/cmdline").read().startswith("arenite-agent") for pid in (parent, agent))
 """
 
 SIGNAL_AND_STAY = f"""
@@ -28,7 +28,7 @@ PTRACE_SEIZE = 0x4206
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP", "SIGTERM"])
-@pytest.mark.parametrize("victim", ["keeper", "agent"])
+@pytest.mark.parametrize("victim", ["parent", "agent"])
 def test_a_signal_from_the_program_does_not_defeat_the_timeout(host, victim, name):
     if victim == "agent" and not host.can(Ability.CONFINED_SIGNALS):
         assert "lets the program signal your other processes" in host.run("--", "true").stderr
@@ -48,7 +48,7 @@ def test_the_agent_cannot_be_traced_or_looked_into(host):
         ]
 
     child = "import subprocess; child = subprocess.Popen(['sleep', '60']).pid"
-    results = probe.inside(host, FIND, child, *tries("child"), *tries("agent"), *tries("keeper"))
+    results = probe.inside(host, FIND, child, *tries("child"), *tries("agent"), *tries("parent"))
     assert results == ["ok"] * 5 + ["EPERM", "EACCES", "EACCES"] * 2
 
 
@@ -65,7 +65,7 @@ def test_the_agent_cannot_be_starved_or_offered_to_the_oom_killer(host):
             f"write(f'/proc/{{{pid}}}/oom_score_adj', '1000')",
         ]
 
-    results = probe.inside(host, FIND, *tries("agent"), *tries("os.getpid()")[:2])
+    results = probe.inside(host, FIND, *tries("agent"), *tries(0)[:2])
     denied = "EROFS" if host.can(Ability.CONTAINER) else "EACCES"
     assert results == ["ok", "EPERM", "EPERM", denied, "ok", "ok"]
 

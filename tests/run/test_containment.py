@@ -85,13 +85,18 @@ def planted_usr(request, host):
 def test_only_what_everyone_may_read_of_usr_can_be_read(host, planted_usr, name):
     words = ["--", "cat", "/usr/planted/public", f"/usr/planted/{name}"]
     report = host.report(*words, mounts=planted_usr[1])
-    assert report["stdout"] == "original"
-    assert "Permission denied" in report["stderr"]
+    if host.can(Ability.PRIVATE_USR):
+        assert report["stdout"] == "original" and "Permission denied" in report["stderr"]
+    else:
+        assert any("can read root's private files under /usr" in warning for warning in report["warnings"])
 
 
 def test_root_inside_cannot_open_up_a_private_file_of_usr(host, planted_usr):
     code = "cd /usr/planted; busybox chmod 644 private; busybox mv group moved; cat private moved public"
-    assert host.report("--", "sh", "-c", code, mounts=planted_usr[1])["stdout"] == "original"
+    planted, mounts = planted_usr
+    printed = host.report("--", "sh", "-c", code, mounts=mounts)["stdout"]
+    assert printed == "original" * (1 if host.can(Ability.PRIVATE_USR) else 2)
+    assert (planted / "private").stat().st_mode & 0o777 == 0o600 and not (planted / "moved").exists()
 
 
 def test_a_change_to_a_file_of_usr_never_reaches_the_host(host, planted_usr):

@@ -112,7 +112,7 @@ def test_a_signal_at_any_moment_of_the_start_leaves_nothing(fresh_host, name):
             time.sleep(step / 2000)
             run.send_signal(number)
             assert run.wait(60) in (-number, 128 + number)
-    wait_for(lambda: not fresh_host.processes(), "the sandboxes' processes to end")
+    wait_for(lambda: not fresh_host.processes(), "the sandboxes' processes to end", timeout=30)
     assert fresh_host.output("--", "echo", "ok") == "ok\n"
     assert fresh_host.leftovers() == {}
 
