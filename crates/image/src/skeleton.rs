@@ -70,6 +70,7 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     for folder in ["tmp", "var/tmp", "run/lock"] {
         make_folder(&root.join(folder), 0o1777)?;
     }
+    write(&root.join("sys/fs/cgroup/cpuset/cpuset.cpus"), b"", 0o644)?;
     for name in SYSTEM_FOLDERS {
         if let Ok(target) = fs::read_link(Path::new("/").join(name)) {
             symlink(target, root.join(name))?;

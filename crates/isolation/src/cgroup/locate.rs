@@ -80,17 +80,12 @@ fn enable_controllers(cgroup: &Path) -> io::Result<String> {
     let is_root = !cgroup.join("cgroup.type").exists();
     let members = fs::read_to_string(cgroup.join("cgroup.procs"))?;
     if !is_root && !members.is_empty() {
-        // Other processes are not ours to move, but a helper of this launch is.
-        let us = std::process::id().to_string();
-        let children = fs::read_to_string(format!("/proc/self/task/{us}/children")).unwrap_or_default();
-        if !members.lines().all(|member| member == us || has(&children, member)) {
+        // Other processes are not ours to move.
+        if members.trim() != std::process::id().to_string() {
             return Ok(enabled);
         }
         fs::create_dir_all(cgroup.join(OWN_LEAF))?;
-        for member in members.lines() {
-            // The helper may have exited since. If a live process stays, the next step fails.
-            let _ = fs::write(cgroup.join(OWN_LEAF).join("cgroup.procs"), member);
-        }
+        fs::write(cgroup.join(OWN_LEAF).join("cgroup.procs"), "0")?;
     }
     fs::write(&control, request)?;
     fs::read_to_string(control)

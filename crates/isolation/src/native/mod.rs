@@ -16,12 +16,12 @@ use std::path::Path;
 
 use arenite_image::accounts::{self, Account};
 use arenite_image::{HOSTNAME, HostImage};
-use arenite_sys::namespaces::{self, Namespaces, Preparation};
+use arenite_sys::namespaces::{self, Namespaces, PendingNetwork};
 use arenite_sys::process::Fork;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, LinkNameSpaceType};
 
-use self::plan::{IdMap, Plan, Site};
+use self::plan::{Plan, Site};
 use crate::agent::{Bequest, During, Failure, Handover};
 use crate::cgroup::Cgroups;
 use crate::error::{Context, Error, ErrorKind};
@@ -50,10 +50,6 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let user = account(spec.user.as_deref())?;
     let ids = Ids::choose()?;
     let block = if let Ids::Own(block) = &ids { Some(block) } else { None };
-    // A network namespace is the slowest thing to make, so that starts first.
-    let unprepared = |cause| explain(Failure { step: "make the namespaces".into(), cause });
-    let preparation =
-        block.map(|block| Preparation::start(block.agent(), true)).transpose().map_err(unprepared)?;
     let host_mounts = mount_table::read();
     let cgroups = Cgroups::plan(spec, &host_mounts);
     let mut warnings = Vec::from_iter(cgroups.review(&spec.limits)?);
@@ -64,17 +60,26 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let plan = Plan::new(&site);
 
     let record = Record::begin(&spec.folder, &cgroups)?;
-    cgroups.create(&spec.limits)?;
-    block.map_or(Ok(()), |block| cgroups.delegate_to(block.first)).step("delegate the workload's cgroup")?;
+    // In version 2 the child is born in its cgroup. In version 1 it joins later, so the cgroups can
+    // be made while it mounts.
+    if cgroups.is_unified() {
+        cgroups.create(&spec.limits)?;
+        block
+            .map_or(Ok(()), |block| cgroups.delegate_to(block.first))
+            .step("delegate the workload's cgroup")?;
+    }
     let birthplace = cgroups.agent_birthplace()?;
     let handover = Handover::new(spec)?;
-    let (id_maps, network) = prepare_namespaces(preparation, &plan.id_maps).map_err(unprepared)?;
+    let id_maps =
+        plan.id_maps.iter().map(|map| namespaces::user_namespace(map.owner, &map.users, &map.groups));
+    let id_maps: Vec<_> =
+        id_maps.collect::<io::Result<_>>().during("make the namespaces").map_err(explain)?;
     let leases: Vec<_> = [image.lease()].into_iter().chain(block.map(|block| block.lease.as_fd())).collect();
     let keep: Vec<_> = handover
         .descriptors()
         .into_iter()
         .chain(leases.iter().copied())
-        .chain(id_maps.iter().chain(&network).map(AsFd::as_fd))
+        .chain(id_maps.iter().map(AsFd::as_fd))
         .collect();
     let forbid_set_id = spec.mounts.iter().any(|mount| mount.access == Access::Write);
     let filter = Policy {
@@ -86,7 +91,6 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         handover: &handover,
         plan: &plan,
         id_maps: &id_maps,
-        network: network.as_ref(),
         block,
         cgroups: &cgroups,
         cores: cores.as_deref(),
@@ -112,7 +116,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         {
             described = Ids::Callers(None).describe();
         }
-        Ok(())
+        if cgroups.is_unified() { Ok(()) } else { cgroups.create(&spec.limits) }
     };
     let (tether, more_warnings) = handover.see_through(pid, prepare, explain)?;
     warnings.extend(more_warnings);
@@ -132,21 +136,6 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         tether,
         facts: Facts { backend: Backend::Native, layout: layout(user), protections, warnings },
     })
-}
-
-/// A user namespace for each map, and the network namespace.
-fn prepare_namespaces(
-    mut first: Option<Preparation>,
-    maps: &[IdMap],
-) -> io::Result<(Vec<OwnedFd>, Option<OwnedFd>)> {
-    let (mut users, mut network) = (Vec::new(), None);
-    for map in maps {
-        let preparation = first.take().map_or_else(|| Preparation::start(map.owner, false), Ok)?;
-        let prepared = preparation.finish(&map.users, &map.groups)?;
-        users.push(prepared.user);
-        network = network.or(prepared.network);
-    }
-    Ok((users, network))
 }
 
 fn account(name: Option<&str>) -> Result<Account, Error> {
@@ -203,8 +192,6 @@ struct Child<'a> {
     plan: &'a Plan,
     /// The first is the sandbox's own user namespace. Without root there are none.
     id_maps: &'a [OwnedFd],
-    /// Without root the child has to make it.
-    network: Option<&'a OwnedFd>,
     block: Option<&'a Block>,
     cgroups: &'a Cgroups,
     cores: Option<&'a [usize]>,
@@ -214,16 +201,9 @@ struct Child<'a> {
 
 impl Child<'_> {
     fn confine(&self) -> Result<Infallible, Failure> {
-        if let Some(network) = self.network {
-            thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
-                .during("enter the network namespace")?;
-        } else {
-            namespaces::unshare(Namespaces::NETWORK).during("make the namespaces")?;
-            namespaces::raise_loopback().during("bring up the loopback interface")?;
-        }
+        // This takes as long as all the mounts.
+        let network = PendingNetwork::start().during("make the namespaces")?;
         rustix::system::sethostname(HOSTNAME.as_bytes()).during("set the host name")?;
-        self.handover.wait_for_parent()?;
-        self.cgroups.join_as_agent().during("join the cgroups")?;
         if let Some(block) = self.block {
             // From here on, changing ids leaves the capabilities alone.
             thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)
@@ -231,8 +211,16 @@ impl Child<'_> {
             thread::set_thread_groups(&[]).during("drop the host's groups")?;
             arenite_sys::credentials::act_on_files_as(block.first, block.first)
                 .during("act as the sandbox's root")?;
+        } else {
+            // Nothing can be made until the parent has mapped our id.
+            self.handover.wait_for_parent()?;
         }
-        mounts::carry_out(self.plan, self.id_maps, |warning| self.handover.warn(warning))?;
+        let carry_out = |steps| mounts::carry_out(steps, self.id_maps, |warning| self.handover.warn(warning));
+        carry_out(&self.plan.steps)?;
+        self.block.map_or(Ok(()), |_| self.handover.wait_for_parent())?;
+        network.enter().during("make the network namespace")?;
+        self.cgroups.join_as_agent().during("join the cgroups")?;
+        carry_out(&self.plan.late_steps)?;
         let cgroups =
             self.cgroups.open_for_agent(Some(&plan::staged("/sys/fs/cgroup"))).during("open the cgroups")?;
         let executable = executable::open(plan::AGENT.as_ref()).during("open the agent")?;

@@ -1,4 +1,4 @@
-//! Carries out a [`Plan`], in the child's own mount namespace.
+//! Carries out a plan's steps, in the child's own mount namespace.
 
 use std::ffi::CString;
 use std::fs;
@@ -14,12 +14,12 @@ use rustix::mount::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::plan::{Plan, ROOT, Step, staged};
+use super::plan::{ROOT, Step, staged};
 use crate::agent::{During, Failure};
 
-pub fn carry_out(plan: &Plan, id_maps: &[OwnedFd], warn: impl Fn(String)) -> Result<(), Failure> {
+pub fn carry_out(steps: &[Step], id_maps: &[OwnedFd], warn: impl Fn(String)) -> Result<(), Failure> {
     process::umask(Mode::empty());
-    Builder { id_maps, warn: &warn }.all(&plan.steps)
+    Builder { id_maps, warn: &warn }.all(steps)
 }
 
 /// Makes `root` the root, and lets go of the host's mounts.

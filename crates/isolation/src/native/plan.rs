@@ -179,6 +179,8 @@ fn folder(path: impl Into<PathBuf>) -> Step {
 #[derive(Debug, Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
+    /// For when the network namespace and the cgroups are there.
+    pub late_steps: Vec<Step>,
     pub id_maps: Vec<IdMap>,
 }
 
@@ -232,6 +234,8 @@ impl Plan {
         };
         let mut in_memory =
             writing_to(mount("tmpfs", "state", PLAIN, format!("size={}", site.room_in_memory())));
+        // Some programs take a file system of which nothing is used for a broken one.
+        in_memory.push(Step::File("state/used".into(), "\n".into()));
         if matches!(site.spec.life, Life::Tethered) {
             // An overlay's folders take longer to make and remove on a disk than all else together.
             // The places that programs write to are put on the disk one by one.
@@ -316,10 +320,10 @@ impl Plan {
     fn kernel_views(&mut self, site: &Site<'_>) {
         self.steps.push(mount("proc", staged("/proc"), PLAIN | MountFlags::NOEXEC, ""));
         // Capabilities inside do not reach the network namespace, so low ports and ping need these.
-        self.steps.push(Step::Tune("net/ipv4/ip_unprivileged_port_start", "0".into()));
+        self.late_steps.push(Step::Tune("net/ipv4/ip_unprivileged_port_start", "0".into()));
         let groups =
             site.block.as_ref().map_or((site.user.id, site.user.id), |(first, ..)| (*first, first + NOBODY));
-        self.steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
+        self.late_steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
         // Root inside owns the agent's entries, and could raise its OOM score.
         self.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));
         if site.block.is_none() {
@@ -342,7 +346,7 @@ impl Plan {
         let view = |(cgroup, name): &(PathBuf, &str)| {
             bind(cgroup, staged("/sys/fs/cgroup").join(name), READ_ONLY, None)
         };
-        self.steps.extend(site.cgroup_views.iter().map(view));
+        self.late_steps.extend(site.cgroup_views.iter().map(view));
     }
 
     fn own_folders(&mut self, site: &Site<'_>) {
