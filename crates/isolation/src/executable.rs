@@ -6,7 +6,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::fs::{CWD, MemfdFlags, RenameFlags, SealFlags};
+use rustix::io::Errno;
 
 static AGENT: &[u8] = include_bytes!(env!("ARENITE_AGENT"));
 
@@ -22,7 +23,13 @@ pub fn stored(images: &Path) -> io::Result<PathBuf> {
         file.sync_all()?;
         // A file that is open for writing cannot be executed.
         drop(file);
-        fs::rename(staging, &path)?;
+        // Never replace the file of a launch that got there first: it may be mounting it.
+        match rustix::fs::renameat_with(CWD, &staging, CWD, &path, RenameFlags::NOREPLACE) {
+            Err(Errno::EXIST) => fs::remove_file(staging)?,
+            // Some file systems, such as NFS, lack the flag.
+            Err(Errno::INVAL) => fs::rename(staging, &path)?,
+            renamed => renamed?,
+        }
     }
     Ok(path)
 }
