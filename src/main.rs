@@ -4,6 +4,7 @@ mod attend;
 mod client;
 mod doctor;
 mod env;
+mod network;
 mod options;
 mod report;
 mod run;

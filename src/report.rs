@@ -5,12 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 use arenite_engine::units::{show_duration, show_size};
 use arenite_engine::{Captured, Status, Verdict};
+use arenite_server::wire::Refused;
 use serde::Serialize;
 
 use crate::streams;
 
 /// How much of each stream a report holds by default.
 pub const REPORT_OUTPUT: u64 = 16 << 20;
+
+const REFUSALS_SHOWN: usize = 10;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -31,6 +34,9 @@ pub struct Report {
     pub interpreter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_files: Option<Vec<String>>,
+    /// For a program that had a network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<Vec<Refused>>,
     #[serde(skip)]
     pub shell_code: u8,
 }
@@ -90,6 +96,7 @@ impl Report {
             warnings,
             interpreter: None,
             changed_files: None,
+            refused: None,
             shell_code: verdict.shell_code,
         }
     }
@@ -101,6 +108,13 @@ impl Report {
             streams::print(serde_json::to_string(&self)?)?;
         } else {
             self.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+            let refused = self.refused.unwrap_or_default();
+            for Refused { destination, reason, .. } in refused.iter().take(REFUSALS_SHOWN) {
+                streams::say(format_args!("warning: refused {destination}: {reason}"));
+            }
+            if refused.len() > REFUSALS_SHOWN {
+                streams::say("warning: more was refused; --json lists the latest 100 destinations");
+            }
             self.message.iter().for_each(streams::say);
         }
         Ok(self.shell_code)

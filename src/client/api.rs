@@ -166,6 +166,10 @@ impl Route {
         read(self.send(Method::POST, |request| request.json(body)).await?).await
     }
 
+    pub async fn put<T: DeserializeOwned>(&self, body: &impl Serialize) -> Result<T> {
+        read(self.send(Method::PUT, |request| request.json(body)).await?).await
+    }
+
     /// A POST whose answer says nothing.
     pub async fn order(&self, body: &impl Serialize) -> Result<()> {
         self.post::<serde::de::IgnoredAny>(body).await.map(drop)

@@ -1,15 +1,14 @@
 //! `forward`: a port of this machine's loopback that leads to one inside a sandbox.
 
-use std::net::Ipv4Addr;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arenite_server::wire::SandboxDetails;
 use clap::Args;
 use reqwest::Method;
 use reqwest::header::{CONNECTION, UPGRADE};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use super::api::{Api, Route};
+use crate::network::Forward;
 use crate::signals::Interrupts;
 use crate::streams;
 
@@ -19,16 +18,8 @@ use crate::streams;
 )]
 pub struct Options {
     name: String,
-    #[arg(value_name = "[LOCAL:]PORT", required = true, value_parser = parse_ports)]
-    ports: Vec<(u16, u16)>,
-}
-
-fn parse_ports(text: &str) -> Result<(u16, u16), &'static str> {
-    let (local, remote) = text.split_once(':').unwrap_or((text, text));
-    let local = if local.is_empty() { Some(0) } else { local.parse().ok() };
-    local
-        .zip(remote.parse().ok().filter(|port| *port > 0))
-        .ok_or("write PORT or LOCAL:PORT, with ports from 1 to 65535")
+    #[arg(value_name = "[LOCAL:]PORT", required = true, value_parser = Forward::parse)]
+    ports: Vec<Forward>,
 }
 
 impl Options {
@@ -36,28 +27,13 @@ impl Options {
         let sandbox = api.sandbox(&self.name);
         sandbox.get::<SandboxDetails>().await?;
         let mut interrupts = Interrupts::divert()?;
-        for (local, remote) in self.ports {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local)).await;
-            let listener = listener.with_context(|| {
-                format!("cannot listen on port {local}; choose another, as in 0:{remote}")
-            })?;
-            streams::print(format_args!("Forwarding from {} -> {remote}", listener.local_addr()?))?;
-            tokio::spawn(accept(listener, sandbox.join("ports").join(&remote.to_string()).join("tunnel")));
+        for forward in self.ports {
+            let tunnel = sandbox.join("ports").join(&forward.inside.to_string()).join("tunnel");
+            let address = forward.serve(move |client| carry(client, tunnel.clone())).await?;
+            streams::print(format_args!("Forwarding from {address} -> {}", forward.inside))?;
         }
         interrupts.next().await;
         Ok(0)
-    }
-}
-
-async fn accept(listener: TcpListener, tunnel: Route) {
-    loop {
-        match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(carry(client, tunnel.clone()))),
-            Err(error) => {
-                streams::say(format_args!("cannot accept a connection: {error}"));
-                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-            }
-        }
     }
 }
 
@@ -70,10 +46,7 @@ async fn carry(mut client: TcpStream, tunnel: Route) {
             .await?)
     };
     match opened.await as Result<_> {
-        Ok(mut app) => {
-            let _ = client.set_nodelay(true);
-            let _ = tokio::io::copy_bidirectional(&mut client, &mut app).await;
-        }
+        Ok(mut app) => drop(tokio::io::copy_bidirectional(&mut client, &mut app).await),
         Err(error) => streams::say(format_args!("{error:#}")),
     }
 }

@@ -6,6 +6,7 @@ mod copy;
 mod events;
 mod exec;
 mod forward;
+mod network;
 mod sandboxes;
 mod table;
 mod terminal;
@@ -54,6 +55,14 @@ pub enum Command {
     Cp(copy::Options),
     /// Reach a port in a sandbox from this machine's loopback
     Forward(forward::Options),
+    /// Show a sandbox's outbound policy and what it was refused, or replace the policy
+    Net(network::Net),
+    /// Give a port in a sandbox an unguessable address, and print it
+    #[command(after_help = "Example:\n  curl $(arenite publish dev 8000)")]
+    Publish(network::Port),
+    /// End a port's address
+    #[command(after_help = "Example:\n  arenite unpublish dev 8000")]
+    Unpublish(network::Port),
 }
 
 pub fn main(command: Command) -> Result<u8> {
@@ -79,6 +88,9 @@ pub fn main(command: Command) -> Result<u8> {
             Command::Kill(options) => options.run(api).await,
             Command::Cp(options) => options.run(api).await,
             Command::Forward(options) => options.run(api).await,
+            Command::Net(options) => options.run(api).await,
+            Command::Publish(port) => port.publish(api).await,
+            Command::Unpublish(port) => port.unpublish(api).await,
         }
     });
     // A thread may be stuck on our own output.

@@ -13,11 +13,14 @@ use serde::Serialize;
 
 use super::api::{Api, Route, is_not_found};
 use super::table;
+use crate::network::{PolicyOptions, Reach};
 use crate::options::{LimitOptions, text_environment};
 use crate::streams;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  arenite create dev --memory 4G --idle-timeout 30m")]
+#[command(
+    after_help = "The network is public unless you say otherwise.\n\nExample:\n  arenite create dev --memory 4G --idle-timeout 30m"
+)]
 pub struct Create {
     /// Lower-case letters, digits and hyphens [default: made up]
     name: Option<String>,
@@ -27,11 +30,16 @@ pub struct Create {
     /// Stop it after this long without a command, transfer or connection
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     idle_timeout: Option<Duration>,
+    /// Delete it after this long, whatever it is doing
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    lifetime: Option<Duration>,
     /// Set a variable for every command, or with only a name pass yours in
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
     #[command(flatten)]
     limits: LimitOptions,
+    #[command(flatten)]
+    network: PolicyOptions,
 }
 
 impl Create {
@@ -46,6 +54,8 @@ impl Create {
             cpus,
             pids,
             idle_timeout,
+            lifetime: self.lifetime.map(write_duration),
+            network: self.network.given().then(|| self.network.policy(Reach::Public)).transpose()?,
         };
         let created: SandboxDetails = api.sandboxes().post(&new).await?;
         created.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));

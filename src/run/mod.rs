@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use arenite_engine::oneshot::OneShot;
 use arenite_engine::{DataDir, Ending, Event, Execution, Instance, Scope, Stdio, Stream, Update};
 use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 pub use self::options::Options;
 use crate::attend::{Attended, Controls, Events, Handling, Piece, attend};
@@ -17,10 +19,17 @@ pub fn main(options: Options) -> Result<u8> {
     let job = options.job()?;
     let data = DataDir::open(&DataDir::locate(None))?;
     let mut interrupts = Interrupts::divert()?;
+    let online = !job.network.ceiling.is_none();
+    let in_vain = !online && job.network.private.len() + job.network.ceiling.deny.len() > 0;
+    if online {
+        crate::network::take_all_descriptors()?;
+    }
     let mut sandbox = OneShot::launch(job, &data)?;
+    let idle = "there is no network: --allow-private and --deny need --net public or --allow beside them";
+    sandbox.warnings.extend(in_vain.then(|| idle.into()));
     sandbox.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(run(&mut sandbox, &options, &mut interrupts));
+    let outcome = runtime.block_on(run(&mut sandbox, &options, online, &mut interrupts));
     let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
     // A thread may be stuck on our own output.
     runtime.shutdown_background();
@@ -34,12 +43,18 @@ pub fn main(options: Options) -> Result<u8> {
 async fn run(
     sandbox: &mut OneShot,
     options: &Options,
+    online: bool,
     interrupts: &mut Interrupts,
 ) -> Result<Result<Report, Signal>> {
     let mut command = match interrupts.or(sandbox.stage()).await {
         Ok(staged) => staged?,
         Err(signal) => return Ok(Err(signal)),
     };
+    for forward in &options.ports {
+        let (instance, port) = (sandbox.instance.clone(), forward.inside);
+        let address = forward.serve(move |client| carry(client, instance.clone(), port)).await?;
+        streams::say(format_args!("forwarding from {address} to port {port}"));
+    }
     let stdin = options.passes_stdin();
     let limit = options.max_output.or(options.json.then_some(REPORT_OUTPUT));
     command.stdio = Stdio::Pipes { stdin, merged: limit.is_none() && streams::outputs_coincide() };
@@ -64,6 +79,10 @@ async fn run(
     if captured.truncated && !options.json {
         report.warnings.push("the output was cut short; raise --max-output to see more".into());
     }
+    if let Err(signal) = interrupts.or(sandbox.flush_network(&local.id)).await {
+        return Ok(Err(signal));
+    }
+    report.refused = online.then(|| sandbox.instance.refusals().into_iter().map(Into::into).collect());
     if options.json || options.out.is_some() {
         let harvest = match interrupts.or(sandbox.harvest(&local.id)).await {
             Ok(harvest) => harvest,
@@ -77,6 +96,15 @@ async fn run(
         }
     }
     Ok(Ok(report))
+}
+
+/// Where nothing listens yet, the client sees its connection close.
+async fn carry(mut client: TcpStream, instance: Instance, port: u16) {
+    if let Ok((mut app, early)) = instance.dial(port).await
+        && client.write_all(&early).await.is_ok()
+    {
+        let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut app, 64 << 10, 64 << 10).await;
+    }
 }
 
 #[derive(Clone)]

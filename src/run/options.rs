@@ -12,6 +12,7 @@ use arenite_engine::units::{parse_duration, parse_size};
 use arenite_engine::{Access, Limit, Limits, Mount};
 use clap::Args;
 
+use crate::network::{Forward, OperatorOptions, PolicyOptions, Reach};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
 
 const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
@@ -19,14 +20,15 @@ const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
        arenite run [OPTIONS] - [ARGS]...
        arenite run [OPTIONS] -- PROGRAM [ARGS]...";
 
-const EPILOGUE: &str = "Limits default to 2G of memory, every CPU and 1024 processes.
+const EPILOGUE: &str = "Limits default to 2G of memory, every CPU and 1024 processes, with no network.
 The exit code is the program's own; 124 after a timeout; 125 if arenite failed or was called
 wrongly; 126 or 127 if the program cannot run or is missing; 128 + n after signal n.
 
 Examples:
   arenite run --json check.py
   arenite run --copy data.csv --out results -c 'open(\"rows\", \"w\").write(str(len(list(open(\"data.csv\")))))'
-  arenite run --memory 256M -- sh -c 'echo hello'";
+  arenite run --memory 256M -- sh -c 'echo hello'
+  arenite run --allow pypi.org,files.pythonhosted.org -- pip download six";
 
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -68,9 +70,13 @@ pub struct Options {
     /// The user inside: root or user [default: root]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
-    /// Outbound network
-    #[arg(long, value_name = "POLICY", value_parser = ["none"], default_value = "none")]
-    net: String,
+    #[command(flatten)]
+    network: PolicyOptions,
+    #[command(flatten)]
+    operator: OperatorOptions,
+    /// Reach a port inside from this machine's loopback; a LOCAL of 0 picks a free one
+    #[arg(short = 'p', long = "port", visible_alias = "publish", value_name = "[LOCAL:]PORT", value_parser = Forward::parse)]
+    pub ports: Vec<Forward>,
     /// Root file system
     #[arg(long, value_name = "IMAGE", value_parser = ["host"], default_value = "host")]
     image: String,
@@ -142,6 +148,8 @@ impl Options {
             python: self.python.clone(),
             mounts: self.mount.iter().map(|text| mount(text)).collect::<Result<_>>()?,
             copies: copies.into_iter().flatten().collect(),
+            network: self.operator.bounds(self.network.policy(Reach::None)?),
+            ports: !self.ports.is_empty(),
             out: self
                 .out
                 .as_deref()

@@ -5,10 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use arenite_engine::network::parse_range;
 use arenite_engine::{Limit, Limits};
-use arenite_server::Config;
-use clap::Args;
+use arenite_server::{Config, Domain};
+use clap::{Args, ValueEnum};
 
+use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{BackendChoice, LimitOptions, parse_cpus, parse_memory, parse_pids};
 
 const FILE: &str = "arenite.toml";
@@ -17,6 +19,7 @@ const PORT: u16 = 7457;
 const EPILOGUE: &str =
     "Options may also stand in arenite.toml in the data folder, as in `listen = \"127.0.0.1:9000\"`.
 The limits are the defaults of its sandboxes: 8G of memory, 4 CPUs and 4096 processes.
+--net, --allow and --deny bound every sandbox, whatever its own policy; by default, to what is public.
 
 Examples:
   arenite serve
@@ -36,6 +39,16 @@ pub struct Options {
     pub backend: Option<BackendChoice>,
     #[command(flatten)]
     limits: LimitOptions,
+    #[command(flatten)]
+    ceiling: PolicyOptions,
+    #[command(flatten)]
+    operator: OperatorOptions,
+    /// Serve published ports under this wildcard domain, which must lead to this server
+    #[arg(long, value_name = "DOMAIN")]
+    publish_domain: Option<Domain>,
+    /// Without a domain, serve them on this second port [default: the last one used, else a free one]
+    #[arg(long, value_name = "PORT")]
+    publish_port: Option<u16>,
     /// Leave the sandboxes running at exit, for the next server to adopt
     #[arg(long)]
     pub keep_running: bool,
@@ -99,12 +112,26 @@ impl Options {
                 .map_or(1, |before| before.split('\n').count());
             anyhow!("{path:?} is not valid TOML, at line {line}: {}", error.message().trim())
         })?;
+        let mut ceiling = PolicyOptions::default();
         table.iter().try_for_each(|(key, value)| {
-            self.take(key, value, data).map_err(|fix| anyhow!("invalid {key} in {path:?}: {fix}"))
-        })
+            self.take(key, value, data, &mut ceiling)
+                .map_err(|fix| anyhow!("invalid {key} in {path:?}: {fix}"))
+        })?;
+        // What the command line permits replaces the file's. The file's denials stay.
+        if self.ceiling.net.is_none() && self.ceiling.allow.is_empty() {
+            (self.ceiling.net, self.ceiling.allow) = (ceiling.net, ceiling.allow);
+        }
+        self.ceiling.deny.extend(ceiling.deny);
+        Ok(())
     }
 
-    fn take(&mut self, key: &str, value: &toml::Value, folder: &Path) -> Result<(), String> {
+    fn take(
+        &mut self,
+        key: &str,
+        value: &toml::Value,
+        folder: &Path,
+        ceiling: &mut PolicyOptions,
+    ) -> Result<(), String> {
         fn fill<T>(option: &mut Option<T>, value: T) {
             option.get_or_insert(value);
         }
@@ -115,6 +142,12 @@ impl Options {
             _ => Err("write a string or a number".to_owned()),
         };
         let (text, switch) = (as_text(value), value.as_bool().ok_or("write true or false"));
+        let list: Result<Vec<_>, _> =
+            value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(as_text).collect();
+        fn each<T>(list: &[String], parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+            let entries = list.iter().flat_map(|entry| entry.split(','));
+            entries.map(|entry| parse(entry).map_err(|fix| format!("{entry:?}: {fix}"))).collect()
+        }
         // The port and the lasting sandboxes in the file are the main server's.
         let own = !self.temporary();
         match key.to_ascii_lowercase().replace('_', "-").as_str() {
@@ -127,10 +160,21 @@ impl Options {
             "tls-cert" => fill(&mut self.tls_cert, folder.join(text?)),
             "tls-key" => fill(&mut self.tls_key, folder.join(text?)),
             "behind-proxy" => self.behind_proxy |= switch?,
-            "tls-name" => {
-                for name in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-                    self.tls_name.push(as_text(name)?);
-                }
+            "tls-name" => self.tls_name.extend(list?),
+            "net" => {
+                ceiling.net = Some(Reach::from_str(text?.trim(), true).map_err(|_| "write none or public")?)
+            }
+            "allow" => {
+                ceiling.allow = each(&list?, str::parse)?;
+                // An empty list permits nothing.
+                ceiling.net.get_or_insert(Reach::None);
+            }
+            "deny" => ceiling.deny.extend(each(&list?, str::parse)?),
+            "allow-private" => self.operator.allow_private.extend(each(&list?, parse_range)?),
+            "publish-domain" => fill(&mut self.publish_domain, text?.parse()?),
+            "publish-port" => {
+                let port = text?.trim().parse().map_err(|_| "write a port from 1 to 65535")?;
+                self.publish_port = self.publish_port.or(own.then_some(port));
             }
             _ => return Err("there is no such option; `arenite serve --help` lists them".into()),
         }
@@ -163,6 +207,9 @@ impl Options {
             tls_names: self.tls_name.clone(),
             certificate: self.tls_cert.clone().zip(self.tls_key.clone()),
             behind_proxy: self.behind_proxy,
+            network: self.operator.bounds(self.ceiling.policy(Reach::Public)?),
+            publish_domain: self.publish_domain.clone(),
+            publish_port: self.publish_port,
         })
     }
 }

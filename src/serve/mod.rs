@@ -10,7 +10,7 @@ use anyhow::Result;
 use arenite_engine::managed::Foundation;
 use arenite_engine::{Backend, DataDir, Scratch};
 use arenite_server::{Address, Server};
-use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::process::{self, Pid, Signal};
 use tokio::signal::unix::{self, SignalKind};
 
 pub use self::config::Options;
@@ -20,9 +20,7 @@ pub fn main(mut options: Options) -> Result<u8> {
     let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
     options.complete(data.path())?;
     let config = options.server()?;
-    // Each sandbox and each stream takes a few descriptors.
-    let most = process::getrlimit(Resource::Nofile).maximum;
-    process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    crate::network::take_all_descriptors()?;
     let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
     let backend = options.backend.and_then(|choice| choice.0).unwrap_or(Backend::Native);
     let foundation = Foundation::lay(&data, scratch.as_ref(), backend)?;

@@ -15,6 +15,12 @@ mod scratch;
 pub mod text;
 pub mod units;
 
+/// Outbound network, as callers describe and observe it.
+pub mod network {
+    pub use arenite_egress::{Bounds, IpNet, Policy, Refusal, Rule, parse_range};
+    pub use arenite_isolation::ADDRESS;
+}
+
 pub use arenite_isolation::{Access, Backend, Facts, Limit, Limits, Mount};
 pub use arenite_protocol::{
     CHUNK, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Outcome, Scope, Stdio, Stream,

@@ -71,6 +71,12 @@ impl Verdict {
         }
     }
 
+    /// What a dialect that has no field for it should add to the command's stderr.
+    pub fn remark(&self) -> Option<&str> {
+        let out_of_memory = "out of memory: a process was killed at the sandbox's memory limit";
+        self.error.as_deref().or((self.oom_kills > 0).then_some(out_of_memory))
+    }
+
     /// For a command that had a sandbox to itself: the cgroup's figures count every process.
     pub fn for_whole_sandbox(self, usage: &Usage) -> Self {
         let cpu_ms = usage.cpu_nanos.map_or(self.cpu_ms, |nanos| (nanos / 1000) as f64 / 1000.0);

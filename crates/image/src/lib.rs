@@ -7,4 +7,4 @@ mod skeleton;
 
 pub use allow_list::shared_settings;
 pub use host::HostImage;
-pub use skeleton::{HOSTNAME, SCRIPTS, WORKSPACE, search_path};
+pub use skeleton::{HOSTNAME, SCRIPTS, WORKSPACE, search_path, shell};

@@ -42,6 +42,10 @@ pub fn search_path() -> Vec<PathBuf> {
     usual.into_iter().chain(go).chain([ADDED_PROGRAMS]).map(PathBuf::from).collect()
 }
 
+pub fn shell() -> PathBuf {
+    if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }.into()
+}
+
 fn program(name: &str) -> Option<PathBuf> {
     search_path().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
 }
@@ -97,8 +101,7 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
 }
 
 fn write_settings(etc: &Path) -> io::Result<()> {
-    let [passwd, shadow, group] =
-        accounts::tables(if program("bash").is_some() { "/bin/bash" } else { "/bin/sh" });
+    let [passwd, shadow, group] = accounts::tables(&shell().to_string_lossy());
     write(&etc.join("shadow"), shadow.as_bytes(), 0o600)?;
     let files = [
         ("passwd", passwd.as_str()),
@@ -106,7 +109,7 @@ fn write_settings(etc: &Path) -> io::Result<()> {
         ("hostname", &format!("{HOSTNAME}\n")),
         ("hosts", &format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")),
         ("host.conf", "multi on\n"),
-        ("resolv.conf", "nameserver 127.0.0.1\n"),
+        ("resolv.conf", "nameserver 192.0.0.1\n"),
         ("nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
         ("environment", ""),
         (

@@ -20,6 +20,7 @@ mod spec;
 pub use agent::Tether;
 pub use error::{Error, ErrorKind};
 pub use folder::{Running, clean, reset};
+pub use native::capture::{ADDRESS, Attempt, Capture, Rejection};
 pub use removal::remove_tree;
 pub use spec::*;
 

@@ -18,6 +18,11 @@ impl Backend {
     /// Strongest first.
     pub const ALL: [Self; 2] = [Self::Native, Self::Process];
 
+    /// Whether its sandboxes have sockets, and so outbound network and ports.
+    pub fn has_network(self) -> bool {
+        self == Self::Native
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
@@ -113,6 +118,9 @@ pub struct Layout {
     /// The place for temporary files, where that is not `/tmp`.
     pub temporary: Option<PathBuf>,
     pub search_path: Vec<PathBuf>,
+    /// What runs a command that is given as one string.
+    #[serde(default = "arenite_image::shell")]
+    pub shell: PathBuf,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use subtle::ConstantTimeEq;
 use crate::failed;
 
 pub const TOKEN_FILE: &str = "token";
+pub const WRONG_TOKEN: &str = "the token is missing or wrong; `arenite env` prints it";
 
 /// Made at the first start. Some E2B clients take no key of another form.
 pub fn owner_token(data: &DataDir) -> Result<String> {

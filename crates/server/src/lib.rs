@@ -3,24 +3,33 @@
 
 mod access;
 mod address;
+mod concave;
 mod databricks;
 mod listener;
+mod multipart;
 mod proxy;
+mod published;
+mod request;
+mod time;
 mod tls;
+mod transfer;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_engine::managed::{Engine, Foundation};
+use arenite_engine::network::Bounds;
 use arenite_engine::{Error, ErrorKind, Facts, Limits, Result};
 use axum::Router;
 use axum::routing::get;
-use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 pub use self::address::Address;
 pub use self::databricks::{extensions::wire, wire as databricks_wire};
+use self::listener::Door;
+pub use self::published::Domain;
+use self::published::Published;
 pub use self::tls::cryptography;
 
 pub struct Config {
@@ -33,12 +42,18 @@ pub struct Config {
     pub certificate: Option<(PathBuf, PathBuf)>,
     /// Whether other machines may use plain HTTP.
     pub behind_proxy: bool,
+    /// What no sandbox's outbound policy can widen.
+    pub network: Bounds,
+    /// Where published ports are served: under a wildcard domain, or else on this second port.
+    pub publish_domain: Option<Domain>,
+    pub publish_port: Option<u16>,
 }
 
 struct Shared {
     engine: Engine,
     token: String,
     limits: Limits,
+    published: Arc<Published>,
 }
 
 type App = Arc<Shared>;
@@ -47,8 +62,8 @@ pub struct Server {
     pub address: Address,
     /// Of a sandbox that was started to see that it can be done.
     pub facts: Facts,
-    published: std::fs::File,
-    engine: Engine,
+    announced: std::fs::File,
+    app: App,
     accepting: JoinHandle<()>,
 }
 
@@ -58,35 +73,37 @@ impl Server {
         let data = foundation.data().clone();
         let socket = listener::bind(config.listen)?;
         let bound = socket.local_addr().map_err(|cause| failed("listen", cause))?;
-        let tls = tls::acceptor(&data, &config)?;
+        let door = Door { tls: tls::acceptor(&data, &config)?, behind_proxy: config.behind_proxy };
         let token = access::owner_token(&data)?;
-        let engine = Engine::open(foundation).await?;
-        let facts = engine.probe(config.limits).await?;
-        let app = Arc::new(Shared { engine: engine.clone(), token, limits: config.limits });
+        let (engine, facts) = Engine::open(foundation, config.limits, config.network.clone()).await?;
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
-        let accepting = accept(socket, tls, app, config.behind_proxy);
-        let (address, published) = Address::publish(&data, bound, &config)?;
-        Ok(Self { address, facts, published, engine, accepting })
+        let published = Published::start(engine.clone(), door.clone(), bound, &data, &config).await?;
+        let app = Arc::new(Shared { engine, token, limits: config.limits, published });
+        let accepting = tokio::spawn(listener::serve(socket, door, routes(&app)));
+        let (address, announced) = Address::publish(&data, bound, &config)?;
+        Ok(Self { address, facts, announced, app, accepting })
     }
 
     /// With `keep_running`, the sandboxes stay for the next server to adopt.
     pub async fn stop(self, keep_running: bool) {
-        drop(self.published);
+        drop(self.announced);
         self.accepting.abort();
+        self.app.published.stop().await;
         if !keep_running {
-            self.engine.stop_all().await;
+            self.app.engine.stop_all().await;
         }
     }
 }
 
-fn accept(
-    socket: TcpListener,
-    tls: tokio_rustls::TlsAcceptor,
-    app: App,
-    behind_proxy: bool,
-) -> JoinHandle<()> {
-    let routes = Router::new().route("/healthz", get(async || "ok\n")).merge(databricks::routes(app));
-    tokio::spawn(listener::serve(socket, tls, routes, behind_proxy))
+fn routes(app: &App) -> Router {
+    let api = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .merge(concave::routes(app.clone()))
+        .merge(databricks::routes(app.clone()));
+    // Outside the routing, which would add its own headers to an app's answer.
+    Router::new()
+        .fallback_service(api)
+        .layer(axum::middleware::from_fn_with_state(app.published.clone(), published::divert))
 }
 
 fn failed(step: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {

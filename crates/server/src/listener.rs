@@ -24,20 +24,31 @@ const GREETING: Duration = Duration::from_secs(30);
 /// closing connection is sent again, and might run twice.
 const KEEP_ALIVE: Duration = Duration::from_secs(900);
 
-/// Claims the address. Connections are refused until the socket listens.
+/// How a listener treats its connections.
+#[derive(Clone)]
+pub struct Door {
+    pub tls: TlsAcceptor,
+    /// Whether other machines may use plain HTTP.
+    pub behind_proxy: bool,
+}
+
+/// Connections are refused until the socket listens.
+pub fn claim(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).map(|()| socket)
+}
+
+/// Claims the server's own address.
 pub fn bind(address: SocketAddr) -> Result<TcpSocket> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-    let bound = socket
-        .and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).map(|()| socket));
-    bound.map_err(|cause| {
+    claim(address).map_err(|cause| {
         Error::invalid(format!("cannot listen on {address}: {cause}; choose another address with --listen"))
     })
 }
 
-pub async fn serve(socket: TcpListener, tls: TlsAcceptor, routes: Router, behind_proxy: bool) {
+pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
     loop {
         match socket.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(greet(stream, tls.clone(), routes.clone(), behind_proxy))),
+            Ok((stream, _)) => drop(tokio::spawn(greet(stream, door.clone(), routes.clone()))),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -46,7 +57,7 @@ pub async fn serve(socket: TcpListener, tls: TlsAcceptor, routes: Router, behind
     }
 }
 
-async fn greet(stream: TcpStream, tls: TlsAcceptor, routes: Router, behind_proxy: bool) -> io::Result<()> {
+async fn greet(stream: TcpStream, Door { tls, behind_proxy }: Door, routes: Router) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // With megabytes queued here, a slow reader's progress would not show for a long time.
     socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024)?;

@@ -2,6 +2,7 @@
 //! unbuffered and undecoded.
 
 use std::io::{self, Cursor};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -39,9 +40,14 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
         .handshake(app)
         .await
         .map_err(failed)?;
-    let session = std::sync::Arc::new(session);
+    let session = Arc::new(session);
     let in_use = session.clone();
-    tokio::spawn(async move { (connection.with_upgrades().await, in_use).0 });
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = connection.with_upgrades() => {}
+            () = in_use.withdrawn() => {}
+        }
+    });
     // HTTP/2 has the host in its target.
     let authority =
         request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
@@ -53,7 +59,11 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let app = hyper::upgrade::on(&mut response);
         tokio::spawn(async move {
-            splice(client, TokioIo::new(app.await.map_err(io::Error::other)?), session).await
+            let withdrawn = session.withdrawn();
+            tokio::select! {
+                ended = splice(client, TokioIo::new(app.await.map_err(io::Error::other)?), session) => ended,
+                () = withdrawn => Ok(()),
+            }
         });
     }
     drop_hop_headers(response.headers_mut());

@@ -110,6 +110,7 @@ fn local(data: &DataDir, config: &Config) -> Result<(Identity, String), Box<dyn 
         .into_iter()
         .chain(listening)
         .chain(config.tls_names.clone())
+        .chain(config.publish_domain.iter().map(|domain| format!("*.{}", domain.name)))
         .collect();
     names.sort();
     names.dedup();

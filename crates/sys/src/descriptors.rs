@@ -23,7 +23,11 @@ pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
 /// Lets the current Tokio runtime tell when a copy of `fd` is readable.
 #[cfg(feature = "tokio")]
 pub fn watch(fd: BorrowedFd<'_>) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
-    let fd = fd.try_clone_to_owned()?;
+    watch_own(fd.try_clone_to_owned()?)
+}
+
+#[cfg(feature = "tokio")]
+pub fn watch_own(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and stays the same, for as long as it is owned.
     Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(fd, tokio::io::Interest::READABLE) }?)
 }

@@ -10,7 +10,9 @@ pub mod memory;
 pub mod mounts;
 pub mod namespaces;
 pub mod process;
+pub mod routes;
 pub mod signals;
+pub mod sockets;
 
 use std::io;
 

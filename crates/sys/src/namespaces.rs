@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -10,9 +10,12 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl::{Opcode, Setter, ioctl};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 use rustix::process::{Pid, Uid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
-use rustix::thread::{CapabilitiesSecureBits, LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use rustix::thread::{
+    CapabilitiesSecureBits, LinkNameSpaceType, ThreadNameSpaceType, UnshareFlags, move_into_link_name_space,
+    move_into_thread_name_spaces,
+};
 
 use crate::check;
 
@@ -24,6 +27,7 @@ impl Namespaces {
     pub const USER: Self = Self(libc::CLONE_NEWUSER as u32);
     pub const MOUNT: Self = Self(libc::CLONE_NEWNS as u32);
     pub const PID: Self = Self(libc::CLONE_NEWPID as u32);
+    pub const NETWORK: Self = Self(libc::CLONE_NEWNET as u32);
     pub const IPC: Self = Self(libc::CLONE_NEWIPC as u32);
     pub const UTS: Self = Self(libc::CLONE_NEWUTS as u32);
     pub const CGROUP: Self = Self(libc::CLONE_NEWCGROUP as u32);
@@ -61,12 +65,29 @@ pub fn user_namespace(owner: u32, uid_map: &str, gid_map: &str) -> io::Result<Ow
     Ok(File::open(format!("/proc/{}/ns/user", helper.pid))?.into())
 }
 
+pub type SocketKind = (AddressFamily, SocketType, Option<Protocol>);
+
+/// Makes non-blocking sockets in the namespaces of the process behind a pidfd. A helper goes there,
+/// since a process with threads cannot enter a user namespace, and no process can leave one.
+pub fn sockets_in<const N: usize>(
+    process: BorrowedFd<'_>,
+    namespaces: Namespaces,
+    kinds: [SocketKind; N],
+) -> io::Result<[OwnedFd; N]> {
+    let wanted = kinds.map(|kind| (kind, Slot::empty())).into();
+    let helper = Helper::start(Job::Sockets { process, namespaces, wanted })?;
+    helper.wait()?;
+    let Job::Sockets { wanted, .. } = &*helper.job else { return Err(Errno::BADF.into()) };
+    let made: Vec<_> = wanted.iter().filter_map(|(_, slot)| slot.take()).collect();
+    made.try_into().map_err(|_| Errno::BADF.into())
+}
+
 /// A network namespace, with its loopback up, that is being made on another core.
-pub struct PendingNetwork(Helper);
+pub struct PendingNetwork(Helper<'static>);
 
 impl PendingNetwork {
     pub fn start() -> io::Result<Self> {
-        let helper = Helper::start(Job::Network { made: AtomicI32::new(-1) })?;
+        let helper = Helper::start(Job::Network { made: Slot::empty() })?;
         if let Ok(mut elsewhere) = rustix::thread::sched_getaffinity(None) {
             // Left alone, it would often queue behind its parent. With one core this just fails.
             elsewhere.unset(rustix::thread::sched_getcpu());
@@ -78,25 +99,52 @@ impl PendingNetwork {
     /// Waits for the namespace, and moves the calling thread into it.
     pub fn enter(self) -> io::Result<()> {
         self.0.wait()?;
-        let network = self.0.job.take_network().ok_or(Errno::BADF)?;
+        let Job::Network { made } = &*self.0.job else { return Err(Errno::BADF.into()) };
+        let network = made.take().ok_or(Errno::BADF)?;
         Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
     }
 }
 
 /// A short-lived process that shares our memory and descriptors, and so costs little to start.
-struct Helper {
+struct Helper<'a> {
     pid: Pid,
-    job: Box<Job>,
+    job: Box<Job<'a>>,
     _stack: Vec<u128>,
 }
 
-enum Job {
+enum Job<'a> {
     User { owner: Uid },
-    Network { made: AtomicI32 },
+    Network { made: Slot },
+    Sockets { process: BorrowedFd<'a>, namespaces: Namespaces, wanted: Vec<(SocketKind, Slot)> },
 }
 
-impl Helper {
-    fn start(job: Job) -> io::Result<Self> {
+/// Where a helper leaves a descriptor.
+struct Slot(AtomicI32);
+
+impl Slot {
+    fn empty() -> Self {
+        Self(AtomicI32::new(-1))
+    }
+
+    fn fill(&self, descriptor: OwnedFd) {
+        self.0.store(descriptor.into_raw_fd(), Ordering::Release);
+    }
+
+    fn take(&self) -> Option<OwnedFd> {
+        let number = self.0.swap(-1, Ordering::Acquire);
+        // SAFETY: `fill` gave it up, in the table that we share.
+        (number >= 0).then(|| unsafe { OwnedFd::from_raw_fd(number) })
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+impl<'a> Helper<'a> {
+    fn start(job: Job<'a>) -> io::Result<Self> {
         extern "C" fn run(job: *mut libc::c_void) -> libc::c_int {
             // SAFETY: `start` passes a `Job` that lives until this process has been reaped.
             Job::run(unsafe { &*job.cast() }).err().map_or(0, Errno::raw_os_error)
@@ -107,9 +155,12 @@ impl Helper {
         // With no exit signal it stays a zombie even where SIGCHLD is ignored, and a zombie keeps its
         // user namespace.
         let flags = libc::CLONE_VM | libc::CLONE_FILES;
-        // SAFETY: the helper has its own stack, and only makes raw system calls, which touch neither
-        // the allocator nor `errno`. Dropping `Self` waits for it, so its stack and job outlive it.
-        let pid = check(unsafe { libc::clone(run, top.cast(), flags, (&raw const *job).cast_mut().cast()) })?;
+        let pid = crate::signals::with_all_blocked(|| {
+            // SAFETY: the helper has its own stack, runs no signal handler, and only makes raw system
+            // calls, which touch neither the allocator nor `errno`. Dropping `Self` waits for it, so its
+            // stack and job outlive it.
+            check(unsafe { libc::clone(run, top.cast(), flags, (&raw const *job).cast_mut().cast()) })
+        })?;
         Ok(Self { pid: Pid::from_raw(pid).expect("only the helper sees zero"), job, _stack: stack })
     }
 
@@ -126,14 +177,13 @@ impl Helper {
     }
 }
 
-impl Drop for Helper {
+impl Drop for Helper<'_> {
     fn drop(&mut self) {
         let _ = retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::from_bits_retain(libc::__WALL as u32)));
-        self.job.take_network();
     }
 }
 
-impl Job {
+impl Job<'_> {
     fn run(&self) -> Result<(), Errno> {
         let unshare = |flags| {
             // SAFETY: the descriptor table is not unshared.
@@ -149,17 +199,22 @@ impl Job {
                 unshare(UnshareFlags::NEWNET)?;
                 raise_loopback()?;
                 let network = rustix::fs::open(c"/proc/self/ns/net", OFlags::CLOEXEC, Mode::empty())?;
-                made.store(network.into_raw_fd(), Ordering::Release);
+                made.fill(network);
+                Ok(())
+            }
+            Self::Sockets { process, namespaces, wanted } => {
+                move_into_thread_name_spaces(*process, ThreadNameSpaceType::from_bits_retain(namespaces.0))?;
+                for ((family, kind, protocol), slot) in wanted {
+                    slot.fill(socket_with(
+                        *family,
+                        *kind,
+                        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+                        *protocol,
+                    )?);
+                }
                 Ok(())
             }
         }
-    }
-
-    fn take_network(&self) -> Option<OwnedFd> {
-        let Self::Network { made } = self else { return None };
-        let number = made.swap(-1, Ordering::Acquire);
-        // SAFETY: the helper opened it in the table that we share, and gave it up.
-        (number >= 0).then(|| unsafe { OwnedFd::from_raw_fd(number) })
     }
 }
 

@@ -19,9 +19,19 @@ fn swap_action(signal: i32, new: Option<&Action>) -> Action {
     old
 }
 
-fn change_mask(how: i32, mask: u64) {
-    // SAFETY: the kernel reads eight bytes from `mask`.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const mask, 0usize, 8usize) };
+/// Returns the mask as it was.
+fn change_mask(how: i32, mask: u64) -> u64 {
+    let mut before = 0u64;
+    // SAFETY: the kernel reads eight bytes from `mask`, and writes as many to `before`.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const mask, &raw mut before, 8usize) };
+    before
+}
+
+pub(crate) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let before = change_mask(libc::SIG_BLOCK, u64::MAX);
+    let outcome = action();
+    change_mask(libc::SIG_SETMASK, before);
+    outcome
 }
 
 pub fn ignore(signal: Signal) {

@@ -1,10 +1,12 @@
 //! A sandbox that is running, as reached through its agent.
 
+mod code;
 mod command;
 mod environment;
 mod execution;
 mod files;
 mod link;
+mod network;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,20 +15,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use arenite_egress::{Gateway, Policy, Refusal};
 use arenite_isolation::{Facts, Running};
 use arenite_protocol::{CommandInfo, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION};
 use tokio::net::UnixStream;
 
+pub(crate) use self::code::MAX_ARGUMENT;
 pub use self::command::Command;
 pub(crate) use self::environment::defaults as default_environment;
 pub use self::environment::{Environment, check_variable};
 pub use self::execution::{Captured, Execution, Input, Update};
 pub use self::files::Files;
 use self::link::Link;
+use self::network::Network;
+pub(crate) use self::network::check_network;
 use crate::error::{Context, ErrorKind, Result};
 
 struct Shared {
-    running: Running,
+    running: Arc<Running>,
+    network: Network,
     facts: Facts,
     environment: Environment,
     workdir: PathBuf,
@@ -38,8 +45,15 @@ struct Shared {
 pub struct Instance(Arc<Shared>);
 
 impl Instance {
-    pub(crate) fn new(running: Running, facts: Facts, environment: Environment, workdir: PathBuf) -> Self {
-        Self(Arc::new(Shared { running, facts, environment, workdir, pauses: AtomicU64::new(0) }))
+    pub(crate) fn new(
+        running: Running,
+        facts: Facts,
+        environment: Environment,
+        workdir: PathBuf,
+        gateway: Arc<Gateway>,
+    ) -> Self {
+        let (running, network) = (running.into(), Network::new(gateway));
+        Self(Arc::new(Shared { running, network, facts, environment, workdir, pauses: AtomicU64::new(0) }))
     }
 
     pub fn facts(&self) -> &Facts {
@@ -154,6 +168,29 @@ impl Instance {
         self.order(Request::Dial { port }, format!("connect to port {port} in the sandbox"))
             .await
             .map(Link::into_raw)
+    }
+
+    /// Takes effect at once, for open connections too. Needs a Tokio runtime.
+    pub(crate) fn set_network(&self, policy: Policy) -> Result<()> {
+        self.0.network.set_policy(&self.0.running, policy)
+    }
+
+    /// Takes away a route that an earlier server left, if this one would answer nothing on it.
+    pub(crate) fn close_unserved_network(&self) -> Result<()> {
+        if self.0.network.egress.is_closed() { network::close(&self.0.running) } else { Ok(()) }
+    }
+
+    pub(crate) fn let_go_of_network(&self) {
+        self.0.network.let_go();
+    }
+
+    pub(crate) fn egress(&self) -> &arenite_egress::Egress {
+        &self.0.network.egress
+    }
+
+    /// The latest destinations that the sandbox was refused, oldest first.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.egress().refusals()
     }
 
     /// Freezes or thaws the workload, with a cgroup where there is one and with signals elsewhere.

@@ -15,6 +15,19 @@ pub enum State {
     Deleting,
 }
 
+impl State {
+    /// The five states that clients are shown.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Creating | Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Stopping | Self::Deleting => "stopping",
+            Self::Stopped => "stopped",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     Start,

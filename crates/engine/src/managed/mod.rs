@@ -8,7 +8,7 @@ mod record;
 mod sandbox;
 mod store;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::ops::Bound;
 use std::os::fd::AsFd;
@@ -17,6 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use arenite_egress::{Bounds, Gateway, Policy};
 use arenite_isolation::{Backend, Facts, Life, Limits, Spec};
 use tokio::task::{JoinSet, block_in_place};
 
@@ -24,11 +25,12 @@ pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
 pub use self::lifecycle::State;
 use self::owner::Owner;
-pub use self::record::{Record, Settings};
+pub use self::record::{Identity, Record, Settings};
 pub use self::sandbox::{Sandbox, Session};
 use self::store::Store;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::{DataDir, Scratch, check_variable};
+use crate::instance::check_network;
+use crate::{DataDir, Environment, Instance, Scratch, check_variable};
 
 /// Held, locked, by the one server of a data folder.
 const LOCK_FILE: &str = "server.lock";
@@ -76,6 +78,11 @@ struct Shared {
     launchers: Launchers,
     store: Store,
     sandboxes: Mutex<BTreeMap<String, Sandbox>>,
+    /// Where each published port's secret leads.
+    secrets: Mutex<HashMap<String, (Sandbox, u16)>>,
+    gateway: Arc<Gateway>,
+    /// Whether sandboxes can have a network here, and if not, why.
+    network: Result<()>,
     closed: AtomicBool,
     _lock: File,
 }
@@ -83,6 +90,37 @@ struct Shared {
 impl Shared {
     fn sandboxes(&self) -> MutexGuard<'_, BTreeMap<String, Sandbox>> {
         self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn secrets(&self) -> MutexGuard<'_, HashMap<String, (Sandbox, u16)>> {
+        self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts a sandbox and removes it again, to learn what works here.
+    async fn probe(&mut self, limits: Limits) -> Result<Facts> {
+        let folders = Folders::of(self.data.path(), PROBE);
+        folders.prepare().step("make a sandbox's folders")?;
+        let spec = Spec {
+            backend: self.backend,
+            id: crate::id::sandbox_id(),
+            folder: folders.live(),
+            images: self.images.clone(),
+            user: None,
+            limits,
+            mounts: Vec::new(),
+            life: Life::Independent { home: folders.home() },
+        };
+        let facts = self.launchers.launch(&spec).await;
+        if let Ok(facts) = &facts {
+            self.network = check_network(self.backend).and_then(|()| {
+                let running = arenite_isolation::Running::find(&folders.live()).step("reach the sandbox")?;
+                let gateway = self.gateway.clone();
+                Instance::new(running, facts.clone(), Environment::new(), "/".into(), gateway)
+                    .set_network(Policy::PUBLIC)
+            });
+        }
+        block_in_place(|| folders.remove()).step("remove a sandbox")?;
+        facts
     }
 
     fn check_open(&self) -> Result<()> {
@@ -102,9 +140,10 @@ fn not_found(name: &str) -> Error {
 pub struct Engine(Arc<Shared>);
 
 impl Engine {
-    /// Opens the store, adopts the sandboxes that still run, and finishes what a crash cut short.
-    /// Needs Tokio's multi-threaded runtime.
-    pub async fn open(Foundation { data, images, backend, launchers, lock }: Foundation) -> Result<Self> {
+    /// Opens the store, adopts the sandboxes that still run, and finishes what a crash cut short. Also
+    /// returns the facts of a trial sandbox with `limits`. Needs Tokio's multi-threaded runtime.
+    pub async fn open(foundation: Foundation, limits: Limits, bounds: Bounds) -> Result<(Self, Facts)> {
+        let Foundation { data, images, backend, launchers, lock } = foundation;
         let store = Store::open(&data.join("sandboxes.db"))?;
         let records = store.all()?;
         let known: std::collections::BTreeSet<&str> =
@@ -114,16 +153,21 @@ impl Engine {
             block_in_place(|| if stray.id() == PROBE { stray.remove() } else { stray.clear(true) })
                 .step("clear a stray sandbox")?;
         }
-        let shared = Arc::new(Shared {
+        let mut shared = Shared {
             data,
             images,
             backend,
             launchers,
             store,
             sandboxes: Mutex::default(),
+            secrets: Mutex::default(),
+            gateway: Gateway::new(bounds),
+            network: Ok(()),
             closed: false.into(),
             _lock: lock,
-        });
+        };
+        let facts = shared.probe(limits).await?;
+        let shared = Arc::new(shared);
         for record in records {
             let name = record.name.clone();
             let (sandbox, inbox) = Sandbox::new(record);
@@ -132,33 +176,18 @@ impl Engine {
             owner.adopt().await;
             tokio::spawn(owner.run(inbox));
         }
-        Ok(Self(shared))
+        Ok((Self(shared), facts))
     }
 
-    /// Starts a sandbox and removes it again, to learn whether that works here.
-    pub async fn probe(&self, limits: Limits) -> Result<Facts> {
-        let folders = Folders::of(self.0.data.path(), PROBE);
-        folders.prepare().step("make a sandbox's folders")?;
-        let spec = Spec {
-            backend: self.0.backend,
-            id: crate::id::sandbox_id(),
-            folder: folders.live(),
-            images: self.0.images.clone(),
-            user: None,
-            limits,
-            mounts: Vec::new(),
-            life: Life::Independent { home: folders.home() },
-        };
-        let facts = self.0.launchers.launch(&spec).await;
-        block_in_place(|| folders.remove()).step("remove a sandbox")?;
-        facts
+    /// Fails, with the reason, where sandboxes can have neither network nor ports.
+    pub fn check_network(&self) -> Result<()> {
+        self.0.network.clone()
     }
 
-    /// Makes a sandbox and starts it. Without a name, its id serves as one.
-    pub async fn create(&self, name: Option<String>, settings: Settings) -> Result<Sandbox> {
+    /// Makes a sandbox and starts it.
+    pub async fn create(&self, Identity { id, name }: Identity, settings: Settings) -> Result<Sandbox> {
         settings.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
-        let (id, now) = (crate::id::sandbox_id(), SystemTime::now());
-        let name = name.unwrap_or_else(|| id.clone());
+        let now = SystemTime::now();
         let record = Record {
             id,
             name: name.clone(),
@@ -167,6 +196,8 @@ impl Engine {
             created: now,
             updated: now,
             facts: None,
+            started: None,
+            executions: 0,
         };
         let (sandbox, inbox) = Sandbox::new(record);
         if self.0.sandboxes().entry(name.clone()).or_insert_with(|| sandbox.clone()).record().id
@@ -200,6 +231,34 @@ impl Engine {
             .collect()
     }
 
+    /// The sandboxes that `wanted` accepts, but for those being deleted.
+    pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
+        let chosen = |sandbox: &Sandbox| {
+            Some(&sandbox.published().record)
+                .filter(|record| record.state != State::Deleting && wanted(record))
+                .cloned()
+        };
+        self.0.sandboxes().values().filter_map(chosen).collect()
+    }
+
+    pub fn has_published(&self) -> bool {
+        !self.0.secrets().is_empty()
+    }
+
+    pub fn is_published(&self, secret: &str) -> bool {
+        self.0.secrets().contains_key(secret)
+    }
+
+    /// The sandbox and the port that a secret leads to. Whoever has only that cannot start a sandbox.
+    pub fn enter_published(&self, secret: &str) -> Result<(Session, u16)> {
+        let found = self.0.secrets().get(secret).cloned();
+        let (sandbox, port) = found.ok_or_else(|| ErrorKind::NotFound.error("no port is published there"))?;
+        let idle = || ErrorKind::WrongState.error(format!("the sandbox is {}", sandbox.state().name()));
+        let mut session = sandbox.session().ok_or_else(idle)?;
+        session.secret = Some(secret.into());
+        Ok((session, port))
+    }
+
     /// Refuses further launches, and stops every sandbox.
     pub async fn stop_all(&self) {
         self.0.closed.store(true, Ordering::SeqCst);
@@ -220,5 +279,5 @@ impl Engine {
     }
 }
 
-/// The folder of the sandbox that [`Engine::probe`] starts.
+/// The folder of the sandbox that [`Shared::probe`] starts.
 const PROBE: &str = "probe";

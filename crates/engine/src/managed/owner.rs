@@ -1,6 +1,7 @@
 //! The task that owns one named sandbox. It alone changes the sandbox, one request at a time, and
 //! stores each state before it acts on it.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -9,7 +10,7 @@ use arenite_isolation::{Facts, Life, Running, Spec};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::lifecycle::{self, Action, Refusal, Verb};
 use super::sandbox::{Reply, Request};
@@ -20,6 +21,9 @@ use crate::instance::default_environment;
 
 /// How often to ask whether a busy sandbox has fallen idle, at most.
 const BUSY_RECHECK: Duration = Duration::from_secs(1);
+
+/// A lifetime goes by the clock on the wall, which runs on while the machine sleeps and our timers do not.
+const CLOCK_RECHECK: Duration = Duration::from_secs(30);
 
 pub(super) struct Owner {
     shared: Arc<Shared>,
@@ -49,6 +53,12 @@ impl Owner {
     pub async fn adopt(&mut self) {
         let Record { state, facts, .. } = self.sandbox.record();
         let alive = facts.is_some_and(|facts| self.take_hold(facts).is_ok());
+        self.list_secrets(&Default::default());
+        if let (Some(instance), Ok(())) = (self.sandbox.instance(), &self.shared.network)
+            && let Err(error) = self.connect().and_then(|()| instance.close_unserved_network())
+        {
+            tracing::error!(sandbox = self.sandbox.record().name, %error);
+        }
         if self.carry_out(lifecycle::reconcile(state, alive)).await.is_err() {
             self.carry_out_or_log(if state == State::Deleting { Action::Destroy } else { Action::Halt })
                 .await;
@@ -57,7 +67,11 @@ impl Owner {
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<(Request, Reply)>) {
         while !self.destroyed {
-            let idle_at = self.idle_at();
+            let (idle_at, time_left) = (self.idle_at(), self.time_left());
+            if time_left.is_some_and(|left| left.is_zero()) {
+                self.carry_out_or_log(Action::Destroy).await;
+                continue;
+            }
             let agent_exit = async { Some(self.agent_exit.as_ref()?.readable().await.map(drop)) };
             tokio::select! {
                 Some((request, reply)) = inbox.recv() => drop(reply.send(self.handle(request).await)),
@@ -65,9 +79,19 @@ impl Owner {
                     tracing::warn!(sandbox = self.sandbox.record().name, "the agent has died");
                     self.carry_out_or_log(Action::Halt).await;
                 }
+                // Only a figure is at stake, and the next change stores it too.
+                () = self.sandbox.counted.notified() => drop(self.commit(|_| {})),
                 () = sleep_until(idle_at.unwrap_or_else(Instant::now)), if idle_at.is_some() => self.stop_if_idle().await,
+                () = sleep(time_left.unwrap_or_default().min(CLOCK_RECHECK)), if time_left.is_some() => {}
             }
         }
+    }
+
+    /// A delete that has failed is not tried over and over.
+    fn time_left(&self) -> Option<Duration> {
+        let record = &self.sandbox.published().record;
+        let expires = record.settings.expires.filter(|_| record.state != State::Deleting)?;
+        Some(expires.duration_since(SystemTime::now()).unwrap_or_default())
     }
 
     async fn handle(&mut self, request: Request) -> Result<Option<Session>> {
@@ -78,13 +102,33 @@ impl Owner {
                 self.carry_out(action).await?;
                 Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
             }
-            Request::Change(change) => self
-                .commit(|record| {
+            Request::Change(_) if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
+            Request::Change(change) => {
+                let before = self.sandbox.record().settings;
+                self.commit(|record| {
                     change(&mut record.settings);
                     record.updated = SystemTime::now();
-                })
-                .map(|()| None),
+                })?;
+                self.list_secrets(&before.published);
+                self.sandbox.changes.send_replace(());
+                self.connect().map(|()| None)
+            }
         }
+    }
+
+    /// Puts the sandbox's secrets in the engine's index, in place of those that it had `before`.
+    fn list_secrets(&self, before: &BTreeMap<u16, String>) {
+        let record = self.sandbox.record();
+        let mut secrets = self.shared.secrets();
+        before.values().for_each(|secret| drop(secrets.remove(secret)));
+        let now = record.settings.published.into_iter().filter(|_| record.state != State::Deleting);
+        secrets.extend(now.map(|(port, secret)| (secret, (self.sandbox.clone(), port))));
+    }
+
+    /// Gives a running sandbox the network of its settings.
+    fn connect(&self) -> Result<()> {
+        let instance = self.sandbox.instance().filter(|_| self.shared.network.is_ok());
+        instance.map_or(Ok(()), |instance| instance.set_network(self.sandbox.record().settings.network))
     }
 
     fn explain(&self, refusal: Refusal) -> crate::Error {
@@ -132,7 +176,8 @@ impl Owner {
         let mut record = self.sandbox.record();
         change(&mut record);
         self.shared.store.save(&record)?;
-        self.sandbox.published().record = record;
+        let published = &mut self.sandbox.published().record;
+        *published = Record { executions: published.executions, ..record };
         Ok(())
     }
 
@@ -151,9 +196,15 @@ impl Owner {
             mounts: Vec::new(),
             life: Life::Independent { home: self.folders.home() },
         };
-        let facts = self.shared.launchers.launch(&spec).await?;
+        let mut facts = self.shared.launchers.launch(&spec).await?;
+        let unmet = self.shared.network.as_ref().err().filter(|_| !settings.network.is_none());
+        facts.warnings.extend(unmet.map(|error| error.message.clone()));
         self.take_hold(facts.clone())?;
-        self.commit(|record| (record.state, record.facts) = (State::Running, Some(facts)))
+        self.connect()?;
+        self.commit(|record| {
+            (record.state, record.facts, record.started) =
+                (State::Running, Some(facts), Some(SystemTime::now()))
+        })
     }
 
     fn take_hold(&mut self, facts: Facts) -> Result<()> {
@@ -163,7 +214,7 @@ impl Owner {
             self.sandbox.record().settings.env.into_iter().map(|(name, value)| (name.into(), value.into())),
         );
         let home = facts.layout.home.clone();
-        let instance = Instance::new(running, facts, env, home);
+        let instance = Instance::new(running, facts, env, home, self.shared.gateway.clone());
         self.agent_exit =
             Some(arenite_sys::descriptors::watch(instance.exit_signal()).step("watch the sandbox")?);
         let mut published = self.sandbox.published();
@@ -176,7 +227,8 @@ impl Owner {
     fn wind_down(&mut self, state: State) {
         self.agent_exit = None;
         let mut published = self.sandbox.published();
-        (published.instance, published.record.state) = (None, state);
+        published.instance.take().inspect(Instance::let_go_of_network);
+        published.record.state = state;
         drop(published);
         if let Err(error) = self.commit(|_| {}) {
             tracing::warn!(sandbox = self.sandbox.record().name, %error);
@@ -192,6 +244,7 @@ impl Owner {
 
     fn destroy(&mut self) -> Result<()> {
         self.wind_down(State::Deleting);
+        self.list_secrets(&self.sandbox.record().settings.published);
         block_in_place(|| self.folders.remove()).step("delete the sandbox's files")?;
         let Record { id, name, .. } = self.sandbox.record();
         self.shared.store.remove(&id)?;
@@ -224,7 +277,7 @@ impl Owner {
                 && published.sessions == 0
                 && now.duration_since(published.last_active) >= timeout;
             // Under the same lock, so that no session can slip in.
-            published.instance.take_if(|_| idle).is_some()
+            published.instance.take_if(|_| idle).inspect(Instance::let_go_of_network).is_some()
         };
         if idle {
             self.carry_out_or_log(Action::Halt).await;

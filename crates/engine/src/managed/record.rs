@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use arenite_egress::Policy;
 use arenite_isolation::{Facts, Limits};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,46 @@ pub struct Settings {
     pub idle_timeout: Option<Duration>,
     pub display_name: Option<String>,
     pub tags: BTreeMap<String, String>,
+    #[serde(default)]
+    pub network: Policy,
+    /// When the sandbox is deleted, whatever its state.
+    #[serde(default)]
+    pub expires: Option<SystemTime>,
+    /// The secret of each published port.
+    #[serde(default)]
+    pub published: BTreeMap<u16, String>,
+}
+
+impl Settings {
+    /// What a sandbox is, unless its creator says otherwise.
+    pub fn new(user: &str, limits: Limits) -> Self {
+        Self {
+            user: user.into(),
+            limits,
+            env: BTreeMap::new(),
+            persistent: true,
+            idle_timeout: None,
+            display_name: None,
+            tags: BTreeMap::new(),
+            network: Policy::PUBLIC,
+            expires: None,
+            published: BTreeMap::new(),
+        }
+    }
+}
+
+/// What a sandbox will be known by.
+pub struct Identity {
+    pub id: String,
+    pub name: String,
+}
+
+impl Identity {
+    /// Without a name, the id serves as one.
+    pub fn new(name: Option<String>) -> Self {
+        let id = crate::id::sandbox_id();
+        Self { name: name.unwrap_or_else(|| id.clone()), id }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,4 +73,9 @@ pub struct Record {
     pub updated: SystemTime,
     /// Of the latest launch.
     pub facts: Option<Facts>,
+    #[serde(default)]
+    pub started: Option<SystemTime>,
+    /// How many commands it has been given, over all its starts.
+    #[serde(default)]
+    pub executions: u64,
 }

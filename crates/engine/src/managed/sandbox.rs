@@ -3,13 +3,16 @@
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::lifecycle::Verb;
 use super::{Record, Settings, State};
-use crate::Instance;
 use crate::error::{Error, ErrorKind, Result};
+use crate::oneshot::Language;
+use crate::{Command, Execution, Instance};
+
+const MOST_PUBLISHED: usize = 256;
 
 pub(super) enum Request {
     Do(Verb),
@@ -18,7 +21,7 @@ pub(super) enum Request {
 
 pub(super) type Reply = oneshot::Sender<Result<Option<Session>>>;
 
-/// Only the owner writes `record` and `instance`.
+/// Only the owner writes `instance` and `record`, but for the count of executions.
 pub(super) struct Published {
     pub record: Record,
     /// Present while the sandbox runs or is paused.
@@ -31,13 +34,18 @@ pub(super) struct Published {
 pub struct Sandbox {
     published: Arc<Mutex<Published>>,
     requests: mpsc::Sender<(Request, Reply)>,
+    /// Tells the owner that the count of executions is to be stored.
+    pub(super) counted: Arc<Notify>,
+    /// Fires when the settings have changed.
+    pub(super) changes: watch::Sender<()>,
 }
 
 impl Sandbox {
     pub(super) fn new(record: Record) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let (requests, inbox) = mpsc::channel(16);
         let published = Published { record, instance: None, sessions: 0, last_active: Instant::now() };
-        (Self { published: Arc::new(Mutex::new(published)), requests }, inbox)
+        let (counted, changes) = Default::default();
+        (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes }, inbox)
     }
 
     pub(super) fn published(&self) -> MutexGuard<'_, Published> {
@@ -91,6 +99,29 @@ impl Sandbox {
         self.ask(Request::Change(Box::new(change))).await.map(drop)
     }
 
+    /// Returns the port's secret, which is new unless the port was published already.
+    pub async fn publish(&self, port: u16) -> Result<String> {
+        let (sender, secret) = oneshot::channel();
+        self.change(move |settings| {
+            let room = settings.published.len() < MOST_PUBLISHED || settings.published.contains_key(&port);
+            let _ = sender.send(
+                room.then(|| settings.published.entry(port).or_insert_with(crate::random_hex::<16>).clone()),
+            );
+        })
+        .await?;
+        secret.await.ok().flatten().ok_or_else(|| {
+            ErrorKind::Exhausted
+                .error(format!("the sandbox has {MOST_PUBLISHED} published ports; unpublish one"))
+        })
+    }
+
+    /// Returns whether the port was published.
+    pub async fn unpublish(&self, port: u16) -> Result<bool> {
+        let (sender, secret) = oneshot::channel();
+        self.change(move |settings| drop(sender.send(settings.published.remove(&port)))).await?;
+        Ok(secret.await.is_ok_and(|secret| secret.is_some()))
+    }
+
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
         match self.session() {
@@ -108,7 +139,7 @@ impl Sandbox {
         let mut published = self.published();
         let instance = published.instance.clone().filter(|_| published.record.state == State::Running)?;
         published.sessions += 1;
-        Some(Session { instance, sandbox: self.clone() })
+        Some(Session { instance, sandbox: self.clone(), secret: None })
     }
 }
 
@@ -116,6 +147,39 @@ impl Sandbox {
 pub struct Session {
     instance: Instance,
     sandbox: Sandbox,
+    /// Of the published port by which it was entered.
+    pub(super) secret: Option<String>,
+}
+
+impl Session {
+    pub async fn start(&self, command: Command) -> Result<Execution> {
+        self.instance.start(command).await.inspect(|_| self.count())
+    }
+
+    pub async fn start_code(
+        &self,
+        language: Language,
+        code: &str,
+        timeout: Option<std::time::Duration>,
+    ) -> Result<Execution> {
+        self.instance.start_code(language, code, timeout).await.inspect(|_| self.count())
+    }
+
+    fn count(&self) {
+        self.sandbox.published().record.executions += 1;
+        self.sandbox.counted.notify_one();
+    }
+
+    /// Ends once the published port by which the session was entered is published no more.
+    pub fn withdrawn(&self) -> impl Future<Output = ()> + use<> {
+        let (sandbox, secret) = (self.sandbox.clone(), self.secret.clone());
+        async move {
+            let mut changes = sandbox.changes.subscribe();
+            let stands =
+                |secret| sandbox.published().record.settings.published.values().any(|own| own == secret);
+            while secret.as_ref().is_none_or(stands) && changes.changed().await.is_ok() {}
+        }
+    }
 }
 
 impl Deref for Session {

@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use arenite_egress::{Bounds, Gateway, Policy};
 use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Mount, Running, Spec, Tether};
 use arenite_protocol::{FileKind, Scope, WriteOptions};
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -18,11 +19,11 @@ pub use self::source::{Language, Source};
 use self::workspace::Listing;
 use crate::copy::{Destination, Item};
 use crate::error::{Context, Error, Result};
-use crate::instance::default_environment;
+use crate::instance::{MAX_ARGUMENT, check_network, default_environment};
 use crate::{Command, DataDir, Environment, Instance, Scratch};
 
-/// The longest code that is passed as an argument, just under the kernel's limit for one.
-const MAX_ARGUMENT: usize = 127 * 1024;
+/// How long a finished program's last bytes may take to leave.
+const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(2);
 
 const RUN_IN_WORKSPACE: &str = "import os, runpy, sys; del sys.argv[0]; sys.path.insert(0, os.getcwd()); runpy.run_path(sys.argv[0], run_name='__main__')";
 
@@ -40,6 +41,10 @@ pub struct Job {
     /// Destinations are relative to the workspace.
     pub copies: Vec<Item>,
     pub out: Option<Destination>,
+    /// The ceiling is the sandbox's policy.
+    pub network: Bounds,
+    /// Whether the caller will dial ports inside.
+    pub ports: bool,
 }
 
 impl Job {
@@ -57,6 +62,8 @@ impl Job {
             mounts: Vec::new(),
             copies: Vec::new(),
             out: None,
+            network: Bounds { ceiling: Policy::default(), private: Vec::new() },
+            ports: false,
         }
     }
 }
@@ -93,6 +100,10 @@ pub struct OneShot {
 impl OneShot {
     /// Starts the job's sandbox. The calling process must have one thread.
     pub fn launch(job: Job, data: &DataDir) -> Result<Self> {
+        let check = |backend| {
+            if job.ports || !job.network.ceiling.is_none() { check_network(backend) } else { Ok(()) }
+        };
+        job.backend.map_or(Ok(()), check)?;
         let mut warnings = Vec::new();
         let python = match &job.python {
             Some(chosen) => Some(Python::chosen(chosen, data)?),
@@ -114,7 +125,9 @@ impl OneShot {
         };
         let Launched { pid, tether, facts } = match isolation::launch(&spec) {
             Err(unavailable)
-                if unavailable.kind == isolation::ErrorKind::Unavailable && job.backend.is_none() =>
+                if unavailable.kind == isolation::ErrorKind::Unavailable
+                    && job.backend.is_none()
+                    && check(Backend::Process).is_ok() =>
             {
                 isolation::reset(&spec.folder).step("clear up after a failed start")?;
                 warnings.push(unavailable.message.clone());
@@ -140,7 +153,8 @@ impl OneShot {
         );
         env.extend(job.env.clone());
         let workspace = facts.layout.workspace.clone();
-        let instance = Instance::new(running, facts, env, workspace);
+        let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.network.private.clone() });
+        let instance = Instance::new(running, facts, env, workspace, gateway);
         Ok(Self {
             instance,
             warnings,
@@ -154,8 +168,9 @@ impl OneShot {
         })
     }
 
-    /// Copies the job's files in, and returns the command that runs it.
+    /// Connects the network, copies the job's files in, and returns the command that runs it.
     pub async fn stage(&mut self) -> Result<Command> {
+        self.instance.set_network(self.job.network.ceiling.clone())?;
         let layout = self.instance.facts().layout.clone();
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));
         let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
@@ -239,10 +254,22 @@ impl OneShot {
         file
     }
 
-    /// After the command's end: ends what it left running, finds what changed, and fills `out`.
-    pub async fn harvest(&self, command_id: &str) -> Harvest {
+    async fn end_leftovers(&self, command_id: &str) {
         // This fails if nothing is left, which is as good.
         let _ = self.instance.signal(command_id, Signal::KILL.as_raw(), Scope::Tree).await;
+    }
+
+    /// After the command's end: passes on what it sent last, as its own kernel would have.
+    pub async fn flush_network(&self, command_id: &str) {
+        if self.instance.egress().is_sending() {
+            self.end_leftovers(command_id).await;
+            let _ = tokio::time::timeout(LAST_WORDS, self.instance.egress().sent()).await;
+        }
+    }
+
+    /// After the command's end: ends what it left running, finds what changed, and fills `out`.
+    pub async fn harvest(&self, command_id: &str) -> Harvest {
+        self.end_leftovers(command_id).await;
         let mut harvest = Harvest::default();
         match self.gather(&mut harvest).await {
             Err(error) if self.job.out.is_some() && error.kind != crate::ErrorKind::NotFound => {

@@ -4,6 +4,7 @@
 //! The other namespaces then belong to the host, and no capability inside has power over them.
 //! Without root, the user namespace has to come first.
 
+pub mod capture;
 mod mounts;
 mod plan;
 mod privileged_files;
@@ -154,6 +155,7 @@ fn layout(user: Account) -> Layout {
         scripts: arenite_image::SCRIPTS.into(),
         temporary: None,
         search_path: arenite_image::search_path(),
+        shell: arenite_image::shell(),
     }
 }
 

@@ -149,5 +149,6 @@ fn make_layout(spec: &Spec, as_nobody: bool) -> Result<Layout, Error> {
         scripts: make(spec.folder.join("scripts"))?,
         temporary: Some(make(spec.folder.join("tmp"))?),
         search_path: arenite_image::search_path(),
+        shell: arenite_image::shell(),
     })
 }

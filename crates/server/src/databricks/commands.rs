@@ -10,11 +10,12 @@ use axum::Json;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::error::{ApiResult, invalid};
+use super::error::ApiResult;
 use super::extract::{JsonBody, Named, Query, SandboxPath};
 use super::paging::{self, Paging};
 use super::wire::{self, ExecuteCommandSyncRequest, ExecuteCommandSyncResponse, ListCommandsResponse};
 use crate::App;
+use crate::request::invalid;
 
 const KEPT_OUTPUT: usize = 512 * 1024;
 
@@ -118,7 +119,7 @@ async fn execute_command_sync(
         Status::Completed | Status::Killed | Status::OutOfMemory => "EXECUTE_COMMAND_STATUS_COMPLETED",
     };
     let mut stderr = String::from_utf8_lossy(&captured.stderr).into_owned();
-    stderr.extend(remark(&verdict));
+    stderr.extend(verdict.remark().map(|remark| format!("arenite: {remark}\n")));
     let stdout = String::from_utf8_lossy(&captured.stdout).into_owned();
     let (command_id, exit_code) = (execution.id, verdict.exit_code);
     Ok(Json(ExecuteCommandSyncResponse {
@@ -129,13 +130,6 @@ async fn execute_command_sync(
         stderr,
         truncated: captured.truncated,
     }))
-}
-
-/// What the response has no field for, as a line for its `stderr`.
-fn remark(verdict: &arenite_engine::Verdict) -> Option<String> {
-    let out_of_memory = (verdict.oom_kills > 0)
-        .then_some("out of memory: a process was killed at the sandbox's memory limit");
-    verdict.error.as_deref().or(out_of_memory).map(|remark| format!("arenite: {remark}\n"))
 }
 
 /// List running and finished commands, newest first

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::error::invalid;
+use crate::request::invalid;
 
 /// Each may also come as its usual header.
 #[derive(Default, Deserialize, IntoParams)]

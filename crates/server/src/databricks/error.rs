@@ -36,11 +36,6 @@ impl ApiError {
     }
 }
 
-/// A wrong value in a request, named by its field.
-pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("invalid {field}: {problem}"))
-}
-
 impl From<Error> for ApiError {
     fn from(Error { kind, message }: Error) -> Self {
         let (status, code) = match kind {

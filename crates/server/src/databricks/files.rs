@@ -2,33 +2,28 @@
 
 use std::path::{Path, PathBuf};
 
-use arenite_engine::managed::{Sandbox, Session};
-use arenite_engine::{ErrorKind, FileInfo, FileKind, Files, Result, WriteOptions};
+use arenite_engine::managed::Sandbox;
+use arenite_engine::{ErrorKind, FileInfo, FileKind, WriteOptions};
 use axum::Json;
-use axum::body::{Body, BodyDataStream};
+use axum::body::Body;
 use axum::http::header::{
     ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::conditions::{Answer, Conditions, Version};
-use super::error::{ApiError, ApiResult, invalid};
+use super::error::{ApiError, ApiResult};
 use super::extract::{JsonBody, Named, Query, SandboxPath};
 use super::paging::{self, Paging};
 use super::wire::{self, Empty, SandboxFileInfo, SandboxFileType};
 use crate::App;
-
-/// Files in /proc claim to be empty, and those in /sys to fill a page, whatever they hold.
-const NOMINAL_SIZES: [u64; 2] = [0, 4096];
-
-/// The most that is read of such a file.
-const UNSIZED_LIMIT: u64 = 4 << 20;
+use crate::request::invalid;
+use crate::transfer::{self, absolute, open};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -38,24 +33,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(rename_path))
         .routes(routes!(delete_path))
         .routes(routes!(upload_file, download_file))
-}
-
-pub fn absolute(field: &str, path: Option<String>) -> Result<PathBuf> {
-    match path.unwrap_or_default() {
-        path if !path.starts_with('/') => {
-            Err(invalid(field, "give an absolute path, such as /home/sandbox-agent/notes.txt"))
-        }
-        path if path.contains('\0') || path.len() > 4095 => {
-            Err(invalid(field, "a path has no NUL, and at most 4,095 bytes"))
-        }
-        path => Ok(path.into()),
-    }
-}
-
-/// The session keeps the sandbox from counting as idle.
-pub async fn open(sandbox: &Sandbox) -> Result<(Files, Session)> {
-    let session = sandbox.enter().await?;
-    Ok((session.files().await?, session))
 }
 
 fn view(path: &Path, info: FileInfo) -> SandboxFileInfo {
@@ -233,35 +210,21 @@ pub async fn upload(
     let mut chunks = body.into_data_stream();
     let outcome = match target {
         Ok((sandbox, path, options)) => {
-            store(&sandbox, path, options, &mut chunks).await.map_err(|error| match error.kind {
-                ErrorKind::AlreadyExists => {
-                    ApiError::from(error).with_status(StatusCode::PRECONDITION_FAILED)
+            transfer::store(&sandbox, path, options, transfer::chunks(&mut chunks)).await.map_err(|error| {
+                match error.kind {
+                    ErrorKind::AlreadyExists => {
+                        ApiError::from(error).with_status(StatusCode::PRECONDITION_FAILED)
+                    }
+                    _ => error.into(),
                 }
-                _ => error.into(),
             })
         }
         Err(error) => Err(error),
     };
-    while outcome.is_err() && chunks.next().await.is_some_and(|chunk| chunk.is_ok()) {}
+    if outcome.is_err() {
+        transfer::drain(chunks).await;
+    }
     Ok(if outcome? { StatusCode::NO_CONTENT } else { StatusCode::CREATED })
-}
-
-async fn store(
-    sandbox: &Sandbox,
-    path: Option<String>,
-    options: WriteOptions,
-    chunks: &mut BodyDataStream,
-) -> Result<bool> {
-    if path.as_ref().is_some_and(|path| ["/", "/.", "/.."].iter().any(|end| path.ends_with(end))) {
-        return Err(invalid("path", "it must end with the file's name"));
-    }
-    let path = absolute("path", path)?;
-    let (mut files, _session) = open(sandbox).await?;
-    files.create(&path, options).await?;
-    while let Some(chunk) = chunks.next().await {
-        files.append(&chunk.map_err(|cause| invalid("request body", cause))?).await?;
-    }
-    files.commit().await
 }
 
 /// Read a file, or one range of it, following links
@@ -314,10 +277,10 @@ async fn download_file(
             return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], error).into_response());
         }
     };
-    let (len, body) = if range.is_none() && NOMINAL_SIZES.contains(&size) {
-        read_unsized(files).await?
+    let (len, body) = if range.is_none() {
+        transfer::whole(files, session, size).await?
     } else {
-        (len, read(files, session, first, len).await?)
+        (len, transfer::part(files, session, first, len).await?)
     };
     let described = [
         (CONTENT_TYPE, "application/octet-stream".into()),
@@ -325,28 +288,4 @@ async fn download_file(
         (CONTENT_LENGTH, len.to_string()),
     ];
     Ok((status, described, validators, range, body).into_response())
-}
-
-/// If the file shrinks meanwhile, the body falls short of its stated length, which the client sees.
-async fn read(mut files: Files, session: Session, offset: u64, len: u64) -> Result<Body> {
-    files.read(offset, len).await?;
-    let next = async |(mut files, session): (Files, Session)| {
-        files.next_chunk().await.map(|chunk| Some((chunk?, (files, session))))
-    };
-    Ok(Body::from_stream(stream::try_unfold((files, session), next)))
-}
-
-async fn read_unsized(mut files: Files) -> Result<(u64, Body)> {
-    let mut content = Vec::new();
-    files.read(0, UNSIZED_LIMIT + 1).await?;
-    while let Some(chunk) = files.next_chunk().await? {
-        content.extend(chunk);
-        if content.len() as u64 > UNSIZED_LIMIT {
-            return Err(invalid(
-                "path",
-                "the file has no size, and over 4 MiB of content; read it with a command",
-            ));
-        }
-    }
-    Ok((content.len() as u64, content.into()))
 }

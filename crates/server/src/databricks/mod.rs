@@ -92,7 +92,7 @@ async fn authenticate(State(app): State<App>, request: Request, next: Next) -> R
     if access::bears(request.headers(), &app.token) {
         return next.run(request).await;
     }
-    let message = "the token is missing or wrong; `arenite env` prints it";
+    let message = access::WRONG_TOKEN;
     if request
         .headers()
         .get(CONTENT_TYPE)
@@ -106,6 +106,6 @@ async fn authenticate(State(app): State<App>, request: Request, next: Next) -> R
         ]
         .into_response();
     }
-    extract::discard(request.into_body()).await;
+    crate::request::discard(request.into_body()).await;
     ApiError::new(StatusCode::UNAUTHORIZED, "UNAUTHENTICATED", message).into_response()
 }

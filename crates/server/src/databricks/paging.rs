@@ -6,7 +6,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::error::invalid;
+use crate::request::invalid;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -8,8 +8,9 @@ use axum::response::Response;
 use axum::routing::any;
 use utoipa_axum::router::OpenApiRouter;
 
-use super::error::{ApiError, ApiResult, invalid};
+use super::error::{ApiError, ApiResult};
 use super::extract::{Named, Port};
+use crate::request::invalid;
 use crate::{App, proxy};
 
 const PREFIX: &str = "/sandbox-proxy/sandboxes/{sandbox_id}/ports/{port}";

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use arenite_engine::managed::{Record, Settings, State as Lifecycle};
+use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
 use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY};
 use arenite_engine::{Limit, Limits, Result};
 use axum::Json;
@@ -13,11 +13,14 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::error::{ApiResult, invalid};
+use super::error::ApiResult;
 use super::extract::{JsonBody, Named, Query, SandboxPath};
 use super::paging::{self, Paging};
 use super::wire::{self, ComputeSpec, Empty, ListSandboxesResponse, Sandbox, SandboxSpec};
 use crate::App;
+use crate::request::invalid;
+
+pub const USER: &str = "sandbox-agent";
 
 const TIMEOUT_FIELD: &str = "spec.compute.inactivity_timeout";
 
@@ -46,20 +49,6 @@ pub fn check_name(field: &str, name: &str) -> Result<()> {
     if is_uuid { Err(invalid(field, "it must not be shaped like a UUID")) } else { Ok(()) }
 }
 
-/// What a sandbox of this dialect is, unless its creator says otherwise.
-pub fn default_settings(limits: Limits) -> Settings {
-    let (env, tags) = Default::default();
-    Settings {
-        user: "sandbox-agent".into(),
-        limits,
-        env,
-        persistent: true,
-        idle_timeout: None,
-        display_name: None,
-        tags,
-    }
-}
-
 pub fn cpu_limit(field: &str, cpus: f64) -> Result<Limit<f64>> {
     let fits = (LEAST_CPUS..=65_536.0).contains(&cpus);
     fits.then_some(Limit::Asked(cpus))
@@ -83,7 +72,7 @@ pub fn check_image(field: &str, image: Option<&str>) -> Result<()> {
     }
 }
 
-pub fn idle_timeout(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
+pub fn unless_zero(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
     Ok(wire::read_duration(field, text)?.filter(|timeout| !timeout.is_zero()))
 }
 
@@ -133,10 +122,10 @@ fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
     }
     Ok(Settings {
         persistent: storage.and_then(|storage| storage.persistence_enabled).unwrap_or(true),
-        idle_timeout: idle_timeout(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
+        idle_timeout: unless_zero(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
         display_name: display_name(sandbox.display_name)?,
         tags: tags(sandbox.metadata.and_then(|metadata| metadata.custom_tags).unwrap_or_default())?,
-        ..default_settings(limits)
+        ..Settings::new(USER, limits)
     })
 }
 
@@ -161,8 +150,8 @@ fn view(Record { name, state, settings, created, updated, .. }: Record) -> Sandb
         metadata: (!settings.tags.is_empty())
             .then_some(wire::SandboxMetadata { custom_tags: Some(settings.tags) }),
         status: Some(wire::SandboxStatus { state: Some(format!("SANDBOX_STATE_{state}")) }),
-        create_time: Some(wire::write_time(created)),
-        update_time: Some(wire::write_time(updated)),
+        create_time: Some(crate::time::write_time(created)),
+        update_time: Some(crate::time::write_time(updated)),
     }
 }
 
@@ -196,7 +185,8 @@ async fn create_sandbox(
     JsonBody(sandbox): JsonBody<Sandbox>,
 ) -> ApiResult<Json<Sandbox>> {
     check_name("sandbox_id", &query.sandbox_id)?;
-    let created = app.engine.create(Some(query.sandbox_id), settings(sandbox, app.limits)?).await?;
+    let created =
+        app.engine.create(Identity::new(Some(query.sandbox_id)), settings(sandbox, app.limits)?).await?;
     Ok(Json(view(created.record())))
 }
 
@@ -252,7 +242,7 @@ async fn update_sandbox(
         match path {
             "display_name" | "displayName" => name = Some(display_name(new.display_name.clone())?),
             TIMEOUT_FIELD | "spec.compute.inactivityTimeout" => {
-                timeout = Some(idle_timeout(TIMEOUT_FIELD, timeout_text.as_deref())?)
+                timeout = Some(unless_zero(TIMEOUT_FIELD, timeout_text.as_deref())?)
             }
             other => Err(invalid(
                 "update_mask",

@@ -14,9 +14,10 @@ use self::generated::databricks::sandbox::{
     self as pb, SandboxService, data_event, process_event, stream_input_request,
 };
 use super::commands;
-use super::error::{invalid, to_grpc};
+use super::error::to_grpc;
 use super::paging::Paging;
 use crate::App;
+use crate::request::invalid;
 
 #[allow(clippy::all, unused)]
 mod generated {

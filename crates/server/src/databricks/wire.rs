@@ -1,13 +1,13 @@
 //! The JSON of the Databricks routes. Unknown fields are ignored, as newer SDKs may send more.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use arenite_engine::{FileTime, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::error::invalid;
+use crate::request::invalid;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Empty {}
@@ -213,10 +213,6 @@ pub fn read_duration(field: &str, text: Option<&str>) -> Result<Option<Duration>
 pub fn write_duration(duration: Duration) -> String {
     let fraction = format!(".{:09}", duration.subsec_nanos());
     format!("{}{}s", duration.as_secs(), fraction.trim_end_matches("000").trim_end_matches('.'))
-}
-
-pub fn write_time(time: SystemTime) -> String {
-    jiff::Timestamp::try_from(time).unwrap_or_default().to_string()
 }
 
 /// `None` for a time that RFC 3339 cannot express, which a sandbox is free to give a file.

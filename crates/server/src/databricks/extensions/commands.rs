@@ -21,10 +21,12 @@ use super::wire::{
 };
 use crate::App;
 use crate::databricks::commands::{self as base, holder_of};
-use crate::databricks::error::{ApiResult, invalid};
+use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{CommandId, CommandPath, JsonBody, Named, Query, SandboxPath};
 use crate::databricks::paging::Paging;
-use crate::databricks::wire::{Empty, read_duration, write_time};
+use crate::databricks::wire::{Empty, read_duration};
+use crate::request::invalid;
+use crate::time::write_time;
 
 const LINES: &str = "application/x-ndjson";
 

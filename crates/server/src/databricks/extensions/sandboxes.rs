@@ -1,7 +1,10 @@
 //! Sandboxes in full: variables and process limits at creation, pausing, and usage figures.
 
-use arenite_engine::managed::{Record, Settings, State as Lifecycle};
-use arenite_engine::{Limit, Limits, check_variable};
+use std::time::SystemTime;
+
+use arenite_engine::managed::{Identity, Record, Settings};
+use arenite_engine::network::Policy;
+use arenite_engine::{Limit, Limits, Result, check_variable};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -9,11 +12,14 @@ use utoipa_axum::routes;
 
 use super::wire::{NewSandbox, SandboxDetails, SandboxPage, Usage};
 use crate::App;
-use crate::databricks::error::{ApiResult, invalid};
+use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Named, Query, SandboxPath};
 use crate::databricks::paging::Paging;
 use crate::databricks::sandboxes as base;
-use crate::databricks::wire::{Empty, write_duration, write_time};
+use crate::databricks::wire::{Empty, write_duration};
+use crate::published::Visitor;
+use crate::request::invalid;
+use crate::time::write_time;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -24,18 +30,16 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(usage))
 }
 
-fn view(Record { id, name, state, settings, created, facts, .. }: Record) -> SandboxDetails {
-    let state = match state {
-        Lifecycle::Creating | Lifecycle::Starting => "starting",
-        Lifecycle::Running => "running",
-        Lifecycle::Paused => "paused",
-        Lifecycle::Stopping | Lifecycle::Deleting => "stopping",
-        Lifecycle::Stopped => "stopped",
-    };
-    SandboxDetails {
+async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
+    let Record { id, name, state, settings, created, facts, executions, .. } = record;
+    let mut published = std::collections::BTreeMap::new();
+    for (port, secret) in &settings.published {
+        published.insert(port.to_string(), app.published.url(secret, visitor).await?);
+    }
+    Ok(SandboxDetails {
         name,
         id,
-        state: state.into(),
+        state: state.name().into(),
         backend: facts.as_ref().map(|facts| facts.backend.to_string()),
         user: settings.user,
         home: facts.as_ref().map(|facts| facts.layout.home.display().to_string()),
@@ -48,8 +52,12 @@ fn view(Record { id, name, state, settings, created, facts, .. }: Record) -> San
         tags: settings.tags,
         envs: settings.env,
         create_time: write_time(created),
+        expire_time: settings.expires.map(write_time),
+        network: settings.network,
+        published,
+        command_count: executions,
         warnings: facts.map(|facts| facts.warnings).unwrap_or_default(),
-    }
+    })
 }
 
 /// Create a sandbox, and wait until it runs
@@ -61,6 +69,7 @@ fn view(Record { id, name, state, settings, created, facts, .. }: Record) -> San
 )]
 async fn create(
     State(app): State<App>,
+    visitor: Visitor,
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
     new.name.as_deref().map_or(Ok(()), |name| base::check_name("name", name))?;
@@ -79,12 +88,17 @@ async fn create(
         cpus: new.cpus.map(|cpus| base::cpu_limit("cpus", cpus)).transpose()?.or(app.limits.cpus),
         tasks: new.pids.map_or(app.limits.tasks, Limit::Asked),
     };
-    let idle_timeout = base::idle_timeout("idle_timeout", new.idle_timeout.as_deref())?;
-    let created = app
-        .engine
-        .create(new.name, Settings { env: new.envs, idle_timeout, ..base::default_settings(limits) })
-        .await?;
-    Ok(Json(view(created.record())))
+    new.network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy))?;
+    let settings = Settings {
+        env: new.envs,
+        idle_timeout: base::unless_zero("idle_timeout", new.idle_timeout.as_deref())?,
+        expires: base::unless_zero("lifetime", new.lifetime.as_deref())?
+            .map(|lifetime| SystemTime::now() + lifetime),
+        network: new.network.unwrap_or(Policy::PUBLIC),
+        ..Settings::new(base::USER, limits)
+    };
+    let created = app.engine.create(Identity::new(new.name), settings).await?;
+    Ok(Json(view(&app, &visitor, created.record()).await?))
 }
 
 /// List sandboxes, by name
@@ -94,9 +108,17 @@ async fn create(
     params(Paging),
     responses((status = OK, body = SandboxPage))
 )]
-async fn list(State(app): State<App>, Query(paging): Query<Paging>) -> ApiResult<Json<SandboxPage>> {
+async fn list(
+    State(app): State<App>,
+    visitor: Visitor,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Json<SandboxPage>> {
     let (records, next_page_token) = base::page(&app, &paging)?;
-    Ok(Json(SandboxPage { sandboxes: records.into_iter().map(view).collect(), next_page_token }))
+    let mut sandboxes = Vec::new();
+    for record in records {
+        sandboxes.push(view(&app, &visitor, record).await?);
+    }
+    Ok(Json(SandboxPage { sandboxes, next_page_token }))
 }
 
 /// Get a sandbox
@@ -106,8 +128,12 @@ async fn list(State(app): State<App>, Query(paging): Query<Paging>) -> ApiResult
     params(SandboxPath),
     responses((status = OK, body = SandboxDetails))
 )]
-async fn inspect(Named(sandbox): Named) -> Json<SandboxDetails> {
-    Json(view(sandbox.record()))
+async fn inspect(
+    State(app): State<App>,
+    visitor: Visitor,
+    Named(sandbox): Named,
+) -> ApiResult<Json<SandboxDetails>> {
+    Ok(Json(view(&app, &visitor, sandbox.record()).await?))
 }
 
 /// Freeze every process, keeping its memory; command timeouts wait too
@@ -117,8 +143,14 @@ async fn inspect(Named(sandbox): Named) -> Json<SandboxDetails> {
     params(SandboxPath),
     responses((status = OK, body = SandboxDetails))
 )]
-async fn pause(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<SandboxDetails>> {
-    Ok(sandbox.pause().await.map(|()| Json(view(sandbox.record())))?)
+async fn pause(
+    app: State<App>,
+    visitor: Visitor,
+    Named(sandbox): Named,
+    _: JsonBody<Empty>,
+) -> ApiResult<Json<SandboxDetails>> {
+    sandbox.pause().await?;
+    inspect(app, visitor, Named(sandbox)).await
 }
 
 /// Let a paused sandbox go on
@@ -128,8 +160,14 @@ async fn pause(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sand
     params(SandboxPath),
     responses((status = OK, body = SandboxDetails))
 )]
-async fn resume(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<SandboxDetails>> {
-    Ok(sandbox.resume().await.map(|()| Json(view(sandbox.record())))?)
+async fn resume(
+    app: State<App>,
+    visitor: Visitor,
+    Named(sandbox): Named,
+    _: JsonBody<Empty>,
+) -> ApiResult<Json<SandboxDetails>> {
+    sandbox.resume().await?;
+    inspect(app, visitor, Named(sandbox)).await
 }
 
 /// Read usage figures; this neither starts the sandbox nor counts as activity

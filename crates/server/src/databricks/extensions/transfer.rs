@@ -13,11 +13,12 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::wire::NewLink;
-use crate::databricks::error::{ApiResult, invalid};
+use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Named, Port, Query, SandboxPath};
 use crate::databricks::wire::{Empty, read_file_time};
 use crate::databricks::{files, ports};
-use crate::{App, proxy};
+use crate::request::invalid;
+use crate::{App, proxy, transfer};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(write_file)).routes(routes!(make_link)).routes(routes!(open_tunnel))
@@ -73,11 +74,11 @@ async fn write_file(
     responses((status = OK, body = Empty))
 )]
 async fn make_link(Named(sandbox): Named, JsonBody(link): JsonBody<NewLink>) -> ApiResult<Json<Empty>> {
-    let path = files::absolute("path", Some(link.path))?;
+    let path = transfer::absolute("path", Some(link.path))?;
     if link.target.is_empty() || link.target.contains('\0') || link.target.len() > 4095 {
         Err(invalid("target", "it has 1 to 4,095 bytes, and no NUL"))?;
     }
-    files::open(&sandbox).await?.0.symlink(&path, link.target.as_ref()).await?;
+    transfer::open(&sandbox).await?.0.symlink(&path, link.target.as_ref()).await?;
     Ok(Json(Empty {}))
 }
 

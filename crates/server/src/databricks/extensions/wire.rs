@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use arenite_engine::Verdict;
+use arenite_engine::network::{Policy, Refusal};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,61 @@ pub struct NewSandbox {
     /// Processes and threads together.
     pub pids: Option<u32>,
     pub idle_timeout: Option<String>,
+    /// The sandbox is deleted after this long. None by default.
+    pub lifetime: Option<String>,
+    /// Public by default.
+    #[schema(value_type = Option<NetworkPolicy>)]
+    pub network: Option<Policy>,
+}
+
+/// Each rule is a host, `*.` and a domain, an address or a CIDR range. The closest decides; a tie denies.
+#[derive(ToSchema)]
+pub struct NetworkPolicy {
+    /// Whether a public destination that no rule fits is permitted. False by default.
+    pub public: Option<bool>,
+    pub allow: Option<Vec<String>>,
+    pub deny: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Network {
+    #[schema(value_type = NetworkPolicy)]
+    pub policy: Policy,
+    /// Oldest first.
+    pub refused: Vec<Refused>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Refused {
+    /// A name that was looked up, or a host and a port.
+    pub destination: String,
+    /// `tcp`, `udp` or `dns`.
+    pub protocol: String,
+    pub reason: String,
+    pub count: u64,
+    pub last_time: String,
+}
+
+impl From<Refusal> for Refused {
+    fn from(Refusal { protocol, destination, reason, count, last }: Refusal) -> Self {
+        Self {
+            destination,
+            protocol: protocol.name().into(),
+            reason,
+            count,
+            last_time: crate::time::write_time(last),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Publication {
+    pub url: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Withdrawal {
+    pub was_published: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -42,6 +98,13 @@ pub struct SandboxDetails {
     pub tags: BTreeMap<String, String>,
     pub envs: BTreeMap<String, String>,
     pub create_time: String,
+    pub expire_time: Option<String>,
+    #[schema(value_type = NetworkPolicy)]
+    pub network: Policy,
+    /// The address of each published port.
+    pub published: BTreeMap<String, String>,
+    /// Over all its starts.
+    pub command_count: u64,
     /// What could not be enforced at the latest start.
     pub warnings: Vec<String>,
 }

@@ -1,0 +1,142 @@
+//! An outbound connection: judged, dialled, and carried for as long as the policy permits it.
+
+use std::io;
+use std::net::{IpAddr, SocketAddrV4};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::address::{self, RESOLVER};
+use crate::greeting::{Greeting, Reading};
+use crate::{Egress, Policy, Protocol, dns, relay};
+
+/// Less than a caller inside waits by itself, so that one that has given up holds no slot for long.
+const DIAL_PATIENCE: Duration = Duration::from_secs(60);
+
+pub enum Failure {
+    /// By the policy, or by the destination.
+    Refused,
+    Unreachable,
+}
+
+/// The outer half of a connection, which the destination has accepted.
+pub struct Connection {
+    target: Target,
+    /// `None` for one to the sandbox's resolver.
+    outside: Option<TcpStream>,
+    changes: watch::Receiver<Policy>,
+    _slots: [OwnedSemaphorePermit; 2],
+}
+
+struct Target {
+    egress: Arc<Egress>,
+    address: SocketAddrV4,
+    names: Vec<String>,
+    /// The hosts that the sandbox has asked for there.
+    greeted: OnceLock<Vec<String>>,
+}
+
+impl Target {
+    fn refuse(&self, name: Option<&String>, reason: String) -> Failure {
+        let shown = name.map_or(self.address.to_string(), |name| format!("{name}:{}", self.address.port()));
+        self.egress.refuse(Protocol::Tcp, &shown, reason);
+        Failure::Refused
+    }
+
+    fn judge(&self) -> Result<(), Failure> {
+        let address = IpAddr::V4(*self.address.ip());
+        self.egress
+            .ask(|policy| policy.judge_address(address, &self.names))
+            .map_err(|reason| self.refuse(self.names.first(), reason))?;
+        self.greeted.get().into_iter().flatten().try_for_each(|name| {
+            self.egress
+                .ask(|policy| policy.judge_greeting(address, name))
+                .map_err(|reason| self.refuse(Some(name), reason))
+        })
+    }
+
+    /// Whether the bytes that came next from the sandbox may leave, and whether to look at any more.
+    fn inspect(&self, greeting: &mut Greeting, bytes: &[u8]) -> io::Result<bool> {
+        let judged = match greeting.add(bytes) {
+            Reading::Unfinished => return Ok(true),
+            Reading::Asks(names) => {
+                self.greeted.get_or_init(|| names);
+                self.judge()
+            }
+            Reading::Unreadable => {
+                let reason = "the policy names hosts, and this TLS or HTTP greeting cannot be read";
+                Err(self.refuse(self.names.first(), reason.into()))
+            }
+        };
+        judged.map(|()| false).map_err(|_| io::ErrorKind::PermissionDenied.into())
+    }
+}
+
+impl Egress {
+    /// Judges a destination that the sandbox named, and connects to it.
+    pub async fn dial(self: &Arc<Self>, named: SocketAddrV4) -> Result<Connection, Failure> {
+        let address = SocketAddrV4::new(address::outside(*named.ip()), named.port());
+        let names = self.resolved().names_of(*address.ip());
+        let target = Target { egress: self.clone(), address, names, greeted: OnceLock::new() };
+        let changes = self.policy.subscribe();
+        let to_resolver = named == SocketAddrV4::new(RESOLVER, dns::PORT);
+        if !to_resolver {
+            let closed =
+                |what| target.refuse(None, format!("it is {what}, which only --allow-private opens"));
+            self.gateway.check_public(*address.ip()).map_err(closed)?;
+            target.judge()?;
+        }
+        let take = |slots: &Arc<Semaphore>, reason: &dyn Fn() -> String| {
+            slots.clone().try_acquire_owned().map_err(|_| target.refuse(None, reason()))
+        };
+        let slots = [
+            take(&self.connections, &|| {
+                format!("the sandbox is at its limit of {} connections", self.gateway.slots_each)
+            })?,
+            take(&self.gateway.slots, &|| {
+                "the server is at its limit of connections; raise `ulimit -n`".into()
+            })?,
+        ];
+        let outside = if to_resolver { None } else { Some(connect(address).await?) };
+        Ok(Connection { target, outside, changes, _slots: slots })
+    }
+
+    /// The answer to a datagram, if it is a DNS query: whichever server it was meant for, it is ours to
+    /// answer. No other datagram leaves.
+    pub async fn datagram(&self, to: SocketAddrV4, content: &[u8]) -> Result<Vec<u8>, Failure> {
+        let answer =
+            if to.port() == dns::PORT { dns::answer(self, content, dns::Carrier::Udp).await } else { None };
+        answer.ok_or_else(|| {
+            self.refuse(Protocol::Udp, &to.to_string(), "only TCP and DNS are carried".into());
+            Failure::Refused
+        })
+    }
+}
+
+async fn connect(address: SocketAddrV4) -> Result<TcpStream, Failure> {
+    match tokio::time::timeout(DIAL_PATIENCE, TcpStream::connect(address)).await {
+        Ok(Ok(stream)) => Ok(stream),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Err(Failure::Refused),
+        _ => Err(Failure::Unreachable),
+    }
+}
+
+impl Connection {
+    /// Joins it to the inner half. Any end but an orderly one, dropping this included, is a reset.
+    pub async fn carry(self, inside: TcpStream) {
+        let Self { target, outside, mut changes, _slots } = self;
+        let egress = &target.egress;
+        let Some(outside) = outside else { return dns::serve(egress, inside).await };
+        let has_names = egress.gateway.bounds.ceiling.has_names() || egress.policy.borrow().has_names();
+        let mut greeting = Greeting::default();
+        let inspect = |bytes: &[u8]| if has_names { target.inspect(&mut greeting, bytes) } else { Ok(false) };
+        let revoked = async { while changes.changed().await.is_ok() && target.judge().is_ok() {} };
+        tokio::select! {
+            biased;
+            () = revoked => {}
+            _ = relay::join(inside, outside, inspect, egress.sending.subscribe()) => {}
+        }
+    }
+}

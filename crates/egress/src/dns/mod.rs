@@ -1,0 +1,156 @@
+//! The sandbox's resolver. A query is never passed on as it came: its one question is judged, asked
+//! anew, and answered with only what the sandbox may reach.
+
+mod upstream;
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use hickory_proto::op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode};
+use hickory_proto::rr::rdata::A;
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::rule::is_host_name;
+use crate::{Egress, Protocol, address};
+
+pub const PORT: u16 = 53;
+
+/// Stands for the host's loopback.
+const HOST_NAME: &str = "host.arenite.internal";
+
+/// A program that keeps addresses should soon notice a new policy, or a new server.
+const LONGEST_TTL: u32 = 30;
+
+/// Between the queries of one connection.
+const IDLE: Duration = Duration::from_secs(10);
+
+#[derive(PartialEq)]
+pub enum Carrier {
+    Udp,
+    Tcp,
+}
+
+/// Answers the queries on a connection, until it ends or falls silent.
+pub async fn serve(egress: &Egress, mut stream: TcpStream) {
+    while let Ok(Ok(query)) = tokio::time::timeout(IDLE, receive(&mut stream)).await {
+        let Some(answer) = answer(egress, &query, Carrier::Tcp).await else { return };
+        if send(&mut stream, &answer).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn receive(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await.map(|_| message)
+}
+
+async fn send(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    stream.write_all(&[&(message.len() as u16).to_be_bytes(), message].concat()).await
+}
+
+/// `None` if the bytes are not a query.
+pub async fn answer(egress: &Egress, bytes: &[u8], carrier: Carrier) -> Option<Vec<u8>> {
+    // Names can point at each other, so a long message could unpack to far more. No query is long.
+    let query = Message::from_vec(bytes.get(..bytes.len().min(1500))?).ok()?;
+    if query.metadata.message_type != MessageType::Query {
+        return None;
+    }
+    let found = match query.queries.as_slice() {
+        [question] if query.metadata.op_code == OpCode::Query && question.query_class == DNSClass::IN => {
+            resolve(egress, question).await
+        }
+        _ => Err(ResponseCode::NotImp),
+    };
+    let mut response = Message::response(query.metadata.id, OpCode::Query);
+    response.metadata = Metadata::response_from_request(&query.metadata);
+    response.metadata.recursion_available = true;
+    response.metadata.response_code = found.as_ref().err().copied().unwrap_or(ResponseCode::NoError);
+    response.add_queries(query.queries.first().cloned()).add_answers(found.unwrap_or_default());
+    let whole = response.to_vec().ok()?;
+    if carrier == Carrier::Udp && whole.len() > query.max_payload().into() {
+        return response.truncate().to_vec().ok();
+    }
+    Some(whole)
+}
+
+/// A dot or any other odd byte within a label comes out escaped, and so fits no rule.
+fn text(name: &Name) -> String {
+    let text = name.to_ascii().to_ascii_lowercase();
+    text.strip_suffix('.').unwrap_or(&text).into()
+}
+
+async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, ResponseCode> {
+    let name = text(&question.name);
+    let refuse = |reason: String| {
+        egress.refuse(Protocol::Dns, &name, reason);
+        ResponseCode::NXDomain
+    };
+    let kind = question.query_type;
+    // Programs look up their own and their peers' addresses unasked, which is not worth a record.
+    let unremarkable = kind == RecordType::PTR || kind == RecordType::AAAA;
+    if !is_host_name(&name)
+        || reversed(&name).is_some_and(|address| egress.gateway.check_public(address).is_err())
+    {
+        return Err(ResponseCode::NXDomain);
+    }
+    egress
+        .ask(|policy| policy.judge_name(&name))
+        .map_err(|reason| if unremarkable { ResponseCode::NXDomain } else { refuse(reason) })?;
+    let records = match kind {
+        RecordType::A if name == HOST_NAME => vec![address_record(&question.name, Ipv4Addr::LOCALHOST)],
+        // A sandbox has no IPv6, and the last two carry addresses and keys that hide a hello's name.
+        RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB => return Ok(Vec::new()),
+        RecordType::PTR if name.ends_with(".ip6.arpa") => return Err(ResponseCode::NXDomain),
+        RecordType::ANY | RecordType::AXFR | RecordType::IXFR => return Err(ResponseCode::NotImp),
+        _ => {
+            let _turn = egress.lookups.acquire().await;
+            let _slot = egress.gateway.slots.try_acquire().map_err(|_| ResponseCode::ServFail)?;
+            upstream::look_up(&name, question).await?
+        }
+    };
+    sift(egress, &name, kind, records).map_err(refuse)
+}
+
+/// The address that a name below `in-addr.arpa` asks about.
+fn reversed(name: &str) -> Option<Ipv4Addr> {
+    let backwards: Ipv4Addr = name.strip_suffix(".in-addr.arpa")?.parse().ok()?;
+    Some(Ipv4Addr::from_bits(backwards.to_bits().swap_bytes()))
+}
+
+fn address_record(name: &Name, address: Ipv4Addr) -> Record {
+    Record::from_rdata(name.clone(), LONGEST_TTL, RData::A(A(address)))
+}
+
+/// Drops the addresses that the sandbox may not reach, and remembers the others. Fails if that leaves none.
+fn sift(egress: &Egress, name: &str, kind: RecordType, records: Vec<Record>) -> Result<Vec<Record>, String> {
+    let (mut kept, mut objection) = (Vec::new(), None);
+    for mut record in records {
+        record.ttl = record.ttl.min(LONGEST_TTL);
+        match &mut record.data {
+            RData::CNAME(alias) => egress.ask(|policy| policy.judge_alias(&text(alias)))?,
+            RData::A(A(found)) if kind == RecordType::A => {
+                let closed = |what| format!("it resolves to {what}, which only --allow-private opens");
+                let judged = egress.gateway.check_public(*found).map_err(closed).and_then(|()| {
+                    egress.ask(|policy| policy.judge_address((*found).into(), &[name.into()]))
+                });
+                if let Err(reason) = judged {
+                    objection = Some(reason);
+                    continue;
+                }
+                egress.resolved().add(*found, name);
+                *found = address::inside(*found);
+            }
+            other if other.record_type() == kind => {}
+            _ => continue,
+        }
+        kept.push(record);
+    }
+    match objection {
+        Some(reason) if !kept.iter().any(|record| record.record_type() == kind) => Err(reason),
+        _ => Ok(kept),
+    }
+}

@@ -1,0 +1,74 @@
+//! One sandbox's way out: its policy, and what it has resolved, opened and been refused.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{Semaphore, watch};
+
+use crate::policy::Verdict;
+use crate::refusals::Refusals;
+use crate::resolved::Resolved;
+use crate::{Gateway, Policy, Protocol, Refusal};
+
+const LOOKUPS_AT_ONCE: usize = 32;
+
+pub struct Egress {
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) policy: watch::Sender<Policy>,
+    pub(crate) connections: Arc<Semaphore>,
+    pub(crate) lookups: Semaphore,
+    /// Has a receiver for each connection on which the sandbox may still have something to say.
+    pub(crate) sending: watch::Sender<()>,
+    resolved: Mutex<Resolved>,
+    refusals: Mutex<Refusals>,
+}
+
+impl Egress {
+    /// It starts with a policy of none.
+    pub fn new(gateway: Arc<Gateway>) -> Arc<Self> {
+        Arc::new(Self {
+            connections: Semaphore::new(gateway.slots_each).into(),
+            lookups: Semaphore::new(LOOKUPS_AT_ONCE.min(gateway.slots_each)),
+            gateway,
+            policy: watch::Sender::default(),
+            sending: watch::Sender::default(),
+            resolved: Mutex::default(),
+            refusals: Mutex::default(),
+        })
+    }
+
+    /// Open connections that `policy` does not permit are cut.
+    pub fn set_policy(&self, policy: Policy) {
+        self.policy.send_replace(policy);
+    }
+
+    /// Whether nothing at all is permitted.
+    pub fn is_closed(&self) -> bool {
+        self.policy.borrow().is_none() || self.gateway.bounds.ceiling.is_none()
+    }
+
+    /// Oldest first.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner).0.iter().cloned().collect()
+    }
+
+    pub fn is_sending(&self) -> bool {
+        !self.sending.is_closed()
+    }
+
+    /// Waits until the sandbox has ended each of its connections, and all that it sent has been passed on.
+    pub async fn sent(&self) {
+        self.sending.closed().await;
+    }
+
+    pub(crate) fn refuse(&self, protocol: Protocol, destination: &str, reason: String) {
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner).add(protocol, destination, reason);
+    }
+
+    pub(crate) fn resolved(&self) -> MutexGuard<'_, Resolved> {
+        self.resolved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn ask(&self, question: impl Fn(&Policy) -> Verdict<'_>) -> Result<(), String> {
+        self.gateway.ask(&self.policy.borrow(), question)
+    }
+}

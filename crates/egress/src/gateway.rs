@@ -1,0 +1,68 @@
+//! What the sandboxes of one process share: the operator's bounds, and the descriptors.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
+
+use crate::policy::{Objection, Verdict};
+use crate::{Policy, address};
+
+const MOST_CONNECTIONS: usize = 1024;
+
+/// What no sandbox's own policy can widen.
+#[derive(Clone, Debug)]
+pub struct Bounds {
+    pub ceiling: Policy,
+    /// Ranges that count as public here.
+    pub private: Vec<IpNet>,
+}
+
+pub struct Gateway {
+    pub(crate) bounds: Bounds,
+    /// One for each connection or lookup, of any sandbox.
+    pub(crate) slots: Arc<Semaphore>,
+    pub(crate) slots_each: usize,
+}
+
+impl Gateway {
+    /// Takes at most half of this process's descriptors, and lets a sandbox have a quarter of those.
+    pub fn new(bounds: Bounds) -> Arc<Self> {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24) as usize;
+        // A connection has two ends.
+        let slots = descriptors / 2 / 2;
+        Arc::new(Self {
+            bounds,
+            slots: Semaphore::new(slots).into(),
+            slots_each: MOST_CONNECTIONS.min(slots / 4),
+        })
+    }
+
+    /// Asks the operator's policy and a sandbox's own. The error is the reason, for people.
+    pub(crate) fn ask(&self, own: &Policy, question: impl Fn(&Policy) -> Verdict<'_>) -> Result<(), String> {
+        let ask = |policy, whose| {
+            question(policy).map_err(|objection| match objection {
+                Objection::Denied(rule) => format!("{whose} policy denies {rule}"),
+                Objection::NotListed => format!("{whose} policy does not allow it"),
+            })
+        };
+        ask(&self.bounds.ceiling, "the server's").and_then(|()| ask(own, "the"))
+    }
+
+    /// Whether `address` is public, or has been opened by the operator. The error follows "is".
+    pub(crate) fn check_public(&self, address: Ipv4Addr) -> Result<(), &'static str> {
+        // No range opens the block that Linux takes for the machine itself.
+        let opened = self.bounds.private.iter().any(|range| range.contains(&std::net::IpAddr::V4(address)));
+        if opened && address.octets()[0] != 0 {
+            return Ok(());
+        }
+        address::why_not_public(address.into()).map_or(Ok(()), Err)?;
+        match arenite_sys::routes::is_own_address(address) {
+            Ok(false) => Ok(()),
+            Ok(true) => Err("an address of this machine"),
+            Err(_) => Err("not known to lie outside this machine"),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads which host a connection asks for, from a TLS hello or a first HTTP request. No I/O.
+//!
+//! Many hosts share an address, so a rule about a name would mean little without this. A server acts
+//! on a greeting only once it is whole, so nothing is held back but the bytes that complete it.
+
+use std::net::IpAddr;
+
+use rustls::server::Acceptor;
+
+const LONGEST: usize = 64 * 1024;
+
+/// Each piece has all of the greeting read again.
+const MOST_PIECES: usize = 512;
+
+#[derive(Debug, PartialEq)]
+pub enum Reading {
+    Unfinished,
+    /// There are none in another protocol, or where the host is given by its address.
+    Asks(Vec<String>),
+    /// It is TLS or HTTP, and a server might find a name in it where we cannot.
+    Unreadable,
+}
+
+#[derive(Default)]
+pub struct Greeting {
+    bytes: Vec<u8>,
+    pieces: usize,
+}
+
+impl Greeting {
+    pub fn add(&mut self, bytes: &[u8]) -> Reading {
+        self.bytes.extend(&bytes[..bytes.len().min(LONGEST - self.bytes.len())]);
+        self.pieces += 1;
+        let give_up = self.bytes.len() == LONGEST || self.pieces == MOST_PIECES;
+        let (reading, certain) = match self.bytes.as_slice() {
+            [0x16] => (Reading::Unfinished, false),
+            [0x16, 3, ..] => (tls(&self.bytes), true),
+            _ => http(&self.bytes),
+        };
+        let reading = match reading {
+            Reading::Unfinished if !give_up => return Reading::Unfinished,
+            Reading::Unfinished | Reading::Unreadable if certain => Reading::Unreadable,
+            Reading::Unfinished | Reading::Unreadable => Reading::Asks(Vec::new()),
+            asks => asks,
+        };
+        self.bytes = Vec::new();
+        reading
+    }
+}
+
+fn tls(mut bytes: &[u8]) -> Reading {
+    let mut acceptor = Acceptor::default();
+    while !bytes.is_empty() {
+        match acceptor.read_tls(&mut bytes).ok().and_then(|_| acceptor.accept().ok()) {
+            Some(Some(hello)) => return asks(hello.client_hello().server_name()),
+            Some(None) => {}
+            None => return Reading::Unreadable,
+        }
+    }
+    Reading::Unfinished
+}
+
+/// Also says whether the bytes are HTTP for certain.
+fn http(bytes: &[u8]) -> (Reading, bool) {
+    let mut headers = [httparse::EMPTY_HEADER; 256];
+    let mut request = httparse::Request::new(&mut headers);
+    let reading = match request.parse(bytes) {
+        Ok(httparse::Status::Complete(_)) => {
+            let in_target =
+                request.path.filter(|path| !path.starts_with('/')).and_then(|path| path.split_once("://"));
+            let hosts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
+            let hosts: Vec<_> = hosts.map(|header| String::from_utf8_lossy(header.value)).collect();
+            let authorities =
+                hosts.iter().map(AsRef::as_ref).chain(in_target.and_then(|(_, rest)| rest.split('/').next()));
+            asks(authorities.map(without_port))
+        }
+        Ok(httparse::Status::Partial) => Reading::Unfinished,
+        Err(_) => Reading::Unreadable,
+    };
+    (reading, request.version.is_some())
+}
+
+fn without_port(authority: &str) -> &str {
+    let with_port =
+        authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    with_port.map_or(authority, |(host, _)| host)
+}
+
+fn asks<'a>(hosts: impl IntoIterator<Item = &'a str>) -> Reading {
+    let is_name = |host: &&str| !host.is_empty() && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
+    let names: Vec<_> = hosts
+        .into_iter()
+        .filter(is_name)
+        .map(|host| host.trim_end_matches('.').to_ascii_lowercase())
+        .collect();
+    if names.iter().all(|name| crate::rule::is_host_name(name)) {
+        Reading::Asks(names)
+    } else {
+        Reading::Unreadable
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    /// Gives the bytes one at a time, and says after how many the reading came.
+    fn trickle(bytes: &[u8]) -> (Reading, usize) {
+        let mut greeting = Greeting::default();
+        let mut readings = bytes.iter().map(|byte| greeting.add(&[*byte])).zip(1..);
+        readings
+            .find(|(reading, _)| *reading != Reading::Unfinished)
+            .unwrap_or((Reading::Unfinished, bytes.len()))
+    }
+
+    fn names(names: &[&str]) -> Reading {
+        Reading::Asks(names.iter().map(|name| name.to_string()).collect())
+    }
+
+    #[test]
+    #[allow(deprecated, reason = "it is the provider that this project builds")]
+    fn a_hello_in_many_records_gives_its_name_with_its_last_byte() {
+        let mut config =
+            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(rustls::RootCertStore::empty())
+                .with_no_client_auth();
+        config.max_fragment_size = Some(64);
+        let mut client =
+            rustls::ClientConnection::new(Arc::new(config), "A.test".try_into().unwrap()).unwrap();
+        let mut hello = Vec::new();
+        while client.wants_write() {
+            client.write_tls(&mut hello).unwrap();
+        }
+        assert_eq!(trickle(&hello), (names(&["a.test"]), hello.len()));
+    }
+
+    #[test]
+    fn every_host_that_a_request_names_counts() {
+        let request = b"GET http://c.test/x HTTP/1.1\r\nhOST: A.test.:80\r\nHost: b.test\r\nHost: 203.0.113.1:80\r\n\r\n";
+        assert_eq!(trickle(request), (names(&["a.test", "b.test", "c.test"]), request.len()));
+    }
+
+    #[test]
+    fn other_protocols_pass_and_crooked_http_or_tls_does_not() {
+        for other in [&b"SSH-2.0-OpenSSH\r\n"[..], b"GET key\r\n", b"\0\0\0\x08", &[b'x'; 600]] {
+            assert_eq!(trickle(other).0, names(&[]));
+        }
+        for crooked in [
+            &b"GET / HTTP/1.1\r\nHost : a.test\r\n\r\n"[..],
+            b"GET / HTTP/1.1\r\nHost: evil.test/.a.test\r\n\r\n",
+            b"\x16\x03\x01\x00\x04\x01\0\0\0",
+        ] {
+            assert_eq!(trickle(crooked).0, Reading::Unreadable);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! A sandbox's outbound traffic and its policy.
+//!
+//! A back end catches what the sandbox sends, and brings it here as a destination with a stream, or as
+//! a DNS query. An [`Egress`] judges it and makes the real connection, with the host's own sockets.
+
+mod address;
+mod connection;
+mod dns;
+mod egress;
+mod gateway;
+mod greeting;
+mod policy;
+mod refusals;
+mod relay;
+mod resolved;
+mod rule;
+
+pub use connection::{Connection, Failure};
+pub use egress::Egress;
+pub use gateway::{Bounds, Gateway};
+pub use ipnet::IpNet;
+pub use policy::Policy;
+pub use refusals::{Protocol, Refusal};
+pub use rule::{Rule, parse_range};

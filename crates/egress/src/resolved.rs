@@ -1,0 +1,31 @@
+//! The names by which a sandbox has come to know each address.
+
+use std::collections::VecDeque;
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+const KEPT: usize = 4096;
+
+/// Programs keep addresses well past their time to live, but an address also changes hands.
+const MEMORY: Duration = Duration::from_secs(3600);
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Resolved(VecDeque<(Ipv4Addr, String, Instant)>);
+
+impl Resolved {
+    pub fn add(&mut self, address: Ipv4Addr, name: &str) {
+        self.0.retain(|(known, by, _)| *known != address || by != name);
+        if self.0.len() == KEPT {
+            self.0.pop_front();
+        }
+        self.0.push_back((address, name.into(), Instant::now()));
+    }
+
+    /// The latest few, newest first.
+    pub fn names_of(&self, address: Ipv4Addr) -> Vec<String> {
+        let fresh =
+            self.0.iter().rev().filter(|(known, _, when)| *known == address && when.elapsed() < MEMORY);
+        fresh.take(16).map(|(_, name, _)| name.clone()).collect()
+    }
+}

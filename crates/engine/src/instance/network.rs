@@ -1,0 +1,101 @@
+//! Joins what a back end catches of a sandbox's traffic to that sandbox's [`Egress`].
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arenite_egress::{Egress, Failure, Gateway, Policy};
+use arenite_isolation::{Attempt, Backend, Capture, Rejection, Running};
+use tokio::task::JoinSet;
+
+use crate::error::{Error, Result, plain};
+
+/// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
+const MOST_AT_ONCE: usize = 4096;
+
+pub(super) struct Network {
+    pub egress: Arc<Egress>,
+    /// Holds the one task that serves the capture, if there is a way out. Dropping it ends the task.
+    serving: Mutex<JoinSet<()>>,
+}
+
+impl Network {
+    pub fn new(gateway: Arc<Gateway>) -> Self {
+        Self { egress: Egress::new(gateway), serving: Mutex::default() }
+    }
+
+    /// With a policy that permits nothing, the sandbox has no route, and nothing here reads its packets.
+    pub fn set_policy(&self, sandbox: &Arc<Running>, policy: Policy) -> Result<()> {
+        let mut serving = self.serving.lock().unwrap_or_else(PoisonError::into_inner);
+        self.egress.set_policy(policy);
+        if self.egress.is_closed() {
+            return if std::mem::take(&mut *serving).is_empty() { Ok(()) } else { close(sandbox) };
+        }
+        if serving.is_empty() {
+            let capture = Capture::open(sandbox.clone()).map_err(|cause| {
+                let fix = "as root, that takes CAP_NET_ADMIN, CAP_NET_RAW and CAP_SYS_PTRACE";
+                let fix = (cause.kind() == std::io::ErrorKind::PermissionDenied).then_some(fix);
+                Error::invalid(format!(
+                    "cannot give the sandbox a network: {}; {}",
+                    plain(&cause),
+                    fix.unwrap_or("try again, or with --net none")
+                ))
+            })?;
+            serving.spawn(serve(Arc::new(capture), self.egress.clone()));
+        }
+        Ok(())
+    }
+
+    /// For a sandbox that is about to end. Our sockets would keep its namespace alive.
+    pub fn let_go(&self) {
+        *self.serving.lock().unwrap_or_else(PoisonError::into_inner) = JoinSet::new();
+    }
+}
+
+pub(super) fn close(sandbox: &Running) -> Result<()> {
+    use crate::error::Context;
+    Capture::close(sandbox).step("take the sandbox's route away")
+}
+
+pub fn check_network(backend: Backend) -> Result<()> {
+    if backend.has_network() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the {backend} back end has no network and no ports; use the native back end"
+    )))
+}
+
+async fn serve(capture: Arc<Capture>, egress: Arc<Egress>) {
+    let (mut tasks, mut connections) = (JoinSet::new(), HashSet::new());
+    loop {
+        tokio::select! {
+            biased;
+            Some(done) = tasks.join_next() => drop(done.map(|attempt| connections.remove(&attempt))),
+            caught = capture.next(), if tasks.len() < MOST_AT_ONCE => match caught {
+                Ok((attempt, _)) if attempt.is_connection() && !connections.insert(attempt) => {}
+                Ok((attempt, content)) => {
+                    let (capture, egress) = (capture.clone(), egress.clone());
+                    tasks.spawn(async move { (attend(&capture, &egress, &attempt, &content).await, attempt).1 });
+                }
+                Err(error) => return tracing::error!(%error, "a sandbox has lost its network"),
+            },
+        }
+    }
+}
+
+async fn attend(capture: &Capture, egress: &Arc<Egress>, attempt: &Attempt, content: &[u8]) {
+    let outcome = async {
+        if attempt.is_connection() {
+            let connection = egress.dial(attempt.to).await?;
+            connection.carry(capture.accept(attempt).await.map_err(|_| Failure::Unreachable)?).await;
+        } else {
+            capture.reply(attempt, &egress.datagram(attempt.to, content).await?);
+        }
+        Ok(())
+    };
+    match outcome.await {
+        Ok(()) => {}
+        Err(Failure::Refused) => capture.reject(attempt, Rejection::Refused),
+        Err(Failure::Unreachable) => capture.reject(attempt, Rejection::Unreachable),
+    }
+}

@@ -1,0 +1,164 @@
+//! A sandbox's lifecycle, its vital signs, and its published ports.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
+use arenite_engine::network::{ADDRESS, Policy};
+use arenite_engine::units::parse_duration;
+use arenite_engine::{Result, check_variable};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::error::{ApiError, ApiResult};
+use super::extract::{Call, Named};
+use crate::App;
+use crate::published::Visitor;
+use crate::request::{self, invalid};
+use crate::time::write_time;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[derive(Serialize)]
+pub struct View {
+    id: String,
+    user_id: &'static str,
+    ip: String,
+    state: &'static str,
+    started_at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at: Option<String>,
+    exec_count: u64,
+    internet_access: bool,
+    metadata: BTreeMap<String, String>,
+}
+
+pub fn view(Record { name, state, settings, created, executions, .. }: Record) -> View {
+    View {
+        id: name,
+        user_id: "owner",
+        ip: ADDRESS.to_string(),
+        state: state.name(),
+        started_at: write_microseconds(created),
+        expires_at: settings.expires.map(write_microseconds),
+        exec_count: executions,
+        internet_access: !settings.network.is_none(),
+        metadata: settings.tags,
+    }
+}
+
+/// Before 3.11, Python reads a fraction of a second only if it has three or six digits.
+fn write_microseconds(time: SystemTime) -> String {
+    format!("{:.6}", jiff::Timestamp::try_from(time).unwrap_or_default())
+}
+
+#[derive(Deserialize)]
+struct NewSandbox {
+    internet_access: Option<bool>,
+    metadata: Option<BTreeMap<String, String>>,
+    env: Option<BTreeMap<String, String>>,
+    lifetime: Option<String>,
+}
+
+fn small_map(field: &str, map: Option<BTreeMap<String, String>>) -> Result<BTreeMap<String, String>> {
+    let map = map.unwrap_or_default();
+    let bytes: usize = map.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if map.len() > 32 || bytes > 4096 || map.contains_key("") {
+        return Err(invalid(field, "give at most 32 keys, none of them empty, and 4,096 bytes in all"));
+    }
+    Ok(map)
+}
+
+fn lifetime(text: Option<String>) -> Result<Duration> {
+    let lifetime = text.map_or(Ok(24 * HOUR), |text| parse_duration(&text)).ok();
+    lifetime
+        .filter(|lifetime| (HOUR / 60..=48 * HOUR).contains(lifetime))
+        .ok_or_else(|| invalid("lifetime", "give one from 1m to 48h, such as 1h30m"))
+}
+
+pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>> {
+    let new: NewSandbox = request::json(body).await?;
+    let identity = Identity::new(None);
+    let mut env = small_map("env", new.env)?;
+    env.iter()
+        .try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))
+        .map_err(|error| invalid("env", error))?;
+    env.extend([
+        ("CONCAVE_SANDBOX".into(), "true".into()),
+        ("CONCAVE_SANDBOX_ID".into(), identity.name.clone()),
+    ]);
+    let settings = Settings {
+        env,
+        tags: small_map("metadata", new.metadata)?,
+        network: if new.internet_access == Some(false) { Policy::default() } else { Policy::PUBLIC },
+        expires: Some(SystemTime::now() + lifetime(new.lifetime)?),
+        ..Settings::new("user", app.limits)
+    };
+    Ok(Json(view(app.engine.create(identity, settings).await?.record())))
+}
+
+pub async fn get(Named(sandbox): Named) -> Json<View> {
+    Json(view(sandbox.record()))
+}
+
+pub async fn delete(Named(sandbox): Named) -> ApiResult<Json<Value>> {
+    sandbox.delete().await?;
+    Ok(Json(json!({"status": "deleted"})))
+}
+
+pub async fn pause(Named(sandbox): Named) -> ApiResult<Json<Value>> {
+    match sandbox.pause().await {
+        // The SDK takes every 409 to mean that it is paused already.
+        Err(error) if sandbox.state() == Lifecycle::Stopped => {
+            Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.message))
+        }
+        Err(error) => Err(error.into()),
+        Ok(()) => Ok(Json(
+            json!({"sandbox_id": sandbox.record().name, "paused": true, "paused_at": write_time(SystemTime::now())}),
+        )),
+    }
+}
+
+pub async fn resume(Named(sandbox): Named) -> ApiResult<Json<Value>> {
+    sandbox.resume().await?;
+    Ok(Json(
+        json!({"sandbox_id": sandbox.record().name, "paused": false, "resumed_at": write_time(SystemTime::now())}),
+    ))
+}
+
+pub async fn ping(Named(sandbox): Named) -> ApiResult<Json<Value>> {
+    let status = match (sandbox.state(), sandbox.instance()) {
+        (Lifecycle::Running, Some(instance)) => instance.usage().await.map(|_| "ok")?,
+        (state, _) => state.name(),
+    };
+    Ok(Json(json!({"status": status})))
+}
+
+pub async fn uptime(Named(sandbox): Named) -> Json<Value> {
+    let started = sandbox.record().started.filter(|_| sandbox.instance().is_some());
+    Json(
+        json!({"uptime": started.and_then(|started| started.elapsed().ok()).unwrap_or_default().as_secs_f64()}),
+    )
+}
+
+#[derive(Deserialize)]
+pub struct Port {
+    port: Option<i64>,
+}
+
+pub async fn publish(
+    State(app): State<App>,
+    visitor: Visitor,
+    Call(sandbox, Port { port }): Call<Port>,
+) -> ApiResult<Json<Value>> {
+    let port = request::port(port)?;
+    Ok(Json(json!({"url": app.published.publish(&sandbox, port, &visitor).await?, "port": port})))
+}
+
+pub async fn unpublish(Call(sandbox, Port { port }): Call<Port>) -> ApiResult<Json<Value>> {
+    Ok(Json(json!({"success": sandbox.unpublish(request::port(port)?).await?})))
+}

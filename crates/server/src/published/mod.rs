@@ -1,0 +1,157 @@
+//! Published ports: addresses that lead to a port inside, and need only their secret.
+//!
+//! Under the operator's domain the secret is the host's first label. Without one, no name would do for
+//! every client, since Python cannot resolve `*.localhost` on a fresh machine. So the secret is the
+//! path's first segment, on a second port that keeps apps off the API's origin.
+
+mod domain;
+mod visit;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arenite_engine::managed::{Engine, Sandbox};
+use arenite_engine::{DataDir, Error, Result, write_private};
+use axum::Router;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::Response;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+
+pub use self::domain::Domain;
+use crate::listener::{self, Door};
+use crate::{Config, failed};
+
+/// Holds the second port's number, so that the addresses outlast the server.
+const PORT_FILE: &str = "published.port";
+
+pub struct Published {
+    engine: Engine,
+    door: Door,
+    server: SocketAddr,
+    domain: Option<Domain>,
+    chosen_port: Option<u16>,
+    port_file: PathBuf,
+    /// The second port and the task that listens there, from when it is first needed.
+    second: Mutex<Option<(u16, JoinSet<()>)>>,
+}
+
+/// The host by which a client has reached the server.
+pub struct Visitor(Option<String>);
+
+impl<S: Sync> FromRequestParts<S> for Visitor {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        Ok(Self(domain::host_of(&parts.uri, &parts.headers)))
+    }
+}
+
+impl Published {
+    pub async fn start(
+        engine: Engine,
+        door: Door,
+        server: SocketAddr,
+        data: &DataDir,
+        config: &Config,
+    ) -> Result<Arc<Self>> {
+        let published = Self {
+            engine,
+            door,
+            server,
+            domain: config.publish_domain.clone(),
+            chosen_port: config.publish_port.filter(|port| *port > 0),
+            port_file: data.join(PORT_FILE),
+            second: Mutex::default(),
+        };
+        if published.chosen_port.is_some() || (published.domain.is_none() && published.engine.has_published())
+        {
+            published.second_port().await?;
+        }
+        Ok(published.into())
+    }
+
+    pub async fn stop(&self) {
+        self.second.lock().await.take();
+    }
+
+    /// Returns the port's address, which stays the same until it is unpublished.
+    pub async fn publish(&self, sandbox: &Sandbox, port: u16, visitor: &Visitor) -> Result<String> {
+        self.engine.check_network()?;
+        self.url(&sandbox.publish(port).await?, visitor).await
+    }
+
+    pub async fn url(&self, secret: &str, Visitor(host): &Visitor) -> Result<String> {
+        let local = self.server.ip().is_loopback();
+        if let Some(Domain { name, secure, port }) = &self.domain {
+            let direct = !self.door.behind_proxy && secure.is_none();
+            let port = port.or(direct.then_some(self.server.port())).map(|port| format!(":{port}"));
+            let secure = secure.unwrap_or(self.door.behind_proxy || !local);
+            return Ok(format!("{}://{secret}.{name}{}", scheme(secure), port.unwrap_or_default()));
+        }
+        let port = self.second_port().await?;
+        Ok(match host.as_ref().filter(|_| !local) {
+            Some(host) => {
+                format!("{}://{host}:{port}/{secret}", scheme(!self.door.behind_proxy && !is_loopback(host)))
+            }
+            None => format!("http://{}/{secret}", SocketAddr::new(self.server.ip(), port)),
+        })
+    }
+
+    async fn second_port(&self) -> Result<u16> {
+        let mut second = self.second.lock().await;
+        if let Some((port, _)) = *second {
+            return Ok(port);
+        }
+        let listen = |port| listener::claim(SocketAddr::new(self.server.ip(), port))?.listen(4096);
+        let last = std::fs::read_to_string(&self.port_file).ok().and_then(|text| text.trim().parse().ok());
+        let socket = match self.chosen_port {
+            Some(port) => listen(port).map_err(|cause| {
+                Error::invalid(format!(
+                    "cannot listen on port {port}: {cause}; choose another with --publish-port"
+                ))
+            })?,
+            None => last
+                .map_or_else(|| listen(0), listen)
+                .inspect_err(
+                    |cause| tracing::warn!(%cause, "published ports get new addresses: their port is taken"),
+                )
+                .or_else(|_| listen(0))
+                .map_err(|cause| failed("listen for published ports", cause))?,
+        };
+        let port = socket.local_addr().map_err(|cause| failed("listen for published ports", cause))?.port();
+        if last != Some(port) {
+            write_private(&self.port_file, format!("{port}\n").as_bytes())
+                .map_err(|cause| failed(format_args!("write {:?}", self.port_file), cause))?;
+        }
+        let routes = Router::new().fallback(visit::on_second_port).with_state(self.engine.clone());
+        let mut task = JoinSet::new();
+        task.spawn(listener::serve(socket, self.door.clone(), routes));
+        *second = Some((port, task));
+        Ok(port)
+    }
+}
+
+fn scheme(secure: bool) -> &'static str {
+    if secure { "https" } else { "http" }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// On the server's own port: whatever is for a host under the operator's domain never reaches the API.
+pub async fn divert(State(published): State<Arc<Published>>, request: Request, next: Next) -> Response {
+    let below = |domain: &Domain| {
+        let host = domain::host_of(request.uri(), request.headers())?;
+        Some(host.strip_suffix(&domain.name)?.strip_suffix('.')?.to_owned())
+    };
+    match published.domain.as_ref().and_then(below) {
+        Some(secret) => visit::by_host(&published.engine, &secret, request).await,
+        None => next.run(request).await,
+    }
+}

@@ -1,0 +1,100 @@
+//! A request to a published port.
+
+use arenite_engine::ErrorKind;
+use arenite_engine::managed::Engine;
+use axum::extract::{Request, State};
+use axum::http::header::{CACHE_CONTROL, HOST, LOCATION, REFERER};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+
+use super::domain::host_of;
+use crate::proxy;
+
+pub async fn by_host(engine: &Engine, secret: &str, request: Request) -> Response {
+    let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();
+    relay(engine, secret, &target, request).await
+}
+
+pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> Response {
+    let host = host_of(request.uri(), request.headers()).unwrap_or_default();
+    if let Some(secret) = host.strip_suffix(".localhost") {
+        return by_host(&engine, secret, request).await;
+    }
+    let (uri, headers) = (request.uri().clone(), request.headers());
+    let (secret, target) = split(&uri);
+    if !engine.is_published(secret) {
+        // A page that came by path asks for `/style.css`.
+        let referer = text(headers, REFERER.as_str()).parse().unwrap_or_default();
+        let whole = uri.path_and_query().map_or("/", |whole| whole.as_str());
+        return match split(&referer) {
+            (secret, _) if engine.is_published(secret) => redirect(format!("/{secret}{whole}")),
+            _ => not_found(),
+        };
+    }
+    let authority =
+        uri.authority().map_or(text(headers, HOST.as_str()), |authority| authority.as_str()).to_owned();
+    // A browser can resolve these names, and there the app has an origin and a root of its own.
+    if text(headers, "sec-fetch-mode") == "navigate"
+        && ["127.0.0.1", "[::1]", "localhost"].contains(&host.as_str())
+    {
+        let port = authority.get(host.len()..).unwrap_or_default();
+        return redirect(format!("http://{secret}.localhost{port}{target}"));
+    }
+    // By path all apps share an origin, where one's worker could watch the others.
+    if headers.contains_key("service-worker") {
+        return refusal(
+            StatusCode::FORBIDDEN,
+            "a service worker needs an origin of its own; see --publish-domain",
+        );
+    }
+    let mut response = relay(&engine, secret, &target, request).await;
+    let location = with_secret(text(response.headers(), LOCATION.as_str()), &authority, secret);
+    response.headers_mut().extend(location.map(|location| (LOCATION, location)));
+    response
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// The first segment, and the path and query that are left, undecoded.
+fn split(uri: &Uri) -> (&str, String) {
+    let path = uri.path().trim_start_matches('/');
+    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+    (first, format!("/{rest}{}", uri.query().map(|query| format!("?{query}")).unwrap_or_default()))
+}
+
+/// The app does not know the prefix, so a redirect to one of its own paths would lead nowhere.
+fn with_secret(location: &str, authority: &str, secret: &str) -> Option<HeaderValue> {
+    let own = ["http://", "https://"]
+        .iter()
+        .find_map(|scheme| location.strip_prefix(scheme)?.strip_prefix(authority));
+    let path =
+        own.or((!location.starts_with("//")).then_some(location)).filter(|path| path.starts_with('/'))?;
+    format!("{}/{secret}{path}", location.strip_suffix(path)?).try_into().ok()
+}
+
+async fn relay(engine: &Engine, secret: &str, target: &str, request: Request) -> Response {
+    let Ok(target) = target.parse() else { return not_found() };
+    let answer = async {
+        let (session, port) = engine.enter_published(secret)?;
+        proxy::forward(session, port, target, request).await
+    };
+    answer.await.unwrap_or_else(|error| match error.kind {
+        ErrorKind::NotFound => not_found(),
+        _ => refusal(StatusCode::BAD_GATEWAY, &error.message),
+    })
+}
+
+fn redirect(location: String) -> Response {
+    (StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location), (CACHE_CONTROL, "no-store".into())])
+        .into_response()
+}
+
+fn not_found() -> Response {
+    refusal(StatusCode::NOT_FOUND, "nothing is published at this address")
+}
+
+fn refusal(status: StatusCode, message: &str) -> Response {
+    (status, [(CACHE_CONTROL, "no-store")], format!("arenite: {message}\n")).into_response()
+}

@@ -1,0 +1,96 @@
+//! Files between HTTP bodies and a sandbox, for any dialect.
+
+use std::path::PathBuf;
+
+use arenite_engine::managed::{Sandbox, Session};
+use arenite_engine::{Files, Result, WriteOptions};
+use axum::body::{Body, BodyDataStream, Bytes};
+use futures_util::{Stream, StreamExt, stream};
+
+use crate::request::invalid;
+
+/// Files in /proc claim to be empty, and those in /sys to fill a page, whatever they hold.
+const NOMINAL_SIZES: [u64; 2] = [0, 4096];
+
+/// The most that is read of such a file.
+const UNSIZED_LIMIT: u64 = 4 << 20;
+
+pub fn absolute(field: &str, path: Option<String>) -> Result<PathBuf> {
+    match path.unwrap_or_default() {
+        path if !path.starts_with('/') => {
+            Err(invalid(field, "give an absolute path, such as /tmp/notes.txt"))
+        }
+        path if path.contains('\0') || path.len() > 4095 => {
+            Err(invalid(field, "a path has no NUL, and at most 4,095 bytes"))
+        }
+        path => Ok(path.into()),
+    }
+}
+
+/// The session keeps the sandbox from counting as idle.
+pub async fn open(sandbox: &Sandbox) -> Result<(Files, Session)> {
+    let session = sandbox.enter().await?;
+    Ok((session.files().await?, session))
+}
+
+pub fn chunks(body: &mut BodyDataStream) -> impl Stream<Item = Result<Bytes>> {
+    body.map(|chunk| chunk.map_err(|cause| invalid("request body", cause)))
+}
+
+/// Reads the rest of a failed upload. A client that is cut off while it sends sees no answer.
+pub async fn drain(mut body: BodyDataStream) {
+    while body.next().await.is_some_and(|chunk| chunk.is_ok()) {}
+}
+
+/// Writes a file, whole or not at all. Returns whether it replaced one.
+pub async fn store(
+    sandbox: &Sandbox,
+    path: Option<String>,
+    options: WriteOptions,
+    content: impl Stream<Item = Result<Bytes>>,
+) -> Result<bool> {
+    if path.as_ref().is_some_and(|path| ["/", "/.", "/.."].iter().any(|end| path.ends_with(end))) {
+        return Err(invalid("path", "it must end with the file's name"));
+    }
+    let path = absolute("path", path)?;
+    let (mut files, _session) = open(sandbox).await?;
+    files.create(&path, options).await?;
+    tokio::pin!(content);
+    while let Some(chunk) = content.next().await {
+        files.append(&chunk?).await?;
+    }
+    files.commit().await
+}
+
+/// All of the open file, which says that it has `size` bytes, and its true length.
+pub async fn whole(mut files: Files, session: Session, size: u64) -> Result<(u64, Body)> {
+    if !NOMINAL_SIZES.contains(&size) {
+        return Ok((size, part(files, session, 0, size).await?));
+    }
+    let too_long =
+        || invalid("path", "the file has no size, and over 4 MiB of content; read it with a command");
+    let content = load(&mut files, UNSIZED_LIMIT).await?.ok_or_else(too_long)?;
+    Ok((content.len() as u64, content.into()))
+}
+
+/// If the file shrinks meanwhile, the body falls short of its stated length, which the client sees.
+pub async fn part(mut files: Files, session: Session, offset: u64, len: u64) -> Result<Body> {
+    files.read(offset, len).await?;
+    let next = async |(mut files, session): (Files, Session)| {
+        files.next_chunk().await.map(|chunk| Some((chunk?, (files, session))))
+    };
+    Ok(Body::from_stream(stream::try_unfold((files, session), next)))
+}
+
+/// The content of the open file, or `None` if it is longer than `limit`.
+pub async fn load(files: &mut Files, limit: u64) -> Result<Option<Vec<u8>>> {
+    let mut content = Vec::new();
+    files.read(0, limit + 1).await?;
+    while let Some(chunk) = files.next_chunk().await? {
+        content.extend(chunk);
+        if content.len() as u64 > limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(content))
+}

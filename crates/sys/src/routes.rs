@@ -1,0 +1,93 @@
+//! The few routing requests that Arenite makes, over netlink. Each acts on the network namespace in
+//! which its socket was made.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use libc::{NLM_F_ACK, NLM_F_CREATE, NLM_F_REPLACE};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+const HEADER: usize = 16;
+const INET: u8 = libc::AF_INET as u8;
+const LOOPBACK: [u8; 4] = 1u32.to_ne_bytes();
+const PUT: i32 = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
+
+#[rustfmt::skip]
+const DEFAULT_ROUTE: [u8; 12] =
+    [INET, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, libc::RT_SCOPE_LINK, libc::RTN_UNICAST, 0, 0, 0, 0];
+
+/// Gives the loopback interface `address`, and sends everything out through it from there.
+pub fn route_all_to_loopback(netlink: BorrowedFd<'_>, address: Ipv4Addr) -> io::Result<()> {
+    let on_loopback = [[INET, 32, 0, libc::RT_SCOPE_UNIVERSE], LOOPBACK].concat();
+    ask(netlink, libc::RTM_NEWADDR, PUT, &on_loopback, &[(libc::IFA_LOCAL, address.octets())])?;
+    let way = [(libc::RTA_OIF, LOOPBACK), (libc::RTA_PREFSRC, address.octets())];
+    ask(netlink, libc::RTM_NEWROUTE, PUT, &DEFAULT_ROUTE, &way).map(drop)
+}
+
+/// Succeeds too if there is none.
+pub fn remove_default_route(netlink: BorrowedFd<'_>) -> io::Result<()> {
+    match ask(netlink, libc::RTM_DELROUTE, NLM_F_ACK, &DEFAULT_ROUTE, &[]) {
+        Err(error) if error.raw_os_error() != Some(libc::ESRCH) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Whether this machine would keep a packet for `address` to itself. No packet is sent.
+pub fn is_own_address(address: Ipv4Addr) -> io::Result<bool> {
+    let netlink =
+        rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    let question = [INET, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    match ask(netlink.as_fd(), libc::RTM_GETROUTE, 0, &question, &[(libc::RTA_DST, address.octets())]) {
+        Ok(route) => Ok(route[7] == libc::RTN_LOCAL),
+        // No route, or an `unreachable`, `prohibit` or `blackhole` one.
+        Err(error)
+            if matches!(
+                error.raw_os_error(),
+                Some(libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EACCES | libc::EINVAL)
+            ) =>
+        {
+            Ok(false)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Returns the start of the answer's body. The kernel answers before `send` returns.
+fn ask(
+    netlink: BorrowedFd<'_>,
+    kind: u16,
+    flags: i32,
+    body: &[u8],
+    attributes: &[(u16, [u8; 4])],
+) -> io::Result<[u8; 12]> {
+    let mut request = Vec::from(((HEADER + body.len() + 8 * attributes.len()) as u32).to_ne_bytes());
+    request.extend([kind, (flags | libc::NLM_F_REQUEST) as u16].into_iter().flat_map(u16::to_ne_bytes));
+    request.resize(HEADER, 0);
+    request.extend(body);
+    for (kind, value) in attributes {
+        request.extend([8, *kind].into_iter().flat_map(u16::to_ne_bytes).chain(*value));
+    }
+    rustix::net::send(netlink, &request, SendFlags::empty())?;
+    let mut answer = [0; HEADER + 12];
+    rustix::net::recv(netlink, &mut answer, RecvFlags::DONTWAIT)?;
+    let [_, _, _, _, kind_0, kind_1, _, _, _, _, _, _, _, _, _, _, body @ ..] = answer;
+    match (
+        i32::from(u16::from_ne_bytes([kind_0, kind_1])),
+        i32::from_ne_bytes([body[0], body[1], body[2], body[3]]),
+    ) {
+        (libc::NLMSG_ERROR, errno @ ..0) => Err(io::Error::from_raw_os_error(-errno)),
+        _ => Ok(body),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_is_this_machines_and_a_stranger_is_not() {
+        assert!(is_own_address(Ipv4Addr::new(127, 3, 2, 1)).unwrap());
+        assert!(!is_own_address(Ipv4Addr::new(203, 0, 113, 77)).unwrap());
+    }
+}

@@ -1,0 +1,80 @@
+//! `net`, `publish` and `unpublish`.
+
+use anyhow::Result;
+use arenite_server::databricks_wire::Empty;
+use arenite_server::wire::{Network, Publication, Withdrawal};
+use clap::Args;
+
+use super::api::{Api, Route};
+use super::table;
+use crate::network::{PolicyOptions, Reach};
+use crate::streams;
+
+const EPILOGUE: &str = "With --net, --allow or --deny, the whole policy is replaced.
+
+Examples:
+  arenite net dev
+  arenite net dev --allow pypi.org,files.pythonhosted.org
+  arenite net dev --net none";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Net {
+    name: String,
+    #[command(flatten)]
+    policy: PolicyOptions,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Net {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let route = api.sandbox(&self.name).join("network");
+        let mut network: Network = route.get().await?;
+        if self.policy.given() {
+            // A denial alone must not open a closed sandbox, or widen an allow-list.
+            let reach = if network.policy.public { Reach::Public } else { Reach::None };
+            network = route.put(&self.policy.policy(reach)?).await?;
+        }
+        if self.json {
+            streams::print(serde_json::to_string(&network)?)?;
+            return Ok(0);
+        }
+        streams::print(format_args!("policy: {}", network.policy))?;
+        if network.refused.is_empty() {
+            return Ok(0);
+        }
+        table::print(&network.refused, false, ["REFUSED", "PROTOCOL", "TIMES", "AGE", "REASON"], |refused| {
+            let (count, age) = (refused.count.to_string(), table::age(&refused.last_time));
+            [refused.destination.clone(), refused.protocol.clone(), count, age, refused.reason.clone()]
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Port {
+    name: String,
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+}
+
+impl Port {
+    fn route(&self, api: &Api) -> Route {
+        api.sandbox(&self.name).join("ports").join(&self.port.to_string())
+    }
+
+    pub async fn publish(self, api: &Api) -> Result<u8> {
+        let Publication { url } = self.route(api).join("publish").post(&Empty {}).await?;
+        streams::print(url)?;
+        Ok(0)
+    }
+
+    pub async fn unpublish(self, api: &Api) -> Result<u8> {
+        let Withdrawal { was_published } = self.route(api).join("unpublish").post(&Empty {}).await?;
+        if !was_published {
+            streams::say(format_args!("port {} was not published", self.port));
+        }
+        Ok(0)
+    }
+}
