@@ -19,6 +19,7 @@ from . import processes
 from .abilities import Ability, abilities
 from .basics import IS_ROOT, SYSTEM_PATH, binary, need, public_folder, remove_tree
 from .cgroups import Enclosure
+from .namespace import Namespace
 
 Word = str | Path
 
@@ -61,13 +62,14 @@ def caller_has_subordinate_ids() -> bool:
 
 
 class Host:
-    """Root plays an ordinary user under a spare id. An ordinary user can only play themself."""
+    """Root plays an ordinary user under a spare id. An ordinary user can only play themself.
+    With a `network`, everything starts in that namespace."""
 
-    def __init__(self, variant: Variant):
+    def __init__(self, variant: Variant, network: Namespace | None = None):
         themself = variant == Variant.of_caller() or (variant.backend == "process" and not variant.root)
         need(IS_ROOT or themself, f"root, to set up {variant.name}")
         self.variant, self.name, self.backend = variant, variant.name, variant.backend
-        self.is_root = variant.root
+        self.is_root, self.network = variant.root, network
         self.has_subordinate_ids = variant.equipped
         self._plays_user = IS_ROOT and not variant.root
         self.uid, self.gid = os.geteuid(), os.getegid()
@@ -167,7 +169,7 @@ class Host:
         With `loopback_only` the call has its own network, host name and IPC too.
         """
         need(IS_ROOT or not (mounts or loopback_only), "root, to make namespaces")
-        mounts = [*self._accounts, *mounts]
+        mounts = [*self._accounts, *(self.network.mounts if self.network else []), *mounts]
         steps = [f"echo 0 > {shlex.quote(str(door))}" for door in self._enclosure.doors()]
         steps += [f"{need('ip')} link set lo up"] if loopback_only else []
         words = ["/bin/sh", "-ec", "\n".join([*steps, *mounts, 'exec "$@"']), "sh"]
@@ -178,7 +180,12 @@ class Host:
         if self._plays_user:
             words += [need("setpriv"), f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups"]
         options = {"stdin": subprocess.DEVNULL, "cwd": self.home, "umask": 0o022, **options}
-        return subprocess.Popen([*words, *map(str, argv)], env=self.environment(env), **options)
+        with self.in_network():
+            return subprocess.Popen([*words, *map(str, argv)], env=self.environment(env), **options)
+
+    def in_network(self) -> contextlib.AbstractContextManager[None]:
+        """Sockets that this thread makes in the block are in the same network as this host's programs."""
+        return self.network.entered() if self.network else contextlib.nullcontext()
 
     def popen(
         self, args: Sequence[Word], env: Mapping[str, Word | None] | None = None, **options: Any

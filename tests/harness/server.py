@@ -8,10 +8,11 @@ import os
 import signal
 import socket
 import subprocess
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from .basics import wait_for
+from .basics import binary, wait_for
 from .host import Host, Word
 
 _numbers = itertools.count()
@@ -27,10 +28,11 @@ def free_port() -> int:
 
 
 class Server:
-    """Runs on the host's data folder. A restart keeps the port, as clients need."""
+    """Runs on the host's data folder. A restart keeps the port, as clients need.
+    `wrapper` is a program that execs the server, such as `prlimit`."""
 
-    def __init__(self, host: Host, *options: Word):
-        self.host, self.options, self.port = host, options, 0
+    def __init__(self, host: Host, *options: Word, wrapper: Sequence[Word] = ()):
+        self.host, self.options, self.wrapper, self.port = host, options, wrapper, 0
         self.log = host.folder() / "server.log"
 
     def __enter__(self) -> "Server":
@@ -48,7 +50,7 @@ class Server:
     def start(self, *options: Word) -> None:
         arguments = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options, *options]
         with self.log.open("a") as log:
-            self.process = self.host.popen(arguments, stdout=log, stderr=log)
+            self.process = self.host.start([*self.wrapper, binary(), *arguments], stdout=log, stderr=log)
 
         def variables() -> str:
             assert self.process.poll() is None, self.log.read_text()
@@ -82,7 +84,7 @@ class Server:
         """Returns the status, the headers and the body. A dict is sent as JSON."""
         body = json.dumps(body).encode() if isinstance(body, dict) else body
         headers = {"Authorization": f"Bearer {self.token}", **(headers or {})}
-        with contextlib.closing(self.connection()) as connection:
+        with self.host.in_network(), contextlib.closing(self.connection()) as connection:
             connection.request(method, route + (f"?{urlencode(query)}" if query else ""), body, headers)
             response = connection.getresponse()
             return response.status, response.headers, response.read()

@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+
+import pytest
+
+from harness import VARIANTS, Host, Variant
+from harness.internet import Internet
+from harness.server import Server
+
+
+@pytest.fixture(scope="session")
+def lasting_internet() -> Iterator[Internet]:
+    with Internet() as made:
+        yield made
+
+
+@pytest.fixture(autouse=True)
+def internet(lasting_internet: Internet) -> Internet:
+    """With the usual names, and no memory of earlier visits."""
+    lasting_internet.reset()
+    return lasting_internet
+
+
+@pytest.fixture(scope="session")
+def machine(lasting_internet: Internet) -> Iterator[Host]:
+    """The native back end, on the machine of the test internet."""
+    with Host(Variant.of_caller(), lasting_internet.machine) as made:
+        yield made
+
+
+@pytest.fixture(
+    scope="session",
+    params=[variant for variant in VARIANTS if variant.backend == "native"],
+    ids=lambda variant: variant.name,
+)
+def any_machine(request: pytest.FixtureRequest, lasting_internet: Internet) -> Iterator[Host]:
+    """As `machine`, as each kind of user."""
+    with Host(request.param, lasting_internet.machine) as made:
+        yield made
+
+
+@pytest.fixture
+def fresh_machine(internet: Internet) -> Iterator[Host]:
+    """For a test that starts a server of its own."""
+    with Host(Variant.of_caller(), internet.machine) as made:
+        yield made
+
+
+@pytest.fixture
+def process_machine(internet: Internet) -> Iterator[Host]:
+    variant = next(variant for variant in VARIANTS if variant.backend == "process")
+    with Host(variant, internet.machine) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def server(lasting_internet: Internet) -> Iterator[Server]:
+    with Host(Variant.of_caller(), lasting_internet.machine) as host, Server(host) as running:
+        yield running
