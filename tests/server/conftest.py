@@ -6,6 +6,7 @@ from databricks.sdk.service.sandbox import Sandbox
 
 from harness import Host, Variant
 from harness.box import Box
+from harness.concave_sdk import Concave
 from harness.server import Server, fresh_name
 
 
@@ -42,3 +43,21 @@ def box(api) -> Iterator[Box]:
     made = Box(api, api.create_sandbox(Sandbox(), fresh_name()).name)
     yield made
     api.delete_sandbox(made.name)
+
+
+@pytest.fixture
+def sdk(server: Server) -> Iterator[Concave]:
+    with Concave(server) as pointed:
+        yield pointed
+
+
+@pytest.fixture
+def own_sdk(own_server: Server) -> Iterator[Concave]:
+    with Concave(own_server) as pointed:
+        yield pointed
+
+
+@pytest.fixture
+def sbx(sdk: Concave):
+    """As `box`, through the Concave SDK."""
+    return sdk.create()

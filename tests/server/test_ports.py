@@ -3,67 +3,22 @@ import gzip
 import http.client
 import json
 import socket
+from pathlib import Path
 
 import pytest
 from databricks.sdk.common.types.fieldmask import FieldMask
 from databricks.sdk.service.sandbox import ComputeSpec, Sandbox, SandboxSpec
 from websockets.sync.client import connect
 
-from harness import wait_for
+from harness import wait_for, web_app
 from harness.box import HOME, Box, seconds
-
-# Echoes a request's head as JSON. /gzip is encoded, /wait holds its second half back until the
-# file `go` exists, and a WebSocket is sent the head and then each of its own short frames.
-APP = b"""
-import base64, gzip, hashlib, http.server, json, os, time
-
-class App(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        head = {"method": self.command, "path": self.path, "headers": dict(self.headers), "size": len(body)}
-        text = json.dumps(head).encode()
-        if self.headers.get("Upgrade"):
-            return self.websocket(text)
-        text = gzip.compress(text) if self.path == "/gzip" else text
-        self.send_response(418)
-        for name, value in [("Content-Length", len(text)), ("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")]:
-            self.send_header(name, value)
-        self.send_header("Content-Encoding", "gzip" if self.path == "/gzip" else "identity")
-        self.end_headers()
-        self.wfile.write(text[:1])
-        while self.path == "/wait" and not os.path.exists("go"):
-            time.sleep(0.02)
-        self.wfile.write(text[1:])
-
-    do_GET = do_POST = do_DELETE = answer
-
-    def websocket(self, text):
-        key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-        self.send_response(101)
-        self.send_header("Upgrade", "websocket")
-        self.send_header("Connection", "Upgrade")
-        proof = base64.b64encode(hashlib.sha1(key.encode()).digest())
-        self.send_header("Sec-WebSocket-Accept", proof.decode())
-        self.end_headers()
-        self.wfile.write(bytes([0x81, 126]) + len(text).to_bytes(2, "big") + text)
-        self.close_connection = True
-        while head := self.rfile.read(6):
-            data = bytes(byte ^ head[2 + i % 4] for i, byte in enumerate(self.rfile.read(head[1] & 127)))
-            self.wfile.write(bytes([head[0], len(data)]) + data)
-            if head[0] == 0x88:
-                return
-
-http.server.ThreadingHTTPServer(("127.0.0.1", 8000), App).serve_forever()
-"""
 
 
 @pytest.fixture
 def proxy(server, box) -> str:
     """The app is a background job, so that it is not itself activity."""
-    box.write(f"{HOME}/app.py", APP)
-    box.output("python3 app.py 2>/dev/null &")
+    box.write(f"{HOME}/app.py", Path(web_app.__file__).read_bytes())
+    box.output("python3 app.py 8000 2>/dev/null &")
     route = f"/sandbox-proxy/sandboxes/{box.id}/ports/8000"
     wait_for(lambda: server.request("GET", route)[0] == 418)
     return route
