@@ -10,7 +10,7 @@ use super::table;
 use crate::network::{PolicyOptions, Reach};
 use crate::streams;
 
-const EPILOGUE: &str = "With --net, --allow or --deny, the whole policy is replaced.
+const EPILOGUE: &str = "--net and --allow replace the whole policy. --deny alone replaces only the deny list.
 
 Examples:
   arenite net dev
@@ -33,15 +33,20 @@ impl Net {
         let route = api.sandbox(&self.name).join("network");
         let mut network: Network = route.get().await?;
         if self.policy.given() {
-            // A denial alone must not open a closed sandbox, or widen an allow-list.
-            let reach = if network.policy.public { Reach::Public } else { Reach::None };
-            network = route.put(&self.policy.policy(reach)?).await?;
+            let mut policy = self.policy.policy(Reach::None)?;
+            if self.policy.net.is_none() && self.policy.allow.is_empty() {
+                (policy.public, policy.allow) = (network.policy.public, network.policy.allow);
+            }
+            network = route.put(&policy).await?;
         }
         if self.json {
             streams::print(serde_json::to_string(&network)?)?;
             return Ok(0);
         }
         streams::print(format_args!("policy: {}", network.policy))?;
+        network
+            .ceiling
+            .map_or(Ok(()), |ceiling| streams::print(format_args!("the server's ceiling: {ceiling}")))?;
         if network.refused.is_empty() {
             return Ok(0);
         }

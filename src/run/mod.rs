@@ -79,7 +79,9 @@ async fn run(
     if captured.truncated && !options.json {
         report.warnings.push("the output was cut short; raise --max-output to see more".into());
     }
-    if let Err(signal) = interrupts.or(sandbox.flush_network(&local.id)).await {
+    if matches!(ending.outcome, arenite_engine::Outcome::Exited(_))
+        && let Err(signal) = interrupts.or(sandbox.flush_network(&local.id)).await
+    {
         return Ok(Err(signal));
     }
     report.refused = online.then(|| sandbox.instance.refusals().into_iter().map(Into::into).collect());

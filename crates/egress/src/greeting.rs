@@ -28,7 +28,9 @@ pub struct Greeting {
 }
 
 impl Greeting {
+    /// No bytes stand for the end of the stream, which some servers take for the end of a request.
     pub fn add(&mut self, bytes: &[u8]) -> Reading {
+        let bytes = if bytes.is_empty() { b"\n\n" } else { bytes };
         self.bytes.extend(&bytes[..bytes.len().min(LONGEST - self.bytes.len())]);
         self.pieces += 1;
         let give_up = self.bytes.len() == LONGEST || self.pieces == MOST_PIECES;
@@ -60,24 +62,41 @@ fn tls(mut bytes: &[u8]) -> Reading {
     Reading::Unfinished
 }
 
-/// Also says whether the bytes are HTTP for certain.
+/// Also says whether the bytes are HTTP for certain. It is as lenient as the most lenient server,
+/// which a strict parser is not.
 fn http(bytes: &[u8]) -> (Reading, bool) {
-    let mut headers = [httparse::EMPTY_HEADER; 256];
-    let mut request = httparse::Request::new(&mut headers);
-    let reading = match request.parse(bytes) {
-        Ok(httparse::Status::Complete(_)) => {
-            let in_target =
-                request.path.filter(|path| !path.starts_with('/')).and_then(|path| path.split_once("://"));
-            let hosts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
-            let hosts: Vec<_> = hosts.map(|header| String::from_utf8_lossy(header.value)).collect();
-            let authorities =
-                hosts.iter().map(AsRef::as_ref).chain(in_target.and_then(|(_, rest)| rest.split('/').next()));
-            asks(authorities.map(without_port))
-        }
-        Ok(httparse::Status::Partial) => Reading::Unfinished,
-        Err(_) => Reading::Unreadable,
+    const METHODS: [&str; 9] =
+        ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH", "TRACE", "CONNECT"];
+    let text = String::from_utf8_lossy(bytes.trim_ascii_start());
+    let mut lines = text.split_inclusive('\n').take_while(|line| line.ends_with('\n'));
+    let Some(first) = lines.next() else {
+        return (
+            Reading::Unfinished,
+            text.split_whitespace().next().is_some_and(|word| METHODS.contains(&word)),
+        );
     };
-    (reading, request.version.is_some())
+    let words: Vec<_> = first.split_whitespace().collect();
+    let (&[method, target, ..], true) = (words.as_slice(), first.to_ascii_uppercase().contains("HTTP/1"))
+    else {
+        return (Reading::Asks(Vec::new()), false);
+    };
+    let whole_address = target.split_once("://").filter(|_| !target.starts_with('/'));
+    let in_target = whole_address.and_then(|(_, rest)| rest.split(['/', '?']).next());
+    let mut authorities =
+        Vec::from_iter(in_target.or(method.eq_ignore_ascii_case("connect").then_some(target)));
+    let mut after_host = false;
+    for line in lines {
+        if ["\n", "\r\n"].contains(&line) {
+            return (asks(authorities.into_iter().map(without_port)), true);
+        }
+        if (after_host && line.starts_with([' ', '\t'])) || line.trim_end().contains('\r') {
+            return (Reading::Unreadable, true);
+        }
+        let host = line.split_once(':').filter(|(name, _)| name.trim().eq_ignore_ascii_case("host"));
+        after_host = host.is_some();
+        authorities.extend(host.map(|(_, value)| value.trim()));
+    }
+    (Reading::Unfinished, true)
 }
 
 fn without_port(authority: &str) -> &str {
@@ -150,7 +169,7 @@ mod tests {
             assert_eq!(trickle(other).0, names(&[]));
         }
         for crooked in [
-            &b"GET / HTTP/1.1\r\nHost : a.test\r\n\r\n"[..],
+            &b"GET / HTTP/1.1\r\nHost:\r\n a.test\r\n\r\n"[..],
             b"GET / HTTP/1.1\r\nHost: evil.test/.a.test\r\n\r\n",
             b"\x16\x03\x01\x00\x04\x01\0\0\0",
         ] {

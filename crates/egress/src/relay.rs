@@ -42,7 +42,8 @@ impl End {
     }
 }
 
-/// `inspect` sees what `inside` sends before it leaves, each byte once, until it returns false.
+/// `inspect` sees what `inside` sends before it leaves, each byte once and then none for the
+/// end, until it returns false.
 /// `sending` is dropped when `inside` has no more to send.
 pub async fn join(
     inside: TcpStream,
@@ -84,11 +85,11 @@ async fn pump(from: &End, to: &End, mut inspect: impl FnMut(&[u8]) -> io::Result
         let round = BUFFER.with_borrow_mut(|buffer| {
             let peek = || Ok(recv(&from.stream, &mut buffer[..], RecvFlags::PEEK)?.0);
             let len = from.stream.try_io(Interest::READABLE, peek)?;
+            if let Some(seen) = inspected.filter(|seen| *seen < len || len == 0) {
+                inspected = inspect(&buffer[seen.min(len)..len])?.then_some(len);
+            }
             if len == 0 {
                 return finish(from, to).map(|()| None);
-            }
-            if let Some(seen) = inspected.filter(|seen| *seen < len) {
-                inspected = inspect(&buffer[seen..len])?.then_some(len);
             }
             let sent = match to.stream.try_write(&buffer[..len]) {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => {

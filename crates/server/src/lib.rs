@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_engine::managed::{Engine, Foundation};
-use arenite_engine::network::Bounds;
+use arenite_engine::network::{Bounds, Policy};
 use arenite_engine::{Error, ErrorKind, Facts, Limits, Result};
 use axum::Router;
 use axum::routing::get;
@@ -53,6 +53,7 @@ struct Shared {
     engine: Engine,
     token: String,
     limits: Limits,
+    ceiling: Policy,
     published: Arc<Published>,
 }
 
@@ -78,7 +79,13 @@ impl Server {
         let (engine, facts) = Engine::open(foundation, config.limits, config.network.clone()).await?;
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
         let published = Published::start(engine.clone(), door.clone(), bound, &data, &config).await?;
-        let app = Arc::new(Shared { engine, token, limits: config.limits, published });
+        let app = Arc::new(Shared {
+            engine,
+            token,
+            limits: config.limits,
+            ceiling: config.network.ceiling.clone(),
+            published,
+        });
         let accepting = tokio::spawn(listener::serve(socket, door, routes(&app)));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         Ok(Self { address, facts, announced, app, accepting })
@@ -89,9 +96,7 @@ impl Server {
         drop(self.announced);
         self.accepting.abort();
         self.app.published.stop().await;
-        if !keep_running {
-            self.app.engine.stop_all().await;
-        }
+        self.app.engine.close(keep_running).await;
     }
 }
 

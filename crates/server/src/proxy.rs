@@ -67,6 +67,7 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
         });
     }
     drop_hop_headers(response.headers_mut());
+    *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Body::new))
 }
 

@@ -20,9 +20,20 @@ const DEFAULT_ROUTE: [u8; 12] =
 /// Gives the loopback interface `address`, and sends everything out through it from there.
 pub fn route_all_to_loopback(netlink: BorrowedFd<'_>, address: Ipv4Addr) -> io::Result<()> {
     let on_loopback = [[INET, 32, 0, libc::RT_SCOPE_UNIVERSE], LOOPBACK].concat();
-    ask(netlink, libc::RTM_NEWADDR, PUT, &on_loopback, &[(libc::IFA_LOCAL, address.octets())])?;
-    let way = [(libc::RTA_OIF, LOOPBACK), (libc::RTA_PREFSRC, address.octets())];
+    ask(netlink, libc::RTM_NEWADDR, PUT, &on_loopback, &[(libc::IFA_LOCAL, &address.octets())])?;
+    let way = [(libc::RTA_OIF, &LOOPBACK[..]), (libc::RTA_PREFSRC, &address.octets())];
     ask(netlink, libc::RTM_NEWROUTE, PUT, &DEFAULT_ROUTE, &way).map(drop)
+}
+
+/// Makes ICMP for any address but a local one fail at once. Fails if that has been done before.
+pub fn prohibit_icmp(netlink: BorrowedFd<'_>) -> io::Result<()> {
+    const PRIORITY: u16 = 6;
+    const IP_PROTOCOL: u16 = 22;
+    const PROHIBIT: u8 = 8;
+    // Only the rule for local addresses comes before it.
+    let which = [(PRIORITY, &1u32.to_ne_bytes()[..]), (IP_PROTOCOL, &[libc::IPPROTO_ICMP as u8])];
+    let flags = NLM_F_ACK | NLM_F_CREATE | libc::NLM_F_EXCL;
+    ask(netlink, libc::RTM_NEWRULE, flags, &[INET, 0, 0, 0, 0, 0, 0, PROHIBIT, 0, 0, 0, 0], &which).map(drop)
 }
 
 /// Succeeds too if there is none.
@@ -38,7 +49,7 @@ pub fn is_own_address(address: Ipv4Addr) -> io::Result<bool> {
     let netlink =
         rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let question = [INET, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    match ask(netlink.as_fd(), libc::RTM_GETROUTE, 0, &question, &[(libc::RTA_DST, address.octets())]) {
+    match ask(netlink.as_fd(), libc::RTM_GETROUTE, 0, &question, &[(libc::RTA_DST, &address.octets())]) {
         Ok(route) => Ok(route[7] == libc::RTN_LOCAL),
         // No route, or an `unreachable`, `prohibit` or `blackhole` one.
         Err(error)
@@ -53,20 +64,22 @@ pub fn is_own_address(address: Ipv4Addr) -> io::Result<bool> {
     }
 }
 
-/// Returns the start of the answer's body. The kernel answers before `send` returns.
+/// No attribute has over four bytes. Returns the start of the answer's body.
+/// The kernel answers before `send` returns.
 fn ask(
     netlink: BorrowedFd<'_>,
     kind: u16,
     flags: i32,
     body: &[u8],
-    attributes: &[(u16, [u8; 4])],
+    attributes: &[(u16, &[u8])],
 ) -> io::Result<[u8; 12]> {
     let mut request = Vec::from(((HEADER + body.len() + 8 * attributes.len()) as u32).to_ne_bytes());
     request.extend([kind, (flags | libc::NLM_F_REQUEST) as u16].into_iter().flat_map(u16::to_ne_bytes));
     request.resize(HEADER, 0);
     request.extend(body);
     for (kind, value) in attributes {
-        request.extend([8, *kind].into_iter().flat_map(u16::to_ne_bytes).chain(*value));
+        request.extend([4 + value.len() as u16, *kind].into_iter().flat_map(u16::to_ne_bytes));
+        request.extend(value.iter().chain(&[0; 4]).take(4));
     }
     rustix::net::send(netlink, &request, SendFlags::empty())?;
     let mut answer = [0; HEADER + 12];

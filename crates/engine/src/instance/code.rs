@@ -25,15 +25,14 @@ impl Instance {
         let shell = self.facts().layout.shell.as_os_str();
         // The agent passes long code to a shell or to Python by itself.
         let on_stdin = language == Language::JavaScript && code.len() >= MAX_ARGUMENT;
+        // Without the space, code that starts with a dash would be taken for an option.
+        let spaced = if code.starts_with(['-', '+']) { format!(" {code}") } else { code.into() };
         let mut command = match language {
-            // Without the space, a first word that starts with a dash would be taken for an option.
-            Language::Bash if code.starts_with(['-', '+']) => {
-                Command::new([shell, "-c".as_ref(), format!(" {code}").as_ref()])
-            }
-            Language::Bash => Command::new([shell, "-c".as_ref(), code.as_ref()]),
+            Language::Bash => Command::new([shell, "-c".as_ref(), spaced.as_ref()]),
             Language::Python => Command::new(["python3", "-c", code]),
             Language::JavaScript if on_stdin => Command::new(["node", "-"]),
-            Language::JavaScript => Command::new(["node", &format!("--eval={code}")]),
+            // As one argument with its option, the code would be passed on to each `fork`.
+            Language::JavaScript => Command::new(["node", "-e", &spaced]),
         };
         (command.timeout, command.stdio) = (timeout, Stdio::Pipes { stdin: on_stdin, merged: false });
         let execution = self.start(command).await?;

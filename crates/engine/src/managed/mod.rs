@@ -259,13 +259,20 @@ impl Engine {
         Ok((session, port))
     }
 
-    /// Refuses further launches, and stops every sandbox.
-    pub async fn stop_all(&self) {
+    /// Refuses further launches, stops every sandbox unless `keep_running`, and lets each owner finish.
+    pub async fn close(&self, keep_running: bool) {
         self.0.closed.store(true, Ordering::SeqCst);
         let sandboxes: Vec<Sandbox> = self.0.sandboxes().values().cloned().collect();
         for batch in sandboxes.chunks(32) {
-            let stops: JoinSet<_> =
-                batch.iter().cloned().map(|sandbox| async move { sandbox.stop().await }).collect();
+            let stops: JoinSet<_> = batch
+                .iter()
+                .cloned()
+                .map(|sandbox| async move {
+                    let stopped = if keep_running { Ok(()) } else { sandbox.stop().await };
+                    sandbox.retire().await;
+                    stopped
+                })
+                .collect();
             for error in stops
                 .join_all()
                 .await

@@ -74,7 +74,13 @@ impl Owner {
             }
             let agent_exit = async { Some(self.agent_exit.as_ref()?.readable().await.map(drop)) };
             tokio::select! {
-                Some((request, reply)) = inbox.recv() => drop(reply.send(self.handle(request).await)),
+                Some((request, reply)) = inbox.recv() => {
+                    let retiring = matches!(request, Request::Retire);
+                    let _ = reply.send(self.handle(request).await);
+                    while retiring && let Some((_, reply)) = inbox.recv().await {
+                        let _ = reply.send(self.shared.check_open().map(|()| None));
+                    }
+                }
                 Some(_) = agent_exit => {
                     tracing::warn!(sandbox = self.sandbox.record().name, "the agent has died");
                     self.carry_out_or_log(Action::Halt).await;
@@ -102,6 +108,7 @@ impl Owner {
                 self.carry_out(action).await?;
                 Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
             }
+            Request::Retire => Ok(None),
             Request::Change(_) if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
             Request::Change(change) => {
                 let before = self.sandbox.record().settings;

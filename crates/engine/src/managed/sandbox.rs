@@ -17,6 +17,8 @@ const MOST_PUBLISHED: usize = 256;
 pub(super) enum Request {
     Do(Verb),
     Change(Box<dyn FnOnce(&mut Settings) + Send>),
+    /// The server is about to exit: do nothing more.
+    Retire,
 }
 
 pub(super) type Reply = oneshot::Sender<Result<Option<Session>>>;
@@ -69,6 +71,19 @@ impl Sandbox {
 
     pub(super) fn gone(&self) -> Error {
         super::not_found(&self.published().record.name)
+    }
+
+    /// Says so if an operation was interrupted because the sandbox was deleted.
+    pub fn blame(&self, error: Error) -> Error {
+        if error.kind == ErrorKind::Interrupted && self.state() == State::Deleting {
+            self.gone()
+        } else {
+            error
+        }
+    }
+
+    pub(super) async fn retire(&self) {
+        let _ = self.ask(Request::Retire).await;
     }
 
     pub async fn start(&self) -> Result<()> {

@@ -242,7 +242,8 @@ impl OneShot {
         let file = match name {
             // Only evaluated code finds its modules from the working folder.
             None if is_node && (1..MAX_ARGUMENT).contains(&text.len()) && !text.contains(&0) => {
-                argv.extend([OsString::from_vec([b"--eval=", text.as_slice()].concat()), "--".into()]);
+                let space = &b" "[..usize::from(text.starts_with(b"-"))];
+                argv.extend(["-e".into(), OsString::from_vec([space, &text].concat()), "--".into()]);
                 None
             }
             // A script that comes with other files, or is to leave some, expects them beside itself.

@@ -88,7 +88,7 @@ pub struct Finished {
 
 pub async fn plain<T: Into<Work>>(Call(sandbox, request): Call<T>) -> ApiResult<Json<Finished>> {
     let (mut execution, timeout) = request.into().start(&sandbox, Duration::from_secs(10)).await?;
-    let (captured, ending) = execution.capture(KEPT_OUTPUT).await?;
+    let (captured, ending) = execution.capture(KEPT_OUTPUT).await.map_err(|error| sandbox.blame(error))?;
     let verdict = execution.verdict(&ending);
     if verdict.status == Status::TimedOut {
         return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, timed_out(timeout)));
@@ -108,7 +108,7 @@ pub async fn plain<T: Into<Work>>(Call(sandbox, request): Call<T>) -> ApiResult<
 pub async fn streamed<T: Into<Work>>(Call(sandbox, request): Call<T>) -> ApiResult<Response> {
     let (execution, timeout) = request.into().start(&sandbox, Duration::from_secs(300)).await?;
     let mut source = Source { execution, timeout, lines: Lines::default() };
-    let (first, verdict) = source.next().await?;
+    let (first, verdict) = source.next().await.map_err(|error| sandbox.blame(error))?;
     if first.is_empty() && verdict.as_ref().is_some_and(|verdict| verdict.status == Status::TimedOut) {
         return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, timed_out(timeout)));
     }

@@ -114,7 +114,7 @@ pub async fn pause(Named(sandbox): Named) -> ApiResult<Json<Value>> {
     match sandbox.pause().await {
         // The SDK takes every 409 to mean that it is paused already.
         Err(error) if sandbox.state() == Lifecycle::Stopped => {
-            Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error.message))
+            Err(ApiError::new(StatusCode::BAD_REQUEST, error.message))
         }
         Err(error) => Err(error.into()),
         Ok(()) => Ok(Json(

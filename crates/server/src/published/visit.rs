@@ -49,7 +49,7 @@ pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> R
     }
     let mut response = relay(&engine, secret, &target, request).await;
     let location = with_secret(text(response.headers(), LOCATION.as_str()), &authority, secret);
-    response.headers_mut().extend(location.map(|location| (LOCATION, location)));
+    location.map(|location| response.headers_mut().insert(LOCATION, location));
     response
 }
 

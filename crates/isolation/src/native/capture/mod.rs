@@ -56,6 +56,8 @@ impl Capture {
             socket.set_recv_buffer_size(1 << 20)?;
         }
         routes::route_all_to_loopback(netlink.as_fd(), ADDRESS)?;
+        // Without this, which not every kernel can do, `ping` waits for ever.
+        let _ = routes::prohibit_icmp(netlink.as_fd());
         Ok(Self { sandbox, segments: watch_own(segments)?, datagrams: watch_own(datagrams)? })
     }
 

@@ -31,10 +31,11 @@ pub fn check_policy(app: &App, policy: &Policy) -> Result<()> {
     if policy.is_none() { Ok(()) } else { app.engine.check_network() }
 }
 
-fn view(sandbox: &Sandbox) -> Json<Network> {
+fn view(app: &App, sandbox: &Sandbox) -> Json<Network> {
     let refused = sandbox.instance().map(|instance| instance.refusals()).unwrap_or_default();
     Json(Network {
         policy: sandbox.record().settings.network,
+        ceiling: Some(app.ceiling.clone()).filter(|ceiling| *ceiling != Policy::PUBLIC),
         refused: refused.into_iter().map(Into::into).collect(),
     })
 }
@@ -46,8 +47,8 @@ fn view(sandbox: &Sandbox) -> Json<Network> {
     params(SandboxPath),
     responses((status = OK, body = Network))
 )]
-async fn get_network(Named(sandbox): Named) -> Json<Network> {
-    view(&sandbox)
+async fn get_network(State(app): State<App>, Named(sandbox): Named) -> Json<Network> {
+    view(&app, &sandbox)
 }
 
 /// Replace the outbound policy; open connections that it does not permit are cut
@@ -65,7 +66,7 @@ async fn set_network(
 ) -> ApiResult<Json<Network>> {
     check_policy(&app, &policy)?;
     sandbox.change(move |settings| settings.network = policy).await?;
-    Ok(view(&sandbox))
+    Ok(view(&app, &sandbox))
 }
 
 /// Give a port inside an address that needs no token

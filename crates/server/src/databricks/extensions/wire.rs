@@ -43,6 +43,10 @@ pub struct NetworkPolicy {
 pub struct Network {
     #[schema(value_type = NetworkPolicy)]
     pub policy: Policy,
+    /// The server's own policy, which a destination must pass too, unless that is all that is public.
+    #[schema(value_type = Option<NetworkPolicy>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Policy>,
     /// Oldest first.
     pub refused: Vec<Refused>,
 }
