@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use arenite_engine::oneshot::{Job, OneShot};
-use arenite_engine::{Backend, DataDir, Limit, Limits, Outcome};
+use arenite_engine::{Backend, DataDir, Limits, Outcome};
 use clap::Args;
 use serde::Serialize;
 
@@ -68,11 +68,7 @@ pub fn main(options: Options) -> Result<u8> {
 }
 
 fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
-    let limits = Limits {
-        memory_bytes: Limit::Default(64 << 20),
-        cpus: Some(Limit::Default(1.0)),
-        tasks: Limit::Default(16),
-    };
+    let limits = Limits::by_default(64 << 20, Some(1.0), 16);
     let job = Job {
         backend: Some(backend),
         ..Job::program(["/bin/sh", "-c", "echo ok > proof && cat proof"], limits)

@@ -4,6 +4,7 @@ mod attend;
 mod client;
 mod doctor;
 mod env;
+mod image;
 mod network;
 mod options;
 mod report;
@@ -32,6 +33,8 @@ enum Command {
     Env(env::Options),
     #[command(flatten)]
     Client(client::Command),
+    /// Pull, import, build, list and remove images
+    Image(image::Options),
     /// Try each back end, and say what is enforced on this machine
     Doctor(doctor::Options),
     /// Print a shell's completion script
@@ -44,12 +47,16 @@ enum Command {
 fn main() -> ExitCode {
     // Left ignored by a parent, this would make children vanish before they can be waited for.
     arenite_sys::signals::restore_default(rustix::process::Signal::CHILD);
+    if std::env::args_os().next().is_some_and(|name| name == arenite_engine::worker::NAME) {
+        return ExitCode::from(u8::from(arenite_engine::worker::main().is_err()));
+    }
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::main(*options),
         Ok(Command::Serve(options)) => serve::main(options),
         Ok(Command::Env(options)) => env::main(options),
         Ok(Command::Client(command)) => client::main(command),
         Ok(Command::Completions { shell }) => completions(shell),
+        Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),
         Err(error) => usage::explain(&error),
     };

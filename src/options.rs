@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY, parse_size, show_size};
-use arenite_engine::{Backend, Environment, check_variable};
+use arenite_engine::units::{LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_size, show_size};
+use arenite_engine::{Backend, Environment, Limit, Limits, check_variable};
 use clap::Args;
 
 #[derive(Args, Clone, Copy, Default)]
@@ -21,6 +21,50 @@ pub struct LimitOptions {
     /// Processes and threads, together
     #[arg(long, value_name = "N", value_parser = parse_pids, allow_hyphen_values = true)]
     pub pids: Option<u32>,
+    /// Disk space, such as 500M or 20G
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk, allow_hyphen_values = true)]
+    pub disk: Option<u64>,
+    /// Files and folders, together [default: one for each 8K of disk]
+    #[arg(long, value_name = "N", value_parser = parse_inodes, allow_hyphen_values = true)]
+    pub inodes: Option<u64>,
+}
+
+/// For a sandbox whose home outlives a stop, and is limited apart.
+#[derive(Args, Clone, Copy, Default)]
+pub struct HomeOptions {
+    /// Disk space in the home [default: as --disk if that is given, else 100G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk, allow_hyphen_values = true)]
+    pub home_disk: Option<u64>,
+    /// Files and folders in the home [default: as --inodes]
+    #[arg(long, value_name = "N", value_parser = parse_inodes, allow_hyphen_values = true)]
+    pub home_inodes: Option<u64>,
+}
+
+impl LimitOptions {
+    pub fn given(&self) -> bool {
+        self.memory.or(self.disk).or(self.inodes).is_some() || self.cpus.is_some() || self.pids.is_some()
+    }
+
+    pub fn over(&self, defaults: Limits, home: Option<HomeOptions>) -> Limits {
+        let HomeOptions { home_disk, home_inodes } = home.unwrap_or_default();
+        Limits {
+            memory_bytes: self.memory.map_or(defaults.memory_bytes, Limit::Asked),
+            cpus: self.cpus.map(Limit::Asked).or(defaults.cpus),
+            tasks: self.pids.map_or(defaults.tasks, Limit::Asked),
+            disk: defaults.disk.with(self.disk, self.inodes),
+            home_disk: defaults.home_disk.with(home_disk.or(self.disk), home_inodes.or(self.inodes)),
+        }
+    }
+}
+
+pub fn parse_disk(text: &str) -> Result<u64, String> {
+    let unfit = || format!("give from {} to 1024T, with a unit, as in 20G", show_size(LEAST_DISK));
+    Some(parse_size(text)?).filter(|bytes| (LEAST_DISK..=1 << 50).contains(bytes)).ok_or_else(unfit)
+}
+
+pub fn parse_inodes(text: &str) -> Result<u64, String> {
+    let inodes = text.trim().parse::<u32>().ok().map(u64::from).filter(|inodes| *inodes >= LEAST_INODES);
+    inodes.ok_or_else(|| format!("write a whole number from {LEAST_INODES} up, such as 100000"))
 }
 
 pub fn parse_memory(text: &str) -> Result<u64, String> {

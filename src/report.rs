@@ -48,6 +48,7 @@ pub struct Bounds {
     pub cpu_time: Option<Duration>,
     pub memory_bytes: Option<u64>,
     pub tasks: Option<u32>,
+    pub disk_bytes: Option<u64>,
 }
 
 impl Report {
@@ -69,6 +70,11 @@ impl Report {
             }
             Status::OutOfMemory => Some(format!("out of memory: killed at {memory}")),
             Status::FailedToStart => verdict.error,
+            _ if verdict.out_of_disk && verdict.shell_code != 0 => Some(format!(
+                "out of disk: past the disk limit{} or that on inodes, or the machine's disk is nearly full; \
+                 delete some files, or raise it with --disk or --inodes",
+                of(bounds.disk_bytes.map(show_size))
+            )),
             Status::Completed | Status::Killed => None,
         };
         let mut warnings = Vec::new();

@@ -74,8 +74,13 @@ impl Api {
             .fold(Route { api: self.clone(), url: self.base.clone() }, |route, segment| route.join(segment))
     }
 
+    /// A collection among Arenite's own routes.
+    pub fn own(&self, collection: &str) -> Route {
+        self.route(&["arenite", "v1", collection])
+    }
+
     pub fn sandboxes(&self) -> Route {
-        self.route(&["arenite", "v1", "sandboxes"])
+        self.own("sandboxes")
     }
 
     pub fn sandbox(&self, name: &str) -> Route {
@@ -168,6 +173,10 @@ impl Route {
 
     pub async fn put<T: DeserializeOwned>(&self, body: &impl Serialize) -> Result<T> {
         read(self.send(Method::PUT, |request| request.json(body)).await?).await
+    }
+
+    pub async fn delete(&self) -> Result<()> {
+        self.send(Method::DELETE, |request| request).await.map(drop)
     }
 
     /// A POST whose answer says nothing.

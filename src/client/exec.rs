@@ -113,6 +113,7 @@ impl Exec {
             cpu_time: None,
             memory_bytes: Some(details.memory_bytes),
             tasks: Some(details.pids),
+            disk_bytes: None,
         };
         let mut interrupts = Interrupts::divert()?;
         let start = async {

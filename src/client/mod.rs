@@ -8,13 +8,15 @@ mod exec;
 mod forward;
 mod network;
 mod sandboxes;
-mod table;
+mod snapshots;
+pub mod table;
 mod terminal;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use self::api::Api;
+pub use self::api::{Api, Route};
+use crate::streams;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -55,6 +57,10 @@ pub enum Command {
     Cp(copy::Options),
     /// Reach a port in a sandbox from this machine's loopback
     Forward(forward::Options),
+    /// Make sandboxes with the files of one, and print their names
+    Fork(snapshots::Fork),
+    /// Save, list and delete snapshots
+    Snapshot(snapshots::Options),
     /// Show a sandbox's outbound policy and what it was refused, or replace the policy
     Net(network::Net),
     /// Give a port in a sandbox an unguessable address, and print it
@@ -66,34 +72,56 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Result<u8> {
+    with_server(async |api| match command {
+        Command::Create(options) => options.run(api).await,
+        Command::Ls(options) => options.run(api).await,
+        Command::Inspect(options) => options.run(api).await,
+        Command::Start(names) => names.post(|name| api.resource(name).join("start")).await,
+        Command::Stop(names) => names.post(|name| api.resource(name).join("stop")).await,
+        Command::Pause(names) => names.post(|name| api.sandbox(name).join("pause")).await,
+        Command::Resume(names) => names.post(|name| api.sandbox(name).join("resume")).await,
+        Command::Rm(options) => options.run(api).await,
+        Command::Exec(options) => options.run(api).await,
+        Command::Shell(options) => options.run(api).await,
+        Command::Ps(options) => options.run(api).await,
+        Command::Logs(options) => options.run(api).await,
+        Command::Kill(options) => options.run(api).await,
+        Command::Cp(options) => options.run(api).await,
+        Command::Forward(options) => options.run(api).await,
+        Command::Fork(options) => options.run(api).await,
+        Command::Snapshot(options) => options.run(api).await,
+        Command::Net(options) => options.run(api).await,
+        Command::Publish(port) => port.publish(api).await,
+        Command::Unpublish(port) => port.unpublish(api).await,
+    })
+}
+
+pub fn with_server(work: impl AsyncFnOnce(&Api) -> Result<u8>) -> Result<u8> {
     // A thread that looks up a host name must not take a signal that is meant for the program.
     let deafen = || arenite_sys::signals::block(&crate::signals::stopping());
     let runtime =
         tokio::runtime::Builder::new_current_thread().on_thread_start(deafen).enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        let api = &Api::connect()?;
-        match command {
-            Command::Create(options) => options.run(api).await,
-            Command::Ls(options) => options.run(api).await,
-            Command::Inspect(options) => options.run(api).await,
-            Command::Start(names) => names.post(|name| api.resource(name).join("start")).await,
-            Command::Stop(names) => names.post(|name| api.resource(name).join("stop")).await,
-            Command::Pause(names) => names.post(|name| api.sandbox(name).join("pause")).await,
-            Command::Resume(names) => names.post(|name| api.sandbox(name).join("resume")).await,
-            Command::Rm(options) => options.run(api).await,
-            Command::Exec(options) => options.run(api).await,
-            Command::Shell(options) => options.run(api).await,
-            Command::Ps(options) => options.run(api).await,
-            Command::Logs(options) => options.run(api).await,
-            Command::Kill(options) => options.run(api).await,
-            Command::Cp(options) => options.run(api).await,
-            Command::Forward(options) => options.run(api).await,
-            Command::Net(options) => options.run(api).await,
-            Command::Publish(port) => port.publish(api).await,
-            Command::Unpublish(port) => port.unpublish(api).await,
-        }
-    });
+    let outcome = runtime.block_on(async { work(&Api::connect()?).await });
     // A thread may be stuck on our own output.
     runtime.shutdown_background();
     outcome
+}
+
+/// For a command that takes several names: prints one that it was done to, or else why not. Returns an exit code.
+pub fn tell(name: &str, outcome: Result<()>) -> Result<u8> {
+    match outcome {
+        Ok(()) => Ok(streams::print(name).map(|()| 0)?),
+        Err(error) => {
+            streams::say(format_args!("{error:#}"));
+            Ok(crate::FAILED)
+        }
+    }
+}
+
+pub async fn delete_each(names: &[String], among: &Route) -> Result<u8> {
+    let mut code = 0;
+    for name in names {
+        code = code.max(tell(name, among.join(name).delete().await)?);
+    }
+    Ok(code)
 }

@@ -8,13 +8,12 @@ use arenite_engine::units::{parse_duration, show_size};
 use arenite_server::databricks_wire::{Empty, write_duration};
 use arenite_server::wire::{NewSandbox, SandboxDetails, SandboxPage, Usage};
 use clap::Args;
-use reqwest::Method;
 use serde::Serialize;
 
 use super::api::{Api, Route, is_not_found};
 use super::table;
 use crate::network::{PolicyOptions, Reach};
-use crate::options::{LimitOptions, text_environment};
+use crate::options::{HomeOptions, LimitOptions, text_environment};
 use crate::streams;
 
 #[derive(Args)]
@@ -24,9 +23,15 @@ use crate::streams;
 pub struct Create {
     /// Lower-case letters, digits and hyphens [default: made up]
     name: Option<String>,
-    /// Root file system
-    #[arg(long, default_value = "host")]
-    image: String,
+    /// Root file system, which is pulled if it is not stored [default: host]
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    /// Start with the files of a snapshot
+    #[arg(long, value_name = "SNAPSHOT", conflicts_with = "image")]
+    from: Option<String>,
+    /// The user inside [default: the image's; else root, or on host sandbox-agent]
+    #[arg(short, long, value_name = "NAME")]
+    user: Option<String>,
     /// Stop it after this long without a command, transfer or connection
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     idle_timeout: Option<Duration>,
@@ -39,16 +44,24 @@ pub struct Create {
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
+    home: HomeOptions,
+    #[command(flatten)]
     network: PolicyOptions,
 }
 
 impl Create {
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let LimitOptions { memory: memory_bytes, cpus, pids } = self.limits;
+        let LimitOptions { memory: memory_bytes, cpus, pids, disk: disk_bytes, inodes } = self.limits;
         let (envs, idle_timeout) = (text_environment(&self.env)?, self.idle_timeout.map(write_duration));
         let new = NewSandbox {
             name: self.name,
-            image: Some(self.image),
+            image: self.image,
+            snapshot: self.from,
+            user: self.user,
+            disk_bytes,
+            inodes,
+            home_disk_bytes: self.home.home_disk,
+            home_inodes: self.home.home_inodes,
             envs,
             memory_bytes,
             cpus,
@@ -67,12 +80,8 @@ impl Create {
 #[derive(Args)]
 #[command(after_help = "Example:\n  arenite rm $(arenite ls -q)")]
 pub struct List {
-    /// Print only the names
-    #[arg(short, long, conflicts_with = "json")]
-    quiet: bool,
-    /// Print one JSON list
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    form: table::Form,
     /// Taken out of habit: stopped sandboxes are always listed
     #[arg(short, long, hide = true)]
     all: bool,
@@ -82,11 +91,7 @@ impl List {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let sandboxes =
             api.sandboxes().all(|page: SandboxPage| (page.sandboxes, page.next_page_token)).await?;
-        if self.quiet {
-            sandboxes.iter().try_for_each(|sandbox| streams::print(&sandbox.name))?;
-            return Ok(0);
-        }
-        table::print(&sandboxes, self.json, ["NAME", "STATE", "CPUS", "MEMORY", "AGE", "TAGS"], |sandbox| {
+        self.form.print(&sandboxes, ["NAME", "STATE", "CPUS", "MEMORY", "AGE", "TAGS"], |sandbox| {
             let tags: Vec<_> = sandbox.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
             let cpus = sandbox.cpus.map_or("all".into(), |cpus| cpus.to_string());
             [
@@ -144,13 +149,7 @@ impl Names {
     async fn each(self, action: impl AsyncFn(&str) -> Result<()>) -> Result<u8> {
         let mut code = 0;
         for name in &self.names {
-            match action(name).await {
-                Ok(()) => streams::print(name)?,
-                Err(error) => {
-                    streams::say(format_args!("{error:#}"));
-                    code = crate::FAILED;
-                }
-            }
+            code = code.max(super::tell(name, action(name).await)?);
         }
         Ok(code)
     }
@@ -168,10 +167,9 @@ pub struct Remove {
 
 impl Remove {
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let delete = async |name: &str| match api.resource(name).send(Method::DELETE, |request| request).await
-        {
+        let delete = async |name: &str| match api.resource(name).delete().await {
             Err(error) if self.force && is_not_found(&error) => Ok(()),
-            deleted => deleted.map(drop),
+            deleted => deleted,
         };
         self.names.each(delete).await
     }

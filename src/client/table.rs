@@ -5,6 +5,32 @@ use serde::Serialize;
 
 use crate::streams;
 
+#[derive(clap::Args)]
+pub struct Form {
+    /// Print only the names
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
+    /// Print one JSON list
+    #[arg(long)]
+    json: bool,
+}
+
+impl Form {
+    /// The first column is the name.
+    pub fn print<T: Serialize, const N: usize>(
+        &self,
+        items: &[T],
+        headings: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<u8> {
+        if !self.quiet {
+            return print(items, self.json, headings, row);
+        }
+        items.iter().try_for_each(|item| streams::print(&row(item)[0]))?;
+        Ok(0)
+    }
+}
+
 pub fn print<T: Serialize, const N: usize>(
     items: &[T],
     json: bool,

@@ -16,8 +16,12 @@ use crate::signals::{self, Interrupts};
 use crate::streams;
 
 pub fn main(options: Options) -> Result<u8> {
-    let job = options.job()?;
+    let name = arenite_engine::images::parse_name(&options.image)?;
     let data = DataDir::open(&DataDir::locate(None))?;
+    let job = match name.map(|name| crate::image::find_or_pull(&data, &name)).transpose()?.transpose() {
+        Ok(image) => options.job(image)?,
+        Err(code) => return Ok(code),
+    };
     let mut interrupts = Interrupts::divert()?;
     let online = !job.network.ceiling.is_none();
     let in_vain = !online && job.network.private.len() + job.network.ceiling.deny.len() > 0;
@@ -61,7 +65,13 @@ async fn run(
     (command.timeout, command.cpu_time) = (options.timeout(), crate::options::unless_zero(options.cpu_time));
     let limits = options.limits();
     let (memory_bytes, tasks) = (Some(limits.memory_bytes.value()), Some(limits.tasks.value()));
-    let bounds = Bounds { timeout: command.timeout, cpu_time: command.cpu_time, memory_bytes, tasks };
+    let bounds = Bounds {
+        timeout: command.timeout,
+        cpu_time: command.cpu_time,
+        memory_bytes,
+        tasks,
+        disk_bytes: Some(limits.disk.bytes.value()),
+    };
 
     let mut execution = sandbox.instance.start(command).await?;
     let local = Local { instance: sandbox.instance.clone(), id: execution.id.clone() };
@@ -74,6 +84,7 @@ async fn run(
             Attended::Abandoned(signal) => return Ok(Err(signal)),
         };
     let verdict = execution.verdict(&ending).for_whole_sandbox(&ending.sandbox);
+    let out_of_disk = verdict.out_of_disk;
     let mut report = Report::new(verdict, &captured, sandbox.instance.facts().backend.name(), &bounds);
     report.interpreter = sandbox.interpreter.as_ref().map(|path| path.to_string_lossy().into_owned());
     if captured.truncated && !options.json {
@@ -83,6 +94,11 @@ async fn run(
         && let Err(signal) = interrupts.or(sandbox.flush_network(&local.id)).await
     {
         return Ok(Err(signal));
+    }
+    if !out_of_disk && sandbox.overran_disk().await {
+        report.warnings.push(
+            "the program went past its disk limit just before it ended; raise --disk or --inodes".into(),
+        );
     }
     report.refused = online.then(|| sandbox.instance.refusals().into_iter().map(Into::into).collect());
     if options.json || options.out.is_some() {

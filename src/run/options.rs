@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use arenite_engine::copy::{self, Destination, Item};
+use arenite_engine::images::Stored;
 use arenite_engine::oneshot::{Job, Language, Source};
 use arenite_engine::units::{parse_duration, parse_size};
-use arenite_engine::{Access, Limit, Limits, Mount};
+use arenite_engine::{Access, Limits, Mount};
 use clap::Args;
 
 use crate::network::{Forward, OperatorOptions, PolicyOptions, Reach};
@@ -20,7 +21,7 @@ const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
        arenite run [OPTIONS] - [ARGS]...
        arenite run [OPTIONS] -- PROGRAM [ARGS]...";
 
-const EPILOGUE: &str = "Limits default to 2G of memory, every CPU and 1024 processes, with no network.
+const EPILOGUE: &str = "Limits default to 2G of memory, every CPU, 1024 processes and 10G of disk, with no network.
 The exit code is the program's own; 124 after a timeout; 125 if arenite failed or was called
 wrongly; 126 or 127 if the program cannot run or is missing; 128 + n after signal n.
 
@@ -67,7 +68,7 @@ pub struct Options {
     /// The Python to use [default: the active environment, else python3 on PATH]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
-    /// The user inside: root or user [default: root]
+    /// The user inside; on host, root or user [default: the image's, else root]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
     #[command(flatten)]
@@ -77,9 +78,9 @@ pub struct Options {
     /// Reach a port inside from this machine's loopback; a LOCAL of 0 picks a free one
     #[arg(short = 'p', long = "port", visible_alias = "publish", value_name = "[LOCAL:]PORT", value_parser = Forward::parse)]
     pub ports: Vec<Forward>,
-    /// Root file system
-    #[arg(long, value_name = "IMAGE", value_parser = ["host"], default_value = "host")]
-    image: String,
+    /// Root file system, which is pulled if it is not stored
+    #[arg(long, value_name = "REF", default_value = "host")]
+    pub image: String,
     /// auto, native or process [default: ARENITE_BACKEND, else SANDBOX_BACKEND, else auto]
     #[arg(long, value_parser = BackendChoice::parse)]
     backend: Option<BackendChoice>,
@@ -104,7 +105,7 @@ impl Options {
     }
 
     fn is_program(&self) -> bool {
-        self.code.is_none() && self.after_dashes()
+        self.code.is_none() && (self.after_dashes() || self.words.is_empty())
     }
 
     fn code_on_stdin(&self) -> bool {
@@ -119,12 +120,15 @@ impl Options {
         !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null()
     }
 
-    pub fn job(&self) -> Result<Job> {
+    pub fn job(&self, image: Option<Stored>) -> Result<Job> {
+        let images_own: Vec<OsString> =
+            image.iter().flat_map(|stored| stored.image.command()).map(Into::into).collect();
         let (source, arguments) = match (&self.code, self.words.split_first()) {
             (Some(code), _) => (
                 Some(Source::code(code.clone().into_vec(), self.lang.unwrap_or(Language::Python))),
                 &self.words[..],
             ),
+            (None, None) if !images_own.is_empty() => (None, &images_own[..]),
             (None, None) => {
                 bail!("nothing to run; give a script, -c CODE, - for code on stdin, or -- PROGRAM")
             }
@@ -142,6 +146,8 @@ impl Options {
             source,
             arguments: arguments.to_vec(),
             backend: BackendChoice::or_from_environment(self.backend)?.and_then(|choice| choice.0),
+            image,
+            harvests: self.json || self.out.is_some(),
             user: self.user.clone(),
             limits: self.limits(),
             env: options::environment(&self.env)?,
@@ -160,12 +166,7 @@ impl Options {
     }
 
     pub fn limits(&self) -> Limits {
-        let LimitOptions { memory, cpus, pids } = self.limits;
-        Limits {
-            memory_bytes: Limit::or(memory, 2 << 30),
-            cpus: cpus.map(Limit::Asked),
-            tasks: Limit::or(pids, 1024),
-        }
+        self.limits.over(Limits::by_default(2 << 30, None, 1024), None)
     }
 }
 

@@ -6,19 +6,22 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use arenite_engine::network::parse_range;
-use arenite_engine::{Limit, Limits};
+use arenite_engine::units::parse_size;
+use arenite_engine::{Limits, Reserve};
 use arenite_server::{Config, Domain};
 use clap::{Args, ValueEnum};
 
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
-use crate::options::{BackendChoice, LimitOptions, parse_cpus, parse_memory, parse_pids};
+use crate::options::{
+    BackendChoice, HomeOptions, LimitOptions, parse_cpus, parse_disk, parse_inodes, parse_memory, parse_pids,
+};
 
 const FILE: &str = "arenite.toml";
 const PORT: u16 = 7457;
 
 const EPILOGUE: &str =
     "Options may also stand in arenite.toml in the data folder, as in `listen = \"127.0.0.1:9000\"`.
-The limits are the defaults of its sandboxes: 8G of memory, 4 CPUs and 4096 processes.
+The limits are the defaults of its sandboxes: 8G of memory, 4 CPUs, 4096 processes, and 10G beside the home.
 --net, --allow and --deny bound every sandbox, whatever its own policy; by default, to what is public.
 
 Examples:
@@ -39,6 +42,11 @@ pub struct Options {
     pub backend: Option<BackendChoice>,
     #[command(flatten)]
     limits: LimitOptions,
+    #[command(flatten)]
+    home: HomeOptions,
+    /// Free disk that no sandbox may use [default: a tenth of the disk, and 1G at most]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    disk_reserve: Option<u64>,
     #[command(flatten)]
     ceiling: PolicyOptions,
     #[command(flatten)]
@@ -157,6 +165,11 @@ impl Options {
             "memory" => fill(&mut self.limits.memory, parse_memory(&text?)?),
             "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
             "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),
+            "disk" => fill(&mut self.limits.disk, parse_disk(&text?)?),
+            "inodes" => fill(&mut self.limits.inodes, parse_inodes(&text?)?),
+            "home-disk" => fill(&mut self.home.home_disk, parse_disk(&text?)?),
+            "home-inodes" => fill(&mut self.home.home_inodes, parse_inodes(&text?)?),
+            "disk-reserve" => fill(&mut self.disk_reserve, parse_size(&text?)?),
             "tls-cert" => fill(&mut self.tls_cert, folder.join(text?)),
             "tls-key" => fill(&mut self.tls_key, folder.join(text?)),
             "behind-proxy" => self.behind_proxy |= switch?,
@@ -192,18 +205,14 @@ impl Options {
         if let Some(name) = self.tls_name.iter().find(|name| !plausible(name)) {
             bail!("{name:?} is not a host name; give --tls-name a name or an address alone");
         }
-        let LimitOptions { memory, cpus, pids } = self.limits;
         let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
         Ok(Config {
             listen: self.listen.unwrap_or(SocketAddr::new(
                 Ipv4Addr::LOCALHOST.into(),
                 if self.command.is_empty() { PORT } else { 0 },
             )),
-            limits: Limits {
-                memory_bytes: Limit::or(memory, 8 << 30),
-                cpus: Some(Limit::or(cpus, cores as f64)),
-                tasks: Limit::or(pids, 4096),
-            },
+            limits: self.limits.over(Limits::by_default(8 << 30, Some(cores as f64), 4096), Some(self.home)),
+            disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             tls_names: self.tls_name.clone(),
             certificate: self.tls_cert.clone().zip(self.tls_key.clone()),
             behind_proxy: self.behind_proxy,

@@ -50,6 +50,9 @@ pub fn main(mut options: Options) -> Result<u8> {
         outcome
     });
     runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+    // Temporary snapshots go with their folder, and their layers after them.
+    drop(scratch);
+    let _ = arenite_engine::images::Images::new(&data, 0).collect();
     outcome
 }
 

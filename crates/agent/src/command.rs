@@ -55,6 +55,7 @@ struct Baseline {
     cpu_nanos: Option<u64>,
     oom_kills: u64,
     refused_forks: u64,
+    disk_was_full: bool,
 }
 
 pub struct Command {
@@ -88,6 +89,7 @@ impl Command {
             cpu_nanos: spec.cpu_time.and_then(|_| gauges.cpu_nanos.read()),
             oom_kills: gauges.oom_kills.read().unwrap_or(0),
             refused_forks: gauges.refused_forks.read().unwrap_or(0),
+            disk_was_full: workload.disk_is_full,
         };
         let (ours, keeper) = stdio::open(spec.stdio, spec.user)
             .map_err(|error| failure(StartStep::Confine, error))
@@ -300,8 +302,16 @@ impl Command {
         let refused_forks = sandbox.refused_forks.unwrap_or(0).saturating_sub(self.baseline.refused_forks);
         let duration = self.started.0.elapsed();
         let cpu = self.killing.as_ref().map_or(cpu, |killing| killing.cpu.max(cpu));
-        self.ending =
-            Some(Ending { outcome, duration, cpu, peak_resident_bytes, oom_kills, refused_forks, sandbox });
+        self.ending = Some(Ending {
+            outcome,
+            duration,
+            cpu,
+            peak_resident_bytes,
+            oom_kills,
+            refused_forks,
+            sandbox,
+            disk_was_full: self.baseline.disk_was_full,
+        });
         self.stdin.close();
         self.terminal_peer = None;
         for output in &mut self.outputs {

@@ -144,6 +144,20 @@ impl Commands {
         Ok(())
     }
 
+    /// Ends every command, and all that finished ones have left running.
+    pub fn kill_all(&mut self, verdict: Outcome) {
+        // Finding each tree takes a moment, in which a fast disk takes many megabytes.
+        let everyone =
+            |signal: Signal| rustix::process::getpid().is_init().then(|| kill(-1, signal.as_raw()));
+        everyone(Signal::STOP);
+        for serial in self.all.keys().copied().collect::<Vec<_>>() {
+            self.tree(serial).inspect(|tree| self.get(serial).kill(tree, verdict));
+        }
+        if self.pause.is_none() {
+            everyone(Signal::CONT);
+        }
+    }
+
     /// Holds the deadlines, and with `by_signal` the processes too.
     pub fn pause(&mut self, by_signal: bool) {
         self.pause.get_or_insert_with(|| {

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use arenite_protocol::{Opening, Refusal, Reply, Request, VERSION};
+use arenite_protocol::{Opening, Outcome, Refusal, Reply, Request, VERSION};
 use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -190,6 +190,12 @@ impl EventLoop {
             Request::Pause { by_signal } => commands.pause(by_signal),
             Request::Resume => commands.resume(),
             Request::Shutdown => self.shutting_down = true,
+            Request::Disk { full, kill } => {
+                commands.workload.disk_is_full = full;
+                if kill {
+                    commands.kill_all(Outcome::OutOfDisk);
+                }
+            }
         }
         Ok(Route::Answer(Reply::Done))
     }

@@ -57,7 +57,7 @@ impl Keeper {
         let start_program = || {
             workload.fork(spec.user, &inherited, |entered| {
                 let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
-                let Err(failure) = become_program(spec, &stdio, entered);
+                let Err(failure) = become_program(spec, &stdio, workload.disk_is_full, entered);
                 let _ = frame::send(&birth, &Birth::Err(failure));
                 127
             })
@@ -144,6 +144,7 @@ fn keep_tree(main: Pid, exit: &File) -> ! {
 fn become_program(
     spec: &CommandSpec,
     stdio: &[OwnedFd; 3],
+    disk_is_full: bool,
     entered: io::Result<()>,
 ) -> Result<std::convert::Infallible, Failure> {
     entered
@@ -156,6 +157,12 @@ fn become_program(
     };
     let (mut argv, env) = (strings(&spec.argv)?, strings(&spec.env)?);
     let _code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
+    if disk_is_full {
+        // A write then fails with an error, as on a disk that really is full.
+        arenite_sys::signals::ignore(process::Signal::XFSZ);
+        let nothing = Rlimit { current: Some(0), maximum: Some(0) };
+        process::setrlimit(Resource::Fsize, nothing).map_err(|error| failure(StartStep::Confine, error))?;
+    }
     let program = spec.argv.first().ok_or(invalid)?;
     let mut verdict = failure(StartStep::Exec, Errno::NOENT);
     for candidate in candidates(program, &spec.env) {

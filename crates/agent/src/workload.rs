@@ -18,6 +18,7 @@ use crate::gauges::Gauges;
 pub struct Workload {
     pub gauges: Gauges,
     pub keepers: bool,
+    pub disk_is_full: bool,
     task_lists: Vec<OwnedFd>,
     birthplace: Option<OwnedFd>,
     cgroup_namespace: bool,
@@ -36,6 +37,7 @@ impl Workload {
         Ok(Self {
             gauges: Gauges::new(boot.gauges)?,
             keepers: boot.keepers,
+            disk_is_full: false,
             task_lists: task_lists.into_iter().map(inherit).collect::<io::Result<_>>()?,
             birthplace: birthplace.map(inherit).transpose()?,
             cgroup_namespace: boot.cgroup_namespace,

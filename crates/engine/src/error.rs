@@ -3,17 +3,18 @@
 use std::{fmt, io};
 
 use arenite_isolation as isolation;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     Invalid,
     NotFound,
@@ -43,6 +44,15 @@ impl Error {
 
     /// A failed operation on a file, whose kind follows the cause.
     pub(crate) fn of_file(step: impl fmt::Display, cause: &io::Error) -> Self {
+        Self::from_cause(cause).during(step)
+    }
+
+    /// Says what was being done, in words that follow "cannot".
+    pub fn during(self, step: impl fmt::Display) -> Self {
+        self.kind.error(format!("cannot {step}: {self}"))
+    }
+
+    pub fn from_cause(cause: &io::Error) -> Self {
         use io::ErrorKind::*;
         let kind = match cause.kind() {
             NotFound => ErrorKind::NotFound,
@@ -52,14 +62,15 @@ impl Error {
             StorageFull | QuotaExceeded | FileTooLarge | OutOfMemory | WouldBlock => ErrorKind::Exhausted,
             _ => ErrorKind::Invalid,
         };
-        kind.error(format!("cannot {step}: {}", plain(cause)))
+        kind.error(plain(cause))
     }
 }
 
 /// An I/O error in lower case, without its number.
 pub(crate) fn plain(cause: &io::Error) -> String {
     let text = cause.to_string();
-    let text = text.split(" (os error").next().unwrap_or_default();
+    let (before, number) = text.split_once(" (os error").unwrap_or((&text, ""));
+    let text = format!("{before}{}", number.split_once(')').unwrap_or_default().1);
     text.get(..1).map_or_else(|| text.to_owned(), |first| first.to_lowercase() + &text[1..])
 }
 

@@ -3,10 +3,13 @@
 //! An [`Instance`] is a sandbox that runs now: its commands, files and ports. [`oneshot`] makes one
 //! for a single program. [`managed`] keeps named sandboxes across stops and server restarts.
 
+pub mod build;
 pub mod copy;
 mod data_dir;
+mod disk;
 mod error;
 mod id;
+pub mod images;
 mod instance;
 pub mod managed;
 pub mod oneshot;
@@ -14,6 +17,7 @@ mod report;
 mod scratch;
 pub mod text;
 pub mod units;
+pub mod worker;
 
 /// Outbound network, as callers describe and observe it.
 pub mod network {
@@ -21,12 +25,13 @@ pub mod network {
     pub use arenite_isolation::ADDRESS;
 }
 
-pub use arenite_isolation::{Access, Backend, Facts, Limit, Limits, Mount};
+pub use arenite_isolation::{Access, Backend, Facts, Limit, Limits, Mount, Space};
 pub use arenite_protocol::{
     CHUNK, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Outcome, Scope, Stdio, Stream,
     TerminalSize, Usage, WriteOptions,
 };
 pub use data_dir::{DataDir, write_private};
+pub use disk::Reserve;
 pub use error::{Error, ErrorKind, Result};
 pub use id::random_hex;
 pub use instance::*;

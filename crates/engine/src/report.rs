@@ -35,6 +35,8 @@ pub struct Verdict {
     /// How often the sandbox met its limits while the command ran.
     pub oom_kills: u64,
     pub refused_forks: u64,
+    /// Whether it was killed at a disk limit, or was started past one and could not write.
+    pub out_of_disk: bool,
 }
 
 impl Verdict {
@@ -45,6 +47,7 @@ impl Verdict {
             Outcome::Signalled(signal) => (Status::Killed, None, Some(signal), signal.saturating_add(128)),
             Outcome::TimedOut | Outcome::OutOfCpuTime => (Status::TimedOut, None, None, 124),
             Outcome::OutOfMemory => (Status::OutOfMemory, None, None, 128 + KILL),
+            Outcome::OutOfDisk => (Status::Killed, None, Some(KILL), 128 + KILL),
             Outcome::FailedToStart { step, errno } => {
                 let missing = io::Error::from_raw_os_error(errno).kind() == io::ErrorKind::NotFound;
                 (
@@ -68,13 +71,15 @@ impl Verdict {
             out_of_cpu_time: ending.outcome == Outcome::OutOfCpuTime,
             oom_kills: ending.oom_kills,
             refused_forks: ending.refused_forks,
+            out_of_disk: ending.outcome == Outcome::OutOfDisk || ending.disk_was_full,
         }
     }
 
     /// What a dialect that has no field for it should add to the command's stderr.
     pub fn remark(&self) -> Option<&str> {
         let out_of_memory = "out of memory: a process was killed at the sandbox's memory limit";
-        self.error.as_deref().or((self.oom_kills > 0).then_some(out_of_memory))
+        let out_of_disk = (self.out_of_disk && self.shell_code != 0).then_some(crate::instance::DISK_IS_FULL);
+        self.error.as_deref().or(out_of_disk).or((self.oom_kills > 0).then_some(out_of_memory))
     }
 
     /// For a command that had a sandbox to itself: the cgroup's figures count every process.

@@ -7,6 +7,10 @@ const SIZE_UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
 /// Below this not even a shell starts.
 pub const LEAST_MEMORY: u64 = 4 << 20;
 
+/// Room for a file system's own folders and a little work.
+pub const LEAST_DISK: u64 = 8 << 20;
+pub const LEAST_INODES: u64 = 64;
+
 /// The kernel's smallest quota.
 pub const LEAST_CPUS: f64 = 0.01;
 

@@ -1,4 +1,6 @@
-//! The users of the `host` image. Stored homes hold these ids, so they never change.
+//! The users of the `host` image, and of any other. Stored homes hold these ids, so they never change.
+
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Account {
@@ -16,8 +18,78 @@ pub const ALL: [Account; 3] = [
     Account { name: "sandbox-agent", id: 1001, home: "/home/sandbox-agent" },
 ];
 
+/// Whom a sandbox's commands run as.
+#[derive(Clone, Debug, PartialEq)]
+pub struct User {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub home: PathBuf,
+    /// For one of ours that the image lacks: the lines to add to `/etc/passwd` and `/etc/group`.
+    pub entries: Option<[String; 2]>,
+}
+
+impl From<Account> for User {
+    fn from(Account { name, id, home }: Account) -> Self {
+        Self { name: name.into(), uid: id, gid: id, home: home.into(), entries: None }
+    }
+}
+
 pub fn find(name_or_id: &str) -> Option<Account> {
     ALL.into_iter().find(|account| account.name == name_or_id || name_or_id.parse() == Ok(account.id))
+}
+
+/// The fields of the row that has this name, or else this number.
+fn row<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
+    let rows =
+        || table.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(|fields| fields.len() >= 3);
+    rows().find(|fields| fields[0] == key).or_else(|| rows().find(|fields| fields[2] == key))
+}
+
+fn id(text: &str) -> Result<u32, String> {
+    let id = text.parse().ok().filter(|id| *id <= 65_534);
+    id.ok_or_else(|| format!("a sandbox has ids up to 65534, and the image asks for {text:?}"))
+}
+
+pub fn group_id(wanted: &str, groups: &str) -> Result<u32, String> {
+    match row(groups, wanted) {
+        Some(fields) => id(fields[2]),
+        None if wanted == ROOT.name => Ok(0),
+        None if wanted.parse::<u64>().is_ok() => id(wanted),
+        None => Err(format!("the image has no group {wanted:?}")),
+    }
+}
+
+/// Finds `NAME` or `NAME:GROUP`, each of which may be a number, in an image's two tables.
+pub fn resolve(wanted: &str, passwd: &str, groups: &str, shell: &Path) -> Result<User, String> {
+    let (name, group) = wanted.split_once(':').unwrap_or((wanted, ""));
+    let mut user = match (row(passwd, name).as_deref(), ALL.into_iter().find(|ours| ours.name == name)) {
+        (Some(&[name, _, uid, gid, ref rest @ ..]), _) => {
+            let home = rest.get(1).copied().unwrap_or_default().into();
+            User { name: name.into(), uid: id(uid)?, gid: id(gid)?, home, entries: None }
+        }
+        _ if ["", "0", ROOT.name].contains(&name) => ROOT.into(),
+        (_, Some(ours)) => {
+            let free = |id: &u32| [passwd, groups].iter().all(|table| row(table, &id.to_string()).is_none());
+            let id = (ours.id..ours.id + 1000).find(free).ok_or("the image has no free user id")?;
+            let account = format!("{name}:x:{id}:{id}::{}:{}\n", ours.home, shell.display());
+            User { entries: Some([account, format!("{name}:x:{id}:\n")]), ..Account { id, ..ours }.into() }
+        }
+        _ if name.parse::<u64>().is_ok() => {
+            User { name: name.into(), uid: id(name)?, gid: 0, home: "/".into(), entries: None }
+        }
+        _ => return Err(format!("the image has no user {name:?}; name one of its /etc/passwd")),
+    };
+    if !group.is_empty() {
+        user.gid = group_id(group, groups)?;
+    }
+    // A home is a file system of its own.
+    let fit = |home: &PathBuf| {
+        home.iter().next().is_some_and(|top| !["dev", "proc", "sys", "usr"].iter().any(|own| top == *own))
+    };
+    let home = crate::archive::inside(user.home.as_os_str().as_encoded_bytes()).ok().filter(fit);
+    user.home = Path::new("/").join(home.unwrap_or_else(|| format!("home/{}", user.uid).into()));
+    Ok(user)
 }
 
 /// Accounts that nobody logs in to, but that programs expect to find.

@@ -20,10 +20,19 @@ const ADDED_PROGRAMS: &str = "/opt/arenite/bin";
 
 #[rustfmt::skip]
 const FOLDERS: &[&str] = &[
-    "dev", "etc/profile.d", "etc/skel", "home", "media", "mnt", "proc", "srv", "usr", "var/cache", "var/lib", "var/log",
-    "var/mail", "var/spool", "sys/devices/system/cpu", "sys/fs/cgroup/cpu", "sys/fs/cgroup/cpuacct",
-    "sys/fs/cgroup/cpuset", "sys/fs/cgroup/memory", "sys/fs/cgroup/pids",
+    "etc/profile.d", "etc/skel", "home", "media", "mnt", "srv", "usr", "var/cache", "var/lib", "var/log", "var/mail",
+    "var/spool",
 ];
+
+/// A launch mounts on these.
+#[rustfmt::skip]
+pub(crate) const KERNEL_FOLDERS: &[&str] = &[
+    "dev", "proc", "sys/devices/system/cpu", "sys/fs/cgroup/cpu", "sys/fs/cgroup/cpuacct", "sys/fs/cgroup/cpuset",
+    "sys/fs/cgroup/memory", "sys/fs/cgroup/pids",
+];
+
+pub const USUAL_PATH: [&str; 6] =
+    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 /// Without root the host's folders belong to nobody. A folder of ours in a higher layer makes the
 /// merged one writable.
@@ -36,10 +45,9 @@ const INSTALL_FOLDERS: &[&str] = &[
 
 /// The folders to look for programs in.
 pub fn search_path() -> Vec<PathBuf> {
-    let usual = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
     // Go's own installer leaves it to the user to put this on PATH.
     let go = Some("/usr/local/go/bin").filter(|folder| Path::new(folder).is_dir());
-    usual.into_iter().chain(go).chain([ADDED_PROGRAMS]).map(PathBuf::from).collect()
+    USUAL_PATH.into_iter().chain(go).chain([ADDED_PROGRAMS]).map(PathBuf::from).collect()
 }
 
 pub fn shell() -> PathBuf {
@@ -68,7 +76,9 @@ pub(crate) fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
     let homes = accounts::ALL.iter().map(|account| account.home);
-    for folder in FOLDERS.iter().copied().chain(homes).chain([WORKSPACE, SCRIPTS, ADDED_PROGRAMS]) {
+    for folder in
+        FOLDERS.iter().chain(KERNEL_FOLDERS).copied().chain(homes).chain([WORKSPACE, SCRIPTS, ADDED_PROGRAMS])
+    {
         make_folder(&inside(folder.as_ref()), 0o755)?;
     }
     for folder in ["tmp", "var/tmp", "run/lock"] {
@@ -100,16 +110,23 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     write_settings(&root.join("etc"))
 }
 
+/// Files of `/etc`. Stored images hold them, so the resolver's address never changes.
+pub(crate) fn network_settings() -> [(&'static str, String); 3] {
+    [
+        ("hostname", format!("{HOSTNAME}\n")),
+        ("hosts", format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")),
+        ("resolv.conf", "nameserver 192.0.0.1\n".into()),
+    ]
+}
+
 fn write_settings(etc: &Path) -> io::Result<()> {
     let [passwd, shadow, group] = accounts::tables(&shell().to_string_lossy());
     write(&etc.join("shadow"), shadow.as_bytes(), 0o600)?;
+    network_settings().iter().try_for_each(|(name, text)| write(&etc.join(name), text.as_bytes(), 0o644))?;
     let files = [
         ("passwd", passwd.as_str()),
         ("group", &group),
-        ("hostname", &format!("{HOSTNAME}\n")),
-        ("hosts", &format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")),
         ("host.conf", "multi on\n"),
-        ("resolv.conf", "nameserver 192.0.0.1\n"),
         ("nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
         ("environment", ""),
         (

@@ -57,15 +57,16 @@ pub(crate) fn listen(folder: &Path) -> Result<UnixListener, Error> {
 /// agent, and on `native` every other process of the sandbox, has exited.
 pub struct Running {
     folder: File,
+    pid: Pid,
     agent: OwnedFd,
     cgroups: Cgroups,
 }
 
 impl Running {
     /// Takes hold of a sandbox that this process has just launched.
-    pub fn child(folder: &Path, agent: Pid) -> io::Result<Self> {
-        let agent = rustix::process::pidfd_open(agent, PidfdFlags::empty())?;
-        Ok(Self { folder: File::open(folder)?, agent, cgroups: Record::read(folder).0 })
+    pub fn child(folder: &Path, pid: Pid) -> io::Result<Self> {
+        let agent = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        Ok(Self { folder: File::open(folder)?, pid, agent, cgroups: Record::read(folder).0 })
     }
 
     /// Finds the sandbox that runs in `folder`, whoever launched it.
@@ -89,6 +90,10 @@ impl Running {
         )?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path_of(&self.folder).join(SOCKET))?)?;
         Ok(socket.into())
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
     }
 
     pub fn can_freeze(&self) -> bool {

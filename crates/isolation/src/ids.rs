@@ -159,16 +159,39 @@ fn user_name(uid: &str) -> Option<String> {
     listed.map(str::to_owned).or_else(|| std::env::var("USER").ok())
 }
 
-/// Maps `user` in the new namespace of `pid` to the caller. Returns whether other ids exist too.
-pub fn map_to_caller(pid: Pid, user: u32, subordinate: Option<&Subordinate>) -> io::Result<bool> {
+/// Maps ids in the new namespace of `pid`: `callers_id` to the caller and the others to subordinate
+/// ids, or failing that `user` alone to the caller. Returns whether there are other ids.
+pub fn map_to_caller(
+    pid: Pid,
+    user: arenite_protocol::Ids,
+    callers_id: u32,
+    subordinate: Option<&Subordinate>,
+) -> io::Result<bool> {
     // The helpers are set-uid, which `no_new_privs` or a `nosuid` mount defeats.
-    let [users, groups] = subordinate.map_or([false; 2], |subordinate| subordinate.map(pid, user));
+    let [users, groups] = subordinate.map_or([false; 2], |subordinate| subordinate.map(pid, callers_id));
     if !users {
-        fs::write(format!("/proc/{pid}/uid_map"), format!("{user} {} 1\n", geteuid().as_raw()))?;
+        fs::write(format!("/proc/{pid}/uid_map"), format!("{} {} 1\n", user.uid, geteuid().as_raw()))?;
     }
     if !groups {
         fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
-        fs::write(format!("/proc/{pid}/gid_map"), format!("{user} {} 1\n", getegid().as_raw()))?;
+        fs::write(format!("/proc/{pid}/gid_map"), format!("{} {} 1\n", user.gid, getegid().as_raw()))?;
     }
     Ok(users && groups)
+}
+
+/// For a process with one thread that is to work on sandboxes' files. Without root it enters a user
+/// namespace, in which [`grant_ownership`] then makes it their root. Returns whether it did.
+pub fn seek_ownership() -> bool {
+    use arenite_sys::namespaces::{Namespaces, unshare};
+    !is_kernels_root() && unshare(Namespaces::USER).is_ok()
+}
+
+pub fn grant_ownership(pid: Pid) -> io::Result<()> {
+    map_to_caller(pid, arenite_protocol::Ids::ROOT, 0, Subordinate::find().as_ref()).map(drop)
+}
+
+/// Where the overlays of this process's sandboxes keep their marks.
+pub fn overlay_marks() -> arenite_image::tree::Marks {
+    use arenite_image::tree::Marks;
+    if is_kernels_root() { Marks::Trusted } else { Marks::User }
 }

@@ -6,6 +6,7 @@
 mod agent;
 mod cgroup;
 mod cores;
+mod disk;
 mod error;
 mod executable;
 mod folder;
@@ -16,10 +17,13 @@ mod process;
 mod removal;
 mod seccomp;
 mod spec;
+mod writers;
 
 pub use agent::Tether;
+pub use disk::{Area, Guard};
 pub use error::{Error, ErrorKind};
 pub use folder::{Running, clean, reset};
+pub use ids::{grant_ownership, overlay_marks, seek_ownership};
 pub use native::capture::{ADDRESS, Attempt, Capture, Rejection};
 pub use removal::remove_tree;
 pub use spec::*;

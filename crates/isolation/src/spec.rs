@@ -1,11 +1,15 @@
 //! What to launch, and what came of it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use arenite_image::Image;
 use arenite_protocol::Ids;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
+
+use crate::{Area, Guard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -46,10 +50,6 @@ pub enum Limit<T> {
 }
 
 impl<T: Copy> Limit<T> {
-    pub fn or(asked: Option<T>, default: T) -> Self {
-        asked.map_or(Self::Default(default), Self::Asked)
-    }
-
     pub fn value(self) -> T {
         let (Self::Asked(value) | Self::Default(value)) = self;
         value
@@ -66,6 +66,55 @@ pub struct Limits {
     pub cpus: Option<Limit<f64>>,
     /// Processes and threads together.
     pub tasks: Limit<u32>,
+    /// For all that is not a lasting home.
+    #[serde(default = "Space::usual")]
+    pub disk: Space,
+    #[serde(default = "Space::usual_home")]
+    pub home_disk: Space,
+}
+
+impl Limits {
+    /// Limits that nobody has asked for.
+    pub fn by_default(memory_bytes: u64, cpus: Option<f64>, tasks: u32) -> Self {
+        Self {
+            memory_bytes: Limit::Default(memory_bytes),
+            cpus: cpus.map(Limit::Default),
+            tasks: Limit::Default(tasks),
+            disk: Space::usual(),
+            home_disk: Space::usual_home(),
+        }
+    }
+}
+
+/// How much of a disk may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Space {
+    pub bytes: Limit<u64>,
+    /// By default one for every 8 KiB.
+    pub inodes: Option<u64>,
+}
+
+impl Space {
+    fn usual() -> Self {
+        Self { bytes: Limit::Default(10 << 30), inodes: None }
+    }
+
+    fn usual_home() -> Self {
+        Self { bytes: Limit::Default(100 << 30), inodes: None }
+    }
+
+    /// With what has been asked for in place of what this has.
+    pub fn with(self, bytes: Option<u64>, inodes: Option<u64>) -> Self {
+        Self { bytes: bytes.map_or(self.bytes, Limit::Asked), inodes: inodes.or(self.inodes) }
+    }
+
+    pub fn inodes(self) -> u64 {
+        self.inodes.unwrap_or(self.bytes.value() / 8192)
+    }
+
+    pub fn asked(self) -> bool {
+        self.bytes.asked() || self.inodes.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,7 +140,9 @@ pub struct Spec {
     pub id: String,
     pub folder: PathBuf,
     pub images: PathBuf,
-    /// An account of the image. By default root, or on `process` the caller.
+    /// `None` is the `host` image, as it is.
+    pub image: Option<Image>,
+    /// An account of the image. By default its own choice, else root, or on `process` the caller.
     pub user: Option<String>,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
@@ -102,8 +153,8 @@ pub struct Spec {
 pub enum Life {
     /// The sandbox is for one command, and ends with [`Launched::tether`].
     Tethered,
-    /// The sandbox outlives its launcher, can be frozen, and keeps the user's home in this folder.
-    Independent { home: PathBuf },
+    /// The sandbox outlives its launcher, can be frozen, and keeps the user's home apart, if at all.
+    Independent { home: Option<Area> },
 }
 
 /// The sandbox as its commands see it.
@@ -121,6 +172,11 @@ pub struct Layout {
     /// What runs a command that is given as one string.
     #[serde(default = "arenite_image::shell")]
     pub shell: PathBuf,
+    /// The working folder and the variables that the image asks for.
+    #[serde(default)]
+    pub workdir: Option<PathBuf>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,6 +186,15 @@ pub struct Facts {
     /// The protections in force, as (subject, description).
     pub protections: Vec<(String, String)>,
     pub warnings: Vec<String>,
+    /// Of the disk, and of the home.
+    #[serde(default)]
+    pub guards: [Guard; 2],
+    /// Whether all that the sandbox writes lands in its areas, as layers.
+    #[serde(default)]
+    pub can_snapshot: bool,
+    /// Whether the home's area holds an overlay's upper layer, and not the home itself.
+    #[serde(default)]
+    pub home_is_layer: bool,
 }
 
 pub struct Launched {

@@ -83,6 +83,8 @@ pub struct Ending {
     pub oom_kills: u64,
     pub refused_forks: u64,
     pub sandbox: Usage,
+    /// Whether it was started with a full disk, and so could not write.
+    pub disk_was_full: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +95,7 @@ pub enum Outcome {
     OutOfCpuTime,
     OutOfMemory,
     FailedToStart { step: StartStep, errno: i32 },
+    OutOfDisk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

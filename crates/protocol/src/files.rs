@@ -56,6 +56,12 @@ pub enum FileRequest {
         offset: u64,
         len: u64,
     },
+    /// No link is followed. Where there are no other ids, the owner stays.
+    Change {
+        path: ByteBuf,
+        owner: crate::Ids,
+        mode: Option<u32>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

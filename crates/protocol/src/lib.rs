@@ -80,6 +80,11 @@ pub enum Request {
     Resume,
     /// Ends every process, then the agent.
     Shutdown,
+    /// While the disk is `full`, new commands can make no file longer. `kill` ends all that run now.
+    Disk {
+        full: bool,
+        kill: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -18,9 +18,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arenite_engine::managed::{Engine, Foundation};
+use arenite_engine::images::{self, Stored};
+use arenite_engine::managed::{Engine, Foundation, Identity, Settings};
 use arenite_engine::network::{Bounds, Policy};
-use arenite_engine::{Error, ErrorKind, Facts, Limits, Result};
+use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
 use axum::Router;
 use axum::routing::get;
 use tokio::task::JoinHandle;
@@ -36,6 +37,7 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The limits of a sandbox whose creator names none.
     pub limits: Limits,
+    pub disk_reserve: Reserve,
     /// More names for the local authority's certificate, or the name on the operator's.
     pub tls_names: Vec<String>,
     /// The operator's certificate chain and key.
@@ -59,6 +61,28 @@ struct Shared {
 
 type App = Arc<Shared>;
 
+impl Shared {
+    /// The image that a request names in `field`, pulled if need be. `None` is `host`.
+    async fn image(&self, field: &str, name: Option<&str>) -> Result<Option<Stored>> {
+        let reference =
+            images::parse_name(name.unwrap_or_default()).map_err(|error| request::invalid(field, error))?;
+        let Some((reference, images)) = reference.zip(Some(self.engine.images().clone())) else {
+            return Ok(None);
+        };
+        // A client that tires of waiting asks again, and should then find the pull further on.
+        let found = tokio::spawn(async move { images.ensure(&reference, &images::unheard()).await }).await;
+        found.map_err(|cause| failed("pull the image", cause))?.map(Some).map_err(|error| match error.kind {
+            ErrorKind::Exhausted | ErrorKind::Internal => error,
+            _ => request::invalid(field, error),
+        })
+    }
+}
+
+/// Puts right what a dialect has written of a sandbox's own name into its settings.
+fn adapt_fork(identity: &Identity, settings: &mut Settings) {
+    settings.env.entry(concave::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.name));
+}
+
 pub struct Server {
     pub address: Address,
     /// Of a sandbox that was started to see that it can be done.
@@ -76,7 +100,8 @@ impl Server {
         let bound = socket.local_addr().map_err(|cause| failed("listen", cause))?;
         let door = Door { tls: tls::acceptor(&data, &config)?, behind_proxy: config.behind_proxy };
         let token = access::owner_token(&data)?;
-        let (engine, facts) = Engine::open(foundation, config.limits, config.network.clone()).await?;
+        let (engine, facts) =
+            Engine::open(foundation, config.limits, config.network.clone(), config.disk_reserve).await?;
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
         let published = Published::start(engine.clone(), door.clone(), bound, &data, &config).await?;
         let app = Arc::new(Shared {

@@ -69,7 +69,7 @@ pub async fn whole(mut files: Files, session: Session, size: u64) -> Result<(u64
     }
     let too_long =
         || invalid("path", "the file has no size, and over 4 MiB of content; read it with a command");
-    let content = load(&mut files, UNSIZED_LIMIT).await?.ok_or_else(too_long)?;
+    let content = files.load(UNSIZED_LIMIT).await?.ok_or_else(too_long)?;
     Ok((content.len() as u64, content.into()))
 }
 
@@ -80,17 +80,4 @@ pub async fn part(mut files: Files, session: Session, offset: u64, len: u64) -> 
         files.next_chunk().await.map(|chunk| Some((chunk?, (files, session))))
     };
     Ok(Body::from_stream(stream::try_unfold((files, session), next)))
-}
-
-/// The content of the open file, or `None` if it is longer than `limit`.
-pub async fn load(files: &mut Files, limit: u64) -> Result<Option<Vec<u8>>> {
-    let mut content = Vec::new();
-    files.read(0, limit + 1).await?;
-    while let Some(chunk) = files.next_chunk().await? {
-        content.extend(chunk);
-        if content.len() as u64 > limit {
-            return Ok(None);
-        }
-    }
-    Ok(Some(content))
 }

@@ -5,6 +5,7 @@
 
 pub mod credentials;
 pub mod descriptors;
+pub mod disks;
 pub mod filters;
 pub mod memory;
 pub mod mounts;

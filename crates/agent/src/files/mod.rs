@@ -96,6 +96,7 @@ impl Worker<'_> {
                 };
             }
             FileRequest::Read { offset, len } => self.read(offset, len)?,
+            FileRequest::Change { path, owner, mode } => change(as_path(&path), owner, mode)?,
         }
         Ok(Some(Reply::Done))
     }
@@ -164,6 +165,15 @@ fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     make_parents(path)?;
     let _ = fs::remove_file(path);
     std::os::unix::fs::symlink(target, path)
+}
+
+fn change(path: &Path, owner: arenite_protocol::Ids, mode: Option<u32>) -> io::Result<()> {
+    match std::os::unix::fs::lchown(path, Some(owner.uid), Some(owner.gid)) {
+        Err(error) if error.kind() != io::ErrorKind::InvalidInput => return Err(error),
+        _ => {}
+    }
+    let mode = mode.filter(|_| !path.is_symlink()).map(std::os::unix::fs::PermissionsExt::from_mode);
+    mode.map_or(Ok(()), |mode| fs::set_permissions(path, mode))
 }
 
 fn remove(path: &Path, recursive: bool) -> io::Result<()> {

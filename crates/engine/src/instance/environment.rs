@@ -13,10 +13,10 @@ pub type Environment = BTreeMap<OsString, OsString>;
 /// `first_on_path` goes before the image's own folders.
 pub(crate) fn defaults(layout: &Layout, first_on_path: Option<PathBuf>) -> Environment {
     // `pip install --user` puts programs in the home.
+    let usual = [layout.home.join(".local/bin")].into_iter().chain(layout.search_path.iter().cloned());
     let folders = first_on_path
         .into_iter()
-        .chain([layout.home.join(".local/bin")])
-        .chain(layout.search_path.iter().cloned());
+        .chain(layout.env.get("PATH").map_or(usual.collect(), |own| vec![own.into()]));
     let path = folders.map(PathBuf::into_os_string).collect::<Vec<_>>().join(OsStr::new(":"));
     let variables: [(&str, OsString); 6] = [
         ("PATH", path),
@@ -28,7 +28,12 @@ pub(crate) fn defaults(layout: &Layout, first_on_path: Option<PathBuf>) -> Envir
         ("PYTHONUNBUFFERED", "1".into()),
     ];
     let temporary = layout.temporary.clone().map(|folder| ("TMPDIR", folder.into()));
-    variables.into_iter().chain(temporary).map(|(name, value)| (name.into(), value)).collect()
+    let images = layout
+        .env
+        .iter()
+        .filter(|(name, _)| *name != "PATH")
+        .map(|(name, value)| (name.as_str(), value.into()));
+    variables.into_iter().chain(temporary).chain(images).map(|(name, value)| (name.into(), value)).collect()
 }
 
 pub fn check_variable(name: &OsStr, value: &OsStr) -> Result<()> {

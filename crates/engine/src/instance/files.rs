@@ -1,22 +1,33 @@
 //! A sandbox's files, reached through a worker that runs inside as the sandbox's user.
 
+use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use arenite_protocol::{ByteBuf, CHUNK, FileInfo, FileRequest, Reply, WriteOptions};
+use arenite_protocol::{ByteBuf, CHUNK, FileInfo, FileRequest, Ids, Reply, WriteOptions};
 
 use super::link::Link;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// One operation at a time. Dropping this during a write leaves the old file as it was.
-pub struct Files(Link);
+pub struct Files(Link, Arc<AtomicBool>);
+
+pub const DISK_IS_FULL: &str =
+    "out of disk: the sandbox is past a disk limit, or the machine's disk is nearly full; delete some files";
 
 fn bytes(path: &Path) -> ByteBuf {
     path.as_os_str().as_encoded_bytes().to_vec().into()
 }
 
 impl Files {
-    pub(super) fn new(link: Link) -> Self {
-        Self(link)
+    pub(super) fn new(link: Link, disk_is_full: Arc<AtomicBool>) -> Self {
+        Self(link, disk_is_full)
+    }
+
+    fn check_room(&self) -> Result<()> {
+        let full = self.1.load(Ordering::Relaxed);
+        if full { Err(ErrorKind::Exhausted.error(DISK_IS_FULL).during(&self.0.step)) } else { Ok(()) }
     }
 
     async fn begin(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
@@ -105,6 +116,7 @@ impl Files {
     }
 
     pub async fn append(&mut self, content: &[u8]) -> Result<()> {
+        self.check_room()?;
         for chunk in content.chunks(CHUNK) {
             self.0.send(&FileRequest::Data(chunk.to_vec().into())).await?;
         }
@@ -120,6 +132,27 @@ impl Files {
         }
     }
 
+    /// Writes a whole file from one of the host's.
+    pub(crate) async fn put(
+        &mut self,
+        path: &Path,
+        options: WriteOptions,
+        source: io::Result<impl Read>,
+    ) -> Result<()> {
+        let unreadable = |cause| Error::of_file(format_args!("read what is to become {path:?}"), &cause);
+        let (mut source, mut chunk) = (source.map_err(unreadable)?, Vec::new());
+        self.create(path, options).await?;
+        while source.by_ref().take(CHUNK as u64).read_to_end(&mut chunk).map_err(unreadable)? > 0 {
+            self.append(&chunk).await?;
+            chunk.clear();
+        }
+        self.commit().await.map(drop)
+    }
+
+    pub(crate) async fn change(&mut self, path: &Path, owner: Ids, mode: Option<u32>) -> Result<()> {
+        self.order("set the owner of", path, FileRequest::Change { path: bytes(path), owner, mode }).await
+    }
+
     /// Opens a regular file for [`Self::read`], following links.
     pub async fn open(&mut self, path: &Path) -> Result<FileInfo> {
         self.begin("read", path, FileRequest::Open { path: bytes(path) }).await?;
@@ -129,6 +162,19 @@ impl Files {
     /// Begins to read the open file. The bytes come from [`Self::next_chunk`].
     pub async fn read(&mut self, offset: u64, len: u64) -> Result<()> {
         self.0.send(&FileRequest::Read { offset, len }).await
+    }
+
+    /// The content of the open file, or `None` if it is longer than `limit`.
+    pub async fn load(&mut self, limit: u64) -> Result<Option<Vec<u8>>> {
+        let mut content = Vec::new();
+        self.read(0, limit + 1).await?;
+        while let Some(chunk) = self.next_chunk().await? {
+            content.extend(chunk);
+            if content.len() as u64 > limit {
+                return Ok(None);
+            }
+        }
+        Ok(Some(content))
     }
 
     pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {

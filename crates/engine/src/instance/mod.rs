@@ -12,7 +12,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
@@ -25,6 +25,7 @@ pub use self::command::Command;
 pub(crate) use self::environment::defaults as default_environment;
 pub use self::environment::{Environment, check_variable};
 pub use self::execution::{Captured, Execution, Input, Update};
+pub(crate) use self::files::DISK_IS_FULL;
 pub use self::files::Files;
 use self::link::Link;
 use self::network::Network;
@@ -39,6 +40,7 @@ struct Shared {
     workdir: PathBuf,
     /// Counts pauses and resumes, so it is odd while the sandbox is paused.
     pauses: AtomicU64,
+    disk_is_full: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
@@ -53,7 +55,15 @@ impl Instance {
         gateway: Arc<Gateway>,
     ) -> Self {
         let (running, network) = (running.into(), Network::new(gateway));
-        Self(Arc::new(Shared { running, network, facts, environment, workdir, pauses: AtomicU64::new(0) }))
+        Self(Arc::new(Shared {
+            running,
+            network,
+            facts,
+            environment,
+            workdir,
+            pauses: AtomicU64::new(0),
+            disk_is_full: Arc::default(),
+        }))
     }
 
     pub fn facts(&self) -> &Facts {
@@ -160,7 +170,7 @@ impl Instance {
     pub async fn files(&self) -> Result<Files> {
         self.open(Request::Files { user: self.0.facts.layout.user }, "reach the sandbox's files".into())
             .await
-            .map(Files::new)
+            .map(|link| Files::new(link, self.0.disk_is_full.clone()))
     }
 
     /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent.
@@ -191,6 +201,23 @@ impl Instance {
     /// The latest destinations that the sandbox was refused, oldest first.
     pub fn refusals(&self) -> Vec<Refusal> {
         self.egress().refusals()
+    }
+
+    /// While the disk is `full`, neither new commands nor uploads can write. `kill` ends what runs now.
+    pub(crate) async fn set_disk_full(&self, full: bool, kill: bool) -> Result<()> {
+        self.0.disk_is_full.store(full, Ordering::Relaxed);
+        self.order(Request::Disk { full, kill }, "hold the sandbox to its disk".into()).await.map(drop)
+    }
+
+    /// The bytes in files that have no name, outside the home and in it, and if asked for, a count of all writes.
+    pub(crate) async fn unseen_writes(&self, count: bool) -> ([u64; 2], u64) {
+        // Elsewhere the sandbox's /proc is the machine's.
+        if self.0.facts.backend != arenite_isolation::Backend::Native {
+            return Default::default();
+        }
+        let (running, home) = (self.0.running.clone(), self.0.facts.layout.home.clone());
+        let look = move || (running.nameless_bytes(&home), if count { running.bytes_written() } else { 0 });
+        tokio::task::spawn_blocking(look).await.unwrap_or_default()
     }
 
     /// Freezes or thaws the workload, with a cgroup where there is one and with signals elsewhere.

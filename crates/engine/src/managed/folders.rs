@@ -2,8 +2,13 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use arenite_isolation::Area;
+
+use super::Settings;
+use crate::error::{Context, ErrorKind, Result};
+use crate::images::{Image, PIN, Stored};
 
 const PARENT: &str = "sandboxes";
 
@@ -28,25 +33,47 @@ impl Folders {
         self.0.join("live")
     }
 
-    pub fn home(&self) -> PathBuf {
-        self.0.join("home")
+    pub fn rest(&self) -> Area {
+        Area::within(&self.live())
+    }
+
+    pub fn home_area(&self) -> Area {
+        Area(self.0.join("home"))
+    }
+
+    /// A build's step has its home in its layer, as any other folder.
+    pub fn home(&self, settings: &Settings) -> Option<Area> {
+        (!settings.for_build).then(|| self.home_area())
+    }
+
+    pub fn pin(&self) -> PathBuf {
+        self.0.join(PIN)
+    }
+
+    /// `None` is the `host` image.
+    pub fn image(&self, settings: &Settings) -> Result<Option<Image>> {
+        let Some(name) = &settings.image else { return Ok(None) };
+        let lost = || {
+            ErrorKind::Internal
+                .error(format!("the record of the sandbox's image, {name}, is missing from {:?}", self.0))
+        };
+        Stored::read(&self.pin())
+            .step("read the sandbox's image")?
+            .map(|stored| Some(stored.image))
+            .ok_or_else(lost)
     }
 
     pub fn prepare(&self) -> io::Result<()> {
         if self.live().exists() {
             self.clear(true)?;
         }
-        fs::create_dir_all(self.live())?;
-        fs::create_dir_all(self.home())?;
-        // A user who has closed its own home could not even run the command that opens it.
-        let mode = self.home().metadata()?.permissions().mode();
-        fs::set_permissions(self.home(), fs::Permissions::from_mode(mode | 0o700))
+        fs::create_dir_all(self.live())
     }
 
     /// Ends the sandbox if it runs, and removes what a stop does not keep.
     pub fn clear(&self, keep_home: bool) -> io::Result<()> {
         arenite_isolation::clean(&self.live())?;
-        if keep_home { Ok(()) } else { arenite_isolation::remove_tree(&self.home()) }
+        if keep_home { Ok(()) } else { self.home_area().remove() }
     }
 
     pub fn remove(&self) -> io::Result<()> {

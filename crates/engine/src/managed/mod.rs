@@ -6,6 +6,7 @@ mod lifecycle;
 mod owner;
 mod record;
 mod sandbox;
+mod snapshots;
 mod store;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use arenite_egress::{Bounds, Gateway, Policy};
 use arenite_isolation::{Backend, Facts, Life, Limits, Spec};
+use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 
 pub(crate) use self::folders::Folders;
@@ -28,7 +30,9 @@ use self::owner::Owner;
 pub use self::record::{Identity, Record, Settings};
 pub use self::sandbox::{Sandbox, Session};
 use self::store::Store;
+use crate::disk::{self, Reserve, Watch};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::images::{Images, Stored};
 use crate::instance::check_network;
 use crate::{DataDir, Environment, Instance, Scratch, check_variable};
 
@@ -38,7 +42,8 @@ const LOCK_FILE: &str = "server.lock";
 /// All of an engine that has to be set up while the process has one thread.
 pub struct Foundation {
     data: DataDir,
-    images: PathBuf,
+    /// The data folder that has the images.
+    shared_data: DataDir,
     backend: Backend,
     launchers: Launchers,
     lock: File,
@@ -47,7 +52,7 @@ pub struct Foundation {
 impl Foundation {
     /// With `temporary`, the sandboxes live there, and only the images come from `data`.
     pub fn lay(data: &DataDir, temporary: Option<&Scratch>, backend: Backend) -> Result<Self> {
-        let images = data.images();
+        let shared_data = data.clone();
         let data = temporary.map_or(Ok(data.clone()), |scratch| DataDir::open(scratch.path()))?;
         let lock = File::create(data.join(LOCK_FILE)).step(format_args!("write in {:?}", data.path()))?;
         // The launchers of a server that was just killed need a moment to finish.
@@ -63,7 +68,7 @@ impl Foundation {
         }
         arenite_isolation::make_room_for_cgroups();
         let launchers = Launchers::start(lock.as_fd(), temporary)?;
-        Ok(Self { data, images, backend, launchers, lock })
+        Ok(Self { data, shared_data, backend, launchers, lock })
     }
 
     pub fn data(&self) -> &DataDir {
@@ -73,7 +78,11 @@ impl Foundation {
 
 struct Shared {
     data: DataDir,
-    images: PathBuf,
+    image_folder: PathBuf,
+    images: Images,
+    /// Rung when some layer may no longer be needed.
+    garbage: Arc<Notify>,
+    disk: Arc<Watch>,
     backend: Backend,
     launchers: Launchers,
     store: Store,
@@ -104,11 +113,12 @@ impl Shared {
             backend: self.backend,
             id: crate::id::sandbox_id(),
             folder: folders.live(),
-            images: self.images.clone(),
+            images: self.image_folder.clone(),
+            image: None,
             user: None,
             limits,
             mounts: Vec::new(),
-            life: Life::Independent { home: folders.home() },
+            life: Life::Independent { home: Some(folders.home_area()) },
         };
         let facts = self.launchers.launch(&spec).await;
         if let Ok(facts) = &facts {
@@ -142,8 +152,13 @@ pub struct Engine(Arc<Shared>);
 impl Engine {
     /// Opens the store, adopts the sandboxes that still run, and finishes what a crash cut short. Also
     /// returns the facts of a trial sandbox with `limits`. Needs Tokio's multi-threaded runtime.
-    pub async fn open(foundation: Foundation, limits: Limits, bounds: Bounds) -> Result<(Self, Facts)> {
-        let Foundation { data, images, backend, launchers, lock } = foundation;
+    pub async fn open(
+        foundation: Foundation,
+        limits: Limits,
+        bounds: Bounds,
+        reserve: Reserve,
+    ) -> Result<(Self, Facts)> {
+        let Foundation { data, shared_data, backend, launchers, lock } = foundation;
         let store = Store::open(&data.join("sandboxes.db"))?;
         let records = store.all()?;
         let known: std::collections::BTreeSet<&str> =
@@ -153,9 +168,15 @@ impl Engine {
             block_in_place(|| if stray.id() == PROBE { stray.remove() } else { stray.clear(true) })
                 .step("clear a stray sandbox")?;
         }
+        let reserve = reserve.bytes(data.path())?;
+        let (images, garbage) = (Images::new(&shared_data, reserve), Arc::new(Notify::new()));
+        tokio::spawn(collect_layers(images.clone(), garbage.clone()));
         let mut shared = Shared {
+            disk: Watch::start(data.path(), reserve)?,
             data,
+            image_folder: shared_data.images(),
             images,
+            garbage,
             backend,
             launchers,
             store,
@@ -184,8 +205,31 @@ impl Engine {
         self.0.network.clone()
     }
 
-    /// Makes a sandbox and starts it.
-    pub async fn create(&self, Identity { id, name }: Identity, settings: Settings) -> Result<Sandbox> {
+    pub fn images(&self) -> &Images {
+        &self.0.images
+    }
+
+    /// What a sandbox has written outside its home, and in it.
+    pub async fn disk_usage(&self, sandbox: &Sandbox) -> [Option<u64>; 2] {
+        let Record { id, settings, .. } = sandbox.record();
+        let (folders, work) =
+            (Folders::of(self.0.data.path(), &id), &arenite_isolation::Area::WORK_FOLDERS[..]);
+        let rest = disk::measure(&folders.rest(), work).await;
+        let home =
+            disk::measure(&folders.home_area(), if settings.image.is_some() { work } else { &[] }).await;
+        [rest, home].map(|size| size.ok().map(|size| size.bytes))
+    }
+
+    /// Makes a sandbox from an image or a snapshot, or else from `host`, and starts it.
+    pub async fn create(
+        &self,
+        Identity { id, name }: Identity,
+        settings: Settings,
+        origin: Option<&Stored>,
+    ) -> Result<Sandbox> {
+        self.0.disk.check_room()?;
+        let settings = Settings { image: origin.map(|origin| origin.image.name.clone()), ..settings };
+        let image = origin.map(|origin| origin.path.clone());
         settings.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
         let now = SystemTime::now();
         let record = Record {
@@ -209,7 +253,7 @@ impl Engine {
         let mut owner = Owner::new(self.0.clone(), sandbox.clone());
         let (reply, created) = tokio::sync::oneshot::channel();
         tokio::spawn(async move {
-            let _ = reply.send(owner.create().await);
+            let _ = reply.send(owner.create(image.as_deref()).await);
             owner.run(inbox).await;
         });
         created.await.map_err(|_| not_found(&name))??;
@@ -224,19 +268,13 @@ impl Engine {
     pub fn list(&self, after: &str, limit: usize) -> Vec<Record> {
         let sandboxes = self.0.sandboxes();
         let later = sandboxes.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        later
-            .map(|(_, sandbox)| sandbox.record())
-            .filter(|record| record.state != State::Deleting)
-            .take(limit)
-            .collect()
+        later.map(|(_, sandbox)| sandbox.record()).filter(Record::is_listed).take(limit).collect()
     }
 
     /// The sandboxes that `wanted` accepts, but for those being deleted.
     pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
         let chosen = |sandbox: &Sandbox| {
-            Some(&sandbox.published().record)
-                .filter(|record| record.state != State::Deleting && wanted(record))
-                .cloned()
+            Some(&sandbox.published().record).filter(|record| record.is_listed() && wanted(record)).cloned()
         };
         self.0.sandboxes().values().filter_map(chosen).collect()
     }
@@ -283,6 +321,18 @@ impl Engine {
                 tracing::error!(%error);
             }
         }
+    }
+}
+
+/// Each round reads every sandbox's record, so many deletions share one.
+async fn collect_layers(images: Images, garbage: Arc<Notify>) {
+    loop {
+        let images = images.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || images.collect()).await {
+            tracing::warn!(%error);
+        }
+        garbage.notified().await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
 

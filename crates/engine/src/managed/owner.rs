@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -14,8 +15,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::lifecycle::{self, Action, Refusal, Verb};
 use super::sandbox::{Reply, Request};
+use super::snapshots::{self, Copied};
 use super::{Folders, Record, Sandbox, Session, Shared, State};
 use crate::Instance;
+use crate::disk::{Start, Warden};
 use crate::error::{Context, ErrorKind, Result};
 use crate::instance::default_environment;
 
@@ -41,8 +44,8 @@ impl Owner {
     }
 
     /// Brings a new sandbox up, or leaves nothing of it.
-    pub async fn create(&mut self) -> Result<()> {
-        let created = self.launch(State::Creating).await;
+    pub async fn create(&mut self, image: Option<&Path>) -> Result<()> {
+        let created = self.launch(State::Creating, image).await;
         if created.is_err() {
             self.carry_out_or_log(Action::Destroy).await;
         }
@@ -51,8 +54,9 @@ impl Owner {
 
     /// Makes a stored sandbox and the machine agree.
     pub async fn adopt(&mut self) {
-        let Record { state, facts, .. } = self.sandbox.record();
-        let alive = facts.is_some_and(|facts| self.take_hold(facts).is_ok());
+        let Record { state, facts, settings, .. } = self.sandbox.record();
+        let state = if settings.for_build { State::Deleting } else { state };
+        let alive = facts.is_some_and(|facts| self.take_hold(facts, Start::Adopted).is_ok());
         self.list_secrets(&Default::default());
         if let (Some(instance), Ok(())) = (self.sandbox.instance(), &self.shared.network)
             && let Err(error) = self.connect().and_then(|()| instance.close_unserved_network())
@@ -108,6 +112,13 @@ impl Owner {
                 self.carry_out(action).await?;
                 Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
             }
+            Request::Copy(_) if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
+            Request::Copy(sender) => {
+                let copied = self.copy_files().await;
+                // If nobody waits for it, this removes it.
+                block_in_place(|| drop(sender.send(copied)));
+                Ok(None)
+            }
             Request::Retire => Ok(None),
             Request::Change(_) if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
             Request::Change(change) => {
@@ -121,6 +132,22 @@ impl Owner {
                 self.connect().map(|()| None)
             }
         }
+    }
+
+    /// A server that dies meanwhile leaves the sandbox frozen, and stored as running: the next one thaws it.
+    async fn copy_files(&self) -> Result<Copied> {
+        let (record, instance) = (self.sandbox.record(), self.sandbox.instance());
+        let (copy, task) =
+            snapshots::prepare(&self.shared, &record, &self.folders, instance.is_some()).await?;
+        let Some(instance) = instance.filter(|_| record.state == State::Running) else {
+            return copy.fill(&task).await;
+        };
+        self.sandbox.published().held_still = true;
+        let copied = async { instance.set_paused(true).await.and(Ok(copy))?.fill(&task).await }.await;
+        let thawed = instance.set_paused(false).await;
+        let mut published = self.sandbox.published();
+        (published.held_still, published.last_active) = (false, Instant::now());
+        thawed.and(copied)
     }
 
     /// Puts the sandbox's secrets in the engine's index, in place of those that it had `before`.
@@ -152,7 +179,7 @@ impl Owner {
         match action {
             Action::Nothing => return Ok(()),
             Action::Launch => {
-                if let Err(error) = self.launch(State::Starting).await {
+                if let Err(error) = self.launch(State::Starting, None).await {
                     self.halt()?;
                     return Err(error);
                 }
@@ -188,25 +215,35 @@ impl Owner {
         Ok(())
     }
 
-    async fn launch(&mut self, meanwhile: State) -> Result<()> {
+    /// A new sandbox is given the record of its `image`.
+    async fn launch(&mut self, meanwhile: State, image: Option<&Path>) -> Result<()> {
         self.shared.check_open()?;
         self.commit(|record| record.state = meanwhile)?;
         block_in_place(|| self.folders.prepare()).step("make the sandbox's folders")?;
+        let pin = |record| block_in_place(|| self.shared.images.store.pin(record, &self.folders.pin()));
+        image
+            .map(pin)
+            .transpose()
+            .map_err(|cause| crate::Error::of_file("take hold of the image", &cause))?;
         let Record { id, settings, .. } = self.sandbox.record();
         let spec = Spec {
+            image: self.folders.image(&settings)?,
+            life: Life::Independent { home: self.folders.home(&settings) },
             backend: self.shared.backend,
             id,
             folder: self.folders.live(),
-            images: self.shared.images.clone(),
+            images: self.shared.image_folder.clone(),
             user: Some(settings.user),
             limits: settings.limits,
             mounts: Vec::new(),
-            life: Life::Independent { home: self.folders.home() },
         };
         let mut facts = self.shared.launchers.launch(&spec).await?;
         let unmet = self.shared.network.as_ref().err().filter(|_| !settings.network.is_none());
         facts.warnings.extend(unmet.map(|error| error.message.clone()));
-        self.take_hold(facts.clone())?;
+        self.take_hold(
+            facts.clone(),
+            if meanwhile == State::Creating { Start::Empty } else { Start::WithHome },
+        )?;
         self.connect()?;
         self.commit(|record| {
             (record.state, record.facts, record.started) =
@@ -214,18 +251,21 @@ impl Owner {
         })
     }
 
-    fn take_hold(&mut self, facts: Facts) -> Result<()> {
+    fn take_hold(&mut self, facts: Facts, start: Start) -> Result<()> {
         let running = Running::find(&self.folders.live()).step("reach the sandbox")?;
         let mut env = default_environment(&facts.layout, None);
-        env.extend(
-            self.sandbox.record().settings.env.into_iter().map(|(name, value)| (name.into(), value.into())),
-        );
-        let home = facts.layout.home.clone();
-        let instance = Instance::new(running, facts, env, home, self.shared.gateway.clone());
+        let settings = self.sandbox.record().settings;
+        env.extend(settings.env.iter().map(|(name, value)| (name.into(), value.into())));
+        let workdir = facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone();
+        let instance = Instance::new(running, facts, env, workdir, self.shared.gateway.clone());
+        let (rest, home) = (self.folders.rest(), self.folders.home(&settings));
+        let warden =
+            Warden::appoint(&self.shared.disk, instance.clone(), rest, home, &settings.limits, start);
         self.agent_exit =
             Some(arenite_sys::descriptors::watch(instance.exit_signal()).step("watch the sandbox")?);
         let mut published = self.sandbox.published();
-        (published.instance, published.last_active) = (Some(instance), Instant::now());
+        (published.instance, published.warden, published.last_active) =
+            (Some(instance), Some(warden), Instant::now());
         Ok(())
     }
 
@@ -235,7 +275,7 @@ impl Owner {
         self.agent_exit = None;
         let mut published = self.sandbox.published();
         published.instance.take().inspect(Instance::let_go_of_network);
-        published.record.state = state;
+        (published.warden, published.record.state) = (None, state);
         drop(published);
         if let Err(error) = self.commit(|_| {}) {
             tracing::warn!(sandbox = self.sandbox.record().name, %error);
@@ -253,7 +293,8 @@ impl Owner {
         self.wind_down(State::Deleting);
         self.list_secrets(&self.sandbox.record().settings.published);
         block_in_place(|| self.folders.remove()).step("delete the sandbox's files")?;
-        let Record { id, name, .. } = self.sandbox.record();
+        let Record { id, name, settings, .. } = self.sandbox.record();
+        settings.image.inspect(|_| self.shared.garbage.notify_one());
         self.shared.store.remove(&id)?;
         self.shared.sandboxes().remove(&name);
         self.destroyed = true;

@@ -11,7 +11,7 @@ use super::State;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    /// An account of the image. Its home is the working folder.
+    /// An account of the image. Its home is the working folder, unless the image names one.
     pub user: String,
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
@@ -28,6 +28,12 @@ pub struct Settings {
     /// The secret of each published port.
     #[serde(default)]
     pub published: BTreeMap<u16, String>,
+    /// The name that its image or snapshot had. `None` is the `host` image.
+    #[serde(default)]
+    pub image: Option<String>,
+    /// A build's step is not listed, and does not outlive the server.
+    #[serde(default)]
+    pub for_build: bool,
 }
 
 impl Settings {
@@ -44,6 +50,8 @@ impl Settings {
             network: Policy::PUBLIC,
             expires: None,
             published: BTreeMap::new(),
+            image: None,
+            for_build: false,
         }
     }
 }
@@ -78,4 +86,10 @@ pub struct Record {
     /// How many commands it has been given, over all its starts.
     #[serde(default)]
     pub executions: u64,
+}
+
+impl Record {
+    pub(super) fn is_listed(&self) -> bool {
+        self.state != State::Deleting && !self.settings.for_build
+    }
 }

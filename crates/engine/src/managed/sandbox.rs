@@ -7,7 +7,9 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::lifecycle::Verb;
+use super::snapshots::Copied;
 use super::{Record, Settings, State};
+use crate::disk::Warden;
 use crate::error::{Error, ErrorKind, Result};
 use crate::oneshot::Language;
 use crate::{Command, Execution, Instance};
@@ -17,6 +19,7 @@ const MOST_PUBLISHED: usize = 256;
 pub(super) enum Request {
     Do(Verb),
     Change(Box<dyn FnOnce(&mut Settings) + Send>),
+    Copy(oneshot::Sender<Result<Copied>>),
     /// The server is about to exit: do nothing more.
     Retire,
 }
@@ -28,6 +31,9 @@ pub(super) struct Published {
     pub record: Record,
     /// Present while the sandbox runs or is paused.
     pub instance: Option<Instance>,
+    pub warden: Option<Arc<Warden>>,
+    /// While its files are being copied, new work waits for the owner.
+    pub held_still: bool,
     pub sessions: usize,
     pub last_active: Instant,
 }
@@ -45,7 +51,14 @@ pub struct Sandbox {
 impl Sandbox {
     pub(super) fn new(record: Record) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let (requests, inbox) = mpsc::channel(16);
-        let published = Published { record, instance: None, sessions: 0, last_active: Instant::now() };
+        let published = Published {
+            record,
+            instance: None,
+            warden: None,
+            held_still: false,
+            sessions: 0,
+            last_active: Instant::now(),
+        };
         let (counted, changes) = Default::default();
         (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes }, inbox)
     }
@@ -139,10 +152,22 @@ impl Sandbox {
 
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
-        match self.session() {
-            Some(session) => Ok(session),
-            None => self.ask(Request::Do(Verb::Use)).await?.ok_or_else(|| self.gone()),
+        let held_still = self.published().held_still;
+        let session = match self.session().filter(|_| !held_still) {
+            Some(session) => session,
+            None => self.ask(Request::Do(Verb::Use)).await?.ok_or_else(|| self.gone())?,
+        };
+        let warden = self.published().warden.clone();
+        if let Some(warden) = warden {
+            warden.refresh().await;
         }
+        Ok(session)
+    }
+
+    pub(super) async fn copy_files(&self) -> Result<Copied> {
+        let (sender, copied) = oneshot::channel();
+        self.ask(Request::Copy(sender)).await?;
+        copied.await.map_err(|_| self.gone())?
     }
 
     /// For looking on: neither starts the sandbox nor counts as activity.

@@ -6,7 +6,9 @@ mod workspace;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arenite_egress::{Bounds, Gateway, Policy};
 use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Mount, Running, Spec, Tether};
@@ -18,7 +20,9 @@ use self::source::Interpreter;
 pub use self::source::{Language, Source};
 use self::workspace::Listing;
 use crate::copy::{Destination, Item};
+use crate::disk::{Reserve, Start, Warden, Watch};
 use crate::error::{Context, Error, Result};
+use crate::images::{Images, PIN, Stored};
 use crate::instance::{MAX_ARGUMENT, check_network, default_environment};
 use crate::{Command, DataDir, Environment, Instance, Scratch};
 
@@ -33,6 +37,8 @@ pub struct Job {
     pub arguments: Vec<OsString>,
     /// `None` takes the strongest that works.
     pub backend: Option<Backend>,
+    /// `None` is the `host` image.
+    pub image: Option<Stored>,
     pub user: Option<String>,
     pub limits: Limits,
     pub env: Environment,
@@ -45,6 +51,8 @@ pub struct Job {
     pub network: Bounds,
     /// Whether the caller will dial ports inside.
     pub ports: bool,
+    /// Whether it will ask what changed in the workspace.
+    pub harvests: bool,
 }
 
 impl Job {
@@ -64,6 +72,8 @@ impl Job {
             out: None,
             network: Bounds { ceiling: Policy::default(), private: Vec::new() },
             ports: false,
+            harvests: false,
+            image: None,
         }
     }
 }
@@ -94,7 +104,9 @@ pub struct OneShot {
     before: Listing,
     agent: Pid,
     tether: Tether,
-    _scratch: Scratch,
+    images: Images,
+    warden: Option<Arc<Warden>>,
+    scratch: Scratch,
 }
 
 impl OneShot {
@@ -107,13 +119,19 @@ impl OneShot {
         let mut warnings = Vec::new();
         let python = match &job.python {
             Some(chosen) => Some(Python::chosen(chosen, data)?),
+            None if job.image.is_some() => None,
             None => Python::active(data).unwrap_or_else(|error| {
                 warnings.push(format!("the system's Python is used, since {error}"));
                 None
             }),
         };
         let scratch = Scratch::new(data)?;
+        let images = Images::new(data, 0);
+        let pin = |stored: &Stored| {
+            images.store.pin(&stored.path, &scratch.path().join(PIN)).step("take hold of the image")
+        };
         let spec = Spec {
+            image: job.image.as_ref().map(pin).transpose()?,
             backend: job.backend.unwrap_or(Backend::Native),
             id: scratch.id.clone(),
             folder: scratch.path().into(),
@@ -127,6 +145,7 @@ impl OneShot {
             Err(unavailable)
                 if unavailable.kind == isolation::ErrorKind::Unavailable
                     && job.backend.is_none()
+                    && job.image.is_none()
                     && check(Backend::Process).is_ok() =>
             {
                 isolation::reset(&spec.folder).step("clear up after a failed start")?;
@@ -164,17 +183,25 @@ impl OneShot {
             before: Listing::new(),
             agent: pid,
             tether,
-            _scratch: scratch,
+            images,
+            warden: None,
+            scratch,
         })
     }
 
     /// Connects the network, copies the job's files in, and returns the command that runs it.
     pub async fn stage(&mut self) -> Result<Command> {
         self.instance.set_network(self.job.network.ceiling.clone())?;
+        let watch = Watch::start(self.scratch.path(), Reserve::Modest.bytes(self.scratch.path())?)?;
+        let area = isolation::Area::within(self.scratch.path());
+        self.warden =
+            Some(Warden::appoint(&watch, self.instance.clone(), area, None, &self.job.limits, Start::Empty));
         let layout = self.instance.facts().layout.clone();
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));
         let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
-        if script.is_none() && self.job.copies.is_empty() {
+        // An image's workspace may have files of its own.
+        let lists_first = self.uses_workspace() || (self.job.harvests && self.job.image.is_some());
+        if script.is_none() && !lists_first {
             return Ok(command);
         }
         let mut files = self.instance.files().await?;
@@ -184,7 +211,7 @@ impl OneShot {
             files.append(text).await?;
             files.commit().await?;
         }
-        if self.uses_workspace() {
+        if lists_first {
             self.before = workspace::list(&mut files, &layout.workspace).await?;
         }
         Ok(command)
@@ -236,7 +263,11 @@ impl OneShot {
             Interpreter::Other(words) => (words, if is_node { "main.js" } else { "main" }),
         };
         let on_path = |program: &OsString| {
-            layout.search_path.iter().map(|folder| folder.join(program)).find(|path| path.is_file())
+            layout
+                .search_path
+                .iter()
+                .map(|folder| folder.join(program))
+                .find(|path| self.job.image.is_none() && path.is_file())
         };
         self.interpreter = argv.first().map(|program| on_path(program).unwrap_or_else(|| program.into()));
         let file = match name {
@@ -258,6 +289,14 @@ impl OneShot {
     async fn end_leftovers(&self, command_id: &str) {
         // This fails if nothing is left, which is as good.
         let _ = self.instance.signal(command_id, Signal::KILL.as_raw(), Scope::Tree).await;
+    }
+
+    /// After the command's end: whether it got past a limit that was asked for, between two looks.
+    pub async fn overran_disk(&self) -> bool {
+        match self.warden.as_ref().filter(|_| self.job.limits.disk.asked()) {
+            Some(warden) => warden.check().await,
+            None => false,
+        }
     }
 
     /// After the command's end: passes on what it sent last, as its own kernel would have.
@@ -306,5 +345,13 @@ impl Drop for OneShot {
         self.tether.cut();
         self.instance.wait_for_exit();
         let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
+        // The pin is the record's last name if the image was removed meanwhile.
+        let pin = self.scratch.path().join(PIN);
+        if self.job.image.is_some()
+            && pin.metadata().is_ok_and(|pin| pin.nlink() == 1)
+            && std::fs::remove_file(pin).is_ok()
+        {
+            let _ = self.images.collect();
+        }
     }
 }

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use arenite_protocol::{CHUNK, FileInfo, FileKind};
+use arenite_protocol::{FileInfo, FileKind};
 
 use super::Harvest;
 use crate::Files;
@@ -21,20 +20,15 @@ const MAX_OUT_BYTES: u64 = 10 << 30;
 pub type Listing = BTreeMap<PathBuf, FileInfo>;
 
 pub async fn copy_in(files: &mut Files, workspace: &Path, items: &[Item]) -> Result<()> {
-    let mut buffer = vec![0; CHUNK];
     for Item { source, destination, kind } in items {
         let destination = workspace.join(destination);
-        let unreadable = |cause| Error::of_file(format_args!("copy {source:?}"), &cause);
         match kind {
             ItemKind::Folder => files.make_dir(&destination, true).await?,
             ItemKind::Link(target) => files.symlink(&destination, target).await?,
             ItemKind::File { options, .. } => {
-                let mut file = File::open(source).map_err(unreadable)?;
-                files.create(&destination, *options).await?;
-                while let len @ 1.. = file.read(&mut buffer).map_err(unreadable)? {
-                    files.append(&buffer[..len]).await?;
-                }
-                files.commit().await?;
+                let file = File::open(source)
+                    .map_err(|cause| Error::of_file(format_args!("copy {source:?}"), &cause))?;
+                files.put(&destination, *options, Ok(file)).await?;
             }
         }
     }

@@ -8,6 +8,9 @@ pub mod capture;
 mod mounts;
 mod plan;
 mod privileged_files;
+mod rootfs;
+mod site;
+mod step;
 
 use std::convert::Infallible;
 use std::fs;
@@ -15,21 +18,23 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use arenite_image::accounts::{self, Account};
 use arenite_image::{HOSTNAME, HostImage};
 use arenite_sys::namespaces::{self, Namespaces, PendingNetwork};
 use arenite_sys::process::Fork;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, LinkNameSpaceType};
 
-use self::plan::{Plan, Site};
+use self::plan::Plan;
+use self::rootfs::Rootfs;
+use self::site::Site;
 use crate::agent::{Bequest, During, Failure, Handover};
 use crate::cgroup::Cgroups;
+use crate::disk::Disks;
 use crate::error::{Context, Error, ErrorKind};
 use crate::folder::Record;
 use crate::ids::{self, Block, Ids};
 use crate::seccomp::{Confinement, Policy};
-use crate::{Access, Backend, Facts, Launched, Layout, Spec, cores, executable, mount_table};
+use crate::{Access, Backend, Facts, Launched, Spec, cores, executable, mount_table};
 
 /// What root inside can do: own files and processes, and change users.
 const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -48,16 +53,15 @@ const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
 const AGENT_CAPABILITIES: CapabilitySet = ROOT_CAPABILITIES.union(CapabilitySet::SYS_ADMIN);
 
 pub fn launch(spec: &Spec) -> Result<Launched, Error> {
-    let user = account(spec.user.as_deref())?;
     let ids = Ids::choose()?;
     let block = if let Ids::Own(block) = &ids { Some(block) } else { None };
     let host_mounts = mount_table::read();
     let cgroups = Cgroups::plan(spec, &host_mounts);
     let mut warnings = Vec::from_iter(cgroups.review(&spec.limits)?);
-    let image = HostImage::open(&spec.images)
-        .step(format_args!("prepare the host image in {}", spec.images.display()))?;
+    let rootfs = Rootfs::open(spec)?;
+    let disks = Disks::provide(spec, &mut warnings)?;
     let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
-    let site = Site::survey(spec, &image, user, block, &cgroups, &host_mounts, cores.as_deref())?;
+    let site = Site::survey(spec, &rootfs, &disks, block, &cgroups, &host_mounts, cores.as_deref())?;
     let plan = Plan::new(&site);
 
     let record = Record::begin(&spec.folder, &cgroups)?;
@@ -75,7 +79,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         plan.id_maps.iter().map(|map| namespaces::user_namespace(map.owner, &map.users, &map.groups));
     let id_maps: Vec<_> =
         id_maps.collect::<io::Result<_>>().during("make the namespaces").map_err(explain)?;
-    let leases: Vec<_> = [image.lease()].into_iter().chain(block.map(|block| block.lease.as_fd())).collect();
+    let leases: Vec<_> =
+        rootfs.host.iter().map(HostImage::lease).chain(block.map(|block| block.lease.as_fd())).collect();
     let keep: Vec<_> = handover
         .descriptors()
         .into_iter()
@@ -86,6 +91,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let filter = Policy {
         confinement: Confinement::Namespaces,
         forbid_set_id,
+        allow_preallocation: disks.are_images(),
         agent_needs_clone3: cgroups.is_unified(),
     };
     let child = Child {
@@ -111,7 +117,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let prepare = || {
         record.note_agent(pid)?;
         if let Ids::Callers(subordinate) = &ids
-            && !ids::map_to_caller(pid, user.id, subordinate.as_ref())
+            && !ids::map_to_caller(pid, rootfs.layout.user, rootfs.callers_id, subordinate.as_ref())
                 .during("map the user's id")
                 .map_err(explain)?
         {
@@ -120,6 +126,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         if cgroups.is_unified() { Ok(()) } else { cgroups.create(&spec.limits) }
     };
     let (tether, more_warnings) = handover.see_through(pid, prepare, explain)?;
+    let on_disk = !more_warnings.iter().any(|warning| warning == plan::IN_MEMORY);
     warnings.extend(more_warnings);
     let protections = [
         ("namespaces", "user, mount, PID, network, IPC, UTS and cgroup"),
@@ -131,32 +138,21 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         .map(|(subject, text)| (subject.into(), text.into()))
         .into_iter()
         .chain(cgroups.describe())
+        .chain([disks.describe()])
         .collect();
     Ok(Launched {
         pid,
         tether,
-        facts: Facts { backend: Backend::Native, layout: layout(user), protections, warnings },
+        facts: Facts {
+            backend: Backend::Native,
+            layout: rootfs.layout.clone(),
+            protections,
+            warnings,
+            guards: disks.guards(),
+            can_snapshot: on_disk,
+            home_is_layer: spec.image.is_some(),
+        },
     })
-}
-
-fn account(name: Option<&str>) -> Result<Account, Error> {
-    let Some(name) = name else { return Ok(accounts::ROOT) };
-    let known = accounts::ALL.map(|account| account.name).join(", ");
-    accounts::find(name)
-        .ok_or_else(|| Error::refused(format!("the host image has no user {name:?}; choose one of {known}")))
-}
-
-fn layout(user: Account) -> Layout {
-    Layout {
-        user: arenite_protocol::Ids { uid: user.id, gid: user.id },
-        user_name: user.name.into(),
-        home: user.home.into(),
-        workspace: arenite_image::WORKSPACE.into(),
-        scripts: arenite_image::SCRIPTS.into(),
-        temporary: None,
-        search_path: arenite_image::search_path(),
-        shell: arenite_image::shell(),
-    }
 }
 
 /// Tells a machine that forbids the back end from a launch that went wrong.
@@ -224,8 +220,8 @@ impl Child<'_> {
         self.cgroups.join_as_agent().during("join the cgroups")?;
         carry_out(&self.plan.late_steps)?;
         let cgroups =
-            self.cgroups.open_for_agent(Some(&plan::staged("/sys/fs/cgroup"))).during("open the cgroups")?;
-        let executable = executable::open(plan::AGENT.as_ref()).during("open the agent")?;
+            self.cgroups.open_for_agent(Some(&step::staged("/sys/fs/cgroup"))).during("open the cgroups")?;
+        let executable = executable::open(step::AGENT.as_ref()).during("open the agent")?;
         mounts::enter_root().during("enter the new root")?;
         self.cores.map_or(Ok(()), cores::pin).during("set the CPU affinity")?;
         if let Some((block, namespace)) = self.block.zip(self.id_maps.first()) {

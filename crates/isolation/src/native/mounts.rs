@@ -2,11 +2,11 @@
 
 use std::ffi::CString;
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, mkdirat, openat, openat2};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, mkdirat, openat, openat2};
 use rustix::io::Errno;
 use rustix::mount::{
     self, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
@@ -14,7 +14,7 @@ use rustix::mount::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::plan::{ROOT, Step, staged};
+use super::step::{LASTING, PLAIN, Property, ROOT, Step, staged};
 use crate::agent::{During, Failure};
 
 pub fn carry_out(steps: &[Step], id_maps: &[OwnedFd], warn: impl Fn(String)) -> Result<(), Failure> {
@@ -56,7 +56,10 @@ impl Builder<'_> {
                 return with_rights_of(*reader, || self.one(step)).during("change ids for a mount")?;
             }
             Step::Stage(at) => stage(at),
-            Step::Folder(path, mode) => mkdirat(CWD, path, Mode::from_raw_mode(*mode)).map_err(Into::into),
+            Step::Folder(path, mode) => match mkdirat(CWD, path, Mode::from_raw_mode(*mode)) {
+                Err(Errno::EXIST) => Ok(()),
+                made => made.map_err(Into::into),
+            },
             Step::File(path, text) => fs::write(path, text),
             Step::Link { at, to } => std::os::unix::fs::symlink(to, at),
             Step::Device(path, major, minor) => {
@@ -64,7 +67,14 @@ impl Builder<'_> {
                 rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::from_raw_mode(0o666), number)
                     .map_err(Into::into)
             }
-            Step::Give { path, owner } => std::os::unix::fs::lchown(path, Some(*owner), Some(*owner)),
+            Step::Provide(property) => provide(ROOT, property, ResolveFlags::empty()).map(drop),
+            Step::Home(property) => mount_home(property),
+            Step::Reopen(path) => fs::File::open(path).and_then(|folder| reopen(&folder.into())),
+            Step::Append(path, text) => append(path, text),
+            Step::Forget(path) => fs::remove_dir_all(path).or(Ok(())),
+            Step::Disk { device, at } => CString::new(crate::disk::MOUNT_OPTIONS)
+                .map_err(Into::into)
+                .and_then(|options| Ok(mount::mount(device, at, "ext4", PLAIN, options.as_c_str())?)),
             Step::Copy { from, to } => copy_tree(from, to),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
             Step::Bind { from, at, flags, id_map } => self.bind(from, at, *flags, *id_map),
@@ -78,6 +88,11 @@ impl Builder<'_> {
             let step = match step {
                 Step::Mount { kind, at, .. } => format!("mount {kind} on {}", shown(at)),
                 Step::Bind { from, at, .. } => format!("mount {} on {}", from.display(), shown(at)),
+                Step::Provide(Property { path, .. }) => format!("make the folder {path:?}"),
+                Step::Home(Property { path, .. }) => {
+                    format!("mount the home, which must be a folder, on {path:?}")
+                }
+                Step::Append(path, _) => format!("add the user to {path:?}"),
                 Step::Stage(_) => "mount a staging folder".into(),
                 other => format!("build the root file system ({other:?})"),
             };
@@ -95,17 +110,57 @@ impl Builder<'_> {
             id_map.map(|index| self.id_maps[index].as_fd()),
         )?;
         let (base, path) = at.strip_prefix(ROOT).map_or((".", at), |inside| (ROOT, inside));
-        let base = openat(CWD, base, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        let point =
-            mount_point(&base, path, FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir())?;
-        Ok(mount::move_mount(
-            &tree,
-            "",
-            &point,
-            "",
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
-        )?)
+        let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
+        attach(&tree, &Within::new(base, ResolveFlags::empty())?.find_or_make(path, is_folder)?)
     }
+}
+
+fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+    let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(tree, "", point, "", by_descriptor)?)
+}
+
+fn provide(
+    base: &str,
+    Property { path, owner, take_from }: &Property,
+    rule: ResolveFlags,
+) -> io::Result<OwnedFd> {
+    let within = Within::new(base, rule)?;
+    let (folder, give) = match within.open(path, OFlags::PATH | OFlags::DIRECTORY) {
+        Err(Errno::NOENT) => (within.find_or_make(path, true)?, true),
+        found => {
+            let folder = found?;
+            let take = Some(rustix::fs::fstat(&folder)?.st_uid) == *take_from;
+            (folder, take)
+        }
+    };
+    if give {
+        let (uid, gid) = (Uid::from_raw_unchecked(owner.0), Gid::from_raw_unchecked(owner.1));
+        rustix::fs::chownat(&folder, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
+    }
+    Ok(folder)
+}
+
+fn mount_home(home: &Property) -> io::Result<()> {
+    let folder = provide(LASTING, home, ResolveFlags::NO_SYMLINKS)?;
+    reopen(&openat(&folder, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)?;
+    let itself =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    let point = Within::new(ROOT, ResolveFlags::NO_SYMLINKS)?.find_or_make(&home.path, true)?;
+    attach(&mount::open_tree(folder, "", itself)?, &point)
+}
+
+/// A user who has closed its own home could not even run the command that opens it.
+fn reopen(folder: &OwnedFd) -> io::Result<()> {
+    let mode = Mode::from_raw_mode(rustix::fs::fstat(folder)?.st_mode);
+    if mode.contains(Mode::RWXU) { Ok(()) } else { Ok(rustix::fs::fchmod(folder, mode | Mode::RWXU)?) }
+}
+
+fn append(path: &Path, text: &str) -> io::Result<()> {
+    let within = Within::new(ROOT, ResolveFlags::empty())?;
+    within.find_or_make(path, false)?;
+    fs::File::from(within.open(path, OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK)?)
+        .write_all(text.as_bytes())
 }
 
 fn stage(at: &Path) -> io::Result<()> {
@@ -115,32 +170,47 @@ fn stage(at: &Path) -> io::Result<()> {
 }
 
 fn mount_new(kind: &str, at: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
+    // No layer can have a link at such a place. If one did, this would mount on a folder of the host.
+    if at.is_symlink() {
+        return Err(Errno::LOOP.into());
+    }
     Ok(mount::mount(kind, at, kind, flags, CString::new(options)?.as_c_str())?)
 }
 
-/// Opens `path` as if `base` were the root, and makes it first if it is missing. A link that an
-/// earlier sandbox left in a home or a mounted folder therefore leads nowhere on the host.
-fn mount_point(base: &OwnedFd, path: &Path, is_folder: bool) -> Result<OwnedFd, Errno> {
-    let open = || loop {
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        match openat2(base, Path::new("/").join(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), inside)
-        {
-            // Any mount or rename on the machine can make the kernel unsure of a `..`.
-            Err(Errno::AGAIN) => {}
-            opened => break opened,
-        }
-    };
-    match (open(), path.parent(), path.file_name()) {
-        (Err(Errno::NOENT), Some(parent), Some(name)) => {
-            let parent = mount_point(base, parent, true)?;
-            if is_folder {
-                mkdirat(parent, name, Mode::from_raw_mode(0o755))?;
-            } else {
-                rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)?;
+/// Resolves paths as if a folder were the root. A link in an image, a home or a mounted folder
+/// therefore leads nowhere on the host.
+struct Within(OwnedFd, ResolveFlags);
+
+impl Within {
+    fn new(base: &str, rule: ResolveFlags) -> Result<Self, Errno> {
+        let base = openat(CWD, base, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self(base, rule | ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS))
+    }
+
+    fn open(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+        loop {
+            match openat2(&self.0, Path::new("/").join(path), flags | OFlags::CLOEXEC, Mode::empty(), self.1)
+            {
+                // Any mount or rename on the machine can make the kernel unsure of a `..`.
+                Err(Errno::AGAIN) => {}
+                opened => break opened,
             }
-            open()
         }
-        (opened, ..) => opened,
+    }
+
+    fn find_or_make(&self, path: &Path, is_folder: bool) -> Result<OwnedFd, Errno> {
+        match (self.open(path, OFlags::PATH), path.parent(), path.file_name()) {
+            (Err(Errno::NOENT), Some(parent), Some(name)) => {
+                let parent = self.find_or_make(parent, true)?;
+                if is_folder {
+                    mkdirat(parent, name, Mode::from_raw_mode(0o755))?;
+                } else {
+                    rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)?;
+                }
+                self.open(path, OFlags::PATH)
+            }
+            (opened, ..) => opened,
+        }
     }
 }
 

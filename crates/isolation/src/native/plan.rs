@@ -1,179 +1,26 @@
-//! Decides a sandbox's file system, as a list of steps. Nothing here touches the machine but
-//! [`Site::survey`].
-//!
-//! The steps run in a private staging folder, in which `root` becomes the sandbox's `/`.
+//! Decides a sandbox's file system, as a list of steps. Nothing here touches the machine.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use arenite_image::accounts::Account;
-use arenite_image::{HostImage, SCRIPTS, WORKSPACE};
+use arenite_image::{SCRIPTS, WORKSPACE};
 use rustix::mount::{MountAttrFlags, MountFlags};
 
-use crate::cgroup::Cgroups;
-use crate::error::{Context, Error};
-use crate::ids::{Block, NOBODY};
-use crate::mount_table::MountEntry;
-use crate::{Access, Life, Mount, Spec};
+use super::site::{Site, Source};
+use super::step::{
+    AGENT, LASTING, PLAIN, Property, READ_ONLY, ROOT, SAFE, Step, bind, folder, mount, staged,
+};
+use crate::disk::{Area, IN_IMAGE, Provided};
+use crate::ids::NOBODY;
+use crate::{Access, Life, Mount};
 
-pub const ROOT: &str = "root";
-pub const AGENT: &str = "agent";
-
-/// The staging path of a path in the sandbox.
-pub fn staged(path: impl AsRef<Path>) -> PathBuf {
-    Path::new(ROOT).join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// Mounts the staging folder on this one, and goes there.
-    Stage(PathBuf),
-    Folder(PathBuf, u32),
-    File(PathBuf, String),
-    Link {
-        at: PathBuf,
-        to: &'static str,
-    },
-    /// A character device, by its major and minor number.
-    Device(PathBuf, u32, u32),
-    Give {
-        path: PathBuf,
-        owner: u32,
-    },
-    Copy {
-        from: PathBuf,
-        to: PathBuf,
-    },
-    Mount {
-        kind: &'static str,
-        at: PathBuf,
-        flags: MountFlags,
-        options: String,
-    },
-    /// Mounts with `reader`'s rights to files, which an overlay then keeps for its lower layers.
-    MountAs {
-        reader: u32,
-        step: Box<Step>,
-    },
-    /// Makes the mount point if need be. Below `root`, links in `at` resolve as they will inside.
-    Bind {
-        from: PathBuf,
-        at: PathBuf,
-        flags: MountAttrFlags,
-        id_map: Option<usize>,
-    },
-    /// Sets something in the sandbox's own namespaces, if the kernel has it.
-    Tune(&'static str, String),
-    Warn(String),
-    /// The first of these lists that works.
-    FirstOf(Vec<Vec<Step>>),
-}
+pub const IN_MEMORY: &str = "files outside the home are kept in memory, and count against the limit: the data \
+                             folder's file system cannot carry an overlay; set ARENITE_DATA_DIR to a folder on a local disk";
 
 #[derive(Debug, PartialEq)]
 pub struct IdMap {
     pub owner: u32,
     pub users: String,
     pub groups: String,
-}
-
-/// A mount, with the owner and mode of its source.
-pub struct Source<'a> {
-    mount: &'a Mount,
-    uid: u32,
-    gid: u32,
-    mode: u32,
-}
-
-/// All that a plan depends on.
-pub struct Site<'a> {
-    spec: &'a Spec,
-    layers: &'a Path,
-    outside_usr: &'a [PathBuf],
-    agent: PathBuf,
-    user: Account,
-    /// As root: the first id of the sandbox's block, the agent's id, and the map.
-    block: Option<(u32, u32, String)>,
-    sources: Vec<Source<'a>>,
-    cgroup_views: Vec<(PathBuf, &'static str)>,
-    usr_has_submounts: bool,
-    cores: Option<&'a [usize]>,
-}
-
-impl<'a> Site<'a> {
-    pub fn survey(
-        spec: &'a Spec,
-        image: &'a HostImage,
-        user: Account,
-        block: Option<&Block>,
-        cgroups: &Cgroups,
-        host_mounts: &[MountEntry],
-        cores: Option<&'a [usize]>,
-    ) -> Result<Self, Error> {
-        let source = |mount: &'a Mount| {
-            let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
-            if let Some(file) = (mount.access == Access::Write)
-                .then(|| super::privileged_files::find(&mount.source))
-                .flatten()
-            {
-                let why = format!(
-                    "the sandbox could put its own code in {file:?}, which is set-id or has capabilities"
-                );
-                return Err(Error::refused(format!(
-                    "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
-                    mount.source
-                )));
-            }
-            Ok(Source { mount, uid: found.uid(), gid: found.gid(), mode: found.mode() })
-        };
-        let mut sources = spec.mounts.iter().map(source).collect::<Result<Vec<_>, Error>>()?;
-        sources.sort_by_key(|source| source.mount.destination.components().count());
-        Ok(Self {
-            spec,
-            layers: &image.layers,
-            outside_usr: &image.outside_usr,
-            agent: crate::executable::stored(&spec.images).step("store the agent")?,
-            user,
-            block: block.map(|block| (block.first, block.agent(), block.map())),
-            sources,
-            cgroup_views: cgroups.views(host_mounts),
-            usr_has_submounts: host_mounts
-                .iter()
-                .any(|mount| mount.point.parent().is_some_and(|parent| parent.starts_with("/usr"))),
-            cores,
-        })
-    }
-
-    /// Files in memory count against the limit. Filling it all would leave none for the `rm`.
-    fn room_in_memory(&self) -> u64 {
-        let limit = self.spec.limits.memory_bytes.value();
-        limit - (limit / 4).min(64 << 20)
-    }
-
-    /// The map that shows stored ids as the sandbox's own.
-    fn own_map(&self) -> Option<usize> {
-        self.block.as_ref().map(|_| 0)
-    }
-}
-
-const SAFE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-const READ_ONLY: MountAttrFlags = SAFE.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
-const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-
-fn bind(
-    from: impl Into<PathBuf>,
-    at: impl Into<PathBuf>,
-    flags: MountAttrFlags,
-    id_map: Option<usize>,
-) -> Step {
-    Step::Bind { from: from.into(), at: at.into(), flags, id_map }
-}
-
-fn mount(kind: &'static str, at: impl Into<PathBuf>, flags: MountFlags, options: impl Into<String>) -> Step {
-    Step::Mount { kind, at: at.into(), flags, options: options.into() }
-}
-
-fn folder(path: impl Into<PathBuf>) -> Step {
-    Step::Folder(path.into(), 0o755)
 }
 
 #[derive(Debug, Default)]
@@ -193,6 +40,8 @@ impl Plan {
             groups: map.clone(),
         }));
         plan.root(site);
+        // Whatever the home holds, what is mounted after it lies on top.
+        plan.home(site);
         plan.usr(site);
         plan.devices(site);
         plan.kernel_views(site);
@@ -201,60 +50,138 @@ impl Plan {
         plan
     }
 
-    /// Writes go to `state/NAME`. Nothing there outlives the sandbox, so it is never synced.
-    fn overlay(site: &Site<'_>, lower: &str, name: &str, at: PathBuf) -> Step {
+    /// Writes go to `upper`. It is never synced: to unmount it would then sync the whole disk.
+    fn overlay(site: &Site<'_>, lower: &str, upper: &str, at: PathBuf) -> Step {
         // Only a mount made outside the user namespace can rename a lower layer's folders.
         let mode = if site.block.is_some() { "redirect_dir=on,metacopy=off" } else { "userxattr" };
         mount(
             "overlay",
             at,
             PLAIN,
-            format!(
-                "lowerdir={lower},upperdir=state/{name},workdir=state/{name}.work,index=off,volatile,{mode}"
-            ),
+            format!("lowerdir={lower},upperdir={upper},workdir={upper}.work,index=off,volatile,{mode}"),
         )
+    }
+
+    /// The folder `within` of each stored layer, highest first, and then `base`.
+    fn lowers(site: &Site<'_>, within: &str, base: Option<&str>) -> String {
+        let stored = (0..site.layers.len()).rev().map(|number| format!("{number}{within}"));
+        stored.chain(base.map(Into::into)).collect::<Vec<_>>().join(":")
+    }
+
+    fn whole_overlay(site: &Site<'_>, area: &str, at: &str) -> [Step; 3] {
+        let (upper, lowers) =
+            (format!("{area}/{}", Area::ROOT_UPPER), Self::lowers(site, "", site.host.map(|_| "image/root")));
+        [folder(&upper), folder(format!("{upper}.work")), Self::overlay(site, &lowers, &upper, at.into())]
+    }
+
+    /// Shows an area at `at`, with its owners as the sandbox knows them.
+    fn area(site: &Site<'_>, provided: &Provided, at: &str) -> Vec<Step> {
+        let Some(device) = &provided.device else {
+            return vec![bind(&provided.area.0, at, SAFE, site.own_map())];
+        };
+        let [disk, mapped] = ["disk", "mapped"].map(|what| PathBuf::from(format!("{at}.{what}")));
+        vec![
+            folder(&disk),
+            Step::Disk { device: device.path.clone(), at: disk.clone() },
+            bind(disk, &mapped, SAFE, site.own_map()),
+            folder(mapped.join(IN_IMAGE)),
+            bind(mapped.join(IN_IMAGE), at, SAFE, None),
+        ]
+    }
+
+    /// An overlay's folders take longer to make and remove on a disk than all else together. So the
+    /// usual run keeps them in memory, and the places that programs write to are put on the disk one by one.
+    fn is_lean(site: &Site<'_>) -> bool {
+        matches!(site.spec.life, Life::Tethered)
+            && site.spec.image.is_none()
+            && !site.spec.limits.disk.asked()
     }
 
     fn root(&mut self, site: &Site<'_>) {
         // Any folder will do that exists and that no later step needs to see.
         self.steps.extend([Step::Stage("/proc/fs".into()), folder(ROOT), folder("state")]);
         self.steps.push(bind(&site.agent, AGENT, READ_ONLY, None));
-        let copied = Step::Copy { from: site.layers.into(), to: "image".into() };
-        self.steps.push(Step::FirstOf(vec![
-            vec![bind(site.layers, "image", READ_ONLY, site.own_map())],
-            vec![copied],
-        ]));
-        let uppers = ["root", "root.work", "usr", "usr.work"].map(|name| folder(format!("state/{name}")));
-        let writing_to = |state| -> Vec<Step> {
-            [state]
-                .into_iter()
-                .chain(uppers.clone())
-                .chain([Self::overlay(site, "image/root", "root", ROOT.into())])
-                .collect()
-        };
-        let mut in_memory =
-            writing_to(mount("tmpfs", "state", PLAIN, format!("size={}", site.room_in_memory())));
+        if let Some((layers, _)) = site.host {
+            let copied = Step::Copy { from: layers.into(), to: "image".into() };
+            self.steps.push(Step::FirstOf(vec![
+                vec![bind(layers, "image", READ_ONLY, site.own_map())],
+                vec![copied],
+            ]));
+        }
+        if !site.layers.is_empty() {
+            self.steps.push(bind(&site.spec.images, "store", READ_ONLY, site.own_map()));
+        }
+        // A mount's options must fit a page, so each layer gets a short name.
+        self.steps.extend(site.layers.iter().enumerate().map(|(number, layer)| Step::Link {
+            at: number.to_string().into(),
+            to: arenite_image::store::layer_files("store".as_ref(), layer),
+        }));
+        let overlay = Self::whole_overlay(site, "state", ROOT);
+        let room = site.room_in_memory().min(site.spec.limits.disk.bytes.value());
         // Some programs take a file system of which nothing is used for a broken one.
-        in_memory.push(Step::File("state/used".into(), "\n".into()));
-        if matches!(site.spec.life, Life::Tethered) {
-            // An overlay's folders take longer to make and remove on a disk than all else together.
-            // The places that programs write to are put on the disk one by one.
+        let memory = [
+            mount("tmpfs", "state", PLAIN, format!("size={room}")),
+            Step::File("state/used".into(), "\n".into()),
+        ];
+        let mut in_memory = [memory.as_slice(), &overlay].concat();
+        if Self::is_lean(site) {
             return self.steps.extend(in_memory);
         }
-        in_memory.push(Step::Warn(
-            "files outside the home are kept in memory, and count against the limit: the data folder's file system \
-             cannot carry an overlay; set ARENITE_DATA_DIR to a folder on a local disk"
-                .into(),
-        ));
-        self.steps.push(Step::FirstOf(vec![
-            writing_to(bind(&site.spec.folder, "state", SAFE, site.own_map())),
-            in_memory,
-        ]));
+        in_memory.push(Step::Warn(IN_MEMORY.into()));
+        let on_disk = [Self::area(site, &site.disks.rest, "state"), overlay.into()].concat();
+        let fallback = site.disks.rest.device.is_none().then_some(in_memory);
+        self.steps.push(Step::FirstOf([on_disk].into_iter().chain(fallback).collect()));
+        let tables = ["/etc/passwd", "/etc/group"].into_iter().zip(site.user.entries.iter().flatten());
+        self.steps.extend(tables.map(|(table, entry)| Step::Append(table.into(), entry.clone())));
+    }
+
+    /// With `take`, the user gets the folder even if the image has it as root's.
+    fn property(site: &Site<'_>, path: impl Into<PathBuf>, take: bool) -> Property {
+        let root = site.block.as_ref().map_or(0, |(first, ..)| *first);
+        let take_from = (take && site.user.uid != 0).then_some(root);
+        Property { path: path.into(), owner: (root + site.user.uid, root + site.user.gid), take_from }
+    }
+
+    fn home(&mut self, site: &Site<'_>) {
+        let home = Self::property(site, &site.user.home, site.user.home.starts_with("/home"));
+        match &site.disks.home {
+            Some(provided) if site.spec.image.is_some() => {
+                self.steps.extend(Self::area(site, provided, "kept"));
+                // The kernel leaves this as a warning that the last mount was never synced.
+                self.steps.extend([Step::Forget("kept/root.work/work/incompat".into()), folder(LASTING)]);
+                self.steps
+                    .extend(Self::whole_overlay(site, "kept", LASTING).into_iter().chain([Step::Home(home)]));
+            }
+            Some(provided) => {
+                self.steps.extend(Self::area(site, provided, "kept"));
+                self.steps
+                    .extend([Step::Reopen("kept".into()), bind("kept", staged(&home.path), SAFE, None)]);
+                self.steps.push(Step::Provide(home));
+            }
+            None if Self::is_lean(site) => {
+                let usual = [
+                    ("home", home.path.as_path(), 0o755),
+                    ("workspace", WORKSPACE.as_ref(), 0o755),
+                    ("tmp", "/tmp".as_ref(), 0o1777),
+                ];
+                for (name, at, mode) in usual {
+                    let on_disk = site.disks.rest.area.0.join(name);
+                    self.steps
+                        .extend([Step::Folder(on_disk.clone(), mode), bind(on_disk, staged(at), SAFE, None)]);
+                }
+                self.steps.push(Step::Provide(home));
+            }
+            None => self.steps.push(Step::Provide(home)),
+        }
     }
 
     fn usr(&mut self, site: &Site<'_>) {
+        let Some((_, outside_usr)) = site.host else { return };
+        let upper = format!("state/{}", Area::USR_UPPER);
+        self.steps.extend([folder(&upper), folder(format!("{upper}.work"))]);
         let mut ways = Vec::new();
-        let over = |lower| Self::overlay(site, lower, "usr", staged("/usr"));
+        let over =
+            |base| Self::overlay(site, &Self::lowers(site, "/usr", Some(base)), &upper, staged("/usr"));
         if let Some((_, agent, _)) = site.block {
             // Through the id map, root inside owns the host's files and could read its secrets. So
             // /usr is first seen through a read-only overlay that reads as an id that owns nothing.
@@ -274,8 +201,7 @@ impl Plan {
         let warning = "/usr is read-only in the sandbox: it has other mounts below it, or cannot be overlaid; install into the home folder";
         ways.push(vec![bind("/usr", staged("/usr"), READ_ONLY, None), Step::Warn(warning.into())]);
         self.steps.push(Step::FirstOf(ways));
-        self.steps
-            .extend(site.outside_usr.iter().map(|folder| bind(folder, staged(folder), READ_ONLY, None)));
+        self.steps.extend(outside_usr.iter().map(|folder| bind(folder, staged(folder), READ_ONLY, None)));
     }
 
     fn devices(&mut self, site: &Site<'_>) {
@@ -314,15 +240,18 @@ impl Plan {
             ("stdout", "/proc/self/fd/1"),
             ("stderr", "/proc/self/fd/2"),
         ];
-        self.steps.extend(links.map(|(name, to)| Step::Link { at: staged("/dev").join(name), to }));
+        self.steps
+            .extend(links.map(|(name, to)| Step::Link { at: staged("/dev").join(name), to: to.into() }));
     }
 
     fn kernel_views(&mut self, site: &Site<'_>) {
         self.steps.push(mount("proc", staged("/proc"), PLAIN | MountFlags::NOEXEC, ""));
         // Capabilities inside do not reach the network namespace, so low ports and ping need these.
         self.late_steps.push(Step::Tune("net/ipv4/ip_unprivileged_port_start", "0".into()));
-        let groups =
-            site.block.as_ref().map_or((site.user.id, site.user.id), |(first, ..)| (*first, first + NOBODY));
+        let groups = site
+            .block
+            .as_ref()
+            .map_or((site.user.gid, site.user.gid), |(first, ..)| (*first, first + NOBODY));
         self.late_steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
         // Root inside owns the agent's entries, and could raise its OOM score.
         self.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));
@@ -350,25 +279,13 @@ impl Plan {
     }
 
     fn own_folders(&mut self, site: &Site<'_>) {
-        match &site.spec.life {
-            Life::Independent { home } => {
-                self.steps.push(bind(home, staged(site.user.home), SAFE, site.own_map()))
-            }
-            Life::Tethered => {
-                for (name, at, mode) in [
-                    ("home", site.user.home, 0o755),
-                    ("workspace", WORKSPACE, 0o755),
-                    ("tmp", "/tmp", 0o1777),
-                ] {
-                    let on_disk = site.spec.folder.join(name);
-                    self.steps
-                        .extend([Step::Folder(on_disk.clone(), mode), bind(on_disk, staged(at), SAFE, None)]);
-                }
-            }
-        }
-        if let Some((first, ..)) = site.block.as_ref().filter(|_| site.user.id != 0) {
-            let give = |path| Step::Give { path: staged(path), owner: first + site.user.id };
-            self.steps.extend([site.user.home, WORKSPACE, SCRIPTS].map(give));
+        let provide = |path: &Path, take| Step::Provide(Self::property(site, path, take));
+        self.steps.extend(site.workdir.map(|folder| provide(folder, false)));
+        // A build's step must leave no more in its layer than it has made.
+        if !matches!(site.spec.life, Life::Independent { home: None }) {
+            let workspace = site.workdir.is_none().then_some(WORKSPACE);
+            self.steps
+                .extend(workspace.into_iter().chain([SCRIPTS]).map(|path| provide(path.as_ref(), true)));
         }
     }
 
@@ -381,14 +298,17 @@ impl Plan {
         let Some((first, agent, _)) = site.block.as_ref().filter(|_| !public) else {
             return self.steps.push(bound(None));
         };
-        let user = first + site.user.id;
-        let map = |owner| match (owner, access) {
+        let map = |owner, user| match (owner, access) {
             // The sandbox's user must not be the host's root. Root's files show as nobody's, which
             // root inside may change all the same, and new files are the host's nobody's.
             (0, Access::Write) => format!("0 {} 1\n{NOBODY} {user} 1\n", first + NOBODY),
             _ => format!("{owner} {user} 1\n"),
         };
-        self.id_maps.push(IdMap { owner: *agent, users: map(source.uid), groups: map(source.gid) });
+        self.id_maps.push(IdMap {
+            owner: *agent,
+            users: map(source.uid, first + site.user.uid),
+            groups: map(source.gid, first + site.user.gid),
+        });
         let warning = format!(
             "the sandbox has only everyone's rights to {}: its file system cannot map owners",
             from.display()
@@ -403,11 +323,12 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Backend, Limit, Limits};
+    use crate::disk::Disks;
+    use crate::{Backend, Guard, Limits, Spec};
 
     fn plan_for(access: Access, uid: u32, mode: u32) -> Plan {
         let mount = Mount { source: "/srv/data".into(), destination: "/data".into(), access };
-        let limits = Limits { memory_bytes: Limit::Default(1 << 30), cpus: None, tasks: Limit::Default(64) };
+        let limits = Limits::by_default(1 << 30, None, 64);
         let (folder, images) = ("/d/run/x".into(), "/d/images".into());
         let spec = Spec {
             backend: Backend::Native,
@@ -415,16 +336,22 @@ mod tests {
             folder,
             images,
             user: None,
+            image: None,
             limits,
             mounts: vec![],
             life: Life::Tethered,
         };
         Plan::new(&Site {
             spec: &spec,
-            layers: Path::new("/d/images/host/1"),
-            outside_usr: &[],
+            host: Some((Path::new("/d/images/host/1"), &[])),
+            layers: &[],
+            workdir: None,
+            disks: &Disks {
+                rest: Provided { area: Area::within(&spec.folder), guard: Guard::Watched, device: None },
+                home: None,
+            },
             agent: "/d/images/agent".into(),
-            user: arenite_image::accounts::ROOT,
+            user: &arenite_image::accounts::ROOT.into(),
             block: Some((700_000, 765_535, "0 700000 65535\n".into())),
             sources: vec![Source { mount: &mount, uid, gid: uid, mode }],
             cgroup_views: vec![],

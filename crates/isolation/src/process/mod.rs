@@ -5,6 +5,7 @@ mod ruleset;
 
 use std::fs;
 use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use arenite_protocol::Ids;
@@ -14,6 +15,7 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
 use crate::agent::{Bequest, During, Handover};
 use crate::cgroup::Cgroups;
+use crate::disk::Disks;
 use crate::error::{Context, Error};
 use crate::folder::Record;
 use crate::ids::{NOBODY, is_kernels_root};
@@ -34,6 +36,9 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         return Err(Error::refused(
             "the process back end cannot mount folders; copy them in, or use the native back end",
         ));
+    }
+    if spec.image.is_some() {
+        return Err(Error::refused("the process back end has no images; use the native back end"));
     }
     if spec.user.is_some() && matches!(spec.life, Life::Tethered) {
         return Err(Error::refused(
@@ -58,12 +63,14 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
                 .into(),
         );
     }
-    let layout = make_layout(spec, as_nobody)?;
+    let disks = Disks::provide(spec, &mut warnings)?;
+    let layout = make_layout(spec, &disks, as_nobody)?;
     let landlock = ruleset::build(spec, &layout)
         .map_err(|error| Error::failed("make the Landlock rules", std::io::Error::other(error)))?;
     let filter = Policy {
         confinement: Confinement::None,
         forbid_set_id: true,
+        allow_preallocation: false,
         agent_needs_clone3: cgroups.is_unified(),
     };
     let filter = Some(filter).filter(|_| arenite_sys::filters::seccomp_available());
@@ -75,7 +82,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             "this kernel has no seccomp: the program can use the network and the host's sockets".into(),
         ),
     }
-    protections.extend(cgroups.describe());
+    protections.extend(cgroups.describe().into_iter().chain([disks.describe()]));
 
     let record = Record::begin(&spec.folder, &cgroups)?;
     cgroups.create(&spec.limits)?;
@@ -114,7 +121,19 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         || record.note_agent(pid),
         |failure| Error::failed(failure.step, failure.cause),
     )?;
-    Ok(Launched { pid, tether, facts: Facts { backend: Backend::Process, layout, protections, warnings } })
+    Ok(Launched {
+        pid,
+        tether,
+        facts: Facts {
+            backend: Backend::Process,
+            layout,
+            protections,
+            warnings,
+            guards: disks.guards(),
+            can_snapshot: false,
+            home_is_layer: false,
+        },
+    })
 }
 
 /// Whether this process's user namespace has that id at all.
@@ -126,7 +145,7 @@ fn can_be_nobody() -> bool {
     fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.lines().any(covers))
 }
 
-fn make_layout(spec: &Spec, as_nobody: bool) -> Result<Layout, Error> {
+fn make_layout(spec: &Spec, disks: &Disks, as_nobody: bool) -> Result<Layout, Error> {
     let user = if as_nobody {
         Ids { uid: NOBODY, gid: NOBODY }
     } else {
@@ -137,18 +156,21 @@ fn make_layout(spec: &Spec, as_nobody: bool) -> Result<Layout, Error> {
             .and_then(|()| std::os::unix::fs::lchown(&path, Some(user.uid), Some(user.gid)));
         made.step(format_args!("make {}", path.display())).map(|()| path)
     };
-    let home = match &spec.life {
-        Life::Tethered => spec.folder.join("home"),
-        Life::Independent { home } => home.clone(),
-    };
+    let rest = &disks.rest.area.0;
+    let home = make(disks.home.as_ref().map_or(rest.join("home"), |home| home.area.0.clone()))?;
+    // A user who has closed its own home could not even run the command that opens it.
+    let opened = home.metadata().map(|found| fs::Permissions::from_mode(found.permissions().mode() | 0o700));
+    opened.and_then(|mode| fs::set_permissions(&home, mode)).step("open the home")?;
     Ok(Layout {
         user,
         user_name: spec.user.clone().unwrap_or_else(|| "sandbox".into()),
-        home: make(home)?,
-        workspace: make(spec.folder.join("workspace"))?,
-        scripts: make(spec.folder.join("scripts"))?,
-        temporary: Some(make(spec.folder.join("tmp"))?),
+        home,
+        workspace: make(rest.join("workspace"))?,
+        scripts: make(rest.join("scripts"))?,
+        temporary: Some(make(rest.join("tmp"))?),
         search_path: arenite_image::search_path(),
         shell: arenite_image::shell(),
+        workdir: None,
+        env: Default::default(),
     })
 }

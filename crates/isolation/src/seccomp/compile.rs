@@ -203,7 +203,12 @@ mod tests {
         for (confinement, forbid_set_id) in
             [(Confinement::Namespaces, false), (Confinement::Namespaces, true), (Confinement::None, false)]
         {
-            let policy = Policy { confinement, forbid_set_id, agent_needs_clone3: false };
+            let policy = Policy {
+                confinement,
+                forbid_set_id,
+                allow_preallocation: forbid_set_id,
+                agent_needs_clone3: false,
+            };
             let (rules, program) = (policy.rules(), policy.for_agent());
             for number in (0..600).chain([0x4000_0000, 0x4000_0001, u32::MAX]) {
                 let rounds =

@@ -1,6 +1,6 @@
 //! Which calls a sandbox may make, and with which arguments.
 
-use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
+use libc::{EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 use linux_raw_sys::general::*;
 
 use super::compile::{Rules, Test, Verdict};
@@ -18,6 +18,8 @@ pub struct Policy {
     pub confinement: Confinement,
     /// For a sandbox that can write to a host folder, where a set-id file would outlive it.
     pub forbid_set_id: bool,
+    /// Space that is taken in an instant cannot be watched.
+    pub allow_preallocation: bool,
     /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
     pub agent_needs_clone3: bool,
 }
@@ -26,6 +28,15 @@ const NEW_NAMESPACES: u32 =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
 const SOCKET_TYPE: u32 = 0xf;
 const IOPRIO_WHO_PROCESS: u32 = 1;
+
+/// Requests that take space without writing, or make a place that the sandbox's quota does not cover.
+#[rustfmt::skip]
+const AROUND_DISK_LIMITS: [u32; 10] = [
+    // FS_IOC_RESVSP and RESVSP64, ZERO_RANGE, XFS_IOC_ALLOCSP and ALLOCSP64, and FSSETXATTR with its size hints.
+    0x4030_5828, 0x4030_582a, 0x4030_5839, 0x4030_580a, 0x4030_5824, 0x401c_5820,
+    // BTRFS_IOC_SUBVOL_CREATE and SNAP_CREATE, each in two versions.
+    0x5000_940e, 0x5000_9418, 0x5000_9401, 0x5000_9417,
+];
 
 impl Policy {
     pub(super) fn rules(&self) -> Rules {
@@ -49,7 +60,13 @@ impl Policy {
             (__NR_clone, refuse(&[Test::has_any(0, NEW_NAMESPACES | CLONE_NEWCGROUP)])),
             // The agent makes cgroup namespaces. The workload lacks the capability.
             (__NR_unshare, refuse(&[Test::has_any(0, NEW_NAMESPACES | CLONE_NEWTIME)])),
-            (__NR_ioctl, refuse(&[Test::is(1, &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32])])),
+            (
+                __NR_ioctl,
+                refuse(&[Test::is(
+                    1,
+                    &[&[libc::TIOCSTI as u32, libc::TIOCLINUX as u32][..], &AROUND_DISK_LIMITS].concat(),
+                )]),
+            ),
             (__NR_personality, refuse(&[Test::has_any(0, !harmless_personas), Test::is_not(0, &[u32::MAX])])),
             (__NR_prlimit64, self.limits_of_others()),
         ]);
@@ -71,6 +88,11 @@ impl Policy {
                 (__NR_setpriority, other_target(PRIO_PROCESS)),
                 (__NR_ioprio_set, other_target(IOPRIO_WHO_PROCESS)),
             ]);
+        }
+        if !self.allow_preallocation {
+            // Programs take this for a file system without the call, and write instead.
+            let allocates = Test::is(1, &[0]).masked(libc::FALLOC_FL_PUNCH_HOLE as u32);
+            rules.insert(__NR_fallocate, Verdict::AllowUnless(vec![(vec![allocates], EOPNOTSUPP)]));
         }
         if self.forbid_set_id {
             rules.extend(set_id_rules());

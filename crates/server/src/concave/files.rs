@@ -41,7 +41,7 @@ pub async fn read(Call(sandbox, target): Call<Target>) -> ApiResult<Json<Value>>
     let content = async {
         let (mut files, _session) = transfer::open(&sandbox).await?;
         files.open(&path).await?;
-        transfer::load(&mut files, LARGEST_IN_JSON).await
+        files.load(LARGEST_IN_JSON).await
     };
     let content = content.await.map_err(ApiError::of_file)?.ok_or_else(|| {
         ApiError::coded(

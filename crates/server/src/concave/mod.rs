@@ -18,6 +18,8 @@ use axum::routing::{any, delete, get, post, put};
 use self::error::ApiError;
 use crate::{App, access, request};
 
+pub const ID_VARIABLE: &str = "CONCAVE_SANDBOX_ID";
+
 pub fn routes(app: App) -> Router {
     let one = |action: &str| format!("/api/v1/sandboxes/{{id}}{action}");
     Router::new()

@@ -89,7 +89,7 @@ pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>>
         .map_err(|error| invalid("env", error))?;
     env.extend([
         ("CONCAVE_SANDBOX".into(), "true".into()),
-        ("CONCAVE_SANDBOX_ID".into(), identity.name.clone()),
+        (super::ID_VARIABLE.into(), identity.name.clone()),
     ]);
     let settings = Settings {
         env,
@@ -98,7 +98,7 @@ pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>>
         expires: Some(SystemTime::now() + lifetime(new.lifetime)?),
         ..Settings::new("user", app.limits)
     };
-    Ok(Json(view(app.engine.create(identity, settings).await?.record())))
+    Ok(Json(view(app.engine.create(identity, settings, None).await?.record())))
 }
 
 pub async fn get(Named(sandbox): Named) -> Json<View> {

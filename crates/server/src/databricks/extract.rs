@@ -50,6 +50,17 @@ impl FromRequestParts<App> for CommandId {
     }
 }
 
+/// Of an image or a snapshot.
+pub struct Name(pub String);
+
+impl FromRequestParts<App> for Name {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, ApiError> {
+        Ok(Self(path_parameter(parts, "name").await?))
+    }
+}
+
 pub struct Port(pub u16);
 
 impl FromRequestParts<App> for Port {

@@ -62,16 +62,6 @@ pub fn memory_limit(field: &str, bytes: Option<u64>) -> Result<Limit<u64>> {
     })
 }
 
-pub fn check_image(field: &str, image: Option<&str>) -> Result<()> {
-    match image {
-        None | Some("" | "host") => Ok(()),
-        Some(other) => Err(invalid(
-            field,
-            format_args!("this server has no image {other:?}; leave it out, or use \"host\""),
-        )),
-    }
-}
-
 pub fn unless_zero(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
     Ok(wire::read_duration(field, text)?.filter(|timeout| !timeout.is_zero()))
 }
@@ -99,12 +89,8 @@ fn tags(tags: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
 }
 
 fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
-    let SandboxSpec { compute, environment, identity, storage } = sandbox.spec.unwrap_or_default();
+    let SandboxSpec { compute, identity, storage, .. } = sandbox.spec.unwrap_or_default();
     let compute = compute.unwrap_or_default();
-    check_image(
-        "spec.environment.image_uri",
-        environment.and_then(|environment| environment.image_uri).as_deref(),
-    )?;
     if identity.and_then(|identity| identity.api_scopes).is_some_and(|scopes| !scopes.is_empty()) {
         return Err(invalid(
             "spec.identity.api_scopes",
@@ -146,7 +132,12 @@ fn view(Record { name, state, settings, created, updated, .. }: Record) -> Sandb
     Sandbox {
         name: Some(format!("sandboxes/{name}")),
         display_name: settings.display_name,
-        spec: Some(SandboxSpec { compute: Some(compute), storage: Some(storage), ..SandboxSpec::default() }),
+        spec: Some(SandboxSpec {
+            compute: Some(compute),
+            storage: Some(storage),
+            environment: settings.image.map(|name| wire::EnvironmentSpec { image_uri: Some(name) }),
+            identity: None,
+        }),
         metadata: (!settings.tags.is_empty())
             .then_some(wire::SandboxMetadata { custom_tags: Some(settings.tags) }),
         status: Some(wire::SandboxStatus { state: Some(format!("SANDBOX_STATE_{state}")) }),
@@ -185,8 +176,12 @@ async fn create_sandbox(
     JsonBody(sandbox): JsonBody<Sandbox>,
 ) -> ApiResult<Json<Sandbox>> {
     check_name("sandbox_id", &query.sandbox_id)?;
-    let created =
-        app.engine.create(Identity::new(Some(query.sandbox_id)), settings(sandbox, app.limits)?).await?;
+    let image = sandbox.spec.as_ref().and_then(|spec| spec.environment.as_ref()?.image_uri.clone());
+    let mut settings = settings(sandbox, app.limits)?;
+    let image = app.image("spec.environment.image_uri", image.as_deref()).await?;
+    settings.user =
+        image.as_ref().and_then(|stored| stored.image.config.user.clone()).unwrap_or(settings.user);
+    let created = app.engine.create(Identity::new(Some(query.sandbox_id)), settings, image.as_ref()).await?;
     Ok(Json(view(created.record())))
 }
 

@@ -1,8 +1,10 @@
 //! What Databricks lacks, in the same style under `/arenite/v1/`.
 
 mod commands;
+mod images;
 mod network;
 mod sandboxes;
+mod snapshots;
 mod transfer;
 pub mod wire;
 
@@ -11,5 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::App;
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
-    sandboxes::routes().merge(commands::routes()).merge(transfer::routes()).merge(network::routes())
+    let parts =
+        [commands::routes(), transfer::routes(), network::routes(), images::routes(), snapshots::routes()];
+    parts.into_iter().fold(sandboxes::routes(), OpenApiRouter::merge)
 }

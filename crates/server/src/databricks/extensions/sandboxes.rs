@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use arenite_engine::managed::{Identity, Record, Settings};
 use arenite_engine::network::Policy;
+use arenite_engine::units::{LEAST_DISK, LEAST_INODES};
 use arenite_engine::{Limit, Limits, Result, check_variable};
 use axum::Json;
 use axum::extract::State;
@@ -30,7 +31,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(usage))
 }
 
-async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
+pub async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
     let Record { id, name, state, settings, created, facts, executions, .. } = record;
     let mut published = std::collections::BTreeMap::new();
     for (port, secret) in &settings.published {
@@ -42,6 +43,11 @@ async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDet
         state: state.name().into(),
         backend: facts.as_ref().map(|facts| facts.backend.to_string()),
         user: settings.user,
+        image: settings.image.unwrap_or("host".into()),
+        disk_bytes: settings.limits.disk.bytes.value(),
+        inodes: settings.limits.disk.inodes(),
+        home_disk_bytes: settings.limits.home_disk.bytes.value(),
+        home_inodes: settings.limits.home_disk.inodes(),
         home: facts.as_ref().map(|facts| facts.layout.home.display().to_string()),
         memory_bytes: settings.limits.memory_bytes.value(),
         cpus: settings.limits.cpus.map(Limit::value),
@@ -73,7 +79,6 @@ async fn create(
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
     new.name.as_deref().map_or(Ok(()), |name| base::check_name("name", name))?;
-    base::check_image("image", new.image.as_deref())?;
     new.envs
         .iter()
         .try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))
@@ -81,7 +86,23 @@ async fn create(
     if new.pids == Some(0) {
         Err(invalid("pids", "it must be at least 1"))?;
     }
+    let (bytes, inodes) = (LEAST_DISK..=1 << 50, LEAST_INODES..=u32::MAX.into());
+    for (field, value, range) in [
+        ("disk_bytes", new.disk_bytes, &bytes),
+        ("home_disk_bytes", new.home_disk_bytes, &bytes),
+        ("inodes", new.inodes, &inodes),
+        ("home_inodes", new.home_inodes, &inodes),
+    ] {
+        if value.is_some_and(|value| !range.contains(&value)) {
+            Err(invalid(field, format_args!("it must be from {} to {}", range.start(), range.end())))?;
+        }
+    }
     let limits = Limits {
+        disk: app.limits.disk.with(new.disk_bytes, new.inodes),
+        home_disk: app
+            .limits
+            .home_disk
+            .with(new.home_disk_bytes.or(new.disk_bytes), new.home_inodes.or(new.inodes)),
         memory_bytes: new
             .memory_bytes
             .map_or(Ok(app.limits.memory_bytes), |bytes| base::memory_limit("memory_bytes", Some(bytes)))?,
@@ -89,7 +110,7 @@ async fn create(
         tasks: new.pids.map_or(app.limits.tasks, Limit::Asked),
     };
     new.network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy))?;
-    let settings = Settings {
+    let mut settings = Settings {
         env: new.envs,
         idle_timeout: base::unless_zero("idle_timeout", new.idle_timeout.as_deref())?,
         expires: base::unless_zero("lifetime", new.lifetime.as_deref())?
@@ -97,7 +118,17 @@ async fn create(
         network: new.network.unwrap_or(Policy::PUBLIC),
         ..Settings::new(base::USER, limits)
     };
-    let created = app.engine.create(Identity::new(new.name), settings).await?;
+    let origin = match (&new.snapshot, new.image.as_deref()) {
+        (Some(_), Some(_)) => Err(invalid("image", "a snapshot has its own, so leave it out"))?,
+        (Some(snapshot), None) => Some(app.engine.find_snapshot(snapshot)?),
+        (None, image) => app.image("image", image).await?,
+    };
+    let images_own = origin
+        .as_ref()
+        .map(|origin| &origin.image)
+        .and_then(|image| image.config.user.clone().or((!image.on_host).then(|| "root".into())));
+    settings.user = new.user.or(images_own).unwrap_or(settings.user);
+    let created = app.engine.create(Identity::new(new.name), settings, origin.as_ref()).await?;
     Ok(Json(view(&app, &visitor, created.record()).await?))
 }
 
@@ -177,12 +208,15 @@ async fn resume(
     params(SandboxPath),
     responses((status = OK, body = Usage))
 )]
-async fn usage(Named(sandbox): Named) -> ApiResult<Json<Usage>> {
+async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<Usage>> {
     let usage = match sandbox.instance() {
         Some(instance) => instance.usage().await?,
         None => Default::default(),
     };
+    let [disk_bytes, home_disk_bytes] = app.engine.disk_usage(&sandbox).await;
     Ok(Json(Usage {
+        disk_bytes,
+        home_disk_bytes,
         cpu_ms: usage.cpu_nanos.map(|nanos| (nanos / 1000) as f64 / 1000.0),
         memory_bytes: usage.memory_bytes,
         peak_memory_bytes: usage.peak_memory_bytes,

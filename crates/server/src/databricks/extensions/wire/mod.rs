@@ -1,87 +1,48 @@
 //! The JSON of the `/arenite/v1/` routes, for the server and its command-line client. Durations read
 //! `90s`, and times follow RFC 3339. An unknown field in a request is refused.
 
+mod images;
+mod network;
+
 use std::collections::BTreeMap;
 
 use arenite_engine::Verdict;
-use arenite_engine::network::{Policy, Refusal};
+use arenite_engine::network::Policy;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+pub use self::images::*;
+pub use self::network::*;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewSandbox {
     /// By default the sandbox's id.
     pub name: Option<String>,
+    /// `host` by default. One that is not stored is pulled.
     pub image: Option<String>,
+    pub snapshot: Option<String>,
+    /// By default the image's; else root, or on `host` sandbox-agent.
+    pub user: Option<String>,
     /// Given to every command.
     pub envs: BTreeMap<String, String>,
     pub memory_bytes: Option<u64>,
     pub cpus: Option<f64>,
     /// Processes and threads together.
     pub pids: Option<u32>,
+    /// Outside the home, and in it too unless that has its own.
+    pub disk_bytes: Option<u64>,
+    pub inodes: Option<u64>,
+    pub home_disk_bytes: Option<u64>,
+    pub home_inodes: Option<u64>,
     pub idle_timeout: Option<String>,
     /// The sandbox is deleted after this long. None by default.
     pub lifetime: Option<String>,
     /// Public by default.
     #[schema(value_type = Option<NetworkPolicy>)]
     pub network: Option<Policy>,
-}
-
-/// Each rule is a host, `*.` and a domain, an address or a CIDR range. The closest decides; a tie denies.
-#[derive(ToSchema)]
-pub struct NetworkPolicy {
-    /// Whether a public destination that no rule fits is permitted. False by default.
-    pub public: Option<bool>,
-    pub allow: Option<Vec<String>>,
-    pub deny: Option<Vec<String>>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct Network {
-    #[schema(value_type = NetworkPolicy)]
-    pub policy: Policy,
-    /// The server's own policy, which a destination must pass too, unless that is all that is public.
-    #[schema(value_type = Option<NetworkPolicy>)]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ceiling: Option<Policy>,
-    /// Oldest first.
-    pub refused: Vec<Refused>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct Refused {
-    /// A name that was looked up, or a host and a port.
-    pub destination: String,
-    /// `tcp`, `udp` or `dns`.
-    pub protocol: String,
-    pub reason: String,
-    pub count: u64,
-    pub last_time: String,
-}
-
-impl From<Refusal> for Refused {
-    fn from(Refusal { protocol, destination, reason, count, last }: Refusal) -> Self {
-        Self {
-            destination,
-            protocol: protocol.name().into(),
-            reason,
-            count,
-            last_time: crate::time::write_time(last),
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct Publication {
-    pub url: String,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct Withdrawal {
-    pub was_published: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -96,6 +57,12 @@ pub struct SandboxDetails {
     pub memory_bytes: u64,
     pub cpus: Option<f64>,
     pub pids: u32,
+    pub disk_bytes: u64,
+    pub inodes: u64,
+    pub home_disk_bytes: u64,
+    pub home_inodes: u64,
+    /// The name that its image or snapshot had.
+    pub image: String,
     pub idle_timeout: Option<String>,
     pub persistent: bool,
     pub display_name: Option<String>,
@@ -128,6 +95,9 @@ pub struct Usage {
     pub oom_kills: Option<u64>,
     pub pids: Option<u64>,
     pub running_commands: u32,
+    /// What it has written outside its home, and in it. Its image does not count.
+    pub disk_bytes: Option<u64>,
+    pub home_disk_bytes: Option<u64>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

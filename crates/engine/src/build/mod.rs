@@ -1,0 +1,208 @@
+//! Builds an image from a Dockerfile. Each step that changes files runs in a sandbox of its own, and a
+//! snapshot of that is the next step's image.
+
+mod context;
+mod step;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use arenite_egress::Policy;
+use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
+use arenite_image::store::{IfTaken, Staging};
+use arenite_image::{USUAL_PATH, archive, digest};
+use arenite_isolation::Limits;
+
+pub use self::context::Context;
+use self::step::{Copy, Work};
+use crate::error::{Error, Result};
+use crate::images::{Image, Listener, Progress, Reference, Stored, on_disk, parse_name};
+use crate::managed::Engine;
+
+pub struct Build {
+    pub name: Reference,
+    pub context: Context,
+    pub arguments: BTreeMap<String, String>,
+    pub use_cache: bool,
+    pub network: Policy,
+    pub limits: Limits,
+}
+
+struct Builder<'a> {
+    engine: &'a Engine,
+    build: &'a Build,
+    listener: &'a Listener,
+    escape: char,
+    /// Holds the layers of `image`.
+    staging: Staging,
+    /// `None` before FROM.
+    image: Option<Image>,
+    /// What ARG has declared before FROM, and in the part that is being read.
+    global: BTreeMap<String, String>,
+    declared: BTreeMap<String, String>,
+    unused: BTreeMap<String, String>,
+}
+
+impl Engine {
+    pub async fn build(&self, build: &Build, listener: &Listener) -> Result<Stored> {
+        let Dockerfile { lines, escape } = build.context.dockerfile()?;
+        let (staging, unused) = (self.images().stage().await?, build.arguments.clone());
+        let (global, declared) = Default::default();
+        let mut builder =
+            Builder { engine: self, build, listener, escape, staging, image: None, global, declared, unused };
+        for (line, number) in lines.iter().zip(1..) {
+            let announce =
+                |cached| Progress::Step { number, of: lines.len(), text: line.text.clone(), cached };
+            let done = builder.perform(line, announce).await;
+            done.map_err(|error| {
+                error.kind.error(format!("line {} of the Dockerfile: {error}", line.number))
+            })?;
+        }
+        for name in builder.unused.keys() {
+            let _ = listener.send(Progress::Note(format!("no ARG takes the build argument {name:?}"))).await;
+        }
+        let image = builder.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
+        let image =
+            Image { on_host: image.on_host, ..Image::new(&build.name.written, image.layers, image.config) };
+        self.images().publish(builder.staging, image, &build.name)
+    }
+}
+
+impl Builder<'_> {
+    fn variables(&self) -> BTreeMap<String, String> {
+        let path = match &self.image {
+            Some(image) if image.on_host => {
+                arenite_image::search_path().iter().map(|it| it.display().to_string()).collect()
+            }
+            _ => USUAL_PATH.map(String::from).to_vec(),
+        };
+        let own = self.image.iter().flat_map(|image| image.config.env.clone());
+        [("PATH".into(), path.join(":"))].into_iter().chain(self.declared.clone()).chain(own).collect()
+    }
+
+    async fn perform(&mut self, line: &Line, announce: impl Fn(bool) -> Progress) -> Result<()> {
+        let variables = self.variables();
+        let words = Words { variables: &variables, escape: self.escape };
+        let work = self.read(&line.action, &words).map_err(Error::invalid)?;
+        let (Some(work), Some(image)) = (work, &mut self.image) else {
+            let _ = self.listener.send(announce(false)).await;
+            return match &line.action {
+                Action::From(name) => self.start_from(&words.one(name).map_err(Error::invalid)?).await,
+                _ => Ok(()),
+            };
+        };
+        let (images, key) =
+            (self.engine.images(), digest::of(format!("{} {}", image.id(), work.fingerprint()?).as_bytes()));
+        let earlier =
+            on_disk(|| match images.store.build_steps().get(&key)?.filter(|_| self.build.use_cache) {
+                Some(Stored { image, .. }) if self.staging.claim(&image.layers)? => Ok(Some(image.layers)),
+                _ => Ok(None),
+            })?;
+        let _ = self.listener.send(announce(earlier.is_some())).await;
+        image.layers = match earlier {
+            Some(layers) => layers,
+            None => {
+                let origin = on_disk(|| self.staging.record(image.clone()))?;
+                let (holder, made) = work.perform(self.engine, self.build, &origin, self.listener).await?;
+                on_disk(|| {
+                    self.staging.claim(&made.layers)?;
+                    holder.publish(made, &images.store.build_steps(), &key, IfTaken::Replace)
+                })?
+                .image
+                .layers
+            }
+        };
+        Ok(())
+    }
+
+    async fn start_from(&mut self, name: &str) -> Result<()> {
+        let images = self.engine.images();
+        let image = match parse_name(name)? {
+            _ if name.is_empty() => return Err(Error::invalid("FROM names no image")),
+            None => Image::host(),
+            Some(_) if name == "scratch" => images.scratch(&mut self.staging).await?,
+            Some(reference) => images.ensure(&reference, self.listener).await?.image,
+        };
+        if !on_disk(|| self.staging.claim(&image.layers))? {
+            return Err(Error::invalid(format!("the image {name:?} has just been removed; build again")));
+        }
+        (self.image, self.global) = (Some(image), std::mem::take(&mut self.declared));
+        Ok(())
+    }
+
+    /// Takes in what a line says of the image, and returns what it needs a sandbox for.
+    fn read<'a>(&mut self, action: &Action, words: &Words<'_>) -> Result<Option<Work<'a>>, String>
+    where
+        Self: 'a,
+    {
+        if let Action::Arg(text) = action {
+            for (name, default) in words.assignments(text)? {
+                self.unused.remove(&name);
+                let value = self
+                    .build
+                    .arguments
+                    .get(&name)
+                    .cloned()
+                    .or(default)
+                    .or_else(|| self.global.get(&name).cloned());
+                self.declared.extend(value.map(|value| (name, value)));
+            }
+        }
+        let Some(Image { config, .. }) = &mut self.image else { return Ok(None) };
+        let argv = |program: &Program, shell: &[String]| match program {
+            Program::Words(words) => words.clone(),
+            Program::ForShell(text) if shell.is_empty() => vec!["/bin/sh".into(), "-c".into(), text.clone()],
+            Program::ForShell(text) => [shell, std::slice::from_ref(text)].concat(),
+        };
+        let here = Path::new("/").join(config.workdir.as_deref().unwrap_or_default());
+        // As on Linux, the root is its own parent.
+        let absolute = |path: &str| {
+            here.join(path).iter().fold(std::path::PathBuf::new(), |reached, name| {
+                archive::follow(&reached, name.as_ref()).unwrap_or_default()
+            })
+        };
+        match action {
+            Action::From(_) | Action::Arg(_) => {}
+            Action::Env(text) => config.env.extend(words.pairs(text)?),
+            Action::Label(text) => config.labels.extend(words.pairs(text)?),
+            Action::Maintainer(name) => drop(config.labels.insert("maintainer".into(), name.clone())),
+            Action::Expose(ports) => {
+                for port in ports {
+                    let port = words.one(port)?;
+                    config.exposed_ports.push(if port.contains('/') { port } else { port + "/tcp" });
+                }
+            }
+            Action::User(user) => config.user = Some(words.one(user)?).filter(|user| !user.is_empty()),
+            Action::Shell(shell) => config.shell = shell.clone(),
+            Action::Cmd(program) => config.cmd = argv(program, &config.shell),
+            Action::Workdir(path) => {
+                config.workdir = Some(format!("/{}", absolute(&words.one(path)?).display()));
+                return Ok(Some(Work::MakeWorkdir));
+            }
+            Action::Run(program) => {
+                let arguments = self.declared.iter().filter(|(name, _)| !config.env.contains_key(*name));
+                let env = arguments.map(|(name, value)| (name.into(), value.into())).collect();
+                return Ok(Some(Work::Run { argv: argv(program, &config.shell), env, workdir: here }));
+            }
+            Action::Copy { sources, destination, owner, mode } => {
+                let sources =
+                    sources.iter().map(|source| words.one(source)).collect::<Result<Vec<_>, _>>()?;
+                let (destination, expand) = (words.one(destination)?, |text: &String| words.one(text));
+                let octal = |text: String| {
+                    u32::from_str_radix(&text, 8)
+                        .ok()
+                        .filter(|mode| *mode <= 0o7777)
+                        .ok_or("write --chmod in octal, as in 755")
+                };
+                return Ok(Some(Work::Copy(Copy {
+                    selection: select(&self.build.context.files, &sources)?,
+                    names_folder: destination.ends_with('/'),
+                    destination: Path::new("/").join(absolute(&destination)),
+                    owner: owner.as_ref().map(expand).transpose()?,
+                    mode: mode.as_ref().map(expand).transpose()?.map(octal).transpose()?,
+                })));
+            }
+        }
+        Ok(None)
+    }
+}

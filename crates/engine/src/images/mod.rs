@@ -1,0 +1,191 @@
+//! The stored images of a data folder, which `run`, the `image` commands and any server share.
+
+mod install;
+mod spool;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+pub use arenite_image::Image;
+pub use arenite_image::contents::{Choice, Contents};
+use arenite_image::oci::Source;
+pub use arenite_image::oci::{Credentials, Reference};
+pub use arenite_image::store::Stored;
+use arenite_image::store::{BuildCache, Shelf, Staging, Store};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+pub use self::install::layout_folder;
+pub(crate) use self::install::on_disk;
+pub use self::spool::Spool;
+use crate::DataDir;
+use crate::error::{Context, Error, ErrorKind, Result};
+
+/// In a sandbox's folder: a link to the record of its image, which keeps the layers.
+pub(crate) const PIN: &str = "image.json";
+
+/// What one layer may unpack to, unless the caller says otherwise.
+pub const USUAL_MOST_BYTES: u64 = 32 << 30;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Layer { id: String, stage: Stage, bytes: u64, total_bytes: u64 },
+    Step { number: usize, of: usize, text: String, cached: bool },
+    Output(String),
+    Note(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    AlreadyStored,
+    Downloading,
+    Unpacking,
+    Done,
+}
+
+/// Work waits for its listener, if it has one.
+pub type Listener = mpsc::Sender<Progress>;
+
+pub fn unheard() -> Listener {
+    mpsc::channel(1).0
+}
+
+#[derive(Clone)]
+pub struct Images {
+    pub(crate) store: Store,
+    data: PathBuf,
+    pub(crate) reserve: u64,
+    /// So that a hundred creates of one new image pull it once.
+    pulls: Arc<Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>>,
+}
+
+/// `None` is the `host` image.
+pub fn parse_name(name: &str) -> Result<Option<Reference>> {
+    if ["", Image::HOST].contains(&name.trim()) {
+        return Ok(None);
+    }
+    let reference: Reference = name.parse().map_err(Error::invalid)?;
+    Ok(Some(reference).filter(|reference| reference.key() != "docker.io/library/host:latest"))
+}
+
+/// A name that an image can be stored under.
+pub fn parse_new_name(name: &str) -> Result<Reference> {
+    let reference = parse_name(name)?.ok_or_else(|| {
+        Error::invalid("the name \"host\" stands for this machine's own programs; choose another")
+    })?;
+    if reference.has_digest() {
+        Err(Error::invalid("only a pulled image has a digest in its name; give a tag"))
+    } else {
+        Ok(reference)
+    }
+}
+
+pub(crate) fn snapshots_in(data: &Path) -> Shelf {
+    Shelf(data.join("snapshots"))
+}
+
+/// Runs work on the disk off the runtime's threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.step("finish")?.map_err(|cause| Error::from_cause(&cause))
+}
+
+impl Images {
+    pub fn new(data: &DataDir, reserve: u64) -> Self {
+        let store = Store::new(data.images(), arenite_isolation::remove_tree);
+        Self { store, data: data.path().into(), reserve, pulls: Arc::default() }
+    }
+
+    pub fn find(&self, reference: &Reference) -> Result<Option<Stored>> {
+        self.store.images().get(&reference.key()).step("read the stored images")
+    }
+
+    /// `host`, then the others by name.
+    pub fn list(&self) -> Result<Vec<Image>> {
+        Ok([vec![Image::host()], self.store.images().all().step("read the stored images")?].concat())
+    }
+
+    /// Its layers go once nothing else needs them.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let reference =
+            parse_name(name)?.ok_or_else(|| Error::invalid("the host image cannot be removed"))?;
+        self.store.images().remove(&reference.key()).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound
+                .error(format!("there is no image {name:?}; `arenite image ls` lists them")),
+            _ => Error::of_file(format_args!("remove the image {name:?}"), &cause),
+        })?;
+        self.collect_with(BuildCache::Drop)
+    }
+
+    /// Removes what killed processes have left, and the layers that nothing needs.
+    pub fn collect(&self) -> Result<()> {
+        if self.data.join("images/layers").exists() { self.collect_with(BuildCache::Keep) } else { Ok(()) }
+    }
+
+    fn collect_with(&self, cache: BuildCache) -> Result<()> {
+        let within = |folder: PathBuf| Shelf(folder).records();
+        let records = || {
+            let mut records = Vec::new();
+            // A scratch folder is one sandbox's, or a temporary server's data folder.
+            for base in [within(self.data.join("scratch"))?, vec![self.data.clone()]].concat() {
+                let sandboxes = within(base.join("sandboxes"))?.into_iter().chain([base.clone()]);
+                records
+                    .extend(sandboxes.map(|folder| folder.join(PIN)).chain(snapshots_in(&base).records()?));
+            }
+            Ok(records)
+        };
+        self.store.collect(cache, records).step("remove unused layers")
+    }
+
+    pub(crate) async fn stage(&self) -> Result<Staging> {
+        let store = self.store.clone();
+        blocking(move || store.stage()).await
+    }
+
+    /// The stored image of that name, which is pulled first if there is none.
+    pub async fn ensure(&self, reference: &Reference, listener: &Listener) -> Result<Stored> {
+        if let Some(stored) = self.find(reference)? {
+            return Ok(stored);
+        }
+        let turn = {
+            let mut pulls = self.pulls.lock().unwrap_or_else(PoisonError::into_inner);
+            pulls.retain(|_, turn| turn.strong_count() > 0);
+            let turn = pulls.get(&reference.key()).and_then(Weak::upgrade).unwrap_or_default();
+            pulls.insert(reference.key(), Arc::downgrade(&turn));
+            turn
+        };
+        let _turn = turn.lock().await;
+        match self.find(reference)? {
+            Some(stored) => Ok(stored),
+            None => self.pull(reference, None, USUAL_MOST_BYTES, listener).await,
+        }
+    }
+
+    /// Without `login`, this process's own Docker settings are looked in.
+    pub async fn pull(
+        &self,
+        reference: &Reference,
+        login: Option<Credentials>,
+        most_bytes: u64,
+        listener: &Listener,
+    ) -> Result<Stored> {
+        let pulled = async {
+            let registry = reference.registry.clone();
+            let login =
+                blocking(move || login.map_or_else(|| find_login(&registry), |login| Ok(Some(login))))
+                    .await?;
+            let source = Source::registry(reference, login).map_err(|cause| Error::from_cause(&cause))?;
+            self.install(source, reference, most_bytes, listener).await
+        };
+        pulled.await.map_err(|error| error.during(format_args!("pull {}", reference.written)))
+    }
+}
+
+pub fn find_login(registry: &str) -> io::Result<Option<Credentials>> {
+    Credentials::find(registry, crate::text::normalise)
+}

@@ -1,0 +1,160 @@
+//! Single-stage Dockerfiles: what each line asks for, and which of the context's files it means.
+
+mod sources;
+mod words;
+
+use parse_dockerfile::{Command, Flag, Instruction, Source, UnescapedString};
+
+pub use self::sources::{Ignored, Selection, select};
+pub use self::words::Words;
+
+pub const LONGEST: usize = 1 << 20;
+
+pub struct Dockerfile {
+    pub lines: Vec<Line>,
+    /// What makes the next character of a word plain.
+    pub escape: char,
+}
+
+pub struct Line {
+    pub number: usize,
+    /// As it was written, on one line.
+    pub text: String,
+    pub action: Action,
+}
+
+/// The texts still have their quotes and variables.
+pub enum Action {
+    From(String),
+    Arg(String),
+    Env(String),
+    Label(String),
+    Maintainer(String),
+    Expose(Vec<String>),
+    Workdir(String),
+    User(String),
+    Shell(Vec<String>),
+    Cmd(Program),
+    Run(Program),
+    Copy { sources: Vec<String>, destination: String, owner: Option<String>, mode: Option<String> },
+}
+
+pub enum Program {
+    Words(Vec<String>),
+    ForShell(String),
+}
+
+const SUPPORTED: &str = "FROM, RUN, COPY, ENV, ARG, WORKDIR, USER, SHELL, CMD, LABEL and EXPOSE";
+
+impl Dockerfile {
+    /// The error names the line, and what is wrong or unsupported there.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > LONGEST {
+            return Err("the Dockerfile is over 1 MiB".into());
+        }
+        let parsed =
+            parse_dockerfile::parse(text).map_err(|error| format!("the Dockerfile is not valid: {error}"))?;
+        let escape = parsed.parser_directives.escape.as_ref().map_or('\\', |directive| directive.value.value);
+        let (mut lines, mut number, mut counted) = (Vec::<Line>::new(), 1, 0);
+        for instruction in &parsed.instructions {
+            let (start, action) = read(instruction, escape);
+            number += text[counted.min(start)..start].matches('\n').count();
+            counted = start;
+            let text = join(&text[start..], escape);
+            let action = action.and_then(|action| match action {
+                Action::From(_) if lines.iter().any(|line| matches!(line.action, Action::From(_))) => Err(
+                    "a second FROM, for a multi-stage build, is not supported; build each stage as an image"
+                        .into(),
+                ),
+                action => Ok(action),
+            });
+            lines.push(Line {
+                number,
+                text,
+                action: action.map_err(|why| format!("line {number} of the Dockerfile: {why}"))?,
+            });
+        }
+        Ok(Self { lines, escape })
+    }
+}
+
+/// The first line of `text` with its continuations, and without the comments among them.
+fn join(text: &str, escape: char) -> String {
+    let mut joined = String::new();
+    for line in text.lines().filter(|line| !matches!(line.trim_start().chars().next(), None | Some('#'))) {
+        match line.trim_end().strip_suffix(escape) {
+            Some(start) => joined += start,
+            None => return joined + line.trim_end(),
+        }
+    }
+    joined
+}
+
+fn texts(words: &[UnescapedString<'_>]) -> Vec<String> {
+    words.iter().map(|word| word.value.to_string()).collect()
+}
+
+fn program(command: &Command<'_>, escape: char) -> Result<Program, String> {
+    match command {
+        Command::Exec(words) => Ok(Program::Words(texts(&words.value))),
+        Command::Shell(text) => Ok(Program::ForShell(join(text.value, escape))),
+        _ => Err("this form of command is not supported".into()),
+    }
+}
+
+/// The value of each `known` option. Any other is refused.
+fn options<const N: usize>(
+    keyword: &str,
+    given: &[Flag<'_>],
+    known: [&str; N],
+) -> Result<[Option<String>; N], String> {
+    if let Some(other) = given.iter().find(|flag| !known.contains(&flag.name.value.as_ref())) {
+        return Err(format!("{keyword} --{} is not supported", other.name.value));
+    }
+    let value =
+        |flag: &Flag<'_>| flag.value.as_ref().map(|value| value.value.to_string()).unwrap_or_default();
+    Ok(known.map(|name| given.iter().rfind(|flag| flag.name.value == name).map(value)))
+}
+
+/// Also gives where the instruction starts.
+fn read(instruction: &Instruction<'_>, escape: char) -> (usize, Result<Action, String>) {
+    let unsupported = |name: &str, fix: &str| Err(format!("{name} is not supported; {fix}"));
+    let leave_out = |name| unsupported(name, "a sandbox has no use for it, so leave it out");
+    let here_document = || unsupported("a here-document (<<)", "put the text in a file, and COPY that");
+    let (keyword, action) = match instruction {
+        Instruction::From(it) => {
+            (&it.from, options("FROM", &it.options, []).map(|_| Action::From(it.image.value.to_string())))
+        }
+        Instruction::Arg(it) => (&it.arg, Ok(Action::Arg(it.arguments.value.to_string()))),
+        Instruction::Env(it) => (&it.env, Ok(Action::Env(it.arguments.value.to_string()))),
+        Instruction::Label(it) => (&it.label, Ok(Action::Label(it.arguments.value.to_string()))),
+        Instruction::Maintainer(it) => (&it.maintainer, Ok(Action::Maintainer(it.name.value.to_string()))),
+        Instruction::Expose(it) => (&it.expose, Ok(Action::Expose(texts(&it.arguments)))),
+        Instruction::Workdir(it) => (&it.workdir, Ok(Action::Workdir(it.arguments.value.to_string()))),
+        Instruction::User(it) => (&it.user, Ok(Action::User(it.arguments.value.to_string()))),
+        Instruction::Shell(it) => (&it.shell, Ok(Action::Shell(texts(&it.arguments)))),
+        Instruction::Cmd(it) => (&it.cmd, program(&it.arguments, escape).map(Action::Cmd)),
+        Instruction::Run(it) if !it.here_docs.is_empty() => (&it.run, here_document()),
+        Instruction::Run(it) => {
+            (&it.run, options("RUN", &it.options, []).and(program(&it.arguments, escape)).map(Action::Run))
+        }
+        Instruction::Copy(it) => {
+            let path = |source: &Source<'_>| {
+                if let Source::Path(path) = source { Some(path.value.to_string()) } else { None }
+            };
+            let copy = |sources| {
+                let [owner, mode] = options("COPY", &it.options, ["chown", "chmod"])?;
+                Ok(Action::Copy { sources, destination: it.dest.value.to_string(), owner, mode })
+            };
+            (&it.copy, it.src.iter().map(path).collect::<Option<_>>().map_or_else(here_document, copy))
+        }
+        Instruction::Add(it) => (&it.add, unsupported("ADD", "use COPY, and RUN to download or unpack")),
+        Instruction::Entrypoint(it) => (&it.entrypoint, unsupported("ENTRYPOINT", "use CMD")),
+        Instruction::Healthcheck(it) => (&it.healthcheck, leave_out("HEALTHCHECK")),
+        Instruction::Onbuild(it) => (&it.onbuild, leave_out("ONBUILD")),
+        Instruction::Stopsignal(it) => (&it.stopsignal, leave_out("STOPSIGNAL")),
+        Instruction::Volume(it) => (&it.volume, leave_out("VOLUME")),
+        _ => return (0, Err(format!("only {SUPPORTED} are supported"))),
+    };
+    (keyword.span.start, action)
+}

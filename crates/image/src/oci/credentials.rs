@@ -1,0 +1,101 @@
+//! What `docker login` has stored.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use base64::Engine;
+use serde::{Deserialize, Serialize};
+
+use super::documents::parse;
+use super::reference::{DOCKER_HUB, registry_name};
+use crate::refused;
+
+/// Stands for the user's name where the secret is a token to trade for others.
+pub(super) const TOKEN_USER: &str = "<token>";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    #[serde(alias = "Username")]
+    pub username: String,
+    #[serde(alias = "Secret")]
+    pub password: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Settings {
+    auths: Option<BTreeMap<String, Login>>,
+    cred_helpers: Option<BTreeMap<String, String>>,
+    creds_store: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Login {
+    auth: String,
+    username: String,
+    password: String,
+    identitytoken: String,
+}
+
+/// The keys may be whole addresses, as Docker Hub's is.
+fn entry<T>(entries: Option<BTreeMap<String, T>>, registry: &str) -> Option<T> {
+    let host =
+        |key: &str| key.rsplit("://").next().and_then(|rest| rest.split('/').next()).map(registry_name);
+    entries?.into_iter().find(|(key, _)| host(key).as_deref() == Some(registry)).map(|(_, value)| value)
+}
+
+impl Credentials {
+    /// `clean` undoes what an editor has done to the file.
+    pub fn find(registry: &str, clean: fn(Vec<u8>) -> Vec<u8>) -> io::Result<Option<Self>> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let folder = variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")));
+        let path = folder.map(|folder| folder.join("config.json"));
+        let Some((bytes, path)) = path.and_then(|path| Some((clean(std::fs::read(&path).ok()?), path)))
+        else {
+            return Ok(None);
+        };
+        if bytes.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        // The parser's own words could quote a secret.
+        let settings: Settings = serde_json::from_slice(&bytes).map_err(|cause| {
+            refused(format!("{path:?} is not valid, at line {}; mend it, or set DOCKER_CONFIG", cause.line()))
+        })?;
+        let helper =
+            entry(settings.cred_helpers, registry).or(settings.creds_store).filter(|name| !name.is_empty());
+        if let Some(found) = helper.and_then(|helper| ask(&helper, registry)) {
+            return Ok(Some(found));
+        }
+        let Login { auth, username, password, identitytoken } =
+            entry(settings.auths, registry).unwrap_or_default();
+        if !identitytoken.is_empty() {
+            return Ok(Some(Self { username: TOKEN_USER.into(), password: identitytoken }));
+        }
+        if auth.is_empty() {
+            return Ok((!username.is_empty()).then_some(Self { username, password }));
+        }
+        let pair = base64::engine::general_purpose::STANDARD
+            .decode(auth.trim())
+            .ok()
+            .and_then(|pair| String::from_utf8(pair).ok());
+        let pair = pair.as_ref().and_then(|pair| pair.trim_end_matches(['\r', '\n']).split_once(':'));
+        let (username, password) = pair.ok_or_else(|| {
+            refused(format!("the login for {registry} in {path:?} is not valid; log in again"))
+        })?;
+        Ok(Some(Self { username: username.into(), password: password.into() }))
+    }
+}
+
+/// A helper that is missing, or knows nothing, must not keep a public image from being pulled.
+fn ask(helper: &str, registry: &str) -> Option<Credentials> {
+    let mut command = Command::new(format!("docker-credential-{helper}"));
+    let mut child =
+        command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let address = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(address.as_bytes()));
+    let output = child.wait_with_output().ok().filter(|output| output.status.success())?;
+    parse("the login", &output.stdout).ok().filter(|found: &Credentials| !found.password.is_empty())
+}

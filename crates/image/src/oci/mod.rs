@@ -1,0 +1,153 @@
+//! OCI and Docker images, from a registry or from a file: which layers one has, and their archives.
+
+mod credentials;
+mod documents;
+mod reference;
+mod registry;
+mod saved;
+
+use std::io;
+use std::path::Path;
+
+pub use self::credentials::Credentials;
+use self::documents::{Descriptor, ImageConfig, Manifest};
+pub use self::reference::Reference;
+use self::registry::Registry;
+pub use self::saved::{Form, sniff};
+use crate::archive::Extent;
+use crate::contents::Contents;
+use crate::{Config, MOST_LAYERS, digest, refused};
+
+/// Registries take no larger manifest.
+const LONGEST_DOCUMENT: u64 = 4 << 20;
+
+pub enum Source {
+    Registry(Box<Registry>),
+    Saved(Contents),
+}
+
+/// An image, all but its layers' content.
+pub struct Outline {
+    pub digest: Option<String>,
+    pub config: Config,
+    pub layers: Vec<LayerOutline>,
+}
+
+#[derive(Clone)]
+pub struct LayerOutline {
+    /// The digest of its archive, decompressed.
+    pub diff_id: String,
+    pub size: u64,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
+    Blob(String),
+    File(Extent),
+}
+
+impl Source {
+    pub fn registry(reference: &Reference, credentials: Option<Credentials>) -> io::Result<Self> {
+        Ok(Self::Registry(Registry::new(reference.clone(), credentials)?.into()))
+    }
+
+    /// `reference` also chooses among the images of a file that has several.
+    pub async fn outline(&self, reference: &Reference) -> io::Result<Outline> {
+        let (mut manifest, digest) = match self {
+            Self::Registry(registry) => {
+                let bytes = registry.manifest(&reference.version()).await?;
+                let found = digest::of(&bytes);
+                digest::check("the manifest", reference.digest.as_ref().unwrap_or(&found), &found)?;
+                (Manifest::parse(&bytes)?, Some(format!("sha256:{found}")))
+            }
+            Self::Saved(contents) => match saved::docker_outline(contents, reference)? {
+                Some(outline) => return Ok(outline),
+                None => (saved::index(contents, reference)?, None),
+            },
+        };
+        for _ in 0..4 {
+            let Some(chosen) = manifest.for_this_machine()? else { break };
+            manifest = Manifest::parse(&self.document(chosen, true).await?)?;
+        }
+        let config =
+            manifest.config.as_ref().ok_or_else(|| refused("its manifest is not that of an image"))?;
+        let places = manifest
+            .layers
+            .iter()
+            .flatten()
+            .map(|layer| Ok((Place::Blob(digest::parse(&layer.digest)?.into()), layer.size)));
+        let outline = Outline::new(&self.document(config, false).await?, places.collect::<io::Result<_>>()?)?;
+        Ok(Outline { digest, ..outline })
+    }
+
+    async fn document(&self, descriptor: &Descriptor, is_manifest: bool) -> io::Result<Vec<u8>> {
+        let expected = digest::parse(&descriptor.digest)?;
+        let bytes = match self {
+            Self::Registry(registry) if is_manifest => registry.manifest(&descriptor.digest).await?,
+            Self::Registry(registry) => registry.small_blob(expected).await?,
+            Self::Saved(contents) => saved::read(&saved::blob(contents, expected)?)?,
+        };
+        digest::check(
+            if is_manifest { "the manifest" } else { "the configuration" },
+            expected,
+            &digest::of(&bytes),
+        )?;
+        Ok(bytes)
+    }
+
+    /// A layer's archive, checked. A download goes to `spool`, and tells `progress` how far it has come.
+    pub async fn archive(
+        &self,
+        layer: &LayerOutline,
+        spool: &Path,
+        reserve: u64,
+        progress: impl Fn(u64),
+    ) -> io::Result<Extent> {
+        match (&layer.place, self) {
+            (Place::File(archive), _) => Ok(archive.clone()),
+            (Place::Blob(blob), Self::Registry(registry)) => {
+                registry.download(blob, layer.size, spool, reserve, progress).await?;
+                Extent::whole(spool)
+            }
+            (Place::Blob(blob), Self::Saved(contents)) => {
+                let archive = saved::blob(contents, blob)?;
+                if archive.len != layer.size {
+                    return Err(refused(format!(
+                        "it is damaged: it has {} bytes, and should have {}",
+                        archive.len, layer.size
+                    )));
+                }
+                let content = archive.open()?;
+                digest::check(
+                    "it",
+                    blob,
+                    &tokio::task::spawn_blocking(|| digest::of_stream(content)).await??,
+                )?;
+                Ok(archive)
+            }
+        }
+    }
+}
+
+impl Outline {
+    fn new(config: &[u8], places: Vec<(Place, u64)>) -> io::Result<Self> {
+        let config = ImageConfig::parse(config)?;
+        let diff_ids = config.diff_ids();
+        if diff_ids.len() != places.len() {
+            return Err(refused(format!(
+                "it has {} layers, and its configuration lists {}",
+                places.len(),
+                diff_ids.len()
+            )));
+        }
+        if places.len() + 2 > MOST_LAYERS {
+            return Err(refused(format!("it has over {} layers", MOST_LAYERS - 2)));
+        }
+        let layer = |(diff_id, (place, size)): (&String, _)| {
+            Ok(LayerOutline { diff_id: digest::parse(diff_id)?.into(), size, place })
+        };
+        let layers = diff_ids.iter().zip(places).map(layer).collect::<io::Result<_>>()?;
+        Ok(Self { digest: None, config: config.settings()?, layers })
+    }
+}

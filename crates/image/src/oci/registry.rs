@@ -1,0 +1,321 @@
+//! The client of a registry. Every answer is bounded, and a cut-off download goes on where it stopped.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use super::credentials::TOKEN_USER;
+use super::documents::parse;
+use super::reference::DOCKER_HUB;
+use super::{Credentials, LONGEST_DOCUMENT, Reference};
+use crate::tree::Budget;
+use crate::{digest, refused};
+
+const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+
+const TRIES: u32 = 5;
+
+pub struct Registry {
+    reference: Reference,
+    http: Client,
+    credentials: Option<Credentials>,
+    /// Only a registry on this machine may do without TLS. It is tried that way first.
+    plain: AtomicBool,
+    pass: Mutex<Pass>,
+}
+
+#[derive(Clone)]
+enum Pass {
+    None,
+    Login,
+    Token(String),
+}
+
+enum Fault {
+    /// It may not come again, perhaps after so long.
+    Passing(String, Option<Duration>),
+    Final(io::Error),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        // The address may hold a signature.
+        let error = error.without_url();
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        if cause.contains("certificate") {
+            return refused(format!(
+                "the registry is not trusted: {cause}; name its authority in SSL_CERT_FILE"
+            ))
+            .into();
+        }
+        Self::Passing(cause, None)
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// Counts a failed try, and waits for the next, if there is to be one.
+async fn after(fault: Fault, failures: &mut u32) -> io::Result<()> {
+    *failures += 1;
+    match fault {
+        Fault::Final(error) => Err(error),
+        Fault::Passing(why, _) if *failures == TRIES => Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("the registry failed {TRIES} times, last with: {why}"),
+        )),
+        Fault::Passing(_, asked) => {
+            let usual = Duration::from_millis(100 << *failures);
+            tokio::time::sleep(asked.map_or(usual, |asked| asked.clamp(usual, Duration::from_secs(30))))
+                .await;
+            Ok(())
+        }
+    }
+}
+
+async fn small_body(mut response: Response) -> Result<Vec<u8>, Fault> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        bytes.extend(chunk);
+        if bytes.len() as u64 > LONGEST_DOCUMENT {
+            return Err(refused("the registry sent a document of over 4 MiB").into());
+        }
+    }
+    Ok(bytes)
+}
+
+impl Registry {
+    pub(super) fn new(reference: Reference, credentials: Option<Credentials>) -> io::Result<Self> {
+        #[allow(deprecated, reason = "unlike the other provider, ring needs no cmake")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let local = Url::parse(&format!("http://{}", reference.registry)).is_ok_and(|url| is_local(&url));
+        let client = || {
+            let http = Client::builder()
+                .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(Duration::from_secs(15))
+                .read_timeout(Duration::from_secs(60));
+            if local { http.no_proxy() } else { http }
+        };
+        // A machine with no authorities can still have a registry of its own.
+        let http =
+            client().build().or_else(|_| client().tls_certs_only([]).build()).map_err(io::Error::other)?;
+        Ok(Self { reference, http, credentials, plain: local.into(), pass: Mutex::new(Pass::None) })
+    }
+
+    pub(super) async fn manifest(&self, version: &str) -> io::Result<Vec<u8>> {
+        self.document(&format!("manifests/{version}")).await
+    }
+
+    pub(super) async fn small_blob(&self, digest: &str) -> io::Result<Vec<u8>> {
+        self.document(&format!("blobs/sha256:{digest}")).await
+    }
+
+    async fn document(&self, path: &str) -> io::Result<Vec<u8>> {
+        let mut failures = 0;
+        loop {
+            match async { small_body(self.get(path, 0).await?).await }.await {
+                Ok(bytes) => return Ok(bytes),
+                Err(fault) => after(fault, &mut failures).await?,
+            }
+        }
+    }
+
+    pub(super) async fn download(
+        &self,
+        blob: &str,
+        size: u64,
+        to: &Path,
+        reserve: u64,
+        progress: impl Fn(u64),
+    ) -> io::Result<()> {
+        let (mut file, mut hasher, mut done) = (File::create(to)?, digest::Hasher::default(), 0);
+        let (mut budget, mut failures, mut furthest) = (Budget::new(to, reserve)?, 0, 0);
+        while done < size {
+            let attempt = async {
+                let mut response = self.get(&format!("blobs/sha256:{blob}"), done).await?;
+                if response.status() != StatusCode::PARTIAL_CONTENT {
+                    (hasher, done) = Default::default();
+                    file.rewind()?;
+                }
+                while let Some(chunk) = response.chunk().await? {
+                    if done + chunk.len() as u64 > size {
+                        return Err(refused(format!(
+                            "it is longer than the {size} bytes that its manifest gives"
+                        ))
+                        .into());
+                    }
+                    budget.spend(chunk.len() as u64)?;
+                    file.write_all(&chunk)?;
+                    hasher.add(&chunk);
+                    done += chunk.len() as u64;
+                    progress(done);
+                }
+                if done < size {
+                    Err(Fault::Passing(format!("it is cut short at {done} of {size} bytes"), None))
+                } else {
+                    Ok(())
+                }
+            };
+            if let Err(fault) = attempt.await {
+                // A try that got well beyond the others does not count against the rest.
+                if done > furthest + size / 100 {
+                    (furthest, failures) = (done, 0);
+                }
+                after(fault, &mut failures).await?;
+            }
+        }
+        digest::check("it", blob, &hasher.finish())
+    }
+
+    async fn get(&self, path: &str, from: u64) -> Result<Response, Fault> {
+        let mut response = self.send(path, from).await;
+        // This is how a server that speaks TLS takes plain HTTP.
+        let wants_tls = match &response {
+            Ok(response) => response.status() == StatusCode::BAD_REQUEST,
+            Err(error) => error.is_request() && format!("{error:?}").contains("Parse"),
+        };
+        if wants_tls && self.plain.swap(false, Ordering::Relaxed) {
+            response = self.send(path, from).await;
+        }
+        let mut response = response?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.is_own(response.url()) {
+            *self.pass.lock().await = self.earn_pass(&response).await?;
+            response = self.send(path, from).await?;
+        }
+        self.accept(response)
+    }
+
+    fn host(&self) -> &str {
+        if self.reference.registry == DOCKER_HUB { "registry-1.docker.io" } else { &self.reference.registry }
+    }
+
+    /// A host that the registry has sent us on to has no claim to the login.
+    fn is_own(&self, url: &Url) -> bool {
+        Url::parse(&format!("{}://{}", url.scheme(), self.host()))
+            .is_ok_and(|own| own.origin() == url.origin())
+    }
+
+    async fn send(&self, path: &str, from: u64) -> reqwest::Result<Response> {
+        let scheme = if self.plain.load(Ordering::Relaxed) { "http" } else { "https" };
+        let url = format!("{scheme}://{}/v2/{}/{path}", self.host(), self.reference.repository);
+        let request = self.http.get(url).header(ACCEPT, MANIFESTS);
+        let request = if from > 0 { request.header(RANGE, format!("bytes={from}-")) } else { request };
+        let pass = self.pass.lock().await.clone();
+        match pass {
+            Pass::None => request,
+            Pass::Login => self.with_login(request),
+            Pass::Token(token) => request.bearer_auth(token),
+        }
+        .send()
+        .await
+    }
+
+    fn with_login(&self, request: RequestBuilder) -> RequestBuilder {
+        match &self.credentials {
+            Some(Credentials { username, password }) => request.basic_auth(username, Some(password)),
+            None => request,
+        }
+    }
+
+    fn accept(&self, response: Response) -> Result<Response, Fault> {
+        let (status, registry) = (response.status(), &self.reference.registry);
+        let (kind, message) = match status.as_u16() {
+            200..300 => return Ok(response),
+            408 | 429 | 500.. => {
+                let asked = response
+                    .headers()
+                    .get(RETRY_AFTER)
+                    .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+                return Err(Fault::Passing(status.to_string(), asked.map(Duration::from_secs)));
+            }
+            401 | 403 => {
+                let why = if self.credentials.is_some() {
+                    "refuses your login for it"
+                } else {
+                    "needs a login for it"
+                };
+                (
+                    io::ErrorKind::PermissionDenied,
+                    format!("{why}, or has no such image; check the name, or run `docker login {registry}`"),
+                )
+            }
+            404 => (io::ErrorKind::NotFound, "does not have it; check the name and the tag".into()),
+            _ => (io::ErrorKind::InvalidData, format!("answered {status}")),
+        };
+        Err(io::Error::new(kind, format!("the registry {registry} {message}")).into())
+    }
+
+    async fn earn_pass(&self, refusal: &Response) -> Result<Pass, Fault> {
+        let mut challenges =
+            refusal.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let Some(challenge) = challenges.find_map(bearer_challenge) else { return Ok(Pass::Login) };
+        let safe = |url: &Url| url.scheme() == "https" || (is_local(url) && is_local(refusal.url()));
+        let realm = challenge.get("realm").and_then(|realm| Url::parse(realm).ok()).filter(safe);
+        let mut realm = realm.ok_or_else(|| refused("the registry names no token service that has TLS"))?;
+        let scope = format!("repository:{}:pull", self.reference.repository);
+        let service = challenge.get("service").map(|service| ("service", service));
+        let fields = service.into_iter().chain([("scope", &scope)]);
+        let request = match &self.credentials {
+            Some(Credentials { username, password }) if username == TOKEN_USER => {
+                let grant =
+                    [("grant_type", "refresh_token"), ("client_id", "arenite"), ("refresh_token", password)];
+                let form = form_urlencoded::Serializer::new(String::new())
+                    .extend_pairs(fields)
+                    .extend_pairs(grant)
+                    .finish();
+                self.http.post(realm).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form)
+            }
+            _ => {
+                realm.query_pairs_mut().extend_pairs(fields);
+                self.with_login(self.http.get(realm))
+            }
+        };
+        #[derive(Deserialize)]
+        struct Grant {
+            token: Option<String>,
+            access_token: Option<String>,
+        }
+        let grant: Grant =
+            parse("the registry's token", &small_body(self.accept(request.send().await?)?).await?)?;
+        Ok(grant
+            .token
+            .filter(|token| !token.is_empty())
+            .or(grant.access_token)
+            .map_or(Pass::None, Pass::Token))
+    }
+}
+
+/// The fields of `Bearer realm="…",service="…"`.
+fn bearer_challenge(header: &str) -> Option<BTreeMap<String, String>> {
+    let (_, mut rest) = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
+    let mut fields = BTreeMap::new();
+    while let Some((name, after)) = rest.split_once('=') {
+        let value;
+        (value, rest) = match after.trim_start().strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"')?,
+            None => after.split_once(',').unwrap_or((after, "")),
+        };
+        fields.insert(name.trim_matches([' ', ',']).to_ascii_lowercase(), value.into());
+    }
+    Some(fields)
+}

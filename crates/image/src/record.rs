@@ -1,0 +1,76 @@
+//! What is stored of an image or a snapshot. This is part of the data format: a new field needs a default.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// The kernel's overlay takes 500.
+pub const MOST_LAYERS: usize = 400;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Image {
+    /// As its maker wrote it.
+    pub name: String,
+    /// Whether the layers lie on the `host` image, and not on nothing.
+    pub on_host: bool,
+    /// Lowest first.
+    pub layers: Vec<Layer>,
+    pub config: Config,
+    /// Without root, the id inside whose files are the caller's. The others' are subordinate ids'.
+    pub callers_id: u32,
+    pub created: SystemTime,
+    /// Of the manifest or index that was pulled.
+    pub digest: Option<String>,
+    /// For a snapshot: the sandbox that it was taken of, and that sandbox's image.
+    pub source: Option<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layer {
+    pub id: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub env: BTreeMap<String, String>,
+    pub workdir: Option<String>,
+    /// A name or a number, and perhaps a group after a colon.
+    pub user: Option<String>,
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    /// What a build gives a command that is written as one string to.
+    pub shell: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub exposed_ports: Vec<String>,
+}
+
+impl Image {
+    pub const HOST: &str = "host";
+
+    pub fn new(name: &str, layers: Vec<Layer>, config: Config) -> Self {
+        let (name, created) = (name.into(), SystemTime::now());
+        Self { name, on_host: false, layers, config, callers_id: 0, created, digest: None, source: None }
+    }
+
+    /// The `host` image, as something to put layers on.
+    pub fn host() -> Self {
+        Self { on_host: true, ..Self::new(Self::HOST, Vec::new(), Config::default()) }
+    }
+
+    /// The same for two images with the same layers and settings.
+    pub fn id(&self) -> String {
+        crate::digest::of(serde_json::json!([self.on_host, self.layers, self.config]).to_string().as_bytes())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.bytes).sum()
+    }
+
+    /// What runs when no program is named.
+    pub fn command(&self) -> Vec<String> {
+        [self.config.entrypoint.as_slice(), &self.config.cmd].concat()
+    }
+}

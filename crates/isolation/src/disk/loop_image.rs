@@ -1,0 +1,124 @@
+//! An ext4 file system in a sparse file.
+//!
+//! Two devices on one file would wreck it. So the file is locked through the very descriptor that the
+//! kernel keeps for its device, and whoever finds it locked uses that device too.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use arenite_sys::disks;
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+
+use crate::Space;
+
+const INODE_SIZE: u64 = 256;
+
+/// The kernel detaches it once it is neither open nor mounted.
+pub struct Device {
+    pub path: PathBuf,
+    _open: File,
+}
+
+/// Only a `lasting` one has a journal. The error says what is missing.
+pub fn make(image: &Path, space: Space, lasting: bool) -> io::Result<Device> {
+    let draft = image.with_extension("draft");
+    let made = format(&draft, space, lasting).and_then(|()| attach(&draft));
+    made.and_then(|device| fs::rename(&draft, image).map(|()| device))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+fn format(file: &Path, space: Space, lasting: bool) -> io::Result<()> {
+    let (bytes, inodes) = (space.bytes.value(), space.inodes().min(u32::MAX.into()));
+    let journal = if lasting { (bytes >> 26).clamp(4, 128) } else { 0 };
+    // Beside its tables and its journal, ext4 keeps a fiftieth for itself, up to 16 MiB.
+    let overhead = inodes * INODE_SIZE + (journal << 20) + (bytes / 50).min(16 << 20) + (128 << 10);
+    File::create(file)?.set_len(bytes + overhead)?;
+    let mut command = Command::new("mke2fs");
+    command.env_clear().env("PATH", "/usr/sbin:/sbin:/usr/bin:/bin").stdin(Stdio::null());
+    command.args(["-qF", "-t", "ext4", "-T", "default", "-m0", "-b4096", "-I", &INODE_SIZE.to_string()]);
+    // ext4 has eleven inodes of its own.
+    command.args([
+        "-N",
+        &(inodes + 11).to_string(),
+        "-E",
+        "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
+    ]);
+    if lasting {
+        command.args(["-O", "^resize_inode,sparse_super2", "-J", &format!("size={journal}")]);
+    } else {
+        command.args(["-O", "^resize_inode,sparse_super2,^has_journal"]);
+    }
+    let output = command
+        .arg(file)
+        .output()
+        .map_err(|cause| io::Error::other(format!("cannot run mke2fs: {cause}; install e2fsprogs")))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("mke2fs failed: {}", said.split_whitespace().collect::<Vec<_>>().join(" "))))
+}
+
+pub fn attach(image: &Path) -> io::Result<Device> {
+    let (file, give_up) =
+        (File::options().read(true).write(true).open(image)?, Instant::now() + Duration::from_secs(30));
+    while Instant::now() < give_up {
+        let found =
+            if file.try_lock().is_ok() { new_device(&file)? } else { existing_device(&file.metadata()?) };
+        if let Some(device) = found {
+            return Ok(device);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Err(io::Error::other("no loop device came free"))
+}
+
+/// `None` if another process was quicker to take it.
+fn new_device(file: &File) -> io::Result<Option<Device>> {
+    let open = |path: &Path| {
+        let device = File::options().read(true).write(true).open(path);
+        device
+            .map_err(|cause| io::Error::new(cause.kind(), format!("cannot open {}: {cause}", path.display())))
+    };
+    let path = PathBuf::from(format!(
+        "/dev/loop{}",
+        disks::free_loop_device(open("/dev/loop-control".as_ref())?.as_fd())?
+    ));
+    let device = open(&path)?;
+    match disks::attach_loop_device(device.as_fd(), file.as_fd()) {
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(None),
+        attached => attached.map(|()| Some(Device { path, _open: device })),
+    }
+}
+
+/// `None` if it is just coming or going.
+fn existing_device(file: &fs::Metadata) -> Option<Device> {
+    fs::read_dir("/sys/block").ok()?.flatten().find_map(|entry| {
+        // The path there may be one of another mount namespace, so it is only a hint.
+        fs::read(entry.path().join("loop/backing_file")).ok().filter(|path| path.ends_with(b".img\n"))?;
+        let path = Path::new("/dev").join(entry.file_name());
+        let device = File::open(&path).ok()?;
+        (disks::loop_device_file(device.as_fd()).ok()? == (file.dev(), file.ino()))
+            .then_some(Device { path, _open: device })
+    })
+}
+
+/// Through a mount that is in no namespace, and goes with the descriptor.
+pub fn open(image: &Path) -> io::Result<OwnedFd> {
+    let (device, context) = (attach(image)?, mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?);
+    mount::fsconfig_set_string(&context, "source", &device.path)?;
+    MOUNT_OPTIONS.split(',').try_for_each(|flag| mount::fsconfig_set_flag(&context, flag))?;
+    mount::fsconfig_create(&context)?;
+    let harmless = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    let top = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, harmless)?;
+    Ok(rustix::fs::openat(top, super::IN_IMAGE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// The file gives back what is deleted, and is never filled with zeros.
+pub const MOUNT_OPTIONS: &str = "discard,noinit_itable";

@@ -1,0 +1,152 @@
+//! The places on disk that a sandbox writes to, and what holds each to its limit.
+
+mod loop_image;
+mod quota;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use self::loop_image::Device;
+pub(crate) use self::loop_image::MOUNT_OPTIONS;
+use crate::error::{Context, Error};
+use crate::{Backend, Life, Space, Spec};
+
+/// The folder of an image's file system that holds the area, beside `lost+found`.
+pub(crate) const IN_IMAGE: &str = "files";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Guard {
+    /// Nothing in the kernel. The caller has to measure, and to step in.
+    #[default]
+    Watched,
+    /// A btrfs quota, which counts no inodes.
+    QuotaGroup,
+    ProjectQuota,
+    /// A file system of its own, in a sparse file.
+    LoopImage,
+}
+
+/// A folder, or in its place a file of the same name with `.img` added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Area(pub PathBuf);
+
+impl Area {
+    /// The overlays' upper layers within an area.
+    pub const ROOT_UPPER: &str = "root";
+    pub const USR_UPPER: &str = "usr";
+    /// The overlays' own folders, which no sandbox sees.
+    pub const WORK_FOLDERS: [&str; 2] = ["root.work", "usr.work"];
+
+    /// For all but the home, of the sandbox in `folder`.
+    pub fn within(folder: &Path) -> Self {
+        Self(folder.join("disk"))
+    }
+
+    pub fn image(&self) -> PathBuf {
+        self.0.with_extension("img")
+    }
+
+    /// Opens the area's top, whether or not its sandbox runs.
+    pub fn open(&self) -> io::Result<OwnedFd> {
+        match File::open(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => loop_image::open(&self.image()),
+            folder => folder.map(Into::into),
+        }
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        match fs::remove_file(self.image()) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => crate::remove_tree(&self.0),
+        }
+    }
+}
+
+/// An area that is ready for a launch.
+pub(crate) struct Provided {
+    pub area: Area,
+    pub guard: Guard,
+    pub device: Option<Device>,
+}
+
+/// A sandbox's areas.
+pub(crate) struct Disks {
+    pub rest: Provided,
+    pub home: Option<Provided>,
+}
+
+impl Disks {
+    pub fn provide(spec: &Spec, warnings: &mut Vec<String>) -> Result<Self, Error> {
+        let mut provide = |area: Area, space, lasting| {
+            let step = format!("make the sandbox's disk in {}", area.0.display());
+            provide(area, space, lasting, spec.backend, warnings).step(step)
+        };
+        let rest = provide(Area::within(&spec.folder), spec.limits.disk, false)?;
+        let home =
+            if let Life::Independent { home: Some(home) } = &spec.life { Some(home.clone()) } else { None };
+        Ok(Self { rest, home: home.map(|home| provide(home, spec.limits.home_disk, true)).transpose()? })
+    }
+
+    /// Whether a write takes from the machine's disk only as it happens, however it is made.
+    pub fn are_images(&self) -> bool {
+        self.home.iter().chain([&self.rest]).all(|provided| provided.guard == Guard::LoopImage)
+    }
+
+    pub fn guards(&self) -> [Guard; 2] {
+        [self.rest.guard, self.home.as_ref().map_or(Guard::Watched, |home| home.guard)]
+    }
+
+    pub fn describe(&self) -> (String, String) {
+        let text = match self.rest.guard {
+            Guard::Watched if crate::ids::is_kernels_root() => {
+                format!(
+                    "{WATCHED}. The kernel enforces a limit that you set, and any on a file system with quotas"
+                )
+            }
+            Guard::Watched => format!("{WATCHED}. Only root can have the kernel enforce it"),
+            Guard::QuotaGroup => "a btrfs quota; inodes are watched".into(),
+            Guard::ProjectQuota => "a project quota".into(),
+            Guard::LoopImage => "a file system of its own".into(),
+        };
+        ("disk".into(), text)
+    }
+}
+
+const WATCHED: &str = "watched, without fallocate: a writer is killed past the limit, with an overshoot of what it \
+                       writes in about 30 ms (OVERSHOOT)";
+
+/// An area that exists already keeps its kind.
+fn provide(
+    area: Area,
+    space: Space,
+    lasting: bool,
+    backend: Backend,
+    warnings: &mut Vec<String>,
+) -> io::Result<Provided> {
+    let with = |guard, device| Ok(Provided { area: area.clone(), guard, device });
+    if lasting && area.image().exists() {
+        return with(Guard::LoopImage, Some(loop_image::attach(&area.image())?));
+    }
+    if crate::ids::is_kernels_root() {
+        let offered = quota::offered(&area.0);
+        let is_whole =
+            offered == Guard::ProjectQuota || (offered == Guard::QuotaGroup && space.inodes.is_none());
+        if space.asked() && !is_whole && backend == Backend::Native && !area.0.exists() {
+            match loop_image::make(&area.image(), space, lasting) {
+                Ok(device) => return with(Guard::LoopImage, Some(device)),
+                Err(cause) => warnings
+                    .push(format!("the disk limit is watched, and not enforced by the kernel: {cause}")),
+            }
+        }
+        if offered != Guard::Watched {
+            return with(quota::apply(&area.0, offered, space)?, None);
+        }
+    }
+    fs::create_dir_all(&area.0)?;
+    with(Guard::Watched, None)
+}

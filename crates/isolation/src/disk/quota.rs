@@ -1,0 +1,57 @@
+//! Limits by the data folder's own file system: a quota group on btrfs, a project quota on ext4 and XFS.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use arenite_sys::disks;
+
+use super::Guard;
+use crate::Space;
+
+/// The inode number of every subvolume's top.
+const SUBVOLUME: u64 = 256;
+
+/// Projects are numbered after their folders, from well above those that people hand out.
+const FIRST_PROJECT: u32 = 1 << 30;
+
+/// What the file system could do for a folder at `path`.
+pub fn offered(path: &Path) -> Guard {
+    let Some(Ok(parent)) = path.parent().map(File::open) else { return Guard::Watched };
+    if rustix::fs::fstatfs(&parent).is_ok_and(|found| found.f_type as u32 == libc::BTRFS_SUPER_MAGIC as u32) {
+        // A group that cannot exist is missing only where there are groups at all.
+        let missing = disks::limit_quota_group(parent.as_fd(), u64::MAX, 0);
+        let enabled = missing.is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        return if enabled { Guard::QuotaGroup } else { Guard::Watched };
+    }
+    if disks::enforces_project_quotas(parent.as_fd()) { Guard::ProjectQuota } else { Guard::Watched }
+}
+
+/// Makes the folder if need be. One from before there were quotas can only be watched.
+pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
+    let is_new = !path.exists();
+    match (is_new, offered, path.parent().zip(path.file_name())) {
+        (true, Guard::QuotaGroup, Some((parent, name))) => {
+            disks::make_subvolume(File::open(parent)?.as_fd(), name)?
+        }
+        (true, ..) => fs::create_dir(path)?,
+        (false, ..) => {}
+    }
+    let folder = File::open(path)?;
+    let inode = folder.metadata()?.ino();
+    if offered == Guard::QuotaGroup {
+        if inode != SUBVOLUME {
+            return Ok(Guard::Watched);
+        }
+        return disks::limit_quota_group(folder.as_fd(), 0, space.bytes.value()).map(|()| offered);
+    }
+    let project = FIRST_PROJECT + (inode % u64::from(FIRST_PROJECT)) as u32;
+    if is_new {
+        disks::set_project(folder.as_fd(), project)?;
+    } else if disks::project_of(folder.as_fd())? != project {
+        return Ok(Guard::Watched);
+    }
+    disks::limit_project(folder.as_fd(), project, space.bytes.value(), space.inodes()).map(|()| offered)
+}

@@ -1,0 +1,98 @@
+//! All that a plan depends on, as found on the machine.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use arenite_image::Layer;
+use arenite_image::accounts::User;
+
+use super::rootfs::Rootfs;
+use crate::cgroup::Cgroups;
+use crate::disk::Disks;
+use crate::error::{Context, Error};
+use crate::ids::Block;
+use crate::mount_table::MountEntry;
+use crate::{Access, Mount, Spec};
+
+/// A mount, with the owner and mode of its source.
+pub struct Source<'a> {
+    pub mount: &'a Mount,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+}
+
+pub struct Site<'a> {
+    pub spec: &'a Spec,
+    /// The `host` image's own layers, and the host's folders that it needs beside `/usr`.
+    pub host: Option<(&'a Path, &'a [PathBuf])>,
+    pub layers: &'a [Layer],
+    pub disks: &'a Disks,
+    pub workdir: Option<&'a Path>,
+    pub agent: PathBuf,
+    pub user: &'a User,
+    /// As root: the first id of the sandbox's block, the agent's id, and the map.
+    pub block: Option<(u32, u32, String)>,
+    pub sources: Vec<Source<'a>>,
+    pub cgroup_views: Vec<(PathBuf, &'static str)>,
+    pub usr_has_submounts: bool,
+    pub cores: Option<&'a [usize]>,
+}
+
+impl<'a> Site<'a> {
+    pub fn survey(
+        spec: &'a Spec,
+        rootfs: &'a Rootfs,
+        disks: &'a Disks,
+        block: Option<&Block>,
+        cgroups: &Cgroups,
+        host_mounts: &[MountEntry],
+        cores: Option<&'a [usize]>,
+    ) -> Result<Self, Error> {
+        let source = |mount: &'a Mount| {
+            let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
+            if let Some(file) = (mount.access == Access::Write)
+                .then(|| super::privileged_files::find(&mount.source))
+                .flatten()
+            {
+                let why = format!(
+                    "the sandbox could put its own code in {file:?}, which is set-id or has capabilities"
+                );
+                return Err(Error::refused(format!(
+                    "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
+                    mount.source
+                )));
+            }
+            Ok(Source { mount, uid: found.uid(), gid: found.gid(), mode: found.mode() })
+        };
+        let mut sources = spec.mounts.iter().map(source).collect::<Result<Vec<_>, Error>>()?;
+        sources.sort_by_key(|source| source.mount.destination.components().count());
+        Ok(Self {
+            spec,
+            host: rootfs.host.as_ref().map(|host| (host.layers.as_path(), host.outside_usr.as_slice())),
+            layers: &rootfs.layers,
+            disks,
+            workdir: rootfs.layout.workdir.as_deref(),
+            agent: crate::executable::stored(&spec.images).step("store the agent")?,
+            user: &rootfs.user,
+            block: block.map(|block| (block.first, block.agent(), block.map())),
+            sources,
+            cgroup_views: cgroups.views(host_mounts),
+            usr_has_submounts: host_mounts
+                .iter()
+                .any(|mount| mount.point.parent().is_some_and(|parent| parent.starts_with("/usr"))),
+            cores,
+        })
+    }
+
+    /// Files in memory count against the limit. Filling it all would leave none for the `rm`.
+    pub fn room_in_memory(&self) -> u64 {
+        let limit = self.spec.limits.memory_bytes.value();
+        limit - (limit / 4).min(64 << 20)
+    }
+
+    /// The map that shows stored ids as the sandbox's own.
+    pub fn own_map(&self) -> Option<usize> {
+        self.block.as_ref().map(|_| 0)
+    }
+}

@@ -1,0 +1,182 @@
+//! Images: pulled, imported, built, listed and removed. Long work streams its progress, and ends if the
+//! client goes.
+
+use std::convert::Infallible;
+use std::io::Write;
+
+use arenite_engine::build::{Build, Context};
+use arenite_engine::images::{Listener, Spool, Stored, USUAL_MOST_BYTES, parse_name, parse_new_name};
+use arenite_engine::network::Policy;
+use arenite_engine::{Error, Result};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use futures_util::{FutureExt, StreamExt, stream};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::task::block_in_place;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::wire::{ImageEvent, ImageList, PullRequest};
+use crate::databricks::error::ApiResult;
+use crate::databricks::extract::{JsonBody, Name, Query};
+use crate::databricks::wire::Empty;
+use crate::request::{self, invalid};
+use crate::{App, transfer};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_images))
+        .routes(routes!(delete_image))
+        .routes(routes!(pull_image))
+        .routes(routes!(import_image))
+        .routes(routes!(build_image))
+}
+
+/// List the stored images, after `host`
+#[utoipa::path(get, path = "/arenite/v1/images", responses((status = OK, body = ImageList)))]
+async fn list_images(State(app): State<App>) -> ApiResult<Json<ImageList>> {
+    Ok(Json(ImageList { images: app.engine.images().list()?.into_iter().map(Into::into).collect() }))
+}
+
+/// Remove an image's name, with its slashes escaped; its layers go once nothing needs them
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/images/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
+    Ok(block_in_place(|| app.engine.images().remove(&name)).map(|()| Json(Empty {}))?)
+}
+
+fn events<F>(work: impl FnOnce(Listener) -> F) -> Response
+where
+    F: Future<Output = Result<Stored>> + Send + 'static,
+{
+    let (listener, mut heard) = mpsc::channel(64);
+    let mut task = tokio::task::JoinSet::new();
+    task.spawn(work(listener));
+    let last = async move {
+        match task.join_next().await {
+            Some(Ok(Ok(stored))) => ImageEvent::Image(Box::new(stored.image.into())),
+            Some(Ok(Err(Error { message, .. }))) => ImageEvent::Error { message },
+            _ => ImageEvent::Error { message: "the work was cut short".into() },
+        }
+    };
+    let events = stream::poll_fn(move |context| heard.poll_recv(context))
+        .map(ImageEvent::Progress)
+        .chain(last.into_stream());
+    let lines =
+        events.map(|event| Ok::<_, Infallible>(serde_json::to_string(&event).unwrap_or_default() + "\n"));
+    ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}
+
+/// Pull an image from its registry
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:pull",
+    request_body = PullRequest,
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn pull_image(State(app): State<App>, JsonBody(request): JsonBody<PullRequest>) -> ApiResult<Response> {
+    let reference =
+        parse_name(&request.name)?.ok_or_else(|| invalid("name", "name an image other than host"))?;
+    let most_bytes = request.max_bytes.unwrap_or(USUAL_MOST_BYTES);
+    Ok(events(|listener| async move {
+        app.engine.images().pull(&reference, request.login, most_bytes, &listener).await
+    }))
+}
+
+/// Reads the whole body even after a failure, or the client would not see the answer.
+async fn receive<T>(app: &App, request: ApiResult<(T, u64)>, body: Body) -> ApiResult<(T, Spool)> {
+    let mut body = body.into_data_stream();
+    let received = async {
+        let (request, most_bytes) = request?;
+        let (mut spool, mut chunks) =
+            (app.engine.images().spool(most_bytes).await?, transfer::chunks(&mut body));
+        while let Some(chunk) = chunks.next().await {
+            spool.write_all(&chunk?).map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
+        }
+        Ok((request, spool))
+    };
+    let received = received.await;
+    transfer::drain(body).await;
+    received
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ImportQuery {
+    name: String,
+    /// What one layer may unpack to. 32 GiB by default.
+    max_bytes: Option<u64>,
+}
+
+/// Import a `docker save` archive, an OCI layout's archive, or a root file system's
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:import",
+    params(ImportQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn import_image(
+    State(app): State<App>,
+    query: ApiResult<Query<ImportQuery>>,
+    body: Body,
+) -> ApiResult<Response> {
+    let request = query.and_then(|Query(query)| {
+        let most_bytes = query.max_bytes.unwrap_or(USUAL_MOST_BYTES);
+        Ok(((parse_new_name(&query.name)?, most_bytes), most_bytes.saturating_mul(4)))
+    });
+    let ((name, most_bytes), spool) = receive(&app, request, body).await?;
+    Ok(events(|listener| async move {
+        app.engine.images().import(spool.path(), &name, most_bytes, &listener).await
+    }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct BuildQuery {
+    name: String,
+    /// A JSON object of values for ARG.
+    args: Option<String>,
+    /// A network policy for RUN, in JSON. Public by default.
+    network: Option<String>,
+    no_cache: Option<bool>,
+}
+
+/// Build an image from an uncompressed tar archive that has a Dockerfile
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:build",
+    params(BuildQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn build_image(
+    State(app): State<App>,
+    query: ApiResult<Query<BuildQuery>>,
+    body: Body,
+) -> ApiResult<Response> {
+    let request = query.and_then(|Query(query)| {
+        let arguments = request::parse_json(query.args.unwrap_or_default().as_bytes())
+            .map_err(|error| invalid("args", error))?;
+        let network = query
+            .network
+            .map(|text| request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error)));
+        let network = network.transpose()?;
+        network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy))?;
+        Ok(((parse_new_name(&query.name)?, arguments, network, query.no_cache), USUAL_MOST_BYTES))
+    });
+    let ((name, arguments, network, no_cache), spool) = receive(&app, request, body).await?;
+    let context = block_in_place(|| Context::of_archive(spool.path()))?;
+    let (network, use_cache) = (network.unwrap_or(Policy::PUBLIC), no_cache != Some(true));
+    let build = Build { name, context, arguments, use_cache, network, limits: app.limits };
+    Ok(events(|listener| async move { (app.engine.build(&build, &listener).await, spool).0 }))
+}

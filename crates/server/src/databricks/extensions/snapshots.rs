@@ -1,0 +1,90 @@
+//! Snapshots and forks.
+
+use arenite_engine::images::Image;
+use axum::Json;
+use axum::extract::State;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::wire::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
+use crate::App;
+use crate::databricks::error::ApiResult;
+use crate::databricks::extract::{JsonBody, Name, Named, SandboxPath};
+use crate::databricks::sandboxes::check_name;
+use crate::databricks::wire::Empty;
+use crate::published::Visitor;
+use crate::request::invalid;
+use crate::time::write_time;
+
+const MOST_FORKS: u32 = 1000;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_snapshot))
+        .routes(routes!(list_snapshots))
+        .routes(routes!(delete_snapshot))
+        .routes(routes!(fork))
+}
+
+fn view(image: Image) -> Snapshot {
+    let (size_bytes, (source, base)) =
+        (image.layers.last().map_or(0, |layer| layer.bytes), image.source.unwrap_or_default());
+    Snapshot { name: image.name, source, image: base, size_bytes, create_time: write_time(image.created) }
+}
+
+/// Copy a sandbox's whole file system while it is briefly frozen, and wait until that is on disk
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/snapshots",
+    params(SandboxPath),
+    request_body = NewSnapshot,
+    responses((status = OK, body = Snapshot))
+)]
+async fn create_snapshot(
+    State(app): State<App>,
+    Named(sandbox): Named,
+    JsonBody(new): JsonBody<NewSnapshot>,
+) -> ApiResult<Json<Snapshot>> {
+    check_name("name", &new.name)?;
+    Ok(Json(view(app.engine.snapshot(&sandbox, &new.name).await?)))
+}
+
+/// List snapshots, by name
+#[utoipa::path(get, path = "/arenite/v1/snapshots", responses((status = OK, body = SnapshotList)))]
+async fn list_snapshots(State(app): State<App>) -> ApiResult<Json<SnapshotList>> {
+    Ok(Json(SnapshotList { snapshots: app.engine.snapshots()?.into_iter().map(view).collect() }))
+}
+
+/// Delete a snapshot; the sandboxes that were made from it keep their files
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/snapshots/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
+    Ok(app.engine.remove_snapshot(&name).map(|()| Json(Empty {}))?)
+}
+
+/// Make sandboxes with the files and settings of one, but not its processes; all of them, or none
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/fork",
+    params(SandboxPath),
+    request_body = ForkRequest,
+    responses((status = OK, body = SandboxPage))
+)]
+async fn fork(
+    State(app): State<App>,
+    visitor: Visitor,
+    Named(sandbox): Named,
+    JsonBody(request): JsonBody<ForkRequest>,
+) -> ApiResult<Json<SandboxPage>> {
+    let count = Some(request.count.unwrap_or(1)).filter(|count| (1..=MOST_FORKS).contains(count));
+    let count = count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {MOST_FORKS}")))?;
+    let mut sandboxes = Vec::new();
+    for fork in app.engine.fork(&sandbox, count as usize, crate::adapt_fork).await? {
+        sandboxes.push(super::sandboxes::view(&app, &visitor, fork.record()).await?);
+    }
+    Ok(Json(SandboxPage { sandboxes, next_page_token: None }))
+}

@@ -1,0 +1,105 @@
+//! Images and snapshots.
+
+use std::collections::BTreeMap;
+
+use arenite_engine::images::{Credentials, Image, Progress};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ImageDetails {
+    pub name: String,
+    /// The same for two images with the same layers and settings.
+    pub id: String,
+    /// Of the manifest or index that was pulled.
+    pub digest: Option<String>,
+    /// Unpacked, with the layers that it shares.
+    pub size_bytes: u64,
+    pub layers: usize,
+    /// Null for `host`.
+    pub create_time: Option<String>,
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    pub envs: BTreeMap<String, String>,
+    /// What `run` starts if it is given no program.
+    pub command: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub exposed_ports: Vec<String>,
+}
+
+impl From<Image> for ImageDetails {
+    fn from(image: Image) -> Self {
+        Self {
+            id: image.id(),
+            size_bytes: image.bytes(),
+            // Two of an image's layers are ours.
+            layers: image.layers.len().saturating_sub(if image.on_host { 0 } else { 2 }),
+            create_time: (image.name != Image::HOST).then(|| crate::time::write_time(image.created)),
+            command: image.command(),
+            name: image.name,
+            digest: image.digest,
+            user: image.config.user,
+            working_dir: image.config.workdir,
+            envs: image.config.env,
+            labels: image.config.labels,
+            exposed_ports: image.config.exposed_ports,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ImageList {
+    pub images: Vec<ImageDetails>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequest {
+    pub name: String,
+    /// `username` and `password`. By default, what the server's own Docker settings have.
+    #[schema(value_type = Option<Object>)]
+    pub login: Option<Credentials>,
+    /// What one layer may unpack to. 32 GiB by default.
+    pub max_bytes: Option<u64>,
+}
+
+/// One line of the answer to a pull, an import or a build. The last is `image` or `error`.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ImageEvent {
+    #[schema(value_type = Object)]
+    Progress(Progress),
+    Image(Box<ImageDetails>),
+    Error {
+        message: String,
+    },
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSnapshot {
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Snapshot {
+    pub name: String,
+    /// The sandbox that it was taken of, and the image that lies under it.
+    pub source: String,
+    pub image: String,
+    /// Of what that sandbox had written.
+    pub size_bytes: u64,
+    pub create_time: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SnapshotList {
+    pub snapshots: Vec<Snapshot>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForkRequest {
+    /// One by default, and 1,000 at most.
+    pub count: Option<u32>,
+}

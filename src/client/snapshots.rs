@@ -1,0 +1,78 @@
+//! `snapshot` and `fork`.
+
+use anyhow::Result;
+use arenite_engine::units::show_size;
+use arenite_server::wire::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
+use clap::{Args, Subcommand};
+
+use super::api::Api;
+use super::table;
+use crate::streams;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  arenite snapshot create dev ready && arenite create --from ready")]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Save a sandbox's whole file system, but not its processes
+    #[command(after_help = "Example:\n  arenite snapshot create dev ready")]
+    Create { name: String, snapshot: String },
+    /// List snapshots
+    #[command(visible_alias = "list", after_help = "Example:\n  arenite snapshot ls --json")]
+    Ls(table::Form),
+    /// Delete snapshots; the sandboxes that were made from them keep their files
+    #[command(visible_alias = "delete", after_help = "Example:\n  arenite snapshot rm ready")]
+    Rm {
+        #[arg(value_name = "SNAPSHOT", required = true)]
+        snapshots: Vec<String>,
+    },
+}
+
+impl Options {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        match self.command {
+            Command::Create { name, snapshot } => {
+                let made: Snapshot =
+                    api.sandbox(&name).join("snapshots").post(&NewSnapshot { name: snapshot }).await?;
+                Ok(streams::print(made.name).map(|()| 0)?)
+            }
+            Command::Ls(form) => {
+                let SnapshotList { snapshots } = api.own("snapshots").get().await?;
+                form.print(&snapshots, ["NAME", "SOURCE", "IMAGE", "SIZE", "AGE"], |it| {
+                    [
+                        it.name.clone(),
+                        it.source.clone(),
+                        it.image.clone(),
+                        show_size(it.size_bytes),
+                        table::age(&it.create_time),
+                    ]
+                })
+            }
+            Command::Rm { snapshots } => super::delete_each(&snapshots, &api.own("snapshots")).await,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "A fork has the files and the settings, but not the processes.\n\nExample:\n  arenite fork dev --count 8"
+)]
+pub struct Fork {
+    name: String,
+    /// How many, up to 1000
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
+    count: u32,
+}
+
+impl Fork {
+    pub async fn run(self, api: &Api) -> Result<u8> {
+        let forks: SandboxPage =
+            api.sandbox(&self.name).join("fork").post(&ForkRequest { count: Some(self.count) }).await?;
+        forks.sandboxes.iter().try_for_each(|fork| streams::print(&fork.name))?;
+        Ok(0)
+    }
+}

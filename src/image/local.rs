@@ -1,0 +1,105 @@
+//! The `image` commands, on the data folder itself.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use arenite_engine::build::Build;
+use arenite_engine::images::{Images, Listener, Stored};
+use arenite_engine::managed::{Engine, Foundation};
+use arenite_engine::network::Policy;
+use arenite_engine::{Backend, DataDir, Limits, Reserve, Scratch};
+
+use super::progress::Display;
+use super::{BuildOptions, Command};
+use crate::network::Reach;
+use crate::signals::{self, Interrupts};
+use crate::streams;
+
+pub fn main(command: Command) -> Result<u8> {
+    let data = DataDir::open(&DataDir::locate(None))?;
+    let images = Images::new(&data, Reserve::Modest.bytes(data.path())?);
+    let outcome = match command {
+        Command::Ls(form) => {
+            super::list(&images.list()?.into_iter().map(Into::into).collect::<Vec<_>>(), form)
+        }
+        Command::Rm { names } => names.iter().try_fold(0, |code, name| {
+            Ok(crate::client::tell(name, images.remove(name).map_err(Into::into))?.max(code))
+        }),
+        Command::Pull { name, bound } => {
+            attend(async |listener| Ok(images.pull(&name, None, bound.bytes(), listener).await?))
+        }
+        Command::Import { file, name, bound } => attend(async |listener| {
+            if file.is_file() || file.is_dir() {
+                return Ok(images.import(&file, &name, bound.bytes(), listener).await?);
+            }
+            // A pipe can be read only once.
+            let mut spool = images.spool(bound.bytes().saturating_mul(4)).await?;
+            let copy = move || {
+                match file == Path::new("-") {
+                    true => std::io::copy(&mut std::io::stdin().lock(), &mut spool),
+                    false => std::io::copy(&mut std::fs::File::open(&file)?, &mut spool),
+                }
+                .map(|_| spool)
+            };
+            let spool = tokio::task::spawn_blocking(copy).await?.context("cannot read the archive")?;
+            Ok(images.import(spool.path(), &name, bound.bytes(), listener).await?)
+        }),
+        Command::Build(options) => build(&options, &data),
+    };
+    // Whatever came of it, layers may have been left that nothing needs, by this process or a killed one.
+    if let Err(error) = images.collect() {
+        streams::say(format_args!("warning: {error}"));
+    }
+    outcome
+}
+
+fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
+    let (context, arguments) = options.inputs()?;
+    let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
+    let network = options.network.policy(Reach::Public)?;
+    let build = Build {
+        name: options.tag.clone(),
+        context,
+        arguments,
+        use_cache: !options.no_cache,
+        network,
+        limits,
+    };
+    crate::network::take_all_descriptors()?;
+    let scratch = Scratch::new(data)?;
+    let foundation = Foundation::lay(data, Some(&scratch), Backend::Native)?;
+    attend(async |listener| {
+        let (engine, facts) =
+            Engine::open(foundation, limits, options.operator.bounds(Policy::PUBLIC), Reserve::Modest)
+                .await?;
+        facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        let built = engine.build(&build, listener).await;
+        engine.close(false).await;
+        Ok(built?)
+    })
+}
+
+/// Shows the work's progress, and prints the image's name. A signal ends the work in good order.
+fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Stored>) -> Result<u8> {
+    let mut interrupts = Interrupts::divert()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let (listener, mut heard) = tokio::sync::mpsc::channel(64);
+    let shown = runtime.spawn(async move {
+        let mut display = Display::default();
+        while let Some(progress) = heard.recv().await {
+            display.show(progress);
+        }
+    });
+    let outcome = runtime.block_on(async {
+        let outcome = interrupts.or(work(&listener)).await;
+        drop(listener);
+        let _ = shown.await;
+        outcome
+    });
+    // A thread may be stuck on our stdin.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    match outcome {
+        Ok(stored) => Ok(streams::print(stored?.image.name).map(|()| 0)?),
+        Err(signal) => Ok(signals::exit_code(signal)),
+    }
+}

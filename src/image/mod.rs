@@ -1,0 +1,171 @@
+//! `arenite image`: on the server that `ARENITE_URL` names, else straight on the data folder.
+
+mod local;
+mod progress;
+mod remote;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use arenite_engine::build::Context;
+use arenite_engine::images::{self, Reference, Stored, USUAL_MOST_BYTES};
+use arenite_engine::units::{parse_size, show_size};
+use arenite_engine::{DataDir, Reserve};
+use arenite_server::wire::ImageDetails;
+use clap::{Args, Subcommand};
+
+use crate::client::table;
+use crate::network::{OperatorOptions, PolicyOptions};
+use crate::options::LimitOptions;
+use crate::streams;
+
+const EPILOGUE: &str = "Examples:
+  arenite image pull python:3.12-slim
+  docker save app | arenite image import - app
+  arenite image build -t app .";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fetch an image from its registry, with the login of `docker login`
+    #[command(after_help = "Example:\n  arenite image pull debian:12")]
+    Pull {
+        #[arg(value_name = "REF", value_parser = parse_stored_name)]
+        name: Reference,
+        #[command(flatten)]
+        bound: Bound,
+    },
+    /// Store a `docker save` archive, an OCI layout, or a root file system's tar archive
+    #[command(after_help = "Example:\n  arenite image import rootfs.tar.gz base")]
+    Import {
+        /// A file, an OCI layout's folder, or - for stdin
+        file: PathBuf,
+        #[arg(value_parser = images::parse_new_name)]
+        name: Reference,
+        #[command(flatten)]
+        bound: Bound,
+    },
+    /// Build an image from a single-stage Dockerfile
+    #[command(
+        after_help = "RUN has a public network unless you say otherwise.\n\nExample:\n  arenite image build -t app ."
+    )]
+    Build(Box<BuildOptions>),
+    /// List images
+    #[command(visible_alias = "list", after_help = "Example:\n  arenite image ls --json")]
+    Ls(table::Form),
+    /// Remove images; their layers go once nothing needs them
+    #[command(visible_alias = "delete", after_help = "Example:\n  arenite image rm app")]
+    Rm {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+struct Bound {
+    /// What one layer may unpack to [default: 32G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+}
+
+impl Bound {
+    fn bytes(&self) -> u64 {
+        self.max_size.unwrap_or(USUAL_MOST_BYTES)
+    }
+}
+
+#[derive(Args)]
+struct BuildOptions {
+    /// The image's name
+    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name)]
+    tag: Reference,
+    /// The Dockerfile [default: DIR/Dockerfile]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// A value for an ARG, or with only a name your own variable
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    build_arg: Vec<OsString>,
+    /// Run every step anew
+    #[arg(long)]
+    no_cache: bool,
+    #[command(flatten)]
+    network: PolicyOptions,
+    #[command(flatten)]
+    operator: OperatorOptions,
+    #[command(flatten)]
+    limits: LimitOptions,
+    /// The folder whose files COPY can take
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+impl BuildOptions {
+    fn inputs(&self) -> Result<(Context, BTreeMap<String, String>)> {
+        Ok((
+            Context::of_folder(&self.folder, self.file.as_deref())?,
+            crate::options::text_environment(&self.build_arg)?,
+        ))
+    }
+}
+
+fn parse_stored_name(name: &str) -> Result<Reference> {
+    images::parse_name(name)?.context("the host image is always there; name another")
+}
+
+pub fn main(Options { command }: Options) -> Result<u8> {
+    if let Command::Import { file, .. } = &command
+        && file != Path::new("-")
+    {
+        file.metadata().with_context(|| format!("cannot read {file:?}"))?;
+    }
+    if std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty()) {
+        remote::main(command)
+    } else {
+        local::main(command)
+    }
+}
+
+fn list(images: &[ImageDetails], form: table::Form) -> Result<u8> {
+    form.print(images, ["NAME", "ID", "LAYERS", "SIZE", "AGE"], |image| {
+        let own = |text: String| if image.name == images::Image::HOST { "-".into() } else { text };
+        let age = image.create_time.as_deref().map(table::age).unwrap_or_default();
+        let id = image.id.chars().take(12).collect();
+        [
+            image.name.clone(),
+            own(id),
+            own(image.layers.to_string()),
+            own(show_size(image.size_bytes)),
+            own(age),
+        ]
+    })
+}
+
+/// For `run`: the stored image, which is pulled first if there is none. The inner error is the exit code
+/// of a pull that failed, and has said why.
+pub fn find_or_pull(data: &DataDir, name: &Reference) -> Result<Result<Stored, u8>> {
+    let images = images::Images::new(data, Reserve::Modest.bytes(data.path())?);
+    if let Some(stored) = images.find(name)? {
+        return Ok(Ok(stored));
+    }
+    streams::say(format_args!("pulling {}", name.written));
+    // A pull takes threads, and a process that has had any can no longer launch a sandbox.
+    let mut pull = std::process::Command::new("/proc/self/exe");
+    pull.args(["image", "pull", &name.written]).env_remove("ARENITE_URL");
+    let status = pull
+        .stdin(std::process::Stdio::null())
+        .stdout(std::process::Stdio::null())
+        .status()
+        .context("cannot start the pull")?;
+    if !status.success() {
+        return Ok(Err(status.code().map_or(crate::FAILED, |code| code as u8)));
+    }
+    images.find(name)?.map(Ok).context("the image was removed as soon as it was pulled")
+}
