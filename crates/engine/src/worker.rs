@@ -84,11 +84,11 @@ fn perform(task: Task) -> io::Result<Value> {
             let mut copier = Copier::new(&layer, isolation::overlay_marks(), reserve)?;
             for Part { area, folder, origin, at } in parts {
                 let flags = rustix::fs::OFlags::DIRECTORY | rustix::fs::OFlags::CLOEXEC;
-                copier.add(
-                    rustix::fs::openat(area.open()?, folder, flags, rustix::fs::Mode::empty())?,
-                    origin,
-                    &at,
-                )?;
+                match rustix::fs::openat(area.open()?, folder, flags, rustix::fs::Mode::empty()) {
+                    // An upper layer has a folder only once something has changed in it.
+                    Err(rustix::io::Errno::NOENT) => {}
+                    from => copier.add(from?, origin, &at)?,
+                }
             }
             // A launch takes this folder of every layer, whether or not anything has changed there.
             if on_host {

@@ -90,8 +90,8 @@ impl Sandbox {
             image.layers.push(layer.clone());
             blocking(move || staging.add(&files, &layer).map(|()| (staging, image))).await
         };
-        captured.await.map_err(|error| match error.kind {
-            ErrorKind::NotFound => error,
+        captured.await.map_err(|error| match self.state() {
+            super::State::Deleting => self.gone(),
             _ => error.during(format_args!("take a snapshot of {:?}", self.record().name)),
         })
     }

@@ -58,7 +58,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let host_mounts = mount_table::read();
     let cgroups = Cgroups::plan(spec, &host_mounts);
     let mut warnings = Vec::from_iter(cgroups.review(&spec.limits)?);
-    let rootfs = Rootfs::open(spec)?;
+    let one_id = matches!(ids, Ids::Callers(None));
+    let rootfs = Rootfs::open(spec, one_id)?;
     let disks = Disks::provide(spec, &mut warnings)?;
     let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
     let site = Site::survey(spec, &rootfs, &disks, block, &cgroups, &host_mounts, cores.as_deref())?;
@@ -92,6 +93,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         confinement: Confinement::Namespaces,
         forbid_set_id,
         allow_preallocation: disks.are_images(),
+        feign_chown: one_id && rootfs.host.is_none(),
         agent_needs_clone3: cgroups.is_unified(),
     };
     let child = Child {

@@ -92,7 +92,7 @@ impl Builder<'_> {
                 Step::Home(Property { path, .. }) => {
                     format!("mount the home, which must be a folder, on {path:?}")
                 }
-                Step::Append(path, _) => format!("add the user to {path:?}"),
+                Step::Append(path, _) => format!("add a line to {path:?}"),
                 Step::Stage(_) => "mount a staging folder".into(),
                 other => format!("build the root file system ({other:?})"),
             };

@@ -131,8 +131,7 @@ impl Plan {
         let on_disk = [Self::area(site, &site.disks.rest, "state"), overlay.into()].concat();
         let fallback = site.disks.rest.device.is_none().then_some(in_memory);
         self.steps.push(Step::FirstOf([on_disk].into_iter().chain(fallback).collect()));
-        let tables = ["/etc/passwd", "/etc/group"].into_iter().zip(site.user.entries.iter().flatten());
-        self.steps.extend(tables.map(|(table, entry)| Step::Append(table.into(), entry.clone())));
+        self.steps.extend(site.additions.iter().map(|(file, line)| Step::Append(file.into(), line.clone())));
     }
 
     /// With `take`, the user gets the folder even if the image has it as root's.
@@ -279,7 +278,10 @@ impl Plan {
     }
 
     fn own_folders(&mut self, site: &Site<'_>) {
-        let provide = |path: &Path, take| Step::Provide(Self::property(site, path, take));
+        // Where an image has a broken link, only the commands that need that folder should fail.
+        let provide = |path: &Path, take| {
+            Step::FirstOf(vec![vec![Step::Provide(Self::property(site, path, take))], vec![]])
+        };
         self.steps.extend(site.workdir.map(|folder| provide(folder, false)));
         // A build's step must leave no more in its layer than it has made.
         if !matches!(site.spec.life, Life::Independent { home: None }) {
@@ -345,6 +347,7 @@ mod tests {
             spec: &spec,
             host: Some((Path::new("/d/images/host/1"), &[])),
             layers: &[],
+            additions: &[],
             workdir: None,
             disks: &Disks {
                 rest: Provided { area: Area::within(&spec.folder), guard: Guard::Watched, device: None },

@@ -27,6 +27,7 @@ pub struct Site<'a> {
     /// The `host` image's own layers, and the host's folders that it needs beside `/usr`.
     pub host: Option<(&'a Path, &'a [PathBuf])>,
     pub layers: &'a [Layer],
+    pub additions: &'a [(&'a str, String)],
     pub disks: &'a Disks,
     pub workdir: Option<&'a Path>,
     pub agent: PathBuf,
@@ -71,6 +72,7 @@ impl<'a> Site<'a> {
             spec,
             host: rootfs.host.as_ref().map(|host| (host.layers.as_path(), host.outside_usr.as_slice())),
             layers: &rootfs.layers,
+            additions: &rootfs.additions,
             disks,
             workdir: rootfs.layout.workdir.as_deref(),
             agent: crate::executable::stored(&spec.images).step("store the agent")?,

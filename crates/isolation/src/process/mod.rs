@@ -71,6 +71,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         confinement: Confinement::None,
         forbid_set_id: true,
         allow_preallocation: false,
+        feign_chown: false,
         agent_needs_clone3: cgroups.is_unified(),
     };
     let filter = Some(filter).filter(|_| arenite_sys::filters::seccomp_available());

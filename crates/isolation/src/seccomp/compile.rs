@@ -207,6 +207,7 @@ mod tests {
                 confinement,
                 forbid_set_id,
                 allow_preallocation: forbid_set_id,
+                feign_chown: forbid_set_id,
                 agent_needs_clone3: false,
             };
             let (rules, program) = (policy.rules(), policy.for_agent());

@@ -20,6 +20,8 @@ pub struct Policy {
     pub forbid_set_id: bool,
     /// Space that is taken in an instant cannot be watched.
     pub allow_preallocation: bool,
+    /// Where there is only one id, an image's package manager would stop at the first file of another.
+    pub feign_chown: bool,
     /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
     pub agent_needs_clone3: bool,
 }
@@ -28,6 +30,15 @@ const NEW_NAMESPACES: u32 =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
 const SOCKET_TYPE: u32 = 0xf;
 const IOPRIO_WHO_PROCESS: u32 = 1;
+
+const CHOWNS: &[u32] = &[
+    __NR_fchown,
+    __NR_fchownat,
+    #[cfg(target_arch = "x86_64")]
+    __NR_chown,
+    #[cfg(target_arch = "x86_64")]
+    __NR_lchown,
+];
 
 /// Requests that take space without writing, or make a place that the sandbox's quota does not cover.
 #[rustfmt::skip]
@@ -93,6 +104,10 @@ impl Policy {
             // Programs take this for a file system without the call, and write instead.
             let allocates = Test::is(1, &[0]).masked(libc::FALLOC_FL_PUNCH_HOLE as u32);
             rules.insert(__NR_fallocate, Verdict::AllowUnless(vec![(vec![allocates], EOPNOTSUPP)]));
+        }
+        if self.feign_chown {
+            // An `errno` of zero skips the call, and reports success.
+            rules.extend(CHOWNS.iter().map(|call| (*call, Verdict::Fail(0))));
         }
         if self.forbid_set_id {
             rules.extend(set_id_rules());
