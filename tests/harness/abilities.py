@@ -20,6 +20,9 @@ class Ability(enum.Enum):
     PRIVATE_USR = "hiding the files of /usr that not everyone may read"
     LIMITS = "--memory, --cpus and --pids"
     CONFINED_SIGNALS = "keeping signals from the caller's other processes"
+    SNAPSHOTS = "snapshots and forks"
+    RENAMING_LOWER_FOLDERS = "rename(2) of a folder that came from an image or a snapshot"
+    KERNEL_DISK_LIMITS = "a write past --disk that fails, where otherwise the writer is killed"
 
 
 def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool) -> set[Ability]:
@@ -36,5 +39,8 @@ def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool)
         Ability.PRIVATE_USR: native or not root,
         Ability.LIMITS: cgroups,
         Ability.CONFINED_SIGNALS: native or root or KERNEL >= (6, 12),
+        Ability.SNAPSHOTS: native,
+        Ability.RENAMING_LOWER_FOLDERS: native and root,
+        Ability.KERNEL_DISK_LIMITS: native and root,
     }
     return {ability for ability, held in table.items() if held}

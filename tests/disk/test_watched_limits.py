@@ -1,0 +1,195 @@
+"""Limits that Arenite watches, where the kernel cannot enforce them."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from harness import VARIANTS, Ability, Nap, probe, wait_for
+from harness.box import Box
+from harness.disks import (
+    BREED,
+    DELEGATED,
+    FILL,
+    MIB,
+    ROOT,
+    USER,
+    DiskHost,
+    Sandbox,
+    assert_killed,
+    disk_row,
+    outcome,
+    upload,
+    variant_name,
+)
+from harness.server import Server
+
+WATCHED = [variant for variant in VARIANTS if variant != ROOT]
+
+# What follows a bounded write, so that only a kill ends the command early.
+LINGER = "\nimport time; time.sleep(20)"
+
+
+@pytest.fixture(scope="module", params=WATCHED, ids=variant_name)
+def any_server(request: pytest.FixtureRequest) -> Iterator[Server]:
+    with DiskHost(request.param) as host, Server(host) as running:
+        assert not host.can(Ability.KERNEL_DISK_LIMITS)
+        yield running
+
+
+@pytest.fixture(scope="module", params=[USER, DELEGATED], ids=variant_name)
+def native(request: pytest.FixtureRequest) -> Iterator[Server]:
+    with DiskHost(request.param) as host, Server(host) as running:
+        yield running
+
+
+@pytest.fixture
+def limited(native: Server) -> Iterator[Sandbox]:
+    sandbox = Sandbox.create(native, "--disk", "16M", "--inodes", "500")
+    yield sandbox
+    sandbox.do("rm")
+
+
+def overfill(sandbox: Sandbox, path: str = "big") -> dict:
+    return sandbox.report("python3", "-c", FILL + LINGER, path, str(24 * MIB))
+
+
+def wait_for_room(sandbox: Sandbox) -> None:
+    wait_for(lambda: sandbox.report("sh", "-c", "echo > probe")["exit_code"] == 0, "room", timeout=20)
+
+
+def test_past_the_limit_all_is_killed_and_nothing_grows_until_enough_is_deleted(any_server):
+    sandbox, bystander = (Sandbox.create(any_server, "--disk", "16M") for _ in range(2))
+    inside, beside = Nap(), Nap()
+    sandbox.detach(*inside.command.split())
+    bystander.detach(*beside.command.split())
+    home = sandbox.inspect()["home"]
+    assert_killed(overfill(sandbox))
+    wait_for(lambda: not inside.count())
+    assert (any_server.state(sandbox.name), beside.count()) == ("running", 1)
+    for path in ("big", "new"):
+        assert outcome(sandbox.python(FILL, path, MIB)) == (0, "EFBIG")
+    assert upload(sandbox, f"{home}/sent", 1000) == "RESOURCE_EXHAUSTED"
+    assert sandbox.output("sleep 1; head -c 5 big | wc -c") == "5\n"
+    sandbox.output("rm big")
+    wait_for_room(sandbox)
+    assert outcome(sandbox.python(FILL, "new", 4 * MIB)) == (4 * MIB, "ok")
+    assert upload(sandbox, f"{home}/sent", 1000) == "ok"
+    assert_killed(overfill(sandbox))
+    any_server.output("rm", sandbox.name, bystander.name)
+
+
+def test_a_run_is_killed_past_its_limit_and_not_within_it(any_server):
+    host = any_server.host
+    within = host.report("--disk", "16M", "-c", FILL + "import time; time.sleep(1)", "big", str(12 * MIB))
+    assert (within["status"], outcome(within["stdout"])) == ("completed", (12 * MIB, "ok"))
+    past = host.report("--disk", "16M", "-c", FILL + LINGER, "big", str(24 * MIB))
+    assert_killed(past)
+    assert past["returncode"] == 137
+    plain = host.run("--inodes", "500", "-c", BREED + LINGER, "many", "1000")
+    assert (plain.returncode, "--inodes" in plain.stderr) == (137, True), plain.stderr
+    wait_for(lambda: not host.scratch_folders())
+
+
+def test_one_limit_covers_all_the_files_of_a_run(native):
+    script = "for folder in . /tmp ~ /usr/local/bin; do head -c 5M /dev/zero > $folder/big; done; sleep 20"
+    assert_killed(native.host.report("--disk", "16M", "--", "sh", "-c", script))
+
+
+def test_nothing_is_allocated_in_an_instant(any_server):
+    opened = "os.open('file', os.O_RDWR | os.O_CREAT)"
+    statements = [
+        f"checked(libc.fallocate({opened}, 0, ctypes.c_long(0), ctypes.c_long(4096)))",
+        f"checked(libc.fallocate({opened}, 1, ctypes.c_long(0), ctypes.c_long(4096)))",
+        # FS_IOC_RESVSP64, which is fallocate under an older name.
+        f"import struct; fcntl.ioctl({opened}, 0x4030582A, struct.pack('hhqqiI16x', 0, 0, 0, 4096, 0, 0))",
+        f"os.posix_fallocate({opened}, 0, 1 << 20); assert os.stat('file').st_blocks >= 2048",
+    ]
+    assert probe.outside(any_server.host, *statements) == ["ok"] * 4
+    verdicts = probe.inside(any_server.host, *statements)
+    assert (verdicts[:2], verdicts[2] != "ok", verdicts[3]) == (["ENOTSUP"] * 2, True, "ok")
+
+
+def test_the_default_limit_is_watched_for_root_too_without_quotas():
+    with DiskHost(ROOT) as host:
+        done = host.run("--", "fallocate", "-l", "1M", "file")
+        assert (done.returncode, "not supported" in done.stderr) == (1, True)
+        assert "watched" in disk_row(host)
+
+
+HIDDEN = {
+    "outside-the-home": "head -c 24M /dev/zero > /tmp/big",
+    "deleted-but-open": "exec 3> big; rm big; head -c 24M /dev/zero >&3",
+    "in-a-closed-folder": "mkdir -p a/b; exec 3> a/b/big; chmod 0 a/b a; head -c 24M /dev/zero >&3",
+    "deeper-than-a-path": """python3 -c 'import os
+for _ in range(200): os.mkdir("d" * 40); os.chdir("d" * 40)
+open("big", "wb").write(bytes(24 << 20))'""",
+    "deleted-but-mapped": """python3 -c 'import ctypes, os, time
+file = os.open(".", os.O_TMPFILE | os.O_RDWR)
+os.truncate(file, 24 << 20)
+mmap = ctypes.CDLL(None).mmap
+mmap.restype = ctypes.c_void_p
+address = mmap(None, ctypes.c_size_t(24 << 20), 3, 1, file, ctypes.c_long(0))
+os.close(file)
+ctypes.memset(address, 1, 24 << 20)
+time.sleep(20)'; exit""",
+    "in-empty-files": "mkdir many; cd many; seq 1000 | xargs touch",
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+def test_what_is_out_of_sight_counts(limited, way):
+    report = limited.report("sh", "-ec", f"{HIDDEN[way]}\nsleep 20")
+    assert_killed(report, "--inodes" if way == "in-empty-files" else "--disk")
+    assert limited.output("echo ok") == "ok\n"
+
+
+def test_the_files_of_other_users_count():
+    with DiskHost(DELEGATED) as host:
+        script = "mkdir -m 700 /tmp/own; head -c 24M /dev/zero > /tmp/own/big; sleep 20"
+        other = ["setpriv", "--reuid", "4321", "--regid", "4321", "--clear-groups", "sh", "-c", script]
+        assert_killed(host.report("--disk", "16M", "--", *other))
+
+
+def test_holes_links_and_a_snapshots_files_do_not_count(limited):
+    limited.output("head -c 10M /dev/urandom > ten")
+    fork = limited.fork()
+    script = "truncate -s 1G sparse; head -c 10M /dev/zero > a; ln a b; ln a c; ln -s /usr usr; sleep 1.5"
+    assert fork.report("sh", "-ec", script)["exit_code"] == 0
+    assert_killed(overfill(fork))
+    fork.do("rm")
+
+
+def test_a_command_that_goes_on_making_files_past_the_limit_is_killed_again(limited):
+    for folder in ("first", "second"):
+        assert_killed(limited.report("python3", "-c", BREED + LINGER, folder, "1000"), "--inodes")
+    limited.output("rm -r first second")
+    wait_for_room(limited)
+
+
+def test_an_upload_cannot_go_far_past_the_limit(limited):
+    home = limited.inspect()["home"]
+    numbers = iter(range(20))
+    wait_for(lambda: upload(limited, f"{home}/{next(numbers)}", 10 * MIB) == "RESOURCE_EXHAUSTED")
+
+
+def test_a_full_sandbox_stays_full_over_a_stop_and_a_crash():
+    with DiskHost(USER) as host, Server(host) as server:
+        full, adopted = (Sandbox.create(server, "--disk", "16M") for _ in range(2))
+        assert_killed(overfill(full))
+        for interruption in (lambda: full.do("stop", "start"), server.crash_and_restart):
+            interruption()
+            wait_for(lambda: "EFBIG" in full.report("python3", "-c", FILL, "more", "1")["stdout"], timeout=20)
+        full.output("rm big")
+        wait_for_room(full)
+        assert_killed(overfill(adopted))
+
+
+def test_the_sdk_is_told_why(native, limited):
+    box = Box(native.client().sandbox, f"sandboxes/{limited.name}")
+    result = box.run("head -c 24M /dev/zero > big; sleep 20")
+    assert (result.exit_code, "disk" in result.stderr) == (None, True), result
+
+
+def test_doctor_says_that_limits_are_watched_and_how_closely(any_server):
+    row = disk_row(any_server.host)
+    assert "watched" in row and any(map(str.isdigit, row))
