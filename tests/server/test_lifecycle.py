@@ -97,7 +97,7 @@ def test_cpu_and_memory_are_enforced_or_refused(any_server):
         ("memory_mib", "ok", with_compute(memory_mib=2**62)),
         ("inactivity_timeout", "ok", with_compute(inactivity_timeout=seconds(-1))),
         ("api_scopes", "ok", Sandbox(spec=SandboxSpec(identity=model.IdentitySpec(["sql"])))),
-        ("image_uri", "ok", Sandbox(spec=SandboxSpec(environment=model.EnvironmentSpec("a.b.c:1")))),
+        ("image_uri", "ok", Sandbox(spec=SandboxSpec(environment=model.EnvironmentSpec("No Good!")))),
     ],
 )
 def test_a_wrong_value_is_named_and_makes_nothing(api, field, name, sandbox):
