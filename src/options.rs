@@ -64,7 +64,7 @@ pub fn parse_disk(text: &str) -> Result<u64, String> {
 
 pub fn parse_inodes(text: &str) -> Result<u64, String> {
     let inodes = text.trim().parse::<u32>().ok().map(u64::from).filter(|inodes| *inodes >= LEAST_INODES);
-    inodes.ok_or_else(|| format!("write a whole number from {LEAST_INODES} up, such as 100000"))
+    inodes.ok_or_else(|| format!("write a whole number from {LEAST_INODES} to 4294967295"))
 }
 
 pub fn parse_memory(text: &str) -> Result<u64, String> {

@@ -72,7 +72,7 @@ impl Report {
             Status::FailedToStart => verdict.error,
             _ if verdict.out_of_disk && verdict.shell_code != 0 => Some(format!(
                 "out of disk: past the disk limit{} or that on inodes, or the machine's disk is nearly full; \
-                 delete some files, or raise it with --disk or --inodes",
+                 delete some files, or if it is a limit, raise it with --disk, --inodes or their --home forms",
                 of(bounds.disk_bytes.map(show_size))
             )),
             Status::Completed | Status::Killed => None,

@@ -72,6 +72,8 @@ impl Fork {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let forks: SandboxPage =
             api.sandbox(&self.name).join("fork").post(&ForkRequest { count: Some(self.count) }).await?;
+        let warnings = forks.sandboxes.iter().take(1).flat_map(|fork| &fork.warnings);
+        warnings.for_each(|warning| streams::say(format_args!("warning: {warning}")));
         forks.sandboxes.iter().try_for_each(|fork| streams::print(&fork.name))?;
         Ok(0)
     }

@@ -30,7 +30,10 @@ pub fn main(command: Command) -> Result<u8> {
         }
         Command::Import { file, name, bound } => attend(async |listener| {
             if file.is_file() || file.is_dir() {
-                return Ok(images.import(&file, &name, bound.bytes(), listener).await?);
+                return images
+                    .import(&file, &name, bound.bytes(), listener)
+                    .await
+                    .with_context(|| format!("cannot import {file:?}"));
             }
             // A pipe can be read only once.
             let mut spool = images.spool(bound.bytes().saturating_mul(4)).await?;
@@ -42,7 +45,10 @@ pub fn main(command: Command) -> Result<u8> {
                 .map(|_| spool)
             };
             let spool = tokio::task::spawn_blocking(copy).await?.context("cannot read the archive")?;
-            Ok(images.import(spool.path(), &name, bound.bytes(), listener).await?)
+            images
+                .import(spool.path(), &name, bound.bytes(), listener)
+                .await
+                .context("cannot import the archive")
         }),
         Command::Build(options) => build(&options, &data),
     };

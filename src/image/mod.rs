@@ -117,7 +117,7 @@ impl BuildOptions {
 }
 
 fn parse_stored_name(name: &str) -> Result<Reference> {
-    images::parse_name(name)?.context("the host image is always there; name another")
+    images::parse_name(name)?.context("name an image other than host, which is always there")
 }
 
 pub fn main(Options { command }: Options) -> Result<u8> {

@@ -40,6 +40,9 @@ pub struct Options {
     /// auto, native or process; auto never takes process here
     #[arg(long, value_parser = BackendChoice::parse)]
     pub backend: Option<BackendChoice>,
+    /// The root file system of a sandbox whose creator names none [default: host]
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
@@ -165,6 +168,7 @@ impl Options {
             "memory" => fill(&mut self.limits.memory, parse_memory(&text?)?),
             "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
             "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),
+            "image" => fill(&mut self.image, text?),
             "disk" => fill(&mut self.limits.disk, parse_disk(&text?)?),
             "inodes" => fill(&mut self.limits.inodes, parse_inodes(&text?)?),
             "home-disk" => fill(&mut self.home.home_disk, parse_disk(&text?)?),
@@ -212,6 +216,7 @@ impl Options {
                 if self.command.is_empty() { PORT } else { 0 },
             )),
             limits: self.limits.over(Limits::by_default(8 << 30, Some(cores as f64), 4096), Some(self.home)),
+            image: self.image.clone(),
             disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             tls_names: self.tls_name.clone(),
             certificate: self.tls_cert.clone().zip(self.tls_key.clone()),

@@ -203,7 +203,7 @@ def test_one_sandbox_cannot_reach_anothers_files(host):
     nap = Nap()
     with host.running(["run", "--", "sh", "-c", f"touch mark; pwd; {nap}"]) as run:
         run.stdout.readline()
-        [mark] = host.data_dir.glob("scratch/*/workspace/mark")
+        [mark] = host.data_dir.glob("scratch/*/disk/workspace/mark")
         assert probe.outside(host, f"open('{mark}')") == ["ok"]
         assert probe.inside(host, f"open('{mark}')", "open('mark')") == [hidden(host), "ENOENT"]
         run.terminate()

@@ -9,7 +9,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use arenite_protocol::{CommandSpec, Outcome, Refusal, Reply, Scope, Usage, frame};
-use arenite_sys::process::{Wait, kill, reap};
+use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
 
@@ -179,7 +179,7 @@ impl Commands {
 
     /// Reaps the agent's children: keepers, workers, and whatever a killed keeper left.
     pub fn reap(&mut self) {
-        while let Some(reaped) = reap(Wait::Poll) {
+        while let Some(reaped) = reap() {
             let status = ExitStatus::from_raw(reaped.status);
             let is = |pid| pid == Some(reaped.pid);
             let own =

@@ -10,13 +10,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use arenite_protocol::{ByteBuf, CommandSpec, StartStep, Stdio, frame};
-use arenite_sys::process::{Executable, Fork, Reaped, Wait, exec, reap};
+use arenite_sys::process::{Executable, Fork, Reaped, exec, notice_exit};
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{self, Pid, Resource, Rlimit};
+use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
 use crate::workload::Workload;
+
+/// `__WALL`: also one that was cloned with no exit signal.
+const ANY_CHILD: u32 = 0x4000_0000;
 
 /// How a main process ended: its wait status, CPU time and peak resident size.
 pub type Exit = (i32, Duration, u64);
@@ -132,10 +135,12 @@ fn read_or_close<'a>(pipe: &mut Option<OwnedFd>, buffer: &'a mut [u8]) -> Option
 
 fn keep_tree(main: Pid, exit: &File) -> ! {
     arenite_sys::process::carry_on_with(&[exit.as_fd()], || {
-        while let Some(reaped) = reap(Wait::ForExit) {
-            if reaped.pid == main {
-                let _ = frame::send(exit, &exit_of(reaped));
+        // It reports before it reaps. Were it killed in between, the agent would find the status itself.
+        while let Some(exited) = notice_exit() {
+            if exited.pid == main {
+                let _ = frame::send(exit, &exit_of(exited));
             }
+            let _ = process::waitpid(Some(exited.pid), WaitOptions::from_bits_retain(ANY_CHILD));
         }
         0
     })

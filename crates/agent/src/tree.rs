@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use arenite_sys::process::{Wait, kill, reap};
+use arenite_sys::process::{kill, reap};
 use rustix::process::{Pid, Signal, getpid};
 
 /// The processes below `root`, but for those at or below one of `except`.
@@ -117,7 +117,7 @@ pub fn end_everything() {
 
 fn has_children() -> bool {
     use rustix::process::{WaitId, WaitIdOptions, waitid};
-    while reap(Wait::Poll).is_some() {}
+    while reap().is_some() {}
     waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
 }
 

@@ -24,6 +24,7 @@ pub struct Workload {
     cgroup_namespace: bool,
     root_capabilities: CapabilitySet,
     user_capabilities: CapabilitySet,
+    groups: (u32, Vec<Gid>),
     landlock: Option<OwnedFd>,
     seccomp: Vec<[u8; 8]>,
 }
@@ -43,6 +44,7 @@ impl Workload {
             cgroup_namespace: boot.cgroup_namespace,
             root_capabilities: CapabilitySet::from_bits_retain(boot.root_capabilities),
             user_capabilities: CapabilitySet::from_bits_retain(boot.user_capabilities),
+            groups: (boot.groups.0, boot.groups.1.into_iter().map(Gid::from_raw_unchecked).collect()),
             landlock: boot.landlock.map(inherit).transpose()?,
             seccomp: boot.seccomp,
         })
@@ -97,7 +99,7 @@ impl Workload {
                 thread::remove_capability_from_bounding_set(surplus)?;
             }
         }
-        match thread::set_thread_groups(&[]) {
+        match thread::set_thread_groups(if user.uid == self.groups.0 { &self.groups.1 } else { &[] }) {
             // A namespace with a single id may not change its groups.
             Ok(()) | Err(Errno::PERM) => {}
             Err(error) => return Err(error.into()),

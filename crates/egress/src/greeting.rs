@@ -72,7 +72,7 @@ fn http(bytes: &[u8]) -> (Reading, bool) {
     let Some(first) = lines.next() else {
         return (
             Reading::Unfinished,
-            text.split_whitespace().next().is_some_and(|word| METHODS.contains(&word)),
+            text.split_whitespace().next().map_or(bytes.len() > 256, |word| METHODS.contains(&word)),
         );
     };
     let words: Vec<_> = first.split_whitespace().collect();

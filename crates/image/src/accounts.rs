@@ -24,6 +24,8 @@ pub struct User {
     pub name: String,
     pub uid: u32,
     pub gid: u32,
+    /// Beside its own.
+    pub groups: Vec<u32>,
     pub home: PathBuf,
     /// For one of ours that the image lacks: the lines to add to `/etc/passwd` and `/etc/group`.
     pub entries: Option<[String; 2]>,
@@ -31,7 +33,7 @@ pub struct User {
 
 impl From<Account> for User {
     fn from(Account { name, id, home }: Account) -> Self {
-        Self { name: name.into(), uid: id, gid: id, home: home.into(), entries: None }
+        Self { name: name.into(), uid: id, gid: id, home: home.into(), groups: Vec::new(), entries: None }
     }
 }
 
@@ -48,7 +50,7 @@ fn row<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
 
 fn id(text: &str) -> Result<u32, String> {
     let id = text.parse().ok().filter(|id| *id <= 65_534);
-    id.ok_or_else(|| format!("a sandbox has ids up to 65534, and the image asks for {text:?}"))
+    id.ok_or_else(|| format!("{text:?} is not an id that a sandbox has; they go up to 65534"))
 }
 
 pub fn group_id(wanted: &str, groups: &str) -> Result<u32, String> {
@@ -66,7 +68,7 @@ pub fn resolve(wanted: &str, passwd: &str, groups: &str, shell: &Path) -> Result
     let mut user = match (row(passwd, name).as_deref(), ALL.into_iter().find(|ours| ours.name == name)) {
         (Some(&[name, _, uid, gid, ref rest @ ..]), _) => {
             let home = rest.get(1).copied().unwrap_or_default().into();
-            User { name: name.into(), uid: id(uid)?, gid: id(gid)?, home, entries: None }
+            User { name: name.into(), uid: id(uid)?, gid: id(gid)?, home, groups: Vec::new(), entries: None }
         }
         _ if ["", "0", ROOT.name].contains(&name) => ROOT.into(),
         (_, Some(ours)) => {
@@ -75,12 +77,23 @@ pub fn resolve(wanted: &str, passwd: &str, groups: &str, shell: &Path) -> Result
             let account = format!("{name}:x:{id}:{id}::{}:{}\n", ours.home, shell.display());
             User { entries: Some([account, format!("{name}:x:{id}:\n")]), ..Account { id, ..ours }.into() }
         }
-        _ if name.parse::<u64>().is_ok() => {
-            User { name: name.into(), uid: id(name)?, gid: 0, home: "/".into(), entries: None }
-        }
+        _ if name.parse::<u64>().is_ok() => User {
+            name: name.into(),
+            uid: id(name)?,
+            gid: 0,
+            home: "/".into(),
+            groups: Vec::new(),
+            entries: None,
+        },
         _ => return Err(format!("the image has no user {name:?}; name one of its /etc/passwd")),
     };
-    if !group.is_empty() {
+    if group.is_empty() {
+        let joined = |line: &str| match line.split(':').collect::<Vec<_>>()[..] {
+            [_, _, gid, members] if members.split(',').any(|member| member == user.name) => id(gid).ok(),
+            _ => None,
+        };
+        user.groups = groups.lines().filter_map(joined).take(1024).collect();
+    } else {
         user.gid = group_id(group, groups)?;
     }
     // A home is a file system of its own.

@@ -1,6 +1,6 @@
 //! Reads tar archives that may be compressed, damaged or hostile.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -14,6 +14,9 @@ use crate::refused;
 
 /// The most that may lie between two entries' contents. The tar reader keeps all of it in memory.
 const LONGEST_HEADERS: u64 = 1 << 20;
+
+/// The most that the paths which are kept in memory may add up to.
+pub const MOST_PATH_BYTES: usize = 128 << 20;
 
 /// Some bytes of a file of ours.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,10 +55,11 @@ pub fn decompress<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>,
     Ok((Box::new(BufReader::with_capacity(256 << 10, plain)), true))
 }
 
-/// A stream that gives only as much as it has been allowed, and notes when it has run dry.
+/// The stream under the tar reader. It notes when it has run dry, and keeps and bounds the headers.
 pub struct Metered<R> {
     stream: R,
-    allowance: Rc<Cell<u64>>,
+    /// What has been read since the last entry's content, unless an entry's content is being read.
+    headers: Rc<RefCell<Option<Vec<u8>>>>,
     ran_dry: bool,
 }
 
@@ -63,10 +67,40 @@ impl<R: Read> Read for Metered<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.stream.read(buffer)?;
         self.ran_dry |= len == 0 && !buffer.is_empty();
-        let left = self.allowance.get().checked_sub(len as u64);
-        self.allowance.set(left.ok_or_else(|| refused("an entry has over 1 MiB of names and attributes"))?);
+        if let Some(headers) = &mut *self.headers.borrow_mut() {
+            headers.extend(&buffer[..len]);
+            if headers.len() as u64 > LONGEST_HEADERS {
+                return Err(refused("an entry has over 1 MiB of names and attributes"));
+            }
+        }
         Ok(len)
     }
+}
+
+/// A value of the pax header among an entry's `headers`. The tar reader loses one that has a newline.
+fn pax_value<'a>(headers: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    // They follow the padding of the entry before.
+    let (header, rest) = headers[headers.len() % 512..].split_at_checked(512)?;
+    let header = Some(tar::Header::from_byte_slice(header))
+        .filter(|header| header.entry_type().is_pax_local_extensions())?;
+    let mut records = rest.get(..header.entry_size().ok()? as usize)?;
+    while let Some(space) = records.iter().position(|byte| *byte == b' ') {
+        let record;
+        (record, records) =
+            records.split_at_checked(str::from_utf8(&records[..space]).ok()?.parse().ok()?)?;
+        if let Some(value) =
+            record.get(space + 1..)?.strip_prefix(key.as_bytes()).and_then(|rest| rest.strip_prefix(b"="))
+        {
+            return value.strip_suffix(b"\n");
+        }
+    }
+    None
+}
+
+/// What an entry is called, relative to the archive's root, and what it links to.
+pub struct Names {
+    pub path: PathBuf,
+    pub target: Vec<u8>,
 }
 
 #[derive(PartialEq)]
@@ -77,25 +111,30 @@ pub enum Ending {
     Stopped,
 }
 
-/// Gives each entry, with its path made relative, to `visit`, until that returns false.
+/// Gives each entry to `visit`, until that returns false.
 pub fn each_entry<R: Read>(
     stream: R,
-    mut visit: impl FnMut(PathBuf, &mut tar::Entry<'_, Metered<R>>) -> io::Result<bool>,
+    mut visit: impl FnMut(Names, &mut tar::Entry<'_, Metered<R>>) -> io::Result<bool>,
 ) -> io::Result<Ending> {
-    let allowance = Rc::new(Cell::new(LONGEST_HEADERS));
-    let mut archive = tar::Archive::new(Metered { stream, allowance: allowance.clone(), ran_dry: false });
+    let kept = Rc::new(RefCell::new(Some(Vec::new())));
+    let mut archive = tar::Archive::new(Metered { stream, headers: kept.clone(), ran_dry: false });
     for entry in archive.entries()? {
-        let mut entry = entry.map_err(damaged)?;
-        allowance.set(entry.size().saturating_add(512));
-        let is_real = !entry.header().entry_type().is_pax_global_extensions();
-        if is_real && !visit(inside(&entry.path_bytes())?, &mut entry)? {
-            return Ok(Ending::Stopped);
-        }
-        if entry.size() > LONGEST_HEADERS && !is_real {
-            return Err(refused("the archive has over 1 MiB of attributes"));
+        let (mut entry, headers) = (entry.map_err(damaged)?, kept.take().unwrap_or_default());
+        if entry.header().entry_type().is_pax_global_extensions() {
+            if entry.size() > LONGEST_HEADERS {
+                return Err(refused("the archive has over 1 MiB of attributes"));
+            }
+        } else {
+            let path = inside(pax_value(&headers, "path").unwrap_or(&entry.path_bytes()))?;
+            let target = pax_value(&headers, "linkpath")
+                .unwrap_or(&entry.link_name_bytes().unwrap_or_default())
+                .into();
+            if !visit(Names { path, target }, &mut entry)? {
+                return Ok(Ending::Stopped);
+            }
         }
         io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
-        allowance.set(LONGEST_HEADERS);
+        kept.replace(Some(Vec::new()));
     }
     Ok(if archive.into_inner().ran_dry { Ending::Unmarked } else { Ending::Marked })
 }
@@ -104,9 +143,10 @@ pub fn damaged(cause: io::Error) -> io::Error {
     if cause.raw_os_error().is_some() {
         return cause;
     }
-    let cause: String =
-        cause.to_string().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').take(100).collect();
-    refused(format!("it is damaged, cut short, or not a tar archive ({cause})"))
+    // The tar reader quotes the bytes that it took for a header.
+    let cause = cause.to_string();
+    let cause = if cause.contains("numeric field") { "a header is not valid" } else { &cause };
+    refused(format!("it is damaged, cut short, or not a tar archive: {cause:.100}"))
 }
 
 /// A path of an archive, relative to its root. Some tools write them as absolute ones.

@@ -41,13 +41,15 @@ pub enum Choice {
 }
 
 /// The root has the empty path, and every entry's folder is an entry too.
-pub struct Contents(BTreeMap<PathBuf, Entry>);
+pub struct Contents(BTreeMap<PathBuf, Entry>, PathBytes);
+
+type PathBytes = usize;
 
 const FOLDER: Entry = Entry { kind: Kind::Folder, mode: 0o755, modified: 0 };
 
 impl Contents {
     fn new() -> Self {
-        Self([(PathBuf::new(), FOLDER)].into())
+        Self([(PathBuf::new(), FOLDER)].into(), 0)
     }
 
     pub fn add(&mut self, path: PathBuf, entry: Entry) -> io::Result<()> {
@@ -55,10 +57,17 @@ impl Contents {
             if self.0.contains_key(folder) {
                 break;
             }
+            self.1 += folder.as_os_str().len();
             self.0.insert(folder.into(), FOLDER);
         }
+        self.1 += path.as_os_str().len()
+            + if let Kind::Link(target) = &entry.kind { target.as_os_str().len() } else { 0 };
         self.0.insert(path, entry);
-        if self.0.len() > MOST_ENTRIES { Err(refused("it has over a million files")) } else { Ok(()) }
+        if self.0.len() > MOST_ENTRIES || self.1 > archive::MOST_PATH_BYTES {
+            Err(refused("it has over a million files, or 128 MiB of names"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn remove(&mut self, path: &Path) {
@@ -95,8 +104,8 @@ impl Contents {
         let mut contents = Self::new();
         archive::each_entry(
             io::BufReader::with_capacity(256 << 10, fs::File::open(file)?),
-            |path, entry| {
-                let (header, target) = (entry.header(), entry.link_name_bytes().unwrap_or_default());
+            |archive::Names { path, target }, entry| {
+                let header = entry.header();
                 let kind = match header.entry_type() {
                     _ if path.as_os_str().is_empty() => return Ok(true),
                     EntryType::Directory => Kind::Folder,

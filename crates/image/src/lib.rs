@@ -21,6 +21,9 @@ pub use record::{Config, Image, Layer, MOST_LAYERS};
 pub use skeleton::{HOSTNAME, SCRIPTS, USUAL_PATH, WORKSPACE, search_path, shell};
 pub use view::View;
 
+/// This machine's, as images name it.
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
 /// What was given cannot be used. The message follows "cannot …:".
 fn refused(message: impl Into<String>) -> std::io::Error {
     std::io::Error::new(std::io::ErrorKind::InvalidData, message.into())

@@ -48,6 +48,7 @@ pub struct Bequest<'a> {
     pub contained: bool,
     pub root_capabilities: CapabilitySet,
     pub user_capabilities: CapabilitySet,
+    pub groups: (u32, Vec<u32>),
 }
 
 /// The descriptors that parent and child share.
@@ -138,6 +139,7 @@ impl Handover {
             keepers: !(self.tethered && bequest.contained),
             root_capabilities: bequest.root_capabilities.bits(),
             user_capabilities: bequest.user_capabilities.bits(),
+            groups: bequest.groups,
             landlock: bequest.landlock.map(|ruleset| ruleset.as_raw_fd()),
             seccomp: bequest.filter.map(|filter| filter.for_commands()).unwrap_or_default(),
         };

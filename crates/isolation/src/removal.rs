@@ -103,6 +103,7 @@ fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<(OwnedFd, u64), Errno> {
         open(OFlags::RDONLY)
     })?;
     let found = rustix::fs::fstat(&folder)?;
+    crate::disk::lift_quota(&folder, found.st_ino);
     if found.st_mode & 0o700 != 0o700 {
         rustix::fs::fchmod(&folder, Mode::RWXU)?;
     }

@@ -18,19 +18,31 @@ impl Running {
         entries.filter(is_process).map(|entry| entry.path())
     }
 
-    /// The bytes in open files that have no name: outside `home`, and in it.
+    /// The bytes in open or mapped files that have no name: outside `home`, and in it.
     pub fn nameless_bytes(&self, home: &Path) -> [u64; 2] {
-        let (mut seen, mut bytes) = (HashSet::new(), [0; 2]);
-        for open in self.processes().flat_map(|process| fs::read_dir(process.join("fd"))).flatten().flatten()
-        {
-            let path = open.path();
-            let Ok(file) = path.metadata() else { continue };
-            let on_disk = || {
-                rustix::fs::statfs(&path).is_ok_and(|found| found.f_type as u32 != libc::TMPFS_MAGIC as u32)
-            };
-            if file.is_file() && file.nlink() == 0 && seen.insert((file.dev(), file.ino())) && on_disk() {
-                bytes[usize::from(fs::read_link(&path).is_ok_and(|was| was.starts_with(home)))] +=
-                    file.blocks() * 512;
+        let (mut seen, mut bytes) = (HashSet::new(), [0u64; 2]);
+        let mut count = |inode: u64, was: &Path, size: u64| {
+            let total = &mut bytes[usize::from(was.starts_with(home))];
+            *total = total.saturating_add(if seen.insert((inode, was.to_owned())) { size } else { 0 });
+        };
+        for process in self.processes() {
+            for open in fs::read_dir(process.join("fd")).into_iter().flatten().flatten() {
+                if let (Ok(Some(file)), Ok(was)) = (nameless_file(&open.path()), fs::read_link(open.path())) {
+                    count(file.ino(), &was, file.blocks() * 512);
+                }
+            }
+            let maps = fs::read(process.join("maps")).unwrap_or_default();
+            for (start, end, inode, was) in String::from_utf8_lossy(&maps).lines().filter_map(deleted_mapping)
+            {
+                // Only root may look at the file. Anyone else has to take it for as long as its mapping.
+                let in_memory =
+                    ["/memfd:", "/dev/", "/SYSV", "/[aio]"].iter().any(|start| was.starts_with(start));
+                let size = match nameless_file(&process.join(format!("map_files/{start:x}-{end:x}"))) {
+                    Ok(file) => file.map_or(0, |file| file.blocks() * 512),
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound || in_memory => 0,
+                    Err(_) => end - start,
+                };
+                count(inode, was.as_ref(), size);
             }
         }
         bytes
@@ -52,4 +64,24 @@ impl Running {
         };
         self.processes().filter_map(|process| counted(&process).or_else(|| guessed(&process))).sum()
     }
+}
+
+/// What a link in `/proc` leads to, if that is a file on a disk that has no name.
+fn nameless_file(link: &Path) -> std::io::Result<Option<fs::Metadata>> {
+    let on_disk =
+        || rustix::fs::statfs(link).is_ok_and(|found| found.f_type as u32 != libc::TMPFS_MAGIC as u32);
+    Ok(Some(link.metadata()?).filter(|file| file.is_file() && file.nlink() == 0 && on_disk()))
+}
+
+/// The bounds, inode and path in a line of `maps`, if it is of a shared mapping of a deleted file.
+fn deleted_mapping(line: &str) -> Option<(u64, u64, u64, &str)> {
+    let [range, rights, _, _, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else { return None };
+    let (start, end) =
+        range.split_once('-').filter(|_| rights.ends_with('s') && path.ends_with(" (deleted)"))?;
+    Some((
+        u64::from_str_radix(start, 16).ok()?,
+        u64::from_str_radix(end, 16).ok()?,
+        inode.parse().ok()?,
+        path.trim_start(),
+    ))
 }

@@ -22,6 +22,8 @@ pub struct Boot {
     /// The capabilities that a command keeps if it runs as root, and if it does not.
     pub root_capabilities: u64,
     pub user_capabilities: u64,
+    /// A user, and the groups that it has beside its own. Other users have none.
+    pub groups: (u32, Vec<u32>),
     /// A Landlock rule set and a seccomp program for commands, on top of the agent's own.
     pub landlock: Option<RawFd>,
     pub seccomp: Vec<[u8; 8]>,

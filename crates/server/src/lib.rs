@@ -35,8 +35,9 @@ pub use self::tls::cryptography;
 
 pub struct Config {
     pub listen: SocketAddr,
-    /// The limits of a sandbox whose creator names none.
+    /// The limits and the image of a sandbox whose creator names none.
     pub limits: Limits,
+    pub image: Option<String>,
     pub disk_reserve: Reserve,
     /// More names for the local authority's certificate, or the name on the operator's.
     pub tls_names: Vec<String>,
@@ -55,6 +56,7 @@ struct Shared {
     engine: Engine,
     token: String,
     limits: Limits,
+    image: Option<String>,
     ceiling: Policy,
     published: Arc<Published>,
 }
@@ -62,8 +64,9 @@ struct Shared {
 type App = Arc<Shared>;
 
 impl Shared {
-    /// The image that a request names in `field`, pulled if need be. `None` is `host`.
+    /// The image that a request names in `field`, or else the default, pulled if need be. `None` is `host`.
     async fn image(&self, field: &str, name: Option<&str>) -> Result<Option<Stored>> {
+        let name = name.filter(|name| !name.is_empty()).or(self.image.as_deref());
         let reference =
             images::parse_name(name.unwrap_or_default()).map_err(|error| request::invalid(field, error))?;
         let Some((reference, images)) = reference.zip(Some(self.engine.images().clone())) else {
@@ -108,9 +111,11 @@ impl Server {
             engine,
             token,
             limits: config.limits,
+            image: config.image.clone(),
             ceiling: config.network.ceiling.clone(),
             published,
         });
+        app.image("--image", None).await?;
         let accepting = tokio::spawn(listener::serve(socket, door, routes(&app)));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         Ok(Self { address, facts, announced, app, accepting })

@@ -1,4 +1,4 @@
-//! Loop devices, btrfs quota groups and project quotas. All need `CAP_SYS_ADMIN`.
+//! Loop devices, btrfs quota groups and project quotas. Nearly all need `CAP_SYS_ADMIN`.
 
 use std::ffi::OsStr;
 use std::io;
@@ -37,6 +37,18 @@ pub fn loop_device_file(device: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
     // SAFETY: LOOP_GET_STATUS64 fills a `struct loop_info64`, of 232 bytes.
     unsafe { control(device, 0x4c05, &mut status) }?;
     Ok((status[0], status[1]))
+}
+
+pub fn is_btrfs(file: BorrowedFd<'_>) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|found| found.f_type as u32 == libc::BTRFS_SUPER_MAGIC as u32)
+}
+
+/// The id of the file system, if that is btrfs.
+pub(crate) fn btrfs_id(file: BorrowedFd<'_>) -> Option<u128> {
+    let mut information = [[0u8; 16]; 64];
+    // SAFETY: BTRFS_IOC_FS_INFO fills a `struct btrfs_ioctl_fs_info_args`, of 1,024 bytes.
+    is_btrfs(file).then(|| unsafe { control(file, 0x8400_941f, &mut information) })?.ok()?;
+    Some(u128::from_be_bytes(information[1]))
 }
 
 pub fn make_subvolume(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {

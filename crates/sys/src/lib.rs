@@ -14,6 +14,7 @@ pub mod process;
 pub mod routes;
 pub mod signals;
 pub mod sockets;
+pub mod space;
 
 use std::io;
 

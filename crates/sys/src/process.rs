@@ -119,20 +119,9 @@ pub struct Reaped {
     pub peak_resident_bytes: u64,
 }
 
-#[derive(Clone, Copy)]
-pub enum Wait {
-    /// Sleep until a child exits.
-    ForExit,
-    /// Return at once, and report stopped children too.
-    Poll,
-}
-
-/// Reaps any child. Returns `None` when there is nothing to report or no child is left.
-pub fn reap(wait: Wait) -> Option<Reaped> {
-    let flags = match wait {
-        Wait::ForExit => libc::__WALL,
-        Wait::Poll => libc::__WALL | libc::WNOHANG | libc::WUNTRACED,
-    };
+/// Reaps any child that has exited, and reports stopped ones too. Never waits.
+pub fn reap() -> Option<Reaped> {
+    let flags = libc::__WALL | libc::WNOHANG | libc::WUNTRACED;
     // SAFETY: zeros are a valid `rusage`.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     let pid = loop {
@@ -142,9 +131,37 @@ pub fn reap(wait: Wait) -> Option<Reaped> {
             outcome => break Pid::from_raw(outcome.ok()?)?,
         }
     };
-    let time = |t: libc::timeval| Duration::new(t.tv_sec as u64, t.tv_usec as u32 * 1000);
-    let cpu = time(usage.ru_utime) + time(usage.ru_stime);
-    Some(Reaped { pid, status, cpu, peak_resident_bytes: usage.ru_maxrss as u64 * 1024 })
+    Some(Reaped::new(pid, status, &usage))
+}
+
+/// Sleeps until a child has exited, and leaves it to be reaped. Returns `None` if no child is left.
+pub fn notice_exit() -> Option<Reaped> {
+    // SAFETY: zeros are a valid `siginfo_t` and a valid `rusage`.
+    let (mut info, mut usage) = unsafe { std::mem::zeroed::<(libc::siginfo_t, libc::rusage)>() };
+    let flags = libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: both pointers are valid for the writes. The C library's own call has no place for the usage.
+    while let Err(error) = check(unsafe {
+        libc::syscall(libc::SYS_waitid, libc::P_ALL, 0, &raw mut info, flags, &raw mut usage)
+    }) {
+        if error.kind() != io::ErrorKind::Interrupted {
+            return None;
+        }
+    }
+    // SAFETY: the kernel has filled in these fields, as it does for SIGCHLD.
+    let (pid, code) = unsafe { (info.si_pid(), info.si_status()) };
+    Some(Reaped::new(
+        Pid::from_raw(pid)?,
+        if info.si_code == libc::CLD_EXITED { code << 8 } else { code },
+        &usage,
+    ))
+}
+
+impl Reaped {
+    fn new(pid: Pid, status: i32, usage: &libc::rusage) -> Self {
+        let time = |t: libc::timeval| Duration::new(t.tv_sec as u64, t.tv_usec as u32 * 1000);
+        let cpu = time(usage.ru_utime) + time(usage.ru_stime);
+        Self { pid, status, cpu, peak_resident_bytes: usage.ru_maxrss as u64 * 1024 }
+    }
 }
 
 /// `kill(2)` with its own conventions: a negative `target` is a group, and -1 is everyone.

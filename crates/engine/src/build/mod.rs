@@ -10,7 +10,7 @@ use std::path::Path;
 use arenite_egress::Policy;
 use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
 use arenite_image::store::{IfTaken, Staging};
-use arenite_image::{USUAL_PATH, archive, digest};
+use arenite_image::{ARCHITECTURE, USUAL_PATH, archive, digest};
 use arenite_isolation::Limits;
 
 pub use self::context::Context;
@@ -47,7 +47,7 @@ impl Engine {
     pub async fn build(&self, build: &Build, listener: &Listener) -> Result<Stored> {
         let Dockerfile { lines, escape } = build.context.dockerfile()?;
         let (staging, unused) = (self.images().stage().await?, build.arguments.clone());
-        let (global, declared) = Default::default();
+        let (global, declared) = (BTreeMap::new(), platform_arguments());
         let mut builder =
             Builder { engine: self, build, listener, escape, staging, image: None, global, declared, unused };
         for (line, number) in lines.iter().zip(1..) {
@@ -58,7 +58,7 @@ impl Engine {
                 error.kind.error(format!("line {} of the Dockerfile: {error}", line.number))
             })?;
         }
-        for name in builder.unused.keys() {
+        for name in builder.unused.keys().filter(|name| !is_proxy_setting(name)) {
             let _ = listener.send(Progress::Note(format!("no ARG takes the build argument {name:?}"))).await;
         }
         let image = builder.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
@@ -66,6 +66,24 @@ impl Engine {
             Image { on_host: image.on_host, ..Image::new(&build.name.written, image.layers, image.config) };
         self.images().publish(builder.staging, image, &build.name)
     }
+}
+
+/// As if declared before FROM.
+fn platform_arguments() -> BTreeMap<String, String> {
+    let values = [
+        ("PLATFORM", format!("linux/{ARCHITECTURE}")),
+        ("OS", "linux".into()),
+        ("ARCH", ARCHITECTURE.into()),
+    ];
+    let named = |side| values.clone().map(|(name, value)| (format!("{side}{name}"), value));
+    ["BUILD", "TARGET"].into_iter().flat_map(named).collect()
+}
+
+/// RUN gets these with no ARG.
+fn is_proxy_setting(name: &str) -> bool {
+    name.to_ascii_lowercase()
+        .strip_suffix("_proxy")
+        .is_some_and(|kind| ["http", "https", "ftp", "all", "no"].contains(&kind))
 }
 
 impl Builder<'_> {
@@ -82,7 +100,7 @@ impl Builder<'_> {
 
     async fn perform(&mut self, line: &Line, announce: impl Fn(bool) -> Progress) -> Result<()> {
         let variables = self.variables();
-        let words = Words { variables: &variables, escape: self.escape };
+        let words = Words { variables: Some(&variables), escape: self.escape };
         let work = self.read(&line.action, &words).map_err(Error::invalid)?;
         let (Some(work), Some(image)) = (work, &mut self.image) else {
             let _ = self.listener.send(announce(false)).await;
@@ -144,7 +162,7 @@ impl Builder<'_> {
                     .get(&name)
                     .cloned()
                     .or(default)
-                    .or_else(|| self.global.get(&name).cloned());
+                    .or_else(|| self.global.get(&name).or(self.declared.get(&name)).cloned());
                 self.declared.extend(value.map(|value| (name, value)));
             }
         }
@@ -176,11 +194,13 @@ impl Builder<'_> {
             Action::Shell(shell) => config.shell = shell.clone(),
             Action::Cmd(program) => config.cmd = argv(program, &config.shell),
             Action::Workdir(path) => {
-                config.workdir = Some(format!("/{}", absolute(&words.one(path)?).display()));
-                return Ok(Some(Work::MakeWorkdir));
+                let folder = format!("/{}", absolute(&words.one(path)?).display());
+                return Ok(Some(Work::MakeWorkdir(config.workdir.insert(folder).as_str().into())));
             }
             Action::Run(program) => {
-                let arguments = self.declared.iter().filter(|(name, _)| !config.env.contains_key(*name));
+                let proxies = self.build.arguments.iter().filter(|(name, _)| is_proxy_setting(name));
+                let arguments =
+                    proxies.chain(&self.declared).filter(|(name, _)| !config.env.contains_key(*name));
                 let env = arguments.map(|(name, value)| (name.into(), value.into())).collect();
                 return Ok(Some(Work::Run { argv: argv(program, &config.shell), env, workdir: here }));
             }
@@ -192,11 +212,12 @@ impl Builder<'_> {
                     u32::from_str_radix(&text, 8)
                         .ok()
                         .filter(|mode| *mode <= 0o7777)
-                        .ok_or("write --chmod in octal, as in 755")
+                        .ok_or(format!("--chmod={text} is not supported; write it in octal, as in 755"))
                 };
                 return Ok(Some(Work::Copy(Copy {
                     selection: select(&self.build.context.files, &sources)?,
-                    names_folder: destination.ends_with('/'),
+                    names_folder: matches!(destination.rsplit('/').next(), Some("" | "." | "..")),
+                    several: sources.len() > 1,
                     destination: Path::new("/").join(absolute(&destination)),
                     owner: owner.as_ref().map(expand).transpose()?,
                     mode: mode.as_ref().map(expand).transpose()?.map(octal).transpose()?,

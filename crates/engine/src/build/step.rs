@@ -1,5 +1,7 @@
 //! The part of a build's step that happens in a sandbox.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use arenite_image::contents::Kind;
@@ -15,13 +17,8 @@ use crate::managed::{Engine, Identity, Sandbox, Settings};
 use crate::{Command, Environment, Files, Instance, Status, Update};
 
 pub enum Work<'a> {
-    /// A launch does that by itself.
-    MakeWorkdir,
-    Run {
-        argv: Vec<String>,
-        env: Environment,
-        workdir: PathBuf,
-    },
+    MakeWorkdir(PathBuf),
+    Run { argv: Vec<String>, env: Environment, workdir: PathBuf },
     Copy(Copy<'a>),
 }
 
@@ -29,6 +26,7 @@ pub struct Copy<'a> {
     pub selection: Selection<'a>,
     pub destination: PathBuf,
     pub names_folder: bool,
+    pub several: bool,
     pub owner: Option<String>,
     pub mode: Option<u32>,
 }
@@ -46,7 +44,7 @@ impl Drop for Temporary {
 impl Work<'_> {
     /// The same for work that would give the same layer on the same image.
     pub fn fingerprint(&self) -> Result<String> {
-        let Self::Copy(Copy { selection, destination, names_folder, owner, mode }) = self else {
+        let Self::Copy(Copy { selection, destination, names_folder, owner, mode, .. }) = self else {
             return Ok(if let Self::Run { argv, env, .. } = self {
                 format!("run {argv:?} {env:?}")
             } else {
@@ -89,7 +87,10 @@ impl Work<'_> {
         let done = async {
             let session = sandbox.0.enter().await?;
             match self {
-                Self::MakeWorkdir => {}
+                // The launch has made it, unless something is in the way.
+                Self::MakeWorkdir(folder) => {
+                    make_folders(&mut session.files().await?, &folder).await.map(drop)?
+                }
                 Self::Run { argv, env, workdir } => {
                     let stdio = Stdio::Pipes { stdin: false, merged: true };
                     run(
@@ -156,14 +157,15 @@ impl Copy<'_> {
             None => None,
         };
         let is_folder = files.describe(&self.destination.join(".")).await.is_ok();
+        if self.several && !self.names_folder && !is_folder {
+            return Err(Error::invalid(format!(
+                "several sources need a folder; end {:?} with a slash",
+                self.destination
+            )));
+        }
         let renames = self.selection.lone_file && !self.names_folder && !is_folder;
         let folder = self.destination.parent().filter(|_| renames).unwrap_or(&self.destination);
-        let mut new_folders = Vec::new();
-        for above in folder.ancestors() {
-            new_folders.extend(files.describe(above).await.is_err().then_some(above));
-        }
-        files.make_dir(folder, true).await?;
-        for new in new_folders {
+        for new in &make_folders(files, folder).await? {
             files.change(new, owner.unwrap_or(Ids::ROOT), None).await?;
         }
         for (name, entry) in &self.selection.entries {
@@ -191,6 +193,20 @@ impl Copy<'_> {
         }
         Ok(())
     }
+}
+
+/// Makes a folder, and also those that links on the way lead to. Returns the ones that are new.
+async fn make_folders(files: &mut Files, folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut reached, mut new) = (PathBuf::new(), Vec::new());
+    for name in folder {
+        reached.push(name);
+        match files.describe(&reached).await.map(|found| found.link_target) {
+            Ok(None) => {}
+            Ok(Some(target)) => reached = reached.with_file_name(OsStr::from_bytes(&target)),
+            Err(_) => new.push(reached.clone()),
+        }
+    }
+    files.make_dir(&reached, true).await.map(|()| new)
 }
 
 /// As with Docker, a number alone stands for the group too.

@@ -7,15 +7,14 @@
 
 mod warden;
 
-use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use arenite_image::tree::{self, Size};
 use arenite_isolation::Area;
-use rustix::fs::StatVfs;
+use arenite_sys::space::{Gauge, Space};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::warden::{Start, Warden};
@@ -58,11 +57,13 @@ struct Level {
 }
 
 pub(crate) struct Watch {
-    disk: File,
+    disk: Gauge,
     reserve: u64,
     level: Mutex<Level>,
     wardens: Mutex<Vec<Weak<Warden>>>,
     hurry: AtomicBool,
+    /// What has been written to loop images, and has yet to reach their files.
+    owed: AtomicU64,
     /// Bounds the threads and descriptors that measuring takes.
     measuring: Semaphore,
 }
@@ -71,26 +72,26 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn used(disk: &StatVfs) -> Size {
+fn used(disk: &Space) -> Size {
     Size {
-        bytes: disk.f_blocks.saturating_sub(disk.f_bavail) * disk.f_frsize,
-        inodes: disk.f_files.saturating_sub(disk.f_ffree),
+        bytes: disk.bytes.saturating_sub(disk.free_bytes),
+        inodes: disk.inodes.saturating_sub(disk.free_inodes),
     }
 }
 
 impl Watch {
     /// Watches the file system of `folder` until this is dropped. Needs a Tokio runtime.
     pub fn start(folder: &Path, reserve: u64) -> Result<Arc<Self>> {
-        let disk = File::open(folder).step(format_args!("open {folder:?}"))?;
-        let level =
-            Level { used: used(&rustix::fs::fstatvfs(&disk).step("measure the disk")?), ..Level::default() };
-        let (wardens, hurry) = Default::default();
+        let disk = Gauge::of(folder).step(format_args!("open {folder:?}"))?;
+        let level = Level { used: used(&disk.read().step("measure the disk")?), ..Level::default() };
+        let (wardens, hurry, owed) = Default::default();
         let watch = Arc::new(Self {
             disk,
             reserve,
             level: level.into(),
             wardens,
             hurry,
+            owed,
             measuring: Semaphore::new(4),
         });
         let weak = Arc::downgrade(&watch);
@@ -99,6 +100,7 @@ impl Watch {
             loop {
                 tokio::time::sleep(pause).await;
                 let Some(watch) = weak.upgrade() else { return };
+                watch.count_what_is_owed();
                 let level = watch.look();
                 let changed = std::mem::replace(&mut seen, level.changes) != level.changes;
                 if changed || watch.hurry.swap(false, Ordering::Relaxed) {
@@ -112,17 +114,26 @@ impl Watch {
 
     fn look(&self) -> Level {
         let mut level = lock(&self.level);
-        if let Ok(disk) = rustix::fs::fstatvfs(&self.disk) {
+        if let Ok(mut disk) = self.disk.read() {
+            disk.free_bytes = disk.free_bytes.saturating_sub(self.owed.load(Ordering::Relaxed));
             let now = used(&disk);
             level.grown.bytes += now.bytes.saturating_sub(level.used.bytes);
             level.grown.inodes += now.inodes.saturating_sub(level.used.inodes);
             level.changes += u64::from(now != level.used);
-            // Some file systems have no count of inodes.
-            let few_inodes =
-                self.reserve > 0 && disk.f_files > 0 && disk.f_favail < (disk.f_files / 50).min(65_536);
-            (level.used, level.short) = (now, disk.f_bavail * disk.f_frsize < self.reserve || few_inodes);
+            (level.used, level.short) = (now, tree::is_short(&disk, self.reserve));
         }
         *level
+    }
+
+    /// It waits in memory, so it matters only once the disk has less room than the machine has memory.
+    fn count_what_is_owed(&self) {
+        let memory = rustix::system::sysinfo();
+        let memory = memory.totalram as u64 * u64::from(memory.mem_unit);
+        let matters =
+            self.disk.read().is_ok_and(|disk| disk.free_bytes < self.reserve.saturating_add(memory / 2));
+        let wardens: Vec<_> =
+            if matters { lock(&self.wardens).iter().filter_map(Weak::upgrade).collect() } else { Vec::new() };
+        self.owed.store(wardens.iter().map(|warden| warden.owed()).sum(), Ordering::Relaxed);
     }
 
     fn make_rounds(&self, level: &Level) {
@@ -136,6 +147,9 @@ impl Watch {
     }
 
     pub fn check_room(&self) -> Result<()> {
+        if self.look().short {
+            tokio::task::block_in_place(|| self.disk.settle());
+        }
         if !self.look().short {
             return Ok(());
         }

@@ -3,9 +3,10 @@
 //! Past a limit, or when it writes into the reserve, its processes are killed and its files stay. New
 //! commands can then delete, but not write, until there is room again.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use arenite_image::tree::Size;
@@ -36,6 +37,8 @@ struct Place {
     guard: Guard,
     /// Of what the kernel does not limit.
     limit: Size,
+    /// A loop image's file system, once that has been looked at.
+    inside: OnceLock<Option<OwnedFd>>,
 }
 
 impl Place {
@@ -48,7 +51,23 @@ impl Place {
                 u64::MAX
             },
         };
-        Self { area, skip, guard, limit }
+        Self { area, skip, guard, limit, inside: OnceLock::new() }
+    }
+
+    /// For a loop image: what its file takes, and what more it will once all that was written has reached it.
+    fn image_bytes(&self) -> (u64, u64) {
+        let taken = self.area.image().metadata().map_or(0, |image| image.blocks() * 512);
+        let inside = self
+            .inside
+            .get_or_init(|| self.area.open().ok())
+            .as_ref()
+            .and_then(|top| rustix::fs::fstatvfs(top).ok());
+        (
+            taken,
+            inside
+                .map_or(0, |disk| disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize)
+                .saturating_sub(taken),
+        )
     }
 
     fn is_over(&self, size: Size) -> bool {
@@ -57,7 +76,7 @@ impl Place {
 
     /// Whether it has crossed its limit, or gone further past it.
     fn offends(&self, before: Size, now: Size) -> bool {
-        let further = (now.bytes > self.limit.bytes && now.bytes > before.bytes + SLACK)
+        let further = (now.bytes > self.limit.bytes && now.bytes > before.bytes.saturating_add(SLACK))
             || (now.inodes > self.limit.inodes && now.inodes > before.inodes);
         self.is_over(now) && (further || !self.is_over(before))
     }
@@ -118,6 +137,14 @@ impl Warden {
         warden
     }
 
+    pub(super) fn owed(&self) -> u64 {
+        self.places
+            .iter()
+            .filter(|place| place.guard == Guard::LoopImage)
+            .map(|place| place.image_bytes().1)
+            .sum()
+    }
+
     /// Starts a check if one is due. Returns whether to come again soon.
     pub(super) fn visit(self: &Arc<Self>, level: &Level) -> bool {
         let ledger = lock(&self.ledger);
@@ -143,7 +170,7 @@ impl Warden {
 
     /// Before a command or a file call: tells the sandbox if its disk has become full, or has room again.
     pub async fn refresh(&self) {
-        let short = lock(&self.watch.level).short;
+        let short = lock(&self.watch.level).short && self.watch.check_room().is_err();
         if short || lock(&self.ledger).full != Some(false) {
             self.check().await;
         }
@@ -172,7 +199,19 @@ impl Warden {
                 written.zip(ledger.written).is_some_and(|(now, least)| now > least.saturating_add(4 * SLACK));
             ledger.written = written
                 .map(|now| ledger.written.filter(|_| !eats_reserve).map_or(now, |least| least.min(now)));
-            (ledger.room, ledger.sizes) = (room(&self.places, &sizes), Some(sizes));
+            ledger.room = room(&self.places, &sizes);
+            // Past a limit, growth is counted from the least that there has been, so that small steps add up.
+            let before = ledger.sizes.take().filter(|_| over && !offends).unwrap_or_default();
+            let least = |(at, now): (usize, &Size)| match before
+                .get(at)
+                .filter(|before| self.places[at].is_over(**before))
+            {
+                Some(before) => {
+                    Size { bytes: before.bytes.min(now.bytes), inodes: before.inodes.min(now.inodes) }
+                }
+                None => *now,
+            };
+            ledger.sizes = Some(sizes.iter().enumerate().map(least).collect());
             (over, over || level.short, offends || eats_reserve, ledger.full)
         };
         if kill || told != Some(full) {
@@ -187,19 +226,19 @@ impl Warden {
         let (nameless, written) = self.instance.unseen_writes(short).await;
         let mut sizes = Vec::new();
         for (place, nameless) in self.places.iter().zip(if self.places.len() == 1 {
-            [nameless[0] + nameless[1], 0]
+            [nameless[0].saturating_add(nameless[1]), 0]
         } else {
             nameless
         }) {
             sizes.push(match place.guard {
-                Guard::LoopImage => Size {
-                    bytes: place.area.image().metadata().map_or(0, |image| image.blocks() * 512),
-                    inodes: 0,
-                },
-                Guard::ProjectQuota if !short => Size::default(),
+                Guard::LoopImage | Guard::ProjectQuota if !short => Size::default(),
+                Guard::LoopImage => {
+                    let (taken, owed) = place.image_bytes();
+                    Size { bytes: taken + owed, inodes: 0 }
+                }
                 _ => measure(&place.area, place.skip)
                     .await
-                    .map(|size| Size { bytes: size.bytes + nameless, ..size })?,
+                    .map(|size| Size { bytes: size.bytes.saturating_add(nameless), ..size })?,
             });
         }
         let total = sizes

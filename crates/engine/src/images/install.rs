@@ -184,6 +184,7 @@ impl Images {
     }
 
     /// `path` is a `docker save` archive, an OCI layout as a folder or an archive, or a root file system's archive.
+    /// An error does not name the file, which may be an upload.
     pub async fn import(
         &self,
         path: &Path,
@@ -191,36 +192,31 @@ impl Images {
         most_bytes: u64,
         listener: &Listener,
     ) -> Result<Stored> {
-        let imported = async {
-            let mut spool = None;
-            let contents =
-                match on_disk(
-                    || if path.is_dir() { Ok(None) } else { oci::sniff(path, most_bytes).map(Some) },
-                )? {
-                    None => on_disk(|| layout_folder(path))?,
-                    Some(Form::Image) => on_disk(|| Contents::of_archive(path))?,
-                    Some(Form::CompressedImage) => {
-                        let (mut plain, path) =
-                            (self.spool(most_bytes.saturating_mul(5)).await?, path.to_owned());
-                        let plain = spool.insert(
-                            blocking(move || {
-                                io::copy(&mut archive::decompress(std::fs::File::open(path)?)?.0, &mut plain)
-                                    .map_err(archive::damaged)?;
-                                Ok(plain)
-                            })
-                            .await?,
-                        );
-                        on_disk(|| Contents::of_archive(plain.path()))?
-                    }
-                    Some(Form::RootFileSystem) => {
-                        let mut stack = Stack::new(self, most_bytes).await?;
-                        stack.add(on_disk(|| Extent::whole(path))?, None, most_bytes).await?;
-                        return stack.finish(name, Config::default(), None).await;
-                    }
-                };
-            self.install(Source::Saved(contents), name, most_bytes, listener).await
+        let mut spool = None;
+        let contents = match on_disk(|| {
+            if path.is_dir() { Ok(None) } else { oci::sniff(path, most_bytes).map(Some) }
+        })? {
+            None => on_disk(|| layout_folder(path))?,
+            Some(Form::Image) => on_disk(|| Contents::of_archive(path))?,
+            Some(Form::CompressedImage) => {
+                let (mut plain, path) = (self.spool(most_bytes.saturating_mul(5)).await?, path.to_owned());
+                let plain = spool.insert(
+                    blocking(move || {
+                        io::copy(&mut archive::decompress(std::fs::File::open(path)?)?.0, &mut plain)
+                            .map_err(archive::damaged)?;
+                        Ok(plain)
+                    })
+                    .await?,
+                );
+                on_disk(|| Contents::of_archive(plain.path()))?
+            }
+            Some(Form::RootFileSystem) => {
+                let mut stack = Stack::new(self, most_bytes).await?;
+                stack.add(on_disk(|| Extent::whole(path))?, None, most_bytes).await?;
+                return stack.finish(name, Config::default(), None).await;
+            }
         };
-        imported.await.map_err(|error| error.during(format_args!("import {}", name.written)))
+        self.install(Source::Saved(contents), name, most_bytes, listener).await
     }
 }
 

@@ -175,17 +175,20 @@ impl Images {
         listener: &Listener,
     ) -> Result<Stored> {
         let pulled = async {
-            let registry = reference.registry.clone();
-            let login =
-                blocking(move || login.map_or_else(|| find_login(&registry), |login| Ok(Some(login))))
-                    .await?;
+            let mut remark = String::new();
+            let find = || Credentials::find(&reference.registry, crate::text::normalise, &mut remark);
+            let login = if login.is_some() { login } else { on_disk(find)? };
+            let remark = if login.is_some() { "" } else { &remark };
             let source = Source::registry(reference, login).map_err(|cause| Error::from_cause(&cause))?;
-            self.install(source, reference, most_bytes, listener).await
+            self.install(source, reference, most_bytes, listener).await.map_err(|error| match error.kind {
+                ErrorKind::PermissionDenied => error.kind.error(error.message + remark),
+                _ => error,
+            })
         };
         pulled.await.map_err(|error| error.during(format_args!("pull {}", reference.written)))
     }
 }
 
 pub fn find_login(registry: &str) -> io::Result<Option<Credentials>> {
-    Credentials::find(registry, crate::text::normalise)
+    Credentials::find(registry, crate::text::normalise, &mut String::new())
 }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use arenite_isolation::{self as isolation, Facts, Spec};
 use arenite_protocol::frame;
-use arenite_sys::process::{Fork, Wait, reap};
+use arenite_sys::process::{Fork, reap};
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
@@ -82,7 +82,7 @@ fn serve(server: &UnixStream) -> std::io::Result<()> {
     loop {
         let mut waits = [PollFd::new(server, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
-        while children.take().is_some() || reap(Wait::Poll).is_some() {}
+        while children.take().is_some() || reap().is_some() {}
         if !waits[0].revents().is_empty() {
             let spec: Spec = frame::receive(server, frame::MAX_REQUEST)?;
             frame::send(server, &isolation::launch(&spec).map(|launched| launched.facts) as &Answer)?;

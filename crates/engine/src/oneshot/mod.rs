@@ -125,6 +125,7 @@ impl OneShot {
                 None
             }),
         };
+        isolation::make_room_for_cgroups();
         let scratch = Scratch::new(data)?;
         let images = Images::new(data, 0);
         let pin = |stored: &Stored| {

@@ -45,6 +45,7 @@ pub enum Program {
 }
 
 const SUPPORTED: &str = "FROM, RUN, COPY, ENV, ARG, WORKDIR, USER, SHELL, CMD, LABEL and EXPOSE";
+const HERE_DOCUMENT: &str = "a here-document (<<) is not supported; put the text in a file, and COPY that";
 
 impl Dockerfile {
     /// The error names the line, and what is wrong or unsupported there.
@@ -52,8 +53,9 @@ impl Dockerfile {
         if text.len() > LONGEST {
             return Err("the Dockerfile is over 1 MiB".into());
         }
-        let parsed =
-            parse_dockerfile::parse(text).map_err(|error| format!("the Dockerfile is not valid: {error}"))?;
+        // Docker lets the last line be continued by nothing.
+        let text = text.trim_end().strip_suffix('\\').unwrap_or(text);
+        let parsed = parse_dockerfile::parse(text).map_err(|error| explain(text, &error))?;
         let escape = parsed.parser_directives.escape.as_ref().map_or('\\', |directive| directive.value.value);
         let (mut lines, mut number, mut counted) = (Vec::<Line>::new(), 1, 0);
         for instruction in &parsed.instructions {
@@ -66,7 +68,9 @@ impl Dockerfile {
                     "a second FROM, for a multi-stage build, is not supported; build each stage as an image"
                         .into(),
                 ),
-                action => Ok(action),
+                action => check_words(&action, escape)
+                    .map(|()| action)
+                    .map_err(|why| format!("{why}, in {text:.80}")),
             });
             lines.push(Line {
                 number,
@@ -75,6 +79,40 @@ impl Dockerfile {
             });
         }
         Ok(Self { lines, escape })
+    }
+}
+
+fn explain(text: &str, error: &parse_dockerfile::Error) -> String {
+    let opens_here_document = |line: &str| {
+        let after = line.split("<<").nth(1).unwrap_or_default();
+        after.trim_start_matches(['-', '\'', '"']).starts_with(|c: char| c.is_alphabetic())
+    };
+    // The parser takes the lines of most here-documents for instructions.
+    let before = text.lines().zip(1..error.line());
+    match before
+        .filter(|(line, _)| !line.trim_start().starts_with('#'))
+        .find(|(line, _)| opens_here_document(line))
+    {
+        Some((_, number)) => format!("line {number} of the Dockerfile: {HERE_DOCUMENT}"),
+        None => {
+            let line = text
+                .lines()
+                .nth(error.line().wrapping_sub(1))
+                .map(|line| format!(", in {:?}", format!("{line:.80}")));
+            format!("the Dockerfile is not valid: {error}{}", line.unwrap_or_default())
+        }
+    }
+}
+
+/// Finds the mistakes that no variable's value could mend.
+fn check_words(action: &Action, escape: char) -> Result<(), String> {
+    let words = Words { variables: None, escape };
+    match action {
+        Action::Env(text) | Action::Label(text) => words.pairs(text).map(drop),
+        Action::Arg(text) => words.assignments(text).map(drop),
+        Action::Workdir(text) | Action::User(text) => words.one(text).map(drop),
+        Action::Run(Program::ForShell(text)) if text.trim().is_empty() => Err("RUN has no command".into()),
+        _ => Ok(()),
     }
 }
 
@@ -116,15 +154,27 @@ fn options<const N: usize>(
     Ok(known.map(|name| given.iter().rfind(|flag| flag.name.value == name).map(value)))
 }
 
+fn check_platform([platform]: [Option<String>; 1]) -> Result<(), String> {
+    let own = format!("linux/{}", crate::ARCHITECTURE);
+    match platform.as_ref().map(|name| name.replace(['{', '}'], "")).as_deref() {
+        None | Some("$BUILDPLATFORM" | "$TARGETPLATFORM") => Ok(()),
+        Some(name) if name == own => Ok(()),
+        Some(name) => Err(format!("FROM --platform={name} is not supported; this machine is {own}")),
+    }
+}
+
 /// Also gives where the instruction starts.
 fn read(instruction: &Instruction<'_>, escape: char) -> (usize, Result<Action, String>) {
     let unsupported = |name: &str, fix: &str| Err(format!("{name} is not supported; {fix}"));
     let leave_out = |name| unsupported(name, "a sandbox has no use for it, so leave it out");
-    let here_document = || unsupported("a here-document (<<)", "put the text in a file, and COPY that");
+    let here_document = || Err(HERE_DOCUMENT.into());
     let (keyword, action) = match instruction {
-        Instruction::From(it) => {
-            (&it.from, options("FROM", &it.options, []).map(|_| Action::From(it.image.value.to_string())))
-        }
+        Instruction::From(it) => (
+            &it.from,
+            options("FROM", &it.options, ["platform"])
+                .and_then(check_platform)
+                .map(|()| Action::From(it.image.value.to_string())),
+        ),
         Instruction::Arg(it) => (&it.arg, Ok(Action::Arg(it.arguments.value.to_string()))),
         Instruction::Env(it) => (&it.env, Ok(Action::Env(it.arguments.value.to_string()))),
         Instruction::Label(it) => (&it.label, Ok(Action::Label(it.arguments.value.to_string()))),

@@ -9,7 +9,8 @@ const LONGEST: usize = 128 << 10;
 const DEEPEST: usize = 16;
 
 pub struct Words<'a> {
-    pub variables: &'a BTreeMap<String, String>,
+    /// Without them, each variable stands for its own name.
+    pub variables: Option<&'a BTreeMap<String, String>>,
     pub escape: char,
 }
 
@@ -69,7 +70,7 @@ impl Words<'_> {
                 return Err("a value has a NUL, or over 128 KiB".into());
             }
         }
-        quote.map_or(Ok(word), |open| Err(format!("a {open} is not closed")))
+        quote.map_or(Ok(word), |open| Err(format!("the quote {open} is not closed")))
     }
 
     /// What follows a `$`.
@@ -77,7 +78,7 @@ impl Words<'_> {
         let braced = text.next_if_eq(&'{').is_some();
         let name: String =
             std::iter::from_fn(|| text.next_if(|c| c.is_alphanumeric() || *c == '_')).collect();
-        let value = self.variables.get(&name).cloned();
+        let value = self.variables.map_or(Some(name.clone()), |variables| variables.get(&name).cloned());
         if !braced {
             return Ok(if name.is_empty() { "$".into() } else { value.unwrap_or_default() });
         }
@@ -86,6 +87,9 @@ impl Words<'_> {
                 "this form of ${{{name}…}} is not supported; use ${{X}}, ${{X:-y}}, ${{X:+y}} or ${{X:?y}}"
             )
         };
+        if !text.clone().any(|c| c == '}') {
+            return Err(format!("a }} is missing after ${{{name}"));
+        }
         let empty_counts = text.next_if_eq(&':').is_none();
         let operator = text.next().filter(|_| !name.is_empty() && depth < DEEPEST).ok_or_else(unsupported)?;
         let value = value.filter(|value| empty_counts || !value.is_empty());
@@ -108,7 +112,7 @@ mod tests {
 
     fn with<T>(read: impl FnOnce(Words<'_>) -> T) -> T {
         read(Words {
-            variables: &[("A".into(), "a b".into()), ("E".into(), String::new())].into(),
+            variables: Some(&[("A".into(), "a b".into()), ("E".into(), String::new())].into()),
             escape: '\\',
         })
     }

@@ -48,8 +48,12 @@ fn entry<T>(entries: Option<BTreeMap<String, T>>, registry: &str) -> Option<T> {
 }
 
 impl Credentials {
-    /// `clean` undoes what an editor has done to the file.
-    pub fn find(registry: &str, clean: fn(Vec<u8>) -> Vec<u8>) -> io::Result<Option<Self>> {
+    /// `clean` undoes what an editor has done to the file. `remark` is told what would explain a refusal.
+    pub fn find(
+        registry: &str,
+        clean: fn(Vec<u8>) -> Vec<u8>,
+        remark: &mut String,
+    ) -> io::Result<Option<Self>> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let folder = variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")));
         let path = folder.map(|folder| folder.join("config.json"));
@@ -66,6 +70,9 @@ impl Credentials {
         })?;
         let helper =
             entry(settings.cred_helpers, registry).or(settings.creds_store).filter(|name| !name.is_empty());
+        remark.extend(
+            helper.iter().map(|helper| format!(" (docker-credential-{helper} is missing, or has none)")),
+        );
         if let Some(found) = helper.and_then(|helper| ask(&helper, registry)) {
             return Ok(Some(found));
         }

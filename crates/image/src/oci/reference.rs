@@ -72,8 +72,12 @@ impl FromStr for Reference {
             made_of(part, b"._-") && part.starts_with(alphanumeric) && part.ends_with(alphanumeric)
         };
         let is_tag = (1..=128).contains(&tag.len()) && made_of(tag, b"._-") && !tag.starts_with(['.', '-']);
-        let is_registry =
-            made_of(registry, b".-:[]") && reqwest::Url::parse(&format!("https://{registry}")).is_ok();
+        let is_registry = made_of(registry, b".-:[]")
+            && !registry.starts_with(['.', '-'])
+            && reqwest::Url::parse(&format!("https://{registry}")).is_ok();
+        if written.contains("://") {
+            return Err(wrong("leave out the scheme, as in ghcr.io/team/app:1.0"));
+        }
         if name.len() > 255 || !is_tag || !is_registry || !repository.split('/').all(plain) {
             return Err(wrong("write one such as debian:12 or ghcr.io/team/app:1.0"));
         }

@@ -114,7 +114,8 @@ impl Registry {
                 .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(Duration::from_secs(15))
                 .read_timeout(Duration::from_secs(60));
-            if local { http.no_proxy() } else { http }
+            // Elsewhere, TLS keeps a redirect from leading our requests to the services of this network.
+            if local { http.no_proxy() } else { http.https_only(true) }
         };
         // A machine with no authorities can still have a registry of its own.
         let http =
@@ -259,7 +260,15 @@ impl Registry {
                     format!("{why}, or has no such image; check the name, or run `docker login {registry}`"),
                 )
             }
-            404 => (io::ErrorKind::NotFound, "does not have it; check the name and the tag".into()),
+            404 => (
+                io::ErrorKind::NotFound,
+                if response.url().path().contains("/manifests/") {
+                    "does not have it; check the name and the tag"
+                } else {
+                    "does not have it"
+                }
+                .into(),
+            ),
             _ => (io::ErrorKind::InvalidData, format!("answered {status}")),
         };
         Err(io::Error::new(kind, format!("the registry {registry} {message}")).into())

@@ -22,9 +22,17 @@ pub enum Form {
 pub fn sniff(file: &Path, most_bytes: u64) -> io::Result<Form> {
     let (stream, compressed) = archive::decompress(std::fs::File::open(file)?)?;
     let (mut listed, mut foreign, mut bytes) = (false, false, 0u64);
-    archive::each_entry(stream, |path, entry| {
+    archive::each_entry(stream, |archive::Names { path, .. }, entry| {
         let top = path.iter().next().unwrap_or_default().to_string_lossy();
-        listed |= ["manifest.json", "oci-layout"].contains(&top.as_ref());
+        // A root file system may have files of these names too.
+        if let Some((_, sign)) = [("manifest.json", "\"Layers\""), ("oci-layout", "imageLayoutVersion")]
+            .into_iter()
+            .find(|(name, _)| path == Path::new(name))
+        {
+            let mut start = Vec::new();
+            entry.by_ref().take(64 << 10).read_to_end(&mut start).map_err(archive::damaged)?;
+            listed |= String::from_utf8_lossy(&start).contains(sign);
+        }
         let stem = top.trim_start_matches("sha256:").split('.').next().unwrap_or_default();
         let usual = ["", "blobs", "index", "ingest", "repositories"].contains(&stem) || stem.len() == 64;
         foreign = !listed

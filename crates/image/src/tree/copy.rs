@@ -63,9 +63,10 @@ impl Copier {
             at.iter().try_fold(self.layer.try_clone()?, |parent, name| make_folder(parent.as_fd(), name))?;
         (self.origin, self.path) = (origin, at.into());
         self.folder(from, to, 0).map_err(|cause| match cause.raw_os_error() {
-            Some(_) => {
-                io::Error::new(cause.kind(), format!("{:?}: {cause}", Path::new("/").join(&self.path)))
-            }
+            Some(_) => io::Error::new(
+                cause.kind(),
+                format!("{:.300}: {cause}", format!("{:?}", Path::new("/").join(&self.path))),
+            ),
             None => cause,
         })
     }
@@ -107,6 +108,7 @@ impl Copier {
             // A socket means nothing without its process.
             _ => return Ok(()),
         }
+        self.budget.spend(512)?;
         Attributes::of(&found).apply_at(to, name, kind(&found))
     }
 
@@ -116,13 +118,12 @@ impl Copier {
         let found = fs::fstat(&source)?;
         if found.st_nlink > 1 {
             let first = self.copied.entry((found.st_dev, found.st_ino)).or_insert_with(|| self.path.clone());
-            // If the first path is too long to name, a second copy will do.
-            if *first != self.path && fs::linkat(&self.layer, &*first, to, name, AtFlags::empty()).is_ok() {
-                return Ok(());
+            if *first != self.path {
+                return Ok(fs::linkat(&self.layer, &*first, to, name, AtFlags::empty())?);
             }
         }
         let (size, allocated) = (found.st_size as u64, found.st_blocks as u64 * 512);
-        self.budget.spend(allocated)?;
+        self.budget.spend(allocated.max(512))?;
         let copy = create_file(to, name)?;
         if allocated >= size {
             copy_range(&source, &copy, 0, size)?;

@@ -1,6 +1,6 @@
 //! Unpacks a layer's archive into the form that the kernel's overlay takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -58,12 +58,14 @@ impl Unpacking {
             job: &self,
             last_folder: None,
             folders: BTreeMap::new(),
+            borrowed: BTreeSet::new(),
+            path_bytes: 0,
             needs_lowers: false,
             hides_lowers: false,
         };
-        let ending = archive::each_entry(&mut stream, |path, entry| {
+        let ending = archive::each_entry(&mut stream, |archive::Names { path, target }, entry| {
             let named = |cause: io::Error| io::Error::new(cause.kind(), format!("at {path:?}: {cause}"));
-            layer.add(&path, entry).map(|()| true).map_err(named)
+            layer.add(&path, &target, entry).map(|()| true).map_err(named)
         })?;
         let padding = io::copy(&mut (&mut stream).take(LONGEST_PADDING), &mut io::sink());
         if padding.map_err(archive::damaged)? == LONGEST_PADDING {
@@ -87,6 +89,9 @@ struct Layer<'a> {
     last_folder: Option<(PathBuf, OwnedFd)>,
     /// Their attributes are set last, since making an entry changes its folder's time.
     folders: BTreeMap<PathBuf, Attributes>,
+    /// Files of lower layers, copied for the sake of a hard link.
+    borrowed: BTreeSet<PathBuf>,
+    path_bytes: usize,
     needs_lowers: bool,
     hides_lowers: bool,
 }
@@ -130,13 +135,19 @@ impl Layer<'_> {
     fn imply_folder(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &Path) -> io::Result<OwnedFd> {
         self.spend(0)?;
         let lower = self.below.find(path).map(fs::fstat).transpose()?.filter(|found| kind(found).is_dir());
-        if let Some(unusual) =
-            lower.map(|found| Attributes::of(&found)).filter(|it| (it.owner, it.mode) != ((0, 0), 0o755))
-        {
-            self.folders.insert(path.into(), unusual);
-            self.needs_lowers = true;
-        }
+        lower.map_or(Ok(()), |found| self.defer(path, Attributes::of(&found)))?;
+        self.needs_lowers = true;
         self.make_folder(parent, name)
+    }
+
+    fn defer(&mut self, folder: &Path, attributes: Attributes) -> io::Result<()> {
+        self.path_bytes += folder.as_os_str().len() + size_of::<(PathBuf, Attributes)>();
+        self.folders.insert(folder.into(), attributes);
+        if self.path_bytes > archive::MOST_PATH_BYTES {
+            Err(refused("it has too many folders"))
+        } else {
+            Ok(())
+        }
     }
 
     fn make_folder(&self, parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
@@ -155,7 +166,7 @@ impl Layer<'_> {
         Ok(folder)
     }
 
-    fn add(&mut self, path: &Path, entry: &mut tar::Entry<'_, impl Read>) -> io::Result<()> {
+    fn add(&mut self, path: &Path, target: &[u8], entry: &mut tar::Entry<'_, impl Read>) -> io::Result<()> {
         self.spend(entry.size())?;
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
         let folder = self.folder(parent)?;
@@ -164,8 +175,19 @@ impl Layer<'_> {
             Some(b".wh..opq") if parent.as_os_str().is_empty() => self.hides_lowers = true,
             Some(b".wh..opq") => self.job.marks.make_opaque(folder)?,
             Some(b"" | b"." | b"..") => return Err(refused("this whiteout could lead outside")),
-            Some(hidden) => self.hide(folder, OsStr::from_bytes(hidden))?,
-            None => return self.make(path, folder, name, entry),
+            Some(hidden) => {
+                let (name, path) = (OsStr::from_bytes(hidden), parent.join(OsStr::from_bytes(hidden)));
+                if self.borrowed.remove(&path) {
+                    clear(folder, name)?;
+                }
+                // In a folder that no lower layer has, the kernel would list the whiteout.
+                if self.below.find(&path).is_some() {
+                    self.hide(folder, name)?
+                } else {
+                    self.needs_lowers = true
+                }
+            }
+            None => return self.make(path, target, folder, name, entry),
         }
         Ok(())
     }
@@ -183,6 +205,7 @@ impl Layer<'_> {
     fn make(
         &mut self,
         path: &Path,
+        target: &[u8],
         folder: BorrowedFd<'_>,
         name: &OsStr,
         entry: &mut tar::Entry<'_, impl Read>,
@@ -194,15 +217,16 @@ impl Layer<'_> {
             mode: header.mode().map_err(archive::damaged)? & 0o7777,
             modified: Timespec { tv_sec: header.mtime().unwrap_or(0) as _, tv_nsec: 0 },
         };
-        let (sort, target) = (header.entry_type(), entry.link_name_bytes().unwrap_or_default().into_owned());
+        let sort = header.entry_type();
         // Before there was a type for folders, a last slash marked one.
         if sort.is_dir() || (sort.is_file() && entry.path_bytes().ends_with(b"/")) {
-            self.folders.insert(path.into(), attributes);
+            self.defer(path, attributes)?;
             return set_extended(self.make_folder(folder, name)?.as_fd(), entry);
         }
         if self.folders.remove(path).is_some() {
             self.last_folder = None;
         }
+        self.borrowed.remove(path);
         clear(folder, name)?;
         match sort {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
@@ -218,14 +242,14 @@ impl Layer<'_> {
                 attributes.apply(file)
             }
             EntryType::Symlink => {
-                let target = Path::new(OsStr::from_bytes(&target));
+                let target = Path::new(OsStr::from_bytes(target));
                 if archive::follow(path.parent().unwrap_or(path), target).is_none() && target.is_relative() {
                     return Err(refused(format!("the link to {target:?} points outside")));
                 }
                 fs::symlinkat(target, folder, name)?;
                 attributes.apply_at(folder, name, FileType::Symlink)
             }
-            EntryType::Link => self.link(&archive::inside(&target)?, folder, name),
+            EntryType::Link => self.link(&archive::inside(target)?, folder, name),
             EntryType::Fifo => {
                 fs::mknodat(folder, name, FileType::Fifo, Mode::empty(), 0)?;
                 attributes.apply_at(folder, name, FileType::Fifo)
@@ -242,7 +266,12 @@ impl Layer<'_> {
         let missing = || refused(format!("the hard link to {target:?} points outside, or at no file"));
         let (parent, last) = target.parent().zip(target.file_name()).ok_or_else(missing)?;
         let parent = self.folder(parent)?;
-        if fs::statat(&parent, last, AtFlags::SYMLINK_NOFOLLOW).is_err() {
+        let own = fs::statat(&parent, last, AtFlags::SYMLINK_NOFOLLOW);
+        if own.is_ok_and(|found| is_whiteout(&found)) {
+            return Err(missing());
+        }
+        if own.is_err() {
+            self.borrowed.insert(target.into());
             // Layers share no files, so both names get a copy of the lower one.
             let mut lower = self.below.open(target).ok_or_else(missing)?;
             let found = fs::fstat(&lower)?;

@@ -28,7 +28,9 @@ pub struct Device {
 /// Only a `lasting` one has a journal. The error says what is missing.
 pub fn make(image: &Path, space: Space, lasting: bool) -> io::Result<Device> {
     let draft = image.with_extension("draft");
-    let made = format(&draft, space, lasting).and_then(|()| attach(&draft));
+    let made = format(&draft, space, lasting).and_then(|()| attach(&draft)).and_then(|device| {
+        space.inodes.map_or(Ok(()), |inodes| use_up_inodes(&device, inodes)).map(|()| device)
+    });
     made.and_then(|device| fs::rename(&draft, image).map(|()| device))
         .inspect_err(|_| drop(fs::remove_file(&draft)))
 }
@@ -63,6 +65,15 @@ fn format(file: &Path, space: Space, lasting: bool) -> io::Result<()> {
     }
     let said = String::from_utf8_lossy(&output.stderr);
     Err(io::Error::other(format!("mke2fs failed: {}", said.split_whitespace().collect::<Vec<_>>().join(" "))))
+}
+
+/// ext4 has at least 16 inodes for each 128 MiB. Those beyond `wanted` are taken, outside the area.
+fn use_up_inodes(device: &Device, wanted: u64) -> io::Result<()> {
+    let top = mount(device)?;
+    for number in wanted..rustix::fs::fstatvfs(&top)?.f_ffree.min(wanted + 100_000) {
+        rustix::fs::mknodat(&top, number.to_string(), rustix::fs::FileType::RegularFile, Mode::empty(), 0)?;
+    }
+    Ok(())
 }
 
 pub fn attach(image: &Path) -> io::Result<Device> {
@@ -109,15 +120,19 @@ fn existing_device(file: &fs::Metadata) -> Option<Device> {
     })
 }
 
-/// Through a mount that is in no namespace, and goes with the descriptor.
 pub fn open(image: &Path) -> io::Result<OwnedFd> {
-    let (device, context) = (attach(image)?, mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?);
+    let top = mount(&attach(image)?)?;
+    Ok(rustix::fs::openat(top, super::IN_IMAGE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// The mount is in no namespace, and goes with the descriptor.
+fn mount(device: &Device) -> io::Result<OwnedFd> {
+    let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
     mount::fsconfig_set_string(&context, "source", &device.path)?;
     MOUNT_OPTIONS.split(',').try_for_each(|flag| mount::fsconfig_set_flag(&context, flag))?;
     mount::fsconfig_create(&context)?;
     let harmless = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    let top = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, harmless)?;
-    Ok(rustix::fs::openat(top, super::IN_IMAGE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, harmless)?)
 }
 
 /// The file gives back what is deleted, and is never filled with zeros.

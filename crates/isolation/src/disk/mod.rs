@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::loop_image::Device;
 pub(crate) use self::loop_image::MOUNT_OPTIONS;
+pub(crate) use self::quota::lift as lift_quota;
 use crate::error::{Context, Error};
 use crate::{Backend, Life, Space, Spec};
 
@@ -139,8 +140,12 @@ fn provide(
         if space.asked() && !is_whole && backend == Backend::Native && !area.0.exists() {
             match loop_image::make(&area.image(), space, lasting) {
                 Ok(device) => return with(Guard::LoopImage, Some(device)),
-                Err(cause) => warnings
-                    .push(format!("the disk limit is watched, and not enforced by the kernel: {cause}")),
+                Err(cause) => {
+                    let whose = if lasting { "the home's" } else { "the" };
+                    warnings.push(format!(
+                        "{whose} disk limit is watched, and not enforced by the kernel: {cause}"
+                    ))
+                }
             }
         }
         if offered != Guard::Watched {

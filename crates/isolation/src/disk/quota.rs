@@ -20,7 +20,7 @@ const FIRST_PROJECT: u32 = 1 << 30;
 /// What the file system could do for a folder at `path`.
 pub fn offered(path: &Path) -> Guard {
     let Some(Ok(parent)) = path.parent().map(File::open) else { return Guard::Watched };
-    if rustix::fs::fstatfs(&parent).is_ok_and(|found| found.f_type as u32 == libc::BTRFS_SUPER_MAGIC as u32) {
+    if disks::is_btrfs(parent.as_fd()) {
         // A group that cannot exist is missing only where there are groups at all.
         let missing = disks::limit_quota_group(parent.as_fd(), u64::MAX, 0);
         let enabled = missing.is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
@@ -54,4 +54,11 @@ pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
         return Ok(Guard::Watched);
     }
     disks::limit_project(folder.as_fd(), project, space.bytes.value(), space.inodes()).map(|()| offered)
+}
+
+/// On btrfs even a deletion takes a little of the quota, so a full folder could not be removed.
+pub fn lift(folder: &std::os::fd::OwnedFd, inode: u64) {
+    if inode == SUBVOLUME && disks::is_btrfs(folder.as_fd()) {
+        let _ = disks::limit_quota_group(folder.as_fd(), 0, u64::MAX);
+    }
 }

@@ -99,6 +99,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let child = Child {
         handover: &handover,
         plan: &plan,
+        user: &rootfs.user,
         id_maps: &id_maps,
         block,
         cgroups: &cgroups,
@@ -173,7 +174,7 @@ fn explain(Failure { step, cause }: Failure) -> Error {
             "allow user namespaces with `sysctl kernel.unprivileged_userns_clone=1`, or run as root"
         }
         Some(libc::EPERM | libc::EACCES) if setting("kernel/apparmor_restrict_unprivileged_userns", "1") => {
-            "AppArmor restricts user namespaces here; give this program a profile with the `userns` rule, or run as root"
+            "AppArmor restricts user namespaces here; give this program a profile with the `userns` rule, as packaging/arenite.apparmor does"
         }
         Some(libc::EPERM) => {
             "namespaces are restricted here, as in a default container; allow user namespaces, or run as root with CAP_SYS_ADMIN"
@@ -190,6 +191,7 @@ fn explain(Failure { step, cause }: Failure) -> Error {
 struct Child<'a> {
     handover: &'a Handover,
     plan: &'a Plan,
+    user: &'a arenite_image::accounts::User,
     /// The first is the sandbox's own user namespace. Without root there are none.
     id_maps: &'a [OwnedFd],
     block: Option<&'a Block>,
@@ -243,6 +245,7 @@ impl Child<'_> {
             contained: true,
             root_capabilities: ROOT_CAPABILITIES,
             user_capabilities: CapabilitySet::empty(),
+            groups: (self.user.uid, self.user.groups.clone()),
         };
         self.handover.become_agent(AGENT_CAPABILITIES, bequest)
     }

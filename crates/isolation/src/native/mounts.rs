@@ -14,8 +14,9 @@ use rustix::mount::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::step::{LASTING, PLAIN, Property, ROOT, Step, staged};
+use super::step::{LASTING, PLAIN, Property, ROOT, Step};
 use crate::agent::{During, Failure};
+use crate::folder::path_of;
 
 pub fn carry_out(steps: &[Step], id_maps: &[OwnedFd], warn: impl Fn(String)) -> Result<(), Failure> {
     process::umask(Mode::empty());
@@ -77,8 +78,8 @@ impl Builder<'_> {
                 .and_then(|options| Ok(mount::mount(device, at, "ext4", PLAIN, options.as_c_str())?)),
             Step::Copy { from, to } => copy_tree(from, to),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
-            Step::Bind { from, at, flags, id_map } => self.bind(from, at, *flags, *id_map),
-            Step::Tune(name, value) => fs::write(staged("/proc/sys").join(name), value).or(Ok(())),
+            Step::Bind { from, at, flags, id_map, guest } => self.bind(from, at, *flags, *id_map, *guest),
+            Step::Tune(name, value) => tune(name, value).or(Ok(())),
             Step::Warn(warning) => {
                 (self.warn)(warning.clone());
                 Ok(())
@@ -100,7 +101,14 @@ impl Builder<'_> {
         })
     }
 
-    fn bind(&self, from: &Path, at: &Path, flags: MountAttrFlags, id_map: Option<usize>) -> io::Result<()> {
+    fn bind(
+        &self,
+        from: &Path,
+        at: &Path,
+        flags: MountAttrFlags,
+        id_map: Option<usize>,
+        guest: bool,
+    ) -> io::Result<()> {
         let whole =
             OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
         let tree = mount::open_tree(CWD, from, whole)?;
@@ -111,7 +119,12 @@ impl Builder<'_> {
         )?;
         let (base, path) = at.strip_prefix(ROOT).map_or((".", at), |inside| (ROOT, inside));
         let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
-        attach(&tree, &Within::new(base, ResolveFlags::empty())?.find_or_make(path, is_folder)?)
+        let within = Within::new(base, ResolveFlags::empty())?;
+        let point = within.find_or_make(path, is_folder)?;
+        if guest && within.is_ours(&point)? {
+            return Err(Errno::LOOP.into());
+        }
+        attach(&tree, &point)
     }
 }
 
@@ -156,6 +169,12 @@ fn reopen(folder: &OwnedFd) -> io::Result<()> {
     if mode.contains(Mode::RWXU) { Ok(()) } else { Ok(rustix::fs::fchmod(folder, mode | Mode::RWXU)?) }
 }
 
+fn tune(name: &str, value: &str) -> io::Result<()> {
+    let setting = Within::new(ROOT, ResolveFlags::NO_SYMLINKS)?
+        .open(&Path::new("proc/sys").join(name), OFlags::WRONLY)?;
+    fs::File::from(setting).write_all(value.as_bytes())
+}
+
 fn append(path: &Path, text: &str) -> io::Result<()> {
     let within = Within::new(ROOT, ResolveFlags::empty())?;
     within.find_or_make(path, false)?;
@@ -196,6 +215,12 @@ impl Within {
                 opened => break opened,
             }
         }
+    }
+
+    /// Whether later steps of the launch rely on what lies at `point`.
+    fn is_ours(&self, point: &OwnedFd) -> io::Result<bool> {
+        let (root, point) = (fs::read_link(path_of(&self.0))?, fs::read_link(path_of(point))?);
+        Ok(point == root || ["proc", "sys"].iter().any(|name| point.starts_with(root.join(name))))
     }
 
     fn find_or_make(&self, path: &Path, is_folder: bool) -> Result<OwnedFd, Errno> {

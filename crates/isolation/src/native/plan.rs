@@ -293,9 +293,9 @@ impl Plan {
 
     fn host_folder(&mut self, site: &Site<'_>, source: &Source<'_>) {
         let Mount { source: from, destination, access } = source.mount;
-        let bound = |id_map| {
-            bind(from, staged(destination), if *access == Access::Write { SAFE } else { READ_ONLY }, id_map)
-        };
+        let flags = if *access == Access::Write { SAFE } else { READ_ONLY };
+        let bound =
+            |id_map| Step::Bind { from: from.clone(), at: staged(destination), flags, id_map, guest: true };
         let public = *access == Access::Programs && source.mode & 0o005 == 0o005;
         let Some((first, agent, _)) = site.block.as_ref().filter(|_| !public) else {
             return self.steps.push(bound(None));
@@ -373,7 +373,13 @@ mod tests {
     fn programs_that_everyone_may_use_are_mounted_without_their_owners_rights() {
         assert_eq!(
             plan_for(Access::Programs, 0, 0o755).steps.last(),
-            Some(&bind("/srv/data", "root/data", READ_ONLY, None))
+            Some(&Step::Bind {
+                from: "/srv/data".into(),
+                at: "root/data".into(),
+                flags: READ_ONLY,
+                id_map: None,
+                guest: true
+            })
         );
         assert_eq!(plan_for(Access::Programs, 0, 0o700).id_maps[1].users, "0 700000 1\n");
     }

@@ -67,6 +67,8 @@ pub enum Step {
         at: PathBuf,
         flags: MountAttrFlags,
         id_map: Option<usize>,
+        /// Whether the caller chose it. No link may then lead it onto the root, `/proc` or `/sys`.
+        guest: bool,
     },
     /// Sets something in the sandbox's own namespaces, if the kernel has it.
     Tune(&'static str, String),
@@ -94,7 +96,7 @@ pub fn bind(
     flags: MountAttrFlags,
     id_map: Option<usize>,
 ) -> Step {
-    Step::Bind { from: from.into(), at: at.into(), flags, id_map }
+    Step::Bind { from: from.into(), at: at.into(), flags, id_map, guest: false }
 }
 
 pub fn mount(

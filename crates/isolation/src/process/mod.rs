@@ -112,6 +112,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             contained: false,
             root_capabilities: CapabilitySet::empty(),
             user_capabilities: passage,
+            groups: Default::default(),
         };
         handover.become_agent(if as_nobody { TO_SWITCH_USERS | passage } else { passage }, bequest)
     };

@@ -98,7 +98,8 @@ pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>>
         expires: Some(SystemTime::now() + lifetime(new.lifetime)?),
         ..Settings::new("user", app.limits)
     };
-    Ok(Json(view(app.engine.create(identity, settings, None).await?.record())))
+    let image = app.image("image", None).await?;
+    Ok(Json(view(app.engine.create(identity, settings, image.as_ref()).await?.record())))
 }
 
 pub async fn get(Named(sandbox): Named) -> Json<View> {

@@ -136,7 +136,11 @@ async fn import_image(
     });
     let ((name, most_bytes), spool) = receive(&app, request, body).await?;
     Ok(events(|listener| async move {
-        app.engine.images().import(spool.path(), &name, most_bytes, &listener).await
+        app.engine
+            .images()
+            .import(spool.path(), &name, most_bytes, &listener)
+            .await
+            .map_err(|error| error.during("import the archive"))
     }))
 }
 
