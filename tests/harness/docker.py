@@ -145,7 +145,10 @@ class Engine:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(PATIENCE)
             connection.sock.connect(str(self.socket))
-            connection.request(method, route, json.dumps(body) if isinstance(body, dict) else body, headers)
+            body = json.dumps(body) if isinstance(body, dict) else body
+            # An engine that stops reading says why in its answer.
+            with contextlib.suppress(BrokenPipeError):
+                connection.request(method, route, body, headers)
             response = connection.getresponse()
             return response.status, response.read()
 
