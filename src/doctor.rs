@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use arenite_engine::oneshot::{Job, OneShot};
-use arenite_engine::{Backend, DataDir, Limits, Outcome};
+use arenite_engine::{Ability, Backend, DataDir, Limits, Outcome, Support};
 use clap::Args;
 use serde::Serialize;
 
@@ -17,6 +17,9 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Print what each back end can do on any machine, and try none
+    #[arg(long)]
+    abilities: bool,
 }
 
 #[derive(Serialize)]
@@ -36,11 +39,50 @@ struct Finding {
     /// From the start of the launch to the command's end.
     start_ms: Option<f64>,
     enforced: BTreeMap<String, String>,
+    /// What it cannot do for anyone.
+    lacks: Vec<Ability>,
     warnings: Vec<String>,
     error: Option<String>,
 }
 
+#[derive(Serialize)]
+struct Row {
+    ability: Ability,
+    can: &'static str,
+    backends: BTreeMap<Backend, Support>,
+}
+
+fn abilities(json: bool) -> Result<String> {
+    let row = |&ability: &Ability| Row {
+        ability,
+        can: ability.text(),
+        backends: Backend::ALL.map(|it| (it, ability.on(it))).into(),
+    };
+    if json {
+        return Ok(serde_json::to_string(&Ability::ALL.iter().map(row).collect::<Vec<_>>())?);
+    }
+    let word = |support| match support {
+        Support::Yes => "yes",
+        Support::No => "-",
+        Support::AsRoot => "root",
+        Support::NotAsRoot => "not root",
+        Support::WithIds => "with ids",
+    };
+    let line = |cells: [&str; 4], text| cells.map(|cell| format!("{cell:<10}")).concat() + text;
+    let rows =
+        Ability::ALL.iter().map(|ability| line(Backend::ALL.map(|it| word(ability.on(it))), ability.text()));
+    Ok([line(Backend::ALL.map(Backend::name), "can")].into_iter().chain(rows).collect::<Vec<_>>().join("\n"))
+}
+
+fn lacks(backend: Backend) -> Vec<Ability> {
+    Ability::ALL.iter().copied().filter(|ability| !backend.can(*ability)).collect()
+}
+
 pub fn main(options: Options) -> Result<u8> {
+    if options.abilities {
+        streams::print(abilities(options.json)?)?;
+        return Ok(0);
+    }
     let data = DataDir::open(&DataDir::locate(None))?;
     // The first try may have to build the image, which says nothing about later starts.
     let examine = |name| try_out(name, &data).and_then(|_| try_out(name, &data));
@@ -49,10 +91,11 @@ pub fn main(options: Options) -> Result<u8> {
         available: false,
         start_ms: None,
         enforced: BTreeMap::new(),
+        lacks: lacks(name),
         warnings: Vec::new(),
         error: Some(format!("{error:#}")),
     };
-    let backends: Vec<Finding> = Backend::ALL
+    let backends: Vec<Finding> = [Backend::Native, Backend::Gvisor, Backend::Docker, Backend::Process]
         .into_iter()
         .map(|name| examine(name).unwrap_or_else(|error| failed(name, error)))
         .collect();
@@ -60,15 +103,17 @@ pub fn main(options: Options) -> Result<u8> {
         version: env!("CARGO_PKG_VERSION"),
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
         data_dir: data.path().display().to_string(),
-        auto: backends.iter().find(|finding| finding.available).map(|finding| finding.name),
+        auto: Backend::AUTO
+            .into_iter()
+            .find(|name| backends.iter().any(|it| it.name == *name && it.available)),
         backends,
     };
     streams::print(if options.json { serde_json::to_string(&diagnosis)? } else { diagnosis.text() })?;
-    Ok(diagnosis.auto.is_none().into())
+    Ok(diagnosis.backends.iter().all(|finding| !finding.available).into())
 }
 
 fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
-    let limits = Limits::by_default(64 << 20, Some(1.0), 16);
+    let limits = Limits::by_default(128 << 20, Some(1.0), 16);
     let job = Job {
         backend: Some(backend),
         ..Job::program(["/bin/sh", "-c", "echo ok > proof && cat proof"], limits)
@@ -96,6 +141,7 @@ fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
         available: true,
         start_ms: Some(started.elapsed().as_micros() as f64 / 1000.0),
         enforced: sandbox.instance.facts().protections.iter().cloned().collect(),
+        lacks: lacks(backend),
         warnings: sandbox.warnings.clone(),
         error: None,
     })
@@ -119,6 +165,7 @@ impl Diagnosis {
                 .chain(finding.error.iter().map(|text| ("error", text)));
             lines.extend(rows.map(|(subject, text)| format!("  {subject:<13} {text}")));
         }
+        lines.push("\n`arenite doctor --abilities` compares what the back ends can do.".into());
         lines.join("\n")
     }
 }

@@ -91,13 +91,7 @@ pub struct BackendChoice(pub Option<Backend>);
 
 impl BackendChoice {
     pub fn parse(name: &str) -> Result<Self, String> {
-        let name = name.trim().to_ascii_lowercase();
-        match Backend::ALL.into_iter().find(|backend| backend.name() == name) {
-            None if name != "auto" => {
-                Err(format!("choose auto, {}", Backend::ALL.map(Backend::name).join(" or ")))
-            }
-            backend => Ok(Self(backend)),
-        }
+        Backend::parse(name).map(Self)
     }
 
     /// The option, else `ARENITE_BACKEND`, else `SANDBOX_BACKEND`.

@@ -7,6 +7,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
+    // The build of crates/sys says why.
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system != "linux") {
+        return;
+    }
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
     for input in ["crates/agent", "crates/protocol", "crates/sys", "Cargo.toml", "Cargo.lock"] {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::api::{Api, Route, is_not_found};
 use super::table;
 use crate::network::{PolicyOptions, Reach};
-use crate::options::{HomeOptions, LimitOptions, text_environment};
+use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::streams;
 
 #[derive(Args)]
@@ -29,6 +29,9 @@ pub struct Create {
     /// Start with the files of a snapshot
     #[arg(long, value_name = "SNAPSHOT", conflicts_with = "image")]
     from: Option<String>,
+    /// gvisor, native, docker or process, if the server allows it [default: the server's]
+    #[arg(long, value_parser = BackendChoice::parse)]
+    backend: Option<BackendChoice>,
     /// The user inside [default: the image's; else root, or on host sandbox-agent]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
@@ -57,6 +60,7 @@ impl Create {
             name: self.name,
             image: self.image,
             snapshot: self.from,
+            backend: self.backend.and_then(|choice| choice.0).map(|backend| backend.to_string()),
             user: self.user,
             disk_bytes,
             inodes,

@@ -5,13 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use arenite_engine::build::Build;
 use arenite_engine::images::{Images, Listener, Stored};
-use arenite_engine::managed::{Engine, Foundation};
+use arenite_engine::managed::{Backends, Engine, Foundation};
 use arenite_engine::network::Policy;
 use arenite_engine::{Backend, DataDir, Limits, Reserve, Scratch};
 
 use super::progress::Display;
 use super::{BuildOptions, Command};
 use crate::network::Reach;
+use crate::options::BackendChoice;
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
@@ -73,7 +74,10 @@ fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
     };
     crate::network::take_all_descriptors()?;
     let scratch = Scratch::new(data)?;
-    let foundation = Foundation::lay(data, Some(&scratch), Backend::Native)?;
+    // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
+    let usual =
+        BackendChoice::or_from_environment(None)?.and_then(|choice| choice.0).max(Some(Backend::Native));
+    let foundation = Foundation::lay(data, Some(&scratch), Backends { usual, weakest: None })?;
     attend(async |listener| {
         let (engine, facts) =
             Engine::open(foundation, limits, options.operator.bounds(Policy::PUBLIC), Reserve::Modest)

@@ -10,16 +10,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use arenite_engine::build::Context;
-use arenite_engine::images::{self, Reference, Stored, USUAL_MOST_BYTES};
+use arenite_engine::images::{self, Reference, USUAL_MOST_BYTES};
 use arenite_engine::units::{parse_size, show_size};
-use arenite_engine::{DataDir, Reserve};
 use arenite_server::wire::ImageDetails;
 use clap::{Args, Subcommand};
 
 use crate::client::table;
 use crate::network::{OperatorOptions, PolicyOptions};
 use crate::options::LimitOptions;
-use crate::streams;
 
 const EPILOGUE: &str = "Examples:
   arenite image pull python:3.12-slim
@@ -146,26 +144,4 @@ fn list(images: &[ImageDetails], form: table::Form) -> Result<u8> {
             own(age),
         ]
     })
-}
-
-/// For `run`: the stored image, which is pulled first if there is none. The inner error is the exit code
-/// of a pull that failed, and has said why.
-pub fn find_or_pull(data: &DataDir, name: &Reference) -> Result<Result<Stored, u8>> {
-    let images = images::Images::new(data, Reserve::Modest.bytes(data.path())?);
-    if let Some(stored) = images.find(name)? {
-        return Ok(Ok(stored));
-    }
-    streams::say(format_args!("pulling {}", name.written));
-    // A pull takes threads, and a process that has had any can no longer launch a sandbox.
-    let mut pull = std::process::Command::new("/proc/self/exe");
-    pull.args(["image", "pull", &name.written]).env_remove("ARENITE_URL");
-    let status = pull
-        .stdin(std::process::Stdio::null())
-        .stdout(std::process::Stdio::null())
-        .status()
-        .context("cannot start the pull")?;
-    if !status.success() {
-        return Ok(Err(status.code().map_or(crate::FAILED, |code| code as u8)));
-    }
-    images.find(name)?.map(Ok).context("the image was removed as soon as it was pulled")
 }

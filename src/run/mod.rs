@@ -1,5 +1,6 @@
 //! `arenite run`: one program in one sandbox, with no server.
 
+mod image;
 mod options;
 
 use anyhow::{Context, Result};
@@ -18,8 +19,10 @@ use crate::streams;
 pub fn main(options: Options) -> Result<u8> {
     let name = arenite_engine::images::parse_name(&options.image)?;
     let data = DataDir::open(&DataDir::locate(None))?;
-    let job = match name.map(|name| crate::image::find_or_pull(&data, &name)).transpose()?.transpose() {
-        Ok(image) => options.job(image)?,
+    let mut backend = options.backend()?;
+    let job = match name.map(|name| image::find_or_pull(&data, &name, &mut backend)).transpose()?.transpose()
+    {
+        Ok(image) => options.job(backend, image)?,
         Err(code) => return Ok(code),
     };
     let mut interrupts = Interrupts::divert()?;

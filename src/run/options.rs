@@ -10,7 +10,7 @@ use arenite_engine::copy::{self, Destination, Item};
 use arenite_engine::images::Stored;
 use arenite_engine::oneshot::{Job, Language, Source};
 use arenite_engine::units::{parse_duration, parse_size};
-use arenite_engine::{Access, Limits, Mount};
+use arenite_engine::{Access, Backend, Limits, Mount};
 use clap::Args;
 
 use crate::network::{Forward, OperatorOptions, PolicyOptions, Reach};
@@ -81,7 +81,7 @@ pub struct Options {
     /// Root file system, which is pulled if it is not stored
     #[arg(long, value_name = "REF", default_value = "host")]
     pub image: String,
-    /// auto, native or process [default: ARENITE_BACKEND, else SANDBOX_BACKEND, else auto]
+    /// auto, native, gvisor, docker or process [default: ARENITE_BACKEND, else SANDBOX_BACKEND, else auto]
     #[arg(long, value_parser = BackendChoice::parse)]
     backend: Option<BackendChoice>,
     /// Give the program nothing of this process's stdin
@@ -120,7 +120,11 @@ impl Options {
         !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null()
     }
 
-    pub fn job(&self, image: Option<Stored>) -> Result<Job> {
+    pub fn backend(&self) -> Result<Option<Backend>> {
+        Ok(BackendChoice::or_from_environment(self.backend)?.and_then(|choice| choice.0))
+    }
+
+    pub fn job(&self, backend: Option<Backend>, image: Option<Stored>) -> Result<Job> {
         let images_own: Vec<OsString> =
             image.iter().flat_map(|stored| stored.image.command()).map(Into::into).collect();
         let (source, arguments) = match (&self.code, self.words.split_first()) {
@@ -145,7 +149,7 @@ impl Options {
         Ok(Job {
             source,
             arguments: arguments.to_vec(),
-            backend: BackendChoice::or_from_environment(self.backend)?.and_then(|choice| choice.0),
+            backend,
             image,
             harvests: self.json || self.out.is_some(),
             user: self.user.clone(),

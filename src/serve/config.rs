@@ -37,9 +37,12 @@ pub struct Options {
     /// Where sandboxes are kept [default: ARENITE_DATA_DIR, else $XDG_DATA_HOME/arenite]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// auto, native or process; auto never takes process here
+    /// auto, native, gvisor, docker or process; auto never takes process here
     #[arg(long, value_parser = BackendChoice::parse)]
     pub backend: Option<BackendChoice>,
+    /// The weakest that a client may choose: gvisor, native, docker or process, in that order [default: --backend]
+    #[arg(long, value_name = "BACKEND", value_parser = BackendChoice::parse)]
+    pub min_backend: Option<BackendChoice>,
     /// The root file system of a sandbox whose creator names none [default: host]
     #[arg(long, value_name = "REF")]
     image: Option<String>,
@@ -165,6 +168,7 @@ impl Options {
             "listen" => self.listen = self.listen.or(Some(parse_listen(&text?)?).filter(|_| own)),
             "keep-running" => self.keep_running |= switch? && own,
             "backend" => fill(&mut self.backend, BackendChoice::parse(&text?)?),
+            "min-backend" => fill(&mut self.min_backend, BackendChoice::parse(&text?)?),
             "memory" => fill(&mut self.limits.memory, parse_memory(&text?)?),
             "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
             "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),

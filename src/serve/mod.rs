@@ -7,8 +7,8 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
-use arenite_engine::managed::Foundation;
-use arenite_engine::{Backend, DataDir, Scratch};
+use arenite_engine::managed::{Backends, Foundation};
+use arenite_engine::{DataDir, Scratch};
 use arenite_server::{Address, Server};
 use rustix::process::{self, Pid, Signal};
 use tokio::signal::unix::{self, SignalKind};
@@ -22,8 +22,8 @@ pub fn main(mut options: Options) -> Result<u8> {
     let config = options.server()?;
     crate::network::take_all_descriptors()?;
     let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
-    let backend = options.backend.and_then(|choice| choice.0).unwrap_or(Backend::Native);
-    let foundation = Foundation::lay(&data, scratch.as_ref(), backend)?;
+    let [usual, weakest] = [options.backend, options.min_backend].map(|choice| choice?.0);
+    let foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(tracing::Level::INFO)

@@ -1,46 +1,31 @@
-"""The one table of what each back end can do. Where an ability is lacking, a test asserts the
-refusal or the warning."""
+"""What each back end can do, as the product's own table has it. Where an ability is lacking, a test
+asserts the refusal, the warning or the other behaviour."""
 
 import enum
+import functools
+import json
 import os
 import re
+import subprocess
+
+from .basics import binary
 
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
-class Ability(enum.Enum):
-    CONTAINER = "its own root, processes and host name, in which the program is root"
-    MOUNTS = "--mount"
-    CHOICE_OF_USER = "--user"
-    SOCKETS = "loopback and Unix sockets"
-    TERMINALS = "pseudo-terminals"
-    SHARED_MEMORY = "/dev/shm, and so POSIX semaphores"
-    MANY_IDS = "files and processes of several users"
-    CHANGING_USR = "changing the files that /usr has from the host"
-    PRIVATE_USR = "hiding the files of /usr that not everyone may read"
-    LIMITS = "--memory, --cpus and --pids"
-    CONFINED_SIGNALS = "keeping signals from the caller's other processes"
-    SNAPSHOTS = "snapshots and forks"
-    RENAMING_LOWER_FOLDERS = "rename(2) of a folder that came from an image or a snapshot"
-    KERNEL_DISK_LIMITS = "a write past --disk that fails, where otherwise the writer is killed"
+@functools.cache
+def table() -> dict[str, dict[str, str]]:
+    rows = json.loads(subprocess.check_output([binary(), "doctor", "--abilities", "--json"]))
+    return {row["ability"].upper(): row["backends"] for row in rows}
+
+
+# The last two depend on the machine, and not on the back end alone.
+Ability = enum.Enum("Ability", [*table(), "LIMITS", "CONFINED_SIGNALS"])
 
 
 def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool) -> set[Ability]:
-    native = backend == "native"
-    table = {
-        Ability.CONTAINER: native,
-        Ability.MOUNTS: native,
-        Ability.CHOICE_OF_USER: native,
-        Ability.SOCKETS: native,
-        Ability.TERMINALS: native,
-        Ability.SHARED_MEMORY: native,
-        Ability.MANY_IDS: native and (root or subordinate_ids),
-        Ability.CHANGING_USR: native and root,
-        Ability.PRIVATE_USR: native or not root,
-        Ability.LIMITS: cgroups,
-        Ability.CONFINED_SIGNALS: native or root or KERNEL >= (6, 12),
-        Ability.SNAPSHOTS: native,
-        Ability.RENAMING_LOWER_FOLDERS: native and root,
-        Ability.KERNEL_DISK_LIMITS: native and root,
-    }
-    return {ability for ability, held in table.items() if held}
+    holds = {"yes": True, "no": False, "as_root": root, "not_as_root": not root, "with_ids": root or subordinate_ids}
+    held = {name: holds[row[backend]] for name, row in table().items()}
+    held["LIMITS"] = cgroups
+    held["CONFINED_SIGNALS"] = held["CONTAINER"] or root or KERNEL >= (6, 12)
+    return {ability for ability in Ability if held[ability.name]}

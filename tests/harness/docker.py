@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from .basics import IS_ROOT, SYSTEM_PATH, need, public_folder, remove_tree, wait_for
+from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, Word, need, public_folder, remove_tree, wait_for
 from .cgroups import Enclosure, parents
-from .host import PATIENCE, Word
 from .namespace import Namespace
 
 # The daemons write in these whatever they are told, and would find the machine's own containerd there.

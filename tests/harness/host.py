@@ -17,14 +17,11 @@ from typing import Any
 
 from . import processes
 from .abilities import Ability, abilities
-from .basics import IS_ROOT, SYSTEM_PATH, binary, need, public_folder, remove_tree
+from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, Word, binary, need, public_folder, remove_tree
 from .cgroups import Enclosure
+from .docker import engine
 from .namespace import Namespace
 
-Word = str | Path
-
-# No single call takes nearly as long; this only turns a hang into a failure.
-PATIENCE = 180
 FIRST_SUBORDINATE_ID = 0x6000_0000
 
 
@@ -48,7 +45,17 @@ VARIANTS = [
     Variant("native-delegated", "native", root=False, equipped=True),
     Variant("process-root", "process", root=True),
     Variant("process-user", "process", root=False),
+    Variant("gvisor-root", "gvisor", root=True),
+    Variant("docker-user", "docker", root=False),
 ]
+# These differ from one above only in who starts them, so they get few tests unless they are asked for.
+RARE_VARIANTS = [Variant("gvisor-delegated", "gvisor", root=False, equipped=True), Variant("docker-root", "docker", root=True)]
+if os.environ.get("ARENITE_TEST_RARE"):
+    VARIANTS += RARE_VARIANTS
+
+
+def variant(name: str) -> Variant:
+    return next(one for one in VARIANTS + RARE_VARIANTS if one.name == name)
 
 
 def caller_has_subordinate_ids() -> bool:
@@ -71,6 +78,8 @@ class Host:
         self.variant, self.name, self.backend = variant, variant.name, variant.backend
         self.is_root, self.network = variant.root, network
         self.has_subordinate_ids = variant.equipped
+        need(self.backend != "gvisor" or shutil.which("runsc") is not None, "runsc")
+        self.engine = engine() if self.backend == "docker" else None
         self._plays_user = IS_ROOT and not variant.root
         self.uid, self.gid = os.geteuid(), os.getegid()
         if self._plays_user:
@@ -83,7 +92,7 @@ class Host:
         self._accounts = self._write_accounts() if self._plays_user and variant.equipped else []
         self._enclosure = Enclosure(f"test-{self._base.name}", self.uid if self._accounts else None)
         self.cgroup_version = self._enclosure.version
-        self.has_cgroups = bool(self._enclosure.tops) and (not self._plays_user or variant.equipped)
+        self.has_cgroups = bool(self.engine or (self._enclosure.tops and (not self._plays_user or variant.equipped)))
         self._abilities = abilities(
             self.backend, root=self.is_root, subordinate_ids=variant.equipped, cgroups=self.has_cgroups
         )
@@ -109,6 +118,8 @@ class Host:
 
     def __exit__(self, *_: object) -> None:
         self._enclosure.remove()
+        for name in self.containers():
+            self.engine.request("DELETE", f"/containers/{name}?force=1&v=1")
         remove_tree(self._base)
 
     def __repr__(self) -> str:
@@ -149,6 +160,8 @@ class Host:
             "LANG": "C.UTF-8",
             "ARENITE_DATA_DIR": self.data_dir,
             "ARENITE_BACKEND": self.backend,
+            # Never the machine's own engine.
+            "DOCKER_HOST": self.engine.url if self.engine else f"unix://{self._base}/no-engine",
             **self._enclosure.environment(),
             **(changes or {}),
         }
@@ -274,6 +287,10 @@ class Host:
     def cgroups(self) -> list[Path]:
         return self._enclosure.made_by_others()
 
+    def containers(self) -> list[str]:
+        found = self.engine.api("GET", "/containers/json?all=1") if self.engine else []
+        return [one["Names"][0][1:] for one in found if str(self._base) in json.dumps(one)]
+
     def scratch_folders(self) -> list[Path]:
         return list(self.data_dir.glob("scratch/*"))
 
@@ -283,6 +300,7 @@ class Host:
             "processes": self.processes(),
             "mounts": self.mounts(),
             "cgroups": self.cgroups(),
+            "containers": self.containers(),
             "folders": self.scratch_folders(),
         }
         return {kind: items for kind, items in found.items() if items}

@@ -76,6 +76,6 @@ import glob
 [path] = glob.glob('{host.data_dir}/scratch/*/agent.sock') or ['{host.data_dir}/absent']
 socket.socket(socket.AF_UNIX).connect(path)
 """
-    assert probe.inside(host, reach) == ["ENOENT" if host.can(Ability.SOCKETS) else "EPERM"]
+    assert probe.inside(host, reach) == ["ENOENT" if host.can(Ability.NETWORK) else "EPERM"]
     if host.can(Ability.CONTAINER):
         assert host.output("--", "find", "/run", "/tmp", "/var", "/dev", "/root", "-type", "s") == ""

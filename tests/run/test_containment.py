@@ -121,7 +121,7 @@ def test_a_host_listener_cannot_be_reached(host, kind):
         if kind == "unix":
             os.chmod(address, 0o777)
         connect = f"socket.socket({family.value}).connect({listener.getsockname()!r})"
-        assert probe.inside(host, connect) == [error if host.can(Ability.SOCKETS) else "EPERM"]
+        assert probe.inside(host, connect) == [error if host.can(Ability.NETWORK) else "EPERM"]
         assert probe.outside(host, connect) == ["ok"]
 
 
@@ -129,12 +129,12 @@ def test_a_datagram_does_not_reach_a_host_socket(host):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:
         receiver.bind(f"\0{secrets.token_hex(8)}")
         send = f"socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {receiver.getsockname()!r})"
-        assert probe.inside(host, send) == ["ECONNREFUSED" if host.can(Ability.SOCKETS) else "EPERM"]
+        assert probe.inside(host, send) == ["ECONNREFUSED" if host.can(Ability.NETWORK) else "EPERM"]
         assert probe.outside(host, send) == ["ok"]
 
 
 def test_loopback_is_the_only_way_out(host):
-    if host.can(Ability.SOCKETS):
+    if host.can(Ability.NETWORK):
         assert host.output("--", "cat", "/proc/net/route").splitlines()[1:] == []
         assert host.output("-c", "import socket; print(socket.if_nameindex())") == "[(1, 'lo')]\n"
     else:

@@ -48,7 +48,7 @@ with socket.create_server(("localhost", 80)) as server, socket.create_connection
     assert server.accept()[0].recv(1) == b"a"
 """
     unix = "socket.socket(socket.AF_UNIX).bind('socket')"
-    if host.can(Ability.SOCKETS):
+    if host.can(Ability.NETWORK):
         assert probe.inside(host, talk, unix) == ["ok", "ok"]
     else:
         assert probe.inside(host, "socket.socket()", unix) == ["EPERM", "EPERM"]

@@ -49,7 +49,7 @@ def test_two_runs_listen_on_the_same_port(host):
         line = first.stdout.readline()
         second = host.run("-c", code, input="\n")
         first.communicate(b"\n", timeout=60)
-    if host.can(Ability.SOCKETS):
+    if host.can(Ability.NETWORK):
         assert (line, second.stdout, second.returncode) == (b"listening\n", "listening\n", 0)
     else:
         assert "PermissionError" in second.stderr

@@ -61,7 +61,7 @@ def test_no_input_can_be_pushed_into_a_terminal(host, request_number):
 def test_rare_socket_families_are_absent(host):
     rare = [f"socket.socket(socket.{family}, 99)" for family in ("AF_VSOCK", "AF_PACKET", "AF_ALG")]
     usual, *results = probe.inside(host, "socket.socket()", *rare)
-    expected = ("ok", ["EAFNOSUPPORT"] * 3) if host.can(Ability.SOCKETS) else ("EPERM", ["EPERM"] * 3)
+    expected = ("ok", ["EAFNOSUPPORT"] * 3) if host.can(Ability.NETWORK) else ("EPERM", ["EPERM"] * 3)
     assert (usual, results) == expected
 
 

@@ -101,7 +101,7 @@ def test_headless_chromium_renders_a_page(host):
     page = "<p id=p></p><script>p.textContent = 6 * 7</script>"
     flags = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking"
     report = shell(host, f'timeout 150 chromium {flags} --dump-dom "file://$PWD/a.html"', {"a.html": page})
-    if host.can(Ability.SOCKETS):
+    if host.can(Ability.NETWORK):
         assert '<p id="p">42</p>' in report["stdout"], report
     else:
         assert report["exit_code"] not in (0, 124) and "Operation not permitted" in report["stderr"], report

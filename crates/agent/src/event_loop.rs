@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{Opening, Outcome, Refusal, Reply, Request, VERSION};
@@ -13,15 +13,16 @@ use rustix::io::Errno;
 
 use crate::commands::Commands;
 use crate::connection::Connection;
+use crate::door::Door;
 use crate::reader::Reader;
 use crate::workload::Workload;
-use crate::{files, relay, stdio};
+use crate::{files, network, relay, stdio};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Tether,
     Children,
-    Listener,
+    Door,
     Lobby,
     Command(u64),
 }
@@ -35,7 +36,7 @@ enum Route {
 }
 
 pub struct EventLoop {
-    listener: UnixListener,
+    door: Door,
     children: SignalQueue,
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
@@ -44,9 +45,9 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    pub fn new(listener: UnixListener, children: SignalQueue, workload: Workload) -> io::Result<Self> {
+    pub fn new(door: Door, children: SignalQueue, workload: Workload) -> io::Result<Self> {
         Ok(Self {
-            listener,
+            door,
             children,
             commands: Commands::new(workload)?,
             lobby: Vec::new(),
@@ -65,7 +66,7 @@ impl EventLoop {
                         while self.children.take().is_some() {}
                         self.commands.reap();
                     }
-                    Source::Listener => self.accept(),
+                    Source::Door => self.accept(),
                     Source::Lobby => {
                         std::mem::take(&mut self.lobby).into_iter().for_each(|guest| self.attend(guest))
                     }
@@ -85,7 +86,7 @@ impl EventLoop {
         tether.into_iter().for_each(|tether| watch(Source::Tether, tether.as_fd(), PollFlags::IN));
         self.commands.interests(|serial, fd, flags| watch(Source::Command(serial), fd, flags));
         watch(Source::Children, self.children.as_fd(), PollFlags::IN);
-        watch(Source::Listener, self.listener.as_fd(), PollFlags::IN);
+        watch(Source::Door, self.door.as_fd(), PollFlags::IN);
         for guest in &self.lobby {
             watch(
                 Source::Lobby,
@@ -106,10 +107,10 @@ impl EventLoop {
     }
 
     fn accept(&mut self) {
-        match self.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
+        match self.door.accept().and_then(Connection::new) {
             Ok(guest) => self.attend(guest),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // Out of descriptors. The listener stays ready, so do not spin on it.
+            // Out of descriptors. The door stays ready, so do not spin on it.
             Err(_) => std::thread::sleep(Duration::from_millis(5)),
         }
     }
@@ -175,6 +176,10 @@ impl EventLoop {
                 let fork = Fork { keep: &[guest.as_fd()], ..Fork::default() };
                 let body = || i32::from(relay::serve(guest, port).is_err());
                 return commands.add_worker(|_| fork.run(body)).map(|()| Route::Worker);
+            }
+            Request::Network(request) => {
+                network::serve(guest.as_fd(), request);
+                return Ok(Route::Worker);
             }
             Request::Signal { command, signal, scope } => {
                 commands.signal(commands.find(&command)?, signal, scope)?

@@ -4,14 +4,20 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use arenite_protocol::{self as protocol, Usage};
-use arenite_sys::descriptors::inherit;
+use arenite_protocol::{self as protocol, GaugeFile, Usage};
+
+use crate::arrival::Estate;
 
 pub struct Gauge(Option<(File, protocol::Gauge)>);
 
 impl Gauge {
-    fn new(source: Option<protocol::Gauge>) -> io::Result<Self> {
-        source.map(|source| Ok((inherit(source.file)?.into(), source))).transpose().map(Self)
+    fn new(source: Option<protocol::Gauge>, estate: &mut Estate) -> io::Result<Self> {
+        let file = match source.as_ref().map(|source| &source.file) {
+            Some(GaugeFile::Open(number)) => Some(estate.take(*number)?.into()),
+            Some(GaugeFile::At(path)) => File::open(path).ok(),
+            None => None,
+        };
+        Ok(Self(file.zip(source)))
     }
 
     pub fn read(&self) -> Option<u64> {
@@ -34,14 +40,14 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn new(sources: protocol::Gauges) -> io::Result<Self> {
+    pub fn new(sources: protocol::Gauges, estate: &mut Estate) -> io::Result<Self> {
         Ok(Self {
-            cpu_nanos: Gauge::new(sources.cpu_nanos)?,
-            oom_kills: Gauge::new(sources.oom_kills)?,
-            refused_forks: Gauge::new(sources.refused_forks)?,
-            memory_bytes: Gauge::new(sources.memory_bytes)?,
-            peak_memory_bytes: Gauge::new(sources.peak_memory_bytes)?,
-            tasks: Gauge::new(sources.tasks)?,
+            cpu_nanos: Gauge::new(sources.cpu_nanos, estate)?,
+            oom_kills: Gauge::new(sources.oom_kills, estate)?,
+            refused_forks: Gauge::new(sources.refused_forks, estate)?,
+            memory_bytes: Gauge::new(sources.memory_bytes, estate)?,
+            peak_memory_bytes: Gauge::new(sources.peak_memory_bytes, estate)?,
+            tasks: Gauge::new(sources.tasks, estate)?,
         })
     }
 

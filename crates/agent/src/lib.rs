@@ -4,14 +4,17 @@
 //! It has one thread and handles no signal but SIGCHLD, so a workload cannot stop it. Work that can
 //! block (files, relays) is done by forked workers.
 
+mod arrival;
 mod command;
 mod commands;
 mod connection;
+mod door;
 mod event_loop;
 mod files;
 mod gauges;
 mod keeper;
 mod long_code;
+mod network;
 mod output_log;
 mod reader;
 mod relay;
@@ -22,24 +25,25 @@ mod workload;
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use arenite_protocol::{Boot, Launch, frame};
-use arenite_sys::descriptors::inherit;
+use arenite_protocol::{Launch, frame};
 use arenite_sys::signals::{self, SignalQueue};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 
+use crate::arrival::Estate;
+use crate::door::Door;
 use crate::event_loop::EventLoop;
 use crate::workload::Workload;
 
 pub fn main() -> ExitCode {
-    let number = std::env::args().nth(1).and_then(|argument| argument.parse().ok());
-    let Some(socket) = number.and_then(|number| inherit(number).ok()).map(UnixStream::from) else {
+    let Some((estate, socket)) = std::env::args().nth(1).and_then(|argument| Estate::find(&argument).ok())
+    else {
         eprintln!("this program is started by arenite, inside a sandbox");
         return ExitCode::from(2);
     };
-    let (event_loop, tethered, _leases) = match boot(&socket) {
+    let (event_loop, tethered, _leases) = match boot(estate, &socket) {
         Ok(booted) => booted,
         Err(error) => {
             let errno = error.raw_os_error().unwrap_or(0);
@@ -55,8 +59,8 @@ pub fn main() -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn boot(socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
-    let boot: Boot = frame::receive(socket, frame::MAX_REQUEST)?;
+fn boot(mut estate: Estate, socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
+    let boot = estate.hear(socket)?;
     // The agent's own id may be unmapped here, and then could not own a pipe. Where the only id is
     // not root, this fails and is not needed.
     let _ = arenite_sys::credentials::act_on_files_as(0, 0);
@@ -69,9 +73,8 @@ fn boot(socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
     [Signal::SEGV, Signal::BUS].into_iter().for_each(signals::restore_default);
     signals::ignore(Signal::PIPE);
     let children = SignalQueue::divert(&[Signal::CHILD])?;
-    let listener = UnixListener::from(inherit(boot.listener)?);
-    listener.set_nonblocking(true)?;
-    let leases = boot.leases.iter().copied().map(inherit).collect::<io::Result<_>>()?;
+    let door = Door::new(&boot.door, &mut estate)?;
+    let leases = boot.leases.iter().map(|lease| estate.take(*lease)).collect::<io::Result<_>>()?;
     let tethered = boot.tethered;
-    Ok((EventLoop::new(listener, children, Workload::new(boot)?)?, tethered, leases))
+    Ok((EventLoop::new(door, children, Workload::new(boot, &mut estate)?)?, tethered, leases))
 }

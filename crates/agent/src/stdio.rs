@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 
 use arenite_protocol::{Ids, Stdio, Stream, TerminalSize};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Gid, Uid};
 use rustix::pty::{self, OpenptFlags};
@@ -21,28 +22,19 @@ pub struct OurEnds {
 /// Opens our ends, and the command's descriptors 0, 1 and 2.
 pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
     let mut ours = OurEnds::default();
-    // The user must own these, or it could not open /dev/stdout.
-    let give = |end: OwnedFd| -> io::Result<OwnedFd> {
-        rustix::fs::fchown(
-            &end,
-            Some(Uid::from_raw_unchecked(user.uid)),
-            Some(Gid::from_raw_unchecked(user.gid)),
-        )?;
-        Ok(end)
-    };
     let theirs = match kind {
         Stdio::Pipes { stdin, merged } => {
             let input = if stdin {
-                let (read, write) = pipe_with(PipeFlags::CLOEXEC)?;
+                let (read, write) = pipe_of(user)?;
                 ours.stdin = Some(write);
-                give(read)?
+                read
             } else {
                 rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?
             };
             let mut output = |stream| {
-                let (read, write) = pipe_with(PipeFlags::CLOEXEC)?;
+                let (read, write) = pipe_of(user)?;
                 ours.outputs.push((stream, read));
-                give(write)
+                io::Result::Ok(write)
             };
             let stdout = output(Stream::Stdout)?;
             let stderr = if merged { stdout.try_clone()? } else { output(Stream::Stderr)? };
@@ -52,7 +44,13 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
             let master = pty::openpt(flags)?;
             pty::unlockpt(&master)?;
-            let terminal = give(pty::ioctl_tiocgptpeer(&master, flags)?)?;
+            let terminal = match pty::ioctl_tiocgptpeer(&master, flags) {
+                Err(Errno::NOTTY) => {
+                    rustix::fs::open(pty::ptsname(&master, [])?, flags.into(), Mode::empty())?
+                }
+                peer => peer?,
+            };
+            give(&terminal, user)?;
             let mut modes = termios::tcgetattr(&terminal)?;
             modes.input_modes |= InputModes::IUTF8;
             termios::tcsetattr(&terminal, OptionalActions::Now, &modes)?;
@@ -67,6 +65,24 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
         rustix::io::ioctl_fionbio(end, true)?;
     }
     Ok((ours, theirs))
+}
+
+/// The user must own its ends, or it could not open /dev/stdout.
+fn give(end: &OwnedFd, user: Ids) -> Result<(), Errno> {
+    rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(user.uid)), Some(Gid::from_raw_unchecked(user.gid)))
+}
+
+fn pipe_of(user: Ids) -> Result<(OwnedFd, OwnedFd), Errno> {
+    let pipe = pipe_with(PipeFlags::CLOEXEC)?;
+    match give(&pipe.0, user) {
+        // Some kernels leave a pipe with whoever made it.
+        Err(Errno::PERM) if rustix::process::geteuid().is_root() => {
+            rustix::thread::set_thread_res_uid(None, Uid::from_raw_unchecked(user.uid), None)?;
+            let pipe = pipe_with(PipeFlags::CLOEXEC);
+            rustix::thread::set_thread_res_uid(None, Uid::ROOT, None).and(pipe)
+        }
+        given => given.map(|()| pipe),
+    }
 }
 
 pub fn resize(master: &OwnedFd, size: TerminalSize) -> io::Result<()> {

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use arenite_protocol::{Boot, CgroupEntry, Ids};
-use arenite_sys::descriptors::inherit;
 use arenite_sys::filters;
 use arenite_sys::namespaces::{self, Namespaces};
 use arenite_sys::process::Fork;
@@ -13,6 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Pid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use crate::arrival::Estate;
 use crate::gauges::Gauges;
 
 pub struct Workload {
@@ -30,22 +30,25 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(boot: Boot) -> io::Result<Self> {
+    pub fn new(boot: Boot, estate: &mut Estate) -> io::Result<Self> {
         let (task_lists, birthplace) = match boot.cgroup {
             CgroupEntry::Join(lists) => (lists, None),
             CgroupEntry::BornIn(folder) => (Vec::new(), Some(folder)),
         };
         Ok(Self {
-            gauges: Gauges::new(boot.gauges)?,
+            gauges: Gauges::new(boot.gauges, estate)?,
             keepers: boot.keepers,
             disk_is_full: false,
-            task_lists: task_lists.into_iter().map(inherit).collect::<io::Result<_>>()?,
-            birthplace: birthplace.map(inherit).transpose()?,
+            task_lists: task_lists
+                .into_iter()
+                .map(|number| estate.take(number))
+                .collect::<io::Result<_>>()?,
+            birthplace: birthplace.map(|number| estate.take(number)).transpose()?,
             cgroup_namespace: boot.cgroup_namespace,
             root_capabilities: CapabilitySet::from_bits_retain(boot.root_capabilities),
             user_capabilities: CapabilitySet::from_bits_retain(boot.user_capabilities),
             groups: (boot.groups.0, boot.groups.1.into_iter().map(Gid::from_raw_unchecked).collect()),
-            landlock: boot.landlock.map(inherit).transpose()?,
+            landlock: boot.landlock.map(|number| estate.take(number)).transpose()?,
             seccomp: boot.seccomp,
         })
     }

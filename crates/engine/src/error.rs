@@ -76,10 +76,9 @@ pub(crate) fn plain(cause: &io::Error) -> String {
 
 impl From<isolation::Error> for Error {
     fn from(error: isolation::Error) -> Self {
-        let kind = if error.kind == isolation::ErrorKind::Refused {
-            ErrorKind::Invalid
-        } else {
-            ErrorKind::Internal
+        let kind = match error.kind {
+            isolation::ErrorKind::Refused | isolation::ErrorKind::Unavailable => ErrorKind::Invalid,
+            isolation::ErrorKind::Failed => ErrorKind::Internal,
         };
         kind.error(error.message)
     }

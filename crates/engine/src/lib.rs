@@ -25,7 +25,7 @@ pub mod network {
     pub use arenite_isolation::ADDRESS;
 }
 
-pub use arenite_isolation::{Access, Backend, Facts, Limit, Limits, Mount, Space};
+pub use arenite_isolation::{Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support};
 pub use arenite_protocol::{
     CHUNK, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Outcome, Scope, Stdio, Stream,
     TerminalSize, Usage, WriteOptions,

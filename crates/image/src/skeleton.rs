@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use crate::{accounts, allow_list};
 
 pub const HOSTNAME: &str = "arenite";
+/// Stored images hold it, so it never changes.
+pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(192, 0, 0, 1);
 pub const WORKSPACE: &str = "/workspace";
 /// For a program's own text, which does not belong in its workspace.
 pub const SCRIPTS: &str = "/run/scripts";
@@ -110,12 +112,12 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     write_settings(&root.join("etc"))
 }
 
-/// Files of `/etc`. Stored images hold them, so the resolver's address never changes.
+/// Files of `/etc`.
 pub(crate) fn network_settings() -> [(&'static str, String); 3] {
     [
         ("hostname", format!("{HOSTNAME}\n")),
         ("hosts", format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")),
-        ("resolv.conf", "nameserver 192.0.0.1\n".into()),
+        ("resolv.conf", format!("nameserver {RESOLVER}\n")),
     ]
 }
 

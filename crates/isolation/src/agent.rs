@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-use arenite_protocol::{Boot, Launch, frame};
+use arenite_protocol::{Arrival, Boot, CgroupEntry, Chore, Door, Gauges, Launch, frame};
 use arenite_sys::process::{Executable, exec};
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -19,7 +19,22 @@ use crate::error::{Context, Error};
 use crate::seccomp::Policy;
 use crate::{Life, Spec};
 
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+/// Where an agent lies that another program starts. No snapshot has `/dev`.
+pub const AGENT_INSIDE: &str = "/dev/.arenite-agent";
+
+pub const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What root inside can do: own files and processes, and change users.
+pub const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::SYS_CHROOT);
 
 /// A step of the child that failed, in words that follow "cannot".
 pub struct Failure {
@@ -53,9 +68,9 @@ pub struct Bequest<'a> {
 
 /// The descriptors that parent and child share.
 pub struct Handover {
-    host_end: UnixStream,
-    sandbox_end: UnixStream,
-    listener: UnixListener,
+    pub host_end: UnixStream,
+    pub sandbox_end: UnixStream,
+    pub listener: UnixListener,
     /// The child keeps only the reading end, so it notices if the parent dies.
     cue: (PipeReader, PipeWriter),
     tethered: bool,
@@ -97,12 +112,8 @@ impl Handover {
 
     /// In the child: runs `confine`, which ends in [`Self::become_agent`], and reports its failure.
     pub fn in_child(&self, confine: impl FnOnce() -> Result<std::convert::Infallible, Failure>) -> i32 {
-        let Err(Failure { step, cause }) = detach().during("detach from the caller").and_then(|()| confine());
-        let _ = frame::send(
-            &self.sandbox_end,
-            &Launch::Failed { step, errno: cause.raw_os_error().unwrap_or(libc::EIO) },
-        );
-        1
+        let Err(failure) = detach().during("detach from the caller").and_then(|()| confine());
+        report(&self.sandbox_end, failure)
     }
 
     /// In the child: waits until the parent has prepared its part.
@@ -130,7 +141,7 @@ impl Handover {
             rustix::io::fcntl_setfd(fd, FdFlags::empty()).during("pass a descriptor on")?;
         }
         let boot = Boot {
-            listener: self.listener.as_raw_fd(),
+            door: Door::Listener(self.listener.as_raw_fd()),
             leases: bequest.leases.iter().map(AsRawFd::as_raw_fd).collect(),
             tethered: self.tethered,
             cgroup: bequest.cgroups.entry,
@@ -162,8 +173,43 @@ impl Handover {
     }
 }
 
+/// What an agent is told that another program starts, and that is root and PID 1 where it wakes.
+pub struct Briefing<'a> {
+    pub spec: &'a Spec,
+    pub user: &'a arenite_image::accounts::User,
+    pub door: Door,
+    pub gauges: Gauges,
+    /// Those that `door` and `gauges` name.
+    pub descriptors: Vec<BorrowedFd<'a>>,
+    pub chores: Vec<Chore>,
+    pub root_capabilities: CapabilitySet,
+}
+
+impl Briefing<'_> {
+    pub fn send(self, socket: &UnixStream) -> io::Result<()> {
+        let tethered = matches!(self.spec.life, Life::Tethered);
+        let boot = Boot {
+            door: self.door,
+            leases: Vec::new(),
+            tethered,
+            keepers: !tethered,
+            cgroup: CgroupEntry::Join(Vec::new()),
+            gauges: self.gauges,
+            cgroup_namespace: false,
+            root_capabilities: self.root_capabilities.bits(),
+            user_capabilities: 0,
+            groups: (self.user.uid, self.user.groups.clone()),
+            landlock: None,
+            seccomp: Vec::new(),
+        };
+        let numbers = self.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+        arenite_sys::sockets::pass(socket.as_fd(), 0, &self.descriptors)?;
+        frame::send(socket, &Arrival { numbers, chores: self.chores, boot })
+    }
+}
+
 /// The host's end of the boot socket. A tethered sandbox ends when this is cut or dropped.
-pub struct Tether(UnixStream);
+pub struct Tether(pub(crate) UnixStream);
 
 impl Tether {
     pub fn cut(&self) {
@@ -177,6 +223,21 @@ impl Tether {
     }
 }
 
+/// Tells the launcher of a failure, and gives the code to exit with.
+pub fn report(socket: &UnixStream, Failure { step, cause }: Failure) -> i32 {
+    let news = match cause.raw_os_error() {
+        Some(errno) => Launch::Failed { step, errno },
+        None => Launch::GaveUp { step, cause: cause.to_string() },
+    };
+    let _ = frame::send(socket, &news);
+    1
+}
+
+/// As OCI runtimes know them, but for `CAP_`.
+pub fn names(capabilities: CapabilitySet) -> impl Iterator<Item = &'static str> {
+    capabilities.iter_names().map(|(name, _)| name)
+}
+
 fn follow(socket: &UnixStream, until_confined: bool) -> Result<Vec<String>, Failure> {
     socket.set_read_timeout(Some(LAUNCH_PATIENCE)).during("hear from the sandbox")?;
     let mut warnings = Vec::new();
@@ -186,6 +247,7 @@ fn follow(socket: &UnixStream, until_confined: bool) -> Result<Vec<String>, Fail
             Launch::Failed { step, errno } => {
                 return Err(Failure { step, cause: io::Error::from_raw_os_error(errno) });
             }
+            Launch::GaveUp { step, cause } => return Err(Failure { step, cause: io::Error::other(cause) }),
             Launch::Confined if !until_confined => {}
             Launch::Confined | Launch::Ready => return Ok(warnings),
         }

@@ -21,6 +21,13 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    pub(crate) fn unavailable(backend: crate::Backend, why: impl fmt::Display) -> Self {
+        Self {
+            kind: ErrorKind::Unavailable,
+            message: format!("the {backend} back end is unavailable: {why}"),
+        }
+    }
+
     pub(crate) fn refused(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Refused, message: message.into() }
     }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use arenite_protocol::{Opening, Request, VERSION, frame};
@@ -54,19 +55,26 @@ pub(crate) fn listen(folder: &Path) -> Result<UnixListener, Error> {
 }
 
 /// A sandbox whose agent was alive when this was made. The descriptor becomes readable when the
-/// agent, and on `native` every other process of the sandbox, has exited.
+/// agent, and in a container every other process of the sandbox, has exited.
 pub struct Running {
     folder: File,
     pid: Pid,
     agent: OwnedFd,
     cgroups: Cgroups,
+    out_of_memory: OnceLock<u64>,
 }
 
 impl Running {
     /// Takes hold of a sandbox that this process has just launched.
     pub fn child(folder: &Path, pid: Pid) -> io::Result<Self> {
         let agent = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
-        Ok(Self { folder: File::open(folder)?, pid, agent, cgroups: Record::read(folder).0 })
+        Ok(Self {
+            folder: File::open(folder)?,
+            pid,
+            agent,
+            cgroups: Record::read(folder).0,
+            out_of_memory: OnceLock::new(),
+        })
     }
 
     /// Finds the sandbox that runs in `folder`, whoever launched it.
@@ -127,9 +135,17 @@ impl Running {
         }
     }
 
-    /// Kills the agent, and on `native` everything else with it.
+    /// Kills the agent, and in a container everything else with it.
     pub fn kill(&self) {
-        let _ = rustix::process::pidfd_send_signal(&self.agent, Signal::KILL);
+        if rustix::process::pidfd_send_signal(&self.agent, Signal::KILL) == Err(rustix::io::Errno::PERM) {
+            let _ = crate::docker::release(&path_of(&self.folder));
+        }
+    }
+
+    /// The most memory that the workload had, if it has been killed for that. The answer outlasts the cgroups.
+    pub fn peak_if_out_of_memory(&self) -> Option<u64> {
+        self.cgroups.peak_if_out_of_memory().inspect(|peak| _ = self.out_of_memory.set(*peak));
+        self.out_of_memory.get().copied()
     }
 
     fn exits_within(&self, patience: Duration) -> bool {
@@ -169,6 +185,7 @@ fn release(folder: &Path) -> io::Result<()> {
     if let Ok(running) = Running::find(folder) {
         running.shut_down();
     }
+    crate::docker::release(folder)?;
     let cgroups = Record::read(folder).0;
     let _ = cgroups.set_frozen(false);
     cgroups.remove()

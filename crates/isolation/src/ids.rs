@@ -1,4 +1,4 @@
-//! Which host ids stand behind the ids of a `native` sandbox.
+//! Which host ids stand behind the ids of a sandbox in an enclosure.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +9,9 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, getegid, geteuid};
 use rustix::thread::CapabilitySet;
 
-use crate::error::{Context, Error, ErrorKind};
+use crate::Backend;
+use crate::container::{container_fix, in_container};
+use crate::error::{Context, Error};
 
 /// The ids that a sandbox can use: 0 to 65534.
 pub const MAPPED: u32 = 65_535;
@@ -20,6 +22,9 @@ const FIRST_BLOCK: u32 = 0x7000_0000;
 const BLOCKS: u32 = 4094;
 const LEASES: &str = "/run/arenite/ids";
 
+pub const NEEDS_IDS: &str = "without root it needs subordinate ids; install newuidmap, and add ranges of 65536 to \
+                             /etc/subuid and /etc/subgid";
+
 pub enum Ids {
     Own(Block),
     /// The sandbox's user is the caller. Other users exist if the caller has subordinate ids.
@@ -27,7 +32,7 @@ pub enum Ids {
 }
 
 impl Ids {
-    pub fn choose() -> Result<Self, Error> {
+    pub fn choose(backend: Backend) -> Result<Self, Error> {
         if !is_kernels_root() {
             return Ok(Self::Callers(Subordinate::find()));
         }
@@ -38,9 +43,15 @@ impl Ids {
             return Block::lease().map(Self::Own).step(format_args!("lease a block of ids in {LEASES}"));
         }
         // Mapping the sandbox to our own id would make it the host's root.
-        let message = "the native back end is unavailable: this process is root but cannot make namespaces with ids of their own; \
-                       give it CAP_SYS_ADMIN, or run as an ordinary user";
-        Err(Error { kind: ErrorKind::Unavailable, message: message.into() })
+        let fix = if in_container() {
+            container_fix()
+        } else {
+            "give it CAP_SYS_ADMIN, or run as an ordinary user".into()
+        };
+        Err(Error::unavailable(
+            backend,
+            format_args!("this process is root but cannot make namespaces with ids of their own; {fix}"),
+        ))
     }
 
     pub fn describe(&self) -> &'static str {
@@ -48,7 +59,7 @@ impl Ids {
             Self::Own(_) => "65,536 host ids of its own",
             Self::Callers(Some(_)) => "your id and your subordinate ids",
             Self::Callers(None) => {
-                "your id alone (for more users inside, install newuidmap and add ranges to /etc/subuid and /etc/subgid)"
+                "your id alone (for more users inside, install newuidmap where it can gain privileges, and add ranges to /etc/subuid and /etc/subgid)"
             }
         }
     }

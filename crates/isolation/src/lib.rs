@@ -4,15 +4,23 @@
 //! undo a launch from the folder alone, whoever started it and however that process ended.
 
 mod agent;
+mod backend;
+mod capture;
 mod cgroup;
+mod container;
 mod cores;
 mod disk;
+mod docker;
+mod enclosure;
 mod error;
 mod executable;
 mod folder;
+mod gvisor;
 mod ids;
+mod inhabitant;
 mod mount_table;
 mod native;
+mod privileged_files;
 mod process;
 mod removal;
 mod seccomp;
@@ -20,11 +28,13 @@ mod spec;
 mod writers;
 
 pub use agent::Tether;
+pub use backend::{Ability, Backend, Support};
+pub use capture::{ADDRESS, Attempt, Capture, Rejection};
 pub use disk::{Area, Guard};
+pub use docker::find_image as find_docker_image;
 pub use error::{Error, ErrorKind};
 pub use folder::{Running, clean, reset};
 pub use ids::{grant_ownership, overlay_marks, seek_ownership};
-pub use native::capture::{ADDRESS, Attempt, Capture, Rejection};
 pub use removal::remove_tree;
 pub use spec::*;
 
@@ -33,14 +43,17 @@ pub use spec::*;
 ///
 /// The calling process must have one thread.
 pub fn launch(spec: &Spec) -> Result<Launched, Error> {
+    spec.check()?;
     match spec.backend {
+        Backend::Gvisor => gvisor::launch(spec),
+        Backend::Docker => docker::launch(spec),
         Backend::Native => native::launch(spec),
         Backend::Process => process::launch(spec),
     }
 }
 
-/// Readies this process's cgroup for sandboxes. A launch does so too, but in version 2 it can only
-/// while the process is alone there, so call this before starting others.
+/// Readies this process's cgroup for sandboxes, or has systemd move it to one that can be. In version 2
+/// that works only while the process is alone there, so call this before starting others.
 pub fn make_room_for_cgroups() {
-    cgroup::parents(&mount_table::read());
+    cgroup::make_room();
 }

@@ -1,7 +1,6 @@
 //! What to launch, and what came of it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use arenite_image::Image;
@@ -9,37 +8,7 @@ use arenite_protocol::Ids;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::{Area, Guard};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Native,
-    Process,
-}
-
-impl Backend {
-    /// Strongest first.
-    pub const ALL: [Self; 2] = [Self::Native, Self::Process];
-
-    /// Whether its sandboxes have sockets, and so outbound network and ports.
-    pub fn has_network(self) -> bool {
-        self == Self::Native
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Process => "process",
-        }
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
-    }
-}
+use crate::{Area, Backend, Guard};
 
 /// Where a limit cannot be enforced, one that was asked for is refused and a default is a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +52,12 @@ impl Limits {
             disk: Space::usual(),
             home_disk: Space::usual_home(),
         }
+    }
+
+    /// Files in memory count against the limit. Filling it all would leave none for the `rm`.
+    pub(crate) fn room_in_memory(&self) -> u64 {
+        let limit = self.memory_bytes.value();
+        limit - (limit / 4).min(64 << 20)
     }
 }
 
@@ -147,6 +122,8 @@ pub struct Spec {
     pub limits: Limits,
     pub mounts: Vec<Mount>,
     pub life: Life,
+    /// Whether it may ever be given a way out.
+    pub online: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -198,7 +175,7 @@ pub struct Facts {
 }
 
 pub struct Launched {
-    /// The agent, a child of the caller.
+    /// The sandbox's first process. Unless another program has started it, a child of the caller.
     pub pid: Pid,
     pub tether: crate::Tether,
     pub facts: Facts,

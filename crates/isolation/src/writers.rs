@@ -1,5 +1,5 @@
-//! What a `native` sandbox's processes do to the disk that no walk of its folders shows. It is read
-//! from the sandbox's own `/proc`, as far as this process may.
+//! What the processes of an enclosure do to the disk that no walk of its folders shows. It is read
+//! from the enclosure's own `/proc`, as far as this process may.
 
 use std::collections::HashSet;
 use std::fs;

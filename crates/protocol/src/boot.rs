@@ -1,14 +1,17 @@
 //! What a back end and the agent tell each other while a sandbox starts.
 
 use std::os::fd::RawFd;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Ids;
+
 /// The agent's one argument is the number of the socket on which this arrives. Every descriptor
-/// named here was left open for it.
+/// named here was left open for it. Where that cannot be done, it comes within an [`Arrival`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Boot {
-    pub listener: RawFd,
+    pub door: Door,
     /// Locks that must be held for as long as the sandbox lives.
     pub leases: Vec<RawFd>,
     /// Whether the sandbox ends when the boot socket closes.
@@ -29,6 +32,46 @@ pub struct Boot {
     pub seccomp: Vec<[u8; 8]>,
 }
 
+/// For an agent that another program starts. Its argument is then the path of a socket to connect to, or
+/// `-` for one on stdin. First comes a byte with the descriptors, and then this.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    /// The number by which `boot` knows each of the descriptors.
+    pub numbers: Vec<RawFd>,
+    /// What the back end could not do from outside.
+    pub chores: Vec<Chore>,
+    pub boot: Boot,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Chore {
+    /// Sees to it that a folder exists, if it can. With `take`, `owner` gets it even if root has it.
+    Provide {
+        path: PathBuf,
+        owner: Ids,
+        take: bool,
+    },
+    Append {
+        path: PathBuf,
+        text: String,
+    },
+    Remove(PathBuf),
+    Pin {
+        cores: Vec<usize>,
+    },
+    /// For each user who lacks `CAP_SYS_RESOURCE`.
+    LimitTasks(u64),
+    Filter(Vec<[u8; 8]>),
+}
+
+/// How the host's connections come in.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Door {
+    Listener(RawFd),
+    /// A socket on which each arrives as a descriptor.
+    Hatch(RawFd),
+}
+
 /// How a child of the agent gets into the workload's cgroup.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CgroupEntry {
@@ -39,7 +82,7 @@ pub enum CgroupEntry {
 }
 
 /// Where to read each figure of [`crate::Usage`].
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gauges {
     pub cpu_nanos: Option<Gauge>,
     pub memory_bytes: Option<Gauge>,
@@ -50,11 +93,18 @@ pub struct Gauges {
 }
 
 /// A number in a file: the rest of the first line that starts with `prefix`, times `scale`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gauge {
-    pub file: RawFd,
+    pub file: GaugeFile,
     pub prefix: String,
     pub scale: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GaugeFile {
+    Open(RawFd),
+    /// It may be missing.
+    At(PathBuf),
 }
 
 /// Sent from the new sandbox: any warnings, `Confined`, then `Ready`. `Failed` can come at any point.
@@ -68,4 +118,9 @@ pub enum Launch {
     /// Only starting the agent is left, and requests can already be queued for it.
     Confined,
     Ready,
+    /// As `Failed`, for a cause that has no number.
+    GaveUp {
+        step: String,
+        cause: String,
+    },
 }

@@ -7,6 +7,9 @@
 //! The encoding names nothing: it goes by position. Within one [`VERSION`], add variants only at the
 //! end of an enum, and change no struct.
 
+// Elsewhere the build stops in crates/sys, with a word of explanation.
+#![cfg(target_os = "linux")]
+
 mod boot;
 mod command;
 mod files;
@@ -85,6 +88,18 @@ pub enum Request {
         full: bool,
         kill: bool,
     },
+    /// For a host that cannot enter the sandbox's network. The answer is a byte that is zero or an
+    /// `errno`, and with it any sockets.
+    Network(NetworkRequest),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum NetworkRequest {
+    /// Routes everything to the loopback from this address, and gives a raw socket for TCP and one for UDP.
+    Open(std::net::Ipv4Addr),
+    Close,
+    /// Gives a TCP socket that is bound to this foreign address.
+    StandIn(std::net::SocketAddrV4),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use arenite_engine::images::{self, Stored};
 use arenite_engine::managed::{Engine, Foundation, Identity, Settings};
 use arenite_engine::network::{Bounds, Policy};
-use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
+use arenite_engine::{Backend, Error, ErrorKind, Facts, Limits, Reserve, Result};
 use axum::Router;
 use axum::routing::get;
 use tokio::task::JoinHandle;
@@ -65,7 +65,13 @@ type App = Arc<Shared>;
 
 impl Shared {
     /// The image that a request names in `field`, or else the default, pulled if need be. `None` is `host`.
-    async fn image(&self, field: &str, name: Option<&str>) -> Result<Option<Stored>> {
+    async fn image(
+        &self,
+        field: &str,
+        name: Option<&str>,
+        backend: Option<Backend>,
+    ) -> Result<Option<Stored>> {
+        let backend = self.engine.choose_backend(backend)?;
         let name = name.filter(|name| !name.is_empty()).or(self.image.as_deref());
         let reference =
             images::parse_name(name.unwrap_or_default()).map_err(|error| request::invalid(field, error))?;
@@ -73,7 +79,12 @@ impl Shared {
             return Ok(None);
         };
         // A client that tires of waiting asks again, and should then find the pull further on.
-        let found = tokio::spawn(async move { images.ensure(&reference, &images::unheard()).await }).await;
+        let found = match backend {
+            Backend::Docker => {
+                tokio::task::spawn_blocking(move || images.ensure_in_docker(&reference, || ())).await
+            }
+            _ => tokio::spawn(async move { images.ensure(&reference, &images::unheard()).await }).await,
+        };
         found.map_err(|cause| failed("pull the image", cause))?.map(Some).map_err(|error| match error.kind {
             ErrorKind::Exhausted | ErrorKind::Internal => error,
             _ => request::invalid(field, error),
@@ -115,7 +126,7 @@ impl Server {
             ceiling: config.network.ceiling.clone(),
             published,
         });
-        app.image("--image", None).await?;
+        app.image("--image", None, None).await?;
         let accepting = tokio::spawn(listener::serve(socket, door, routes(&app)));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         Ok(Self { address, facts, announced, app, accepting })

@@ -57,8 +57,11 @@ unsafe fn close_range(first: u32, last: u32) {
         return;
     }
     // Kernels before 5.9 lack the call.
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-    for number in u64::from(first)..=u64::from(last).min(limit.unwrap_or(1 << 20)) {
+    let listed = std::fs::read_dir("/proc/self/fd").map(|entries| -> Vec<u32> {
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+    });
+    let open = listed.unwrap_or_else(|_| (first..=last.min(1 << 20)).collect());
+    for number in open.into_iter().filter(|number| (first..=last).contains(number)) {
         // SAFETY: as above.
         unsafe { libc::close(number as RawFd) };
     }

@@ -219,7 +219,7 @@ impl Job<'_> {
 }
 
 /// Brings up the loopback interface of the calling thread's network namespace.
-fn raise_loopback() -> Result<(), Errno> {
+pub fn raise_loopback() -> Result<(), Errno> {
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     // SAFETY: zeros are a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };

@@ -1,21 +1,78 @@
-//! A socket option that `rustix` and `socket2` lack.
+//! Descriptors that travel through a socket, and sockets that take an address which is not theirs.
 
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::SocketAddrV4;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
 
 use crate::check;
 
-/// Runs `bind` so that it succeeds whatever else is bound to the port. Needs `CAP_NET_ADMIN` over
-/// the socket's network namespace, and clears `SO_REUSEADDR`.
-pub fn sharing_the_port(socket: BorrowedFd<'_>, bind: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    let repair = |on: libc::c_int| {
+const ROOM: usize = rustix::cmsg_space!(ScmRights(16));
+
+/// Sends one byte, and up to 16 descriptors with it.
+pub fn pass(socket: BorrowedFd<'_>, byte: u8, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut room = [MaybeUninit::uninit(); ROOM];
+    let mut control = SendAncillaryBuffer::new(&mut room);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        return Err(io::Error::from_raw_os_error(libc::ETOOMANYREFS));
+    }
+    retry_on_intr(|| {
+        rustix::net::sendmsg(socket, &[IoSlice::new(&[byte])], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    Ok(())
+}
+
+/// Takes what [`pass`] has sent. The end of the connection is an error.
+pub fn take(socket: BorrowedFd<'_>) -> io::Result<(u8, Vec<OwnedFd>)> {
+    let (mut byte, mut room) = ([0], [MaybeUninit::uninit(); ROOM]);
+    let mut control = RecvAncillaryBuffer::new(&mut room);
+    let receive = || {
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC)
+    };
+    if retry_on_intr(receive)?.bytes == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let descriptors = control.drain().filter_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
+        _ => None,
+    });
+    Ok((byte[0], descriptors.flatten().collect()))
+}
+
+/// The process at the other end of a Unix socket, unless it lies outside our PID namespace.
+pub fn peer(socket: BorrowedFd<'_>) -> io::Result<Option<rustix::process::Pid>> {
+    let (mut peer, mut len) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes to `peer`.
+    check(unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    })?;
+    Ok(rustix::process::Pid::from_raw(peer.pid))
+}
+
+/// Binds a TCP socket to any address, whatever else has the port now or later. Needs `CAP_NET_ADMIN`
+/// over the socket's network namespace.
+pub fn stand_in(socket: BorrowedFd<'_>, address: SocketAddrV4) -> io::Result<()> {
+    let set = |level, option, on: libc::c_int| {
         let (value, len) = ((&raw const on).cast(), size_of_val(&on) as libc::socklen_t);
         // SAFETY: the kernel reads `len` bytes from `on`.
-        check(unsafe {
-            libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_REPAIR, value, len)
-        })
+        check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, value, len) })
     };
-    repair(1)?;
-    bind()?;
-    repair(0).map(drop)
+    set(libc::IPPROTO_IP, libc::IP_TRANSPARENT, 1)?;
+    set(libc::IPPROTO_TCP, libc::TCP_REPAIR, 1)?;
+    rustix::net::bind(socket, &address)?;
+    set(libc::IPPROTO_TCP, libc::TCP_REPAIR, 0)?;
+    set(libc::SOL_SOCKET, libc::SO_REUSEADDR, 1).map(drop)
 }

@@ -46,6 +46,7 @@ struct Builder<'a> {
 impl Engine {
     pub async fn build(&self, build: &Build, listener: &Listener) -> Result<Stored> {
         let Dockerfile { lines, escape } = build.context.dockerfile()?;
+        self.choose_backend(None)?.require(arenite_isolation::Ability::StoredImages)?;
         let (staging, unused) = (self.images().stage().await?, build.arguments.clone());
         let (global, declared) = (BTreeMap::new(), platform_arguments());
         let mut builder =

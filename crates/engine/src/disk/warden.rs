@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use arenite_image::tree::Size;
-use arenite_isolation::{Area, Guard, Limits, Space};
+use arenite_isolation::{Ability, Area, Guard, Limits, Space};
 
 use super::{Level, Watch, lock, measure};
 use crate::Instance;
@@ -105,7 +105,7 @@ pub struct Warden {
 }
 
 impl Warden {
-    /// It works for as long as the returned value lives.
+    /// It works for as long as the returned value lives. Some back ends have no disk that we can watch.
     pub fn appoint(
         watch: &Arc<Watch>,
         instance: Instance,
@@ -113,7 +113,8 @@ impl Warden {
         home: Option<Area>,
         limits: &Limits,
         start: Start,
-    ) -> Arc<Self> {
+    ) -> Option<Arc<Self>> {
+        instance.facts().backend.require(Ability::DiskLimits).ok()?;
         let guards = instance.facts().guards;
         let mut places = vec![Place::new(rest, &Area::WORK_FOLDERS, guards[0], limits.disk)];
         let skip = if instance.facts().home_is_layer { &Area::WORK_FOLDERS[..] } else { &[] };
@@ -131,10 +132,9 @@ impl Warden {
         let (turn, summoned) = Default::default();
         let warden =
             Arc::new(Self { watch: watch.clone(), instance, places, ledger: ledger.into(), turn, summoned });
-        let mut wardens = lock(&watch.wardens);
-        wardens.push(Arc::downgrade(&warden));
+        lock(&watch.wardens).push(Arc::downgrade(&warden));
         watch.hurry.store(true, Ordering::Relaxed);
-        warden
+        Some(warden)
     }
 
     pub(super) fn owed(&self) -> u64 {

@@ -147,6 +147,15 @@ impl Images {
         blocking(move || store.stage()).await
     }
 
+    /// Docker's image of that name, which it pulls first if it has none. Blocks, and starts no thread.
+    pub fn ensure_in_docker(&self, reference: &Reference, before_pull: impl FnOnce()) -> Result<Stored> {
+        let login = || {
+            before_pull();
+            find_login(&reference.registry)
+        };
+        Ok(arenite_isolation::find_docker_image(&self.data.join("images"), reference, login)?)
+    }
+
     /// The stored image of that name, which is pulled first if there is none.
     pub async fn ensure(&self, reference: &Reference, listener: &Listener) -> Result<Stored> {
         if let Some(stored) = self.find(reference)? {

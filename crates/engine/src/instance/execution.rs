@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use arenite_protocol::{self as protocol, CHUNK, Ending, Event, Reply, Stream};
+use arenite_protocol::{self as protocol, CHUNK, Ending, Event, Outcome, Reply, Stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::Instance;
@@ -32,6 +32,9 @@ pub struct Execution {
     pub id: String,
     program: String,
     first: Option<Reply>,
+    began: Instant,
+    /// The number of the last event so far, until the command has ended.
+    last: Option<u64>,
     /// The timeout, when it runs out, and the sandbox's count of pauses when that was worked out.
     backstop: Option<(Duration, Instant, u64)>,
 }
@@ -65,7 +68,7 @@ impl Execution {
         let pauses = instance.0.pauses.load(Ordering::Relaxed);
         let backstop =
             timeout.and_then(|timeout| Some((timeout, Instant::now().checked_add(timeout)?, pauses)));
-        Self { instance, link, id, program, first: None, backstop }
+        Self { instance, link, id, program, first: None, began: Instant::now(), last: Some(0), backstop }
     }
 
     pub(super) async fn begun(mut self) -> Result<Self> {
@@ -75,11 +78,31 @@ impl Execution {
 
     /// The next update, or `None` after the last. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Update>> {
-        match self.receive().await? {
-            Reply::Event { number, event } => Ok(Some(Update::Event { number, event })),
+        match self.receive().await.or_else(|error| self.ended_with_its_sandbox().ok_or(error))? {
+            Reply::Event { number, event } => {
+                self.last = (!matches!(event, Event::Ended(_))).then_some(number);
+                Ok(Some(Update::Event { number, event }))
+            }
             Reply::Dropped { events } => Ok(Some(Update::Dropped { events })),
             reply => self.link.expect_done(reply).map(|()| None),
         }
+    }
+
+    /// What the agent would have said, had it not run out of memory with the command.
+    fn ended_with_its_sandbox(&self) -> Option<Reply> {
+        let peak = self.instance.peak_if_died_of_memory()?;
+        let Some(last) = self.last else { return Some(Reply::Done) };
+        let ending = Ending {
+            outcome: Outcome::OutOfMemory,
+            duration: self.began.elapsed(),
+            cpu: Duration::ZERO,
+            peak_resident_bytes: peak,
+            oom_kills: 1,
+            refused_forks: 0,
+            sandbox: Default::default(),
+            disk_was_full: false,
+        };
+        Some(Reply::Event { number: last.saturating_add(1), event: Event::Ended(ending) })
     }
 
     async fn receive(&mut self) -> Result<Reply> {

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
-use arenite_isolation::{Facts, Running};
+use arenite_isolation::{Ability, Facts, Running};
 use arenite_protocol::{CommandInfo, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION};
 use tokio::net::UnixStream;
 
@@ -54,7 +54,7 @@ impl Instance {
         workdir: PathBuf,
         gateway: Arc<Gateway>,
     ) -> Self {
-        let (running, network) = (running.into(), Network::new(gateway));
+        let (running, network) = (running.into(), Network::new(gateway, facts.backend));
         Self(Arc::new(Shared {
             running,
             network,
@@ -78,6 +78,12 @@ impl Instance {
     /// Blocks until the agent, which has been told to go, has ended every process.
     pub(crate) fn wait_for_exit(&self) {
         self.0.running.wait_for_exit();
+    }
+
+    /// After the sandbox has stopped by itself: the most memory that it had, if it was for lack of more.
+    pub(crate) fn peak_if_died_of_memory(&self) -> Option<u64> {
+        let fatal = !self.0.facts.backend.can(Ability::SurvivingOutOfMemory);
+        fatal.then(|| self.0.running.peak_if_out_of_memory()).flatten()
     }
 
     async fn open(&self, request: Request, step: String) -> Result<Link> {
@@ -187,7 +193,7 @@ impl Instance {
 
     /// Takes away a route that an earlier server left, if this one would answer nothing on it.
     pub(crate) fn close_unserved_network(&self) -> Result<()> {
-        if self.0.network.egress.is_closed() { network::close(&self.0.running) } else { Ok(()) }
+        if self.0.network.is_closed() { self.0.network.close(&self.0.running) } else { Ok(()) }
     }
 
     pub(crate) fn let_go_of_network(&self) {
@@ -212,7 +218,7 @@ impl Instance {
     /// The bytes in files that have no name, outside the home and in it, and if asked for, a count of all writes.
     pub(crate) async fn unseen_writes(&self, count: bool) -> ([u64; 2], u64) {
         // Elsewhere the sandbox's /proc is the machine's.
-        if self.0.facts.backend != arenite_isolation::Backend::Native {
+        if !self.0.facts.backend.can(Ability::Container) {
             return Default::default();
         }
         let (running, home) = (self.0.running.clone(), self.0.facts.layout.home.clone());

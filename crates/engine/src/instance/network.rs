@@ -4,34 +4,35 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arenite_egress::{Egress, Failure, Gateway, Policy};
-use arenite_isolation::{Attempt, Backend, Capture, Rejection, Running};
+use arenite_isolation::{Ability, Attempt, Backend, Capture, Rejection, Running};
 use tokio::task::JoinSet;
 
-use crate::error::{Error, Result, plain};
+use crate::error::{Context, Error, Result, plain};
 
 /// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
 const MOST_AT_ONCE: usize = 4096;
 
 pub(super) struct Network {
     pub egress: Arc<Egress>,
+    backend: Backend,
     /// Holds the one task that serves the capture, if there is a way out. Dropping it ends the task.
     serving: Mutex<JoinSet<()>>,
 }
 
 impl Network {
-    pub fn new(gateway: Arc<Gateway>) -> Self {
-        Self { egress: Egress::new(gateway), serving: Mutex::default() }
+    pub fn new(gateway: Arc<Gateway>, backend: Backend) -> Self {
+        Self { egress: Egress::new(gateway), backend, serving: Mutex::default() }
     }
 
-    /// With a policy that permits nothing, the sandbox has no route, and nothing here reads its packets.
+    /// With a policy that permits nothing, the sandbox has no route if it can do without, and nothing here reads its packets.
     pub fn set_policy(&self, sandbox: &Arc<Running>, policy: Policy) -> Result<()> {
         let mut serving = self.serving.lock().unwrap_or_else(PoisonError::into_inner);
         self.egress.set_policy(policy);
-        if self.egress.is_closed() {
-            return if std::mem::take(&mut *serving).is_empty() { Ok(()) } else { close(sandbox) };
+        if self.is_closed() {
+            return if std::mem::take(&mut *serving).is_empty() { Ok(()) } else { self.close(sandbox) };
         }
         if serving.is_empty() {
-            let capture = Capture::open(sandbox.clone()).map_err(|cause| {
+            let capture = Capture::open(sandbox.clone(), self.backend).map_err(|cause| {
                 let fix = "as root, that takes CAP_NET_ADMIN, CAP_NET_RAW and CAP_SYS_PTRACE";
                 let fix = (cause.kind() == std::io::ErrorKind::PermissionDenied).then_some(fix);
                 Error::invalid(format!(
@@ -49,20 +50,18 @@ impl Network {
     pub fn let_go(&self) {
         *self.serving.lock().unwrap_or_else(PoisonError::into_inner) = JoinSet::new();
     }
-}
 
-pub(super) fn close(sandbox: &Running) -> Result<()> {
-    use crate::error::Context;
-    Capture::close(sandbox).step("take the sandbox's route away")
+    pub fn is_closed(&self) -> bool {
+        self.egress.is_closed() && Capture::can_close(self.backend)
+    }
+
+    pub fn close(&self, sandbox: &Arc<Running>) -> Result<()> {
+        Capture::close(sandbox.clone(), self.backend).step("take the sandbox's route away")
+    }
 }
 
 pub fn check_network(backend: Backend) -> Result<()> {
-    if backend.has_network() {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "the {backend} back end has no network and no ports; use the native back end"
-    )))
+    Ok(backend.require(Ability::Network)?)
 }
 
 async fn serve(capture: Arc<Capture>, egress: Arc<Egress>) {

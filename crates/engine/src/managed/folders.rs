@@ -77,7 +77,7 @@ impl Folders {
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        arenite_isolation::clean(&self.live())?;
+        self.clear(false)?;
         arenite_isolation::remove_tree(&self.0)
     }
 }

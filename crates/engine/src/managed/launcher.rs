@@ -43,7 +43,7 @@ impl Launchers {
     }
 
     /// Must not be cancelled, or the sandbox would start with nobody to own it.
-    pub async fn launch(&self, spec: &Spec) -> Result<Facts> {
+    pub async fn launch(&self, spec: &Spec) -> Result<Answer> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let gone = || {
             ErrorKind::Internal.error("the server's launcher processes have been killed; restart the server")
@@ -57,7 +57,7 @@ impl Launchers {
             };
             if let Ok(answer) = tokio::task::block_in_place(ask) {
                 idle().push(launcher);
-                return Ok(answer?);
+                return Ok(answer);
             }
             tracing::error!("a launcher process has died");
             tokio::task::block_in_place(|| isolation::reset(&spec.folder))

@@ -1,5 +1,6 @@
 //! Named sandboxes: they are stored, can be stopped and started, and outlive the server.
 
+mod backends;
 mod folders;
 mod launcher;
 mod lifecycle;
@@ -18,11 +19,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use arenite_egress::{Bounds, Gateway, Policy};
-use arenite_isolation::{Backend, Facts, Life, Limits, Spec};
+use arenite_egress::{Bounds, Gateway};
+use arenite_isolation::{Ability, Backend, Facts, Limits};
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 
+pub use self::backends::Backends;
+use self::backends::PROBE;
 pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
 pub use self::lifecycle::State;
@@ -33,8 +36,7 @@ use self::store::Store;
 use crate::disk::{self, Reserve, Watch};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{Images, Stored};
-use crate::instance::check_network;
-use crate::{DataDir, Environment, Instance, Scratch, check_variable};
+use crate::{DataDir, Scratch, check_variable};
 
 /// Held, locked, by the one server of a data folder.
 const LOCK_FILE: &str = "server.lock";
@@ -44,14 +46,14 @@ pub struct Foundation {
     data: DataDir,
     /// The data folder that has the images.
     shared_data: DataDir,
-    backend: Backend,
+    backends: Backends,
     launchers: Launchers,
     lock: File,
 }
 
 impl Foundation {
     /// With `temporary`, the sandboxes live there, and only the images come from `data`.
-    pub fn lay(data: &DataDir, temporary: Option<&Scratch>, backend: Backend) -> Result<Self> {
+    pub fn lay(data: &DataDir, temporary: Option<&Scratch>, backends: Backends) -> Result<Self> {
         let shared_data = data.clone();
         let data = temporary.map_or(Ok(data.clone()), |scratch| DataDir::open(scratch.path()))?;
         let lock = File::create(data.join(LOCK_FILE)).step(format_args!("write in {:?}", data.path()))?;
@@ -68,7 +70,7 @@ impl Foundation {
         }
         arenite_isolation::make_room_for_cgroups();
         let launchers = Launchers::start(lock.as_fd(), temporary)?;
-        Ok(Self { data, shared_data, backend, launchers, lock })
+        Ok(Self { data, shared_data, backends, launchers, lock })
     }
 
     pub fn data(&self) -> &DataDir {
@@ -84,13 +86,14 @@ struct Shared {
     garbage: Arc<Notify>,
     disk: Arc<Watch>,
     backend: Backend,
+    weakest: Backend,
     launchers: Launchers,
     store: Store,
     sandboxes: Mutex<BTreeMap<String, Sandbox>>,
     /// Where each published port's secret leads.
     secrets: Mutex<HashMap<String, (Sandbox, u16)>>,
     gateway: Arc<Gateway>,
-    /// Whether sandboxes can have a network here, and if not, why.
+    /// Whether sandboxes of the usual back end can have a network here, and if not, why.
     network: Result<()>,
     closed: AtomicBool,
     _lock: File,
@@ -103,34 +106,6 @@ impl Shared {
 
     fn secrets(&self) -> MutexGuard<'_, HashMap<String, (Sandbox, u16)>> {
         self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Starts a sandbox and removes it again, to learn what works here.
-    async fn probe(&mut self, limits: Limits) -> Result<Facts> {
-        let folders = Folders::of(self.data.path(), PROBE);
-        folders.prepare().step("make a sandbox's folders")?;
-        let spec = Spec {
-            backend: self.backend,
-            id: crate::id::sandbox_id(),
-            folder: folders.live(),
-            images: self.image_folder.clone(),
-            image: None,
-            user: None,
-            limits,
-            mounts: Vec::new(),
-            life: Life::Independent { home: Some(folders.home_area()) },
-        };
-        let facts = self.launchers.launch(&spec).await;
-        if let Ok(facts) = &facts {
-            self.network = check_network(self.backend).and_then(|()| {
-                let running = arenite_isolation::Running::find(&folders.live()).step("reach the sandbox")?;
-                let gateway = self.gateway.clone();
-                Instance::new(running, facts.clone(), Environment::new(), "/".into(), gateway)
-                    .set_network(Policy::PUBLIC)
-            });
-        }
-        block_in_place(|| folders.remove()).step("remove a sandbox")?;
-        facts
     }
 
     fn check_open(&self) -> Result<()> {
@@ -158,7 +133,7 @@ impl Engine {
         bounds: Bounds,
         reserve: Reserve,
     ) -> Result<(Self, Facts)> {
-        let Foundation { data, shared_data, backend, launchers, lock } = foundation;
+        let Foundation { data, shared_data, backends, launchers, lock } = foundation;
         let store = Store::open(&data.join("sandboxes.db"))?;
         let records = store.all()?;
         let known: std::collections::BTreeSet<&str> =
@@ -177,7 +152,8 @@ impl Engine {
             image_folder: shared_data.images(),
             images,
             garbage,
-            backend,
+            backend: Backend::Native,
+            weakest: Backend::Native,
             launchers,
             store,
             sandboxes: Mutex::default(),
@@ -187,7 +163,7 @@ impl Engine {
             closed: false.into(),
             _lock: lock,
         };
-        let facts = shared.probe(limits).await?;
+        let facts = shared.probe(backends, limits).await?;
         let shared = Arc::new(shared);
         for record in records {
             let name = record.name.clone();
@@ -200,11 +176,6 @@ impl Engine {
         Ok((Self(shared), facts))
     }
 
-    /// Fails, with the reason, where sandboxes can have neither network nor ports.
-    pub fn check_network(&self) -> Result<()> {
-        self.0.network.clone()
-    }
-
     pub fn images(&self) -> &Images {
         &self.0.images
     }
@@ -212,6 +183,9 @@ impl Engine {
     /// What a sandbox has written outside its home, and in it.
     pub async fn disk_usage(&self, sandbox: &Sandbox) -> [Option<u64>; 2] {
         let Record { id, settings, .. } = sandbox.record();
+        if settings.backend.is_some_and(|backend| !backend.can(Ability::DiskLimits)) {
+            return [None; 2];
+        }
         let (folders, work) =
             (Folders::of(self.0.data.path(), &id), &arenite_isolation::Area::WORK_FOLDERS[..]);
         let rest = disk::measure(&folders.rest(), work).await;
@@ -228,7 +202,9 @@ impl Engine {
         origin: Option<&Stored>,
     ) -> Result<Sandbox> {
         self.0.disk.check_room()?;
-        let settings = Settings { image: origin.map(|origin| origin.image.name.clone()), ..settings };
+        let backend = Some(self.choose_backend(settings.backend)?);
+        let settings =
+            Settings { backend, image: origin.map(|origin| origin.image.name.clone()), ..settings };
         let image = origin.map(|origin| origin.path.clone());
         settings.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
         let now = SystemTime::now();
@@ -335,6 +311,3 @@ async fn collect_layers(images: Images, garbage: Arc<Notify>) {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
-
-/// The folder of the sandbox that [`Shared::probe`] starts.
-const PROBE: &str = "probe";

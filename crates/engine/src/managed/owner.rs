@@ -58,7 +58,8 @@ impl Owner {
         let state = if settings.for_build { State::Deleting } else { state };
         let alive = facts.is_some_and(|facts| self.take_hold(facts, Start::Adopted).is_ok());
         self.list_secrets(&Default::default());
-        if let (Some(instance), Ok(())) = (self.sandbox.instance(), &self.shared.network)
+        if let (Some(instance), Ok(())) =
+            (self.sandbox.instance(), self.shared.check_network(settings.backend))
             && let Err(error) = self.connect().and_then(|()| instance.close_unserved_network())
         {
             tracing::error!(sandbox = self.sandbox.record().name, %error);
@@ -86,7 +87,9 @@ impl Owner {
                     }
                 }
                 Some(_) = agent_exit => {
-                    tracing::warn!(sandbox = self.sandbox.record().name, "the agent has died");
+                    // Its commands' readers will ask too, when the cgroups have gone.
+                    let out_of_memory = self.sandbox.instance().and_then(|it| it.peak_if_died_of_memory()).is_some();
+                    tracing::warn!(sandbox = self.sandbox.record().name, out_of_memory, "the agent has died");
                     self.carry_out_or_log(Action::Halt).await;
                 }
                 // Only a figure is at stake, and the next change stores it too.
@@ -161,8 +164,10 @@ impl Owner {
 
     /// Gives a running sandbox the network of its settings.
     fn connect(&self) -> Result<()> {
-        let instance = self.sandbox.instance().filter(|_| self.shared.network.is_ok());
-        instance.map_or(Ok(()), |instance| instance.set_network(self.sandbox.record().settings.network))
+        let settings = self.sandbox.record().settings;
+        let instance =
+            self.sandbox.instance().filter(|_| self.shared.check_network(settings.backend).is_ok());
+        instance.map_or(Ok(()), |instance| instance.set_network(settings.network))
     }
 
     fn explain(&self, refusal: Refusal) -> crate::Error {
@@ -229,7 +234,8 @@ impl Owner {
         let spec = Spec {
             image: self.folders.image(&settings)?,
             life: Life::Independent { home: self.folders.home(&settings) },
-            backend: self.shared.backend,
+            backend: self.shared.choose_backend(settings.backend)?,
+            online: true,
             id,
             folder: self.folders.live(),
             images: self.shared.image_folder.clone(),
@@ -237,9 +243,9 @@ impl Owner {
             limits: settings.limits,
             mounts: Vec::new(),
         };
-        let mut facts = self.shared.launchers.launch(&spec).await?;
-        let unmet = self.shared.network.as_ref().err().filter(|_| !settings.network.is_none());
-        facts.warnings.extend(unmet.map(|error| error.message.clone()));
+        let mut facts = self.shared.launchers.launch(&spec).await??;
+        let unmet = self.shared.check_network(settings.backend).err().filter(|_| !settings.network.is_none());
+        facts.warnings.extend(unmet.map(|error| error.message));
         self.take_hold(
             facts.clone(),
             if meanwhile == State::Creating { Start::Empty } else { Start::WithHome },
@@ -265,7 +271,7 @@ impl Owner {
             Some(arenite_sys::descriptors::watch(instance.exit_signal()).step("watch the sandbox")?);
         let mut published = self.sandbox.published();
         (published.instance, published.warden, published.last_active) =
-            (Some(instance), Some(warden), Instant::now());
+            (Some(instance), warden, Instant::now());
         Ok(())
     }
 

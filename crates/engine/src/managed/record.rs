@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use arenite_egress::Policy;
-use arenite_isolation::{Facts, Limits};
+use arenite_isolation::{Backend, Facts, Limits};
 use serde::{Deserialize, Serialize};
 
 use super::State;
@@ -34,6 +34,9 @@ pub struct Settings {
     /// A build's step is not listed, and does not outlive the server.
     #[serde(default)]
     pub for_build: bool,
+    /// `None` is the server's. Once made, a sandbox keeps the one that it had.
+    #[serde(default)]
+    pub backend: Option<Backend>,
 }
 
 impl Settings {
@@ -52,6 +55,7 @@ impl Settings {
             published: BTreeMap::new(),
             image: None,
             for_build: false,
+            backend: None,
         }
     }
 }

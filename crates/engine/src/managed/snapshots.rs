@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use arenite_image::store::{IfTaken, Shelf, Staging};
 use arenite_image::tree::Origin;
 use arenite_image::{Layer, MOST_LAYERS};
-use arenite_isolation::{Area, Facts};
+use arenite_isolation::{Ability, Area, Facts};
 use tokio::task::JoinSet;
 
 use super::{Engine, Folders, Identity, Record, Sandbox, Settings, Shared};
@@ -34,11 +34,10 @@ pub(super) async fn prepare(
     folders: &Folders,
     running: bool,
 ) -> Result<(Copied, Task)> {
-    let facts = record.facts.as_ref().filter(|facts| facts.can_snapshot).ok_or_else(|| {
-        Error::invalid(
-            "that needs the native back end, and a data folder whose file system can carry an overlay",
-        )
-    })?;
+    record.settings.backend.map_or(Ok(()), |backend| backend.require(Ability::Snapshots))?;
+    let facts = record.facts.as_ref().filter(|facts| facts.can_snapshot);
+    let facts = facts
+        .ok_or_else(|| Error::invalid("that needs a data folder whose file system can carry an overlay"))?;
     shared.disk.check_room()?;
     let Facts { layout, home_is_layer, .. } = facts;
     let mut image =

@@ -1,5 +1,6 @@
 //! A sandbox for one program, with no server and nothing left behind.
 
+mod choice;
 mod python;
 mod source;
 mod workspace;
@@ -11,10 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arenite_egress::{Bounds, Gateway, Policy};
-use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Mount, Running, Spec, Tether};
+use arenite_isolation::{
+    self as isolation, Ability, Backend, Launched, Life, Limits, Mount, Running, Spec, Tether,
+};
 use arenite_protocol::{FileKind, Scope, WriteOptions};
 use rustix::process::{Pid, Signal, WaitOptions};
 
+pub use self::choice::backend_for_images;
+use self::choice::launch_on_the_first_that_works;
 use self::python::Python;
 use self::source::Interpreter;
 pub use self::source::{Language, Source};
@@ -23,7 +28,7 @@ use crate::copy::{Destination, Item};
 use crate::disk::{Reserve, Start, Warden, Watch};
 use crate::error::{Context, Error, Result};
 use crate::images::{Images, PIN, Stored};
-use crate::instance::{MAX_ARGUMENT, check_network, default_environment};
+use crate::instance::{MAX_ARGUMENT, default_environment};
 use crate::{Command, DataDir, Environment, Instance, Scratch};
 
 /// How long a finished program's last bytes may take to leave.
@@ -35,7 +40,7 @@ pub struct Job {
     /// Without a source, `arguments` begins with a program of the image.
     pub source: Option<Source>,
     pub arguments: Vec<OsString>,
-    /// `None` takes the strongest that works.
+    /// `None` takes the first that works.
     pub backend: Option<Backend>,
     /// `None` is the `host` image.
     pub image: Option<Stored>,
@@ -112,10 +117,6 @@ pub struct OneShot {
 impl OneShot {
     /// Starts the job's sandbox. The calling process must have one thread.
     pub fn launch(job: Job, data: &DataDir) -> Result<Self> {
-        let check = |backend| {
-            if job.ports || !job.network.ceiling.is_none() { check_network(backend) } else { Ok(()) }
-        };
-        job.backend.map_or(Ok(()), check)?;
         let mut warnings = Vec::new();
         let python = match &job.python {
             Some(chosen) => Some(Python::chosen(chosen, data)?),
@@ -141,21 +142,9 @@ impl OneShot {
             limits: job.limits,
             mounts: python.iter().flat_map(|python| &python.mounts).chain(&job.mounts).cloned().collect(),
             life: Life::Tethered,
+            online: !job.network.ceiling.is_none(),
         };
-        let Launched { pid, tether, facts } = match isolation::launch(&spec) {
-            Err(unavailable)
-                if unavailable.kind == isolation::ErrorKind::Unavailable
-                    && job.backend.is_none()
-                    && job.image.is_none()
-                    && check(Backend::Process).is_ok() =>
-            {
-                isolation::reset(&spec.folder).step("clear up after a failed start")?;
-                warnings.push(unavailable.message.clone());
-                let fallback = isolation::launch(&Spec { backend: Backend::Process, ..spec });
-                fallback.map_err(|error| Error::invalid(format!("{unavailable}; and {error}")))?
-            }
-            launched => launched?,
-        };
+        let Launched { pid, tether, facts } = launch_on_the_first_that_works(&job, spec, &mut warnings)?;
         warnings.extend(facts.warnings.iter().cloned());
         let running = Running::child(scratch.path(), pid).step("take hold of the sandbox")?;
         let programs = python.as_ref().and_then(|python| python.executable.parent());
@@ -192,11 +181,13 @@ impl OneShot {
 
     /// Connects the network, copies the job's files in, and returns the command that runs it.
     pub async fn stage(&mut self) -> Result<Command> {
-        self.instance.set_network(self.job.network.ceiling.clone())?;
+        if !self.job.network.ceiling.is_none() {
+            self.instance.set_network(self.job.network.ceiling.clone())?;
+        }
         let watch = Watch::start(self.scratch.path(), Reserve::Modest.bytes(self.scratch.path())?)?;
         let area = isolation::Area::within(self.scratch.path());
         self.warden =
-            Some(Warden::appoint(&watch, self.instance.clone(), area, None, &self.job.limits, Start::Empty));
+            Warden::appoint(&watch, self.instance.clone(), area, None, &self.job.limits, Start::Empty);
         let layout = self.instance.facts().layout.clone();
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));
         let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
@@ -244,7 +235,7 @@ impl OneShot {
                     .map_or("python3".into(), |python| python.executable.clone().into_os_string());
                 let mut argv: Vec<OsString> = [python].into_iter().chain(options).collect();
                 let imports_copies = !self.job.copies.is_empty();
-                if facts.backend == Backend::Process {
+                if !facts.backend.can(Ability::Container) {
                     // `-I` ignores the variables and the script's folder, so both are made up for.
                     argv.extend(
                         ["-I", "-u"]

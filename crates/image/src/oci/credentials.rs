@@ -13,7 +13,7 @@ use super::reference::{DOCKER_HUB, registry_name};
 use crate::refused;
 
 /// Stands for the user's name where the secret is a token to trade for others.
-pub(super) const TOKEN_USER: &str = "<token>";
+const TOKEN_USER: &str = "<token>";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
@@ -48,6 +48,10 @@ fn entry<T>(entries: Option<BTreeMap<String, T>>, registry: &str) -> Option<T> {
 }
 
 impl Credentials {
+    pub fn token(&self) -> Option<&str> {
+        (self.username == TOKEN_USER).then_some(&self.password)
+    }
+
     /// `clean` undoes what an editor has done to the file. `remark` is told what would explain a refusal.
     pub fn find(
         registry: &str,

@@ -73,7 +73,7 @@ impl Manifest {
 pub struct ImageConfig {
     #[serde(flatten)]
     platform: Platform,
-    config: Option<Settings>,
+    config: Option<RunConfig>,
     rootfs: RootFs,
 }
 
@@ -85,7 +85,7 @@ struct RootFs {
 /// Go writes null for what is empty.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Settings {
+pub struct RunConfig {
     env: Option<Vec<String>>,
     working_dir: Option<String>,
     user: Option<String>,
@@ -107,7 +107,14 @@ impl ImageConfig {
     }
 
     pub fn settings(self) -> io::Result<Config> {
-        let settings = self.config.unwrap_or_default();
+        self.config.unwrap_or_default().try_into()
+    }
+}
+
+impl TryFrom<RunConfig> for Config {
+    type Error = io::Error;
+
+    fn try_from(settings: RunConfig) -> io::Result<Self> {
         let texts = settings.env.iter().flatten().chain(&settings.working_dir).chain(&settings.user);
         if texts.clone().any(|text| text.contains('\0')) || texts.map(String::len).sum::<usize>() > 256 << 10
         {

@@ -10,6 +10,7 @@ use std::io;
 use std::path::Path;
 
 pub use self::credentials::Credentials;
+pub use self::documents::RunConfig;
 use self::documents::{Descriptor, ImageConfig, Manifest};
 pub use self::reference::Reference;
 use self::registry::Registry;

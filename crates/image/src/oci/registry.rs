@@ -13,7 +13,6 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::credentials::TOKEN_USER;
 use super::documents::parse;
 use super::reference::DOCKER_HUB;
 use super::{Credentials, LONGEST_DOCUMENT, Reference};
@@ -285,7 +284,7 @@ impl Registry {
         let service = challenge.get("service").map(|service| ("service", service));
         let fields = service.into_iter().chain([("scope", &scope)]);
         let request = match &self.credentials {
-            Some(Credentials { username, password }) if username == TOKEN_USER => {
+            Some(login @ Credentials { password, .. }) if login.token().is_some() => {
                 let grant =
                     [("grant_type", "refresh_token"), ("client_id", "arenite"), ("refresh_token", password)];
                 let form = form_urlencoded::Serializer::new(String::new())

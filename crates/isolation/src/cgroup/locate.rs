@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use super::{Controller, Version};
 use crate::mount_table::MountEntry;
 
-/// A delegated version 2 cgroup to use in place of our own.
+/// A delegated version 2 cgroup to use in place of our own, or [`SCOPE`].
 const DELEGATED: &str = "ARENITE_CGROUP";
+
+/// Asks systemd for one, even where our own would do.
+const SCOPE: &str = "scope";
 
 /// Where this process moves to, since a version 2 cgroup with processes cannot limit its children.
 const OWN_LEAF: &str = "arenite-supervisor";
@@ -20,10 +23,31 @@ pub struct Parent {
     pub controllers: Vec<Controller>,
 }
 
+/// In version 2, gets this process a cgroup beneath which it can limit others, if it can.
+pub fn make_room() {
+    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let Some(own) = membership.strip_prefix("0::") else { return };
+    let (mounts, chosen) = (crate::mount_table::read(), std::env::var_os(DELEGATED).unwrap_or_default());
+    let suffices = || {
+        let writable = |path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+        parents(&mounts)
+            .iter()
+            .any(|parent| parent.controllers.contains(&Controller::Memory) && writable(&parent.path))
+    };
+    // A system service is not left unasked, since it may have limits of its own. A login's stay in force.
+    let login = own.strip_prefix("/user.slice/").and_then(|rest| rest.split('/').next());
+    if chosen == SCOPE || (!suffices() && chosen.is_empty() && login.is_some()) {
+        // If this fails, each launch says what is not enforced.
+        let _ = super::scope::enter(login.filter(|_| rustix::process::geteuid().is_root()));
+        parents(&mounts);
+    }
+}
+
 pub fn parents(mounts: &[MountEntry]) -> Vec<Parent> {
     let mut parents = own_cgroups(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), mounts);
     if let [parent @ Parent { version: Version::V2, .. }] = parents.as_mut_slice() {
-        if let Some(delegated) = std::env::var_os(DELEGATED).filter(|path| !path.is_empty()) {
+        if let Some(delegated) = std::env::var_os(DELEGATED).filter(|path| !path.is_empty() && path != SCOPE)
+        {
             parent.path = delegated.into();
         } else if parent.path.ends_with(OWN_LEAF) {
             parent.path.pop();

@@ -5,6 +5,8 @@
 //! outer cgroup itself in version 1, and in a second child in version 2, which forbids that.
 
 mod locate;
+mod review;
+mod scope;
 mod settings;
 
 use std::fs::{self, File};
@@ -13,15 +15,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use arenite_protocol::{CgroupEntry, Gauge, Gauges};
+use arenite_protocol::{CgroupEntry, GaugeFile, Gauges};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
-pub use self::locate::parents;
+pub use self::locate::{make_room, parents};
+pub use self::review::{describe, review};
 use self::settings::Figure;
 use crate::error::{Context, Error};
 use crate::mount_table::MountEntry;
-use crate::{Life, Limits, Spec};
+use crate::{Ability, Life, Limits, Spec};
 
 const WORKLOAD: &str = "workload";
 const AGENT: &str = "agent";
@@ -54,6 +57,9 @@ impl Controller {
         }
     }
 }
+
+/// The order of every `enforced`.
+const LIMITING: [Controller; 3] = [Controller::Memory, Controller::Pids, Controller::Cpu];
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Group {
@@ -88,12 +94,14 @@ impl Cgroups {
     /// Chooses the cgroups, without making them.
     pub fn plan(spec: &Spec, mounts: &[MountEntry]) -> Self {
         let needed = |controller: &Controller| {
-            *controller != Controller::Freezer || matches!(spec.life, Life::Independent { .. })
+            *controller != Controller::Freezer
+                || (matches!(spec.life, Life::Independent { .. }) && spec.backend.can(Ability::Freezer))
         };
         let writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
-        let parents = parents(mounts)
-            .into_iter()
-            .filter(|parent| parent.controllers.iter().any(needed) && writable(&parent.path));
+        let parents = parents(mounts).into_iter().filter_map(|mut parent| {
+            parent.controllers.retain(needed);
+            (!parent.controllers.is_empty() && writable(&parent.path)).then_some(parent)
+        });
         let name = format!("arenite-{}", spec.id);
         Self(
             parents
@@ -114,37 +122,27 @@ impl Cgroups {
         self.0.iter().any(|group| group.version == Version::V2)
     }
 
-    /// Refuses a limit that was asked for and has no controller. Returns the warning for defaults.
+    fn enforced(&self) -> [bool; 3] {
+        LIMITING.map(|controller| self.with(controller).is_some())
+    }
+
     pub fn review(&self, limits: &Limits) -> Result<Option<String>, Error> {
-        let wanted = [
-            (Controller::Memory, "memory", Some(limits.memory_bytes.asked())),
-            (Controller::Pids, "process", Some(limits.tasks.asked())),
-            (Controller::Cpu, "CPU", limits.cpus.map(|cpus| cpus.asked())),
-        ];
         let fix = "no cgroup is delegated to this process; start it with `systemd-run --user --scope -p Delegate=yes` \
                    (as root, without --user)";
-        let mut lacking = Vec::new();
-        for (_, name, asked) in wanted.into_iter().filter(|(controller, ..)| self.with(*controller).is_none())
-        {
-            if asked == Some(true) {
-                return Err(Error::refused(format!(
-                    "cannot enforce the {name} limit: {fix}, or leave the limit out"
-                )));
-            }
-            lacking.extend(asked.map(|_| name));
-        }
-        let Some((last, others)) = lacking.split_last() else { return Ok(None) };
-        let others = if others.is_empty() { String::new() } else { others.join(", ") + " or " };
-        Ok(Some(format!("no {others}{last} limit is enforced: {fix}")))
+        let in_container = || self.0.is_empty() && crate::container::in_container();
+        review(
+            limits,
+            self.enforced(),
+            if in_container() {
+                "cgroups are read-only in this container; limit the container instead"
+            } else {
+                fix
+            },
+        )
     }
 
     pub fn describe(&self) -> Option<(String, String)> {
-        let limited = [Controller::Memory, Controller::Cpu, Controller::Pids]
-            .into_iter()
-            .filter(|controller| self.with(*controller).is_some());
-        let names: Vec<_> = limited.map(Controller::name).collect();
-        let version = if self.is_unified() { 2 } else { 1 };
-        (!names.is_empty()).then(|| ("limits".into(), format!("cgroup v{version}: {}", names.join(", "))))
+        describe(if self.is_unified() { Version::V2 } else { Version::V1 }, self.enforced())
     }
 
     pub fn create(&self, limits: &Limits) -> Result<(), Error> {
@@ -152,10 +150,8 @@ impl Cgroups {
             for folder in group.folders() {
                 fs::create_dir(&folder).step(format_args!("make the cgroup {}", folder.display()))?;
                 if group.version == Version::V2 && folder == group.path {
-                    let limiting = group
-                        .controllers
-                        .iter()
-                        .filter(|c| matches!(c, Controller::Memory | Controller::Pids | Controller::Cpu));
+                    let limiting =
+                        group.controllers.iter().filter(|controller| LIMITING.contains(controller));
                     let request: String =
                         limiting.map(|controller| format!("+{} ", controller.name())).collect();
                     write(&folder.join("cgroup.subtree_control"), &request)
@@ -241,20 +237,24 @@ impl Cgroups {
                 CgroupEntry::Join(lists.collect::<io::Result<_>>()?)
             }
         };
-        let mut gauge = |figure| {
-            let (controller, name, prefix, scale) = settings::source(self.0.first()?.version, figure);
-            let file = File::open(self.with(controller)?.workload().join(name)).ok()?;
-            Some(Gauge { file: keep(file), prefix: prefix.into(), scale })
-        };
-        let gauges = Gauges {
-            cpu_nanos: gauge(Figure::CpuNanos),
-            memory_bytes: gauge(Figure::MemoryBytes),
-            peak_memory_bytes: gauge(Figure::PeakMemoryBytes),
-            oom_kills: gauge(Figure::OomKills),
-            tasks: gauge(Figure::Tasks),
-            refused_forks: gauge(Figure::RefusedForks),
-        };
+        let gauges = self.0.first().map_or(Gauges::default(), |group| {
+            settings::gauges(group.version, |controller, name| {
+                let file = File::open(self.with(controller)?.workload().join(name)).ok()?;
+                Some(GaugeFile::Open(keep(file)))
+            })
+        });
         Ok(AgentAccess { entry, gauges, files })
+    }
+
+    /// The most memory that the workload had, if it has ever been killed for that.
+    pub fn peak_if_out_of_memory(&self) -> Option<u64> {
+        let group = self.with(Controller::Memory)?;
+        let read = |figure| {
+            let (_, name, prefix, _) = settings::source(group.version, figure);
+            let text = fs::read_to_string(group.workload().join(name)).ok()?;
+            text.lines().find_map(|line| line.strip_prefix(prefix)?.parse::<u64>().ok())
+        };
+        (read(Figure::OomKills)? > 0).then(|| read(Figure::PeakMemoryBytes).unwrap_or(0))
     }
 
     pub fn can_freeze(&self) -> bool {
@@ -312,6 +312,22 @@ impl AgentAccess {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.files.iter().map(AsFd::as_fd)
     }
+
+    /// Those of `entry`, and those of `gauges`.
+    pub fn split(&self) -> (Vec<BorrowedFd<'_>>, Vec<BorrowedFd<'_>>) {
+        self.descriptors().partition(|fd| match &self.entry {
+            CgroupEntry::Join(lists) => lists.contains(&fd.as_raw_fd()),
+            CgroupEntry::BornIn(folder) => *folder == fd.as_raw_fd(),
+        })
+    }
+}
+
+/// For an agent that sees its own cgroups in the usual place.
+pub fn gauges_inside(version: Version) -> Gauges {
+    settings::gauges(version, |controller, name| {
+        let hierarchy = if version == Version::V1 { controller.name() } else { "" };
+        Some(GaugeFile::At(Path::new("/sys/fs/cgroup").join(hierarchy).join(name)))
+    })
 }
 
 fn write(file: &Path, value: &str) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! Which cgroup files carry which limits and figures, in each version.
 
+use arenite_protocol::{Gauge, GaugeFile, Gauges};
+
 use super::{Controller, Version, WORKLOAD};
 use crate::Limits;
 
@@ -83,6 +85,21 @@ pub enum Figure {
     OomKills,
     Tasks,
     RefusedForks,
+}
+
+pub fn gauges(version: Version, mut file: impl FnMut(Controller, &str) -> Option<GaugeFile>) -> Gauges {
+    let mut gauge = |figure| {
+        let (controller, name, prefix, scale) = source(version, figure);
+        Some(Gauge { file: file(controller, name)?, prefix: prefix.into(), scale })
+    };
+    Gauges {
+        cpu_nanos: gauge(Figure::CpuNanos),
+        memory_bytes: gauge(Figure::MemoryBytes),
+        peak_memory_bytes: gauge(Figure::PeakMemoryBytes),
+        oom_kills: gauge(Figure::OomKills),
+        tasks: gauge(Figure::Tasks),
+        refused_forks: gauge(Figure::RefusedForks),
+    }
 }
 
 /// The controller and file that hold a figure, the start of its line, and its unit.

@@ -14,7 +14,7 @@ use self::loop_image::Device;
 pub(crate) use self::loop_image::MOUNT_OPTIONS;
 pub(crate) use self::quota::lift as lift_quota;
 use crate::error::{Context, Error};
-use crate::{Backend, Life, Space, Spec};
+use crate::{Ability, Backend, Life, Space, Spec};
 
 /// The folder of an image's file system that holds the area, beside `lost+found`.
 pub(crate) const IN_IMAGE: &str = "files";
@@ -61,6 +61,7 @@ impl Area {
     }
 
     pub fn remove(&self) -> io::Result<()> {
+        crate::docker::remove_home(self)?;
         match fs::remove_file(self.image()) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => crate::remove_tree(&self.0),
@@ -118,8 +119,8 @@ impl Disks {
     }
 }
 
-const WATCHED: &str = "watched, without fallocate: a writer is killed past the limit, with an overshoot of what it \
-                       writes in about 30 ms (OVERSHOOT)";
+const WATCHED: &str = "watched, without fallocate: a writer is killed past the limit, with a measured overshoot of 4 to \
+                       25 MiB, and up to 82 MiB among 20,000 files";
 
 /// An area that exists already keeps its kind.
 fn provide(
@@ -137,7 +138,7 @@ fn provide(
         let offered = quota::offered(&area.0);
         let is_whole =
             offered == Guard::ProjectQuota || (offered == Guard::QuotaGroup && space.inodes.is_none());
-        if space.asked() && !is_whole && backend == Backend::Native && !area.0.exists() {
+        if space.asked() && !is_whole && backend.can(Ability::KernelDiskLimits) && !area.0.exists() {
             match loop_image::make(&area.image(), space, lasting) {
                 Ok(device) => return with(Guard::LoopImage, Some(device)),
                 Err(cause) => {

@@ -20,7 +20,7 @@ use crate::error::{Context, Error};
 use crate::folder::Record;
 use crate::ids::{NOBODY, is_kernels_root};
 use crate::seccomp::{Confinement, Policy};
-use crate::{Access, Backend, Facts, Launched, Layout, Life, Spec, cores, mount_table};
+use crate::{Backend, Facts, Launched, Layout, Spec, cores, mount_table};
 
 const NOT_A_CONTAINER: &str = "the process back end is not a container: the program runs among the host's own processes, so do not give it hostile code";
 
@@ -32,19 +32,6 @@ const TO_SWITCH_USERS: CapabilitySet = CapabilitySet::SETUID
     .union(CapabilitySet::CHOWN);
 
 pub fn launch(spec: &Spec) -> Result<Launched, Error> {
-    if spec.mounts.iter().any(|mount| mount.access != Access::Programs) {
-        return Err(Error::refused(
-            "the process back end cannot mount folders; copy them in, or use the native back end",
-        ));
-    }
-    if spec.image.is_some() {
-        return Err(Error::refused("the process back end has no images; use the native back end"));
-    }
-    if spec.user.is_some() && matches!(spec.life, Life::Tethered) {
-        return Err(Error::refused(
-            "the process back end has no users to choose from; use the native back end",
-        ));
-    }
     let cgroups = Cgroups::plan(spec, &mount_table::read());
     let mut warnings = vec![NOT_A_CONTAINER.to_owned()];
     warnings.extend(cgroups.review(&spec.limits)?);
@@ -92,7 +79,12 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let landlock = landlock.as_ref().map(AsFd::as_fd);
     let keep: Vec<_> = handover.descriptors().into_iter().chain(landlock).collect();
     // The way to the workspace, and perhaps to Python, leads through folders that only root may enter.
-    let passage = if as_nobody { held & CapabilitySet::DAC_READ_SEARCH } else { CapabilitySet::empty() };
+    // A default container has only the wider capability, which Landlock then has to hold in.
+    let passage = match (as_nobody, held.contains(CapabilitySet::DAC_READ_SEARCH)) {
+        (true, true) => CapabilitySet::DAC_READ_SEARCH,
+        (true, false) if landlock.is_some() => held & CapabilitySet::DAC_OVERRIDE,
+        _ => CapabilitySet::empty(),
+    };
     let confine = || {
         handover.wait_for_parent()?;
         cgroups.join_as_agent().during("join the cgroups")?;

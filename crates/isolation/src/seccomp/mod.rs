@@ -11,7 +11,11 @@ pub type Program = Vec<[u8; 8]>;
 impl Policy {
     /// The filter of the agent, which everything in the sandbox inherits.
     pub fn for_agent(&self) -> Program {
-        compile::compile(&self.rules(), compile::Verdict::Fail(libc::ENOSYS))
+        let lenient = self.confinement == Confinement::OwnKernel;
+        compile::compile(
+            &self.rules(),
+            if lenient { compile::Verdict::Allow } else { compile::Verdict::Fail(libc::ENOSYS) },
+        )
     }
 
     /// What commands get on top of that, which may be nothing.

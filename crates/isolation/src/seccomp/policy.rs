@@ -9,6 +9,8 @@ use super::lists;
 /// What stands between the workload and the host, beside the filter.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Confinement {
+    /// The filter then runs in that kernel, and is only for the limits and the agent.
+    OwnKernel,
     Namespaces,
     None,
 }
@@ -51,6 +53,13 @@ const AROUND_DISK_LIMITS: [u32; 10] = [
 
 impl Policy {
     pub(super) fn rules(&self) -> Rules {
+        if self.confinement == Confinement::OwnKernel {
+            // There, PID 1 is not spared any signal.
+            let senders = [__NR_kill, __NR_tkill, __NR_tgkill, __NR_rt_sigqueueinfo, __NR_rt_tgsigqueueinfo];
+            let spare = |call| (call, Verdict::AllowUnless(vec![(vec![Test::is(0, &[1])], EPERM)]));
+            let for_agent = senders.map(spare).into_iter().chain([(__NR_prlimit64, self.limits_of_others())]);
+            return for_agent.chain(self.file_rules()).collect();
+        }
         let ipc = if self.confinement == Confinement::Namespaces { lists::IPC } else { &[] };
         let allowed = [
             lists::FILES,
@@ -100,6 +109,12 @@ impl Policy {
                 (__NR_ioprio_set, other_target(IOPRIO_WHO_PROCESS)),
             ]);
         }
+        rules.extend(self.file_rules());
+        rules
+    }
+
+    fn file_rules(&self) -> Rules {
+        let mut rules = Rules::new();
         if !self.allow_preallocation {
             // Programs take this for a file system without the call, and write instead.
             let allocates = Test::is(1, &[0]).masked(libc::FALLOC_FL_PUNCH_HOLE as u32);
@@ -121,11 +136,8 @@ impl Policy {
 
     /// Sharing an id with a process is enough to lower its limits.
     fn limits_of_others(&self) -> Verdict {
-        let protected = if self.confinement == Confinement::Namespaces {
-            Test::is(0, &[1])
-        } else {
-            Test::is_not(0, &[0])
-        };
+        let protected =
+            if self.confinement != Confinement::None { Test::is(0, &[1]) } else { Test::is_not(0, &[0]) };
         let sets = [Test::is_not(2, &[0]), Test::is_not(2, &[0]).in_high_half()];
         Verdict::AllowUnless(sets.map(|sets| (vec![protected.clone(), sets], EPERM)).into())
     }
@@ -140,7 +152,7 @@ impl Policy {
         let socket = match self.confinement {
             // The network namespace decides what can be reached. This only keeps rare protocols, and
             // AF_VSOCK, which ignores namespaces, out of reach.
-            Confinement::Namespaces => {
+            Confinement::Namespaces | Confinement::OwnKernel => {
                 let internet = family(&[libc::AF_INET, libc::AF_INET6]);
                 let protocols =
                     [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6];

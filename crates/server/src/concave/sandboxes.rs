@@ -98,7 +98,7 @@ pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>>
         expires: Some(SystemTime::now() + lifetime(new.lifetime)?),
         ..Settings::new("user", app.limits)
     };
-    let image = app.image("image", None).await?;
+    let image = app.image("image", None, None).await?;
     Ok(Json(view(app.engine.create(identity, settings, image.as_ref()).await?.record())))
 }
 

@@ -178,7 +178,7 @@ async fn create_sandbox(
     check_name("sandbox_id", &query.sandbox_id)?;
     let image = sandbox.spec.as_ref().and_then(|spec| spec.environment.as_ref()?.image_uri.clone());
     let mut settings = settings(sandbox, app.limits)?;
-    let image = app.image("spec.environment.image_uri", image.as_deref()).await?;
+    let image = app.image("spec.environment.image_uri", image.as_deref(), None).await?;
     settings.user =
         image.as_ref().and_then(|stored| stored.image.config.user.clone()).unwrap_or(settings.user);
     let created = app.engine.create(Identity::new(Some(query.sandbox_id)), settings, image.as_ref()).await?;

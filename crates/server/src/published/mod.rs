@@ -39,14 +39,17 @@ pub struct Published {
     second: Mutex<Option<(u16, JoinSet<()>)>>,
 }
 
-/// The host by which a client has reached the server.
-pub struct Visitor(Option<String>);
+/// The host by which a client has reached the server, and whether from another machine.
+pub struct Visitor(Option<String>, bool);
 
 impl<S: Sync> FromRequestParts<S> for Visitor {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        Ok(Self(domain::host_of(&parts.uri, &parts.headers)))
+        Ok(Self(
+            domain::host_of(&parts.uri, &parts.headers),
+            parts.extensions.get::<listener::FromAfar>().is_some(),
+        ))
     }
 }
 
@@ -80,11 +83,11 @@ impl Published {
 
     /// Returns the port's address, which stays the same until it is unpublished.
     pub async fn publish(&self, sandbox: &Sandbox, port: u16, visitor: &Visitor) -> Result<String> {
-        self.engine.check_network()?;
+        self.engine.check_network(sandbox.record().settings.backend)?;
         self.url(&sandbox.publish(port).await?, visitor).await
     }
 
-    pub async fn url(&self, secret: &str, Visitor(host): &Visitor) -> Result<String> {
+    pub async fn url(&self, secret: &str, Visitor(host, from_afar): &Visitor) -> Result<String> {
         let local = self.server.ip().is_loopback();
         if let Some(Domain { name, secure, port }) = &self.domain {
             let direct = !self.door.behind_proxy && secure.is_none();
@@ -95,7 +98,10 @@ impl Published {
         let port = self.second_port().await?;
         Ok(match host.as_ref().filter(|_| !local) {
             Some(host) => {
-                format!("{}://{host}:{port}/{secret}", scheme(!self.door.behind_proxy && !is_loopback(host)))
+                format!(
+                    "{}://{host}:{port}/{secret}",
+                    scheme(!self.door.behind_proxy && (*from_afar || !is_loopback(host)))
+                )
             }
             None => format!("http://{}/{secret}", SocketAddr::new(self.server.ip(), port)),
         })

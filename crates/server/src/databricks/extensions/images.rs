@@ -175,7 +175,7 @@ async fn build_image(
             .network
             .map(|text| request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error)));
         let network = network.transpose()?;
-        network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy))?;
+        network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy, None))?;
         Ok(((parse_new_name(&query.name)?, arguments, network, query.no_cache), USUAL_MOST_BYTES))
     });
     let ((name, arguments, network, no_cache), spool) = receive(&app, request, body).await?;

@@ -1,8 +1,8 @@
 //! A sandbox's outbound policy, what it was refused, and its published ports.
 
-use arenite_engine::Result;
 use arenite_engine::managed::Sandbox;
 use arenite_engine::network::Policy;
+use arenite_engine::{Backend, Result};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -24,11 +24,11 @@ pub fn routes() -> OpenApiRouter<App> {
 }
 
 /// A policy that was asked for in so many words is refused where there can be no network.
-pub fn check_policy(app: &App, policy: &Policy) -> Result<()> {
+pub fn check_policy(app: &App, policy: &Policy, backend: Option<Backend>) -> Result<()> {
     if policy.allow.len() + policy.deny.len() > Policy::MOST_RULES {
         return Err(invalid("allow and deny", format_args!("give at most {} rules", Policy::MOST_RULES)));
     }
-    if policy.is_none() { Ok(()) } else { app.engine.check_network() }
+    if policy.is_none() { Ok(()) } else { app.engine.check_network(backend) }
 }
 
 fn view(app: &App, sandbox: &Sandbox) -> Json<Network> {
@@ -64,7 +64,7 @@ async fn set_network(
     Named(sandbox): Named,
     JsonBody(policy): JsonBody<Policy>,
 ) -> ApiResult<Json<Network>> {
-    check_policy(&app, &policy)?;
+    check_policy(&app, &policy, sandbox.record().settings.backend)?;
     sandbox.change(move |settings| settings.network = policy).await?;
     Ok(view(&app, &sandbox))
 }

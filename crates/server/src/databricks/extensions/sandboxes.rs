@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use arenite_engine::managed::{Identity, Record, Settings};
 use arenite_engine::network::Policy;
 use arenite_engine::units::{LEAST_DISK, LEAST_INODES};
-use arenite_engine::{Limit, Limits, Result, check_variable};
+use arenite_engine::{Backend, Limit, Limits, Result, check_variable};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -109,8 +109,12 @@ async fn create(
         cpus: new.cpus.map(|cpus| base::cpu_limit("cpus", cpus)).transpose()?.or(app.limits.cpus),
         tasks: new.pids.map_or(app.limits.tasks, Limit::Asked),
     };
-    new.network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy))?;
+    let backend =
+        new.backend.as_deref().map_or(Ok(None), Backend::parse).map_err(|fix| invalid("backend", fix))?;
+    let backend = Some(app.engine.choose_backend(backend)?);
+    new.network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy, backend))?;
     let mut settings = Settings {
+        backend,
         env: new.envs,
         idle_timeout: base::unless_zero("idle_timeout", new.idle_timeout.as_deref())?,
         expires: base::unless_zero("lifetime", new.lifetime.as_deref())?
@@ -121,7 +125,7 @@ async fn create(
     let origin = match (&new.snapshot, new.image.as_deref()) {
         (Some(_), Some(_)) => Err(invalid("image", "a snapshot has its own, so leave it out"))?,
         (Some(snapshot), None) => Some(app.engine.find_snapshot(snapshot)?),
-        (None, image) => app.image("image", image).await?,
+        (None, image) => app.image("image", image, backend).await?,
     };
     let images_own = origin
         .as_ref()

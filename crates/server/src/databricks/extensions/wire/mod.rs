@@ -24,6 +24,8 @@ pub struct NewSandbox {
     /// `host` by default. One that is not stored is pulled.
     pub image: Option<String>,
     pub snapshot: Option<String>,
+    /// `gvisor`, `native`, `docker` or `process`, if the operator allows it. By default the server's.
+    pub backend: Option<String>,
     /// By default the image's; else root, or on `host` sandbox-agent.
     pub user: Option<String>,
     /// Given to every command.

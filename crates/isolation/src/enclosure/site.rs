@@ -11,8 +11,9 @@ use crate::cgroup::Cgroups;
 use crate::disk::Disks;
 use crate::error::{Context, Error};
 use crate::ids::Block;
+use crate::inhabitant::Inhabitant;
 use crate::mount_table::MountEntry;
-use crate::{Access, Mount, Spec};
+use crate::{Mount, Spec};
 
 /// A mount, with the owner and mode of its source.
 pub struct Source<'a> {
@@ -27,9 +28,8 @@ pub struct Site<'a> {
     /// The `host` image's own layers, and the host's folders that it needs beside `/usr`.
     pub host: Option<(&'a Path, &'a [PathBuf])>,
     pub layers: &'a [Layer],
-    pub additions: &'a [(&'a str, String)],
+    pub inhabitant: &'a Inhabitant,
     pub disks: &'a Disks,
-    pub workdir: Option<&'a Path>,
     pub agent: PathBuf,
     pub user: &'a User,
     /// As root: the first id of the sandbox's block, the agent's id, and the map.
@@ -52,18 +52,7 @@ impl<'a> Site<'a> {
     ) -> Result<Self, Error> {
         let source = |mount: &'a Mount| {
             let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
-            if let Some(file) = (mount.access == Access::Write)
-                .then(|| super::privileged_files::find(&mount.source))
-                .flatten()
-            {
-                let why = format!(
-                    "the sandbox could put its own code in {file:?}, which is set-id or has capabilities"
-                );
-                return Err(Error::refused(format!(
-                    "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
-                    mount.source
-                )));
-            }
+            mount.check()?;
             Ok(Source { mount, uid: found.uid(), gid: found.gid(), mode: found.mode() })
         };
         let mut sources = spec.mounts.iter().map(source).collect::<Result<Vec<_>, Error>>()?;
@@ -72,11 +61,11 @@ impl<'a> Site<'a> {
             spec,
             host: rootfs.host.as_ref().map(|host| (host.layers.as_path(), host.outside_usr.as_slice())),
             layers: &rootfs.layers,
-            additions: &rootfs.additions,
+            inhabitant: &rootfs.inhabitant,
             disks,
-            workdir: rootfs.layout.workdir.as_deref(),
+
             agent: crate::executable::stored(&spec.images).step("store the agent")?,
-            user: &rootfs.user,
+            user: &rootfs.inhabitant.user,
             block: block.map(|block| (block.first, block.agent(), block.map())),
             sources,
             cgroup_views: cgroups.views(host_mounts),
@@ -85,12 +74,6 @@ impl<'a> Site<'a> {
                 .any(|mount| mount.point.parent().is_some_and(|parent| parent.starts_with("/usr"))),
             cores,
         })
-    }
-
-    /// Files in memory count against the limit. Filling it all would leave none for the `rm`.
-    pub fn room_in_memory(&self) -> u64 {
-        let limit = self.spec.limits.memory_bytes.value();
-        limit - (limit / 4).min(64 << 20)
     }
 
     /// The map that shows stored ids as the sandbox's own.

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use arenite_image::{SCRIPTS, WORKSPACE};
-use rustix::mount::{MountAttrFlags, MountFlags};
+use arenite_image::WORKSPACE;
+use rustix::mount::MountFlags;
 
+use super::Tenant;
 use super::site::{Site, Source};
 use super::step::{
     AGENT, LASTING, PLAIN, Property, READ_ONLY, ROOT, SAFE, Step, bind, folder, mount, staged,
@@ -32,7 +33,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(site: &Site<'_>) -> Self {
+    pub fn new(site: &Site<'_>, tenant: &impl Tenant) -> Self {
         let mut plan = Self::default();
         plan.id_maps.extend(site.block.iter().map(|(_, agent, map)| IdMap {
             owner: *agent,
@@ -43,10 +44,11 @@ impl Plan {
         // Whatever the home holds, what is mounted after it lies on top.
         plan.home(site);
         plan.usr(site);
-        plan.devices(site);
-        plan.kernel_views(site);
+        tenant.furnish(site, &mut plan);
         plan.own_folders(site);
-        site.sources.iter().for_each(|source| plan.host_folder(site, source));
+        for (number, source) in site.sources.iter().enumerate() {
+            plan.host_folder(site, source, tenant.place_of(number, source.mount));
+        }
         plan
     }
 
@@ -117,7 +119,7 @@ impl Plan {
             to: arenite_image::store::layer_files("store".as_ref(), layer),
         }));
         let overlay = Self::whole_overlay(site, "state", ROOT);
-        let room = site.room_in_memory().min(site.spec.limits.disk.bytes.value());
+        let room = site.spec.limits.room_in_memory().min(site.spec.limits.disk.bytes.value());
         // Some programs take a file system of which nothing is used for a broken one.
         let memory = [
             mount("tmpfs", "state", PLAIN, format!("size={room}")),
@@ -131,18 +133,20 @@ impl Plan {
         let on_disk = [Self::area(site, &site.disks.rest, "state"), overlay.into()].concat();
         let fallback = site.disks.rest.device.is_none().then_some(in_memory);
         self.steps.push(Step::FirstOf([on_disk].into_iter().chain(fallback).collect()));
-        self.steps.extend(site.additions.iter().map(|(file, line)| Step::Append(file.into(), line.clone())));
+        self.steps.extend(
+            site.inhabitant.additions.iter().map(|(file, line)| Step::Append(file.into(), line.clone())),
+        );
     }
 
     /// With `take`, the user gets the folder even if the image has it as root's.
-    fn property(site: &Site<'_>, path: impl Into<PathBuf>, take: bool) -> Property {
+    fn property(site: &Site<'_>, (path, take): (&Path, bool)) -> Property {
         let root = site.block.as_ref().map_or(0, |(first, ..)| *first);
         let take_from = (take && site.user.uid != 0).then_some(root);
         Property { path: path.into(), owner: (root + site.user.uid, root + site.user.gid), take_from }
     }
 
     fn home(&mut self, site: &Site<'_>) {
-        let home = Self::property(site, &site.user.home, site.user.home.starts_with("/home"));
+        let home = Self::property(site, site.inhabitant.home());
         match &site.disks.home {
             Some(provided) if site.spec.image.is_some() => {
                 self.steps.extend(Self::area(site, provided, "kept"));
@@ -203,99 +207,16 @@ impl Plan {
         self.steps.extend(outside_usr.iter().map(|folder| bind(folder, staged(folder), READ_ONLY, None)));
     }
 
-    fn devices(&mut self, site: &Site<'_>) {
-        // Shared memory lives here too.
-        let options = format!("mode=755,size={}", site.room_in_memory());
-        self.steps.extend([
-            mount("tmpfs", staged("/dev"), MountFlags::NOSUID, options),
-            Step::Folder(staged("/dev/shm"), 0o1777),
-            folder(staged("/dev/pts")),
-        ]);
-        let terminals = "newinstance,ptmxmode=666,mode=600,max=512";
-        self.steps.push(mount(
-            "devpts",
-            staged("/dev/pts"),
-            MountFlags::NOSUID | MountFlags::NOEXEC,
-            terminals,
-        ));
-        for (name, major, minor) in [
-            ("null", 1, 3),
-            ("zero", 1, 5),
-            ("full", 1, 7),
-            ("random", 1, 8),
-            ("urandom", 1, 9),
-            ("tty", 5, 0),
-        ] {
-            let (device, at) = (Path::new("/dev").join(name), staged("/dev").join(name));
-            // Making a device is quicker, but takes the host's root.
-            let made = site.block.as_ref().map(|_| vec![Step::Device(at.clone(), major, minor)]);
-            let bound = vec![bind(device, at, MountAttrFlags::MOUNT_ATTR_RDONLY, None)];
-            self.steps.push(Step::FirstOf(made.into_iter().chain([bound]).collect()));
-        }
-        let links = [
-            ("ptmx", "pts/ptmx"),
-            ("fd", "/proc/self/fd"),
-            ("stdin", "/proc/self/fd/0"),
-            ("stdout", "/proc/self/fd/1"),
-            ("stderr", "/proc/self/fd/2"),
-        ];
-        self.steps
-            .extend(links.map(|(name, to)| Step::Link { at: staged("/dev").join(name), to: to.into() }));
-    }
-
-    fn kernel_views(&mut self, site: &Site<'_>) {
-        self.steps.push(mount("proc", staged("/proc"), PLAIN | MountFlags::NOEXEC, ""));
-        // Capabilities inside do not reach the network namespace, so low ports and ping need these.
-        self.late_steps.push(Step::Tune("net/ipv4/ip_unprivileged_port_start", "0".into()));
-        let groups = site
-            .block
-            .as_ref()
-            .map_or((site.user.gid, site.user.gid), |(first, ..)| (*first, first + NOBODY));
-        self.late_steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
-        // Root inside owns the agent's entries, and could raise its OOM score.
-        self.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));
-        if site.block.is_none() {
-            // It lists the keys of the user whose id the sandbox shares.
-            self.steps.push(Step::FirstOf(vec![
-                vec![bind("/dev/null", staged("/proc/keys"), MountAttrFlags::MOUNT_ATTR_RDONLY, None)],
-                vec![],
-            ]));
-        }
-        let cpus = Path::new("/sys/devices/system/cpu");
-        // A host may have no /sys.
-        self.steps.push(Step::FirstOf(vec![vec![bind(cpus, staged(cpus), READ_ONLY, None)], vec![]]));
-        if let Some(cores) = site.cores {
-            let list: Vec<String> = cores.iter().map(usize::to_string).collect();
-            self.steps.extend([
-                Step::File("online".into(), list.join(",") + "\n"),
-                bind("online", staged(cpus).join("online"), READ_ONLY, None),
-            ]);
-        }
-        let view = |(cgroup, name): &(PathBuf, &str)| {
-            bind(cgroup, staged("/sys/fs/cgroup").join(name), READ_ONLY, None)
-        };
-        self.late_steps.extend(site.cgroup_views.iter().map(view));
-    }
-
     fn own_folders(&mut self, site: &Site<'_>) {
         // Where an image has a broken link, only the commands that need that folder should fail.
-        let provide = |path: &Path, take| {
-            Step::FirstOf(vec![vec![Step::Provide(Self::property(site, path, take))], vec![]])
-        };
-        self.steps.extend(site.workdir.map(|folder| provide(folder, false)));
-        // A build's step must leave no more in its layer than it has made.
-        if !matches!(site.spec.life, Life::Independent { home: None }) {
-            let workspace = site.workdir.is_none().then_some(WORKSPACE);
-            self.steps
-                .extend(workspace.into_iter().chain([SCRIPTS]).map(|path| provide(path.as_ref(), true)));
-        }
+        let provide = |folder| Step::FirstOf(vec![vec![Step::Provide(Self::property(site, folder))], vec![]]);
+        self.steps.extend(site.inhabitant.folders(&site.spec.life).into_iter().map(provide));
     }
 
-    fn host_folder(&mut self, site: &Site<'_>, source: &Source<'_>) {
-        let Mount { source: from, destination, access } = source.mount;
+    fn host_folder(&mut self, site: &Site<'_>, source: &Source<'_>, at: PathBuf) {
+        let Mount { source: from, access, .. } = source.mount;
         let flags = if *access == Access::Write { SAFE } else { READ_ONLY };
-        let bound =
-            |id_map| Step::Bind { from: from.clone(), at: staged(destination), flags, id_map, guest: true };
+        let bound = |id_map| Step::Bind { from: from.clone(), at: at.clone(), flags, id_map, guest: true };
         let public = *access == Access::Programs && source.mode & 0o005 == 0o005;
         let Some((first, agent, _)) = site.block.as_ref().filter(|_| !public) else {
             return self.steps.push(bound(None));
@@ -342,25 +263,28 @@ mod tests {
             limits,
             mounts: vec![],
             life: Life::Tethered,
+            online: false,
         };
-        Plan::new(&Site {
-            spec: &spec,
-            host: Some((Path::new("/d/images/host/1"), &[])),
-            layers: &[],
-            additions: &[],
-            workdir: None,
-            disks: &Disks {
-                rest: Provided { area: Area::within(&spec.folder), guard: Guard::Watched, device: None },
-                home: None,
+        Plan::new(
+            &Site {
+                spec: &spec,
+                host: Some((Path::new("/d/images/host/1"), &[])),
+                layers: &[],
+                inhabitant: &crate::inhabitant::Inhabitant::of_host_image(&spec).unwrap(),
+                disks: &Disks {
+                    rest: Provided { area: Area::within(&spec.folder), guard: Guard::Watched, device: None },
+                    home: None,
+                },
+                agent: "/d/images/agent".into(),
+                user: &arenite_image::accounts::ROOT.into(),
+                block: Some((700_000, 765_535, "0 700000 65535\n".into())),
+                sources: vec![Source { mount: &mount, uid, gid: uid, mode }],
+                cgroup_views: vec![],
+                usr_has_submounts: false,
+                cores: None,
             },
-            agent: "/d/images/agent".into(),
-            user: &arenite_image::accounts::ROOT.into(),
-            block: Some((700_000, 765_535, "0 700000 65535\n".into())),
-            sources: vec![Source { mount: &mount, uid, gid: uid, mode }],
-            cgroup_views: vec![],
-            usr_has_submounts: false,
-            cores: None,
-        })
+            &crate::native::Native,
+        )
     }
 
     #[test]

@@ -7,8 +7,24 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::{Access, Error, Mount};
+
+impl Mount {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Some(file) = (self.access == Access::Write).then(|| find(&self.source)).flatten() else {
+            return Ok(());
+        };
+        let why =
+            format!("the sandbox could put its own code in {file:?}, which is set-id or has capabilities");
+        Err(Error::refused(format!(
+            "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
+            self.source
+        )))
+    }
+}
+
 /// The first set-id program, or program with capabilities, at or below `top`.
-pub fn find(top: &Path) -> Option<PathBuf> {
+fn find(top: &Path) -> Option<PathBuf> {
     let mut waiting = vec![(top.to_owned(), top.metadata().ok()?)];
     while let Some((path, found)) = waiting.pop() {
         if found.is_dir() {

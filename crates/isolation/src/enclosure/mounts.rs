@@ -23,9 +23,9 @@ pub fn carry_out(steps: &[Step], id_maps: &[OwnedFd], warn: impl Fn(String)) -> 
     Builder { id_maps, warn: &warn }.all(steps)
 }
 
-/// Makes `root` the root, and lets go of the host's mounts.
-pub fn enter_root() -> io::Result<()> {
-    process::chdir(ROOT)?;
+/// Makes a mount of the staging folder the root, and lets go of the host's mounts.
+pub fn enter(root: &str) -> io::Result<()> {
+    process::chdir(root)?;
     process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;
     Ok(process::chdir("/")?)

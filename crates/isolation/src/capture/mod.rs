@@ -1,7 +1,7 @@
-//! Catches a `native` sandbox's outbound traffic, from outside and with no device or firewall.
+//! Catches a sandbox's outbound traffic, from outside and with no firewall.
 //!
-//! The sandbox's default route leads to its own loopback. The kernel has no way to answer from an
-//! address that it does not own, so a packet for the outside meets silence, and raw sockets in the
+//! The sandbox's default route leads back into its own namespace. The kernel has no way to answer from
+//! an address that it does not own, so a packet for the outside meets silence, and raw sockets in the
 //! namespace see it. To take a connection, we bind the address that it is for and connect back to the
 //! caller, which TCP knows as a simultaneous open. So `connect` inside ends only when we have decided,
 //! and from then on the kernel's own TCP carries the bytes.
@@ -9,62 +9,59 @@
 //! Nothing of this lives in the sandbox but the route, so any later server can take it up again.
 
 mod packet;
+mod reach;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arenite_sys::descriptors::watch_own;
-use arenite_sys::namespaces::{Namespaces, SocketKind, sockets_in};
-use arenite_sys::routes;
-use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto};
+use rustix::net::SendFlags;
 use socket2::{SockFilter, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpSocket, TcpStream};
 
 pub use self::packet::{Attempt, Rejection};
-use crate::Running;
-use crate::ids::is_kernels_root;
+use self::reach::Reach;
+use crate::{Backend, Running};
 
 /// A sandbox's own address. RFC 7335 sets its block aside for use within one host.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
-
-const NETLINK: SocketKind = (AddressFamily::NETLINK, SocketType::RAW, None);
 
 /// Longer than any DNS query.
 const LONGEST: usize = 1500;
 
 pub struct Capture {
-    sandbox: Arc<Running>,
+    reach: Reach,
     segments: AsyncFd<OwnedFd>,
     datagrams: AsyncFd<OwnedFd>,
 }
 
 impl Capture {
     /// Gives the sandbox its route. Needs a Tokio runtime.
-    pub fn open(sandbox: Arc<Running>) -> io::Result<Self> {
-        let raw = |protocol| (AddressFamily::INET, SocketType::RAW, Some(protocol));
-        let [segments, datagrams, netlink] =
-            sockets(&sandbox, [raw(ipproto::TCP), raw(ipproto::UDP), NETLINK])?;
+    pub fn open(sandbox: Arc<Running>, backend: Backend) -> io::Result<Self> {
+        let reach = Reach { sandbox, backend };
+        let [segments, datagrams] = reach.open()?;
         for (socket, only_openings) in [(&segments, true), (&datagrams, false)] {
             let socket = SockRef::from(socket);
             socket.attach_filter(&filter(only_openings))?;
             socket.set_header_included_v4(true)?;
             socket.set_recv_buffer_size(1 << 20)?;
         }
-        routes::route_all_to_loopback(netlink.as_fd(), ADDRESS)?;
-        // Without this, which not every kernel can do, `ping` waits for ever.
-        let _ = routes::prohibit_icmp(netlink.as_fd());
-        Ok(Self { sandbox, segments: watch_own(segments)?, datagrams: watch_own(datagrams)? })
+        Ok(Self { reach, segments: watch_own(segments)?, datagrams: watch_own(datagrams)? })
+    }
+
+    /// Whether the route can be taken away. Where it cannot, someone has to stay and refuse.
+    pub fn can_close(backend: Backend) -> bool {
+        backend != Backend::Gvisor
     }
 
     /// Takes the route away, so that the sandbox's own kernel refuses everything.
-    pub fn close(sandbox: &Running) -> io::Result<()> {
-        let [netlink] = sockets(sandbox, [NETLINK])?;
-        routes::remove_default_route(netlink.as_fd())
+    pub fn close(sandbox: Arc<Running>, backend: Backend) -> io::Result<()> {
+        Reach { sandbox, backend }.close()
     }
 
     /// The next attempt to reach the outside, with its content if it is a datagram. One that is left
@@ -89,14 +86,9 @@ impl Capture {
 
     /// Completes a connection, and gives the end that stands for its destination.
     pub async fn accept(&self, attempt: &Attempt) -> io::Result<TcpStream> {
-        let sandbox = self.sandbox.clone();
-        let make = move || sockets(&sandbox, [(AddressFamily::INET, SocketType::STREAM, None)]);
-        let [socket] = tokio::task::spawn_blocking(make).await??;
+        let (reach, address) = (self.reach.clone(), attempt.to);
+        let socket = tokio::task::spawn_blocking(move || reach.stand_in(address)).await??;
         let socket = TcpSocket::from_std_stream(socket.into());
-        SockRef::from(&socket).set_ip_transparent_v4(true)?;
-        // A server inside may have the same port, now or later.
-        arenite_sys::sockets::sharing_the_port(socket.as_fd(), || socket.bind(attempt.to.into()))?;
-        socket.set_reuseaddr(true)?;
         tokio::time::timeout(Duration::from_secs(10), socket.connect(attempt.from.into())).await?
     }
 
@@ -113,13 +105,6 @@ impl Capture {
         let _ =
             rustix::net::sendto(&self.datagrams, packet, SendFlags::empty(), &SocketAddr::V4(attempt.from));
     }
-}
-
-fn sockets<const N: usize>(sandbox: &Running, kinds: [SocketKind; N]) -> io::Result<[OwnedFd; N]> {
-    // Without root, our power over the network namespace comes from the user namespace that owns it.
-    let namespaces =
-        if is_kernels_root() { Namespaces::NETWORK } else { Namespaces::NETWORK | Namespaces::USER };
-    sockets_in(sandbox.as_fd(), namespaces, kinds)
 }
 
 fn leaves(destination: Ipv4Addr) -> bool {

@@ -1,0 +1,94 @@
+//! How the agent gets its briefing and its descriptors, and does the chores that a back end has left to it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use arenite_protocol::{Arrival, Boot, Chore, Ids, frame};
+use arenite_sys::descriptors::inherit;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{self, Resource, Rlimit};
+use rustix::thread::{self, CpuSet};
+
+/// The descriptors that a [`Boot`] names.
+pub enum Estate {
+    Inherited,
+    Received(BTreeMap<RawFd, OwnedFd>),
+}
+
+impl Estate {
+    /// Finds the boot socket by the agent's argument.
+    pub fn find(argument: &str) -> io::Result<(Self, UnixStream)> {
+        let socket = match argument.parse() {
+            Ok(number) => return Ok((Self::Inherited, inherit(number)?.into())),
+            _ if argument == "-" => io::stdin().as_fd().try_clone_to_owned()?.into(),
+            _ => UnixStream::connect(argument)?,
+        };
+        // Every child keeps these three.
+        let nothing = File::options().read(true).write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdin(&nothing)?;
+        rustix::stdio::dup2_stdout(&nothing)?;
+        rustix::stdio::dup2_stderr(&nothing)?;
+        Ok((Self::Received(BTreeMap::new()), socket))
+    }
+
+    pub fn hear(&mut self, socket: &UnixStream) -> io::Result<Boot> {
+        let Self::Received(received) = self else { return frame::receive(socket, frame::MAX_REQUEST) };
+        let (_, descriptors) = arenite_sys::sockets::take(socket.as_fd())?;
+        let Arrival { numbers, chores, boot } = frame::receive(socket, frame::MAX_REQUEST)?;
+        received.extend(numbers.into_iter().zip(descriptors));
+        process::umask(Mode::from_raw_mode(0o022));
+        chores.into_iter().try_for_each(carry_out).map(|()| boot)
+    }
+
+    pub fn take(&mut self, number: RawFd) -> io::Result<OwnedFd> {
+        match self {
+            Self::Inherited => inherit(number),
+            Self::Received(received) => Ok(received.remove(&number).ok_or(Errno::BADF)?),
+        }
+    }
+}
+
+fn carry_out(chore: Chore) -> io::Result<()> {
+    match chore {
+        // Where an image has a broken link, only the commands that need that folder should fail.
+        Chore::Provide { path, owner, take } => provide(&path, owner, take).or(Ok(())),
+        Chore::Append { path, text } => {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let at_once = OFlags::NONBLOCK.bits() as i32;
+            File::options()
+                .create(true)
+                .append(true)
+                .custom_flags(at_once)
+                .open(path)?
+                .write_all(text.as_bytes())
+        }
+        Chore::Remove(path) => fs::remove_file(path).or(Ok(())),
+        Chore::Pin { cores } => {
+            let mut set = CpuSet::new();
+            cores.into_iter().for_each(|core| set.set(core));
+            // The sandbox may have been given other cores than its launcher has.
+            thread::sched_setaffinity(None, &set).or(Ok(()))
+        }
+        Chore::LimitTasks(most) => {
+            Ok(process::setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) })?)
+        }
+        Chore::Filter(program) => {
+            thread::set_no_new_privs(true)?;
+            arenite_sys::filters::install_seccomp(&program)
+        }
+    }
+}
+
+fn provide(path: &Path, owner: Ids, take: bool) -> io::Result<()> {
+    if path.metadata().is_ok_and(|found| !take || found.uid() != 0) {
+        return Ok(());
+    }
+    fs::create_dir_all(path)?;
+    std::os::unix::fs::chown(path, Some(owner.uid), Some(owner.gid))
+}

@@ -1,0 +1,160 @@
+//! Talks to a Docker engine over its local socket.
+//!
+//! A launch has one thread and no runtime, so this blocks. It speaks HTTP/1.0, in which an answer ends
+//! with its connection.
+
+use std::fmt::Display;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Backend;
+use crate::error::{Context, Error};
+
+/// Of the API: that of Docker 20.10, and the last that this was written for.
+const OLDEST: u32 = 41;
+const NEWEST: u32 = 47;
+
+const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// More than any answer that is read whole.
+pub const MOST_BYTES: u64 = 16 << 20;
+
+pub struct Client {
+    pub socket: PathBuf,
+    version: u32,
+}
+
+pub struct Answer {
+    pub status: u16,
+    headers: Vec<String>,
+    pub body: BufReader<UnixStream>,
+}
+
+impl Answer {
+    fn header(&self, name: &str) -> Option<&str> {
+        let pairs = self.headers.iter().filter_map(|line| line.split_once(':'));
+        pairs.into_iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    }
+
+    /// An answer that is no success becomes an error, in the engine's own words.
+    pub fn accepted(self) -> io::Result<Self> {
+        if self.status < 400 {
+            return Ok(self);
+        }
+        let kind = if self.status == 404 { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+        let status = self.status;
+        let said = self.read::<Value>().ok().and_then(|body| Some(one_line(body["message"].as_str()?)));
+        Err(io::Error::new(kind, said.unwrap_or(format!("Docker answered with status {status}"))))
+    }
+
+    fn read<T: DeserializeOwned>(self) -> io::Result<T> {
+        Ok(serde_json::from_reader(self.body.take(MOST_BYTES))?)
+    }
+
+    pub fn json<T: DeserializeOwned>(self) -> io::Result<T> {
+        self.accepted()?.read()
+    }
+
+    /// Reads a report of progress to its end. A failure comes within it.
+    pub fn follow(self) -> io::Result<()> {
+        for news in serde_json::Deserializer::from_reader(self.accepted()?.body).into_iter::<Value>() {
+            if let Some(error) = news?["error"].as_str() {
+                return Err(io::Error::other(one_line(error)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Makes any text one part of a path or a query.
+pub fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+pub fn unavailable(why: impl Display) -> Error {
+    Error::unavailable(Backend::Docker, why)
+}
+
+impl Client {
+    /// The engine that `DOCKER_HOST` names, else the machine's, else the user's own.
+    pub fn find() -> Result<Self, Error> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let socket = match variable("DOCKER_HOST") {
+            Some(host) => match host.as_bytes().trim_ascii().strip_prefix(b"unix://") {
+                Some(path) => {
+                    std::path::absolute(std::ffi::OsStr::from_bytes(path)).step("read DOCKER_HOST")?
+                }
+                None => {
+                    let why = "a sandbox shares folders with Arenite, so it takes an engine on this machine";
+                    return Err(unavailable(format_args!(
+                        "DOCKER_HOST is {host:?}, but {why}; set it to unix://PATH"
+                    )));
+                }
+            },
+            None => {
+                let usual = PathBuf::from("/var/run/docker.sock");
+                let own = variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("docker.sock"));
+                own.filter(|own| !usual.exists() && own.exists()).unwrap_or(usual)
+            }
+        };
+        let client = Self::at(&socket).map_err(|cause| {
+            let fix = match cause.kind() {
+                io::ErrorKind::PermissionDenied => "join the group that owns it, usually `docker`",
+                _ => "start Docker, or set DOCKER_HOST",
+            };
+            unavailable(format_args!("no engine answers at {socket:?}: {cause}; {fix}"))
+        })?;
+        if client.version < OLDEST { Err(unavailable("it needs Docker 20.10 or later")) } else { Ok(client) }
+    }
+
+    pub fn at(socket: &Path) -> io::Result<Self> {
+        let answer = exchange(socket, "GET /_ping HTTP/1.0\r\n", &[], GREETING_PATIENCE)?.accepted()?;
+        let version =
+            answer.header("api-version").and_then(|version| version.strip_prefix("1.")?.parse::<u32>().ok());
+        let version = version.ok_or_else(|| io::Error::other("what listens there is not Docker"))?;
+        Ok(Self { socket: socket.into(), version: version.min(NEWEST) })
+    }
+
+    /// `headers` are whole lines.
+    pub fn send(&self, method: &str, route: &str, headers: &str, body: &[u8]) -> io::Result<Answer> {
+        exchange(
+            &self.socket,
+            &format!("{method} /v1.{}{route} HTTP/1.0\r\n{headers}", self.version),
+            body,
+            PATIENCE,
+        )
+    }
+
+    pub fn ask(&self, method: &str, route: &str) -> io::Result<Answer> {
+        self.send(method, route, "", &[])
+    }
+
+    pub fn post(&self, route: &str, body: &Value) -> io::Result<Answer> {
+        self.send("POST", route, "Content-Type: application/json\r\n", body.to_string().as_bytes())
+    }
+}
+
+fn exchange(socket: &Path, head: &str, body: &[u8], patience: Duration) -> io::Result<Answer> {
+    let mut stream = UnixStream::connect(socket)?;
+    stream.set_read_timeout(Some(patience))?;
+    stream.set_write_timeout(Some(patience))?;
+    let head = format!("{head}Host: docker\r\nContent-Length: {}\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), body].concat())?;
+    let mut body = BufReader::new(stream);
+    let lines = body.by_ref().take(64 << 10).lines();
+    let headers: Vec<_> =
+        lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect::<io::Result<_>>()?;
+    let status = headers.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
+    Ok(Answer { status: status.ok_or_else(|| io::Error::other("the answer is not HTTP"))?, headers, body })
+}

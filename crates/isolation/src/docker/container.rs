@@ -1,0 +1,73 @@
+//! The one container of a sandbox's folder. The folder names it before it is made.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::client::{Answer, Client, escape};
+
+const NOTE: &str = "container";
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    socket: PathBuf,
+    name: String,
+}
+
+pub struct Container<'a> {
+    client: &'a Client,
+    name: String,
+}
+
+impl<'a> Container<'a> {
+    pub fn create(client: &'a Client, folder: &Path, sandbox_id: &str, settings: &Value) -> io::Result<Self> {
+        // The last of this sandbox may still be on its way out.
+        let name = format!("arenite-{sandbox_id}-{}", &arenite_image::random_name()[..6]);
+        let note = Note { socket: client.socket.clone(), name: name.clone() };
+        std::fs::write(folder.join(NOTE), serde_json::to_vec(&note)?)?;
+        client.post(&format!("/containers/create?name={name}"), settings)?.accepted()?;
+        Ok(Self { client, name })
+    }
+
+    fn ask(&self, method: &str, rest: &str) -> io::Result<Answer> {
+        self.client.ask(method, &format!("/containers/{}{rest}", escape(&self.name)))
+    }
+
+    /// The answer's body comes when the container has ended and is gone.
+    pub fn start(&self) -> io::Result<Answer> {
+        let end = self.ask("POST", "/wait?condition=removed")?.accepted()?;
+        self.ask("POST", "/start")?.accepted().map(|_| end)
+    }
+
+    /// A tar archive of what lies at `path`. With `HEAD`, only whether anything does.
+    pub fn archive(&self, method: &str, path: &str) -> io::Result<Answer> {
+        self.ask(method, &format!("/archive?path=/{path}"))?.accepted()
+    }
+
+    /// Kills it if it runs, and returns once it is gone.
+    pub fn remove(&self) -> io::Result<()> {
+        let answer = self.ask("DELETE", "?force=1&v=1")?;
+        // The engine is already at it, as for every container that has ended.
+        let removed = match answer.status {
+            409 => self.ask("POST", "/wait?condition=removed").and_then(Answer::json::<Value>).map(drop),
+            _ => answer.accepted().map(drop),
+        };
+        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+}
+
+/// Removes the container that `folder` names, if any.
+pub fn release(folder: &Path) -> io::Result<()> {
+    let note = std::fs::read(folder.join(NOTE)).ok().and_then(|note| serde_json::from_slice(&note).ok());
+    let Some(Note { socket, name }) = note else { return Ok(()) };
+    match Client::at(&socket) {
+        Ok(client) => Container { client: &client, name }.remove(),
+        // An engine that has stopped removes it when it starts again.
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
+            Ok(())
+        }
+        Err(error) => Err(error),
+    }
+}

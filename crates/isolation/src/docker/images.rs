@@ -1,0 +1,181 @@
+//! Docker's images, and the `host` image as one of them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use arenite_image::oci::{Credentials, Reference};
+use arenite_image::store::Stored;
+use arenite_image::{Config, HostImage, Image};
+use base64::Engine;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::{Client, MOST_BYTES, escape};
+use super::container::Container;
+use crate::Spec;
+use crate::error::{Context, Error};
+use crate::inhabitant::Survey;
+
+const HOST_REPOSITORY: &str = "arenite-host";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Inspection {
+    id: String,
+    config: Option<arenite_image::oci::RunConfig>,
+}
+
+fn inspect(client: &Client, name: &str) -> io::Result<Option<Inspection>> {
+    match client.ask("GET", &format!("/images/{}/json", escape(name)))?.json() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// A record of one of Docker's images, which it pulls first if it has none. The record has no layers, and
+/// its digest is the image's id. `before_pull` gives the login.
+pub fn find_image(
+    images: &Path,
+    reference: &Reference,
+    before_pull: impl FnOnce() -> io::Result<Option<Credentials>>,
+) -> Result<Stored, Error> {
+    let (client, name) = (Client::find()?, &reference.written);
+    let found = match inspect(&client, name).step("look among Docker's images")? {
+        Some(found) => found,
+        None => before_pull()
+            .and_then(|login| pull(&client, reference, login))
+            .and_then(|()| inspect(&client, name)?.ok_or(io::ErrorKind::NotFound.into()))
+            .map_err(|cause| {
+                Error::refused(format!("Docker has no image {name}, and cannot pull it: {cause}"))
+            })?,
+    };
+    let config =
+        Config::try_from(found.config.unwrap_or_default()).step(format_args!("use the image {name}"))?;
+    let image = Image { digest: Some(found.id.clone()), ..Image::new(name, Vec::new(), config) };
+    let path = note(images, &format!("{name} {}", found.id));
+    if !path.exists() {
+        keep(&path, &image).step("keep a record of the image")?;
+    }
+    Ok(Stored { path, image })
+}
+
+fn pull(client: &Client, reference: &Reference, login: Option<Credentials>) -> io::Result<()> {
+    let login = login.map(|login| match login.token() {
+        Some(token) => json!({"identitytoken": token}),
+        None => json!({"username": login.username, "password": login.password}),
+    });
+    let encode = |login: Value| base64::engine::general_purpose::URL_SAFE.encode(login.to_string());
+    let header = login.map_or(String::new(), |login| format!("X-Registry-Auth: {}\r\n", encode(login)));
+    client
+        .send("POST", &format!("/images/create?fromImage={}", escape(&reference.key())), &header, &[])?
+        .follow()
+}
+
+fn note(images: &Path, key: &str) -> PathBuf {
+    images.join("docker").join(arenite_image::digest::of(key.as_bytes()))
+}
+
+fn keep(path: &Path, content: &impl serde::Serialize) -> io::Result<()> {
+    let staging = path.with_extension(arenite_image::random_name());
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(&staging, serde_json::to_vec(content)?)?;
+    File::open(&staging)?.sync_all()?;
+    fs::rename(staging, path)
+}
+
+/// The id that a record stands for. If that image has been removed, the one that now has its name.
+pub fn id_of(client: &Client, image: &Image) -> Result<String, Error> {
+    for name in image.digest.iter().chain([&image.name]) {
+        if let Some(found) = inspect(client, name).step("look among Docker's images")? {
+            return Ok(found.id);
+        }
+    }
+    Err(Error::refused(format!("Docker no longer has the image {0}; run `docker pull {0}`", image.name)))
+}
+
+/// Reading an image's files takes a container, so it is done once.
+pub fn survey(client: &Client, spec: &Spec, image: &Image, id: &str) -> io::Result<Survey> {
+    let path = note(&spec.images, id);
+    if let Some(known) = fs::read(&path).ok().and_then(|known| serde_json::from_slice(&known).ok()) {
+        return Ok(known);
+    }
+    let settings = json!({"Image": id, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}});
+    let container = Container::create(client, &spec.folder, &spec.id, &settings)?;
+    let text = |path: &str| {
+        let mut archive = match container.archive("GET", path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+            answer => tar::Archive::new(answer?.body.take(MOST_BYTES)),
+        };
+        let mut bytes = Vec::new();
+        archive.entries()?.next().transpose()?.map(|mut file| file.read_to_end(&mut bytes)).transpose()?;
+        io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    let survey = Survey::take(image, text, |path| container.archive("HEAD", path).is_ok())?;
+    container.remove()?;
+    keep(&path, &survey).map(|()| survey)
+}
+
+/// All of the `host` image that is not the host's own.
+pub struct HostSkeleton {
+    pub name: String,
+    /// The folders to mount, read-only and at their own paths.
+    pub folders: Vec<PathBuf>,
+}
+
+impl HostSkeleton {
+    pub fn provide(client: &Client, images: &Path) -> io::Result<Self> {
+        let host = HostImage::open(images)?;
+        let tag = host.layers.file_name().unwrap_or_default().to_string_lossy();
+        let name = format!("{HOST_REPOSITORY}:{tag}");
+        if inspect(client, &name)?.is_none() {
+            let turn = File::open(&host.layers)?;
+            turn.lock()?;
+            if inspect(client, &name)?.is_none() {
+                let route = format!("/images/create?fromSrc=-&repo={HOST_REPOSITORY}&tag={tag}");
+                client.send("POST", &route, "", &archive(&host.layers.join("root"))?)?.follow()?;
+                let _ = remove_old(client);
+            }
+        }
+        Ok(Self { name, folders: [vec!["/usr".into()], host.outside_usr].concat() })
+    }
+}
+
+/// The engine keeps those that a container has.
+fn remove_old(client: &Client) -> io::Result<()> {
+    const DAY: u64 = 24 * 3600;
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let filter = escape(&json!({"reference": [HOST_REPOSITORY]}).to_string());
+    for image in client.ask("GET", &format!("/images/json?filters={filter}"))?.json::<Vec<Value>>()? {
+        if let (Some(id), Some(created)) = (image["Id"].as_str(), image["Created"].as_u64())
+            && created + DAY < now
+        {
+            client.ask("DELETE", &format!("/images/{}", escape(id)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Of a tree of ours, with everything as root's.
+fn archive(top: &Path) -> io::Result<Vec<u8>> {
+    let (mut archive, mut pending) = (tar::Builder::new(Vec::new()), vec![PathBuf::new()]);
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(top.join(&folder))? {
+            let entry = entry?;
+            let (found, name, mut header) =
+                (entry.metadata()?, folder.join(entry.file_name()), tar::Header::new_gnu());
+            header.set_metadata(&found);
+            header.set_uid(0);
+            header.set_gid(0);
+            if found.is_symlink() {
+                archive.append_link(&mut header, name, fs::read_link(entry.path())?)?;
+            } else if found.is_dir() {
+                archive.append_data(&mut header, &name, io::empty())?;
+                pending.push(name);
+            } else {
+                archive.append_data(&mut header, name, File::open(entry.path())?)?;
+            }
+        }
+    }
+    archive.into_inner()
+}

@@ -1,0 +1,185 @@
+//! The `docker` back end: the agent as the first process of a container that has no network.
+//!
+//! The container has one socket of ours, on which the agent is briefed and given its listener. After
+//! that the socket is dead, so nothing inside can reach the agent or the host.
+
+mod client;
+mod container;
+mod home;
+mod images;
+mod settings;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use arenite_protocol::{Chore, Door};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::client::{Answer, Client, unavailable};
+use self::container::Container;
+pub use self::container::release;
+pub use self::home::remove as remove_home;
+use self::images::HostSkeleton;
+pub use self::images::find_image;
+use crate::agent::{AGENT_INSIDE, Briefing, LAUNCH_PATIENCE, Tether};
+use crate::cgroup::{self, Cgroups, Version};
+use crate::error::{Context, Error};
+use crate::folder::{self, Record};
+use crate::inhabitant::Inhabitant;
+use crate::seccomp::{Confinement, Policy};
+use crate::{Access, Backend, Facts, Launched, Life, Spec, cores, executable};
+
+const BOOT_SOCKET: &str = "boot.sock";
+
+const NO_DISK_LIMIT: &str = "no disk limit is enforced on the docker back end; use native or gvisor";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Info {
+    server_version: String,
+    cgroup_version: String,
+    memory_limit: bool,
+    pids_limit: bool,
+    cpu_cfs_quota: bool,
+}
+
+pub fn launch(spec: &Spec) -> Result<Launched, Error> {
+    let client = Client::find()?;
+    let info: Info = client.ask("GET", "/info").and_then(Answer::json).step("ask Docker what it can do")?;
+    let enforced = [info.memory_limit, info.pids_limit, info.cpu_cfs_quota];
+    let mut warnings = Vec::from_iter(cgroup::review(
+        &spec.limits,
+        enforced,
+        "this Docker engine lacks the cgroup controller; see `docker info`",
+    )?);
+    warnings.push(NO_DISK_LIMIT.into());
+    let record = Record::begin(&spec.folder, &Cgroups::default())?;
+    let (image, inhabitant, mounts) = furnish(&client, spec)?;
+
+    let (listener, boot) =
+        (folder::listen(&spec.folder)?, listen_for_boot(spec).step("make the boot socket")?);
+    let settings = settings::sandbox(spec, &image, mounts, enforced);
+    let container = Container::create(&client, &spec.folder, &spec.id, &settings).map_err(|cause| {
+        match cause.to_string().contains("bind source path does not exist") {
+            true => unavailable(format_args!("the engine does not see this process's files, as from a virtual machine or around a container: {cause}")),
+            false => Error::failed("make the container", cause),
+        }
+    })?;
+    let socket = container.start().and_then(|end| meet(&boot, end)).step("start the container")?;
+    let pid = arenite_sys::sockets::peer(socket.as_fd()).step("find the agent")?;
+    let pid =
+        pid.ok_or_else(|| unavailable("the engine's containers are outside this process's PID namespace"))?;
+    record.note_agent(pid)?;
+
+    let version = if info.cgroup_version == "2" { Version::V2 } else { Version::V1 };
+    let filter = Policy {
+        confinement: Confinement::Namespaces,
+        forbid_set_id: spec.mounts.iter().any(|mount| mount.access == Access::Write),
+        allow_preallocation: false,
+        feign_chown: false,
+        agent_needs_clone3: false,
+    };
+    let mut chores = inhabitant.chores(&spec.life);
+    chores.extend(
+        spec.limits
+            .cpus
+            .and_then(|cpus| cores::choose(cpus.value(), &spec.id))
+            .map(|cores| Chore::Pin { cores }),
+    );
+    chores.push(Chore::Filter(filter.for_agent()));
+    let briefing = Briefing {
+        spec,
+        user: &inhabitant.user,
+        door: Door::Listener(listener.as_raw_fd()),
+        gauges: cgroup::gauges_inside(version),
+        descriptors: vec![listener.as_fd()],
+        chores,
+        root_capabilities: settings::ROOT_CAPABILITIES,
+    };
+    briefing.send(&socket).step("brief the agent")?;
+    let tether = Tether(socket);
+    tether.start_failure().map_or(Ok(()), Err)?;
+    let protections = [
+        ("namespaces", format!("a container of Docker {}, with no network device", info.server_version)),
+        ("ids", "the engine's: unless it is rootless or remaps them, root inside is the host's root".into()),
+        (
+            "files",
+            "the host's /usr, read-only, and all of it readable by root inside; nothing else of the host"
+                .into(),
+        ),
+        ("system calls", "Docker's filter, Arenite's allow-list, and no_new_privs".into()),
+    ];
+    let protections = protections.into_iter().map(|(subject, text)| (subject.into(), text));
+    let facts = Facts {
+        backend: Backend::Docker,
+        layout: inhabitant.layout,
+        protections: protections.chain(cgroup::describe(version, enforced)).collect(),
+        warnings,
+        guards: Default::default(),
+        can_snapshot: false,
+        home_is_layer: false,
+    };
+    Ok(Launched { pid, tether, facts })
+}
+
+/// The image to run, its user, and all that is mounted.
+fn furnish(client: &Client, spec: &Spec) -> Result<(String, Inhabitant, Vec<Value>), Error> {
+    let (image, inhabitant, mut mounts) = match &spec.image {
+        Some(image) => {
+            let id = images::id_of(client, image)?;
+            let survey = images::survey(client, spec, image, &id).step("read the image's accounts")?;
+            (id, Inhabitant::of(spec, image, survey)?, Vec::new())
+        }
+        None => {
+            let inhabitant = Inhabitant::of_host_image(spec)?;
+            let skeleton = HostSkeleton::provide(client, &spec.images).step("give Docker the host image")?;
+            (skeleton.name, inhabitant, settings::system(&skeleton.folders)?)
+        }
+    };
+    let agent = executable::stored(&spec.images).step("store the agent")?;
+    mounts.push(settings::bind(&agent, AGENT_INSIDE.as_ref(), false)?);
+    mounts.push(settings::bind(&spec.folder.join(BOOT_SOCKET), settings::BOOT_INSIDE.as_ref(), false)?);
+    if let Life::Independent { home: Some(home) } = &spec.life {
+        let is_new = home::provide(home, client, &spec.images).step("make the home")?;
+        let at = &inhabitant.layout.home;
+        mounts.push(if is_new && spec.image.is_some() {
+            settings::seeded(&home.0, at)?
+        } else {
+            settings::bind(&home.0, at, true)?
+        });
+    }
+    for mount in &spec.mounts {
+        mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
+        mount.check()?;
+        mounts.push(settings::bind(&mount.source, &mount.destination, mount.access == Access::Write)?);
+    }
+    Ok((image, inhabitant, mounts))
+}
+
+fn listen_for_boot(spec: &Spec) -> io::Result<UnixListener> {
+    let opened = File::open(&spec.folder)?;
+    let listener = UnixListener::bind(folder::path_of(&opened).join(BOOT_SOCKET))?;
+    // The data folder keeps all but the container away.
+    fs::set_permissions(spec.folder.join(BOOT_SOCKET), fs::Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+/// Waits for the agent to call, or for the container's `end`.
+fn meet(boot: &UnixListener, end: Answer) -> io::Result<UnixStream> {
+    let mut waits = [PollFd::new(boot, PollFlags::IN), PollFd::new(end.body.get_ref(), PollFlags::IN)];
+    let patience = Timespec::try_from(LAUNCH_PATIENCE).ok();
+    rustix::io::retry_on_intr(|| poll(&mut waits, patience.as_ref()))?;
+    match waits.map(|wait| !wait.revents().is_empty()) {
+        [true, _] => Ok(boot.accept()?.0),
+        [_, true] => Err(io::Error::other(format!(
+            "the agent ended at once, with code {}",
+            end.json::<Value>()?["StatusCode"]
+        ))),
+        _ => Err(io::ErrorKind::TimedOut.into()),
+    }
+}

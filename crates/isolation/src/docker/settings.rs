@@ -1,0 +1,101 @@
+//! What a container is given, in the engine's terms. Nothing here touches the machine.
+
+use std::path::{Path, PathBuf};
+
+use arenite_image::{HOSTNAME, RESOLVER};
+use rustix::thread::CapabilitySet;
+use serde_json::{Value, json};
+
+use crate::agent::{self, AGENT_INSIDE};
+use crate::{Error, Spec};
+
+pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
+
+/// Less than in an enclosure, since this root is the host's.
+pub const ROOT_CAPABILITIES: CapabilitySet = agent::ROOT_CAPABILITIES
+    .difference(CapabilitySet::SETPCAP)
+    .difference(CapabilitySet::NET_BIND_SERVICE)
+    .difference(CapabilitySet::SYS_CHROOT);
+
+/// Room for the agent and a keeper, which share the container's limit.
+const AGENT_TASKS: u64 = 2;
+
+const CPU_PERIOD_MICROS: f64 = 100_000.0;
+
+fn text(path: &Path) -> Result<&str, Error> {
+    path.to_str().ok_or_else(|| Error::refused(format!("Docker cannot mount {path:?}, which is not UTF-8")))
+}
+
+pub fn bind(source: &Path, target: &Path, writable: bool) -> Result<Value, Error> {
+    // Mounts further down would stay writable.
+    let options = json!({"NonRecursive": true});
+    Ok(
+        json!({"Type": "bind", "Source": text(source)?, "Target": text(target)?, "ReadOnly": !writable, "BindOptions": options}),
+    )
+}
+
+/// As [`bind`], but the engine first fills the folder with what the image has there.
+pub fn seeded(source: &Path, target: &Path) -> Result<Value, Error> {
+    let driver = json!({"Name": "local", "Options": {"type": "none", "o": "bind", "device": text(source)?}});
+    Ok(json!({"Type": "volume", "Target": text(target)?, "VolumeOptions": {"DriverConfig": driver}}))
+}
+
+pub fn system(folders: &[PathBuf]) -> Result<Vec<Value>, Error> {
+    folders.iter().map(|folder| bind(folder, folder, false)).collect()
+}
+
+/// What every container of ours has.
+pub fn closed(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: Vec<Value>) -> Value {
+    json!({
+        "Image": image,
+        "Entrypoint": argv,
+        "User": "0:0",
+        "WorkingDir": "/",
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGKILL",
+        "HostConfig": {
+            "AutoRemove": true,
+            "Init": false,
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            "CapDrop": ["ALL"],
+            "CapAdd": agent::names(capabilities).collect::<Vec<_>>(),
+            "SecurityOpt": ["no-new-privileges"],
+            "LogConfig": {"Type": "none"},
+            "Mounts": mounts,
+        },
+    })
+}
+
+/// Leaves out the limits that are not `enforced`: those on memory, tasks and CPU.
+pub fn sandbox(spec: &Spec, image: &str, mounts: Vec<Value>, enforced: [bool; 3]) -> Value {
+    // The agent takes capabilities away from commands, and makes the route and the sockets of the capture.
+    let mut capabilities = ROOT_CAPABILITIES | CapabilitySet::SETPCAP;
+    capabilities.set(CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW, spec.online);
+    let mut settings = closed(image, &[AGENT_INSIDE, BOOT_INSIDE], capabilities, mounts);
+    settings["Hostname"] = HOSTNAME.into();
+    settings["Labels"] = json!({"arenite.sandbox": spec.id, "arenite.folder": spec.folder.to_string_lossy()});
+    let memory = enforced[0].then(|| spec.limits.memory_bytes.value().min(i64::MAX as u64));
+    let quota = spec
+        .limits
+        .cpus
+        .filter(|_| enforced[2])
+        .map(|cpus| (cpus.value() * CPU_PERIOD_MICROS).round() as u64);
+    for (name, value) in [
+        ("Memory", json!(memory)),
+        ("MemorySwap", json!(memory)),
+        (
+            "PidsLimit",
+            json!(enforced[1].then(|| (u64::from(spec.limits.tasks.value()) + AGENT_TASKS).min(1 << 22))),
+        ),
+        ("CpuQuota", json!(quota)),
+        ("ShmSize", json!(spec.limits.room_in_memory())),
+        ("Dns", json!([RESOLVER])),
+        ("DnsSearch", json!(["."])),
+        ("DnsOptions", json!(["ndots:1"])),
+        ("ExtraHosts", json!([format!("{HOSTNAME}:127.0.1.1")])),
+    ] {
+        settings["HostConfig"][name] = value;
+    }
+    settings
+}

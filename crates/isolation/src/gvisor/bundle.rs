@@ -1,0 +1,81 @@
+//! What `runsc` is told to run: an OCI bundle, whose folder is the cell.
+
+use std::ffi::CString;
+use std::{fs, io};
+
+use arenite_image::HOSTNAME;
+use rustix::thread::CapabilitySet;
+use serde_json::{Value, json};
+
+use crate::agent::{self, AGENT_INSIDE, ROOT_CAPABILITIES};
+use crate::enclosure::Site;
+use crate::enclosure::step::{AGENT, ROOT};
+use crate::{Access, Spec};
+
+/// The extra one lets the agent fork at the limit on tasks, and keeps the workload from tracing it.
+const AGENT_CAPABILITIES: CapabilitySet = ROOT_CAPABILITIES.union(CapabilitySet::SYS_RESOURCE);
+
+/// Only flags that every version since December 2022 knows.
+pub fn command_line(spec: &Spec) -> Vec<CString> {
+    let network = if spec.online { c"--network=sandbox" } else { c"--network=none" };
+    // With an overlay of its own, what the sandbox writes would not reach its layers.
+    let flags = [c"--root=/state", c"--ignore-cgroups", c"--overlay2=none", network];
+    [&[c"runsc"][..], &flags, &[c"run", c"--bundle=/", c"sandbox"]]
+        .concat()
+        .into_iter()
+        .map(Into::into)
+        .collect()
+}
+
+pub fn write(site: &Site<'_>) -> io::Result<()> {
+    let bind = |source: &str, destination: &std::path::Path, access| {
+        let options = ["rbind", "nosuid", "nodev", if access == Access::Write { "rw" } else { "ro" }];
+        let destination =
+            destination.to_str().ok_or_else(|| io::Error::other("a mount's path is not UTF-8"))?;
+        io::Result::Ok(
+            json!({"type": "bind", "source": format!("/{source}"), "destination": destination, "options": options}),
+        )
+    };
+    let size = format!("size={}", site.spec.limits.room_in_memory());
+    let mut mounts = vec![
+        json!({"type": "tmpfs", "source": "tmpfs", "destination": "/dev/shm", "options": ["mode=1777", size]}),
+        bind(AGENT, AGENT_INSIDE.as_ref(), Access::Read)?,
+    ];
+    for (number, source) in site.sources.iter().enumerate() {
+        if let Some(place) = super::apart(number, source.mount) {
+            mounts.push(bind(&place, &source.mount.destination, source.mount.access)?);
+        }
+    }
+    let capabilities: Vec<_> = agent::names(AGENT_CAPABILITIES).map(|name| format!("CAP_{name}")).collect();
+    let config = json!({
+        "ociVersion": "1.0.2",
+        "hostname": HOSTNAME,
+        "root": {"path": format!("/{ROOT}")},
+        "mounts": mounts,
+        "process": {
+            "args": [AGENT_INSIDE, "-"],
+            "cwd": "/",
+            "user": {"uid": 0, "gid": 0},
+            "noNewPrivileges": true,
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+        },
+        "linux": {
+            "namespaces": [
+                {"type": "pid"}, {"type": "mount"}, {"type": "ipc"}, {"type": "uts"}, {"type": "user"},
+                {"type": "network", "path": "/proc/self/ns/net"},
+            ],
+            "uidMappings": same_ids("/proc/self/uid_map")?,
+            "gidMappings": same_ids("/proc/self/gid_map")?,
+        },
+    });
+    fs::write("/config.json", config.to_string())
+}
+
+/// Each of our ids as itself. No range of a map may span two of its parent's.
+fn same_ids(map: &str) -> io::Result<Vec<Value>> {
+    let range = |line: &str| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>()[..] {
+        [first, _, count] => Some(json!({"containerID": first, "hostID": first, "size": count})),
+        _ => None,
+    };
+    Ok(fs::read_to_string(map)?.lines().filter_map(range).collect())
+}

@@ -1,0 +1,69 @@
+//! The steps that give a sandbox its `/dev`, `/proc` and `/sys`.
+
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{MountAttrFlags, MountFlags};
+
+use crate::enclosure::step::{PLAIN, READ_ONLY, Step, bind, folder, mount, staged};
+use crate::enclosure::{Plan, Site};
+use crate::ids::NOBODY;
+
+pub fn devices(site: &Site<'_>, plan: &mut Plan) {
+    // Shared memory lives here too.
+    let options = format!("mode=755,size={}", site.spec.limits.room_in_memory());
+    plan.steps.extend([
+        mount("tmpfs", staged("/dev"), MountFlags::NOSUID, options),
+        Step::Folder(staged("/dev/shm"), 0o1777),
+        folder(staged("/dev/pts")),
+    ]);
+    let terminals = "newinstance,ptmxmode=666,mode=600,max=512";
+    plan.steps.push(mount("devpts", staged("/dev/pts"), MountFlags::NOSUID | MountFlags::NOEXEC, terminals));
+    for (name, major, minor) in
+        [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)]
+    {
+        let (device, at) = (Path::new("/dev").join(name), staged("/dev").join(name));
+        // Making a device is quicker, but takes the host's root.
+        let made = site.block.as_ref().map(|_| vec![Step::Device(at.clone(), major, minor)]);
+        let bound = vec![bind(device, at, MountAttrFlags::MOUNT_ATTR_RDONLY, None)];
+        plan.steps.push(Step::FirstOf(made.into_iter().chain([bound]).collect()));
+    }
+    let links = [
+        ("ptmx", "pts/ptmx"),
+        ("fd", "/proc/self/fd"),
+        ("stdin", "/proc/self/fd/0"),
+        ("stdout", "/proc/self/fd/1"),
+        ("stderr", "/proc/self/fd/2"),
+    ];
+    plan.steps.extend(links.map(|(name, to)| Step::Link { at: staged("/dev").join(name), to: to.into() }));
+}
+
+pub fn kernel_views(site: &Site<'_>, plan: &mut Plan) {
+    plan.steps.push(mount("proc", staged("/proc"), PLAIN | MountFlags::NOEXEC, ""));
+    // Capabilities inside do not reach the network namespace, so low ports and ping need these.
+    plan.late_steps.push(Step::Tune("net/ipv4/ip_unprivileged_port_start", "0".into()));
+    let groups =
+        site.block.as_ref().map_or((site.user.gid, site.user.gid), |(first, ..)| (*first, first + NOBODY));
+    plan.late_steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
+    // Root inside owns the agent's entries, and could raise its OOM score.
+    plan.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));
+    if site.block.is_none() {
+        // It lists the keys of the user whose id the sandbox shares.
+        plan.steps.push(Step::FirstOf(vec![
+            vec![bind("/dev/null", staged("/proc/keys"), MountAttrFlags::MOUNT_ATTR_RDONLY, None)],
+            vec![],
+        ]));
+    }
+    let cpus = Path::new("/sys/devices/system/cpu");
+    // A host may have no /sys.
+    plan.steps.push(Step::FirstOf(vec![vec![bind(cpus, staged(cpus), READ_ONLY, None)], vec![]]));
+    if let Some(cores) = site.cores {
+        let list: Vec<String> = cores.iter().map(usize::to_string).collect();
+        plan.steps.extend([
+            Step::File("online".into(), list.join(",") + "\n"),
+            bind("online", staged(cpus).join("online"), READ_ONLY, None),
+        ]);
+    }
+    let view =
+        |(cgroup, name): &(PathBuf, &str)| bind(cgroup, staged("/sys/fs/cgroup").join(name), READ_ONLY, None);
+    plan.late_steps.extend(site.cgroup_views.iter().map(view));
+}
