@@ -8,16 +8,18 @@ import pytest
 
 from harness import Ability, Nap, images, wait_for
 from harness.box import HOME
-from harness.disks import BREED, FILL, FULL, MIB, ROOT, DiskHost, Sandbox, disk_row, outcome, upload
+from harness.disks import BREED, FILL, FULL, GVISOR, MIB, ROOT, DiskHost, Sandbox, disk_row, outcome, upload
 from harness.server import Server
 
 LIMIT = 32 * MIB
 KINDS = ["ext4", "btrfs"]
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(
+    scope="module", params=[(ROOT, "ext4"), (ROOT, "btrfs"), (GVISOR, "ext4")], ids=[*KINDS, "gvisor"]
+)
 def server(request: pytest.FixtureRequest) -> Iterator[Server]:
-    with DiskHost(ROOT, request.param, 1024 * MIB) as host, Server(host) as running:
+    with DiskHost(*request.param, 1024 * MIB) as host, Server(host) as running:
         assert host.can(Ability.KERNEL_DISK_LIMITS)
         yield running
 

@@ -10,6 +10,7 @@ from harness.disks import (
     BREED,
     DELEGATED,
     FILL,
+    GVISOR_USER,
     MIB,
     ROOT,
     USER,
@@ -23,7 +24,7 @@ from harness.disks import (
 )
 from harness.server import Server
 
-WATCHED = [variant for variant in VARIANTS if variant != ROOT]
+WATCHED = [USER, DELEGATED, GVISOR_USER, *(variant for variant in VARIANTS if variant.backend == "process")]
 
 # What follows a bounded write, so that only a kill ends the command early.
 LINGER = "\nimport time; time.sleep(20)"

@@ -2,7 +2,7 @@
 
 from .abilities import Ability
 from .basics import REPOSITORY, binary, need, wait_for
-from .host import VARIANTS, Host, Variant
+from .host import VARIANTS, Host, Variant, variant
 from .processes import Nap, processes_with
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "binary",
     "need",
     "processes_with",
+    "variant",
     "wait_for",
 ]

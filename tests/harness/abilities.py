@@ -24,7 +24,13 @@ Ability = enum.Enum("Ability", [*table(), "LIMITS", "CONFINED_SIGNALS"])
 
 
 def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool) -> set[Ability]:
-    holds = {"yes": True, "no": False, "as_root": root, "not_as_root": not root, "with_ids": root or subordinate_ids}
+    holds = {
+        "yes": True,
+        "no": False,
+        "as_root": root,
+        "not_as_root": not root,
+        "with_ids": root or subordinate_ids,
+    }
     held = {name: holds[row[backend]] for name, row in table().items()}
     held["LIMITS"] = cgroups
     held["CONFINED_SIGNALS"] = held["CONTAINER"] or root or KERNEL >= (6, 12)

@@ -16,11 +16,12 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 IS_ROOT = os.geteuid() == 0
 
-# Only what lies under these is in the host image, so tools are looked for here and not on the caller's PATH.
 Word = str | Path
 
 # No single call takes nearly as long; this only turns a hang into a failure.
 PATIENCE = 180
+
+# Only what lies under these is in the host image, so tools are looked for here and not on the caller's PATH.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/go/bin"
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .basics import IS_ROOT, need
-from .host import VARIANTS, Host, Variant, Word
+from .host import VARIANTS, Host, Variant, Word, variant
 from .server import Server, fresh_name
 
 MIB = 1 << 20
@@ -21,6 +21,7 @@ CLONE_NEWNS = 0x0002_0000
 
 NATIVE = [variant for variant in VARIANTS if variant.backend == "native"]
 ROOT, USER, DELEGATED = NATIVE
+GVISOR, GVISOR_USER = variant("gvisor-root"), variant("gvisor-delegated")
 
 
 def variant_name(variant: Variant) -> str:

@@ -20,6 +20,7 @@ from .abilities import Ability, abilities
 from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, Word, binary, need, public_folder, remove_tree
 from .cgroups import Enclosure
 from .docker import engine
+from .gvisor import runsc
 from .namespace import Namespace
 
 FIRST_SUBORDINATE_ID = 0x6000_0000
@@ -49,13 +50,21 @@ VARIANTS = [
     Variant("docker-user", "docker", root=False),
 ]
 # These differ from one above only in who starts them, so they get few tests unless they are asked for.
-RARE_VARIANTS = [Variant("gvisor-delegated", "gvisor", root=False, equipped=True), Variant("docker-root", "docker", root=True)]
-if os.environ.get("ARENITE_TEST_RARE"):
-    VARIANTS += RARE_VARIANTS
+RARE_VARIANTS = [
+    Variant("gvisor-delegated", "gvisor", root=False, equipped=True),
+    Variant("docker-root", "docker", root=True),
+]
+EVERYWHERE = bool(os.environ.get("ARENITE_TEST_EVERYWHERE"))
+VARIANTS += RARE_VARIANTS if EVERYWHERE else []
 
 
 def variant(name: str) -> Variant:
     return next(one for one in VARIANTS + RARE_VARIANTS if one.name == name)
+
+
+def usual_variants(everywhere: bool = EVERYWHERE) -> list[Variant]:
+    """For a test that is about no back end in particular."""
+    return [Variant.of_caller(), *([variant("gvisor-root"), variant("docker-user")] if everywhere else [])]
 
 
 def caller_has_subordinate_ids() -> bool:
@@ -78,7 +87,7 @@ class Host:
         self.variant, self.name, self.backend = variant, variant.name, variant.backend
         self.is_root, self.network = variant.root, network
         self.has_subordinate_ids = variant.equipped
-        need(self.backend != "gvisor" or shutil.which("runsc") is not None, "runsc")
+        self.runsc = runsc() if self.backend == "gvisor" else None
         self.engine = engine() if self.backend == "docker" else None
         self._plays_user = IS_ROOT and not variant.root
         self.uid, self.gid = os.geteuid(), os.getegid()
@@ -92,7 +101,9 @@ class Host:
         self._accounts = self._write_accounts() if self._plays_user and variant.equipped else []
         self._enclosure = Enclosure(f"test-{self._base.name}", self.uid if self._accounts else None)
         self.cgroup_version = self._enclosure.version
-        self.has_cgroups = bool(self.engine or (self._enclosure.tops and (not self._plays_user or variant.equipped)))
+        self.has_cgroups = bool(
+            self.engine or (self._enclosure.tops and (not self._plays_user or variant.equipped))
+        )
         self._abilities = abilities(
             self.backend, root=self.is_root, subordinate_ids=variant.equipped, cgroups=self.has_cgroups
         )
@@ -128,6 +139,10 @@ class Host:
     def can(self, ability: Ability) -> bool:
         return ability in self._abilities
 
+    def repeats(self, count: int) -> range:
+        """For a test of many runs. Where a start takes thirty times as long, they are fewer."""
+        return range(0, count, 10 if self.backend in ("gvisor", "docker") else 1)
+
     def folder(self, mode: int = 0o755) -> Path:
         """A fresh folder that this user owns."""
         folder = Path(tempfile.mkdtemp(dir=self._base))
@@ -160,6 +175,7 @@ class Host:
             "LANG": "C.UTF-8",
             "ARENITE_DATA_DIR": self.data_dir,
             "ARENITE_BACKEND": self.backend,
+            "ARENITE_RUNSC": self.runsc or "/no-runsc",
             # Never the machine's own engine.
             "DOCKER_HOST": self.engine.url if self.engine else f"unix://{self._base}/no-engine",
             **self._enclosure.environment(),

@@ -4,6 +4,9 @@ import os
 import secrets
 from pathlib import Path
 
+from . import gvisor
+from .basics import public_folder
+
 
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()]
@@ -26,6 +29,13 @@ def processes_with(marker: str) -> dict[int, str]:
     return {pid: line for pid in pids() if marker in (line := command_line(pid))}
 
 
+def unlisted(name: str) -> list[str]:
+    """That file of each process in this worker's sandboxes that have a kernel of their own."""
+    porters = [pid for pid in pids() if read(pid, "comm") == "arenite-porter\n"]
+    ours = [pid for pid in porters if str(public_folder()) in read(pid, "mountinfo")]
+    return [text for porter in ours for text in gvisor.read_all(porter, name)]
+
+
 class Nap:
     """A `sleep` that outlasts a test, known on the whole machine by its argument."""
 
@@ -36,4 +46,4 @@ class Nap:
         return self.command
 
     def count(self) -> int:
-        return list(processes_with(self.command).values()).count(self.command)
+        return [*processes_with(self.command).values(), *unlisted("cmdline")].count(self.command)

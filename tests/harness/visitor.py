@@ -17,7 +17,13 @@ PROGRAM = ["python3", "-Sc", Path(__file__).with_name("visitor_program.py").read
 OWN_ADDRESS, RESOLVER = "192.0.0.2", "192.0.0.1"
 
 REFUSED, RESET, UNKNOWN_NAME = "ECONNREFUSED", "ECONNRESET", "EAI_NONAME"
-NO_LIMITS = "no cgroup is delegated"
+# Linux says the first, and gVisor the second.
+NO_ROUTE = ("ENETUNREACH", "EHOSTUNREACH")
+
+
+def is_standing_warning(line: str) -> bool:
+    """Whether every run of some back end or user has it."""
+    return any(words in line for words in ("no cgroup is delegated", "no disk limit", "is the host's root"))
 
 
 class Visitor:
@@ -55,10 +61,10 @@ class Visitor:
         return dns.Reply.parse(reply.encode("latin-1"), asked)
 
     def leave(self) -> str:
-        """Returns what was written to stderr, but for the warning of a user who has no cgroups."""
+        """Returns what was written to stderr, but for standing warnings."""
         errors = self.process.communicate(timeout=PATIENCE)[1]
         assert self.process.returncode == 0, errors
-        return "".join(line for line in errors.splitlines(keepends=True) if NO_LIMITS not in line)
+        return "".join(line for line in errors.splitlines(keepends=True) if not is_standing_warning(line))
 
 
 @contextlib.contextmanager

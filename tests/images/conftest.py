@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from harness import VARIANTS, Host, Variant
+from harness import VARIANTS, Host, Variant, variant
 from harness.basics import IS_ROOT
 from harness.images import store
 from harness.namespace import Namespace
@@ -23,9 +23,9 @@ def island() -> Iterator[Namespace | None]:
         made.close()
 
 
-@pytest.fixture(scope="session", params=NATIVE, ids=lambda variant: variant.name)
+@pytest.fixture(scope="session", params=[*NATIVE, variant("gvisor-root")], ids=lambda variant: variant.name)
 def native(request: pytest.FixtureRequest, island) -> Iterator[Host]:
-    """Each kind of user, with the image `base` stored."""
+    """Each kind of user, and gVisor, with the image `base` stored."""
     with Host(request.param, island) as made:
         store(made, "base")
         yield made

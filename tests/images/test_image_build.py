@@ -25,7 +25,7 @@ from harness.images import (
 )
 
 # Differs each time that the step really runs.
-STAMP = "cat /proc/sys/kernel/random/uuid"
+STAMP = "head -c 16 /dev/urandom | md5sum | cut -c -32"
 
 
 def context(host, *lines: str, files: dict | None = None):
@@ -64,7 +64,14 @@ def test_a_step_keeps_removals_renames_links_and_modes(native):
     )
     build(native, tree)
     found = shell(native, "built", "cd /t; test ! -e /bin/vi; find * ! -type d | sort")
-    assert found.split() == ["again/new", "fixed/f", "hard", "new/f", "pipe", "up"]
+    assert found.split() == [
+        "again/new",
+        "fixed/f",
+        "hard",
+        "new/f",
+        *["pipe"] * native.can(Ability.EXACT_SNAPSHOTS),
+        "up",
+    ]
     found = shell(native, "built", "cd /t; stat -c '%a %Y' hard; stat -c %a fixed fixed/f; readlink up")
     assert found == "4710 1577934245\n555\n0\n../../../up\n"
 

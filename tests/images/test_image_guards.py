@@ -34,8 +34,12 @@ def test_a_link_cannot_lead_a_mount_onto_proc(native, target, destination, below
     image = store(native, "astray", busybox(layer(symlink("data", target))))
     tree = native.tree({below + name: "mine" for name in SETTINGS})
     before = state_of(tree)
-    message = refusal(native, "run", "--image", image, "--mount", f"{tree}:{destination}:rw", "--", "true")
-    assert destination in message
+    words = ["run", "--image", image, "--mount", f"{tree}:{destination}:rw", "--", "true"]
+    if native.can(Ability.OWN_KERNEL):
+        # The launch uses nothing of that /proc.
+        assert native.call(words).returncode == 0
+    else:
+        assert destination in refusal(native, *words)
     assert state_of(tree) == before
 
 

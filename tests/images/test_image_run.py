@@ -224,7 +224,7 @@ def test_an_image_of_one_file_runs(native):
     )
 
 
-@pytest.mark.parametrize("variant", VARIANTS[3:], ids=lambda variant: variant.name)
+@pytest.mark.parametrize("variant", VARIANTS[3:5], ids=lambda variant: variant.name)
 def test_the_process_back_end_refuses_images(island, variant):
     with Host(variant, island) as host:
         said = host.refusal("--image", store(host, "app"), "--", "true")

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import pytest
 
 from harness import VARIANTS, Host, Variant
+from harness.host import usual_variants
 from harness.internet import Internet
 from harness.server import Server
 
@@ -20,20 +21,20 @@ def internet(lasting_internet: Internet) -> Internet:
     return lasting_internet
 
 
-@pytest.fixture(scope="session")
-def machine(lasting_internet: Internet) -> Iterator[Host]:
-    """The native back end, on the machine of the test internet."""
-    with Host(Variant.of_caller(), lasting_internet.machine) as made:
+@pytest.fixture(scope="session", params=usual_variants(), ids=lambda variant: variant.backend)
+def machine(request: pytest.FixtureRequest, lasting_internet: Internet) -> Iterator[Host]:
+    """The machine of the test internet."""
+    with Host(request.param, lasting_internet.machine) as made:
         yield made
 
 
 @pytest.fixture(
     scope="session",
-    params=[variant for variant in VARIANTS if variant.backend == "native"],
+    params=[variant for variant in VARIANTS if variant.backend != "process"],
     ids=lambda variant: variant.name,
 )
 def any_machine(request: pytest.FixtureRequest, lasting_internet: Internet) -> Iterator[Host]:
-    """As `machine`, as each kind of user."""
+    """As `machine`, on each back end that has a network, and as each kind of user."""
     with Host(request.param, lasting_internet.machine) as made:
         yield made
 
@@ -52,7 +53,7 @@ def process_machine(internet: Internet) -> Iterator[Host]:
         yield made
 
 
-@pytest.fixture(scope="session")
-def server(lasting_internet: Internet) -> Iterator[Server]:
-    with Host(Variant.of_caller(), lasting_internet.machine) as host, Server(host) as running:
+@pytest.fixture(scope="session", params=usual_variants(), ids=lambda variant: variant.backend)
+def server(request: pytest.FixtureRequest, lasting_internet: Internet) -> Iterator[Server]:
+    with Host(request.param, lasting_internet.machine) as host, Server(host) as running:
         yield running

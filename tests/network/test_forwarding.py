@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.internet import MACHINE, WEB, Port, bulk
-from harness.visitor import NO_LIMITS, REFUSED, Visitor, in_run, outside
+from harness.visitor import NO_ROUTE, REFUSED, Visitor, in_run, is_standing_warning, outside
 
 
 def announced(inside: Visitor, port: int) -> int:
-    line = next(line for line in inside.process.stderr if NO_LIMITS not in line)
+    line = next(line for line in inside.process.stderr if not is_standing_warning(line))
     match = re.fullmatch(rf"arenite: forwarding from 127\.0\.0\.1:(\d+) to port {port}\n", line)
     assert match, line
     return int(match[1])
@@ -33,7 +33,7 @@ def test_a_port_is_open_on_loopback_alone_while_the_run_lasts(any_machine, net):
             caller.hold("a", "127.0.0.1", local)
             assert (caller.receive("a"), caller.ping("a")) == ("inside", "ok")
             assert caller.connect(MACHINE, local) == REFUSED
-            assert inside.connect(WEB) == ("ok" if net == "public" else "ENETUNREACH")
+            assert inside.connect(WEB) in (["ok"] if net == "public" else NO_ROUTE)
         assert caller.connect("127.0.0.1", local) == REFUSED
 
 

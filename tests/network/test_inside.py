@@ -4,14 +4,14 @@ import os
 
 from harness import Host, binary, wait_for
 from harness.internet import MACHINE, WEB, Port
-from harness.visitor import OWN_ADDRESS, REFUSED, RESOLVER, in_run, outside, report, tally
+from harness.visitor import NO_ROUTE, OWN_ADDRESS, REFUSED, RESOLVER, in_run, outside, report, tally
 from harness.web import PAGE
 
 
 def test_there_is_no_network_unless_one_is_asked_for(any_machine, internet):
     for options in [(), ("--net", "none")]:
         with in_run(any_machine, *options) as inside:
-            assert inside.connect(WEB) == "ENETUNREACH"
+            assert inside.connect(WEB) in NO_ROUTE
             assert inside.resolve("example.com").startswith("EAI_")
     assert (internet.visits(), internet.questions()) == ([], set())
 

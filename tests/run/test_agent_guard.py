@@ -8,7 +8,7 @@ from harness import Ability, Nap, probe
 FIND = """
 parent = os.getppid()
 agent = 1 if parent == 1 else int(open(f"/proc/{parent}/stat").read().rpartition(")")[2].split()[1])
-assert all(open(f"/proc/{pid}/cmdline").read().startswith("arenite-agent") for pid in (parent, agent))
+assert all(open(f"/proc/{pid}/comm").read().startswith("arenite-") for pid in (parent, agent))
 """
 
 SIGNAL_AND_STAY = f"""
@@ -49,7 +49,9 @@ def test_the_agent_cannot_be_traced_or_looked_into(host):
 
     child = "import subprocess; child = subprocess.Popen(['sleep', '60']).pid"
     results = probe.inside(host, FIND, child, *tries("child"), *tries("agent"), *tries("parent"))
-    assert results == ["ok"] * 5 + ["EPERM", "EACCES", "EACCES"] * 2
+    # gVisor says what a descriptor is, which gives no hold on it.
+    named = "ok" if host.can(Ability.OWN_KERNEL) else "EACCES"
+    assert results == ["ok"] * 5 + ["EPERM", "EACCES", named] * 2
 
 
 def test_the_agents_limits_cannot_be_lowered(host):
@@ -66,6 +68,10 @@ def test_the_agent_cannot_be_starved_or_offered_to_the_oom_killer(host):
         ]
 
     results = probe.inside(host, FIND, *tries("agent"), *tries(0)[:2])
+    if host.can(Ability.OWN_KERNEL):
+        # It takes no notice of priorities, and has no OOM killer.
+        assert results[:2] == ["ok", "ok"]
+        return
     denied = "EROFS" if host.can(Ability.CONTAINER) else "EACCES"
     assert results == ["ok", "EPERM", "EPERM", denied, "ok", "ok"]
 

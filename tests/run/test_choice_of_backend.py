@@ -4,25 +4,16 @@ import json
 
 import pytest
 
-from harness import Ability, binary, need
-
-AUTO = {"ARENITE_BACKEND": None}
-
-# The limit belongs to the user namespace that is made here, and goes with it.
-NO_NAMESPACES = 'echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --ambient-caps=-all "$@"'
+from harness import Ability
+from harness.restriction import AUTO, restricted
 
 
-def restricted(host, *args, env=AUTO):
-    """Calls arenite as in a default container, where no namespace can be made."""
-    if host.is_root:
-        wrapper = [need("setpriv"), "--bounding-set=-sys_admin"]
-    else:
-        wrapper = [need("unshare"), "--map-current-user", "--keep-caps", "sh", "-ec", NO_NAMESPACES, "sh"]
-    return host.outside([*wrapper, binary(), *args], env)
+def next_best(host):
+    return "docker" if host.engine else "process"
 
 
 def fix_for(host):
-    return "give it CAP_SYS_ADMIN" if host.is_root else "sysctl user.max_user_namespaces"
+    return "run as an ordinary user" if host.is_root else "sysctl user.max_user_namespaces"
 
 
 @pytest.mark.parametrize(
@@ -45,11 +36,12 @@ def test_a_variable_that_names_no_back_end_is_refused(default_host):
     assert 'SANDBOX_BACKEND is "vm"' in said and "choose auto" in said
 
 
-def test_auto_falls_to_process_and_says_why(fresh_host):
+def test_auto_falls_to_the_next_best_and_says_why(fresh_host):
     done = restricted(fresh_host, "run", "--json", "-c", "print('ran')")
     report = json.loads(done.stdout)
-    assert (report["backend"], report["stdout"]) == ("process", "ran\n")
-    assert fix_for(fresh_host) in report["warnings"][0] and "not a container" in done.stderr
+    assert (report["backend"], report["stdout"]) == (next_best(fresh_host), "ran\n")
+    assert fix_for(fresh_host) in report["warnings"][0]
+    assert ("not a container" in done.stderr) == (report["backend"] == "process")
     assert fresh_host.leftovers() == {}
 
 
@@ -65,14 +57,16 @@ def test_a_back_end_that_was_asked_for_never_falls_back(host, option, env):
 
 
 def test_auto_does_not_drop_a_mount_in_order_to_fall_back(host):
-    done = restricted(host, "run", "--mount", f"{host.folder()}:/data", "--", "echo", "ran")
-    assert (done.returncode, done.stdout) == (125, "")
-    assert fix_for(host) in done.stderr and "cannot mount folders" in done.stderr
+    done = restricted(
+        host, "run", "--mount", f"{host.tree({'file': 'ran'})}:/data", "--", "cat", "/data/file"
+    )
+    assert (done.returncode, done.stdout) == ((0, "ran") if host.engine else (125, ""))
+    assert fix_for(host) in done.stderr and (host.engine or "cannot mount folders" in done.stderr)
 
 
 def test_under_a_masked_proc_a_run_works_or_names_the_fix(host):
     done = host.run("--", "echo", "ran", mounts=["mount --bind /dev/null /proc/version"])
-    if host.is_root or not host.can(Ability.CONTAINER):
+    if host.is_root or not (host.can(Ability.CONTAINER) and host.can(Ability.CALLERS_VIEW)):
         assert (done.returncode, done.stdout) == (0, "ran\n")
     else:
         assert done.returncode == 125 and "parts of /proc are masked" in done.stderr
@@ -81,16 +75,20 @@ def test_under_a_masked_proc_a_run_works_or_names_the_fix(host):
 def test_a_mount_below_usr_makes_it_read_only_with_a_warning(host):
     mounts = [f"mount --bind {host.tree({'shown': ''})} /usr/local"]
     report = host.report("--", "sh", "-c", "ls /usr/local", mounts=mounts)
-    assert report["stdout"] == "shown\n"
+    assert (report["stdout"] == "shown\n") == host.can(Ability.CALLERS_VIEW)
     warned = any("/usr is read-only in the sandbox" in warning for warning in report["warnings"])
-    assert warned == host.can(Ability.CONTAINER)
+    assert warned == host.can(Ability.INSTALLING_IN_USR)
 
 
 @pytest.mark.parametrize("options", ["size=64m", "size=64m,noexec,nosuid,nodev"])
 def test_the_data_folder_may_be_on_a_tmpfs(host, options):
     data = host.folder()
     mounts = [f"mount -t tmpfs -o {options},uid={host.uid},mode=700 tmpfs {data}"]
-    assert host.output("-c", "print('ran')", env={"ARENITE_DATA_DIR": data}, mounts=mounts) == "ran\n"
+    done = host.run("-c", "print('ran')", env={"ARENITE_DATA_DIR": data}, mounts=mounts)
+    if host.can(Ability.CALLERS_VIEW):
+        assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    else:
+        assert done.returncode == 125 and "the engine does not see this process's files" in done.stderr
 
 
 def test_the_data_folder_may_have_any_name(host):
@@ -116,7 +114,10 @@ def test_doctor_says_what_is_enforced_for_this_user(fresh_host):
     [finding] = [finding for finding in diagnosis["backends"] if finding["name"] == fresh_host.backend]
     assert finding["available"] and finding["start_ms"] > 0 and finding["error"] is None
     enforced, warnings = finding["enforced"], " ".join(finding["warnings"])
-    assert "seccomp" in enforced["system calls"]
+    assert ("gVisor" if fresh_host.can(Ability.OWN_KERNEL) else "seccomp") in enforced["system calls"]
+    assert {name.upper() for name in finding["lacks"]} <= {
+        one.name for one in Ability if not fresh_host.can(one)
+    }
     if fresh_host.can(Ability.LIMITS):
         assert enforced["limits"] == f"cgroup v{fresh_host.cgroup_version}: memory, cpu, pids"
     else:
@@ -138,6 +139,6 @@ def test_doctor_names_the_fix_for_a_back_end_that_does_not_work(host):
     done = restricted(host, "doctor", "--json")
     diagnosis = json.loads(done.stdout)
     native = diagnosis["backends"][0]
-    assert (done.returncode, diagnosis["auto"], native["available"]) == (0, "process", False)
+    assert (done.returncode, diagnosis["auto"], native["available"]) == (0, next_best(host), False)
     assert fix_for(host) in native["error"]
     assert "native: does not work" in restricted(host, "doctor").stdout

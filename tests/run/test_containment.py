@@ -56,7 +56,8 @@ def test_a_write_to_a_system_folder_never_reaches_the_host(host, folder):
     file = Path(folder, f"arenite-test-{secrets.token_hex(8)}")
     try:
         results = probe.inside(host, f"write('{file}'); assert open('{file}').read() == 'x'")
-        assert results == ["ok" if host.can(Ability.CONTAINER) else "EACCES"]
+        closed = folder.startswith("/usr") and not host.can(Ability.INSTALLING_IN_USR)
+        assert results == [("EROFS" if closed else "ok") if host.can(Ability.CONTAINER) else "EACCES"]
         assert not file.exists()
         assert probe.inside(host, f"open('{file}')") == ["ENOENT"]
     finally:
@@ -95,7 +96,8 @@ def test_root_inside_cannot_open_up_a_private_file_of_usr(host, planted_usr):
     code = "cd /usr/planted; busybox chmod 644 private; busybox mv group moved; cat private moved public"
     planted, mounts = planted_usr
     printed = host.report("--", "sh", "-c", code, mounts=mounts)["stdout"]
-    assert printed == "original" * (1 if host.can(Ability.PRIVATE_USR) else 2)
+    seen = 0 if not host.can(Ability.CALLERS_VIEW) else 1 if host.can(Ability.PRIVATE_USR) else 2
+    assert printed == "original" * seen
     assert (planted / "private").stat().st_mode & 0o777 == 0o600 and not (planted / "moved").exists()
 
 
@@ -105,7 +107,7 @@ def test_a_change_to_a_file_of_usr_never_reaches_the_host(host, planted_usr):
     report = host.report("--", "sh", "-c", code, mounts=mounts)
     if host.can(Ability.CHANGING_USR) and "--bind" in mounts[0]:
         assert (report["exit_code"], report["stdout"]) == (0, "changed\n")
-    elif "--bind" in mounts[0]:
+    elif "--bind" in mounts[0] and host.can(Ability.CALLERS_VIEW):
         assert "Permission denied" in report["stderr"]
     assert (planted / "public").read_text() == "original"
 
@@ -188,8 +190,11 @@ def test_the_hosts_accounts_and_name_stay_outside(host):
 def test_the_kernels_settings_and_the_sandboxs_own_limits_cannot_be_opened_for_writing(host):
     """Opening changes nothing, so a failure here does no harm."""
     files = ["/proc/sys/kernel/core_pattern", "/proc/sys/vm/drop_caches"]
-    expected = ["EACCES"] * 2
-    if host.can(Ability.CONTAINER) and host.can(Ability.LIMITS):
+    if host.can(Ability.OWN_KERNEL):
+        assert probe.inside(host, *(f"os.stat('{file}')" for file in files)) == ["ENOENT"] * 2
+        return
+    expected = ["EACCES" if host.can(Ability.OWN_IDS) else "EROFS"] * 2
+    if host.can(Ability.VISIBLE_LIMITS) and host.can(Ability.LIMITS):
         files.append(
             "/sys/fs/cgroup/pids/pids.max" if host.cgroup_version == 1 else "/sys/fs/cgroup/pids.max"
         )
@@ -203,8 +208,12 @@ def test_one_sandbox_cannot_reach_anothers_files(host):
     nap = Nap()
     with host.running(["run", "--", "sh", "-c", f"touch mark; pwd; {nap}"]) as run:
         run.stdout.readline()
-        [mark] = host.data_dir.glob("scratch/*/disk/workspace/mark")
-        assert probe.outside(host, f"open('{mark}')") == ["ok"]
+        [mark] = (
+            host.engine.folder.glob("data/*/*/diff/workspace/mark")
+            if host.engine
+            else host.data_dir.glob("scratch/*/disk/workspace/mark")
+        )
+        assert mark.read_text() == ""
         assert probe.inside(host, f"open('{mark}')", "open('mark')") == [hidden(host), "ENOENT"]
         run.terminate()
         run.wait(60)

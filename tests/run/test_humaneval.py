@@ -10,15 +10,15 @@ def check(host, problem, solution):
     return host.report("-", input=program + "print('checked')")
 
 
-def test_all_164_reference_solutions_pass(host):
-    reports = {
-        name: check(host, problem, problem["canonical_solution"]) for name, problem in PROBLEMS.items()
-    }
+def test_the_reference_solutions_pass(host):
+    assert len(PROBLEMS) == 164
+    chosen = [PROBLEMS[f"HumanEval/{number}"] for number in host.repeats(164)]
+    reports = {problem["task_id"]: check(host, problem, problem["canonical_solution"]) for problem in chosen}
     passed = {name for name, report in reports.items() if report["stdout"].endswith("checked\n")}
     assert {
         name: report for name, report in reports.items() if name not in passed or report["returncode"]
     } == {}
-    assert len(passed) == 164
+    assert len(passed) == len(chosen)
 
 
 def test_a_broken_solution_fails(host):

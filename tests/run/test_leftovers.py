@@ -24,7 +24,9 @@ def busy(host, *options, before=""):
 def test_a_live_run_shows_all_that_the_other_tests_look_for(fresh_host):
     expected = {"processes", "folders"}
     expected |= {"mounts"} if fresh_host.can(Ability.CONTAINER) else set()
-    expected |= {"cgroups"} if fresh_host.can(Ability.LIMITS) else set()
+    expected |= (
+        {"containers" if fresh_host.engine else "cgroups"} if fresh_host.can(Ability.LIMITS) else set()
+    )
     with busy(fresh_host) as run:
         assert set(fresh_host.leftovers()) == expected
         run.terminate()
@@ -104,7 +106,7 @@ def test_sigkill_leaves_no_process_or_mount_and_the_next_run_takes_the_rest(fres
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_a_signal_at_any_moment_of_the_start_leaves_nothing(fresh_host, name):
     nap, number = Nap(), getattr(signal, name)
-    for step in range(40):
+    for step in range(40) if len(fresh_host.repeats(40)) == 40 else range(0, 800, 50):
         with fresh_host.running(["run", "--timeout", "20", "--", *nap.command.split()]) as run:
             # The shell that starts arenite can lose a SIGINT as it execs.
             while not processes.command_line(run.pid).startswith(str(binary())):

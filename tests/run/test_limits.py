@@ -52,11 +52,14 @@ def test_an_allocation_past_the_limit_is_named_as_out_of_memory(host):
     if report := limited(host, "--memory", "64M", "-c", ALLOCATE):
         assert (report["status"], report["returncode"], report["stdout"]) == ("out_of_memory", 137, "")
         assert report["message"] == "out of memory: killed at the memory limit of 64M; raise it with --memory"
-        assert 48 << 20 <= report["peak_memory_bytes"] <= 66 << 20
+        assert 48 <= report["peak_memory_bytes"] >> 20 <= 66 + (48 if host.can(Ability.OWN_KERNEL) else 0)
 
 
 def test_a_childs_out_of_memory_kill_is_a_warning_and_the_program_goes_on(host):
     if report := limited(host, "--memory", "64M", "--", "sh", "-c", 'python3 -c "$0"; echo ok', ALLOCATE):
+        if not host.can(Ability.SURVIVING_OUT_OF_MEMORY):
+            assert report["status"] == "out_of_memory"
+            return
         assert (report["status"], report["exit_code"], report["stdout"]) == ("completed", 0, "ok\n")
         assert any("out of memory" in warning and "--memory" in warning for warning in report["warnings"])
 
@@ -78,7 +81,10 @@ def test_files_elsewhere_cannot_outgrow_the_memory_limit(host, place):
     name = f"{place}/arenite-test-{os.getpid()}"
     words = ["--", "dd", "if=/dev/zero", f"of={name}", "bs=1M", "count=200"]
     if report := limited(host, "--memory", "64M", *words):
-        if host.can(Ability.CONTAINER):
+        if place == "/var/tmp" and not host.can(Ability.DISK_LIMITS):
+            # It is on the engine's disk.
+            assert report["exit_code"] == 0 and "no disk limit is enforced" in str(report["warnings"])
+        elif host.can(Ability.CONTAINER):
             assert report["status"] == "out_of_memory" or "No space left on device" in report["stderr"]
         else:
             assert "Permission denied" in report["stderr"]
@@ -89,7 +95,9 @@ def test_forks_stop_at_the_process_limit_with_a_warning(host):
     assert host.output("--timeout", "120", "-c", FORK) == "99\n"
     if report := limited(host, "--pids", "20", "-c", FORK):
         assert (report["status"], report["stdout"]) == ("completed", "19\n")
-        assert any("process limit of 20; raise it with --pids" in warning for warning in report["warnings"])
+        assert ("process limit of 20; raise it with --pids" in str(report["warnings"])) != host.can(
+            Ability.OWN_KERNEL
+        )
 
 
 def test_threads_count_as_processes(host):
@@ -148,16 +156,19 @@ def test_a_fraction_of_a_cpu_is_enforced_on_all_processes_together(host):
 def test_runtimes_find_the_limits_where_a_container_shows_them(host):
     files = {1: ["memory/memory.limit_in_bytes", "pids/pids.max"], 2: ["memory.max", "pids.max"]}
     words = ["--", "cat", *(f"/sys/fs/cgroup/{file}" for file in files[host.cgroup_version])]
-    if not (host.can(Ability.CONTAINER) and host.can(Ability.LIMITS)):
+    if not (host.can(Ability.VISIBLE_LIMITS) and host.can(Ability.LIMITS)):
         assert host.run(*words).stdout == ""
         return
-    assert host.output(*words) == f"{2 << 30}\n1024\n"
+    agent = 0 if host.can(Ability.AGENTS_OWN_LIMITS) else 1
+    assert host.output(*words) == f"{2 << 30}\n{1024 + agent}\n"
     for size in ["512M", "512MB", "512MiB", "512m", "0.5g"]:
-        assert host.output("--memory", size, "--pids", "7", *words) == f"{512 << 20}\n7\n"
+        assert host.output("--memory", size, "--pids", "7", *words) == f"{512 << 20}\n{7 + agent}\n"
 
 
 def test_limits_are_not_made_of_rlimits(host):
-    code = "import resource as r; print(r.getrlimit(r.RLIMIT_AS), r.getrlimit(r.RLIMIT_NPROC))"
+    # Only within a kernel of the sandbox's own does a user's count of processes mean the sandbox's.
+    names = ["AS"] if host.can(Ability.OWN_KERNEL) else ["AS", "NPROC"]
+    code = f"import resource as r; print([r.getrlimit(getattr(r, 'RLIMIT_' + name)) for name in {names}])"
     assert host.output("-c", code) == host.outside(["python3", "-c", code]).stdout
 
 

@@ -1,6 +1,7 @@
 """The program gets a complete, ordinary Linux."""
 
 import io
+import os
 import tarfile
 
 from harness import Ability, need, probe
@@ -30,7 +31,7 @@ if __name__ == "__main__":
 
 
 def test_shared_memory_is_roomy(host):
-    fill = "fd = os.open('/dev/shm', os.O_TMPFILE | os.O_RDWR); os.posix_fallocate(fd, 0, 128 << 20)"
+    fill = f"assert open('/dev/shm/arenite-test-{os.getpid()}', 'wb').write(bytes(128 << 20))"
     assert probe.inside(host, fill) == ["ok" if host.can(Ability.SHARED_MEMORY) else "EACCES"]
 
 

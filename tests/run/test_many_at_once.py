@@ -25,8 +25,8 @@ def test_30_runs_start_at_once_on_a_new_data_folder_and_each_keeps_its_own_files
 
 def test_runs_that_start_and_end_among_each_other_all_succeed(fresh_host):
     with ThreadPoolExecutor(8) as pool:
-        printed = list(pool.map(lambda n: fresh_host.output("--", "echo", str(n)), range(120)))
-    assert printed == [f"{n}\n" for n in range(120)]
+        printed = list(pool.map(lambda n: fresh_host.output("--", "echo", str(n)), fresh_host.repeats(120)))
+    assert printed == [f"{n}\n" for n in fresh_host.repeats(120)]
     assert fresh_host.leftovers() == {}
 
 

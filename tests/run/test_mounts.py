@@ -14,7 +14,7 @@ def mounted(host):
     def attempt(mount, *statements, options=()):
         if host.can(Ability.MOUNTS):
             return probe.inside(host, *statements, options=("--mount", mount, *options))
-        assert "cannot mount folders; copy them in" in host.refusal("--mount", mount, "--", "true")
+        assert "cannot mount folders; use native" in host.refusal("--mount", mount, "--", "true")
         return None
 
     return attempt
@@ -38,13 +38,14 @@ def test_an_rw_mount_takes_writes(host, mounted, user):
     folder = host.tree({"old": "original"})
     changes = ["write('/data/old')", "os.mkdir('/data/sub')", "write('/data/sub/new')"]
     if results := mounted(f"{folder}:/data:rw", *changes, options=("--user", user)):
-        if host.is_root and user == "user":
-            # Root's files show as nobody's, which only root inside may change.
+        if user == "user" and (host.is_root or not host.can(Ability.OWN_IDS)):
+            # The files show as someone else's, which only root inside may change.
             assert results[0] == "EACCES"
             return
         assert results == ["ok"] * 3
         assert (folder / "old").read_text() == (folder / "sub/new").read_text() == "x"
-        assert (folder / "sub/new").stat().st_uid == (65534 if host.is_root else host.uid)
+        owner = 0 if not host.can(Ability.OWN_IDS) else 65534 if host.is_root else host.uid
+        assert (folder / "sub/new").stat().st_uid == owner
 
 
 def test_root_writes_to_another_users_folder_as_that_user():

@@ -37,6 +37,7 @@ def test_the_warnings_are_those_that_the_back_end_calls_for(host):
     expected += [] if host.can(Ability.LIMITS) else ["no memory or process limit is enforced"]
     expected += [] if host.can(Ability.CONFINED_SIGNALS) else ["signal your other processes"]
     expected += [] if host.can(Ability.PRIVATE_USR) else ["can read root's private files"]
+    expected += [] if host.can(Ability.DISK_LIMITS) else ["no disk limit is enforced"]
     warnings = host.report("--", "true")["warnings"]
     plain = host.run("--", "true")
     assert all(any(words in warning for warning in warnings) for words in expected), warnings

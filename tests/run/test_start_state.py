@@ -1,5 +1,6 @@
 """The state that a program starts in is chosen, and not inherited from the caller."""
 
+import json
 import os
 
 from harness import Ability, binary
@@ -14,12 +15,12 @@ os.execvp(sys.argv[1], sys.argv[1:])
 
 
 def test_no_signal_starts_ignored_or_blocked(host):
-    show = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
-    clear = f"SigBlk:\t{0:016}\nSigIgn:\t{0:016}\n"
+    # Python ignores SIGPIPE by itself, and not every kernel lists these in /proc.
+    show = ["env", "--list-signal-handling", "true"]
     caller = ["python3", "-c", HOSTILE_CALLER]
-    assert f"\t{0:016}" not in host.outside([*caller, *show]).stdout
-    done = host.outside([*caller, binary(), "run", "--", *show])
-    assert (done.returncode, done.stdout) == (0, clear), done.stderr
+    assert all(word in host.outside([*caller, *show]).stderr for word in ("BLOCK", "IGNORE"))
+    done = host.outside([*caller, binary(), "run", "--json", "--", *show])
+    assert (done.returncode, json.loads(done.stdout)["stderr"]) == (0, ""), done.stderr
 
 
 def test_only_the_three_streams_are_open(host):
@@ -50,11 +51,14 @@ def test_nothing_carries_over_from_one_run_to_the_next(host):
     assert [host.output("--", "sh", "-ec", code) for _ in range(2)] == ["0\n", "0\n"]
 
 
-def test_the_program_is_never_the_hosts_root(host):
+def test_the_program_is_not_the_hosts_root(host):
     uid = 0 if host.can(Ability.CONTAINER) else 65534 if host.is_root else host.uid
     assert host.output("--", "id", "-u") == f"{uid}\n"
-    if host.can(Ability.CONTAINER):
-        assert host.output("--", "cat", "/proc/self/uid_map").split()[1] != "0"
+    if host.can(Ability.MOUNTS):
+        folder = host.folder()
+        report = host.report("--mount", f"{folder}:/data:rw", "--", "touch", "/data/new")
+        assert ((folder / "new").stat().st_uid != 0) == host.can(Ability.OWN_IDS)
+        assert ("root inside is the host's root" in str(report["warnings"])) != host.can(Ability.OWN_IDS)
 
 
 def test_the_streams_can_be_opened_again_by_name(host):

@@ -34,7 +34,7 @@ def test_outputs_that_share_a_pipe_keep_their_order(host):
 
 def test_no_line_is_lost_at_the_end_in_200_runs(host):
     lines = seq(30_000)
-    for _ in range(200):
+    for _ in host.repeats(200):
         done = host.run("--", "sh", "-c", "seq 30000; seq 30000 >&2")
         whole = done.stdout == lines and done.stderr.endswith(lines)
         assert whole, (done.returncode, len(done.stdout), len(done.stderr))
@@ -79,7 +79,7 @@ def test_input_that_is_there_from_the_start_always_arrives(host):
         return host.run("--timeout", "10", "--", "sh", "-c", "read line", input="\n").returncode
 
     with ThreadPoolExecutor(4) as pool:
-        assert Counter(pool.map(read_a_line, range(200))) == {0: 200}
+        assert Counter(pool.map(read_a_line, host.repeats(200))) == {0: len(host.repeats(200))}
 
 
 def test_no_stdin_leaves_the_callers_input_unread(host):

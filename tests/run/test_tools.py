@@ -93,7 +93,7 @@ def test_gdb_stops_and_inspects_its_own_child(host):
     code = "gcc -g -pthread main.c && gdb -q -batch -ex 'break work' -ex run -ex 'print unused' -ex c a.out"
     report = shell(host, code, {"main.c": C})
     assert "$1 = (void *) 0x0" in report["stdout"] and "exited normally" in report["stdout"], report
-    assert "randomization" not in report["stderr"]
+    assert ("randomization" not in report["stderr"]) == host.can(Ability.FIXED_ADDRESSES)
 
 
 def test_headless_chromium_renders_a_page(host):

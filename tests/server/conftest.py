@@ -1,5 +1,7 @@
+import contextlib
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 
 import pytest
 from databricks.sdk.service.sandbox import Sandbox
@@ -7,16 +9,41 @@ from databricks.sdk.service.sandbox import Sandbox
 from harness import Host, Variant
 from harness.box import Box
 from harness.concave_sdk import Concave
+from harness.host import EVERYWHERE, usual_variants
 from harness.server import Server, fresh_name
+
+ROOTS = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "shared_variant" in metafunc.fixturenames:
+        chosen = usual_variants(EVERYWHERE or bool(metafunc.definition.get_closest_marker("every_backend")))
+        metafunc.parametrize("shared_variant", chosen, ids=lambda variant: variant.backend)
 
 
 @pytest.fixture(scope="session")
-def server() -> Iterator[Server]:
-    """Shared by the tests of one worker, and the only server that they stream from in-process."""
-    with Host(Variant.of_caller()) as host, Server(host) as running:
-        roots = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
-        os.environ[roots] = running.env[roots]
-        yield running
+def shared_servers() -> Iterator[Callable[[Variant], Server]]:
+    """Shared by the tests of one worker, and the only servers that they stream from in-process. gRPC
+    reads its roots once, so they have one authority."""
+    started: dict[Variant, Server] = {}
+    with contextlib.ExitStack() as stack:
+
+        def on(variant: Variant) -> Server:
+            if variant not in started:
+                host = stack.enter_context(Host(variant))
+                for first in list(started.values())[:1]:
+                    for name in ("authority.pem", "authority.key"):
+                        host.give(shutil.copy(first.host.data_dir / name, host.data_dir / name))
+                started[variant] = stack.enter_context(Server(host))
+                os.environ[ROOTS] = next(iter(started.values())).env[ROOTS]
+            return started[variant]
+
+        yield on
+
+
+@pytest.fixture
+def server(shared_servers, shared_variant: Variant) -> Server:
+    return shared_servers(shared_variant)
 
 
 @pytest.fixture
@@ -33,7 +60,7 @@ def any_server(fresh_host: Host) -> Iterator[Server]:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def api(server: Server):
     return server.client().sandbox
 

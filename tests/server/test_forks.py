@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from harness import Ability, Host, Nap, need, wait_for
-from harness.disks import MIB, NATIVE, Sandbox, error_of, layers, listed, refusal, variant_name
+from harness.disks import GVISOR, MIB, NATIVE, Sandbox, error_of, layers, listed, refusal, variant_name
 from harness.server import Server, fresh_name
 
 SETTINGS = [
@@ -26,7 +26,7 @@ for path in sys.argv[1:]:
 """
 
 
-@pytest.fixture(scope="module", params=NATIVE, ids=variant_name)
+@pytest.fixture(scope="module", params=[*NATIVE, GVISOR], ids=variant_name)
 def native(request: pytest.FixtureRequest) -> Iterator[Server]:
     with Host(request.param) as host, Server(host) as running:
         yield running

@@ -13,6 +13,8 @@ from websockets.sync.client import connect
 from harness import wait_for, web_app
 from harness.box import HOME, Box, seconds
 
+pytestmark = pytest.mark.every_backend
+
 
 @pytest.fixture
 def proxy(server, box) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import signal
 import subprocess
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import VARIANTS, Ability, Host, Nap, images, processes, processes_with, wait_for
-from harness.disks import MIB, NATIVE, Sandbox, error_of, layers, listed, refusal, variant_name
+from harness.disks import GVISOR, MIB, NATIVE, Sandbox, error_of, layers, listed, refusal, variant_name
 from harness.server import Server, fresh_name
 
 TREE = r"""
@@ -41,7 +42,7 @@ MAKE_CROWD = f"mkdir crowd; cd crowd; seq {CROWD} | xargs touch"
 COUNT_CROWD = "ls crowd | wc -l"
 
 
-@pytest.fixture(scope="module", params=NATIVE, ids=variant_name)
+@pytest.fixture(scope="module", params=[*NATIVE, GVISOR], ids=variant_name)
 def native(request: pytest.FixtureRequest) -> Iterator[Server]:
     with Host(request.param) as host, Server(host) as running:
         running.output("image", "import", host.file("root.tar", images.busybox_tar()), "small")
@@ -58,18 +59,26 @@ def snapshots(server: Server) -> dict[str, dict]:
     return {found["name"]: found for found in json.loads(server.output("snapshot", "ls", "--json"))}
 
 
+def described(sandbox: Sandbox, script: str) -> list[str]:
+    """Without what only the sandbox's own kernel knows: FIFOs, and the exact time of a write."""
+    lines = sandbox.output(script).splitlines()
+    if sandbox.server.host.can(Ability.EXACT_SNAPSHOTS):
+        return lines
+    return [re.sub(r" 20[2-9]\d-\S+ \S+", "", line) for line in lines if " fifo " not in line]
+
+
 @pytest.mark.parametrize("image", ["host", "small"])
 def test_every_kind_of_file_is_kept_in_every_place(native, image):
     source = Sandbox.create(native, "--image", image, "--user", "root")
     owners = "chown 4321:5432 nothing deep; chown -h 7:8 link" if native.host.can(Ability.MANY_IDS) else ""
     source.output("\n".join(f"mkdir -p {place}; cd {place}; {TREE}{owners}" for place in PLACES))
     describe = DESCRIBE.format(" ".join(f"{place}/tree" for place in PLACES))
-    before = source.output(describe).splitlines()
+    before = described(source, describe)
     copy = source.copy()
-    assert copy.output(describe).splitlines() == before
+    assert described(copy, describe) == before
     assert copy.output("cd; cd tree; stat -c %i one deep/two three | uniq | wc -l").strip() == "1"
-    assert source.output(describe).splitlines() == before
-    assert copy.copy().output(describe).splitlines() == before
+    assert described(source, describe) == before
+    assert described(copy.copy(), describe) == before
 
 
 def test_the_default_user_keeps_its_files_even_closed_ones(native):
@@ -79,7 +88,7 @@ def test_the_default_user_keeps_its_files_even_closed_ones(native):
     describe = f"id -un; stat -c '%U %a' ~ {closed}; chmod 700 {closed}; for c in {closed}; do "
     describe += "stat -c %a $c/file; chmod 600 $c/file; done" + DESCRIBE.format("~/tree /tmp/tree")
     copy = source.copy()
-    assert copy.output(describe).splitlines() == source.output(describe).splitlines()
+    assert described(copy, describe) == described(source, describe)
 
 
 RARITIES = """
@@ -94,8 +103,9 @@ for place in [os.environ["HOME"], "/tmp"]:
                 file.write(b"data")
             file.truncate(2 << 30)
         for path in ("folder", "sparse"):
-            os.setxattr(path, "user.note", b"\\0\\xff")
-            os.setxattr(path, "user.empty", b"")
+            if sys.argv[2] == "True":
+                os.setxattr(path, "user.note", b"\\0\\xff")
+                os.setxattr(path, "user.empty", b"")
             os.utime(path, ns=(1, -123456789))
         os.chmod("sparse", 0o400)
         socket.socket(socket.AF_UNIX).bind("socket")
@@ -114,7 +124,7 @@ for place in [os.environ["HOME"], "/tmp"]:
 
 def test_holes_attributes_exact_times_and_long_paths_are_kept(native):
     source = Sandbox.create(native)
-    before = source.python(RARITIES, "make")
+    before = source.python(RARITIES, "make", native.host.can(Ability.EXACT_SNAPSHOTS))
     snapshot = source.snapshot()
     assert Sandbox.create(native, "--from", snapshot).python(RARITIES, "look") == before
     assert snapshots(native)[snapshot]["size_bytes"] < 20 * MIB
@@ -243,13 +253,17 @@ def test_a_wrong_or_taken_name_is_refused_and_changes_nothing(own_server):
     assert (partly.returncode, partly.stdout.split(), len(partly.stderr.splitlines())) == (125, [taken], 2)
 
 
-@pytest.mark.parametrize("variant", [v for v in VARIANTS if v not in NATIVE], ids=variant_name)
+@pytest.mark.parametrize(
+    "variant", [v for v in VARIANTS if v.backend in ("process", "docker")], ids=variant_name
+)
 def test_a_back_end_without_snapshots_refuses(variant):
     with Host(variant) as host, Server(host) as server:
         assert not host.can(Ability.SNAPSHOTS)
         source = Sandbox.create(server)
-        assert "native back end" in refusal(server, "snapshot", "create", source.name, "nope")
-        assert "native back end" in refusal(server, "fork", source.name)
+        assert "cannot take snapshots or forks; use native" in refusal(
+            server, "snapshot", "create", source.name, "nope"
+        )
+        assert "cannot take snapshots or forks; use native" in refusal(server, "fork", source.name)
         assert (listed(server, "snapshot"), listed(server)) == ([], [source.name])
         assert source.output("echo ok") == "ok\n"
 
@@ -310,7 +324,8 @@ def is_frozen(host: Host, nap: Nap) -> bool:
             with contextlib.suppress(OSError):
                 if sign in (cgroup / file).read_text():
                     return True
-    return any("(sleep) T" in processes.read(pid, "stat") for pid in processes_with(nap.command))
+    states = [processes.read(pid, "stat") for pid in processes_with(nap.command)] + processes.unlisted("stat")
+    return any("(sleep) T" in state for state in states)
 
 
 @contextlib.contextmanager
@@ -422,7 +437,7 @@ def test_overlay_marks_that_a_sandbox_makes_never_come_alive(native, in_a_copy):
     source.output("for d in ~ /tmp; do mkdir -p $d/t/opaque; touch $d/t/opaque/old; done")
     source = source.copy() if in_a_copy else source
     source.python(MARK)
-    if not in_a_copy:
+    if not in_a_copy and native.host.can(Ability.EXACT_SNAPSHOTS):
         assert "user.overlay.opaque" in source.python("import os; print(os.listxattr('t/opaque'))")
     files = ["copied", "devices/new", "holder/new", "opaque/new", "opaque/old", "redirected/new"]
     look = "for d in ~ /tmp; do cd $d/t; ls -lR > /dev/null; find * -type f | sort; cat copied; echo; done"

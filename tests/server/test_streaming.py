@@ -12,6 +12,8 @@ from databricks.sdk.mixins.sandbox import PtySize, StreamMode
 
 from harness import wait_for
 
+pytestmark = pytest.mark.every_backend
+
 
 def read_until(process, text: str) -> str:
     seen = ""

@@ -7,6 +7,8 @@ from databricks.sdk.service.sandbox import ExecuteCommandStatus as Status
 from harness import Nap, wait_for
 from harness.box import Box, seconds
 
+pytestmark = pytest.mark.every_backend
+
 
 def test_a_program_gets_its_arguments_with_no_shell_between(api, box):
     result = api.execute_command_sync(box.name, "printf", args=["%s|", "$HOME", "a b", "", "*"])

@@ -8,9 +8,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use arenite_protocol::{Arrival, Boot, Chore, Ids, frame};
+use arenite_protocol::{Arrival, Boot, Chore, Ids, Launch, frame};
 use arenite_sys::descriptors::inherit;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CpuSet};
@@ -43,7 +43,7 @@ impl Estate {
         let Arrival { numbers, chores, boot } = frame::receive(socket, frame::MAX_REQUEST)?;
         received.extend(numbers.into_iter().zip(descriptors));
         process::umask(Mode::from_raw_mode(0o022));
-        chores.into_iter().try_for_each(carry_out).map(|()| boot)
+        chores.into_iter().try_for_each(|chore| carry_out(chore, socket)).map(|()| boot)
     }
 
     pub fn take(&mut self, number: RawFd) -> io::Result<OwnedFd> {
@@ -54,10 +54,10 @@ impl Estate {
     }
 }
 
-fn carry_out(chore: Chore) -> io::Result<()> {
+fn carry_out(chore: Chore, host: &UnixStream) -> io::Result<()> {
     match chore {
         // Where an image has a broken link, only the commands that need that folder should fail.
-        Chore::Provide { path, owner, take } => provide(&path, owner, take).or(Ok(())),
+        Chore::Provide { path, owner, take_from } => provide(&path, owner, take_from).or(Ok(())),
         Chore::Append { path, text } => {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             let at_once = OFlags::NONBLOCK.bits() as i32;
@@ -69,6 +69,10 @@ fn carry_out(chore: Chore) -> io::Result<()> {
                 .write_all(text.as_bytes())
         }
         Chore::Remove(path) => fs::remove_file(path).or(Ok(())),
+        Chore::WarnUnlessStatWorks(warning) => match rustix::fs::statat(CWD, c"/", AtFlags::NO_AUTOMOUNT) {
+            Ok(_) => Ok(()),
+            Err(_) => frame::send(host, &Launch::Warning(warning)),
+        },
         Chore::Pin { cores } => {
             let mut set = CpuSet::new();
             cores.into_iter().for_each(|core| set.set(core));
@@ -85,8 +89,8 @@ fn carry_out(chore: Chore) -> io::Result<()> {
     }
 }
 
-fn provide(path: &Path, owner: Ids, take: bool) -> io::Result<()> {
-    if path.metadata().is_ok_and(|found| !take || found.uid() != 0) {
+fn provide(path: &Path, owner: Ids, take_from: Option<u32>) -> io::Result<()> {
+    if path.metadata().is_ok_and(|found| Some(found.uid()) != take_from) {
         return Ok(());
     }
     fs::create_dir_all(path)?;

@@ -101,13 +101,13 @@ impl Handover {
         drop((sandbox_end, listener));
         let outcome = prepare().and_then(|()| {
             cue.write_all(b"!").step("cue the sandbox")?;
-            follow(&host_end, tethered).map_err(explain)
+            Tether::follow(host_end, tethered).map_err(explain)
         });
         if outcome.is_err() {
             let _ = rustix::process::kill_process(child, Signal::KILL);
             let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
         }
-        outcome.map(|warnings| (Tether(host_end), warnings))
+        outcome
     }
 
     /// In the child: runs `confine`, which ends in [`Self::become_agent`], and reports its failure.
@@ -186,6 +186,11 @@ pub struct Briefing<'a> {
 }
 
 impl Briefing<'_> {
+    /// The agent, and unless it does that job itself, one command's keeper.
+    pub fn own_tasks(spec: &Spec) -> u64 {
+        if matches!(spec.life, Life::Tethered) { 1 } else { 2 }
+    }
+
     pub fn send(self, socket: &UnixStream) -> io::Result<()> {
         let tethered = matches!(self.spec.life, Life::Tethered);
         let boot = Boot {
@@ -209,17 +214,27 @@ impl Briefing<'_> {
 }
 
 /// The host's end of the boot socket. A tethered sandbox ends when this is cut or dropped.
-pub struct Tether(pub(crate) UnixStream);
+pub struct Tether {
+    socket: UnixStream,
+    /// Whether the agent has been heard from.
+    ready: bool,
+}
 
 impl Tether {
+    /// Waits for the agent, or on `native` only until nothing else is left to do. Also gives the warnings.
+    pub(crate) fn follow(socket: UnixStream, until_confined: bool) -> Result<(Self, Vec<String>), Failure> {
+        follow(&socket, until_confined).map(|(ready, warnings)| (Self { socket, ready }, warnings))
+    }
+
     pub fn cut(&self) {
-        let _ = self.0.shutdown(std::net::Shutdown::Both);
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 
     /// A tethered launch returns while the agent is still starting. If the agent then does not
     /// answer, this says whether it failed to start, and why. Call it once.
     pub fn start_failure(&self) -> Option<Error> {
-        follow(&self.0, false).err().map(|failure| Error::failed(failure.step, failure.cause))
+        let failure = (!self.ready).then(|| follow(&self.socket, false).err()).flatten();
+        failure.map(|failure| Error::failed(failure.step, failure.cause))
     }
 }
 
@@ -238,7 +253,7 @@ pub fn names(capabilities: CapabilitySet) -> impl Iterator<Item = &'static str> 
     capabilities.iter_names().map(|(name, _)| name)
 }
 
-fn follow(socket: &UnixStream, until_confined: bool) -> Result<Vec<String>, Failure> {
+fn follow(socket: &UnixStream, until_confined: bool) -> Result<(bool, Vec<String>), Failure> {
     socket.set_read_timeout(Some(LAUNCH_PATIENCE)).during("hear from the sandbox")?;
     let mut warnings = Vec::new();
     loop {
@@ -249,7 +264,9 @@ fn follow(socket: &UnixStream, until_confined: bool) -> Result<Vec<String>, Fail
             }
             Launch::GaveUp { step, cause } => return Err(Failure { step, cause: io::Error::other(cause) }),
             Launch::Confined if !until_confined => {}
-            Launch::Confined | Launch::Ready => return Ok(warnings),
+            news @ (Launch::Confined | Launch::Ready) => {
+                return Ok((matches!(news, Launch::Ready), warnings));
+            }
         }
     }
 }

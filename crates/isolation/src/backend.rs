@@ -66,6 +66,7 @@ abilities! {
     Images:               Yes    Yes     Yes    No        "run images";
     StoredImages:         Yes    Yes     No     No        "build or run Arenite's own images and snapshots";
     Snapshots:            Yes    Yes     No     No        "take snapshots or forks";
+    ExactSnapshots:       No     Yes     No     No        "keep FIFOs, extended attributes and every nanosecond in one";
     RenamingLowerFolders: AsRoot AsRoot  No     No        "rename a folder of the image";
     InstallingInUsr:      Yes    Yes     No     No        "add to the host image's /usr";
     ChangingUsr:          AsRoot AsRoot  No     No        "change the host's files in its copy of /usr";
@@ -75,6 +76,9 @@ abilities! {
     SurvivingOutOfMemory: No     Yes     Yes    Yes       "keep a sandbox running when a command runs out of memory";
     Freezer:              No     Yes     No     Yes       "pause without signals, given a cgroup";
     AgentsOwnLimits:      No     Yes     No     Yes       "keep the agent outside the programs' limits";
+    VisibleLimits:        No     Yes     Yes    No        "show its limits in /sys/fs/cgroup";
+    FixedAddresses:       No     Yes     No     Yes       "let a debugger turn address randomisation off";
+    CallersView:          Yes    Yes     No     Yes       "use folders that only the caller's mount namespace has";
 }
 
 impl Backend {
@@ -113,7 +117,7 @@ impl Backend {
         }
         let others =
             [Self::Native, Self::Gvisor, Self::Docker].into_iter().filter(|other| other.can(ability));
-        let others = others.map(Self::name).collect::<Vec<_>>().join(" or ");
+        let others = others.map(Self::name).take(2).collect::<Vec<_>>().join(" or ");
         Err(Error::refused(format!("the {self} back end cannot {}; use {others}", ability.text())))
     }
 }

@@ -20,6 +20,11 @@ pub fn choose(cpus: f64, sandbox_id: &str) -> Option<Vec<usize>> {
     Some(chosen)
 }
 
+/// As `/sys/devices/system/cpu/online` has it.
+pub fn list(cores: &[usize]) -> String {
+    cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",") + "\n"
+}
+
 pub fn pin(cores: &[usize]) -> io::Result<()> {
     let mut set = CpuSet::new();
     cores.iter().for_each(|core| set.set(*core));

@@ -148,6 +148,10 @@ impl Running {
         self.out_of_memory.get().copied()
     }
 
+    pub fn is_known_out_of_memory(&self) -> bool {
+        self.out_of_memory.get().is_some()
+    }
+
     fn exits_within(&self, patience: Duration) -> bool {
         let timeout = Timespec::try_from(patience).ok();
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.agent, PollFlags::IN)], timeout.as_ref()))

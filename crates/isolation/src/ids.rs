@@ -43,10 +43,9 @@ impl Ids {
             return Block::lease().map(Self::Own).step(format_args!("lease a block of ids in {LEASES}"));
         }
         // Mapping the sandbox to our own id would make it the host's root.
-        let fix = if in_container() {
-            container_fix()
-        } else {
-            "give it CAP_SYS_ADMIN, or run as an ordinary user".into()
+        let fix = match in_container() {
+            true => format!("run as an ordinary user; {}", container_fix()),
+            false => "give it CAP_SYS_ADMIN, or run as an ordinary user".into(),
         };
         Err(Error::unavailable(
             backend,

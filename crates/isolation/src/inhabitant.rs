@@ -99,8 +99,11 @@ impl Inhabitant {
         let lines = self.additions.iter();
         let lines =
             lines.map(|(path, text)| Chore::Append { path: Path::new("/").join(path), text: text.clone() });
-        let provide =
-            |(path, take): (&Path, bool)| Chore::Provide { path: path.into(), owner: self.layout.user, take };
+        let provide = |(path, take): (&Path, bool)| Chore::Provide {
+            path: path.into(),
+            owner: self.layout.user,
+            take_from: take.then_some(0),
+        };
         lines.chain([self.home()].into_iter().chain(self.folders(life)).map(provide)).collect()
     }
 }

@@ -45,17 +45,19 @@ pub struct Arrival {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Chore {
-    /// Sees to it that a folder exists, if it can. With `take`, `owner` gets it even if root has it.
+    /// Sees to it that a folder exists, if it can. `owner` gets a new one, and one that `take_from` has.
     Provide {
         path: PathBuf,
         owner: Ids,
-        take: bool,
+        take_from: Option<u32>,
     },
     Append {
         path: PathBuf,
         text: String,
     },
     Remove(PathBuf),
+    /// With `AT_NO_AUTOMOUNT`, that is.
+    WarnUnlessStatWorks(String),
     Pin {
         cores: Vec<usize>,
     },

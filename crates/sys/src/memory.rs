@@ -47,3 +47,14 @@ impl Drop for UnforkedBytes {
         let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
     }
 }
+
+/// Reads a whole file into the page cache, at the caller's cgroup's expense. Costs little if it is there.
+pub fn bring_in(file: &std::fs::File) -> io::Result<()> {
+    let len = file.metadata()?.len() as usize;
+    // SAFETY: the mapping is new, is never looked at, and is removed at once.
+    unsafe {
+        let flags = MapFlags::SHARED | MapFlags::POPULATE;
+        let start = rustix::mm::mmap(std::ptr::null_mut(), len, ProtFlags::READ, flags, file, 0)?;
+        Ok(rustix::mm::munmap(start, len)?)
+    }
+}

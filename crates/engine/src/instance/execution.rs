@@ -79,7 +79,14 @@ impl Execution {
     /// The next update, or `None` after the last. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Update>> {
         match self.receive().await.or_else(|error| self.ended_with_its_sandbox().ok_or(error))? {
-            Reply::Event { number, event } => {
+            Reply::Event { number, mut event } => {
+                // Its kernel may have lived just long enough to report some other end.
+                if let Event::Ended(ending) = &mut event
+                    && ending.oom_kills > 0
+                    && self.instance.peak_if_died_of_memory().is_some()
+                {
+                    ending.outcome = Outcome::OutOfMemory;
+                }
                 self.last = (!matches!(event, Event::Ended(_))).then_some(number);
                 Ok(Some(Update::Event { number, event }))
             }

@@ -86,6 +86,11 @@ impl Instance {
         fatal.then(|| self.0.running.peak_if_out_of_memory()).flatten()
     }
 
+    /// Whether someone has learnt so from [`Self::peak_if_died_of_memory`].
+    pub(crate) fn is_lost(&self) -> bool {
+        self.0.running.is_known_out_of_memory()
+    }
+
     async fn open(&self, request: Request, step: String) -> Result<Link> {
         let give_up = tokio::time::Instant::now() + link::PATIENCE;
         let stream = loop {

@@ -108,6 +108,9 @@ impl Owner {
     }
 
     async fn handle(&mut self, request: Request) -> Result<Option<Session>> {
+        if self.sandbox.instance().is_some_and(|instance| instance.is_lost()) {
+            self.carry_out_or_log(Action::Halt).await;
+        }
         match request {
             Request::Do(verb) => {
                 let action =

@@ -177,7 +177,10 @@ impl Sandbox {
 
     pub(super) fn session(&self) -> Option<Session> {
         let mut published = self.published();
-        let instance = published.instance.clone().filter(|_| published.record.state == State::Running)?;
+        let instance = published
+            .instance
+            .clone()
+            .filter(|instance| published.record.state == State::Running && !instance.is_lost())?;
         published.sessions += 1;
         Some(Session { instance, sandbox: self.clone(), secret: None })
     }

@@ -4,7 +4,8 @@
 //! Only the copying needs the sandbox to hold still.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, SystemTime};
 
 use arenite_image::store::{IfTaken, Shelf, Staging};
 use arenite_image::tree::Origin;
@@ -18,6 +19,7 @@ use crate::images::{Image, Stored, blocking, on_disk, snapshots_in};
 use crate::worker::{self, Part, Task};
 
 const FORKS_AT_ONCE: usize = 8;
+const SYNC_EVERY: Duration = Duration::from_millis(40);
 
 /// A sandbox's files, copied but not yet a layer.
 pub(super) struct Copied {
@@ -76,6 +78,14 @@ pub(super) async fn prepare(
 
 impl Copied {
     pub async fn fill(self, task: &Task) -> Result<Self> {
+        // The copy has to reach the disk in the end, which takes as long again unless it starts now.
+        let (_copying, done) = std::sync::mpsc::channel::<()>();
+        let disk = self.files.parent().and_then(|staging| std::fs::File::open(staging).ok());
+        tokio::task::spawn_blocking(move || {
+            while done.recv_timeout(SYNC_EVERY) == Err(RecvTimeoutError::Timeout) {
+                disk.as_ref().map(rustix::fs::syncfs);
+            }
+        });
         Ok(Self { bytes: worker::run(task).await?, ..self })
     }
 }

@@ -5,6 +5,7 @@
 //! outer cgroup itself in version 1, and in a second child in version 2, which forbids that.
 
 mod locate;
+mod out_of_memory;
 mod review;
 mod scope;
 mod settings;
@@ -20,8 +21,8 @@ use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 pub use self::locate::{make_room, parents};
+pub use self::out_of_memory::Alarm;
 pub use self::review::{describe, review};
-use self::settings::Figure;
 use crate::error::{Context, Error};
 use crate::mount_table::MountEntry;
 use crate::{Ability, Life, Limits, Spec};
@@ -244,17 +245,6 @@ impl Cgroups {
             })
         });
         Ok(AgentAccess { entry, gauges, files })
-    }
-
-    /// The most memory that the workload had, if it has ever been killed for that.
-    pub fn peak_if_out_of_memory(&self) -> Option<u64> {
-        let group = self.with(Controller::Memory)?;
-        let read = |figure| {
-            let (_, name, prefix, _) = settings::source(group.version, figure);
-            let text = fs::read_to_string(group.workload().join(name)).ok()?;
-            text.lines().find_map(|line| line.strip_prefix(prefix)?.parse::<u64>().ok())
-        };
-        (read(Figure::OomKills)? > 0).then(|| read(Figure::PeakMemoryBytes).unwrap_or(0))
     }
 
     pub fn can_freeze(&self) -> bool {

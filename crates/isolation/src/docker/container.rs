@@ -1,7 +1,8 @@
 //! The one container of a sandbox's folder. The folder names it before it is made.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,10 +11,22 @@ use super::client::{Answer, Client, escape};
 
 const NOTE: &str = "container";
 
+/// How long the engine may take to make a container for a caller that has died.
+const MAKING: Duration = Duration::from_secs(10);
+
 #[derive(Serialize, Deserialize)]
 struct Note {
     socket: PathBuf,
     name: String,
+    /// Whether the engine has answered the request to make it.
+    answered: bool,
+}
+
+impl Note {
+    fn write(&self, folder: &Path) -> io::Result<()> {
+        let staging = folder.join(NOTE).with_extension("new");
+        fs::write(&staging, serde_json::to_vec(self)?).and_then(|()| fs::rename(staging, folder.join(NOTE)))
+    }
 }
 
 pub struct Container<'a> {
@@ -25,9 +38,10 @@ impl<'a> Container<'a> {
     pub fn create(client: &'a Client, folder: &Path, sandbox_id: &str, settings: &Value) -> io::Result<Self> {
         // The last of this sandbox may still be on its way out.
         let name = format!("arenite-{sandbox_id}-{}", &arenite_image::random_name()[..6]);
-        let note = Note { socket: client.socket.clone(), name: name.clone() };
-        std::fs::write(folder.join(NOTE), serde_json::to_vec(&note)?)?;
-        client.post(&format!("/containers/create?name={name}"), settings)?.accepted()?;
+        let note = Note { socket: client.socket.clone(), name: name.clone(), answered: false };
+        note.write(folder)?;
+        let answer = client.post(&format!("/containers/create?name={name}"), settings)?;
+        Note { answered: true, ..note }.write(folder).and(answer.accepted())?;
         Ok(Self { client, name })
     }
 
@@ -60,10 +74,21 @@ impl<'a> Container<'a> {
 
 /// Removes the container that `folder` names, if any.
 pub fn release(folder: &Path) -> io::Result<()> {
-    let note = std::fs::read(folder.join(NOTE)).ok().and_then(|note| serde_json::from_slice(&note).ok());
-    let Some(Note { socket, name }) = note else { return Ok(()) };
+    let note = fs::read(folder.join(NOTE)).ok().and_then(|note| serde_json::from_slice(&note).ok());
+    let Some(Note { socket, name, answered }) = note else { return Ok(()) };
     match Client::at(&socket) {
-        Ok(client) => Container { client: &client, name }.remove(),
+        Ok(client) => {
+            let container = Container { client: &client, name };
+            let age =
+                || fs::metadata(folder.join(NOTE)).and_then(|note| note.modified()).ok()?.elapsed().ok();
+            while !answered
+                && container.ask("GET", "/json")?.status == 404
+                && age().is_some_and(|age| age < MAKING)
+            {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            container.remove()
+        }
         // An engine that has stopped removes it when it starts again.
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
             Ok(())

@@ -36,6 +36,8 @@ use crate::{Access, Backend, Facts, Launched, Life, Spec, cores, executable};
 
 const BOOT_SOCKET: &str = "boot.sock";
 
+const OPEN_USR: &str =
+    "root inside is the host's root, and can read root's private files under /usr; give --user or --image";
 const NO_DISK_LIMIT: &str = "no disk limit is enforced on the docker back end; use native or gvisor";
 
 #[derive(Default, Deserialize)]
@@ -59,7 +61,9 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     )?);
     warnings.push(NO_DISK_LIMIT.into());
     let record = Record::begin(&spec.folder, &Cgroups::default())?;
-    let (image, inhabitant, mounts) = furnish(&client, spec)?;
+    let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
+    let (image, inhabitant, mounts) = furnish(&client, spec, cores.as_deref())?;
+    warnings.extend((spec.image.is_none() && inhabitant.user.uid == 0).then(|| OPEN_USR.into()));
 
     let (listener, boot) =
         (folder::listen(&spec.folder)?, listen_for_boot(spec).step("make the boot socket")?);
@@ -85,12 +89,12 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         agent_needs_clone3: false,
     };
     let mut chores = inhabitant.chores(&spec.life);
-    chores.extend(
-        spec.limits
-            .cpus
-            .and_then(|cpus| cores::choose(cpus.value(), &spec.id))
-            .map(|cores| Chore::Pin { cores }),
-    );
+    if let Life::Independent { home: Some(_) } = spec.life {
+        // It is ours until its first start.
+        let (path, ours) = (inhabitant.layout.home.clone(), rustix::process::geteuid().as_raw());
+        chores.push(Chore::Provide { path, owner: inhabitant.layout.user, take_from: Some(ours) });
+    }
+    chores.extend(cores.map(|cores| Chore::Pin { cores }));
     chores.push(Chore::Filter(filter.for_agent()));
     let briefing = Briefing {
         spec,
@@ -102,8 +106,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         root_capabilities: settings::ROOT_CAPABILITIES,
     };
     briefing.send(&socket).step("brief the agent")?;
-    let tether = Tether(socket);
-    tether.start_failure().map_or(Ok(()), Err)?;
+    let (tether, _) =
+        Tether::follow(socket, false).map_err(|failure| Error::failed(failure.step, failure.cause))?;
     let protections = [
         ("namespaces", format!("a container of Docker {}, with no network device", info.server_version)),
         ("ids", "the engine's: unless it is rootless or remaps them, root inside is the host's root".into()),
@@ -112,7 +116,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             "the host's /usr, read-only, and all of it readable by root inside; nothing else of the host"
                 .into(),
         ),
-        ("system calls", "Docker's filter, Arenite's allow-list, and no_new_privs".into()),
+        ("system calls", "Docker's filter, a seccomp allow-list, and no_new_privs".into()),
     ];
     let protections = protections.into_iter().map(|(subject, text)| (subject.into(), text));
     let facts = Facts {
@@ -128,7 +132,11 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
 }
 
 /// The image to run, its user, and all that is mounted.
-fn furnish(client: &Client, spec: &Spec) -> Result<(String, Inhabitant, Vec<Value>), Error> {
+fn furnish(
+    client: &Client,
+    spec: &Spec,
+    cores: Option<&[usize]>,
+) -> Result<(String, Inhabitant, Vec<Value>), Error> {
     let (image, inhabitant, mut mounts) = match &spec.image {
         Some(image) => {
             let id = images::id_of(client, image)?;
@@ -144,6 +152,13 @@ fn furnish(client: &Client, spec: &Spec) -> Result<(String, Inhabitant, Vec<Valu
     let agent = executable::stored(&spec.images).step("store the agent")?;
     mounts.push(settings::bind(&agent, AGENT_INSIDE.as_ref(), false)?);
     mounts.push(settings::bind(&spec.folder.join(BOOT_SOCKET), settings::BOOT_INSIDE.as_ref(), false)?);
+    if let Some(cores) = cores {
+        let online = spec.folder.join("online");
+        fs::write(&online, cores::list(cores))
+            .and_then(|()| fs::set_permissions(&online, fs::Permissions::from_mode(0o644)))
+            .step("list the cores")?;
+        mounts.push(settings::bind(&online, "/sys/devices/system/cpu/online".as_ref(), false)?);
+    }
     if let Life::Independent { home: Some(home) } = &spec.life {
         let is_new = home::provide(home, client, &spec.images).step("make the home")?;
         let at = &inhabitant.layout.home;

@@ -6,7 +6,7 @@ use arenite_image::{HOSTNAME, RESOLVER};
 use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
-use crate::agent::{self, AGENT_INSIDE};
+use crate::agent::{self, AGENT_INSIDE, Briefing};
 use crate::{Error, Spec};
 
 pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
@@ -17,8 +17,9 @@ pub const ROOT_CAPABILITIES: CapabilitySet = agent::ROOT_CAPABILITIES
     .difference(CapabilitySet::NET_BIND_SERVICE)
     .difference(CapabilitySet::SYS_CHROOT);
 
-/// Room for the agent and a keeper, which share the container's limit.
-const AGENT_TASKS: u64 = 2;
+/// Docker's own, and the agent's entries: root inside owns those, and could raise its OOM score.
+const READ_ONLY: [&str; 7] =
+    ["/proc/asound", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/proc/1"];
 
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
@@ -86,10 +87,14 @@ pub fn sandbox(spec: &Spec, image: &str, mounts: Vec<Value>, enforced: [bool; 3]
         ("MemorySwap", json!(memory)),
         (
             "PidsLimit",
-            json!(enforced[1].then(|| (u64::from(spec.limits.tasks.value()) + AGENT_TASKS).min(1 << 22))),
+            json!(
+                enforced[1]
+                    .then(|| (u64::from(spec.limits.tasks.value()) + Briefing::own_tasks(spec)).min(1 << 22))
+            ),
         ),
         ("CpuQuota", json!(quota)),
         ("ShmSize", json!(spec.limits.room_in_memory())),
+        ("ReadonlyPaths", json!(READ_ONLY)),
         ("Dns", json!([RESOLVER])),
         ("DnsSearch", json!(["."])),
         ("DnsOptions", json!(["ndots:1"])),

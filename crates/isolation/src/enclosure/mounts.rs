@@ -79,6 +79,10 @@ impl Builder<'_> {
             Step::Copy { from, to } => copy_tree(from, to),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
             Step::Bind { from, at, flags, id_map, guest } => self.bind(from, at, *flags, *id_map, *guest),
+            Step::Runnable(path) => {
+                rustix::fs::accessat(CWD, path, rustix::fs::Access::EXEC_OK, AtFlags::EACCESS)
+                    .map_err(Into::into)
+            }
             Step::Tune(name, value) => tune(name, value).or(Ok(())),
             Step::Warn(warning) => {
                 (self.warn)(warning.clone());

@@ -70,6 +70,8 @@ pub enum Step {
         /// Whether the caller chose it. No link may then lead it onto the root, `/proc` or `/sys`.
         guest: bool,
     },
+    /// Fails unless this file may be executed.
+    Runnable(PathBuf),
     /// Sets something in the sandbox's own namespaces, if the kernel has it.
     Tune(&'static str, String),
     Warn(String),

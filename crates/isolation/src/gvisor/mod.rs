@@ -30,9 +30,9 @@ const CELL: &str = "cell";
 /// Over an empty `/tmp`, `runsc` mounts one in memory, which no snapshot would have. The agent removes this.
 const PLACEHOLDER: &str = "/tmp/.arenite";
 
-/// What gVisor takes for itself. Each of the sandbox's tasks costs it up to three of the host's.
+/// What gVisor takes for itself. Each of the sandbox's tasks costs it a few of the host's.
 const OWN_MEMORY: u64 = 48 << 20;
-const OWN_TASKS: u32 = 256;
+const OWN_TASKS: u32 = 512;
 
 const MTU: u32 = 1500;
 
@@ -42,7 +42,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
 
 fn find_runsc() -> Result<PathBuf, Error> {
     let chosen = std::env::var_os(CHOSEN).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin".into());
     let on_path = || {
         std::env::split_paths(&path)
             .filter(|folder| folder.is_absolute())
@@ -91,13 +91,12 @@ impl Tenant for Gvisor {
             // Only where all of one is in sight may `runsc` mount another, and part of the first gets covered.
             mount("proc", in_cell("proc.whole"), PLAIN | MountFlags::NOEXEC, ""),
             bind(&self.runsc, in_cell("runsc"), READ_ONLY, None),
-            bind(AGENT, in_cell(AGENT), READ_ONLY, None),
-            bind("/dev/null", in_cell("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
-            // Used by gVisor's kernel, not by the sandbox.
+            // The data folder may forbid running what lies in it.
             Step::FirstOf(vec![
-                vec![bind("/sys/devices/system/cpu", in_cell("sys/devices/system/cpu"), READ_ONLY, None)],
-                vec![],
+                vec![Step::Runnable(AGENT.into()), bind(AGENT, in_cell(AGENT), READ_ONLY, None)],
+                vec![Step::Copy { from: AGENT.into(), to: in_cell(AGENT) }],
             ]),
+            bind("/dev/null", in_cell("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
             Step::FirstOf(vec![vec![Step::Append(PLACEHOLDER.into(), String::new())], vec![]]),
         ]);
         plan.late_steps.push(bind(ROOT, in_cell(ROOT), SAFE, None));
@@ -110,7 +109,7 @@ impl Tenant for Gvisor {
     fn limits(&self, asked: Limits) -> Limits {
         Limits {
             memory_bytes: Limit::Asked(asked.memory_bytes.value().saturating_add(OWN_MEMORY)),
-            tasks: Limit::Asked(asked.tasks.value().saturating_mul(3).saturating_add(OWN_TASKS)),
+            tasks: Limit::Asked(asked.tasks.value().saturating_mul(8).saturating_add(OWN_TASKS)),
             ..asked
         }
     }
@@ -119,6 +118,10 @@ impl Tenant for Gvisor {
         child.build()?;
         child.finish_building()?;
         let cgroups = child.cgroups.open_for_agent(None).during("open the cgroups")?;
+        let alarm = child.cgroups.die_together().during("watch the memory limit")?;
+        // Were its code charged to the workload, it would be read over and over near the limit, and not be killed.
+        let runsc = fs::File::open(in_cell("runsc")).during("open runsc")?;
+        let _ = arenite_sys::memory::bring_in(&runsc);
         enclosure::enter(CELL).during("enter the new root")?;
         child.settle(|block| block.first)?;
         // `runsc` needs power over these two, so they are made within the user namespace.
@@ -127,7 +130,7 @@ impl Tenant for Gvisor {
             lay_cable().during("make the network devices, of the kind veth")?;
         }
         bundle::write(child.site).during("describe the sandbox to runsc")?;
-        porter::serve(child, &cgroups)
+        porter::serve(child, &cgroups, alarm)
     }
 }
 

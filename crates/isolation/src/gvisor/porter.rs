@@ -18,15 +18,19 @@ use rustix::thread;
 use super::{PLACEHOLDER, bundle};
 use crate::Life;
 use crate::agent::{Briefing, During, Failure, Handover, ROOT_CAPABILITIES, report};
-use crate::cgroup::AgentAccess;
+use crate::cgroup::{AgentAccess, Alarm};
 use crate::enclosure::Child;
 
-pub fn serve(child: &Child<'_>, cgroups: &AgentAccess) -> Result<Infallible, Failure> {
+const TOO_OLD: &str = "this runsc is too old for coreutils 9, whose `ls FILE` and `stat` fail with \"Invalid argument\"; \
+                       install a newer one";
+
+pub fn serve(child: &Child<'_>, cgroups: &AgentAccess, alarm: Option<Alarm>) -> Result<Infallible, Failure> {
     let Handover { host_end, sandbox_end, listener, .. } = child.handover;
     let (spec, (entry, gauges)) = (child.site.spec, cgroups.split());
     let (hatch, inner_hatch) = UnixStream::pair().during("make a socket pair")?;
-    // The agent is root too, and so is a command's keeper.
-    let tasks = u64::from(spec.limits.tasks.value()) + 2 * u64::from(child.site.user.uid == 0);
+    // The limit counts each user's tasks, and the agent's are root's.
+    let tasks = u64::from(spec.limits.tasks.value())
+        + Briefing::own_tasks(spec) * u64::from(child.site.user.uid == 0);
     let briefing = Briefing {
         spec,
         user: child.site.user,
@@ -35,6 +39,7 @@ pub fn serve(child: &Child<'_>, cgroups: &AgentAccess) -> Result<Infallible, Fai
         gauges: Gauges { tasks: None, refused_forks: None, ..cgroups.gauges.clone() },
         descriptors: [&gauges[..], &[inner_hatch.as_fd()]].concat(),
         chores: vec![
+            Chore::WarnUnlessStatWorks(TOO_OLD.into()),
             Chore::Remove(PLACEHOLDER.into()),
             Chore::LimitTasks(tasks),
             Chore::Filter(child.filter.for_agent()),
@@ -58,6 +63,7 @@ pub fn serve(child: &Child<'_>, cgroups: &AgentAccess) -> Result<Infallible, Fai
         hatch,
         children,
         complaints,
+        alarm,
     };
     let own = [
         listener.as_fd(),
@@ -67,11 +73,15 @@ pub fn serve(child: &Child<'_>, cgroups: &AgentAccess) -> Result<Infallible, Fai
         porter.complaints.as_fd(),
     ];
     let _ = thread::set_name(c"arenite-porter");
-    carry_on_with(&[&own[..], child.leases].concat(), || {
-        // Once the agent has been heard from, nobody reads this.
-        let cause = porter.attend().map_or_else(|error| error, io::Error::other);
-        report(sandbox_end, Failure { step: "start runsc".into(), cause })
-    })
+    carry_on_with(
+        &[&own[..], child.leases, porter.alarm.as_ref().map(Alarm::descriptors).as_slice().as_flattened()]
+            .concat(),
+        || {
+            // Once the agent has been heard from, nobody reads this.
+            let cause = porter.attend().map_or_else(|error| error, io::Error::other);
+            report(sandbox_end, Failure { step: "start runsc".into(), cause })
+        },
+    )
 }
 
 fn become_runsc(
@@ -102,6 +112,8 @@ struct Porter<'a> {
     hatch: UnixStream,
     children: SignalQueue,
     complaints: PipeReader,
+    /// Readable when the sandbox has run out of memory.
+    alarm: Option<Alarm>,
 }
 
 impl Porter<'_> {
@@ -120,7 +132,12 @@ impl Porter<'_> {
             waits.extend(
                 [&self.hatch].into_iter().chain(self.tether).map(|end| PollFd::new(end, PollFlags::empty())),
             );
+            waits.extend(self.alarm.iter().map(|alarm| PollFd::new(&alarm.bell, PollFlags::IN)));
             rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+            if self.alarm.is_some() && waits.last().is_some_and(|alarm| !alarm.revents().is_empty()) {
+                self.alarm.iter().for_each(Alarm::wait_for_the_kill);
+                return Ok("it ran out of memory".into());
+            }
             let mut over = waits[3..].iter().any(|wait| !wait.revents().is_empty());
             while self.children.take().is_some() {}
             while let Some(reaped) = reap() {

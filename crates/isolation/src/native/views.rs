@@ -57,9 +57,8 @@ pub fn kernel_views(site: &Site<'_>, plan: &mut Plan) {
     // A host may have no /sys.
     plan.steps.push(Step::FirstOf(vec![vec![bind(cpus, staged(cpus), READ_ONLY, None)], vec![]]));
     if let Some(cores) = site.cores {
-        let list: Vec<String> = cores.iter().map(usize::to_string).collect();
         plan.steps.extend([
-            Step::File("online".into(), list.join(",") + "\n"),
+            Step::File("online".into(), crate::cores::list(cores)),
             bind("online", staged(cpus).join("online"), READ_ONLY, None),
         ]);
     }

@@ -1,0 +1,224 @@
+"""What only the docker back end has: the engine's images, its containers, and finding it."""
+
+import contextlib
+import json
+import signal
+import subprocess
+from collections.abc import Iterator
+
+import pytest
+from databricks.sdk.service.sandbox import EnvironmentSpec, SandboxSpec
+from databricks.sdk.service.sandbox import Sandbox as Resource
+
+from harness import Host, Nap, binary, variant, wait_for
+from harness.box import Box
+from harness.disks import Sandbox, listed, refusal
+from harness.docker import Engine
+from harness.images import busybox, busybox_tar, file, store
+from harness.namespace import Namespace
+from harness.registry import Registry, basic
+from harness.restriction import restricted
+from harness.server import Server, fresh_name
+
+either_user = pytest.mark.parametrize("docker", ["docker-user", "docker-root"], indirect=True)
+
+
+@pytest.fixture
+def docker(request: pytest.FixtureRequest) -> Iterator[Host]:
+    with Host(variant(getattr(request, "param", "docker-user"))) as host:
+        yield host
+
+
+def imported(host: Host, *changes: str) -> str:
+    archive = host.file("root.tar", busybox_tar(file("home/app/.profile", "seed\n", uid=1234, gid=2345)))
+    return host.engine.import_image(archive, f"{fresh_name()}:1", changes)
+
+
+def settings_of(host: Host) -> dict:
+    [name] = host.containers()
+    return host.engine.api("GET", f"/containers/{name}/json")
+
+
+@pytest.mark.parametrize("net", ["none", "public"])
+def test_the_container_has_no_network_few_capabilities_limits_and_only_its_own_mounts(docker, net):
+    code = "grep CapBnd /proc/self/status; cat"
+    words = [
+        "run",
+        "--net",
+        net,
+        "--memory",
+        "100M",
+        "--cpus",
+        "2",
+        "--image",
+        imported(docker),
+        "--",
+        "sh",
+        "-c",
+        code,
+    ]
+    with docker.running(words, stdin=subprocess.PIPE) as run:
+        # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID.
+        assert run.stdout.readline().split()[1] == b"00000000000000fb"
+        found = settings_of(docker)
+        run.communicate(timeout=60)
+    given = found["HostConfig"]
+    assert (given["NetworkMode"], given["Privileged"], given["CapDrop"]) == ("none", False, ["ALL"])
+    more = {name.removeprefix("CAP_") for name in given["CapAdd"]} - {
+        "CHOWN",
+        "DAC_OVERRIDE",
+        "FOWNER",
+        "FSETID",
+        "KILL",
+        "SETGID",
+        "SETUID",
+    }
+    assert more == {"SETPCAP"} | ({"NET_ADMIN", "NET_RAW"} if net == "public" else set())
+    assert (given["Memory"], given["MemorySwap"], given["CpuQuota"]) == (100 << 20, 100 << 20, 200_000)
+    assert all(
+        mount["Source"].startswith(str(docker.data_dir)) and not mount["RW"] for mount in found["Mounts"]
+    )
+    assert docker.leftovers() == {}
+
+
+def test_the_socket_that_briefed_the_agent_is_dead(docker):
+    code = "import socket; print(socket.socket(socket.AF_UNIX).connect_ex('/dev/.arenite-boot'))"
+    assert docker.output("-c", code) == "111\n"
+
+
+@either_user
+def test_an_images_settings_are_honoured(docker):
+    image = imported(docker, "ENV GREETING=hello", "WORKDIR /srv/app", "USER app", 'CMD ["echo", "its own"]')
+    code = "echo $GREETING $PWD $HOME $(id -u) $(id -G); touch made"
+    assert (
+        docker.output("--image", image, "--", "sh", "-ec", code) == "hello /srv/app /home/app 1234 2345 50\n"
+    )
+    assert docker.output("--image", image) == "its own\n"
+    assert docker.output("--image", image, "--user", "user", "--", "id", "-un") == "user\n"
+    assert "has no user" in docker.refusal("--image", image, "--user", "nemo", "--", "true")
+    assert docker.leftovers() == {}
+
+
+@either_user
+def test_a_home_starts_as_the_images_outlasts_a_stop_and_goes_whoever_owns_its_files(docker):
+    image = imported(docker)
+    with Server(docker) as server:
+        app, root = (Sandbox.create(server, "--image", image, "--user", user) for user in ("app", "root"))
+        assert app.output("cat ~/.profile; rm ~/.profile; echo kept > ~/note") == "seed\n"
+        root.output("cd; mkdir -p a/b; touch a/b/c /lost; chown -R 77:77 a; chmod 0 a/b a")
+        server.output("stop", app.name)
+        root.do("stop")
+        assert (docker.containers(), docker.engine.volumes()) == ([], [])
+        assert app.output("cat ~/note; ls -A ~; stat -c %U ~") == "kept\nnote\napp\n"
+        assert root.output("stat -c %u ~/a/b/c; ls /lost 2>&- || echo gone") == "77\ngone\n"
+        server.output("rm", app.name, root.name)
+        assert list(docker.data_dir.glob("sandboxes/*")) == []
+    assert docker.leftovers() == {}
+
+
+def test_a_databricks_image_uri_names_one_of_dockers(docker):
+    image = imported(docker)
+    with Server(docker) as server:
+        api = server.client().sandbox
+        made = api.create_sandbox(
+            Resource(spec=SandboxSpec(environment=EnvironmentSpec(image_uri=image))), fresh_name()
+        )
+        assert Box(api, made.name).output("id -un; ls /bin/busybox") == "sandbox-agent\n/bin/busybox\n"
+
+
+def test_the_engine_pulls_with_the_users_login(docker):
+    with (
+        contextlib.closing(Namespace()) as network,
+        Engine(network) as engine,
+        Host(docker.variant, network) as host,
+    ):
+        with Registry(host, "basic") as registry:
+            name, env = registry.push(busybox(Env=["FROM=afar"]), "team/app:1"), {"DOCKER_HOST": engine.url}
+            denied = host.run("--image", name, "--", "true", env=env)
+            assert denied.returncode == 125 and "cannot pull it" in denied.stderr
+            login = json.dumps({"auths": {name.split("/")[0]: {"auth": basic()}}})
+            env["DOCKER_CONFIG"] = host.tree({"config.json": login})
+            assert host.output("--image", name, "--", "sh", "-c", "echo $FROM", env=env) == "afar\n"
+        assert "pulling" not in host.run("--image", name, "--", "true", env=env).stderr
+        assert (engine.containers(), list(host.data_dir.glob("images/layers/*"))) == ([], [])
+
+
+def test_no_container_is_left_after_the_server_is_killed_in_the_middle_of_anything(docker):
+    with Server(docker) as server:
+        kept, nap = Sandbox.create(server), Nap()
+        kept.detach(*nap.command.split())
+        for moment in ("created", "running"):
+            with docker.running(["create", fresh_name()]):
+                wait_for(
+                    lambda moment=moment: (
+                        any(
+                            one["State"] == moment and kept.inspect()["id"] not in one["Names"][0]
+                            for one in docker.engine.api("GET", "/containers/json?all=1")
+                        )
+                        or len(listed(server)) > 1
+                    )
+                )
+                server.crash_and_restart()
+            assert (len(docker.containers()), nap.count()) == (len(listed(server)), 1)
+            for name in set(listed(server)) - {kept.name}:
+                server.output("rm", name)
+        with docker.running(["rm", kept.name]):
+            wait_for(lambda: not nap.count())
+            server.crash_and_restart()
+        assert listed(server) == []
+    assert docker.leftovers() == {}
+
+
+def test_a_temporary_server_that_is_killed_leaves_no_container(docker):
+    script = '"$0" create box > /dev/null; echo ready; read line'
+    with docker.running(["serve", "--", "sh", "-c", script, binary()], stdin=subprocess.PIPE) as server:
+        assert server.stdout.readline() == b"ready\n" and docker.containers()
+        server.send_signal(signal.SIGKILL)
+    wait_for(lambda: docker.leftovers() == {}, "its launchers to clear up")
+
+
+def test_a_container_that_someone_removes_is_a_stopped_sandbox(docker):
+    with Server(docker) as server:
+        sandbox = Sandbox.create(server)
+        sandbox.output("echo kept > note")
+        docker.engine.cli("rm", "--force", *docker.containers())
+        wait_for(lambda: server.state(sandbox.name) == "stopped")
+        assert sandbox.output("cat note") == "kept\n"
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [
+        ("unix:///var/tmp/no/such.sock", 'no engine answers at "/var/tmp/no/such.sock"'),
+        ("tcp://127.0.0.1:1", "set it to unix://PATH"),
+        ("ssh://127.0.0.1", "an engine on this machine"),
+    ],
+)
+def test_without_an_engine_it_is_an_error_and_no_fallback(default_host, address, words):
+    env = {"ARENITE_BACKEND": None, "SANDBOX_BACKEND": "docker", "DOCKER_HOST": address}
+    said = default_host.refusal("--", "true", env=env)
+    assert "the docker back end is unavailable" in said and words in said
+    served = default_host.call(["serve", "--", "true"], env)
+    assert served.returncode == 125 and words in served.stderr
+
+
+def test_what_it_cannot_do_is_refused_by_name(docker):
+    assert "cannot limit the disk; use native or gvisor" in docker.refusal("--disk", "1G", "--", "true")
+    with Server(docker, "--min-backend", "docker") as server:
+        snapshot = Sandbox.create(server, "--backend", "native").snapshot()
+        assert "own images and snapshots; use native" in refusal(server, "create", "--from", snapshot)
+        context = docker.tree({"Dockerfile": "FROM host\nRUN true\n"})
+        built = docker.call(["image", "build", "-t", "x", context], server.env)
+        assert built.returncode == 125 and "cannot build" in built.stderr
+
+
+def test_auto_takes_dockers_image_only_where_arenite_has_none_of_that_name(docker):
+    assert restricted(docker, "run", "--image", imported(docker), "--", "echo", "ran").stdout == "ran\n"
+    done = restricted(docker, "run", "--image", store(docker, "ours"), "--", "true")
+    assert done.returncode == 125 and "cannot build or run Arenite's own images" in done.stderr
+
+
+def test_a_server_takes_docker_where_namespaces_are_forbidden(docker):
+    done = restricted(docker, "serve", "--", "sh", "-c", '"$0" inspect "$("$0" create)"', binary())
+    assert json.loads(done.stdout)["backend"] == "docker"
+    assert "warning: the native back end is unavailable" in done.stderr
