@@ -2,33 +2,14 @@
 """Times a synchronous `/bin/true` in a running sandbox, over a kept-alive connection, beside a bare spawn."""
 
 import argparse
-import json
 import os
 import socket
 import sys
-from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from harness import interleave, release_binary, report, spawner
+from harness import interleave, poster, release_binary, report, spawner
 
 INSIDE = "--under-server"
-
-
-def poster(connection: socket.socket, route: str, body: object, expected: bytes) -> Callable[[], None]:
-    """Speaks HTTP by hand, since Python's clients would take as long as the server does."""
-    content = json.dumps(body)
-    head = f"POST {route} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {os.environ['ARENITE_TOKEN']}"
-    request = f"{head}\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode()
-
-    def post() -> None:
-        connection.sendall(request)
-        answer = connection.recv(65536)
-        while not answer.endswith(b"}") and (more := connection.recv(65536)):
-            answer += more
-        if expected not in answer:
-            raise SystemExit(answer.decode())
-
-    return post
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
 """What the benchmarks share: finding the binary, interleaving contenders, and printing ratios."""
 
+import json
 import os
 import platform
 import random
+import socket
 import statistics
 import subprocess
 import time
@@ -33,13 +35,15 @@ def spawner(argv: list[str]) -> Callable[[], None]:
     return spawn
 
 
-def interleave(contenders: dict[str, Callable[[], None]], rounds: int) -> dict[str, list[float]]:
+def interleave(
+    contenders: dict[str, Callable[[], None]], rounds: int, warm_up: int = 20
+) -> dict[str, list[float]]:
     """Milliseconds for each call. Each round takes a new order, so that none always pays for
     what another leaves to the kernel."""
     order = list(contenders)
     shuffler = random.Random(0)
     times: dict[str, list[float]] = {name: [] for name in order}
-    for round_number in range(-20, rounds):
+    for round_number in range(-warm_up, rounds):
         shuffler.shuffle(order)
         for name in order:
             started = time.perf_counter()
@@ -57,3 +61,39 @@ def report(times: dict[str, list[float]], subject: str) -> None:
     for name, samples in times.items():
         median, tail = statistics.median(samples), statistics.quantiles(samples, n=100)[98]
         print(f"| {name} | {median:.2f} | {tail:.2f} | {statistics.median(times[subject]) / median:.2f} |")
+
+
+def poster(connection: socket.socket, route: str, body: object, expected: bytes) -> Callable[[], None]:
+    """Speaks HTTP by hand, since Python's clients would take as long as the server does."""
+    content = json.dumps(body)
+    head = f"POST {route} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {os.environ['ARENITE_TOKEN']}"
+    request = f"{head}\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode()
+
+    def post() -> None:
+        connection.sendall(request)
+        answer = connection.recv(65536)
+        while not answer.endswith(b"}") and (more := connection.recv(65536)):
+            answer += more
+        if expected not in answer:
+            raise SystemExit(answer.decode())
+
+    return post
+
+
+def used_memory() -> int:
+    """KiB that the whole machine holds, the kernel's included and the page cache not, so it should be quiet.
+    Kernel stacks are in VmallocUsed. MemFree is no use: it leaves out each CPU's own stock of pages."""
+    kinds = {"AnonPages", "Shmem", "Slab", "PageTables", "Percpu", "VmallocUsed"}
+    rows = [line.replace(":", " ").split() for line in Path("/proc/meminfo").read_text().splitlines()]
+    return sum(int(row[1]) for row in rows if row[0] in kinds)
+
+
+def settled_memory() -> int:
+    """The kernel frees a namespace some time after its last process has ended."""
+    last = used_memory()
+    for _ in range(30):
+        time.sleep(1)
+        last, before = used_memory(), last
+        if abs(last - before) < 256:
+            break
+    return last

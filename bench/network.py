@@ -16,12 +16,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
-from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness import interleave, release_binary, report, spawner
+from harness import interleave, release_binary, report, settled_memory, spawner
 
 IN_NAMESPACE, UNDER_SERVER = "--in-namespace", "--under-server"
 PARTS = ["download", "start", "memory"]
@@ -129,25 +127,6 @@ def start(arenite: str, rounds: int) -> None:
     report(times, "--net public")
     cost = statistics.median(times["--net public"]) - statistics.median(times["--net none"])
     print(f"\nAn unused network adds {cost:.2f} ms to a run.\n")
-
-
-def used_memory() -> int:
-    """KiB that the whole machine holds, the kernel's included and the page cache not, so it should be quiet.
-    Kernel stacks are in VmallocUsed. MemFree is no use: it leaves out each CPU's own stock of pages."""
-    kinds = {"AnonPages", "Shmem", "Slab", "PageTables", "Percpu", "VmallocUsed"}
-    rows = [line.replace(":", " ").split() for line in Path("/proc/meminfo").read_text().splitlines()]
-    return sum(int(row[1]) for row in rows if row[0] in kinds)
-
-
-def settled_memory() -> int:
-    """The kernel frees a namespace some time after its last process has ended."""
-    last = used_memory()
-    for _ in range(30):
-        time.sleep(1)
-        last, before = used_memory(), last
-        if abs(last - before) < 256:
-            break
-    return last
 
 
 def memory_under_server(count: int, kind: str) -> None:

@@ -34,7 +34,7 @@ def runsc() -> Path:
 
 
 def read_all(porter: int, name: str) -> list[str]:
-    """That file of each process in the sandbox whose first process on the host is `porter`. It must have `sh` and `grep`."""
+    """That file of each process inside. `porter` is the first on the host. The image needs `grep`."""
     enter = [need("nsenter"), f"--target={porter}", "--user", "--mount", "--pid", "--net", "--root"]
     inside = ["/bin/sh", "-c", f"exec /bin/grep -ah '' /proc/[0-9]*/{name}"]
     words = [*enter, "/runsc", "--root=/state", "exec", "--user=65534", "--cwd=/", "sandbox", *inside]
