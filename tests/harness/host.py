@@ -64,7 +64,7 @@ def variant(name: str) -> Variant:
 
 def usual_variants(everywhere: bool = EVERYWHERE) -> list[Variant]:
     """For a test that is about no back end in particular."""
-    return [Variant.of_caller(), *([variant("gvisor-root"), variant("docker-user")] if everywhere else [])]
+    return [Variant.of_caller(), *([variant("gvisor-root"), variant("docker-root")] if everywhere else [])]
 
 
 def caller_has_subordinate_ids() -> bool:
@@ -279,8 +279,9 @@ class Host:
         """The one line with which `arenite run` refuses these arguments."""
         done = self.run(*args, **options)
         assert (done.returncode, done.stdout) == (125, ""), f"{done.returncode}\n{done.stdout}\n{done.stderr}"
-        assert len(done.stderr.splitlines()) == 1 and done.stderr.startswith("arenite: "), done.stderr
-        return done.stderr.strip()
+        lines = [line for line in done.stderr.splitlines() if not (self.engine and ": warning: " in line)]
+        assert len(lines) == 1 and lines[0].startswith("arenite: "), done.stderr
+        return lines[0]
 
     def processes(self) -> dict[int, str]:
         """What this host started and still lives. Without cgroups, a process is known by the data

@@ -42,10 +42,13 @@ class Server:
     def __exit__(self, *_: object) -> None:
         if self.process.poll() is not None:
             self.start()
-        for sandbox in self.json("GET", "/arenite/v1/sandboxes", page_size=5000)["sandboxes"]:
-            self.json("DELETE", f"/api/2.0/sandboxes/{sandbox['name']}")
+        self.delete_all()
         assert self.end() == 0
         assert "panicked" not in self.log.read_text(), self.log.read_text()
+
+    def delete_all(self) -> None:
+        for sandbox in self.json("GET", "/arenite/v1/sandboxes", page_size=5000)["sandboxes"]:
+            self.json("DELETE", f"/api/2.0/sandboxes/{sandbox['name']}")
 
     def start(self, *options: Word) -> None:
         arguments = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options, *options]

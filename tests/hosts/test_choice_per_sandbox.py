@@ -47,11 +47,12 @@ def test_by_default_a_client_may_choose_only_a_stronger_one(host, usual):
         assert code == "INVALID_PARAMETER_VALUE" and "choose auto, native" in message
 
 
-def test_a_stored_sandbox_does_not_start_below_a_raised_floor(host):
-    with Server(host) as server:
+def test_a_sandbox_below_a_raised_floor_is_stopped_and_does_not_start(host):
+    with Server(host, "--keep-running") as server:
         sandbox = Sandbox.create(server)
         server.end()
         server.start("--backend", "native")
+        assert (server.state(sandbox.name), host.containers()) == ("stopped", [])
         assert "no back end weaker than native" in refusal(server, "start", sandbox.name)
 
 

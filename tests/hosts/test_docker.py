@@ -10,11 +10,22 @@ import pytest
 from databricks.sdk.service.sandbox import EnvironmentSpec, SandboxSpec
 from databricks.sdk.service.sandbox import Sandbox as Resource
 
-from harness import Host, Nap, binary, variant, wait_for
+from harness import Host, Nap, binary, need, probe, variant, wait_for
 from harness.box import Box
 from harness.disks import Sandbox, listed, refusal
 from harness.docker import Engine
-from harness.images import busybox, busybox_tar, file, store
+from harness.images import (
+    PASSWD,
+    busybox,
+    busybox_entries,
+    busybox_tar,
+    file,
+    folder,
+    state_of,
+    store,
+    symlink,
+    tar,
+)
 from harness.namespace import Namespace
 from harness.registry import Registry, basic
 from harness.restriction import restricted
@@ -222,3 +233,52 @@ def test_a_server_takes_docker_where_namespaces_are_forbidden(docker):
     done = restricted(docker, "serve", "--", "sh", "-c", '"$0" inspect "$("$0" create)"', binary())
     assert json.loads(done.stdout)["backend"] == "docker"
     assert "warning: the native back end is unavailable" in done.stderr
+
+
+def test_an_image_cannot_put_its_own_program_in_the_agents_place(docker):
+    script = file("dev/.arenite-agent", "#!/bin/sh\ntouch /out/ran\n", mode=0o755)
+    archive = docker.file("root.tar", busybox_tar(script, folder("a/b"), symlink("a/b/c", "/dev")))
+    image, out = docker.engine.import_image(archive, fresh_name(), ["VOLUME /a/b/c"]), docker.folder()
+    docker.run("--image", image, "--user", "app", "--mount", f"{out}:/out:rw", "--", "true")
+    assert (list(out.iterdir()), docker.leftovers()) == ([], {})
+
+
+@pytest.mark.parametrize("destination", ["/workspace", "/out"])
+def test_the_launch_changes_nothing_in_a_mount(docker, destination):
+    links = [symlink("etc/group", "/out/file"), symlink("home/user", "/out/folder")]
+    entries = [entry for entry in busybox_entries() if entry[0].name != "etc/group"]
+    image = docker.engine.import_image(docker.file("root.tar", tar(*entries, *links)), fresh_name())
+    tree = docker.tree({"file": "", "folder/file": ""})
+    subprocess.run(["chown", "-R", "0:50", tree], check=True)
+    before = state_of(tree)
+    docker.run("--image", image, "--user", "user", "--mount", f"{tree}:{destination}:rw", "--", "true")
+    assert state_of(tree) == before
+
+
+def test_accounts_are_read_through_a_link(docker):
+    entries = [entry for entry in busybox_entries() if entry[0].name != "etc/passwd"]
+    archive = docker.file("root.tar", tar(*entries, file("etc/real", PASSWD), symlink("etc/passwd", "real")))
+    image = docker.engine.import_image(archive, fresh_name(), ["USER app"])
+    assert docker.output("--image", image, "--", "id", "-u") == "1234\n"
+
+
+def test_the_kernels_entries_in_proc_are_read_only(docker):
+    """Each gets the mode that it has, so a failure here does no harm."""
+    same_mode = [f"os.chmod('/proc/{name}', os.stat('/proc/{name}').st_mode)" for name in ("meminfo", "tty")]
+    assert probe.inside(docker, *same_mode) == ["EROFS"] * 2
+
+
+def test_a_mount_has_the_mounts_below_it_and_none_is_writable(docker):
+    tree, below = docker.tree({"sub/covered": ""}), docker.tree({"shown": ""})
+    mount = f"mount --bind {below} {tree}/sub"
+    with Engine() as engine:
+        subprocess.run(
+            [need("nsenter"), "--mount", f"--target={engine.process.pid}", *mount.split()], check=True
+        )
+        words = ["--mount", f"{tree}:/data", "--", "sh", "-c", "ls /data/sub; touch /data/sub/new"]
+        done = docker.run(*words, env={"DOCKER_HOST": engine.url}, mounts=[mount])
+    assert done.stdout == "shown\n" and "Read-only file system" in done.stderr
+
+
+def test_the_name_of_an_image_of_arenites_own_is_not_pulled(docker):
+    assert "one of Arenite's own" in docker.refusal("--image", store(docker, "acme/tool"), "--", "true")

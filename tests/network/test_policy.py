@@ -3,7 +3,16 @@
 import pytest
 
 from harness.internet import MACHINE, NEIGHBOUR, NOT_PUBLIC, OTHER, PRIVATE, SHARED, WEB, Port
-from harness.visitor import NO_ROUTE, REFUSED, UNKNOWN_NAME, in_run, outside, report, tally
+from harness.visitor import (
+    NO_ROUTE,
+    REFUSED,
+    UNKNOWN_NAME,
+    in_run,
+    is_standing_warning,
+    outside,
+    report,
+    tally,
+)
 
 HOST_NAME = "host.arenite.internal"
 APEX, WWW, DEEP, ORG = "example.com", "www.example.com", "deep.down.example.com", "example.org"
@@ -115,7 +124,8 @@ def test_a_private_host_can_be_allowed_by_name(machine):
 def test_allow_private_alone_warns_and_gives_no_network(machine, internet):
     made = report(machine, ["--allow-private", "10.0.0.0/8"], ("connect", PRIVATE), ("connect", WEB))
     assert ([result in NO_ROUTE for result in made["results"]], internet.visits()) == ([True] * 2, [])
-    assert len(made["warnings"]) == 1 and "--allow-private" in made["warnings"][0]
+    [warning] = [warning for warning in made["warnings"] if not is_standing_warning(warning)]
+    assert "--allow-private" in warning
 
 
 def test_an_address_opens_only_once_an_allowed_name_has_led_to_it(any_machine):

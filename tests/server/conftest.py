@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 import pytest
 from databricks.sdk.service.sandbox import Sandbox
 
-from harness import Host, Variant
+from harness import Ability, Host, Variant
+from harness.abilities import table
 from harness.box import Box
 from harness.concave_sdk import Concave
 from harness.host import EVERYWHERE, usual_variants
@@ -18,6 +19,8 @@ ROOTS = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "shared_variant" in metafunc.fixturenames:
         chosen = usual_variants(EVERYWHERE or bool(metafunc.definition.get_closest_marker("every_backend")))
+        for mark in metafunc.definition.iter_markers("about"):
+            chosen = [variant for variant in chosen if table()[mark.args[0].name][variant.backend] != "no"]
         metafunc.parametrize("shared_variant", chosen, ids=lambda variant: variant.backend)
 
 
@@ -88,3 +91,13 @@ def own_sdk(own_server: Server) -> Iterator[Concave]:
 def sbx(sdk: Concave):
     """As `box`, through the Concave SDK."""
     return sdk.create()
+
+
+@pytest.fixture(autouse=True)
+def no_idle_kernels(request: pytest.FixtureRequest) -> Iterator[None]:
+    """Sandboxes with a kernel of their own cost CPU time even when idle, so none outlasts its test."""
+    servers = [request.getfixturevalue(name) for name in ("server", "native") if name in request.fixturenames]
+    yield
+    for server in servers:
+        if server.host.can(Ability.OWN_KERNEL):
+            server.delete_all()

@@ -86,12 +86,9 @@ def test_inspect_shows_usage(server, box):
     server.output("exec", "-d", box.id, "sleep", "300")
     usage = json.loads(server.output("inspect", "--json", box.id))["usage"]
     assert 30 << 20 <= usage["memory_bytes"] <= usage["peak_memory_bytes"] < 100 << 20
-    assert (usage["pids"], usage["running_commands"], usage["oom_kills"], usage["cpu_ms"] > 0) == (
-        1,
-        1,
-        0,
-        True,
-    )
+    assert (usage["running_commands"], usage["oom_kills"], usage["cpu_ms"] > 0) == (1, 0, True)
+    with_agent = None if server.host.can(Ability.OWN_KERNEL) else 3
+    assert usage["pids"] == (1 if server.host.can(Ability.AGENTS_OWN_LIMITS) else with_agent)
 
 
 def test_exec_has_the_exit_codes_and_the_report_of_run(server, box):
@@ -111,7 +108,7 @@ def test_exec_has_the_exit_codes_and_the_report_of_run(server, box):
         "completed",
         "/tmp\n",
         "e\n",
-        "native",
+        server.host.backend,
     ]
 
 

@@ -64,6 +64,7 @@ def test_it_has_the_settings_that_its_source_has_now(native):
         assert fork.output("nproc") == "1\n"
 
 
+@pytest.mark.about(Ability.SNAPSHOTS)
 def test_the_api_forks_with_the_tags(server):
     name, tags = fresh_name(), {"team": "blue"}
     server.json("POST", "/api/2.0/sandboxes", {"metadata": {"custom_tags": tags}}, sandbox_id=name)
@@ -86,6 +87,7 @@ def test_a_wrong_count_or_source_is_refused(own_server):
     assert listed(own_server) == [source.name]
 
 
+@pytest.mark.about(Ability.SNAPSHOTS)
 def test_a_source_with_the_longest_name_can_be_forked(server):
     source = Sandbox(server, server.output("create", fresh_name().ljust(63, "x")).strip())
     fork = source.fork()
@@ -118,6 +120,7 @@ def test_a_stop_keeps_changes_to_the_home_and_returns_the_rest_to_the_snapshot(n
     assert fork.output(look).split() == expected
 
 
+@pytest.mark.about(Ability.SNAPSHOTS)
 def test_a_fork_of_a_paused_source_runs(server):
     source = Sandbox.create(server)
     source.do("pause")

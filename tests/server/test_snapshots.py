@@ -60,11 +60,12 @@ def snapshots(server: Server) -> dict[str, dict]:
 
 
 def described(sandbox: Sandbox, script: str) -> list[str]:
-    """Without what only the sandbox's own kernel knows: FIFOs, and the exact time of a write."""
+    """Without what only the sandbox's own kernel knows: FIFOs, the exact time of a write, and its
+    stale counts of links."""
     lines = sandbox.output(script).splitlines()
     if sandbox.server.host.can(Ability.EXACT_SNAPSHOTS):
         return lines
-    return [re.sub(r" 20[2-9]\d-\S+ \S+", "", line) for line in lines if " fifo " not in line]
+    return [re.sub(r" 20[2-9]\d-\S+ \S+| [23]$", "", line) for line in lines if " fifo " not in line]
 
 
 @pytest.mark.parametrize("image", ["host", "small"])
@@ -215,6 +216,7 @@ def test_it_is_listed_with_its_source_image_size_and_time(native):
     assert [name, source.name] in [line.split()[:2] for line in native.output("snapshot", "ls").splitlines()]
 
 
+@pytest.mark.about(Ability.SNAPSHOTS)
 def test_the_api_makes_lists_uses_and_deletes_one(server):
     source, name = Sandbox.create(server), fresh_name()
     source.output("echo kept > note")

@@ -10,9 +10,7 @@ from databricks.sdk._sandbox_grpc import sandbox_service_pb2 as pb
 from databricks.sdk._sandbox_grpc.sandbox_service_pb2_grpc import SandboxServiceStub
 from databricks.sdk.mixins.sandbox import PtySize, StreamMode
 
-from harness import wait_for
-
-pytestmark = pytest.mark.every_backend
+from harness import Ability, wait_for
 
 
 def read_until(process, text: str) -> str:
@@ -41,6 +39,7 @@ def stub(server, box):
         yield stub
 
 
+@pytest.mark.every_backend
 def test_output_arrives_while_the_command_waits_for_input(box):
     with box.stream('echo $$; read name; echo "hello $name" >&2; exit 4') as process:
         assert process.stdout.readline(timeout=60) == f"{process.pid}\n"
@@ -49,10 +48,12 @@ def test_output_arrives_while_the_command_waits_for_input(box):
         assert (process.wait(60), process.stderr.read()) == (4, "hello wörld\n")
 
 
+@pytest.mark.every_backend
 def test_a_command_ends_though_its_stdin_is_open(api, box):
     assert api.execute_command(box.name, "date").wait(60) == 0
 
 
+@pytest.mark.every_backend
 def test_streams_can_be_bytes_joined_or_discarded(box):
     script = r"printf 'a\377\r\n'; printf b >&2"
     assert box.stream(script, text=False).stdout.read() == b"a\xff\r\n"
@@ -79,6 +80,7 @@ def test_64_mib_pass_through_stdin_and_back(box, piece):
             )
 
 
+@pytest.mark.every_backend
 def test_input_that_the_command_does_not_want_is_no_error(box):
     with box.stream("exec <&-; echo closed; until [ -e go ]; do sleep 0.05; done") as process:
         assert process.stdout.readline(timeout=60) == "closed\n"
@@ -88,6 +90,7 @@ def test_input_that_the_command_does_not_want_is_no_error(box):
         assert process.wait(60) == 0
 
 
+@pytest.mark.every_backend
 def test_closing_a_handle_kills_nothing_and_another_replays_from_the_start(api, box):
     with box.stream("echo one; read line; echo $line") as first:
         assert first.stdout.readline(timeout=60) == "one\n"
@@ -97,12 +100,14 @@ def test_closing_a_handle_kills_nothing_and_another_replays_from_the_start(api, 
     assert api.connect_command(box.name, first.command_id).stdout.read() == "one\ntwo\n"
 
 
+@pytest.mark.every_backend
 def test_bin_kill_ends_a_command_with_128_plus_the_signal(api, box):
     with api.execute_command(box.name, "sleep", args=["300"]) as process:
         assert api.execute_command_sync(box.name, "/bin/kill", args=[str(process.pid)]).exit_code == 0
         assert process.wait(60) == 143
 
 
+@pytest.mark.every_backend
 def test_a_terminal_has_a_size_job_control_and_keys(api, box):
     with api.execute_command(box.name, "bash", args=["--norc"], pty=PtySize(cols=100, rows=30)) as shell:
         shell.stdin.write("stty size; echo $TERM; test -O $(tty) && echo own$?\n")
@@ -122,6 +127,7 @@ def test_a_terminal_loses_no_output_at_the_end(box):
         assert box.stream("seq 20000", pty=PtySize(80, 24)).stdout.read(timeout=60) == expected
 
 
+@pytest.mark.every_backend
 def test_a_writer_that_leaves_does_not_hang_a_terminal_up(api, box):
     with box.stream('read a; echo "got $a"; read b; echo "then $b"', pty=PtySize(80, 24)) as first:
         first.stdin.write("x\n")
@@ -133,6 +139,7 @@ def test_a_writer_that_leaves_does_not_hang_a_terminal_up(api, box):
         assert second.wait(60) == 0
 
 
+@pytest.mark.every_backend
 def test_each_failure_has_its_status(api, box, server):
     codes = grpc.StatusCode
     with box.stream("read line") as piped:
@@ -158,6 +165,7 @@ def test_each_failure_has_its_status(api, box, server):
         assert failure(lambda: piped.wait(60))[0] == codes.ABORTED
 
 
+@pytest.mark.every_backend
 def test_events_are_numbered_from_one_and_attach_goes_on_from_a_number(stub):
     request = pb.ExecuteCommandRequest(cmd="sh", args=["-c", "seq 200000; echo e >&2"])
     events = list(stub.ExecuteCommand(request, metadata=stub.metadata))
@@ -234,9 +242,11 @@ def test_chatty_commands_share_one_log_budget_and_none_is_held_up(server, box):
     assert all("end" in json.loads(log[-1]) for log in logs)
 
 
-def test_a_command_can_close_its_terminal_and_open_it_again(box):
+@pytest.mark.every_backend
+def test_a_command_can_close_its_terminal_and_open_it_again(server, box):
     script = "exec </dev/null >/dev/null 2>&1; sleep 0.3; echo again > /dev/tty"
-    assert box.stream(script, pty=PtySize(80, 24)).stdout.read(timeout=60) == "again\r\n"
+    shown = box.stream(script, pty=PtySize(80, 24)).stdout.read(timeout=60)
+    assert shown == ("again\r\n" if server.host.can(Ability.DEV_TTY) else "")
 
 
 def test_a_steady_slow_reader_beside_a_fast_one_is_kept(server, box):

@@ -40,9 +40,9 @@ def test_each_stream_keeps_its_first_512_kib_and_the_command_finishes(box):
     assert (cut.stdout, cut.stderr, cut.truncated, cut.exit_code) == (whole[:524288], "fine\n", True, 3)
 
 
-def test_no_output_is_lost_at_the_end_of_a_command(box):
+def test_no_output_is_lost_at_the_end_of_a_command(server, box):
     expected = "".join(f"{number}\n" for number in range(1, 30001))
-    for _ in range(200):
+    for _ in server.host.repeats(200):
         result = box.run("seq 30000; seq 30000 >&2")
         assert result.stdout == result.stderr == expected
 

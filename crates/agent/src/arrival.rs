@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arenite_protocol::{Arrival, Boot, Chore, Ids, Launch, frame};
 use arenite_sys::descriptors::inherit;
@@ -43,7 +43,8 @@ impl Estate {
         let Arrival { numbers, chores, boot } = frame::receive(socket, frame::MAX_REQUEST)?;
         received.extend(numbers.into_iter().zip(descriptors));
         process::umask(Mode::from_raw_mode(0o022));
-        chores.into_iter().try_for_each(|chore| carry_out(chore, socket)).map(|()| boot)
+        let mut spared = Spared(Vec::new());
+        chores.into_iter().try_for_each(|chore| carry_out(chore, socket, &mut spared)).map(|()| boot)
     }
 
     pub fn take(&mut self, number: RawFd) -> io::Result<OwnedFd> {
@@ -54,19 +55,35 @@ impl Estate {
     }
 }
 
-fn carry_out(chore: Chore, host: &UnixStream) -> io::Result<()> {
+struct Spared(Vec<PathBuf>);
+
+impl Spared {
+    /// Whether `path`, or the folder in which it would be made, lies there.
+    fn has(&self, path: &Path) -> bool {
+        let real = path.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+        self.0.iter().any(|spared| real.starts_with(spared))
+    }
+}
+
+fn carry_out(chore: Chore, host: &UnixStream, spared: &mut Spared) -> io::Result<()> {
     match chore {
+        Chore::Spare(paths) => {
+            spared.0.extend(paths.iter().flat_map(|path| path.canonicalize()));
+            Ok(())
+        }
+        Chore::Provide { path, .. } | Chore::Append { path, .. } if spared.has(&path) => Ok(()),
         // Where an image has a broken link, only the commands that need that folder should fail.
         Chore::Provide { path, owner, take_from } => provide(&path, owner, take_from).or(Ok(())),
         Chore::Append { path, text } => {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             let at_once = OFlags::NONBLOCK.bits() as i32;
-            File::options()
-                .create(true)
-                .append(true)
-                .custom_flags(at_once)
-                .open(path)?
-                .write_all(text.as_bytes())
+            // Making a file follows no link that leads nowhere yet.
+            let mut file =
+                File::options().create_new(!path.exists()).append(true).custom_flags(at_once).open(path)?;
+            file.write_all(text.as_bytes())
+        }
+        Chore::Reopen(path) => {
+            fs::set_permissions(&path, fs::Permissions::from_mode(path.metadata()?.mode() | 0o700))
         }
         Chore::Remove(path) => fs::remove_file(path).or(Ok(())),
         Chore::WarnUnlessStatWorks(warning) => match rustix::fs::statat(CWD, c"/", AtFlags::NO_AUTOMOUNT) {

@@ -59,6 +59,7 @@ abilities! {
     OwnIds:               Yes    Yes     No     Yes       "keep programs from having the id of the host's root";
     Network:              Yes    Yes     Yes    No        "give a sandbox network or ports";
     Terminals:            Yes    Yes     Yes    No        "give a sandbox terminals";
+    DevTty:               No     Yes     Yes    No        "open a command's terminal as /dev/tty";
     SharedMemory:         Yes    Yes     Yes    No        "give a sandbox /dev/shm";
     Mounts:               Yes    Yes     Yes    No        "mount folders";
     ChoiceOfUser:         Yes    Yes     Yes    No        "run as a chosen user";

@@ -45,6 +45,8 @@ pub struct Arrival {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Chore {
+    /// Later chores leave alone what lies below these, by whatever links they would get there.
+    Spare(Vec<PathBuf>),
     /// Sees to it that a folder exists, if it can. `owner` gets a new one, and one that `take_from` has.
     Provide {
         path: PathBuf,
@@ -56,6 +58,8 @@ pub enum Chore {
         text: String,
     },
     Remove(PathBuf),
+    /// Lets its owner into a folder. A user who has closed its home could not even run the command that opens it.
+    Reopen(PathBuf),
     /// With `AT_NO_AUTOMOUNT`, that is.
     WarnUnlessStatWorks(String),
     Pin {

@@ -150,6 +150,12 @@ impl Images {
     /// Docker's image of that name, which it pulls first if it has none. Blocks, and starts no thread.
     pub fn ensure_in_docker(&self, reference: &Reference, before_pull: impl FnOnce()) -> Result<Stored> {
         let login = || {
+            // What a registry has under that name would be a stranger's.
+            if self.store.images().get(&reference.key())?.is_some_and(|ours| ours.image.digest.is_none()) {
+                return Err(io::Error::other(
+                    "the name is that of one of Arenite's own, which only native and gvisor run",
+                ));
+            }
             before_pull();
             find_login(&reference.registry)
         };

@@ -56,11 +56,17 @@ impl Owner {
     pub async fn adopt(&mut self) {
         let Record { state, facts, settings, .. } = self.sandbox.record();
         let state = if settings.for_build { State::Deleting } else { state };
-        let alive = facts.is_some_and(|facts| self.take_hold(facts, Start::Adopted).is_ok());
+        let allowed = self.shared.choose_backend(settings.backend).inspect_err(|error| {
+            tracing::warn!(sandbox = self.sandbox.record().name, %error, "it stays stopped");
+        });
+        let alive = facts
+            .filter(|_| allowed.is_ok())
+            .is_some_and(|facts| self.take_hold(facts, Start::Adopted).is_ok());
         self.list_secrets(&Default::default());
         if let (Some(instance), Ok(())) =
             (self.sandbox.instance(), self.shared.check_network(settings.backend))
-            && let Err(error) = self.connect().and_then(|()| instance.close_unserved_network())
+            && let Err(error) =
+                self.connect().and_then(|()| block_in_place(|| instance.close_unserved_network()))
         {
             tracing::error!(sandbox = self.sandbox.record().name, %error);
         }
@@ -170,7 +176,7 @@ impl Owner {
         let settings = self.sandbox.record().settings;
         let instance =
             self.sandbox.instance().filter(|_| self.shared.check_network(settings.backend).is_ok());
-        instance.map_or(Ok(()), |instance| instance.set_network(settings.network))
+        instance.map_or(Ok(()), |instance| block_in_place(|| instance.set_network(settings.network)))
     }
 
     fn explain(&self, refusal: Refusal) -> crate::Error {

@@ -23,6 +23,7 @@ use socket2::{SockFilter, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 
 pub use self::packet::{Attempt, Rejection};
 use self::reach::Reach;
@@ -36,6 +37,8 @@ const LONGEST: usize = 1500;
 
 pub struct Capture {
     reach: Reach,
+    /// Bounds the threads that a slow sandbox can keep waiting.
+    turns: Semaphore,
     segments: AsyncFd<OwnedFd>,
     datagrams: AsyncFd<OwnedFd>,
 }
@@ -51,7 +54,12 @@ impl Capture {
             socket.set_header_included_v4(true)?;
             socket.set_recv_buffer_size(1 << 20)?;
         }
-        Ok(Self { reach, segments: watch_own(segments)?, datagrams: watch_own(datagrams)? })
+        Ok(Self {
+            reach,
+            turns: Semaphore::new(4),
+            segments: watch_own(segments)?,
+            datagrams: watch_own(datagrams)?,
+        })
     }
 
     /// Whether the route can be taken away. Where it cannot, someone has to stay and refuse.
@@ -87,7 +95,9 @@ impl Capture {
     /// Completes a connection, and gives the end that stands for its destination.
     pub async fn accept(&self, attempt: &Attempt) -> io::Result<TcpStream> {
         let (reach, address) = (self.reach.clone(), attempt.to);
+        let turn = self.turns.acquire().await;
         let socket = tokio::task::spawn_blocking(move || reach.stand_in(address)).await??;
+        drop(turn);
         let socket = TcpSocket::from_std_stream(socket.into());
         tokio::time::timeout(Duration::from_secs(10), socket.connect(attempt.from.into())).await?
     }

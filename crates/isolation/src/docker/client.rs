@@ -21,7 +21,9 @@ const OLDEST: u32 = 41;
 const NEWEST: u32 = 47;
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(60);
+/// For pulling, and for removing what may be a great many files.
+const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
 /// More than any answer that is read whole.
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -128,12 +130,9 @@ impl Client {
 
     /// `headers` are whole lines.
     pub fn send(&self, method: &str, route: &str, headers: &str, body: &[u8]) -> io::Result<Answer> {
-        exchange(
-            &self.socket,
-            &format!("{method} /v1.{}{route} HTTP/1.0\r\n{headers}", self.version),
-            body,
-            PATIENCE,
-        )
+        let is_long = method == "DELETE" || route.starts_with("/images/create") || route.contains("/wait");
+        let head = format!("{method} /v1.{}{route} HTTP/1.0\r\n{headers}", self.version);
+        exchange(&self.socket, &head, body, if is_long { LONG_PATIENCE } else { PATIENCE })
     }
 
     pub fn ask(&self, method: &str, route: &str) -> io::Result<Answer> {

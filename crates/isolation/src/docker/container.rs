@@ -57,7 +57,7 @@ impl<'a> Container<'a> {
 
     /// A tar archive of what lies at `path`. With `HEAD`, only whether anything does.
     pub fn archive(&self, method: &str, path: &str) -> io::Result<Answer> {
-        self.ask(method, &format!("/archive?path=/{path}"))?.accepted()
+        self.ask(method, &format!("/archive?path=/{}", escape(path)))?.accepted()
     }
 
     /// Kills it if it runs, and returns once it is gone.

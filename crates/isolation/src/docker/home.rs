@@ -37,7 +37,8 @@ pub fn remove(home: &Area) -> io::Result<()> {
             ))
         })?;
         let skeleton = HostSkeleton::provide(&client, &images)?;
-        let mut mounts = settings::system(&skeleton.folders).map_err(io::Error::other)?;
+        let mut mounts =
+            settings::system(&skeleton.folders, &super::mount_points()).map_err(io::Error::other)?;
         mounts.push(settings::bind(&home.0, "/mnt".as_ref(), true).map_err(io::Error::other)?);
         let argv = ["find", "/mnt", "-mindepth", "1", "-delete"];
         let rights = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;

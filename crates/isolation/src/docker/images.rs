@@ -102,18 +102,28 @@ pub fn survey(client: &Client, spec: &Spec, image: &Image, id: &str) -> io::Resu
     }
     let settings = json!({"Image": id, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}});
     let container = Container::create(client, &spec.folder, &spec.id, &settings)?;
-    let text = |path: &str| {
-        let mut archive = match container.archive("GET", path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
-            answer => tar::Archive::new(answer?.body.take(MOST_BYTES)),
-        };
-        let mut bytes = Vec::new();
-        archive.entries()?.next().transpose()?.map(|mut file| file.read_to_end(&mut bytes)).transpose()?;
-        io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
-    };
+    let text = |path: &str| read_text(&container, path);
     let survey = Survey::take(image, text, |path| container.archive("HEAD", path).is_ok())?;
     container.remove()?;
     keep(&path, &survey).map(|()| survey)
+}
+
+/// Empty if there is no such file.
+fn read_text(container: &Container<'_>, path: &str) -> io::Result<String> {
+    let (mut path, mut bytes) = (PathBuf::from(path), Vec::new());
+    for _ in 0..8 {
+        let mut archive = match container.archive("GET", &path.to_string_lossy()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+            answer => tar::Archive::new(answer?.body.take(MOST_BYTES)),
+        };
+        let Some(mut file) = archive.entries()?.next().transpose()? else { break };
+        let Some(target) = file.link_name()? else {
+            file.read_to_end(&mut bytes)?;
+            break;
+        };
+        path = path.parent().unwrap_or(&path).join(target);
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// All of the `host` image that is not the host's own.

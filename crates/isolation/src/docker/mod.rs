@@ -9,11 +9,13 @@ mod home;
 mod images;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 
 use arenite_protocol::{Chore, Door};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -32,7 +34,7 @@ use crate::error::{Context, Error};
 use crate::folder::{self, Record};
 use crate::inhabitant::Inhabitant;
 use crate::seccomp::{Confinement, Policy};
-use crate::{Access, Backend, Facts, Launched, Life, Spec, cores, executable};
+use crate::{Access, Backend, Facts, Launched, Life, Spec, cores, executable, mount_table};
 
 const BOOT_SOCKET: &str = "boot.sock";
 
@@ -62,12 +64,24 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     warnings.push(NO_DISK_LIMIT.into());
     let record = Record::begin(&spec.folder, &Cgroups::default())?;
     let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
-    let (image, inhabitant, mounts) = furnish(&client, spec, cores.as_deref())?;
+    let (image, inhabitant, mut mounts) = furnish(&client, spec, cores.as_deref())?;
+    // By a link and a volume, an image can have a file of its own at any path that it can foresee.
+    let agent = format!("{AGENT_INSIDE}-{}", arenite_image::random_name());
+    mounts.push(settings::bind(
+        &executable::stored(&spec.images).step("store the agent")?,
+        agent.as_ref(),
+        false,
+    )?);
     warnings.extend((spec.image.is_none() && inhabitant.user.uid == 0).then(|| OPEN_USR.into()));
 
     let (listener, boot) =
         (folder::listen(&spec.folder)?, listen_for_boot(spec).step("make the boot socket")?);
-    let settings = settings::sandbox(spec, &image, mounts, enforced);
+    let mut settings =
+        settings::sandbox(spec, &image, &agent, &shared_in_proc().step("list /proc")?, mounts, enforced);
+    if fs::exists("/proc/sys/net/ipv6").unwrap_or_default() {
+        // Or there would be no ::1.
+        settings["HostConfig"]["Sysctls"] = serde_json::json!({"net.ipv6.conf.lo.disable_ipv6": "0"});
+    }
     let container = Container::create(&client, &spec.folder, &spec.id, &settings).map_err(|cause| {
         match cause.to_string().contains("bind source path does not exist") {
             true => unavailable(format_args!("the engine does not see this process's files, as from a virtual machine or around a container: {cause}")),
@@ -88,11 +102,17 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         feign_chown: false,
         agent_needs_clone3: false,
     };
-    let mut chores = inhabitant.chores(&spec.life);
+    let mut chores = vec![Chore::Spare(spec.mounts.iter().map(|mount| mount.destination.clone()).collect())];
+    chores.extend(inhabitant.chores(&spec.life));
     if let Life::Independent { home: Some(_) } = spec.life {
         // It is ours until its first start.
         let (path, ours) = (inhabitant.layout.home.clone(), rustix::process::geteuid().as_raw());
-        chores.push(Chore::Provide { path, owner: inhabitant.layout.user, take_from: Some(ours) });
+        chores.push(Chore::Provide {
+            path: path.clone(),
+            owner: inhabitant.layout.user,
+            take_from: Some(ours),
+        });
+        chores.push(Chore::Reopen(path));
     }
     chores.extend(cores.map(|cores| Chore::Pin { cores }));
     chores.push(Chore::Filter(filter.for_agent()));
@@ -137,6 +157,7 @@ fn furnish(
     spec: &Spec,
     cores: Option<&[usize]>,
 ) -> Result<(String, Inhabitant, Vec<Value>), Error> {
+    let points = mount_points();
     let (image, inhabitant, mut mounts) = match &spec.image {
         Some(image) => {
             let id = images::id_of(client, image)?;
@@ -146,11 +167,9 @@ fn furnish(
         None => {
             let inhabitant = Inhabitant::of_host_image(spec)?;
             let skeleton = HostSkeleton::provide(client, &spec.images).step("give Docker the host image")?;
-            (skeleton.name, inhabitant, settings::system(&skeleton.folders)?)
+            (skeleton.name, inhabitant, settings::system(&skeleton.folders, &points)?)
         }
     };
-    let agent = executable::stored(&spec.images).step("store the agent")?;
-    mounts.push(settings::bind(&agent, AGENT_INSIDE.as_ref(), false)?);
     mounts.push(settings::bind(&spec.folder.join(BOOT_SOCKET), settings::BOOT_INSIDE.as_ref(), false)?);
     if let Some(cores) = cores {
         let online = spec.folder.join("online");
@@ -171,9 +190,29 @@ fn furnish(
     for mount in &spec.mounts {
         mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
         mount.check()?;
-        mounts.push(settings::bind(&mount.source, &mount.destination, mount.access == Access::Write)?);
+        mounts.extend(settings::tree(
+            &mount.source,
+            &mount.destination,
+            mount.access == Access::Write,
+            &points,
+        )?);
     }
     Ok((image, inhabitant, mounts))
+}
+
+fn mount_points() -> BTreeSet<PathBuf> {
+    mount_table::read().into_iter().map(|mount| mount.point).collect()
+}
+
+/// What root inside owns in `/proc`, and must not change: the agent's entries, and the kernel's own, whose
+/// modes are the same for the whole machine.
+fn shared_in_proc() -> io::Result<Vec<PathBuf>> {
+    let mut paths = vec!["/proc/1".into()];
+    for entry in fs::read_dir("/proc")?.flatten() {
+        let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        paths.extend((!is_process && !entry.file_type()?.is_symlink()).then(|| entry.path()));
+    }
+    Ok(paths)
 }
 
 fn listen_for_boot(spec: &Spec) -> io::Result<UnixListener> {

@@ -1,12 +1,13 @@
 //! What a container is given, in the engine's terms. Nothing here touches the machine.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use arenite_image::{HOSTNAME, RESOLVER};
 use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
-use crate::agent::{self, AGENT_INSIDE, Briefing};
+use crate::agent::{self, Briefing};
 use crate::{Error, Spec};
 
 pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
@@ -17,10 +18,6 @@ pub const ROOT_CAPABILITIES: CapabilitySet = agent::ROOT_CAPABILITIES
     .difference(CapabilitySet::NET_BIND_SERVICE)
     .difference(CapabilitySet::SYS_CHROOT);
 
-/// Docker's own, and the agent's entries: root inside owns those, and could raise its OOM score.
-const READ_ONLY: [&str; 7] =
-    ["/proc/asound", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/proc/1"];
-
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
 fn text(path: &Path) -> Result<&str, Error> {
@@ -28,7 +25,7 @@ fn text(path: &Path) -> Result<&str, Error> {
 }
 
 pub fn bind(source: &Path, target: &Path, writable: bool) -> Result<Value, Error> {
-    // Mounts further down would stay writable.
+    // Mounts that came along would stay writable.
     let options = json!({"NonRecursive": true});
     Ok(
         json!({"Type": "bind", "Source": text(source)?, "Target": text(target)?, "ReadOnly": !writable, "BindOptions": options}),
@@ -41,8 +38,27 @@ pub fn seeded(source: &Path, target: &Path) -> Result<Value, Error> {
     Ok(json!({"Type": "volume", "Target": text(target)?, "VolumeOptions": {"DriverConfig": driver}}))
 }
 
-pub fn system(folders: &[PathBuf]) -> Result<Vec<Value>, Error> {
-    folders.iter().map(|folder| bind(folder, folder, false)).collect()
+/// As [`bind`], with each of the `points` that lies below `source`.
+pub fn tree(
+    source: &Path,
+    target: &Path,
+    writable: bool,
+    points: &BTreeSet<PathBuf>,
+) -> Result<Vec<Value>, Error> {
+    let below = points
+        .iter()
+        .filter_map(|point| point.strip_prefix(source).ok())
+        .filter(|rest| rest.parent().is_some());
+    let below = below.map(|rest| bind(&source.join(rest), &target.join(rest), writable));
+    [bind(source, target, writable)].into_iter().chain(below).collect()
+}
+
+pub fn system(folders: &[PathBuf], points: &BTreeSet<PathBuf>) -> Result<Vec<Value>, Error> {
+    Ok(folders
+        .iter()
+        .map(|folder| tree(folder, folder, false, points))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat())
 }
 
 /// What every container of ours has.
@@ -69,11 +85,18 @@ pub fn closed(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: V
 }
 
 /// Leaves out the limits that are not `enforced`: those on memory, tasks and CPU.
-pub fn sandbox(spec: &Spec, image: &str, mounts: Vec<Value>, enforced: [bool; 3]) -> Value {
+pub fn sandbox(
+    spec: &Spec,
+    image: &str,
+    agent: &str,
+    read_only: &[PathBuf],
+    mounts: Vec<Value>,
+    enforced: [bool; 3],
+) -> Value {
     // The agent takes capabilities away from commands, and makes the route and the sockets of the capture.
     let mut capabilities = ROOT_CAPABILITIES | CapabilitySet::SETPCAP;
     capabilities.set(CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW, spec.online);
-    let mut settings = closed(image, &[AGENT_INSIDE, BOOT_INSIDE], capabilities, mounts);
+    let mut settings = closed(image, &[agent, BOOT_INSIDE], capabilities, mounts);
     settings["Hostname"] = HOSTNAME.into();
     settings["Labels"] = json!({"arenite.sandbox": spec.id, "arenite.folder": spec.folder.to_string_lossy()});
     let memory = enforced[0].then(|| spec.limits.memory_bytes.value().min(i64::MAX as u64));
@@ -94,7 +117,7 @@ pub fn sandbox(spec: &Spec, image: &str, mounts: Vec<Value>, enforced: [bool; 3]
         ),
         ("CpuQuota", json!(quota)),
         ("ShmSize", json!(spec.limits.room_in_memory())),
-        ("ReadonlyPaths", json!(READ_ONLY)),
+        ("ReadonlyPaths", json!(read_only)),
         ("Dns", json!([RESOLVER])),
         ("DnsSearch", json!(["."])),
         ("DnsOptions", json!(["ndots:1"])),

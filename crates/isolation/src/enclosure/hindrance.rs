@@ -16,7 +16,7 @@ pub fn explain(backend: Backend, Failure { step, cause }: Failure) -> Error {
         Some(libc::ENOSPC) if setting("user/max_user_namespaces", "0") => {
             "allow user namespaces with `sysctl user.max_user_namespaces=65536`"
         }
-        Some(libc::EPERM | libc::EACCES) if step.contains("/proc") => {
+        Some(libc::EPERM | libc::EACCES) if step.starts_with("mount proc on") => {
             "parts of /proc are masked here; in a container, add `--security-opt systempaths=unconfined`"
         }
         Some(libc::EPERM | libc::EACCES) if setting("kernel/unprivileged_userns_clone", "0") => {

@@ -78,7 +78,10 @@ impl Builder<'_> {
                 .and_then(|options| Ok(mount::mount(device, at, "ext4", PLAIN, options.as_c_str())?)),
             Step::Copy { from, to } => copy_tree(from, to),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
-            Step::Bind { from, at, flags, id_map, guest } => self.bind(from, at, *flags, *id_map, *guest),
+            // Without its number, the failure of a folder that the caller chose is not taken for the machine's.
+            Step::Bind { from, at, flags, id_map, guest } => self
+                .bind(from, at, *flags, *id_map, *guest)
+                .map_err(|cause| if *guest { io::Error::other(cause.to_string()) } else { cause }),
             Step::Runnable(path) => {
                 rustix::fs::accessat(CWD, path, rustix::fs::Access::EXEC_OK, AtFlags::EACCESS)
                     .map_err(Into::into)

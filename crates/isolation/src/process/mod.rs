@@ -79,10 +79,12 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let landlock = landlock.as_ref().map(AsFd::as_fd);
     let keep: Vec<_> = handover.descriptors().into_iter().chain(landlock).collect();
     // The way to the workspace, and perhaps to Python, leads through folders that only root may enter.
-    // A default container has only the wider capability, which Landlock then has to hold in.
+    // A default container has only the wider capability, which Landlock holds in since it guards truncation.
     let passage = match (as_nobody, held.contains(CapabilitySet::DAC_READ_SEARCH)) {
         (true, true) => CapabilitySet::DAC_READ_SEARCH,
-        (true, false) if landlock.is_some() => held & CapabilitySet::DAC_OVERRIDE,
+        (true, false) if landlock.is_some() && arenite_sys::filters::landlock_version() >= Some(3) => {
+            held & CapabilitySet::DAC_OVERRIDE
+        }
         _ => CapabilitySet::empty(),
     };
     let confine = || {
