@@ -63,7 +63,9 @@ def report(times: dict[str, list[float]], subject: str) -> None:
         print(f"| {name} | {median:.2f} | {tail:.2f} | {statistics.median(times[subject]) / median:.2f} |")
 
 
-def poster(connection: socket.socket, route: str, body: object, expected: bytes) -> Callable[[], None]:
+def poster(
+    connection: socket.socket, route: str, body: object, expected: bytes, last: bytes = b"}"
+) -> Callable[[], None]:
     """Speaks HTTP by hand, since Python's clients would take as long as the server does."""
     content = json.dumps(body)
     head = f"POST {route} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {os.environ['ARENITE_TOKEN']}"
@@ -72,7 +74,7 @@ def poster(connection: socket.socket, route: str, body: object, expected: bytes)
     def post() -> None:
         connection.sendall(request)
         answer = connection.recv(65536)
-        while not answer.endswith(b"}") and (more := connection.recv(65536)):
+        while not answer.endswith(last) and (more := connection.recv(65536)):
             answer += more
         if expected not in answer:
             raise SystemExit(answer.decode())

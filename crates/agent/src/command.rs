@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use arenite_protocol::{ByteBuf, CHUNK, CommandInfo, CommandSpec, Ending, Outcome, StartStep, Stdio, Stream};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use rustix::process::Signal;
 
 use crate::gauges::Gauges;
@@ -41,6 +42,8 @@ struct Output {
     pipe: OwnedFd,
     /// Once the main process has exited: how much more belongs in the log.
     owed: Option<usize>,
+    /// While the side stream waits: how much of this has to be logged first.
+    ahead: Option<usize>,
 }
 
 struct Killing {
@@ -64,6 +67,7 @@ pub struct Command {
     pub events: Events,
     pub readers: Vec<Reader>,
     pub stdin: Stdin,
+    pub driven: bool,
     argv: Vec<ByteBuf>,
     terminal: bool,
     /// The command's side of its terminal. While this is open, the command can close its own
@@ -107,12 +111,13 @@ impl Command {
             events: Events { pid: None, log: OutputLog::new(2), ending: None },
             readers: Vec::new(),
             stdin: Stdin::new(ours.stdin, terminal),
+            driven: spec.stdio == Stdio::Driven,
             terminal,
             terminal_peer: ours.terminal_peer,
             outputs: ours
                 .outputs
                 .into_iter()
-                .map(|(stream, pipe)| Output { stream, pipe, owed: None })
+                .map(|(stream, pipe)| Output { stream, pipe, owed: None, ahead: None })
                 .collect(),
             started: (now, SystemTime::now()),
             baseline,
@@ -349,9 +354,12 @@ impl Command {
 
     /// Returns whether the pipe is still open.
     fn read_output(&mut self, index: usize, pages: &mut Pages, scratch: &mut [u8]) -> bool {
-        let Output { stream, pipe, owed } = &mut self.outputs[index];
+        if self.outputs[index].stream == Stream::Side && !self.side_has_its_turn(index) {
+            return true;
+        }
+        let Output { stream, pipe, owed, ahead } = &mut self.outputs[index];
         match rustix::io::read(&*pipe, &mut *scratch) {
-            Err(Errno::AGAIN) => *owed = owed.and(Some(0)),
+            Err(Errno::AGAIN) => (*owed, *ahead) = (owed.and(Some(0)), ahead.and(Some(0))),
             Ok(0) | Err(_) => return false,
             Ok(len) => {
                 let logged = len.min(owed.unwrap_or(len));
@@ -359,9 +367,33 @@ impl Command {
                 if logged > 0 {
                     self.events.log.append(*stream, &scratch[..logged], pages);
                 }
+                *ahead = ahead.map(|ahead| ahead.saturating_sub(len));
+                if *stream == Stream::Side && scratch[len - 1] == b'\n' {
+                    let _ = rustix::io::write(&*pipe, b".");
+                }
             }
         }
         true
+    }
+
+    /// Whether the other pipes have given all that they held when the side stream was seen to have something.
+    fn side_has_its_turn(&mut self, side: usize) -> bool {
+        let peeked = rustix::net::recv(&self.outputs[side].pipe, &mut [0], RecvFlags::PEEK);
+        if peeked == Err(Errno::AGAIN) {
+            self.outputs[side].owed = self.outputs[side].owed.and(Some(0));
+            return false;
+        }
+        let mut its_turn = true;
+        for Output { pipe, ahead, .. } in
+            self.outputs.iter_mut().filter(|output| output.stream != Stream::Side)
+        {
+            its_turn &=
+                *ahead.get_or_insert_with(|| rustix::io::ioctl_fionread(&*pipe).unwrap_or(0) as usize) == 0;
+        }
+        if its_turn {
+            self.outputs.iter_mut().for_each(|output| output.ahead = None);
+        }
+        its_turn
     }
 }
 

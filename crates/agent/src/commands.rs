@@ -96,13 +96,22 @@ impl Commands {
         self.all.values().filter(|command| command.running()).count()
     }
 
+    pub fn driven(&self) -> impl Iterator<Item = &String> {
+        self.all.values().filter(|command| command.driven && command.running()).map(|command| &command.id)
+    }
+
     pub fn usage(&self) -> Usage {
         let since_last_command = self.all.values().filter_map(Command::ended_at).max().map(|at| at.elapsed());
-        Usage { running_commands: self.running() as u32, since_last_command, ..self.workload.gauges.usage() }
+        Usage {
+            running_commands: (self.running() - self.driven().count()) as u32,
+            since_last_command,
+            ..self.workload.gauges.usage()
+        }
     }
 
     pub fn list(&self, before: Option<u64>, limit: usize) -> Reply {
-        let mut rest = self.all.range(..before.unwrap_or(u64::MAX)).rev();
+        let mut rest =
+            self.all.range(..before.unwrap_or(u64::MAX)).rev().filter(|(_, command)| !command.driven);
         let (mut commands, mut size) = (Vec::new(), 0);
         while commands.len() < limit && size < frame::MAX_REPLY / 2 {
             let Some((serial, command)) = rest.next() else { break };

@@ -164,6 +164,7 @@ impl EventLoop {
             Request::Commands { before, limit } => {
                 return Ok(Route::Answer(commands.list(before, limit as usize)));
             }
+            Request::Driven => return Ok(Route::Answer(Reply::Driven(commands.driven().cloned().collect()))),
             Request::Usage => return Ok(Route::Answer(Reply::Usage(commands.usage()))),
             Request::Files { user } => {
                 let keep = [guest.as_fd()];

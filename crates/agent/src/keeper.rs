@@ -6,7 +6,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use arenite_protocol::{ByteBuf, CommandSpec, StartStep, Stdio, frame};
@@ -51,12 +51,15 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn start(spec: &CommandSpec, stdio: [OwnedFd; 3], workload: &Workload) -> io::Result<Self> {
+    pub fn start(spec: &CommandSpec, stdio: Vec<OwnedFd>, workload: &Workload) -> io::Result<Self> {
         let pipe = || {
             pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(|(read, write)| (read, File::from(write)))
         };
         let (births, birth) = pipe()?;
-        let inherited = [stdio[0].as_fd(), stdio[1].as_fd(), stdio[2].as_fd(), birth.as_fd()];
+        // It has to outlast the giving out of the command's own descriptors.
+        let birth =
+            if birth.as_raw_fd() > 3 { birth } else { rustix::io::fcntl_dupfd_cloexec(birth, 4)?.into() };
+        let inherited: Vec<_> = stdio.iter().map(AsFd::as_fd).chain([birth.as_fd()]).collect();
         let start_program = || {
             workload.fork(spec.user, &inherited, |entered| {
                 let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
@@ -148,7 +151,7 @@ fn keep_tree(main: Pid, exit: &File) -> ! {
 
 fn become_program(
     spec: &CommandSpec,
-    stdio: &[OwnedFd; 3],
+    stdio: &[OwnedFd],
     disk_is_full: bool,
     entered: io::Result<()>,
 ) -> Result<std::convert::Infallible, Failure> {
@@ -206,11 +209,14 @@ fn is_text(path: &CString) -> bool {
     file.and_then(|file| rustix::io::read(file, &mut start)).is_ok_and(|len| !start[..len].contains(&0))
 }
 
-fn set_start_state(spec: &CommandSpec, [stdin, stdout, stderr]: &[OwnedFd; 3]) -> io::Result<()> {
+fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd]) -> io::Result<()> {
+    let [stdin, stdout, stderr, side @ ..] = stdio else { return Err(Errno::BADF.into()) };
+
     process::setsid()?;
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
+    side.iter().try_for_each(|side| arenite_sys::descriptors::leave_as_fourth(side.as_fd()))?;
     if matches!(spec.stdio, Stdio::Terminal(_)) {
         process::ioctl_tiocsctty(stdin)?;
     }

@@ -93,7 +93,8 @@ impl OutputLog {
                 self.entries.push_back(Entry { start: self.end, len, stream });
             }
         }
-        self.open = true;
+        // Whoever waits for one of these should not wait longer.
+        self.open = stream != Stream::Side;
         while !bytes.is_empty() {
             if self.end == self.base + (self.pages.len() * PAGE) as u64 {
                 self.pages.push_back(pages.take());

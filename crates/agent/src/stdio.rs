@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 use arenite_protocol::{Ids, Stdio, Stream, TerminalSize};
 use rustix::fs::{Mode, OFlags};
@@ -19,8 +20,8 @@ pub struct OurEnds {
     pub outputs: Vec<(Stream, OwnedFd)>,
 }
 
-/// Opens our ends, and the command's descriptors 0, 1 and 2.
-pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
+/// Opens our ends, and the command's descriptors, from 0 up.
+pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, Vec<OwnedFd>)> {
     let mut ours = OurEnds::default();
     let theirs = match kind {
         Stdio::Pipes { stdin, merged } => {
@@ -38,7 +39,15 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
             };
             let stdout = output(Stream::Stdout)?;
             let stderr = if merged { stdout.try_clone()? } else { output(Stream::Stderr)? };
-            [input, stdout, stderr]
+            vec![input, stdout, stderr]
+        }
+        Stdio::Driven => {
+            let ((pipes, mut theirs), (near, far)) =
+                (open(Stdio::Pipes { stdin: false, merged: false }, user)?, UnixStream::pair()?);
+            ours = OurEnds { stdin: Some(near.try_clone()?.into()), ..pipes };
+            ours.outputs.push((Stream::Side, near.into()));
+            theirs.push(far.into());
+            theirs
         }
         Stdio::Terminal(size) => {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
@@ -58,7 +67,7 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, [OwnedFd; 3])> {
             ours.stdin = Some(master.try_clone()?);
             ours.terminal_peer = Some(terminal.try_clone()?);
             ours.outputs.push((Stream::Terminal, master));
-            [terminal.try_clone()?, terminal.try_clone()?, terminal]
+            vec![terminal.try_clone()?, terminal.try_clone()?, terminal]
         }
     };
     for end in ours.stdin.iter().chain(ours.outputs.iter().map(|(_, end)| end)) {

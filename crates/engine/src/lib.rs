@@ -11,6 +11,7 @@ mod error;
 mod id;
 pub mod images;
 mod instance;
+pub mod interpreter;
 pub mod managed;
 pub mod oneshot;
 mod report;

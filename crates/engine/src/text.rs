@@ -1,4 +1,4 @@
-//! Text files as people really save them.
+//! Bytes as text: files as people really save them, and output as it comes.
 
 /// Undoes what editors add: a byte-order mark, UTF-16, and CRLF or CR line ends.
 pub fn normalise(bytes: Vec<u8>) -> Vec<u8> {
@@ -35,9 +35,37 @@ pub fn normalise(bytes: Vec<u8>) -> Vec<u8> {
     text
 }
 
+/// Decodes UTF-8 that arrives in pieces. What is not valid becomes U+FFFD.
+#[derive(Default)]
+pub struct Decoder(Vec<u8>);
+
+impl Decoder {
+    pub fn add(&mut self, bytes: &[u8]) -> String {
+        self.0.extend_from_slice(bytes);
+        let last = self.0.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let may_go_on = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
+        let rest = self.0.split_off(self.0.len() - if may_go_on { last.len() } else { 0 });
+        Self(std::mem::replace(&mut self.0, rest)).finish()
+    }
+
+    pub fn finish(self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn output_is_the_same_text_however_it_is_cut() {
+        let bytes = ["aé😀".as_bytes(), b"\xff\xe2\x82", "€".as_bytes(), b"\xf0\x9f"].concat();
+        for step in 1..bytes.len() {
+            let mut decoder = Decoder::default();
+            let text: String = bytes.chunks(step).map(|piece| decoder.add(piece)).collect();
+            assert_eq!(text + &decoder.finish(), String::from_utf8_lossy(&bytes));
+        }
+    }
 
     #[test]
     fn text_is_cleaned_however_it_was_saved() {

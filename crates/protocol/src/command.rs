@@ -30,6 +30,10 @@ pub enum Stdio {
         merged: bool,
     },
     Terminal(TerminalSize),
+    /// For a program that works for the host. Its input and [`Stream::Side`] are a socket, as descriptor 3. Each
+    /// line from there is logged after all that was written before it, and is then answered with a byte.
+    /// Such a command is not listed, and does not count as running.
+    Driven,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +47,7 @@ pub enum Stream {
     Stdout,
     Stderr,
     Terminal,
+    Side,
 }
 
 /// Whom a signal reaches.

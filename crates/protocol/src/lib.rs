@@ -91,6 +91,8 @@ pub enum Request {
     /// For a host that cannot enter the sandbox's network. The answer is a byte that is zero or an
     /// `errno`, and with it any sockets.
     Network(NetworkRequest),
+    /// Is answered with the ids of the [`Stdio::Driven`] commands that run.
+    Driven,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -124,6 +126,7 @@ pub enum Reply {
     Written {
         replaced: bool,
     },
+    Driven(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

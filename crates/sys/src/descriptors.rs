@@ -20,6 +20,14 @@ pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
+/// For a forked child that is about to `exec`: leaves `fd` open as descriptor 3, in place of whatever that was.
+pub fn leave_as_fourth(fd: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: as with the standard three, the number stays open, so an owner of it is left with a valid one.
+    check(unsafe { libc::dup2(fd.as_raw_fd(), 3) })?;
+    // SAFETY: this only clears close-on-exec, which `dup2` does not if the two are the same.
+    check(unsafe { libc::fcntl(3, libc::F_SETFD, 0) }).map(drop)
+}
+
 /// Lets the current Tokio runtime tell when a copy of `fd` is readable.
 #[cfg(feature = "tokio")]
 pub fn watch(fd: BorrowedFd<'_>) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {

@@ -31,6 +31,7 @@ use self::link::Link;
 use self::network::Network;
 pub(crate) use self::network::check_network;
 use crate::error::{Context, ErrorKind, Result};
+use crate::interpreter::Contexts;
 
 struct Shared {
     running: Arc<Running>,
@@ -41,6 +42,7 @@ struct Shared {
     /// Counts pauses and resumes, so it is odd while the sandbox is paused.
     pauses: AtomicU64,
     disk_is_full: Arc<AtomicBool>,
+    contexts: Contexts,
 }
 
 #[derive(Clone)]
@@ -63,11 +65,25 @@ impl Instance {
             workdir,
             pauses: AtomicU64::new(0),
             disk_is_full: Arc::default(),
+            contexts: Contexts::default(),
         }))
     }
 
     pub fn facts(&self) -> &Facts {
         &self.0.facts
+    }
+
+    pub(crate) fn workdir(&self) -> &std::path::Path {
+        &self.0.workdir
+    }
+
+    pub(crate) fn interpreter(&self) -> &Contexts {
+        &self.0.contexts
+    }
+
+    /// Counts pauses and resumes.
+    pub(crate) fn pauses(&self) -> u64 {
+        self.0.pauses.load(Ordering::Relaxed)
     }
 
     /// Readable once the agent has exited.
@@ -166,6 +182,14 @@ impl Instance {
         let mut link = self.open(Request::Commands { before, limit }, "list commands".into()).await?;
         match link.receive_soon().await? {
             Reply::Commands { commands, more } => Ok((commands, more)),
+            _ => Err(link.nonsense()),
+        }
+    }
+
+    pub(crate) async fn driven_commands(&self) -> Result<Vec<String>> {
+        let mut link = self.open(Request::Driven, "list the interpreters".into()).await?;
+        match link.receive_soon().await? {
+            Reply::Driven(commands) => Ok(commands),
             _ => Err(link.nonsense()),
         }
     }

@@ -208,7 +208,7 @@ impl Session {
         self.instance.start_code(language, code, timeout).await.inspect(|_| self.count())
     }
 
-    fn count(&self) {
+    pub(crate) fn count(&self) {
         self.sandbox.published().record.executions += 1;
         self.sandbox.counted.notify_one();
     }

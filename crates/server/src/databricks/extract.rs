@@ -50,7 +50,7 @@ impl FromRequestParts<App> for CommandId {
     }
 }
 
-/// Of an image or a snapshot.
+/// Of an image, a snapshot or a context.
 pub struct Name(pub String);
 
 impl FromRequestParts<App> for Name {
@@ -85,4 +85,13 @@ pub struct SandboxPath {
 pub struct CommandPath {
     sandbox_id: String,
     command_id: String,
+}
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Path)]
+#[expect(dead_code)]
+pub struct ContextPath {
+    sandbox_id: String,
+    /// A context's id, or a language.
+    name: String,
 }

@@ -245,7 +245,7 @@ fn translate(event: Event, execution: &Execution) -> Result<process_event::Event
 
 fn data(stream: Stream, bytes: Vec<u8>) -> process_event::Event {
     let output = match stream {
-        Stream::Stdout => data_event::Output::Stdout(bytes),
+        Stream::Stdout | Stream::Side => data_event::Output::Stdout(bytes),
         Stream::Stderr => data_event::Output::Stderr(bytes),
         Stream::Terminal => data_event::Output::Pty(bytes),
     };

@@ -28,7 +28,7 @@ use crate::databricks::wire::{Empty, read_duration};
 use crate::request::invalid;
 use crate::time::write_time;
 
-const LINES: &str = "application/x-ndjson";
+pub const LINES: &str = "application/x-ndjson";
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()

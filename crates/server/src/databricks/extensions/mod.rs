@@ -2,6 +2,7 @@
 
 mod commands;
 mod images;
+mod interpreter;
 mod network;
 mod sandboxes;
 mod snapshots;
@@ -13,7 +14,13 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::App;
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
-    let parts =
-        [commands::routes(), transfer::routes(), network::routes(), images::routes(), snapshots::routes()];
+    let parts = [
+        commands::routes(),
+        transfer::routes(),
+        network::routes(),
+        images::routes(),
+        snapshots::routes(),
+        interpreter::routes(),
+    ];
     parts.into_iter().fold(sandboxes::routes(), OpenApiRouter::merge)
 }

@@ -2,6 +2,7 @@
 //! `90s`, and times follow RFC 3339. An unknown field in a request is refused.
 
 mod images;
+mod interpreter;
 mod network;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::images::*;
+pub use self::interpreter::*;
 pub use self::network::*;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -236,7 +238,7 @@ pub struct NewLink {
 impl From<arenite_engine::Stream> for OutputStream {
     fn from(stream: arenite_engine::Stream) -> Self {
         match stream {
-            arenite_engine::Stream::Stdout => Self::Stdout,
+            arenite_engine::Stream::Stdout | arenite_engine::Stream::Side => Self::Stdout,
             arenite_engine::Stream::Stderr => Self::Stderr,
             arenite_engine::Stream::Terminal => Self::Pty,
         }
