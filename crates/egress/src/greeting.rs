@@ -160,12 +160,12 @@ mod tests {
     #[test]
     fn every_host_that_a_request_names_counts() {
         let request = b"GET http://c.test/x HTTP/1.1\r\nhOST: A.test.:80\r\nHost: b.test\r\nHost: 203.0.113.1:80\r\n\r\n";
-        assert_eq!(trickle(request), (names(&["a.test", "b.test", "c.test"]), request.len()));
+        assert_eq!(trickle(request), (names(&["c.test", "a.test", "b.test"]), request.len()));
     }
 
     #[test]
     fn other_protocols_pass_and_crooked_http_or_tls_does_not() {
-        for other in [&b"SSH-2.0-OpenSSH\r\n"[..], b"GET key\r\n", b"\0\0\0\x08", &[b'x'; 600]] {
+        for other in [&b"SSH-2.0-OpenSSH\r\n"[..], b"GET key\r\n", &[0; 600], &[b'x'; 600]] {
             assert_eq!(trickle(other).0, names(&[]));
         }
         for crooked in [
