@@ -10,6 +10,7 @@ from harness import Ability, Host, Variant
 from harness.abilities import table
 from harness.box import Box
 from harness.concave_sdk import Concave
+from harness.e2b_sdk import E2b
 from harness.host import EVERYWHERE, usual_variants
 from harness.server import Server, fresh_name
 
@@ -91,6 +92,24 @@ def own_sdk(own_server: Server) -> Iterator[Concave]:
 def sbx(sdk: Concave):
     """As `box`, through the Concave SDK."""
     return sdk.create()
+
+
+@pytest.fixture
+def e2b(server: Server) -> Iterator[E2b]:
+    with E2b(server) as pointed:
+        yield pointed
+
+
+@pytest.fixture
+def own_e2b(own_server: Server) -> Iterator[E2b]:
+    with E2b(own_server) as pointed:
+        yield pointed
+
+
+@pytest.fixture
+def sandbox(e2b: E2b):
+    """As `box`, through the E2B SDK."""
+    return e2b.create()
 
 
 @pytest.fixture(autouse=True)
