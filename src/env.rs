@@ -79,7 +79,7 @@ pub fn variables(
         (Some(Sdk::E2b), "E2B_API_URL", url),
         (Some(Sdk::E2b), "E2B_SANDBOX_URL", url),
         (Some(Sdk::E2b), "E2B_API_KEY", token),
-        (Some(Sdk::E2b), "E2B_DOMAIN", &format!("localhost:{port}")),
+        (Some(Sdk::E2b), "E2B_DOMAIN", &format!("{}:{port}", arenite_server::LOCAL_DOMAIN)),
     ];
     let wanted = all
         .into_iter()

@@ -64,14 +64,7 @@ fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
     let (context, arguments) = options.inputs()?;
     let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
     let network = options.network.policy(Reach::Public)?;
-    let build = Build {
-        name: options.tag.clone(),
-        context,
-        arguments,
-        use_cache: !options.no_cache,
-        network,
-        limits,
-    };
+    let build = Build { name: options.tag.clone(), arguments, use_cache: !options.no_cache, network, limits };
     crate::network::take_all_descriptors()?;
     let scratch = Scratch::new(data)?;
     // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
@@ -83,7 +76,7 @@ fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
             Engine::open(foundation, limits, options.operator.bounds(Policy::PUBLIC), Reserve::Modest)
                 .await?;
         facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
-        let built = engine.build(&build, listener).await;
+        let built = engine.build(&build, &context, listener).await;
         engine.close(false).await;
         Ok(built?)
     })

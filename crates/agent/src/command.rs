@@ -69,6 +69,7 @@ pub struct Command {
     pub stdin: Stdin,
     pub driven: bool,
     argv: Vec<ByteBuf>,
+    note: String,
     terminal: bool,
     /// The command's side of its terminal. While this is open, the command can close its own
     /// descriptors and open `/dev/tty` again later without our side seeing an end.
@@ -128,6 +129,7 @@ impl Command {
             ending: None,
             argv: shortened(spec.argv),
             id: spec.id,
+            note: spec.note,
         }
     }
 
@@ -140,6 +142,8 @@ impl Command {
             terminal: self.terminal,
             started: self.started.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
             ending: self.events.ending,
+            note: self.note.clone(),
+            last_event: self.events.last(),
         }
     }
 

@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use arenite_protocol::{CommandSpec, Outcome, Refusal, Reply, Scope, Usage, frame};
+use arenite_protocol::{CommandSpec, Only, Outcome, Refusal, Reply, Scope, Usage, frame};
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
@@ -105,18 +105,26 @@ impl Commands {
         Usage {
             running_commands: (self.running() - self.driven().count()) as u32,
             since_last_command,
+            cache_bytes: self.workload.gauges.cache_bytes.read(),
             ..self.workload.gauges.usage()
         }
     }
 
-    pub fn list(&self, before: Option<u64>, limit: usize) -> Reply {
+    pub fn list(&self, before: Option<u64>, limit: usize, only: Only) -> Reply {
+        let wanted = |command: &Command| match only {
+            _ if command.driven => false,
+            Only::Any => true,
+            Only::Running => command.running(),
+            Only::WithPid(pid) => command.events.pid == Some(pid),
+        };
         let mut rest =
-            self.all.range(..before.unwrap_or(u64::MAX)).rev().filter(|(_, command)| !command.driven);
+            self.all.range(..before.unwrap_or(u64::MAX)).rev().filter(|(_, command)| wanted(command));
         let (mut commands, mut size) = (Vec::new(), 0);
         while commands.len() < limit && size < frame::MAX_REPLY / 2 {
             let Some((serial, command)) = rest.next() else { break };
             let info = command.info(*serial);
-            size += 512 + info.argv.iter().map(|argument| argument.len() + 4).sum::<usize>();
+            size +=
+                512 + info.note.len() + info.argv.iter().map(|argument| argument.len() + 4).sum::<usize>();
             commands.push(info);
         }
         Reply::Commands { commands, more: rest.next().is_some() }

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use arenite_protocol::{Opening, Outcome, Refusal, Reply, Request, VERSION};
+use arenite_protocol::{Ids, Opening, Outcome, Refusal, Reply, Request, VERSION};
 use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,7 +15,8 @@ use crate::commands::Commands;
 use crate::connection::Connection;
 use crate::door::Door;
 use crate::reader::Reader;
-use crate::workload::Workload;
+use crate::sudo::Sudo;
+use crate::workload::{self, Workload};
 use crate::{files, network, relay, stdio};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +24,7 @@ enum Source {
     Tether,
     Children,
     Door,
+    Sudo,
     Lobby,
     Command(u64),
 }
@@ -37,6 +39,7 @@ enum Route {
 
 pub struct EventLoop {
     door: Door,
+    sudo: Option<Sudo>,
     children: SignalQueue,
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
@@ -45,9 +48,15 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    pub fn new(door: Door, children: SignalQueue, workload: Workload) -> io::Result<Self> {
+    pub fn new(
+        door: Door,
+        sudo: Option<Sudo>,
+        children: SignalQueue,
+        workload: Workload,
+    ) -> io::Result<Self> {
         Ok(Self {
             door,
+            sudo,
             children,
             commands: Commands::new(workload)?,
             lobby: Vec::new(),
@@ -67,6 +76,7 @@ impl EventLoop {
                         self.commands.reap();
                     }
                     Source::Door => self.accept(),
+                    Source::Sudo => self.sudo.iter().for_each(|sudo| sudo.admit(&mut self.commands)),
                     Source::Lobby => {
                         std::mem::take(&mut self.lobby).into_iter().for_each(|guest| self.attend(guest))
                     }
@@ -87,6 +97,7 @@ impl EventLoop {
         self.commands.interests(|serial, fd, flags| watch(Source::Command(serial), fd, flags));
         watch(Source::Children, self.children.as_fd(), PollFlags::IN);
         watch(Source::Door, self.door.as_fd(), PollFlags::IN);
+        self.sudo.iter().for_each(|sudo| watch(Source::Sudo, sudo.as_fd(), PollFlags::IN));
         for guest in &self.lobby {
             watch(
                 Source::Lobby,
@@ -161,16 +172,22 @@ impl EventLoop {
                 guest.flush()?;
                 return Ok(Route::Sender { serial });
             }
-            Request::Commands { before, limit } => {
-                return Ok(Route::Answer(commands.list(before, limit as usize)));
+            Request::Commands { before, limit, only } => {
+                return Ok(Route::Answer(commands.list(before, limit as usize, only)));
             }
             Request::Driven => return Ok(Route::Answer(Reply::Driven(commands.driven().cloned().collect()))),
             Request::Usage => return Ok(Route::Answer(Reply::Usage(commands.usage()))),
-            Request::Files { user } => {
+            Request::Files { user, as_root } => {
                 let keep = [guest.as_fd()];
-                let body = |entered| i32::from(files::serve(guest, entered).is_err());
+                let body = |entered: io::Result<()>| {
+                    let entered =
+                        entered.and_then(|()| if as_root { workload::act_for(user) } else { Ok(()) });
+                    i32::from(files::serve(guest, entered).is_err())
+                };
                 return commands
-                    .add_worker(|workload| workload.fork(user, &keep, body))
+                    .add_worker(|workload| {
+                        workload.fork(if as_root { Ids::ROOT } else { user }, None, &keep, body)
+                    })
                     .map(|()| Route::Worker);
             }
             Request::Dial { port } => {

@@ -35,6 +35,8 @@ pub struct Gauges {
     pub oom_kills: Gauge,
     pub refused_forks: Gauge,
     memory_bytes: Gauge,
+    /// Slow to read, so [`Self::usage`] leaves it out.
+    pub cache_bytes: Gauge,
     peak_memory_bytes: Gauge,
     tasks: Gauge,
 }
@@ -46,6 +48,7 @@ impl Gauges {
             oom_kills: Gauge::new(sources.oom_kills, estate)?,
             refused_forks: Gauge::new(sources.refused_forks, estate)?,
             memory_bytes: Gauge::new(sources.memory_bytes, estate)?,
+            cache_bytes: Gauge::new(sources.cache_bytes, estate)?,
             peak_memory_bytes: Gauge::new(sources.peak_memory_bytes, estate)?,
             tasks: Gauge::new(sources.tasks, estate)?,
         })

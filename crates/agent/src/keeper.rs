@@ -61,7 +61,7 @@ impl Keeper {
             if birth.as_raw_fd() > 3 { birth } else { rustix::io::fcntl_dupfd_cloexec(birth, 4)?.into() };
         let inherited: Vec<_> = stdio.iter().map(AsFd::as_fd).chain([birth.as_fd()]).collect();
         let start_program = || {
-            workload.fork(spec.user, &inherited, |entered| {
+            workload.fork(spec.user, spec.groups.as_deref(), &inherited, |entered| {
                 let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
                 let Err(failure) = become_program(spec, &stdio, workload.disk_is_full, entered);
                 let _ = frame::send(&birth, &Birth::Err(failure));
@@ -149,7 +149,7 @@ fn keep_tree(main: Pid, exit: &File) -> ! {
     })
 }
 
-fn become_program(
+pub fn become_program(
     spec: &CommandSpec,
     stdio: &[OwnedFd],
     disk_is_full: bool,

@@ -4,6 +4,7 @@
 //! It has one thread and handles no signal but SIGCHLD, so a workload cannot stop it. Work that can
 //! block (files, relays) is done by forked workers.
 
+mod accounts;
 mod arrival;
 mod command;
 mod commands;
@@ -20,6 +21,7 @@ mod reader;
 mod relay;
 mod stdin;
 mod stdio;
+mod sudo;
 mod tree;
 mod workload;
 
@@ -35,9 +37,13 @@ use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 use crate::arrival::Estate;
 use crate::door::Door;
 use crate::event_loop::EventLoop;
+use crate::sudo::Sudo;
 use crate::workload::Workload;
 
 pub fn main() -> ExitCode {
+    if sudo::is_meant() {
+        return sudo::client::main();
+    }
     let Some((estate, socket)) = std::env::args().nth(1).and_then(|argument| Estate::find(&argument).ok())
     else {
         eprintln!("this program is started by arenite, inside a sandbox");
@@ -76,5 +82,6 @@ fn boot(mut estate: Estate, socket: &UnixStream) -> io::Result<(EventLoop, bool,
     let door = Door::new(&boot.door, &mut estate)?;
     let leases = boot.leases.iter().map(|lease| estate.take(*lease)).collect::<io::Result<_>>()?;
     let tethered = boot.tethered;
-    Ok((EventLoop::new(door, children, Workload::new(boot, &mut estate)?)?, tethered, leases))
+    let sudo = boot.sudo.as_deref().map(Sudo::offer).transpose()?;
+    Ok((EventLoop::new(door, sudo, children, Workload::new(boot, &mut estate)?)?, tethered, leases))
 }

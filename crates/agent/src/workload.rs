@@ -24,7 +24,7 @@ pub struct Workload {
     cgroup_namespace: bool,
     root_capabilities: CapabilitySet,
     user_capabilities: CapabilitySet,
-    groups: (u32, Vec<Gid>),
+    groups: (u32, Vec<u32>),
     landlock: Option<OwnedFd>,
     seccomp: Vec<[u8; 8]>,
 }
@@ -47,7 +47,7 @@ impl Workload {
             cgroup_namespace: boot.cgroup_namespace,
             root_capabilities: CapabilitySet::from_bits_retain(boot.root_capabilities),
             user_capabilities: CapabilitySet::from_bits_retain(boot.user_capabilities),
-            groups: (boot.groups.0, boot.groups.1.into_iter().map(Gid::from_raw_unchecked).collect()),
+            groups: boot.groups,
             landlock: boot.landlock.map(|number| estate.take(number)).transpose()?,
             seccomp: boot.seccomp,
         })
@@ -63,14 +63,16 @@ impl Workload {
     pub fn fork(
         &self,
         user: Ids,
+        groups: Option<&[u32]>,
         keep: &[BorrowedFd<'_>],
         body: impl FnOnce(io::Result<()>) -> i32,
     ) -> io::Result<Pid> {
         let cgroup = self.birthplace.as_ref().map(AsFd::as_fd);
-        Fork { keep: &self.descriptors(keep), cgroup, ..Fork::default() }.run(|| body(self.enter(user)))
+        Fork { keep: &self.descriptors(keep), cgroup, ..Fork::default() }
+            .run(|| body(self.enter(user, groups)))
     }
 
-    fn enter(&self, user: Ids) -> io::Result<()> {
+    fn enter(&self, user: Ids, groups: Option<&[u32]>) -> io::Result<()> {
         for list in &self.task_lists {
             rustix::io::write(list, b"0")?;
         }
@@ -84,7 +86,7 @@ impl Workload {
             let _ = rustix::io::write(score, b"1000");
         }
         process::umask(Mode::from_raw_mode(0o022));
-        self.become_user(user)?;
+        self.become_user(user, groups)?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         if let Some(ruleset) = &self.landlock {
             filters::enter_landlock(ruleset.as_fd())?;
@@ -95,14 +97,22 @@ impl Workload {
         Ok(())
     }
 
-    fn become_user(&self, user: Ids) -> io::Result<()> {
+    /// The sandbox's own user.
+    pub fn uid(&self) -> u32 {
+        self.groups.0
+    }
+
+    pub fn become_user(&self, user: Ids, groups: Option<&[u32]>) -> io::Result<()> {
         let held = thread::capabilities(None)?.permitted;
         if held.contains(CapabilitySet::SETPCAP) {
             for surplus in (held - self.root_capabilities - self.user_capabilities).iter() {
                 thread::remove_capability_from_bounding_set(surplus)?;
             }
         }
-        match thread::set_thread_groups(if user.uid == self.groups.0 { &self.groups.1 } else { &[] }) {
+        let groups = groups.unwrap_or(if user.uid == self.uid() { &self.groups.1 } else { &[] });
+        match thread::set_thread_groups(
+            &groups.iter().copied().map(Gid::from_raw_unchecked).collect::<Vec<_>>(),
+        ) {
             // A namespace with a single id may not change its groups.
             Ok(()) | Err(Errno::PERM) => {}
             Err(error) => return Err(error.into()),
@@ -115,4 +125,13 @@ impl Workload {
         let kept = if user.uid == 0 { held & self.root_capabilities } else { inheritable };
         Ok(thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
     }
+}
+
+/// For root: keeps its rights, while what it makes is `owner`'s. Not every kernel has `setfsuid`.
+pub fn act_for(owner: Ids) -> io::Result<()> {
+    let held = thread::capabilities(None)?;
+    thread::set_thread_res_gid(None, Gid::from_raw_unchecked(owner.gid), None)?;
+    thread::set_thread_res_uid(None, Uid::from_raw_unchecked(owner.uid), None)?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    Ok(thread::set_capabilities(None, held)?)
 }

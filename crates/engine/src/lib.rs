@@ -28,8 +28,8 @@ pub mod network {
 
 pub use arenite_isolation::{Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support};
 pub use arenite_protocol::{
-    CHUNK, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Outcome, Scope, Stdio, Stream,
-    TerminalSize, Usage, WriteOptions,
+    Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,
+    Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
 pub use data_dir::{DataDir, write_private};
 pub use disk::Reserve;

@@ -47,11 +47,13 @@ type PathBytes = usize;
 
 const FOLDER: Entry = Entry { kind: Kind::Folder, mode: 0o755, modified: 0 };
 
-impl Contents {
-    fn new() -> Self {
+impl Default for Contents {
+    fn default() -> Self {
         Self([(PathBuf::new(), FOLDER)].into(), 0)
     }
+}
 
+impl Contents {
     pub fn add(&mut self, path: PathBuf, entry: Entry) -> io::Result<()> {
         for folder in path.ancestors().skip(1) {
             if self.0.contains_key(folder) {
@@ -76,7 +78,7 @@ impl Contents {
 
     /// Sockets, FIFOs and devices are left out.
     pub fn of_folder(top: &Path, choose: impl Fn(&Path) -> Choice) -> io::Result<Self> {
-        let (mut contents, mut waiting) = (Self::new(), vec![PathBuf::new()]);
+        let (mut contents, mut waiting) = (Self::default(), vec![PathBuf::new()]);
         while let Some(folder) = waiting.pop() {
             let named =
                 |cause: io::Error| io::Error::new(cause.kind(), format!("{:?}: {cause}", top.join(&folder)));
@@ -101,7 +103,7 @@ impl Contents {
     }
 
     pub fn of_archive(file: &Path) -> io::Result<Self> {
-        let mut contents = Self::new();
+        let mut contents = Self::default();
         archive::each_entry(
             io::BufReader::with_capacity(256 << 10, fs::File::open(file)?),
             |archive::Names { path, target }, entry| {

@@ -19,7 +19,7 @@ use crate::error::{Context, Error};
 use crate::seccomp::Policy;
 use crate::{Life, Spec};
 
-/// Where an agent lies that another program starts. No snapshot has `/dev`.
+/// Where an agent lies that another program starts, or that is also `sudo`. No snapshot has `/dev`.
 pub const AGENT_INSIDE: &str = "/dev/.arenite-agent";
 
 pub const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
@@ -64,6 +64,7 @@ pub struct Bequest<'a> {
     pub root_capabilities: CapabilitySet,
     pub user_capabilities: CapabilitySet,
     pub groups: (u32, Vec<u32>),
+    pub sudo: bool,
 }
 
 /// The descriptors that parent and child share.
@@ -153,6 +154,7 @@ impl Handover {
             groups: bequest.groups,
             landlock: bequest.landlock.map(|ruleset| ruleset.as_raw_fd()),
             seccomp: bequest.filter.map(|filter| filter.for_commands()).unwrap_or_default(),
+            sudo: bequest.sudo.then(|| AGENT_INSIDE.into()),
         };
         frame::send(&self.host_end, &boot).during("brief the agent")?;
         frame::send(&self.sandbox_end, &Launch::Confined).during("answer the launcher")?;
@@ -177,6 +179,8 @@ impl Handover {
 pub struct Briefing<'a> {
     pub spec: &'a Spec,
     pub user: &'a arenite_image::accounts::User,
+    /// Its executable, inside.
+    pub agent: &'a str,
     pub door: Door,
     pub gauges: Gauges,
     /// Those that `door` and `gauges` name.
@@ -206,6 +210,7 @@ impl Briefing<'_> {
             groups: (self.user.uid, self.user.groups.clone()),
             landlock: None,
             seccomp: Vec::new(),
+            sudo: self.spec.sudo.then(|| self.agent.into()),
         };
         let numbers = self.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         arenite_sys::sockets::pass(socket.as_fd(), 0, &self.descriptors)?;

@@ -114,6 +114,8 @@ pub struct Spec {
     /// Unique on this machine.
     pub id: String,
     pub folder: PathBuf,
+    /// For all that it writes outside a lasting home. What an earlier launch has left there shows again.
+    pub rest: Area,
     pub images: PathBuf,
     /// `None` is the `host` image, as it is.
     pub image: Option<Image>,
@@ -124,6 +126,8 @@ pub struct Spec {
     pub life: Life,
     /// Whether it may ever be given a way out.
     pub online: bool,
+    /// Whether its user may become root.
+    pub sudo: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -172,6 +176,11 @@ pub struct Facts {
     /// Whether the home's area holds an overlay's upper layer, and not the home itself.
     #[serde(default)]
     pub home_is_layer: bool,
+    /// Whether there is no user but its own.
+    #[serde(default)]
+    pub one_id: bool,
+    #[serde(default)]
+    pub sudo: bool,
 }
 
 pub struct Launched {

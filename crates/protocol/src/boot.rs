@@ -30,7 +30,12 @@ pub struct Boot {
     /// A Landlock rule set and a seccomp program for commands, on top of the agent's own.
     pub landlock: Option<RawFd>,
     pub seccomp: Vec<[u8; 8]>,
+    /// Grants `sudo` to the user of `groups`, and says where commands can find the agent's executable.
+    pub sudo: Option<PathBuf>,
 }
+
+/// Where `sudo` is put: in the first of these that can be written to.
+pub const SUDO_FOLDERS: [&str; 2] = ["/usr/local/bin", "/opt/arenite/bin"];
 
 /// For an agent that another program starts. Its argument is then the path of a socket to connect to, or
 /// `-` for one on stdin. First comes a byte with the descriptors, and then this.
@@ -92,6 +97,7 @@ pub enum CgroupEntry {
 pub struct Gauges {
     pub cpu_nanos: Option<Gauge>,
     pub memory_bytes: Option<Gauge>,
+    pub cache_bytes: Option<Gauge>,
     pub peak_memory_bytes: Option<Gauge>,
     pub oom_kills: Option<Gauge>,
     pub tasks: Option<Gauge>,

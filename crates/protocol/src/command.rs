@@ -7,6 +7,8 @@ use serde_bytes::ByteBuf;
 
 use crate::{Ids, Usage};
 
+pub const LONGEST_NOTE: usize = 16 * 1024;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CommandSpec {
     pub id: String,
@@ -16,6 +18,9 @@ pub struct CommandSpec {
     pub env: Vec<ByteBuf>,
     pub workdir: ByteBuf,
     pub user: Ids,
+    pub groups: Option<Vec<u32>>,
+    /// Means nothing to the agent, which gives it back in listings.
+    pub note: String,
     pub stdio: Stdio,
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
@@ -125,4 +130,15 @@ pub struct CommandInfo {
     /// Since the Unix epoch.
     pub started: Duration,
     pub ending: Option<Ending>,
+    pub note: String,
+    /// The number of its latest event.
+    pub last_event: u64,
+}
+
+/// Which commands a listing has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Only {
+    Any,
+    Running,
+    WithPid(u32),
 }

@@ -29,10 +29,11 @@ pub enum FileRequest {
     Walk {
         path: ByteBuf,
     },
-    /// The destination must not exist.
+    /// The destination must not exist, unless `like_mv`. That also makes missing parents, and crosses mounts.
     Rename {
         from: ByteBuf,
         to: ByteBuf,
+        like_mv: bool,
     },
     /// A missing path is a success.
     Remove {
@@ -62,6 +63,50 @@ pub enum FileRequest {
         owner: crate::Ids,
         mode: Option<u32>,
     },
+    /// As `Write`, but in place, as `>` does. The file becomes the user's, and has just these labels.
+    Overwrite {
+        path: ByteBuf,
+        labels: Vec<(String, String)>,
+    },
+    /// Has no answer. From here on, entries say where a link leads, and files have labels: the extended
+    /// attributes with this prefix.
+    Elaborate {
+        prefix: String,
+    },
+    Account {
+        name: String,
+    },
+    /// Begins to collect the changes in a folder.
+    Watch {
+        path: ByteBuf,
+        recursive: bool,
+        describe: bool,
+    },
+    /// Is answered with each `Change` since the last time, then `Done`. With `wait` there is at least one.
+    Changes {
+        wait: bool,
+    },
+}
+
+/// How many changes a watch holds for its reader.
+pub const MOST_CHANGES: usize = 65_536;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    /// From the folder that is watched.
+    pub name: ByteBuf,
+    pub kind: ChangeKind,
+    pub entry: Option<FileInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    /// Also by a rename to this name.
+    Created,
+    Written,
+    Removed,
+    RenamedAway,
+    Attributes,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -99,9 +144,21 @@ pub struct FileInfo {
     pub owner: String,
     pub group: String,
     pub link_target: Option<ByteBuf>,
+    /// The path behind all links, and the `mode` of what is there.
+    pub leads_to: Option<(ByteBuf, u32)>,
+    pub labels: Vec<(String, String)>,
 }
 
 impl FileInfo {
+    /// How many bytes of text it holds.
+    pub fn weight(&self) -> usize {
+        let paths =
+            self.link_target.iter().chain(self.leads_to.iter().map(|(path, _)| path)).chain([&self.name]);
+        let labels =
+            self.labels.iter().map(|(name, value)| name.len() + value.len() + 2 * size_of::<String>());
+        paths.map(|path| path.len()).chain(labels).sum::<usize>() + self.owner.len() + self.group.len()
+    }
+
     /// The type and the mode, as `ls -l` writes them.
     pub fn permissions(&self) -> String {
         let kind = char::from(b"?pc?d?b?-?l?s???"[self.mode as usize >> 12 & 0xf]);
@@ -121,11 +178,17 @@ impl FileInfo {
     }
 
     pub fn kind(&self) -> FileKind {
-        match self.mode >> 12 {
-            0o10 => FileKind::File,
-            0o04 => FileKind::Folder,
-            0o12 => FileKind::Symlink,
-            _ => FileKind::Other,
+        FileKind::of(self.mode)
+    }
+}
+
+impl FileKind {
+    pub fn of(mode: u32) -> Self {
+        match mode >> 12 {
+            0o10 => Self::File,
+            0o04 => Self::Folder,
+            0o12 => Self::Symlink,
+            _ => Self::Other,
         }
     }
 }

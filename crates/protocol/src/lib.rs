@@ -66,10 +66,13 @@ pub enum Request {
     Commands {
         before: Option<u64>,
         limit: u32,
+        only: Only,
     },
-    /// Is followed by [`FileRequest`] frames, each carried out with this user's rights.
+    /// Is followed by [`FileRequest`] frames, each carried out with this user's rights, or `as_root` with root's.
+    /// What is made is the user's either way.
     Files {
         user: Ids,
+        as_root: bool,
     },
     /// Connects to a port on the sandbox's loopback. After `Done`, the connection carries raw bytes.
     Dial {
@@ -127,6 +130,8 @@ pub enum Reply {
         replaced: bool,
     },
     Driven(Vec<String>),
+    Account(Account),
+    Change(Change),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +152,9 @@ pub enum Refusal {
     NotRegularFile,
     /// A system call failed with this `errno`.
     Os(i32),
+    UnknownUser,
+    /// More changed than a watch can hold.
+    Overflow,
 }
 
 impl From<std::io::Error> for Refusal {
@@ -166,11 +174,24 @@ impl Ids {
     pub const ROOT: Self = Self { uid: 0, gid: 0 };
 }
 
+/// A user, as the sandbox's own tables have it now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub ids: Ids,
+    /// Beside its own. `None` leaves it to [`Boot::groups`].
+    pub groups: Option<Vec<u32>>,
+    pub home: String,
+    pub shell: String,
+}
+
 /// Figures for the whole workload. Each is absent where no cgroup counts it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_nanos: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// The part of that which holds files.
+    pub cache_bytes: Option<u64>,
     pub peak_memory_bytes: Option<u64>,
     pub oom_kills: Option<u64>,
     pub tasks: Option<u64>,

@@ -5,6 +5,7 @@ mod access;
 mod address;
 mod concave;
 mod databricks;
+mod e2b;
 mod listener;
 mod multipart;
 mod proxy;
@@ -28,6 +29,7 @@ use tokio::task::JoinHandle;
 
 pub use self::address::Address;
 pub use self::databricks::{extensions::wire, wire as databricks_wire};
+pub use self::e2b::LOCAL_DOMAIN;
 use self::listener::Door;
 pub use self::published::Domain;
 use self::published::Published;
@@ -64,6 +66,16 @@ struct Shared {
 type App = Arc<Shared>;
 
 impl Shared {
+    fn check_policy(&self, policy: &Policy, backend: Option<Backend>) -> Result<()> {
+        if policy.allow.len() + policy.deny.len() > Policy::MOST_RULES {
+            return Err(request::invalid(
+                "allow and deny",
+                format_args!("give at most {} rules", Policy::MOST_RULES),
+            ));
+        }
+        if policy.is_none() { Ok(()) } else { self.engine.check_network(backend) }
+    }
+
     /// The image that a request names in `field`, or else the default, pulled if need be. `None` is `host`.
     async fn image(
         &self,
@@ -95,6 +107,7 @@ impl Shared {
 /// Puts right what a dialect has written of a sandbox's own name into its settings.
 fn adapt_fork(identity: &Identity, settings: &mut Settings) {
     settings.env.entry(concave::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.name));
+    settings.env.entry(e2b::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.id));
 }
 
 pub struct Server {
@@ -142,14 +155,17 @@ impl Server {
 }
 
 fn routes(app: &App) -> Router {
+    let e2b = e2b::Dialect::new(app.clone());
     let api = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .merge(concave::routes(app.clone()))
+        .merge(e2b.routes())
         .merge(databricks::routes(app.clone()));
     // Outside the routing, which would add its own headers to an app's answer.
     Router::new()
         .fallback_service(api)
         .layer(axum::middleware::from_fn_with_state(app.published.clone(), published::divert))
+        .layer(axum::middleware::from_fn_with_state(e2b, e2b::divert))
 }
 
 fn failed(step: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {

@@ -36,6 +36,10 @@ pub struct Door {
 #[derive(Clone)]
 pub struct FromAfar;
 
+/// Marks a request that came by TLS.
+#[derive(Clone)]
+pub struct Encrypted;
+
 /// Connections are refused until the socket listens.
 pub fn claim(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -69,6 +73,7 @@ async fn greet(stream: TcpStream, Door { tls, behind_proxy }: Door, routes: Rout
     let from_this_machine = peer.to_canonical().is_loopback() || peer == stream.local_addr()?.ip();
     timeout(GREETING, stream.peek(&mut first)).await??;
     if first == [TLS_HANDSHAKE] {
+        let routes = routes.layer(axum::Extension(Encrypted));
         let routes = if from_this_machine { routes } else { routes.layer(axum::Extension(FromAfar)) };
         converse(timeout(GREETING, tls.accept(stream)).await??, routes).await;
     } else if from_this_machine || behind_proxy {

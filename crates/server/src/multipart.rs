@@ -1,4 +1,4 @@
-//! Takes one file out of a `multipart/form-data` body, as it arrives.
+//! Takes the parts out of a `multipart/form-data` body, as it arrives.
 
 use arenite_engine::Result;
 use axum::body::Bytes;
@@ -7,7 +7,6 @@ use memchr::memmem;
 
 use crate::request::invalid;
 
-/// The most bytes that may come before the file's content.
 const LONGEST_HEAD: usize = 64 * 1024;
 
 pub fn boundary(content_type: &str) -> Option<&str> {
@@ -27,91 +26,135 @@ pub enum Stop {
     AtLastBoundary,
 }
 
-pub struct Part {
-    field: &'static str,
+pub struct Head {
+    pub field: String,
+    pub file_name: Option<String>,
+}
+
+pub struct Form<S> {
+    body: S,
     delimiter: Vec<u8>,
     stop: Stop,
     held: Vec<u8>,
+    /// Whether `held` starts just after a delimiter.
+    between_parts: bool,
     begun: bool,
-    ended: bool,
 }
 
-impl Part {
-    pub fn new(field: &'static str, boundary: &str, stop: Stop) -> Self {
+impl<S: Stream<Item = Result<Bytes>> + Unpin> Form<S> {
+    pub fn new(body: S, boundary: &str, stop: Stop) -> Self {
         let delimiter = format!("\r\n--{boundary}").into_bytes();
         // The first boundary need not follow a line end.
-        Self { field, delimiter, stop, held: b"\r\n".into(), begun: false, ended: false }
+        Self { body, delimiter, stop, held: b"\r\n".into(), between_parts: false, begun: false }
     }
 
-    /// The part's content. It ends with an error if the body is cut short.
-    pub fn read(self, body: impl Stream<Item = Result<Bytes>> + Unpin) -> impl Stream<Item = Result<Bytes>> {
-        stream::try_unfold(Some((self, body)), async |state| {
-            let Some((mut part, mut body)) = state else { return Ok(None) };
-            Ok(Some(match body.next().await {
-                Some(chunk) => (part.add(&chunk?)?.into(), Some((part, body))),
-                None => (part.finish()?.into(), None),
-            }))
-        })
+    /// Returns whether there was more.
+    async fn fill(&mut self) -> Result<bool> {
+        Ok(self.body.next().await.transpose()?.map(|chunk| self.held.extend_from_slice(&chunk)).is_some())
     }
 
-    /// Returns what is now known to be content.
-    fn add(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
-        if self.ended {
-            return Ok(Vec::new());
-        }
-        self.held.extend_from_slice(bytes);
-        if !self.begun {
-            match self.start() {
-                Some(start) => drop(self.held.drain(..start)),
-                None if self.held.len() > LONGEST_HEAD => return Err(self.missing()),
-                None => return Ok(Vec::new()),
+    /// Passes over the rest of this part.
+    pub async fn next_part(&mut self) -> Result<Option<Head>> {
+        while self.chunk().await?.is_some() {}
+        loop {
+            if self.held.starts_with(b"--") {
+                return Ok(None);
             }
-            self.begun = true;
+            if let Some(len) = memmem::find(&self.held, b"\r\n\r\n") {
+                let head = read_head(&String::from_utf8_lossy(&self.held[..len]));
+                self.held.drain(..len + 4);
+                (self.between_parts, self.begun) = (false, true);
+                return Ok(Some(head));
+            }
+            if self.held.len() > LONGEST_HEAD || !self.fill().await? {
+                return Err(invalid("request body", "a part's headers are cut short, or over 64 KiB"));
+            }
         }
-        let end =
-            (self.stop == Stop::AtBoundary).then(|| memmem::find(&self.held, &self.delimiter)).flatten();
-        self.ended = end.is_some();
-        let rest =
-            self.held.split_off(end.unwrap_or(self.held.len().saturating_sub(self.delimiter.len() + 4)));
-        Ok(std::mem::replace(&mut self.held, rest))
     }
 
-    fn start(&self) -> Option<usize> {
-        let names = [
-            format!("; name=\"{}\"", self.field),
-            format!(";name=\"{}\"", self.field),
-            format!("; name={};", self.field),
-        ];
-        memmem::find_iter(&self.held, &self.delimiter).find_map(|at| {
-            let len = memmem::find(&self.held[at..], b"\r\n\r\n")?;
-            let headers = String::from_utf8_lossy(&self.held[at..at + len]).to_ascii_lowercase();
-            names.iter().any(|name| headers.contains(name)).then_some(at + len + 4)
+    /// More of this part's content. A body that is cut short is an error.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        let mut has_more = true;
+        while !self.between_parts {
+            let end = match self.stop {
+                Stop::AtLastBoundary if self.begun && has_more => None,
+                Stop::AtLastBoundary if self.begun => memmem::rfind(&self.held, &self.delimiter),
+                _ => memmem::find(&self.held, &self.delimiter),
+            };
+            let len = end.unwrap_or(self.held.len().saturating_sub(self.delimiter.len() + 4));
+            if len > 0 || end.is_some() {
+                let rest = self.held.split_off(len);
+                let content = std::mem::replace(&mut self.held, rest);
+                self.between_parts = end.is_some();
+                self.held.drain(..end.map_or(0, |_| self.delimiter.len()));
+                return Ok(Some(content.into()));
+            }
+            if !has_more {
+                return Err(invalid("request body", "it ends before its closing boundary"));
+            }
+            has_more = self.fill().await?;
+        }
+        Ok(None)
+    }
+
+    /// The content of the first part with this name.
+    pub fn only(self, field: &'static str) -> impl Stream<Item = Result<Bytes>> {
+        stream::try_unfold((self, false), move |(mut form, mut found)| async move {
+            while !found {
+                let missing = || invalid("request body", format_args!("it holds no part named {field:?}"));
+                found = form.next_part().await?.ok_or_else(missing)?.field == field;
+            }
+            Ok(form.chunk().await?.map(|chunk| (chunk, (form, true))))
         })
     }
+}
 
-    fn finish(&self) -> Result<Vec<u8>> {
-        let last = self.held.strip_suffix(b"\r\n").unwrap_or(&self.held).strip_suffix(b"--");
-        match last.and_then(|last| last.strip_suffix(self.delimiter.as_slice())) {
-            _ if self.ended => Ok(Vec::new()),
-            _ if !self.begun => Err(self.missing()),
-            Some(content) => Ok(content.into()),
-            None => Err(invalid("request body", "it ends before its closing boundary")),
+fn read_head(headers: &str) -> Head {
+    let named = headers.split("\r\n").filter_map(|line| line.split_once(':'));
+    let disposition = named
+        .filter(|(name, _)| name.eq_ignore_ascii_case("content-disposition"))
+        .map(|(_, value)| value)
+        .next();
+    let (mut parameters, mut quoted) = (vec![String::new()], false);
+    let mut text = disposition.unwrap_or_default().chars().peekable();
+    while let Some(c) = text.next() {
+        match c {
+            '"' => quoted = !quoted,
+            ';' if !quoted => parameters.push(String::new()),
+            // Some clients double a backslash, and some do not.
+            c => parameters.last_mut().into_iter().for_each(|last| {
+                last.push(text.next_if(|next| c == '\\' && *next == '\\').unwrap_or(c));
+            }),
         }
     }
-
-    fn missing(&self) -> arenite_engine::Error {
-        invalid("request body", format_args!("its first 64 KiB hold no part named {:?}", self.field))
-    }
+    let value = |wanted: &str| {
+        let (_, value) = parameters
+            .iter()
+            .filter_map(|it| it.split_once('='))
+            .find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
+        Some(value.replace("%22", "\"").replace("%0A", "\n").replace("%0D", "\r"))
+    };
+    Head { field: value("name").unwrap_or_default(), file_name: value("filename") }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures_util::{FutureExt, TryStreamExt};
+
     use super::*;
 
     fn content(body: &str, stop: Stop, step: usize) -> Result<String> {
-        let mut part = Part::new("file", "b", stop);
-        let pieces = body.as_bytes().chunks(step).map(|chunk| part.add(chunk)).collect::<Result<Vec<_>>>()?;
-        Ok(String::from_utf8([pieces.concat(), part.finish()?].concat()).unwrap())
+        let body = stream::iter(body.as_bytes().chunks(step).map(|chunk| Ok(Bytes::copy_from_slice(chunk))));
+        let pieces =
+            Form::new(body, "b", stop).only("file").try_collect::<Vec<_>>().now_or_never().unwrap()?;
+        Ok(String::from_utf8(pieces.concat()).unwrap())
+    }
+
+    #[test]
+    fn a_file_name_may_hold_what_parts_parameters() {
+        let head =
+            read_head("\r\ncontent-disposition: form-data; name=file; filename=\"/é; name=%22a%22\\\\b\"");
+        assert_eq!((head.field.as_str(), head.file_name.as_deref()), ("file", Some("/é; name=\"a\"\\b")));
     }
 
     const HEAD: &str = "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"x\"\r\n\r\n";

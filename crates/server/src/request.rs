@@ -5,8 +5,8 @@ use std::time::Duration;
 use arenite_engine::{Error, Result};
 use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
-use axum::http::Uri;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
@@ -62,6 +62,11 @@ pub async fn discard(body: Body) {
         body.into_data_stream().all(async |chunk| chunk.is_ok()),
     )
     .await;
+}
+
+/// Empty if it is absent, or not ASCII.
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 pub fn pairs(uri: &Uri) -> form_urlencoded::Parse<'_> {

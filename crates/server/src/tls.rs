@@ -108,6 +108,7 @@ fn local(data: &DataDir, config: &Config) -> Result<(Identity, String), Box<dyn 
     let mut names: Vec<String> = ["localhost", "127.0.0.1", "::1"]
         .map(String::from)
         .into_iter()
+        .chain([format!("*.{}", crate::LOCAL_DOMAIN)])
         .chain(listening)
         .chain(config.tls_names.clone())
         .chain(config.publish_domain.iter().map(|domain| format!("*.{}", domain.name)))

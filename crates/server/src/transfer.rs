@@ -1,10 +1,12 @@
 //! Files between HTTP bodies and a sandbox, for any dialect.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use arenite_engine::managed::{Sandbox, Session};
-use arenite_engine::{Files, Result, WriteOptions};
+use arenite_engine::{CHUNK, Files, Result, WriteOptions};
 use axum::body::{Body, BodyDataStream, Bytes};
+use flate2::write::MultiGzDecoder;
 use futures_util::{Stream, StreamExt, stream};
 
 use crate::request::invalid;
@@ -80,4 +82,23 @@ pub async fn part(mut files: Files, session: Session, offset: u64, len: u64) -> 
         files.next_chunk().await.map(|chunk| Some((chunk?, (files, session))))
     };
     Ok(Body::from_stream(stream::try_unfold((files, session), next)))
+}
+
+/// Undoes gzip, a little at a time, since a little can become much.
+pub fn gunzip(packed: impl Stream<Item = Result<Bytes>> + Unpin) -> impl Stream<Item = Result<Bytes>> {
+    let start = Some((packed, Bytes::new(), MultiGzDecoder::new(Vec::new())));
+    stream::try_unfold(start, async |state| {
+        let Some((mut packed, mut held, mut decoder)) = state else { return Ok(None) };
+        let damaged = |cause| invalid("request body", format_args!("it is not whole gzip: {cause}"));
+        if held.is_empty() {
+            match packed.next().await {
+                Some(chunk) => held = chunk?,
+                None => return Ok(Some((decoder.finish().map_err(damaged)?.into(), None))),
+            }
+        }
+        while !held.is_empty() && decoder.get_ref().len() < CHUNK {
+            decoder.write_all(&held.split_to(held.len().min(1024))).map_err(damaged)?;
+        }
+        Ok(Some((std::mem::take(decoder.get_mut()).into(), Some((packed, held, decoder)))))
+    })
 }

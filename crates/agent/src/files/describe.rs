@@ -1,17 +1,21 @@
 //! Turns what `stat` says into a [`FileInfo`].
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use arenite_protocol::{FileInfo, FileTime};
-use rustix::fs::OFlags;
+
+use super::labels;
+use crate::accounts;
 
 #[derive(Default)]
 pub struct Describer {
+    /// With one, entries are elaborate.
+    pub label_prefix: Option<String>,
     users: Option<BTreeMap<u32, String>>,
     groups: Option<BTreeMap<u32, String>>,
 }
@@ -21,7 +25,12 @@ impl Describer {
     pub fn at(&mut self, path: &Path, name: &[u8]) -> io::Result<FileInfo> {
         let metadata = fs::symlink_metadata(path)?;
         let target = metadata.is_symlink().then(|| fs::read_link(path).ok()).flatten();
+        let behind = || {
+            Some((path.canonicalize().ok()?.into_os_string().into_vec().into(), path.metadata().ok()?.mode()))
+        };
         Ok(FileInfo {
+            leads_to: target.as_ref().and(self.label_prefix.as_ref()).and_then(|_| behind()),
+            labels: self.label_prefix.as_ref().map_or(Vec::new(), |prefix| labels::read(path, prefix)),
             link_target: target.map(|target| target.into_os_string().into_vec().into()),
             ..self.of(&metadata, name)
         })
@@ -29,7 +38,7 @@ impl Describer {
 
     pub fn of(&mut self, metadata: &Metadata, name: &[u8]) -> FileInfo {
         let named = |table: &mut Option<_>, file, id: u32| {
-            let table: &BTreeMap<u32, String> = table.get_or_insert_with(|| read_names(file));
+            let table: &BTreeMap<u32, String> = table.get_or_insert_with(|| accounts::names(file));
             table.get(&id).cloned().unwrap_or_else(|| id.to_string())
         };
         FileInfo {
@@ -39,9 +48,11 @@ impl Describer {
             inode: metadata.ino(),
             modified: FileTime { seconds: metadata.mtime(), nanos: metadata.mtime_nsec() as u32 },
             changed: FileTime { seconds: metadata.ctime(), nanos: metadata.ctime_nsec() as u32 },
-            owner: named(&mut self.users, "/etc/passwd", metadata.uid()),
-            group: named(&mut self.groups, "/etc/group", metadata.gid()),
+            owner: named(&mut self.users, accounts::USERS, metadata.uid()),
+            group: named(&mut self.groups, accounts::GROUPS, metadata.gid()),
             link_target: None,
+            leads_to: None,
+            labels: Vec::new(),
         }
     }
 }
@@ -60,20 +71,7 @@ pub fn unknown(name: &[u8]) -> FileInfo {
         owner,
         group,
         link_target: None,
+        leads_to: None,
+        labels: Vec::new(),
     }
-}
-
-/// Reads the table directly, since a static executable cannot load the C library's lookup modules.
-/// The workload may have put anything in its place.
-fn read_names(table: &str) -> BTreeMap<u32, String> {
-    let mut text = Vec::new();
-    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(table);
-    let _ = file.and_then(|file| file.take(1 << 20).read_to_end(&mut text));
-    let entry = |line: &str| {
-        let mut fields = line.split(':');
-        let name = fields.next().filter(|name| name.len() <= 256)?;
-        Some((fields.nth(1)?.parse().ok()?, name.to_owned()))
-    };
-    // Reversed, so that the first line for an id wins.
-    String::from_utf8_lossy(&text).lines().rev().filter_map(entry).collect()
 }

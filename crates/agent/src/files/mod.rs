@@ -2,12 +2,15 @@
 //! mounts. It sees what a command would see, and nothing more.
 
 mod describe;
+mod labels;
+mod relocation;
 mod upload;
+mod watch;
 
 use std::collections::BinaryHeap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
@@ -19,6 +22,8 @@ use rustix::io::Errno;
 
 use self::describe::Describer;
 use self::upload::Upload;
+use self::watch::Watch;
+use crate::accounts;
 use crate::connection::Connection;
 
 pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
@@ -28,13 +33,17 @@ pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
     }
     let _ = rustix::thread::set_name(c"arenite-files");
     let mut requests = early.chain(host);
-    let mut worker = Worker { host, describer: Describer::default(), upload: None, opened: None };
+    let mut worker =
+        Worker { host, describer: Describer::default(), writing: None, opened: None, watch: None };
     loop {
+        if let Some(watch) = worker.watch.as_mut().filter(|_| requests.get_ref().0.is_empty()) {
+            watch.collect_until(host, false, &mut worker.describer)?;
+        }
         match worker.handle(frame::receive(&mut requests, frame::MAX_REQUEST)?) {
             Ok(None) => {}
             Ok(Some(reply)) => frame::send(host, &reply)?,
             // The rest of a failed upload may be on its way, and nothing could be done with it.
-            Err(refusal) if worker.upload.take().is_some() => {
+            Err(refusal) if worker.writing.take().is_some() => {
                 return frame::send(host, &Reply::Refused(refusal));
             }
             Err(refusal) => frame::send(host, &Reply::Refused(refusal))?,
@@ -45,8 +54,14 @@ pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
 struct Worker<'a> {
     host: &'a UnixStream,
     describer: Describer,
-    upload: Option<Upload>,
+    writing: Option<Writing>,
     opened: Option<File>,
+    watch: Option<Watch>,
+}
+
+enum Writing {
+    Whole(Upload),
+    InPlace { file: File, replaced: bool },
 }
 
 fn as_path(bytes: &[u8]) -> &Path {
@@ -66,20 +81,36 @@ impl Worker<'_> {
             }
             FileRequest::List { path, after, limit } => self.list(as_path(&path), &after, limit as usize)?,
             FileRequest::Walk { path } => self.walk(as_path(&path))?,
-            FileRequest::Rename { from, to } => {
+            FileRequest::Rename { from, to, like_mv: true } => {
+                relocation::relocate(as_path(&from), as_path(&to))?
+            }
+            FileRequest::Rename { from, to, like_mv: false } => {
                 rustix::fs::renameat_with(CWD, as_path(&from), CWD, as_path(&to), RenameFlags::NOREPLACE)
                     .map_err(io::Error::from)?;
             }
             FileRequest::Remove { path, recursive } => remove(as_path(&path), recursive)?,
             FileRequest::Write { path, options } => {
-                self.upload = Some(Upload::begin(as_path(&path), options)?)
+                self.writing = Some(Writing::Whole(Upload::begin(as_path(&path), options)?))
+            }
+            FileRequest::Overwrite { path, labels } => {
+                let (file, replaced) = upload::in_place(as_path(&path))?;
+                if let Some(prefix) = &self.describer.label_prefix {
+                    labels::replace(&file, prefix, &labels)?;
+                }
+                self.writing = Some(Writing::InPlace { file, replaced });
             }
             FileRequest::Data(bytes) => {
-                self.upload.as_mut().ok_or(Refusal::Malformed)?.write(&bytes)?;
+                match self.writing.as_mut().ok_or(Refusal::Malformed)? {
+                    Writing::Whole(upload) => upload.write(&bytes)?,
+                    Writing::InPlace { file, .. } => file.write_all(&bytes)?,
+                }
                 return Ok(None);
             }
             FileRequest::Commit => {
-                let replaced = self.upload.take().ok_or(Refusal::Malformed)?.commit()?;
+                let replaced = match self.writing.take().ok_or(Refusal::Malformed)? {
+                    Writing::Whole(upload) => upload.commit()?,
+                    Writing::InPlace { replaced, .. } => replaced,
+                };
                 return Ok(Some(Reply::Written { replaced }));
             }
             FileRequest::Open { path } => {
@@ -97,6 +128,25 @@ impl Worker<'_> {
             }
             FileRequest::Read { offset, len } => self.read(offset, len)?,
             FileRequest::Change { path, owner, mode } => change(as_path(&path), owner, mode)?,
+            FileRequest::Elaborate { prefix } => {
+                self.describer.label_prefix = Some(prefix);
+                return Ok(None);
+            }
+            FileRequest::Account { name } => {
+                return Ok(Some(Reply::Account(accounts::find(&name).ok_or(Refusal::UnknownUser)?)));
+            }
+            FileRequest::Watch { path, recursive, describe } => {
+                self.watch = Some(Watch::begin(as_path(&path), recursive, describe)?)
+            }
+            FileRequest::Changes { wait } => {
+                let watch = self.watch.as_mut().ok_or(Refusal::Malformed)?;
+                if wait {
+                    watch.collect_until(self.host, true, &mut self.describer)?;
+                }
+                for change in watch.take(&mut self.describer)? {
+                    frame::send(self.host, &Reply::Change(change))?;
+                }
+            }
         }
         Ok(Some(Reply::Done))
     }

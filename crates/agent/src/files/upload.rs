@@ -1,4 +1,4 @@
-//! Writes a file so that it appears whole or not at all.
+//! Writes a file so that it appears whole or not at all, or else in place.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -34,10 +34,7 @@ impl Upload {
             Err(error) => return Err(error.into()),
         }
         let folder = destination.parent().ok_or(Refusal::Malformed)?;
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .map_err(io::Error::from)?;
-        let staging = folder.join(format!(".upload-{:016x}", u64::from_ne_bytes(random)));
+        let staging = staging_beside(&destination)?;
         let mut open = File::options();
         open.write(true).mode(0o600);
         let (file, named) = match open.clone().custom_flags(OFlags::TMPFILE.bits() as i32).open(folder) {
@@ -77,6 +74,32 @@ impl Drop for Upload {
             let _ = fs::remove_file(&self.staging);
         }
     }
+}
+
+pub fn staging_beside(path: &Path) -> io::Result<PathBuf> {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+    Ok(path.with_file_name(format!(".upload-{:016x}", u64::from_ne_bytes(random))))
+}
+
+/// Opens an empty file of ours at `path`, and says whether there was one before.
+pub fn in_place(path: &Path) -> Result<(File, bool), Refusal> {
+    let existed = match fs::metadata(path) {
+        Ok(old) if !old.is_file() && !old.is_dir() => return Err(Refusal::NotRegularFile),
+        Ok(_) => true,
+        Err(_) => super::make_parents(&behind_links(path)?).map(|()| false)?,
+    };
+    let at_once = OFlags::NONBLOCK.bits() as i32;
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(existed)
+        .mode(0o644)
+        .custom_flags(at_once)
+        .open(path)?;
+    // Some files, such as those in /proc, keep their owner.
+    let _ = rustix::fs::fchown(&file, Some(rustix::process::geteuid()), Some(rustix::process::getegid()));
+    Ok((file, existed))
 }
 
 /// Where a write to `path` lands: as with `>`, a link is written through, even a dangling one.

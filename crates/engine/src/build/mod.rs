@@ -1,19 +1,22 @@
-//! Builds an image from a Dockerfile. Each step that changes files runs in a sandbox of its own, and a
+//! Builds an image from a Dockerfile or a recipe. Each step that changes files runs in a sandbox of its own, and a
 //! snapshot of that is the next step's image.
 
 mod context;
+mod recipe;
 mod step;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use arenite_egress::Policy;
+use arenite_image::contents::Contents;
 use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
 use arenite_image::store::{IfTaken, Staging};
 use arenite_image::{ARCHITECTURE, USUAL_PATH, archive, digest};
 use arenite_isolation::Limits;
 
 pub use self::context::Context;
+pub use self::recipe::{Recipe, Step};
 use self::step::{Copy, Work};
 use crate::error::{Error, Result};
 use crate::images::{Image, Listener, Progress, Reference, Stored, on_disk, parse_name};
@@ -21,7 +24,6 @@ use crate::managed::Engine;
 
 pub struct Build {
     pub name: Reference,
-    pub context: Context,
     pub arguments: BTreeMap<String, String>,
     pub use_cache: bool,
     pub network: Policy,
@@ -31,8 +33,12 @@ pub struct Build {
 struct Builder<'a> {
     engine: &'a Engine,
     build: &'a Build,
+    files: &'a Contents,
     listener: &'a Listener,
     escape: char,
+    /// Whether it follows a [`Recipe`]'s ways.
+    by_recipe: bool,
+    use_cache: bool,
     /// Holds the layers of `image`.
     staging: Staging,
     /// `None` before FROM.
@@ -44,13 +50,9 @@ struct Builder<'a> {
 }
 
 impl Engine {
-    pub async fn build(&self, build: &Build, listener: &Listener) -> Result<Stored> {
-        let Dockerfile { lines, escape } = build.context.dockerfile()?;
-        self.choose_backend(None)?.require(arenite_isolation::Ability::StoredImages)?;
-        let (staging, unused) = (self.images().stage().await?, build.arguments.clone());
-        let (global, declared) = (BTreeMap::new(), platform_arguments());
-        let mut builder =
-            Builder { engine: self, build, listener, escape, staging, image: None, global, declared, unused };
+    pub async fn build(&self, build: &Build, context: &Context, listener: &Listener) -> Result<Stored> {
+        let Dockerfile { lines, escape } = context.dockerfile()?;
+        let mut builder = Builder { escape, ..Builder::new(self, build, &context.files, listener).await? };
         for (line, number) in lines.iter().zip(1..) {
             let announce =
                 |cached| Progress::Step { number, of: lines.len(), text: line.text.clone(), cached };
@@ -62,10 +64,39 @@ impl Engine {
         for name in builder.unused.keys().filter(|name| !is_proxy_setting(name)) {
             let _ = listener.send(Progress::Note(format!("no ARG takes the build argument {name:?}"))).await;
         }
-        let image = builder.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
-        let image =
-            Image { on_host: image.on_host, ..Image::new(&build.name.written, image.layers, image.config) };
-        self.images().publish(builder.staging, image, &build.name)
+        builder.publish()
+    }
+
+    /// A failure comes with the number of its step, where the first is 1.
+    pub async fn cook(
+        &self,
+        build: &Build,
+        recipe: Recipe,
+        listener: &Listener,
+    ) -> Result<Stored, (usize, Error)> {
+        let at_first = |error| (0, error);
+        let (lines, files) = tokio::task::block_in_place(|| recipe.translate()).map_err(at_first)?;
+        let mut builder = Builder {
+            by_recipe: true,
+            ..Builder::new(self, build, &files, listener).await.map_err(at_first)?
+        };
+        builder.lie_on(recipe.base).map_err(at_first)?;
+        builder.declared.clear();
+        for (line, own_user) in &lines {
+            builder.use_cache &= recipe.fresh_from.is_none_or(|first| line.number <= first);
+            let announce = |cached| Progress::Step {
+                number: line.number,
+                of: lines.len() - 1,
+                text: line.text.clone(),
+                cached,
+            };
+            let usual =
+                own_user.clone().map(|user| builder.swap_user(Some(user)).unwrap_or(recipe::USER.into()));
+            builder.perform(line, announce).await.map_err(|error| (line.number, error))?;
+            usual.map(|user| builder.swap_user(Some(user)));
+        }
+        builder.image.iter_mut().for_each(|image| image.config.labels.extend(recipe.labels.clone()));
+        builder.publish().map_err(at_first)
     }
 }
 
@@ -87,7 +118,44 @@ fn is_proxy_setting(name: &str) -> bool {
         .is_some_and(|kind| ["http", "https", "ftp", "all", "no"].contains(&kind))
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    async fn new(
+        engine: &'a Engine,
+        build: &'a Build,
+        files: &'a Contents,
+        listener: &'a Listener,
+    ) -> Result<Self> {
+        engine.choose_backend(None)?.require(arenite_isolation::Ability::StoredImages)?;
+        Ok(Self {
+            engine,
+            build,
+            files,
+            listener,
+            escape: '\\',
+            by_recipe: false,
+            use_cache: build.use_cache,
+            staging: engine.images().stage().await?,
+            image: None,
+            global: BTreeMap::new(),
+            declared: platform_arguments(),
+            unused: build.arguments.clone(),
+        })
+    }
+
+    fn publish(self) -> Result<Stored> {
+        let image = self.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
+        let image = Image {
+            on_host: image.on_host,
+            callers_id: image.callers_id,
+            ..Image::new(&self.build.name.written, image.layers, image.config)
+        };
+        self.engine.images().publish(self.staging, image, &self.build.name)
+    }
+
+    fn swap_user(&mut self, user: Option<String>) -> Option<String> {
+        std::mem::replace(&mut self.image.as_mut()?.config.user, user)
+    }
+
     fn variables(&self) -> BTreeMap<String, String> {
         let path = match &self.image {
             Some(image) if image.on_host => {
@@ -112,17 +180,17 @@ impl Builder<'_> {
         };
         let (images, key) =
             (self.engine.images(), digest::of(format!("{} {}", image.id(), work.fingerprint()?).as_bytes()));
-        let earlier =
-            on_disk(|| match images.store.build_steps().get(&key)?.filter(|_| self.build.use_cache) {
-                Some(Stored { image, .. }) if self.staging.claim(&image.layers)? => Ok(Some(image.layers)),
-                _ => Ok(None),
-            })?;
+        let earlier = on_disk(|| match images.store.build_steps().get(&key)?.filter(|_| self.use_cache) {
+            Some(Stored { image, .. }) if self.staging.claim(&image.layers)? => Ok(Some(image.layers)),
+            _ => Ok(None),
+        })?;
         let _ = self.listener.send(announce(earlier.is_some())).await;
         image.layers = match earlier {
             Some(layers) => layers,
             None => {
                 let origin = on_disk(|| self.staging.record(image.clone()))?;
-                let (holder, made) = work.perform(self.engine, self.build, &origin, self.listener).await?;
+                let (holder, made) =
+                    work.perform(self.engine, self.build, self.by_recipe, &origin, self.listener).await?;
                 on_disk(|| {
                     self.staging.claim(&made.layers)?;
                     holder.publish(made, &images.store.build_steps(), &key, IfTaken::Replace)
@@ -142,18 +210,22 @@ impl Builder<'_> {
             Some(_) if name == "scratch" => images.scratch(&mut self.staging).await?,
             Some(reference) => images.ensure(&reference, self.listener).await?.image,
         };
+        self.lie_on(image)
+    }
+
+    fn lie_on(&mut self, image: Image) -> Result<()> {
         if !on_disk(|| self.staging.claim(&image.layers))? {
-            return Err(Error::invalid(format!("the image {name:?} has just been removed; build again")));
+            return Err(Error::invalid(format!(
+                "the image {:?} has just been removed; build again",
+                image.name
+            )));
         }
         (self.image, self.global) = (Some(image), std::mem::take(&mut self.declared));
         Ok(())
     }
 
     /// Takes in what a line says of the image, and returns what it needs a sandbox for.
-    fn read<'a>(&mut self, action: &Action, words: &Words<'_>) -> Result<Option<Work<'a>>, String>
-    where
-        Self: 'a,
-    {
+    fn read(&mut self, action: &Action, words: &Words<'_>) -> Result<Option<Work<'a>>, String> {
         if let Action::Arg(text) = action {
             for (name, default) in words.assignments(text)? {
                 self.unused.remove(&name);
@@ -173,7 +245,9 @@ impl Builder<'_> {
             Program::ForShell(text) if shell.is_empty() => vec!["/bin/sh".into(), "-c".into(), text.clone()],
             Program::ForShell(text) => [shell, std::slice::from_ref(text)].concat(),
         };
-        let here = Path::new("/").join(config.workdir.as_deref().unwrap_or_default());
+        let at_home = config.user.clone().filter(|_| self.by_recipe);
+        let home = at_home.as_deref().map(recipe::home_of);
+        let here = Path::new("/").join(config.workdir.as_ref().map(Into::into).or(home).unwrap_or_default());
         // As on Linux, the root is its own parent.
         let absolute = |path: &str| {
             here.join(path).iter().fold(std::path::PathBuf::new(), |reached, name| {
@@ -216,11 +290,11 @@ impl Builder<'_> {
                         .ok_or(format!("--chmod={text} is not supported; write it in octal, as in 755"))
                 };
                 return Ok(Some(Work::Copy(Copy {
-                    selection: select(&self.build.context.files, &sources)?,
+                    selection: select(self.files, &sources)?,
                     names_folder: matches!(destination.rsplit('/').next(), Some("" | "." | "..")),
                     several: sources.len() > 1,
                     destination: Path::new("/").join(absolute(&destination)),
-                    owner: owner.as_ref().map(expand).transpose()?,
+                    owner: owner.as_ref().map(expand).transpose()?.or(at_home),
                     mode: mode.as_ref().map(expand).transpose()?.map(octal).transpose()?,
                 })));
             }

@@ -73,6 +73,7 @@ impl Work<'_> {
         self,
         engine: &Engine,
         build: &Build,
+        sudo: bool,
         origin: &Stored,
         listener: &Listener,
     ) -> Result<(Staging, Image)> {
@@ -80,6 +81,7 @@ impl Work<'_> {
         let limits = arenite_isolation::Limits { disk: build.limits.home_disk, ..build.limits };
         let settings = Settings {
             for_build: true,
+            sudo,
             network: build.network.clone(),
             ..Settings::new(user.unwrap_or("root"), limits)
         };

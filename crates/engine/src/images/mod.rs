@@ -110,6 +110,17 @@ impl Images {
         Ok([vec![Image::host()], self.store.images().all().step("read the stored images")?].concat())
     }
 
+    /// Gives an image one more name, which it takes from any other.
+    pub async fn tag(&self, image: Image, name: &Reference) -> Result<Stored> {
+        let mut staging = self.stage().await?;
+        if !on_disk(|| staging.claim(&image.layers))? {
+            return Err(
+                ErrorKind::NotFound.error(format!("the image {:?} has just been removed", image.name))
+            );
+        }
+        self.publish(staging, Image { name: name.written.clone(), ..image }, name)
+    }
+
     /// Its layers go once nothing else needs them.
     pub fn remove(&self, name: &str) -> Result<()> {
         let reference =

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use arenite_protocol::{CommandSpec, Ids, Stdio};
+use arenite_protocol::{Account, CommandSpec, Ids, LONGEST_NOTE, Stdio};
 
 use super::environment::{Environment, check_variable};
 use crate::error::{Error, Result};
@@ -19,6 +19,10 @@ pub struct Command {
     pub env: Environment,
     /// Relative to the sandbox's working folder.
     pub workdir: Option<PathBuf>,
+    /// In place of the sandbox's own.
+    pub user: Option<Account>,
+    /// Listings give it back. One over 16 KiB is dropped.
+    pub note: String,
     pub stdio: Stdio,
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
@@ -29,7 +33,17 @@ impl Command {
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let (argv, stdio) =
             (argv.into_iter().map(Into::into).collect(), Stdio::Pipes { stdin: false, merged: false });
-        Self { argv, id: None, env: Environment::new(), workdir: None, stdio, timeout: None, cpu_time: None }
+        Self {
+            argv,
+            id: None,
+            env: Environment::new(),
+            workdir: None,
+            user: None,
+            note: String::new(),
+            stdio,
+            timeout: None,
+            cpu_time: None,
+        }
     }
 
     pub(super) fn program(&self) -> String {
@@ -51,6 +65,12 @@ impl Command {
         if matches!(self.stdio, Stdio::Terminal(_)) {
             env.entry("TERM".into()).or_insert("xterm-256color".into());
         }
+        if let Some(Account { name, home, .. }) = self.user.as_ref().filter(|other| other.ids != user) {
+            env.extend(
+                [("HOME", home), ("USER", name), ("LOGNAME", name)]
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
+        }
         env.extend(self.env);
         Ok(CommandSpec {
             id: self.id.unwrap_or_else(crate::random_hex::<8>),
@@ -65,7 +85,9 @@ impl Command {
                 .into_os_string()
                 .into_vec()
                 .into(),
-            user,
+            user: self.user.as_ref().map_or(user, |account| account.ids),
+            groups: self.user.and_then(|account| account.groups),
+            note: if self.note.len() > LONGEST_NOTE { String::new() } else { self.note },
             stdio: self.stdio,
             timeout: self.timeout,
             cpu_time: self.cpu_time,

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arenite_protocol::{ByteBuf, CHUNK, FileInfo, FileRequest, Ids, Reply, WriteOptions};
+use arenite_protocol::{
+    Account, ByteBuf, CHUNK, Change, FileInfo, FileRequest, Ids, MOST_CHANGES, Reply, WriteOptions,
+};
 
 use super::link::Link;
 use crate::error::{Error, ErrorKind, Result};
@@ -15,6 +17,11 @@ pub struct Files(Link, Arc<AtomicBool>);
 
 pub const DISK_IS_FULL: &str =
     "out of disk: the sandbox is past a disk limit, or the machine's disk is nearly full; delete some files";
+
+const HEAVIEST_ENTRY: usize = 32 << 10;
+
+/// Of the changes that one call gives.
+const HEAVIEST_CHANGES: usize = 64 << 20;
 
 fn bytes(path: &Path) -> ByteBuf {
     path.as_os_str().as_encoded_bytes().to_vec().into()
@@ -65,11 +72,11 @@ impl Files {
             .await
     }
 
-    pub async fn rename(&mut self, from: &Path, to: &Path) -> Result<()> {
+    pub async fn rename(&mut self, from: &Path, to: &Path, like_mv: bool) -> Result<()> {
         self.order(
             &format!("rename {from:?} to"),
             to,
-            FileRequest::Rename { from: bytes(from), to: bytes(to) },
+            FileRequest::Rename { from: bytes(from), to: bytes(to), like_mv },
         )
         .await
     }
@@ -93,11 +100,7 @@ impl Files {
         .await?;
         let mut entries = Vec::new();
         while let Some(entry) = self.next_entry().await? {
-            let text = entry.name.len()
-                + entry.owner.len()
-                + entry.group.len()
-                + entry.link_target.as_ref().map_or(0, |target| target.len());
-            if entries.len() == limit as usize || text > 8192 {
+            if entries.len() == limit as usize || entry.weight() > HEAVIEST_ENTRY {
                 return Err(self.0.nonsense());
             }
             entries.push(entry);
@@ -113,6 +116,47 @@ impl Files {
     /// Begins a file, which [`Self::append`] fills and [`Self::commit`] puts in place.
     pub async fn create(&mut self, path: &Path, options: WriteOptions) -> Result<()> {
         self.order("write", path, FileRequest::Write { path: bytes(path), options }).await
+    }
+
+    /// As [`Self::create`], but in place. The file then has just these labels.
+    pub async fn overwrite(&mut self, path: &Path, labels: Vec<(String, String)>) -> Result<()> {
+        self.0.step = format!("write {path:?}");
+        self.check_room()?;
+        self.order("write", path, FileRequest::Overwrite { path: bytes(path), labels }).await
+    }
+
+    /// From here on, entries say where links lead, and a file's labels are its extended attributes with this prefix.
+    pub async fn elaborate(&mut self, prefix: &str) -> Result<()> {
+        self.0.send(&FileRequest::Elaborate { prefix: prefix.into() }).await
+    }
+
+    pub(super) async fn account(&mut self, name: &str) -> Result<Account> {
+        self.begin("find the user", name.as_ref(), FileRequest::Account { name: name.into() }).await?;
+        if let Reply::Account(account) = self.0.receive().await? {
+            Ok(account)
+        } else {
+            Err(self.0.nonsense())
+        }
+    }
+
+    /// Begins to collect what [`Self::changes`] gives, for as long as this lives.
+    pub async fn watch(&mut self, path: &Path, recursive: bool, describe: bool) -> Result<()> {
+        self.order("watch", path, FileRequest::Watch { path: bytes(path), recursive, describe }).await
+    }
+
+    /// Those since the last call. With `wait`, at least one.
+    pub async fn changes(&mut self, wait: bool) -> Result<Vec<Change>> {
+        self.0.send(&FileRequest::Changes { wait }).await?;
+        let (mut changes, mut weight) = (Vec::new(), 0);
+        loop {
+            match self.0.receive().await? {
+                Reply::Change(change) if changes.len() < MOST_CHANGES && weight < HEAVIEST_CHANGES => {
+                    weight += change.name.len() + change.entry.as_ref().map_or(0, FileInfo::weight);
+                    changes.push(change);
+                }
+                reply => return self.0.expect_done(reply).map(|()| changes),
+            }
+        }
     }
 
     pub async fn append(&mut self, content: &[u8]) -> Result<()> {

@@ -114,6 +114,8 @@ impl Link {
             Refusal::Stalled => {
                 (ErrorKind::Exhausted, "this reader took nothing for 10s while another waited; attach again")
             }
+            Refusal::UnknownUser => (ErrorKind::NotFound, "the sandbox has no such user"),
+            Refusal::Overflow => (ErrorKind::Exhausted, "over 65,536 changes were not fetched; watch again"),
             Refusal::NotRegularFile => (ErrorKind::Invalid, "it is not a regular file"),
         };
         kind.error(format!("cannot {}: {why}", self.step))

@@ -7,6 +7,7 @@ mod execution;
 mod files;
 mod link;
 mod network;
+mod users;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +18,9 @@ use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
 use arenite_isolation::{Ability, Facts, Running};
-use arenite_protocol::{CommandInfo, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION};
+use arenite_protocol::{
+    Account, CommandInfo, Only, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION,
+};
 use tokio::net::UnixStream;
 
 pub(crate) use self::code::MAX_ARGUMENT;
@@ -178,8 +181,13 @@ impl Instance {
     }
 
     /// Up to `limit` commands, newest first, and whether there are more.
-    pub async fn commands(&self, before: Option<u64>, limit: u32) -> Result<(Vec<CommandInfo>, bool)> {
-        let mut link = self.open(Request::Commands { before, limit }, "list commands".into()).await?;
+    pub async fn commands(
+        &self,
+        before: Option<u64>,
+        limit: u32,
+        only: Only,
+    ) -> Result<(Vec<CommandInfo>, bool)> {
+        let mut link = self.open(Request::Commands { before, limit, only }, "list commands".into()).await?;
         match link.receive_soon().await? {
             Reply::Commands { commands, more } => Ok((commands, more)),
             _ => Err(link.nonsense()),
@@ -203,7 +211,16 @@ impl Instance {
     }
 
     pub async fn files(&self) -> Result<Files> {
-        self.open(Request::Files { user: self.0.facts.layout.user }, "reach the sandbox's files".into())
+        self.open_files(self.0.facts.layout.user, false).await
+    }
+
+    /// With root's rights, where the sandbox has a root. What is made belongs to `owner`.
+    pub async fn files_for(&self, owner: &Account) -> Result<Files> {
+        self.open_files(owner.ids, !self.0.facts.one_id).await
+    }
+
+    async fn open_files(&self, user: arenite_protocol::Ids, as_root: bool) -> Result<Files> {
+        self.open(Request::Files { user, as_root }, "reach the sandbox's files".into())
             .await
             .map(|link| Files::new(link, self.0.disk_is_full.clone()))
     }

@@ -28,6 +28,7 @@ impl Driver {
         let command = crate::Command {
             id: Some(id.clone()),
             workdir: Some(context.cwd.clone().into()),
+            user: instance.elevated(),
             ..drivers::command(context.language)
         };
         let mut execution = instance.start(command).await?;

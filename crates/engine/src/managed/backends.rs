@@ -63,6 +63,8 @@ impl Shared {
             backend: self.backend,
             id: crate::id::sandbox_id(),
             folder: folders.live(),
+            rest: folders.rest(),
+            sudo: false,
             images: self.image_folder.clone(),
             image: None,
             user: None,

@@ -34,7 +34,7 @@ impl Folders {
     }
 
     pub fn rest(&self) -> Area {
-        Area::within(&self.live())
+        Area::within(&self.0)
     }
 
     pub fn home_area(&self) -> Area {
@@ -65,19 +65,22 @@ impl Folders {
 
     pub fn prepare(&self) -> io::Result<()> {
         if self.live().exists() {
-            self.clear(true)?;
+            self.clear(true, true)?;
         }
         fs::create_dir_all(self.live())
     }
 
     /// Ends the sandbox if it runs, and removes what a stop does not keep.
-    pub fn clear(&self, keep_home: bool) -> io::Result<()> {
+    pub fn clear(&self, keep_home: bool, keep_rest: bool) -> io::Result<()> {
         arenite_isolation::clean(&self.live())?;
+        if !keep_rest {
+            self.rest().remove()?;
+        }
         if keep_home { Ok(()) } else { self.home_area().remove() }
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        self.clear(false)?;
+        self.clear(false, false)?;
         arenite_isolation::remove_tree(&self.0)
     }
 }

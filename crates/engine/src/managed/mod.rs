@@ -3,9 +3,11 @@
 mod backends;
 mod folders;
 mod launcher;
+mod lease;
 mod lifecycle;
 mod owner;
 mod record;
+mod samples;
 mod sandbox;
 mod snapshots;
 mod store;
@@ -28,9 +30,11 @@ pub use self::backends::Backends;
 use self::backends::PROBE;
 pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
+pub use self::lease::{Aside, Lapse, Lease};
 pub use self::lifecycle::State;
 use self::owner::Owner;
 pub use self::record::{Identity, Record, Settings};
+pub use self::samples::Sample;
 pub use self::sandbox::{Sandbox, Session};
 use self::store::Store;
 use crate::disk::{self, Reserve, Watch};
@@ -140,7 +144,7 @@ impl Engine {
             records.iter().map(|record| record.id.as_str()).collect();
         for stray in Folders::all_in(data.path()).filter(|folders| !known.contains(folders.id())) {
             // Its home may be someone's work, whose record a lost database has taken along.
-            block_in_place(|| if stray.id() == PROBE { stray.remove() } else { stray.clear(true) })
+            block_in_place(|| if stray.id() == PROBE { stray.remove() } else { stray.clear(true, true) })
                 .step("clear a stray sandbox")?;
         }
         let reserve = reserve.bytes(data.path())?;
@@ -218,6 +222,7 @@ impl Engine {
             facts: None,
             started: None,
             executions: 0,
+            aside: None,
         };
         let (sandbox, inbox) = Sandbox::new(record);
         if self.0.sandboxes().entry(name.clone()).or_insert_with(|| sandbox.clone()).record().id
@@ -238,6 +243,20 @@ impl Engine {
 
     pub fn get(&self, name: &str) -> Result<Sandbox> {
         self.0.sandboxes().get(name).cloned().ok_or_else(|| not_found(name))
+    }
+
+    pub fn get_by_id(&self, id: &str) -> Result<Sandbox> {
+        let sandboxes = self.0.sandboxes();
+        let has_it = |sandbox: &&Sandbox| sandbox.published().record.id == id;
+        let found = sandboxes.get(id).filter(has_it).or_else(|| sandboxes.values().find(has_it));
+        found.filter(|sandbox| sandbox.published().record.is_listed()).cloned().ok_or_else(|| not_found(id))
+    }
+
+    /// The first sandbox whose id `wanted` accepts.
+    pub fn search(&self, wanted: impl Fn(&str) -> bool) -> Option<Sandbox> {
+        let ids: Vec<_> =
+            self.0.sandboxes().values().map(|sandbox| sandbox.published().record.id.clone()).collect();
+        self.get_by_id(ids.iter().find(|id| wanted(id))?).ok()
     }
 
     /// Up to `limit` sandboxes whose names sort after `after`, but for those being deleted.

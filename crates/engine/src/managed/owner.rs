@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arenite_isolation::{Facts, Life, Running, Spec};
+use arenite_isolation::{Ability, Facts, Life, Running, Spec};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::lifecycle::{self, Action, Refusal, Verb};
 use super::sandbox::{Reply, Request};
 use super::snapshots::{self, Copied};
-use super::{Folders, Record, Sandbox, Session, Shared, State};
+use super::{Folders, Lapse, Record, Sandbox, Session, Shared, State};
 use crate::Instance;
 use crate::disk::{Start, Warden};
 use crate::error::{Context, ErrorKind, Result};
@@ -54,11 +54,13 @@ impl Owner {
 
     /// Makes a stored sandbox and the machine agree.
     pub async fn adopt(&mut self) {
-        let Record { state, facts, settings, .. } = self.sandbox.record();
+        let Record { state, facts, settings, aside, .. } = self.sandbox.record();
         let state = if settings.for_build { State::Deleting } else { state };
         let allowed = self.shared.choose_backend(settings.backend).inspect_err(|error| {
             tracing::warn!(sandbox = self.sandbox.record().name, %error, "it stays stopped");
         });
+        // The last server may have died before it had stopped a sandbox that it was to shelve.
+        let state = if state == State::Running && aside.is_some() { State::Stopping } else { state };
         let alive = facts
             .filter(|_| allowed.is_ok())
             .is_some_and(|facts| self.take_hold(facts, Start::Adopted).is_ok());
@@ -78,9 +80,10 @@ impl Owner {
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<(Request, Reply)>) {
         while !self.destroyed {
-            let (idle_at, time_left) = (self.idle_at(), self.time_left());
-            if time_left.is_some_and(|left| left.is_zero()) {
-                self.carry_out_or_log(Action::Destroy).await;
+            let (idle_at, due) = (self.idle_at(), self.sandbox.published().record.due());
+            let time_left = due.map(|(at, _)| at.duration_since(SystemTime::now()).unwrap_or_default());
+            if let Some(((_, lapse), Duration::ZERO)) = due.zip(time_left) {
+                self.lapse(lapse).await;
                 continue;
             }
             let agent_exit = async { Some(self.agent_exit.as_ref()?.readable().await.map(drop)) };
@@ -106,11 +109,29 @@ impl Owner {
         }
     }
 
-    /// A delete that has failed is not tried over and over.
-    fn time_left(&self) -> Option<Duration> {
-        let record = &self.sandbox.published().record;
-        let expires = record.settings.expires.filter(|_| record.state != State::Deleting)?;
-        Some(expires.duration_since(SystemTime::now()).unwrap_or_default())
+    /// Whatever fails, the sandbox does not run on.
+    async fn lapse(&mut self, lapse: Lapse) {
+        if lapse == Lapse::Delete {
+            return self.carry_out_or_log(Action::Destroy).await;
+        }
+        self.sandbox.published().record.set_aside(lapse == Lapse::Shelve);
+        let can_pause = lapse == Lapse::Pause && self.sandbox.state() == State::Running;
+        if !can_pause || self.carry_out(Action::Freeze).await.is_err() {
+            self.carry_out_or_log(Action::Halt).await;
+        }
+    }
+
+    fn shelve(&mut self) -> Result<()> {
+        let Record { settings, facts, .. } = self.sandbox.record();
+        settings.backend.map_or(Ok(()), |backend| backend.require(Ability::KeepingAllFiles))?;
+        if !facts.is_some_and(|facts| facts.can_snapshot) {
+            return Err(crate::Error::invalid(snapshots::NEEDS_OVERLAY));
+        }
+        self.commit(|record| {
+            (record.settings.keeps_all, record.settings.persistent) = (true, true);
+            record.set_aside(true);
+        })?;
+        self.halt()
     }
 
     async fn handle(&mut self, request: Request) -> Result<Option<Session>> {
@@ -122,17 +143,17 @@ impl Owner {
                 let action =
                     lifecycle::decide(self.sandbox.state(), verb).map_err(|refusal| self.explain(refusal))?;
                 self.carry_out(action).await?;
-                Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
+                Ok(if verb == Verb::Use || action == Action::Launch { self.sandbox.session() } else { None })
             }
-            Request::Copy(_) if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
+            Request::Retire => Ok(None),
+            _ if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
+            Request::Shelve => self.shelve().map(|()| None),
             Request::Copy(sender) => {
                 let copied = self.copy_files().await;
                 // If nobody waits for it, this removes it.
                 block_in_place(|| drop(sender.send(copied)));
                 Ok(None)
             }
-            Request::Retire => Ok(None),
-            Request::Change(_) if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
             Request::Change(change) => {
                 let before = self.sandbox.record().settings;
                 self.commit(|record| {
@@ -204,7 +225,13 @@ impl Owner {
                 instance.set_paused(action == Action::Freeze).await?;
                 self.sandbox.published().last_active = Instant::now();
                 self.commit(|record| {
-                    record.state = if action == Action::Freeze { State::Paused } else { State::Running }
+                    if action == Action::Freeze {
+                        record.state = State::Paused;
+                        record.set_aside(false);
+                    } else {
+                        record.state = State::Running;
+                        record.take_up();
+                    }
                 })?;
             }
             Action::Destroy => self.destroy()?,
@@ -247,6 +274,8 @@ impl Owner {
             online: true,
             id,
             folder: self.folders.live(),
+            rest: self.folders.rest(),
+            sudo: settings.sudo,
             images: self.shared.image_folder.clone(),
             user: Some(settings.user),
             limits: settings.limits,
@@ -261,6 +290,7 @@ impl Owner {
         )?;
         self.connect()?;
         self.commit(|record| {
+            record.take_up();
             (record.state, record.facts, record.started) =
                 (State::Running, Some(facts), Some(SystemTime::now()))
         })
@@ -268,7 +298,10 @@ impl Owner {
 
     fn take_hold(&mut self, facts: Facts, start: Start) -> Result<()> {
         let running = Running::find(&self.folders.live()).step("reach the sandbox")?;
-        let mut env = default_environment(&facts.layout, None);
+        // The host's own `sudo` would come first.
+        let sudo_folder = facts.sudo && !facts.backend.can(Ability::InstallingInUsr);
+        let mut env =
+            default_environment(&facts.layout, sudo_folder.then(|| arenite_protocol::SUDO_FOLDERS[1].into()));
         let settings = self.sandbox.record().settings;
         env.extend(settings.env.iter().map(|(name, value)| (name.into(), value.into())));
         let workdir = facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone();
@@ -299,8 +332,9 @@ impl Owner {
 
     fn halt(&mut self) -> Result<()> {
         self.wind_down(State::Stopping);
-        let keep_home = self.sandbox.published().record.settings.persistent;
-        block_in_place(|| self.folders.clear(keep_home)).step("stop the sandbox")?;
+        let record = self.sandbox.record();
+        block_in_place(|| self.folders.clear(record.settings.persistent, record.keeps_rest()))
+            .step("stop the sandbox")?;
         self.commit(|record| record.state = State::Stopped)
     }
 

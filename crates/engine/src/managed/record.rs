@@ -7,7 +7,7 @@ use arenite_egress::Policy;
 use arenite_isolation::{Backend, Facts, Limits};
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{Aside, Lease, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -37,6 +37,16 @@ pub struct Settings {
     /// `None` is the server's. Once made, a sandbox keeps the one that it had.
     #[serde(default)]
     pub backend: Option<Backend>,
+    #[serde(default)]
+    pub lease: Option<Lease>,
+    /// Whether all files outlive a stop, where the back end can do that.
+    #[serde(default)]
+    pub keeps_all: bool,
+    #[serde(default)]
+    pub sudo: bool,
+    /// What a dialect keeps for itself, under its own name.
+    #[serde(default)]
+    pub notes: BTreeMap<String, serde_json::Value>,
 }
 
 impl Settings {
@@ -56,6 +66,10 @@ impl Settings {
             image: None,
             for_build: false,
             backend: None,
+            lease: None,
+            keeps_all: false,
+            sudo: false,
+            notes: BTreeMap::new(),
         }
     }
 }
@@ -90,9 +104,16 @@ pub struct Record {
     /// How many commands it has been given, over all its starts.
     #[serde(default)]
     pub executions: u64,
+    #[serde(default)]
+    pub aside: Option<Aside>,
 }
 
 impl Record {
+    /// Whether a stop leaves what lies outside the home.
+    pub(super) fn keeps_rest(&self) -> bool {
+        self.settings.keeps_all && self.facts.as_ref().is_some_and(|facts| facts.can_snapshot)
+    }
+
     pub(super) fn is_listed(&self) -> bool {
         self.state != State::Deleting && !self.settings.for_build
     }

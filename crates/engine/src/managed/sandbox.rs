@@ -1,5 +1,6 @@
 //! The handle to a named sandbox. It reads the published record, and sends requests to the owner.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 
 use super::lifecycle::Verb;
 use super::snapshots::Copied;
-use super::{Record, Settings, State};
+use super::{Record, Sample, Settings, State};
 use crate::disk::Warden;
 use crate::error::{Error, ErrorKind, Result};
 use crate::oneshot::Language;
@@ -18,6 +19,7 @@ const MOST_PUBLISHED: usize = 256;
 
 pub(super) enum Request {
     Do(Verb),
+    Shelve,
     Change(Box<dyn FnOnce(&mut Settings) + Send>),
     Copy(oneshot::Sender<Result<Copied>>),
     /// The server is about to exit: do nothing more.
@@ -36,6 +38,7 @@ pub(super) struct Published {
     pub held_still: bool,
     pub sessions: usize,
     pub last_active: Instant,
+    pub samples: VecDeque<Sample>,
 }
 
 #[derive(Clone)]
@@ -58,6 +61,7 @@ impl Sandbox {
             held_still: false,
             sessions: 0,
             last_active: Instant::now(),
+            samples: VecDeque::new(),
         };
         let (counted, changes) = Default::default();
         (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes }, inbox)
@@ -99,8 +103,9 @@ impl Sandbox {
         let _ = self.ask(Request::Retire).await;
     }
 
-    pub async fn start(&self) -> Result<()> {
-        self.ask(Request::Do(Verb::Start)).await.map(drop)
+    /// Returns whether this has launched it.
+    pub async fn start(&self) -> Result<bool> {
+        self.ask(Request::Do(Verb::Start)).await.map(|session| session.is_some())
     }
 
     pub async fn stop(&self) -> Result<()> {
@@ -109,6 +114,11 @@ impl Sandbox {
 
     pub async fn pause(&self) -> Result<()> {
         self.ask(Request::Do(Verb::Pause)).await.map(drop)
+    }
+
+    /// Stops it and sets it aside, with all of its files.
+    pub async fn shelve(&self) -> Result<()> {
+        self.ask(Request::Shelve).await.map(drop)
     }
 
     pub async fn resume(&self) -> Result<()> {

@@ -18,6 +18,8 @@ use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{Image, Stored, blocking, on_disk, snapshots_in};
 use crate::worker::{self, Part, Task};
 
+pub(super) const NEEDS_OVERLAY: &str = "that needs a data folder whose file system can carry an overlay";
+
 const FORKS_AT_ONCE: usize = 8;
 const SYNC_EVERY: Duration = Duration::from_millis(40);
 
@@ -38,8 +40,7 @@ pub(super) async fn prepare(
 ) -> Result<(Copied, Task)> {
     record.settings.backend.map_or(Ok(()), |backend| backend.require(Ability::Snapshots))?;
     let facts = record.facts.as_ref().filter(|facts| facts.can_snapshot);
-    let facts = facts
-        .ok_or_else(|| Error::invalid("that needs a data folder whose file system can carry an overlay"))?;
+    let facts = facts.ok_or_else(|| Error::invalid(NEEDS_OVERLAY))?;
     shared.disk.check_room()?;
     let Facts { layout, home_is_layer, .. } = facts;
     let mut image =
@@ -59,10 +60,10 @@ pub(super) async fn prepare(
     let part =
         |area: &Area, folder: PathBuf, origin, at: PathBuf| Part { area: area.clone(), folder, origin, at };
     let (rest, home) = (folders.rest(), layout.home.strip_prefix("/").unwrap_or(&layout.home));
-    let mut parts = Vec::new();
-    parts.extend(running.then(|| part(&rest, Area::ROOT_UPPER.into(), Origin::Upper, PathBuf::new())));
+    let (mut parts, has_rest) = (Vec::new(), running || record.keeps_rest());
+    parts.extend(has_rest.then(|| part(&rest, Area::ROOT_UPPER.into(), Origin::Upper, PathBuf::new())));
     parts.extend(
-        (running && image.on_host).then(|| part(&rest, Area::USR_UPPER.into(), Origin::Upper, "usr".into())),
+        (has_rest && image.on_host).then(|| part(&rest, Area::USR_UPPER.into(), Origin::Upper, "usr".into())),
     );
     parts.extend(folders.home(&record.settings).filter(|_| running || record.settings.persistent).map(
         |area| match home_is_layer {
@@ -116,22 +117,29 @@ impl Engine {
     }
 
     /// Returns once the snapshot is safely on disk.
-    pub async fn snapshot(&self, sandbox: &Sandbox, name: &str) -> Result<Image> {
+    pub async fn snapshot(&self, sandbox: &Sandbox, name: &str, replace: bool) -> Result<Image> {
         let taken = || {
             ErrorKind::AlreadyExists
                 .error(format!("snapshot {name:?} already exists; remove it, or choose another name"))
         };
-        if self.find_snapshot(name).is_ok() {
+        if !replace && self.find_snapshot(name).is_ok() {
             return Err(taken());
         }
         let (staging, image) = sandbox.capture().await?;
         let (shelf, name) = (self.shelf(), name.to_owned());
         let stored = blocking(move || {
-            staging.publish(Image { name: name.clone(), ..image }, &shelf, &name, IfTaken::Refuse)
+            staging.publish(
+                Image { name: name.clone(), ..image },
+                &shelf,
+                &name,
+                if replace { IfTaken::Replace } else { IfTaken::Refuse },
+            )
         })
         .await;
-        stored.map(|stored| stored.image).map_err(|error| {
+        if replace || stored.is_err() {
             self.0.garbage.notify_one();
+        }
+        stored.map(|stored| stored.image).map_err(|error| {
             if error.kind == ErrorKind::AlreadyExists { taken() } else { error.during("store the snapshot") }
         })
     }
@@ -160,7 +168,7 @@ impl Engine {
         &self,
         sandbox: &Sandbox,
         count: usize,
-        adapt: fn(&Identity, &mut Settings),
+        adapt: impl Fn(&Identity, &mut Settings) + Send + 'static,
     ) -> Result<Vec<Sandbox>> {
         let (engine, sandbox) = (self.clone(), sandbox.clone());
         let fork = async move {
@@ -173,6 +181,7 @@ impl Engine {
                 if number < count && failure.is_none() {
                     let (engine, identity, mut settings, origin) =
                         (engine.clone(), Identity::new(None), settings.clone(), origin.clone());
+                    settings.lease.iter_mut().for_each(|lease| lease.renew(lease.term));
                     adapt(&identity, &mut settings);
                     creates.spawn(async move { engine.create(identity, settings, Some(&origin)).await });
                     if creates.len() < FORKS_AT_ONCE {

@@ -137,6 +137,8 @@ impl OneShot {
             backend: job.backend.unwrap_or(Backend::Native),
             id: scratch.id.clone(),
             folder: scratch.path().into(),
+            rest: arenite_isolation::Area::within(scratch.path()),
+            sudo: false,
             images: data.images(),
             user: job.user.clone(),
             limits: job.limits,

@@ -81,6 +81,7 @@ pub fn limits(version: Version, controller: Controller, limits: &Limits) -> Vec<
 pub enum Figure {
     CpuNanos,
     MemoryBytes,
+    CacheBytes,
     PeakMemoryBytes,
     OomKills,
     Tasks,
@@ -95,6 +96,7 @@ pub fn gauges(version: Version, mut file: impl FnMut(Controller, &str) -> Option
     Gauges {
         cpu_nanos: gauge(Figure::CpuNanos),
         memory_bytes: gauge(Figure::MemoryBytes),
+        cache_bytes: gauge(Figure::CacheBytes),
         peak_memory_bytes: gauge(Figure::PeakMemoryBytes),
         oom_kills: gauge(Figure::OomKills),
         tasks: gauge(Figure::Tasks),
@@ -109,6 +111,8 @@ pub fn source(version: Version, figure: Figure) -> (Controller, &'static str, &'
         (Figure::CpuNanos, Version::V2) => (Controller::CpuAccounting, "cpu.stat", "usage_usec ", 1000),
         (Figure::MemoryBytes, Version::V1) => (Controller::Memory, "memory.usage_in_bytes", "", 1),
         (Figure::MemoryBytes, Version::V2) => (Controller::Memory, "memory.current", "", 1),
+        (Figure::CacheBytes, Version::V1) => (Controller::Memory, "memory.stat", "cache ", 1),
+        (Figure::CacheBytes, Version::V2) => (Controller::Memory, "memory.stat", "file ", 1),
         (Figure::PeakMemoryBytes, Version::V1) => (Controller::Memory, "memory.max_usage_in_bytes", "", 1),
         (Figure::PeakMemoryBytes, Version::V2) => (Controller::Memory, "memory.peak", "", 1),
         (Figure::OomKills, Version::V1) => (Controller::Memory, "memory.oom_control", "oom_kill ", 1),

@@ -88,7 +88,7 @@ impl Disks {
             let step = format!("make the sandbox's disk in {}", area.0.display());
             provide(area, space, lasting, spec.backend, warnings).step(step)
         };
-        let rest = provide(Area::within(&spec.folder), spec.limits.disk, false)?;
+        let rest = provide(spec.rest.clone(), spec.limits.disk, false)?;
         let home =
             if let Life::Independent { home: Some(home) } = &spec.life { Some(home.clone()) } else { None };
         Ok(Self { rest, home: home.map(|home| provide(home, spec.limits.home_disk, true)).transpose()? })
@@ -131,7 +131,7 @@ fn provide(
     warnings: &mut Vec<String>,
 ) -> io::Result<Provided> {
     let with = |guard, device| Ok(Provided { area: area.clone(), guard, device });
-    if lasting && area.image().exists() {
+    if area.image().exists() {
         return with(Guard::LoopImage, Some(loop_image::attach(&area.image())?));
     }
     if crate::ids::is_kernels_root() {

@@ -72,7 +72,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         agent.as_ref(),
         false,
     )?);
-    warnings.extend((spec.image.is_none() && inhabitant.user.uid == 0).then(|| OPEN_USR.into()));
+    warnings
+        .extend((spec.image.is_none() && (inhabitant.user.uid == 0 || spec.sudo)).then(|| OPEN_USR.into()));
 
     let (listener, boot) =
         (folder::listen(&spec.folder)?, listen_for_boot(spec).step("make the boot socket")?);
@@ -119,6 +120,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let briefing = Briefing {
         spec,
         user: &inhabitant.user,
+        agent: &agent,
         door: Door::Listener(listener.as_raw_fd()),
         gauges: cgroup::gauges_inside(version),
         descriptors: vec![listener.as_fd()],
@@ -147,6 +149,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         guards: Default::default(),
         can_snapshot: false,
         home_is_layer: false,
+        one_id: false,
+        sudo: spec.sudo,
     };
     Ok(Launched { pid, tether, facts })
 }

@@ -61,7 +61,7 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
     let explain = |failure| hindrance::explain(spec.backend, failure);
     let ids = Ids::choose(spec.backend)?;
     let block = if let Ids::Own(block) = &ids { Some(block) } else { None };
-    let one_id = matches!(ids, Ids::Callers(None));
+    let mut one_id = matches!(ids, Ids::Callers(None));
     let make_do_with_one_id = || match Ability::ManyIds.on(spec.backend) {
         Support::Yes => Err(Error::unavailable(spec.backend, ids::NEEDS_IDS)),
         _ => Ok(Ids::Callers(None).describe()),
@@ -133,7 +133,7 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
                 .during("map the user's id")
                 .map_err(explain)?
         {
-            described = make_do_with_one_id()?;
+            (described, one_id) = (make_do_with_one_id()?, true);
         }
         if cgroups.is_unified() { Ok(()) } else { cgroups.create(&limits) }
     };
@@ -155,6 +155,8 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
             guards: disks.guards(),
             can_snapshot: on_disk,
             home_is_layer: spec.image.is_some(),
+            one_id,
+            sudo: spec.sudo,
         },
     })
 }

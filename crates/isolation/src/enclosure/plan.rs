@@ -70,10 +70,17 @@ impl Plan {
         stored.chain(base.map(Into::into)).collect::<Vec<_>>().join(":")
     }
 
-    fn whole_overlay(site: &Site<'_>, area: &str, at: &str) -> [Step; 3] {
+    fn whole_overlay(site: &Site<'_>, area: &str, at: &str) -> [Step; 4] {
         let (upper, lowers) =
             (format!("{area}/{}", Area::ROOT_UPPER), Self::lowers(site, "", site.host.map(|_| "image/root")));
-        [folder(&upper), folder(format!("{upper}.work")), Self::overlay(site, &lowers, &upper, at.into())]
+        let [own, work, forget] = Self::ready(&upper);
+        [own, work, forget, Self::overlay(site, &lowers, &upper, at.into())]
+    }
+
+    fn ready(upper: &str) -> [Step; 3] {
+        // The kernel leaves this as a warning that the last mount was never synced.
+        let warning = format!("{upper}.work/work/incompat");
+        [folder(upper), folder(format!("{upper}.work")), Step::Forget(warning.into())]
     }
 
     /// Shows an area at `at`, with its owners as the sandbox knows them.
@@ -150,8 +157,7 @@ impl Plan {
         match &site.disks.home {
             Some(provided) if site.spec.image.is_some() => {
                 self.steps.extend(Self::area(site, provided, "kept"));
-                // The kernel leaves this as a warning that the last mount was never synced.
-                self.steps.extend([Step::Forget("kept/root.work/work/incompat".into()), folder(LASTING)]);
+                self.steps.push(folder(LASTING));
                 self.steps
                     .extend(Self::whole_overlay(site, "kept", LASTING).into_iter().chain([Step::Home(home)]));
             }
@@ -181,7 +187,7 @@ impl Plan {
     fn usr(&mut self, site: &Site<'_>) {
         let Some((_, outside_usr)) = site.host else { return };
         let upper = format!("state/{}", Area::USR_UPPER);
-        self.steps.extend([folder(&upper), folder(format!("{upper}.work"))]);
+        self.steps.extend(Self::ready(&upper));
         let mut ways = Vec::new();
         let over =
             |base| Self::overlay(site, &Self::lowers(site, "/usr", Some(base)), &upper, staged("/usr"));
@@ -256,6 +262,8 @@ mod tests {
         let spec = Spec {
             backend: Backend::Native,
             id: "x".into(),
+            rest: Area::within("/d/run/x".as_ref()),
+            sudo: false,
             folder,
             images,
             user: None,

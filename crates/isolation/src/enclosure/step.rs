@@ -113,3 +113,11 @@ pub fn mount(
 pub fn folder(path: impl Into<PathBuf>) -> Step {
     Step::Folder(path.into(), 0o755)
 }
+
+/// Puts the agent's executable where it can be run. The data folder may forbid that.
+pub fn agent_at(at: PathBuf) -> Step {
+    Step::FirstOf(vec![
+        vec![Step::Runnable(AGENT.into()), bind(AGENT, &at, READ_ONLY, None)],
+        vec![Step::Copy { from: AGENT.into(), to: at }],
+    ])
+}

@@ -17,7 +17,9 @@ use arenite_sys::routes;
 use rustix::mount::{MountAttrFlags, MountFlags};
 
 use crate::agent::{During, Failure};
-use crate::enclosure::step::{AGENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, bind, folder, mount, staged};
+use crate::enclosure::step::{
+    AGENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, agent_at, bind, folder, mount, staged,
+};
 use crate::enclosure::{self, Child, Plan, Site, Tenant};
 use crate::seccomp::Confinement;
 use crate::{ADDRESS, Access, Backend, Error, Launched, Limit, Limits, Mount, Spec};
@@ -91,11 +93,7 @@ impl Tenant for Gvisor {
             // Only where all of one is in sight may `runsc` mount another, and part of the first gets covered.
             mount("proc", in_cell("proc.whole"), PLAIN | MountFlags::NOEXEC, ""),
             bind(&self.runsc, in_cell("runsc"), READ_ONLY, None),
-            // The data folder may forbid running what lies in it.
-            Step::FirstOf(vec![
-                vec![Step::Runnable(AGENT.into()), bind(AGENT, in_cell(AGENT), READ_ONLY, None)],
-                vec![Step::Copy { from: AGENT.into(), to: in_cell(AGENT) }],
-            ]),
+            agent_at(in_cell(AGENT)),
             bind("/dev/null", in_cell("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
             Step::FirstOf(vec![vec![Step::Append(PLACEHOLDER.into(), String::new())], vec![]]),
         ]);

@@ -34,6 +34,7 @@ pub fn serve(child: &Child<'_>, cgroups: &AgentAccess, alarm: Option<Alarm>) -> 
     let briefing = Briefing {
         spec,
         user: child.site.user,
+        agent: crate::agent::AGENT_INSIDE,
         door: Door::Hatch(inner_hatch.as_raw_fd()),
         // The host's count of tasks says little about the sandbox's.
         gauges: Gauges { tasks: None, refused_forks: None, ..cgroups.gauges.clone() },

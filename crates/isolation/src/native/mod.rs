@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use arenite_sys::namespaces::PendingNetwork;
 use rustix::thread::CapabilitySet;
 
-use crate::agent::{Bequest, During, Failure, ROOT_CAPABILITIES};
+use crate::agent::{AGENT_INSIDE, Bequest, During, Failure, ROOT_CAPABILITIES};
 use crate::enclosure::{self, Child, Plan, Site, Tenant, step};
 use crate::ids::Block;
 use crate::seccomp::Confinement;
@@ -32,6 +32,7 @@ impl Tenant for Native {
 
     fn furnish(&self, site: &Site<'_>, plan: &mut Plan) {
         views::devices(site, plan);
+        plan.steps.extend(site.spec.sudo.then(|| step::agent_at(step::staged(AGENT_INSIDE))));
         views::kernel_views(site, plan);
     }
 
@@ -56,6 +57,7 @@ impl Tenant for Native {
             root_capabilities: ROOT_CAPABILITIES,
             user_capabilities: CapabilitySet::empty(),
             groups: (child.site.user.uid, child.site.user.groups.clone()),
+            sudo: child.site.spec.sudo,
         };
         child.handover.become_agent(AGENT_CAPABILITIES, bequest)
     }

@@ -107,6 +107,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             root_capabilities: CapabilitySet::empty(),
             user_capabilities: passage,
             groups: Default::default(),
+            sudo: false,
         };
         handover.become_agent(if as_nobody { TO_SWITCH_USERS | passage } else { passage }, bequest)
     };
@@ -128,6 +129,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             guards: disks.guards(),
             can_snapshot: false,
             home_is_layer: false,
+            one_id: true,
+            sudo: false,
         },
     })
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::error::{ApiError, ApiResult};
 use super::extract::{Call, Named};
-use crate::multipart::{self, Part, Stop};
+use crate::multipart::{self, Form, Stop};
 use crate::request::{self, invalid};
 use crate::transfer;
 
@@ -93,7 +93,7 @@ pub async fn upload(
         })?;
         let stop = if boundary == SDK_BOUNDARY { Stop::AtLastBoundary } else { Stop::AtBoundary };
         let (options, content) =
-            (target.options(), Part::new("file", boundary, stop).read(transfer::chunks(&mut body)));
+            (target.options(), Form::new(transfer::chunks(&mut body), boundary, stop).only("file"));
         transfer::store(&sandbox, target.path, options, content).await.map_err(ApiError::of_file)
     }
     .await;

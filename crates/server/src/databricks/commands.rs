@@ -69,7 +69,7 @@ pub async fn history(sandbox: &Sandbox, paging: &Paging) -> Result<(Vec<CommandI
     let listing = format!("commands of {}", sandbox.record().id);
     let before = paging.cursor(&listing, |serial| serial.try_into().ok().map(u64::from_le_bytes))?;
     let Some(instance) = sandbox.instance() else { return Ok(Default::default()) };
-    let (commands, more) = instance.commands(before, size).await?;
+    let (commands, more) = instance.commands(before, size, arenite_engine::Only::Any).await?;
     let next =
         commands.last().filter(|_| more).map(|last| paging::token(&listing, &last.serial.to_le_bytes()));
     Ok((commands, next))

@@ -135,7 +135,7 @@ async fn rename_path(
 ) -> ApiResult<Json<Empty>> {
     let (source, destination) =
         (absolute("source", request.source)?, absolute("destination", request.destination)?);
-    open(&sandbox).await?.0.rename(&source, &destination).await?;
+    open(&sandbox).await?.0.rename(&source, &destination, false).await?;
     Ok(Json(Empty {}))
 }
 

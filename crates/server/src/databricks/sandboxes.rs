@@ -272,7 +272,7 @@ async fn delete_sandbox(Named(sandbox): Named) -> ApiResult<Json<Empty>> {
     responses((status = OK, body = Sandbox))
 )]
 async fn start_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sandbox>> {
-    Ok(sandbox.start().await.map(|()| Json(view(sandbox.record())))?)
+    Ok(sandbox.start().await.map(|_| Json(view(sandbox.record())))?)
 }
 
 /// Stop a sandbox, keeping only its home

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use axum::http::Uri;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Uri};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Domain {
@@ -34,10 +35,13 @@ impl FromStr for Domain {
 }
 
 /// The host that a request is for, in lower case and without its port.
-pub(super) fn host_of(uri: &Uri, headers: &axum::http::HeaderMap) -> Option<String> {
+pub fn host_of(uri: &Uri, headers: &HeaderMap) -> Option<String> {
+    Some(authority_of(uri, headers)?.host().trim_end_matches('.').to_ascii_lowercase())
+}
+
+pub fn authority_of(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
     let named = || headers.get(axum::http::header::HOST)?.as_bytes().try_into().ok();
-    let authority: axum::http::uri::Authority = uri.authority().cloned().or_else(named)?;
-    Some(authority.host().trim_end_matches('.').to_ascii_lowercase())
+    uri.authority().cloned().or_else(named)
 }
 
 #[cfg(test)]

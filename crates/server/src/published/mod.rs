@@ -21,7 +21,7 @@ use axum::response::Response;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
-pub use self::domain::Domain;
+pub use self::domain::{Domain, authority_of, host_of};
 use crate::listener::{self, Door};
 use crate::{Config, failed};
 
@@ -89,11 +89,9 @@ impl Published {
 
     pub async fn url(&self, secret: &str, Visitor(host, from_afar): &Visitor) -> Result<String> {
         let local = self.server.ip().is_loopback();
-        if let Some(Domain { name, secure, port }) = &self.domain {
-            let direct = !self.door.behind_proxy && secure.is_none();
-            let port = port.or(direct.then_some(self.server.port())).map(|port| format!(":{port}"));
+        if let Some((Domain { secure, .. }, wildcard)) = self.domain.as_ref().zip(self.wildcard()) {
             let secure = secure.unwrap_or(self.door.behind_proxy || !local);
-            return Ok(format!("{}://{secret}.{name}{}", scheme(secure), port.unwrap_or_default()));
+            return Ok(format!("{}://{secret}.{wildcard}", scheme(secure)));
         }
         let port = self.second_port().await?;
         Ok(match host.as_ref().filter(|_| !local) {
@@ -105,6 +103,20 @@ impl Published {
             }
             None => format!("http://{}/{secret}", SocketAddr::new(self.server.ip(), port)),
         })
+    }
+
+    /// The operator's domain, with the port that the public sees.
+    pub fn wildcard(&self) -> Option<String> {
+        let Domain { name, secure, port } = self.domain.as_ref()?;
+        let direct = !self.door.behind_proxy && secure.is_none();
+        Some(
+            port.or(direct.then_some(self.server.port()))
+                .map_or(name.clone(), |port| format!("{name}:{port}")),
+        )
+    }
+
+    pub fn is_under(&self, name: &str) -> bool {
+        self.domain.as_ref().is_some_and(|domain| domain.name == name)
     }
 
     async fn second_port(&self) -> Result<u16> {

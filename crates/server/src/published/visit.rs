@@ -4,11 +4,12 @@ use arenite_engine::ErrorKind;
 use arenite_engine::managed::Engine;
 use axum::extract::{Request, State};
 use axum::http::header::{CACHE_CONTROL, HOST, LOCATION, REFERER};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 
 use super::domain::host_of;
 use crate::proxy;
+use crate::request::header;
 
 pub async fn by_host(engine: &Engine, secret: &str, request: Request) -> Response {
     let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();
@@ -24,7 +25,7 @@ pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> R
     let (secret, target) = split(&uri);
     if !engine.is_published(secret) {
         // A page that came by path asks for `/style.css`.
-        let referer = text(headers, REFERER.as_str()).parse().unwrap_or_default();
+        let referer = header(headers, REFERER.as_str()).parse().unwrap_or_default();
         let whole = uri.path_and_query().map_or("/", |whole| whole.as_str());
         return match split(&referer) {
             (secret, _) if engine.is_published(secret) => redirect(format!("/{secret}{whole}")),
@@ -32,9 +33,9 @@ pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> R
         };
     }
     let authority =
-        uri.authority().map_or(text(headers, HOST.as_str()), |authority| authority.as_str()).to_owned();
+        uri.authority().map_or(header(headers, HOST.as_str()), |authority| authority.as_str()).to_owned();
     // A browser can resolve these names, and there the app has an origin and a root of its own.
-    if text(headers, "sec-fetch-mode") == "navigate"
+    if header(headers, "sec-fetch-mode") == "navigate"
         && ["127.0.0.1", "[::1]", "localhost"].contains(&host.as_str())
     {
         let port = authority.get(host.len()..).unwrap_or_default();
@@ -48,13 +49,9 @@ pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> R
         );
     }
     let mut response = relay(&engine, secret, &target, request).await;
-    let location = with_secret(text(response.headers(), LOCATION.as_str()), &authority, secret);
+    let location = with_secret(header(response.headers(), LOCATION.as_str()), &authority, secret);
     location.map(|location| response.headers_mut().insert(LOCATION, location));
     response
-}
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
-    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 /// The first segment, and the path and query that are left, undecoded.

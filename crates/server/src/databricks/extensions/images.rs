@@ -175,12 +175,12 @@ async fn build_image(
             .network
             .map(|text| request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error)));
         let network = network.transpose()?;
-        network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy, None))?;
+        network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, None))?;
         Ok(((parse_new_name(&query.name)?, arguments, network, query.no_cache), USUAL_MOST_BYTES))
     });
     let ((name, arguments, network, no_cache), spool) = receive(&app, request, body).await?;
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
     let (network, use_cache) = (network.unwrap_or(Policy::PUBLIC), no_cache != Some(true));
-    let build = Build { name, context, arguments, use_cache, network, limits: app.limits };
-    Ok(events(|listener| async move { (app.engine.build(&build, &listener).await, spool).0 }))
+    let build = Build { name, arguments, use_cache, network, limits: app.limits };
+    Ok(events(|listener| async move { (app.engine.build(&build, &context, &listener).await, spool).0 }))
 }

@@ -2,7 +2,6 @@
 
 use arenite_engine::managed::Sandbox;
 use arenite_engine::network::Policy;
-use arenite_engine::{Backend, Result};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -14,7 +13,6 @@ use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Named, Port, SandboxPath};
 use crate::databricks::wire::Empty;
 use crate::published::Visitor;
-use crate::request::invalid;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -24,13 +22,6 @@ pub fn routes() -> OpenApiRouter<App> {
 }
 
 /// A policy that was asked for in so many words is refused where there can be no network.
-pub fn check_policy(app: &App, policy: &Policy, backend: Option<Backend>) -> Result<()> {
-    if policy.allow.len() + policy.deny.len() > Policy::MOST_RULES {
-        return Err(invalid("allow and deny", format_args!("give at most {} rules", Policy::MOST_RULES)));
-    }
-    if policy.is_none() { Ok(()) } else { app.engine.check_network(backend) }
-}
-
 fn view(app: &App, sandbox: &Sandbox) -> Json<Network> {
     let refused = sandbox.instance().map(|instance| instance.refusals()).unwrap_or_default();
     Json(Network {
@@ -64,7 +55,7 @@ async fn set_network(
     Named(sandbox): Named,
     JsonBody(policy): JsonBody<Policy>,
 ) -> ApiResult<Json<Network>> {
-    check_policy(&app, &policy, sandbox.record().settings.backend)?;
+    app.check_policy(&policy, sandbox.record().settings.backend)?;
     sandbox.change(move |settings| settings.network = policy).await?;
     Ok(view(&app, &sandbox))
 }

@@ -112,7 +112,7 @@ async fn create(
     let backend =
         new.backend.as_deref().map_or(Ok(None), Backend::parse).map_err(|fix| invalid("backend", fix))?;
     let backend = Some(app.engine.choose_backend(backend)?);
-    new.network.as_ref().map_or(Ok(()), |policy| super::network::check_policy(&app, policy, backend))?;
+    new.network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, backend))?;
     let mut settings = Settings {
         backend,
         env: new.envs,

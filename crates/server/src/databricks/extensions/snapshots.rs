@@ -46,7 +46,7 @@ async fn create_snapshot(
     JsonBody(new): JsonBody<NewSnapshot>,
 ) -> ApiResult<Json<Snapshot>> {
     check_name("name", &new.name)?;
-    Ok(Json(view(app.engine.snapshot(&sandbox, &new.name).await?)))
+    Ok(Json(view(app.engine.snapshot(&sandbox, &new.name, false).await?)))
 }
 
 /// List snapshots, by name

@@ -1,0 +1,36 @@
+//! A file's labels: the extended attributes that have a prefix.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::XattrFlags;
+
+/// Of all names, and of all values.
+const ROOM: usize = 8192;
+
+fn named<'a>(list: &'a [u8], prefix: &'a str) -> impl Iterator<Item = &'a str> {
+    list.split(|byte| *byte == 0).flat_map(str::from_utf8).filter(move |name| name.starts_with(prefix))
+}
+
+/// Those that can be read, and that fit.
+pub fn read(path: &Path, prefix: &str) -> Vec<(String, String)> {
+    let (mut list, mut value, mut room) = ([0; ROOM], [0; ROOM], ROOM);
+    let len = rustix::fs::listxattr(path, &mut list).unwrap_or(0);
+    let label = |name: &str| {
+        let len = rustix::fs::getxattr(path, name, &mut value).ok()?;
+        room = room.checked_sub(len + 2 * size_of::<String>())?;
+        Some((name[prefix.len()..].into(), str::from_utf8(&value[..len]).ok()?.into()))
+    };
+    named(&list[..len], prefix).filter_map(label).collect()
+}
+
+pub fn replace(file: &File, prefix: &str, labels: &[(String, String)]) -> io::Result<()> {
+    let mut list = [0; ROOM];
+    let len = rustix::fs::flistxattr(file, &mut list).unwrap_or(0);
+    named(&list[..len], prefix).try_for_each(|name| rustix::fs::fremovexattr(file, name))?;
+    for (name, value) in labels {
+        rustix::fs::fsetxattr(file, format!("{prefix}{name}"), value.as_bytes(), XattrFlags::empty())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Renames as `mv` does: over what is there, and from one mount to another.
+
+use std::fs::{self, File, FileTimes};
+use std::io;
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::path::Path;
+
+use rustix::io::Errno;
+
+pub fn relocate(from: &Path, to: &Path) -> io::Result<()> {
+    fs::symlink_metadata(from)?;
+    super::make_parents(to)?;
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
+        renamed => return renamed,
+    }
+    // A copy into itself would have no end.
+    if !from.is_symlink() && to.parent().unwrap_or(to).canonicalize()?.starts_with(from.canonicalize()?) {
+        return Err(Errno::INVAL.into());
+    }
+    let staging = super::upload::staging_beside(to)?;
+    if let Err(error) = copy(from, &staging).and_then(|()| fs::rename(&staging, to)) {
+        let _ = super::remove(&staging, true);
+        return Err(error);
+    }
+    super::remove(from, true)
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let found = fs::symlink_metadata(from)?;
+    if found.is_symlink() {
+        symlink(fs::read_link(from)?, to)?;
+    } else if found.is_dir() {
+        fs::create_dir(to)?;
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy(&from.join(&name), &to.join(&name))?;
+        }
+    } else if found.is_file() {
+        io::copy(&mut File::open(from)?, &mut File::create_new(to)?)?;
+    } else {
+        return Err(Errno::XDEV.into());
+    }
+    // Where there are no other ids, the owner stays.
+    let _ = lchown(to, Some(found.uid()), Some(found.gid()));
+    if found.is_symlink() {
+        return Ok(());
+    }
+    let copied = File::open(to)?;
+    super::labels::replace(&copied, "user.", &super::labels::read(from, "user."))?;
+    copied.set_times(FileTimes::new().set_modified(found.modified()?))?;
+    copied.set_permissions(found.permissions())
+}

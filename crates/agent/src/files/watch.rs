@@ -1,0 +1,152 @@
+//! Collects the changes in a folder, with inotify.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use arenite_protocol::{Change, ChangeKind, MOST_CHANGES, Refusal};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use super::describe::Describer;
+
+const KINDS: [(ReadFlags, ChangeKind); 5] = [
+    (ReadFlags::CREATE.union(ReadFlags::MOVED_TO), ChangeKind::Created),
+    (ReadFlags::MODIFY, ChangeKind::Written),
+    (ReadFlags::DELETE, ChangeKind::Removed),
+    (ReadFlags::MOVED_FROM, ChangeKind::RenamedAway),
+    (ReadFlags::ATTRIB, ChangeKind::Attributes),
+];
+
+pub struct Watch {
+    inotify: OwnedFd,
+    top: PathBuf,
+    recursive: bool,
+    describe: bool,
+    /// Each with its path from the top.
+    folders: BTreeMap<i32, PathBuf>,
+    /// An error stays: the reader has missed something.
+    changes: Result<Vec<Change>, Refusal>,
+}
+
+impl Watch {
+    pub fn begin(top: &Path, recursive: bool, describe: bool) -> io::Result<Self> {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let (top, folders, changes) = (top.canonicalize()?, BTreeMap::new(), Ok(Vec::new()));
+        let mut watch = Self { inotify, top, recursive, describe, folders, changes };
+        watch.add(PathBuf::new(), |_| {}).map(|()| watch)
+    }
+
+    /// Watches a folder, and if recursive, those below it. `found` hears of all that these hold.
+    fn add(&mut self, first: PathBuf, mut found: impl FnMut(&Path)) -> io::Result<()> {
+        let events = KINDS.iter().fold(0, |events, (flags, _)| events | flags.bits());
+        let flags = WatchFlags::from_bits_retain(events) | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
+        let mut waiting = vec![first];
+        while let Some(folder) = waiting.pop() {
+            let path = self.top.join(&folder).components().collect::<PathBuf>();
+            match inotify::add_watch(&self.inotify, &path, flags) {
+                // It has gone again.
+                Err(Errno::NOENT | Errno::NOTDIR) if !self.folders.is_empty() => continue,
+                // That would read as a full disk.
+                Err(Errno::NOSPC) => return Err(Errno::MFILE.into()),
+                added => self.folders.insert(added?, folder.clone()),
+            };
+            for entry in self.recursive.then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten()
+            {
+                let name = folder.join(entry.file_name());
+                found(&name);
+                waiting.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Collects until the host has something to say, or with `first_change`, until there is one.
+    pub fn collect_until(
+        &mut self,
+        host: &UnixStream,
+        first_change: bool,
+        describer: &mut Describer,
+    ) -> io::Result<()> {
+        loop {
+            self.collect(describer);
+            if first_change && !self.changes.as_ref().is_ok_and(Vec::is_empty) {
+                return Ok(());
+            }
+            let mut waits = [PollFd::new(host, PollFlags::IN), PollFd::new(&self.inotify, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+            if !waits[0].revents().is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn take(&mut self, describer: &mut Describer) -> Result<Vec<Change>, Refusal> {
+        self.collect(describer);
+        self.changes.as_mut().map(std::mem::take).map_err(|refusal| *refusal)
+    }
+
+    fn collect(&mut self, describer: &mut Describer) {
+        let (mut buffer, mut events) = ([MaybeUninit::uninit(); 8192], Vec::new());
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        while let Ok(event) = reader.next() {
+            let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()).to_owned());
+            events.push((event.wd(), event.events(), name));
+            if events.len() > MOST_CHANGES && reader.is_buffer_empty() {
+                break;
+            }
+        }
+        for (folder, flags, name) in events {
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+                self.changes = Err(Refusal::Overflow);
+            } else if flags.contains(ReadFlags::IGNORED) {
+                self.folders.remove(&folder);
+            } else if let Some(name) =
+                self.folders.get(&folder).zip(name).map(|(folder, name)| folder.join(name))
+                && let Some((_, kind)) = KINDS.iter().find(|(events, _)| flags.intersects(*events))
+            {
+                self.note(&name, *kind, describer);
+                if self.recursive && flags.contains(ReadFlags::ISDIR) {
+                    self.follow_folder(name, flags, describer);
+                }
+            }
+        }
+    }
+
+    fn follow_folder(&mut self, name: PathBuf, flags: ReadFlags, describer: &mut Describer) {
+        if flags.contains(ReadFlags::MOVED_FROM) {
+            for (gone, _) in self.folders.extract_if(.., |_, folder| folder.starts_with(&name)) {
+                let _ = inotify::remove_watch(&self.inotify, gone);
+            }
+        } else if flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
+            // What was put in a new folder before we watched it has had no event.
+            let mut early = Vec::new();
+            let added = self
+                .add(name, |name| early.extend(flags.contains(ReadFlags::CREATE).then(|| name.to_owned())));
+            early.iter().for_each(|name| self.note(name, ChangeKind::Created, describer));
+            if let Err(error) = added {
+                self.changes = Err(error.into());
+            }
+        }
+    }
+
+    fn note(&mut self, name: &Path, kind: ChangeKind, describer: &mut Describer) {
+        let is_there = self.describe && !matches!(kind, ChangeKind::Removed | ChangeKind::RenamedAway);
+        let bytes = name.as_os_str().as_bytes();
+        let entry = is_there.then(|| describer.at(&self.top.join(name), bytes).ok()).flatten();
+        match &mut self.changes {
+            Ok(changes) if changes.len() < MOST_CHANGES => {
+                changes.push(Change { name: bytes.to_vec().into(), kind, entry })
+            }
+            Ok(_) => self.changes = Err(Refusal::Overflow),
+            Err(_) => {}
+        }
+    }
+}

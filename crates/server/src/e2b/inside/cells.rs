@@ -1,0 +1,150 @@
+//! The code interpreter.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::SystemTime;
+
+use arenite_engine::interpreter::{Cell, CellError, CellEvent, Context, Formats};
+use arenite_engine::managed::Session;
+use arenite_engine::oneshot::Language;
+use arenite_engine::{Result, Stream};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::Method;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::e2b::error::{ApiError, ApiResult};
+use crate::request::{self, invalid};
+use crate::time::write_time;
+
+const FIELDS: [(&str, &str); 11] = [
+    ("text/plain", "text"),
+    ("text/html", "html"),
+    ("text/markdown", "markdown"),
+    ("text/latex", "latex"),
+    ("image/svg+xml", "svg"),
+    ("image/png", "png"),
+    ("image/jpeg", "jpeg"),
+    ("application/pdf", "pdf"),
+    ("application/javascript", "javascript"),
+    ("application/json", "json"),
+    ("application/vnd.arenite.columns+json", "data"),
+];
+
+const RESTARTED: &str = "arenite: the context was restarted, and has lost its state\n";
+
+#[derive(Deserialize)]
+struct Wishes {
+    code: Option<String>,
+    context_id: Option<String>,
+    language: Option<String>,
+    env_vars: Option<BTreeMap<String, String>>,
+    cwd: Option<String>,
+}
+
+impl Wishes {
+    fn language(&self) -> Result<Language> {
+        let unknown =
+            || invalid("language", "it is not supported by Arenite; choose python, javascript or bash");
+        self.language.as_deref().map_or(Some(Language::Python), Language::named).ok_or_else(unknown)
+    }
+}
+
+fn view(Context { id, language, cwd }: Context) -> Value {
+    json!({"id": id, "language": language.name(), "cwd": cwd})
+}
+
+pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
+    let (parts, body) = request.into_parts();
+    let wishes: Wishes = request::json(body).await?;
+    let answer = match (&parts.method, &parts.uri.path().split('/').skip(1).collect::<Vec<_>>()[..]) {
+        (&Method::POST, ["execute"]) => return Ok(execute(session, wishes).await?),
+        (&Method::POST, ["contexts"]) => {
+            view(session.create_context(wishes.language()?, wishes.cwd.as_deref()).await?)
+        }
+        (&Method::GET, ["contexts"]) => session.contexts().await?.into_iter().map(view).collect(),
+        (&Method::DELETE, ["contexts", id]) => session.delete_context(id).await?.into(),
+        (&Method::POST, ["contexts", id, "restart"]) => session.restart_context(id).await?.into(),
+        _ => return Err(ApiError::no_route(&parts.uri)),
+    };
+    Ok(Json(answer).into_response())
+}
+
+async fn execute(session: Session, wishes: Wishes) -> Result<Response> {
+    let context = match &wishes.context_id {
+        Some(_) if wishes.language.is_some() => {
+            return Err(invalid("language", "a context has its own, so leave it out"));
+        }
+        Some(id) => id.clone(),
+        None => wishes.language()?.name().into(),
+    };
+    let code = wishes.code.ok_or_else(|| invalid("code", "it is missing"))?;
+    let (instance, cell) =
+        ((*session).clone(), Cell { code, env: wishes.env_vars.unwrap_or_default(), timeout: None });
+    let events = session.run_cell(&context, cell).await?;
+    // There are no keep-alive lines: the Python SDK's timeout is for a silence, and they would put it off for ever.
+    let lines = stream::unfold((events, instance), async |(mut events, instance)| {
+        let event = events.recv().await?;
+        // Only a broken stream makes the SDKs ask whether the sandbox has gone.
+        let line = if matches!(event, CellEvent::Error(_)) && instance.usage().await.is_err() {
+            Err("the sandbox has stopped")
+        } else {
+            Ok(translate(event).iter().map(write_line).collect::<String>())
+        };
+        Some((line, (events, instance)))
+    });
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+fn translate(event: CellEvent) -> Vec<Value> {
+    let output = |stream, text: &str| json!({"type": stream, "text": text, "timestamp": write_time(SystemTime::now())});
+    let (restarted, line) = match event {
+        CellEvent::Begun { count, restarted } => {
+            (restarted, json!({"type": "number_of_executions", "execution_count": count}))
+        }
+        CellEvent::Output { stream, text } => {
+            (false, output(if stream == Stream::Stderr { "stderr" } else { "stdout" }, &text))
+        }
+        CellEvent::Result { main, formats } => (false, result(main, formats)),
+        CellEvent::Error(CellError { name, value, traceback }) => {
+            (false, json!({"type": "error", "name": name, "value": value, "traceback": traceback}))
+        }
+        CellEvent::Ended { restarted, .. } => (restarted, json!({"type": "end_of_execution"})),
+    };
+    restarted.then(|| output("stderr", RESTARTED)).into_iter().chain([line]).collect()
+}
+
+fn result(main: bool, mut formats: Formats) -> Value {
+    let mut line = json!({"type": "result", "is_main_result": main});
+    for (kind, field) in FIELDS {
+        formats.remove(kind).into_iter().for_each(|value| line[field] = value);
+    }
+    let text = line["text"].as_str().unwrap_or_default();
+    if let Some(inner) =
+        ['\'', '"'].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+    {
+        line["text"] = inner.into();
+    }
+    if !formats.is_empty() {
+        line["extra"] = formats.into();
+    }
+    line
+}
+
+/// In ASCII, since the Python SDK also ends a line at U+2028 and the like.
+fn write_line(line: &Value) -> String {
+    let mut text = String::new();
+    for c in line.to_string().chars().chain(['\n']) {
+        if c.is_ascii() {
+            text.push(c);
+        } else {
+            c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(text, "\\u{unit:04x}"));
+        }
+    }
+    text
+}

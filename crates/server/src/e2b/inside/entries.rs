@@ -1,0 +1,73 @@
+//! Paths as the SDKs write them, and files as the SDKs are shown them.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use arenite_engine::{Account, FileInfo, FileKind, Files, Instance, Result};
+use serde_json::{Value, json};
+
+use crate::request::invalid;
+
+/// A file's metadata is in the extended attributes that start so.
+const METADATA: &str = "user.e2b.";
+
+pub async fn open(instance: &Instance, user: &Account) -> Result<Files> {
+    let mut files = instance.files_for(user).await?;
+    files.elaborate(METADATA).await.map(|()| files)
+}
+
+/// No path is the image's working folder. Any other that is relative starts from the user's home.
+pub fn resolve(instance: &Instance, user: &Account, path: &str) -> Result<PathBuf> {
+    if path.contains('\0') || path.len() > 4095 {
+        return Err(invalid("path", "a path has no NUL, and at most 4,095 bytes"));
+    }
+    if let Some(workdir) = instance.facts().layout.workdir.as_ref().filter(|_| path.is_empty()) {
+        return Ok(workdir.clone());
+    }
+    let at_home = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    let mut resolved = PathBuf::new();
+    for part in
+        Path::new(&user.home).join(at_home.map_or(path, |rest| rest.trim_start_matches('/'))).components()
+    {
+        if part == Component::ParentDir { _ = resolved.pop() } else { resolved.push(part) }
+    }
+    Ok(resolved)
+}
+
+/// For a path that is to be changed, where a missing one must not mean the home.
+pub fn resolve_named(instance: &Instance, user: &Account, path: &str) -> Result<PathBuf> {
+    if path.is_empty() { Err(invalid("path", "it is missing")) } else { resolve(instance, user, path) }
+}
+
+/// What the entry is, or leads to.
+pub fn kind(info: &FileInfo) -> FileKind {
+    FileKind::of(info.leads_to.as_ref().map_or(info.mode, |(_, mode)| *mode))
+}
+
+pub fn name(path: &Path) -> String {
+    path.file_name().map_or("/".into(), |name| name.to_string_lossy().into())
+}
+
+pub fn view(path: &Path, info: &FileInfo) -> Value {
+    let modified = jiff::Timestamp::new(info.modified.seconds, info.modified.nanos as i32).ok();
+    let target = info.leads_to.as_ref().map(|(target, _)| target).or(info.link_target.as_ref());
+    let mut view = json!({
+        "name": name(path),
+        "path": path.to_string_lossy(),
+        // An entry of no type would be dropped from a listing.
+        "type": if kind(info) == FileKind::Folder { "FILE_TYPE_DIRECTORY" } else { "FILE_TYPE_FILE" },
+        "size": info.size.min(i64::MAX as u64).to_string(),
+        "mode": info.leads_to.as_ref().map_or(info.mode, |(_, mode)| *mode) & 0o777,
+        "permissions": info.permissions(),
+        "owner": info.owner,
+        "group": info.group,
+        "modifiedTime": modified.filter(|time| time.as_second() >= -62_135_596_800).unwrap_or_default().to_string(),
+    });
+    if let Some(target) = target {
+        (view["symlinkTarget"], view["isSymlink"]) = (String::from_utf8_lossy(target).into(), true.into());
+    }
+    if !info.labels.is_empty() {
+        view["metadata"] = json!(info.labels.iter().cloned().collect::<BTreeMap<_, _>>());
+    }
+    view
+}

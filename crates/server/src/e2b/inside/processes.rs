@@ -1,0 +1,323 @@
+//! Commands and terminals, which the SDKs know by their pid.
+
+use std::collections::BTreeMap;
+
+use arenite_engine::{
+    Command, CommandInfo, Ending, ErrorKind, Event, Execution, Instance, Only, Outcome, Scope, Stdio, Stream,
+    TerminalSize, Update,
+};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::connect::{Call, Code, Messages, RpcError, RpcResult};
+use super::entries::resolve;
+
+const KILL: u8 = 9;
+const TERMINATE: u8 = 15;
+
+/// As Go names them, from 1 up.
+#[rustfmt::skip]
+const SIGNALS: [&str; 15] = [
+    "hangup", "interrupt", "quit", "illegal instruction", "trace/breakpoint trap", "aborted", "bus error",
+    "floating point exception", "killed", "user defined signal 1", "segmentation fault", "user defined signal 2",
+    "broken pipe", "alarm clock", "terminated",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Config {
+    cmd: String,
+    args: Vec<String>,
+    envs: BTreeMap<String, String>,
+    cwd: Option<String>,
+}
+
+/// What a listing shows, and the agent would not know.
+#[derive(Default, Serialize, Deserialize)]
+struct Remark {
+    tag: Option<String>,
+    envs: BTreeMap<String, String>,
+    cwd: Option<String>,
+}
+
+impl Remark {
+    fn of(command: &CommandInfo) -> Self {
+        serde_json::from_str(&command.note).unwrap_or_default()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Terminal {
+    size: Size,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Size {
+    cols: u16,
+    rows: u16,
+}
+
+impl From<Terminal> for TerminalSize {
+    fn from(Terminal { size }: Terminal) -> Self {
+        Self { columns: size.cols, rows: size.rows }
+    }
+}
+
+#[derive(Deserialize)]
+struct Start {
+    process: Config,
+    pty: Option<Terminal>,
+    tag: Option<String>,
+    stdin: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Selector {
+    pid: Option<u32>,
+    tag: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Order {
+    process: Selector,
+    pty: Option<Terminal>,
+    input: Input,
+    signal: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Input {
+    stdin: Option<String>,
+    pty: Option<String>,
+}
+
+/// Newest first.
+async fn running(instance: &Instance) -> RpcResult<Vec<CommandInfo>> {
+    let (mut all, mut more) = (Vec::<CommandInfo>::new(), true);
+    // An agent runs 512 at most, and gives over eight at a time.
+    for _ in 0..64 {
+        if std::mem::take(&mut more) {
+            let page = instance.commands(all.last().map(|last| last.serial), 512, Only::Running).await?;
+            more = page.1;
+            all.extend(page.0);
+        }
+    }
+    Ok(all)
+}
+
+impl Selector {
+    fn unknown(&self) -> RpcError {
+        let name = self
+            .pid
+            .map_or(format!("tag {:?}", self.tag.as_deref().unwrap_or_default()), |pid| format!("pid {pid}"));
+        Code::NOT_FOUND.error(format!("no running command has the {name}"))
+    }
+
+    /// By its pid it may have ended.
+    async fn find(&self, instance: &Instance) -> RpcResult<CommandInfo> {
+        let found = match self.pid {
+            Some(pid) => instance.commands(None, 1, Only::WithPid(pid)).await?.0.pop(),
+            None => running(instance)
+                .await?
+                .into_iter()
+                .find(|it| self.tag.is_some() && Remark::of(it).tag == self.tag),
+        };
+        found.ok_or_else(|| self.unknown())
+    }
+
+    async fn find_running(&self, instance: &Instance) -> RpcResult<CommandInfo> {
+        Some(self.find(instance).await?)
+            .filter(|command| command.ending.is_none())
+            .ok_or_else(|| self.unknown())
+    }
+}
+
+fn event(kind: &str, fields: Value) -> RpcResult<Value> {
+    Ok(json!({"event": {kind: fields}}))
+}
+
+fn data(stream: Stream, bytes: &[u8]) -> RpcResult<Value> {
+    let name = match stream {
+        Stream::Terminal => "pty",
+        Stream::Stderr => "stderr",
+        Stream::Stdout | Stream::Side => "stdout",
+    };
+    event("data", json!({name: STANDARD.encode(bytes)}))
+}
+
+fn end(execution: &Execution, ending: &Ending) -> Vec<RpcResult<Value>> {
+    let verdict = execution.verdict(ending);
+    let signal = verdict.signal.unwrap_or(KILL);
+    let status = match (verdict.exit_code, SIGNALS.get(usize::from(signal).wrapping_sub(1))) {
+        (Some(code), _) => format!("exit status {code}"),
+        (None, Some(name)) => format!("signal: {name}"),
+        (None, None) => format!("signal: signal {signal}"),
+    };
+    let mut end = json!({"exitCode": verdict.exit_code.map_or(-1, i32::from), "exited": verdict.exit_code.is_some(), "status": status});
+    if verdict.exit_code != Some(0) {
+        end["error"] = status.into();
+    }
+    let remark =
+        verdict.remark().map(|remark| data(Stream::Stderr, format!("arenite: {remark}\n").as_bytes()));
+    remark.into_iter().chain([event("end", end)]).collect()
+}
+
+fn follow(execution: Execution, owns_deadline: bool) -> Messages {
+    let updates = stream::unfold(Some(execution), move |state| async move {
+        let mut execution = state?;
+        let messages = match execution.next().await.transpose()? {
+            Err(error) => return Some((vec![Err(error.into())], None)),
+            Ok(Update::Dropped { .. }) => {
+                vec![data(Stream::Stderr, b"arenite: some output is lost: it was read too slowly\n")]
+            }
+            Ok(Update::Event { event: Event::Started { pid }, .. }) => {
+                vec![event("start", json!({"pid": pid}))]
+            }
+            Ok(Update::Event { event: Event::Output { stream, bytes }, .. }) => vec![data(stream, &bytes)],
+            Ok(Update::Event { event: Event::Ended(ending), .. }) => match ending.outcome {
+                Outcome::TimedOut if owns_deadline => {
+                    vec![Err(Code::DEADLINE.error("the command was killed at its timeout"))]
+                }
+                Outcome::FailedToStart { .. } => {
+                    vec![Err(Code::INVALID.error(execution.verdict(&ending).error.unwrap_or_default()))]
+                }
+                _ => end(&execution, &ending),
+            },
+        };
+        Some((messages, Some(execution)))
+    });
+    updates.flat_map(stream::iter).boxed()
+}
+
+pub async fn start(call: &mut Call) -> RpcResult<Messages> {
+    let Start { process: Config { cmd, args, envs, cwd }, pty, tag, stdin } = call.message().await?;
+    let shell = call.session.own_account().shell;
+    // The SDKs name bash, which an image may lack.
+    let program = if cmd == "/bin/bash" && !shell.ends_with("/bash") { shell } else { cmd };
+    let command = Command {
+        env: envs.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        workdir: Some(resolve(&call.session, &call.user, cwd.as_deref().unwrap_or_default())?),
+        user: Some(call.user.clone()),
+        note: json!(Remark { tag, envs, cwd }).to_string(),
+        stdio: pty.map_or(Stdio::Pipes { stdin: stdin.unwrap_or(true), merged: false }, |pty| {
+            Stdio::Terminal(pty.into())
+        }),
+        timeout: call.timeout,
+        ..Command::new([program].into_iter().chain(args))
+    };
+    Ok(follow(call.session.start(command).await?, true))
+}
+
+/// Nothing is replayed but the end.
+pub async fn attach(call: &mut Call) -> RpcResult<Messages> {
+    let command = call.message::<Order>().await?.process.find(&call.session).await?;
+    let after = command.last_event.saturating_sub(command.ending.is_some().into());
+    let execution = call.session.attach(&command.id, after, true).await?;
+    Ok(stream::iter([event("start", json!({"pid": command.pid}))]).chain(follow(execution, false)).boxed())
+}
+
+pub async fn list(call: &mut Call) -> RpcResult<Value> {
+    call.message::<Order>().await?;
+    let view = |command: &CommandInfo| {
+        let Remark { tag, envs, cwd } = Remark::of(command);
+        let argv: Vec<_> = command.argv.iter().map(|word| String::from_utf8_lossy(word)).collect();
+        let (cmd, args) = argv.split_first()?;
+        Some(
+            json!({"pid": command.pid?, "tag": tag, "config": {"cmd": cmd, "args": args, "envs": envs, "cwd": cwd}}),
+        )
+    };
+    Ok(json!({"processes": running(&call.session).await?.iter().rev().filter_map(view).collect::<Vec<_>>()}))
+}
+
+async fn write(instance: &Instance, command: &CommandInfo, Input { stdin, pty }: Input) -> RpcResult<()> {
+    let wrong_kind = if command.terminal {
+        "the command has a terminal, so send to that"
+    } else {
+        "the command has no terminal"
+    };
+    let text = if command.terminal { pty } else { stdin }.ok_or_else(|| Code::INTERNAL.error(wrong_kind))?;
+    let bytes = STANDARD.decode(text).map_err(|_| Code::INVALID.error("the input is not base64"))?;
+    let mut input = instance.input(&command.id).await?;
+    let written = async {
+        input.write(&bytes).await?;
+        input.flush().await
+    };
+    written.await.map_err(|error| match error.kind {
+        ErrorKind::WrongState => Code::INTERNAL.error(format!("{error}; start it with stdin=True")),
+        _ => error.into(),
+    })
+}
+
+pub async fn send_input(call: &mut Call) -> RpcResult<Value> {
+    let Order { process, input, .. } = call.message().await?;
+    write(&call.session, &process.find_running(&call.session).await?, input).await.map(|()| json!({}))
+}
+
+#[derive(Deserialize)]
+struct Piece {
+    start: Option<Order>,
+    data: Option<Order>,
+}
+
+pub async fn stream_input(call: &mut Call) -> RpcResult<Value> {
+    let start = call
+        .message::<Piece>()
+        .await?
+        .start
+        .ok_or_else(|| Code::INVALID.error("the first message must be `start`"))?;
+    let command = start.process.find_running(&call.session).await?;
+    while let Some(Piece { data, .. }) = call.next().await? {
+        if let Some(data) = data {
+            write(&call.session, &command, data.input).await?;
+        }
+    }
+    Ok(json!({}))
+}
+
+pub async fn close_stdin(call: &mut Call) -> RpcResult<Value> {
+    let command = call.message::<Order>().await?.process.find_running(&call.session).await?;
+    if command.terminal {
+        return Err(Code::INTERNAL.error("a terminal has no stdin to close; send it Ctrl-D"));
+    }
+    let mut input = call.session.input(&command.id).await?;
+    match input.close().await.and(input.flush().await) {
+        Err(error) if error.kind != ErrorKind::WrongState => Err(error.into()),
+        _ => Ok(json!({})),
+    }
+}
+
+pub async fn signal(call: &mut Call) -> RpcResult<Value> {
+    let Order { process, signal, .. } = call.message().await?;
+    let known = [("SIGNAL_SIGKILL", KILL, Scope::Tree), ("SIGNAL_SIGTERM", TERMINATE, Scope::Group)];
+    let wanted = known.into_iter().find(|(name, number, _)| signal == *name || signal == *number);
+    let (_, number, scope) =
+        wanted.ok_or_else(|| Code::INVALID.error("the signal must be SIGKILL or SIGTERM"))?;
+    let command = process.find_running(&call.session).await?;
+    // A command that has been killed is in no later listing.
+    let mut events = call.session.attach(&command.id, command.last_event, true).await?;
+    match call.session.signal(&command.id, number.into(), scope).await {
+        Err(error) if error.kind == ErrorKind::WrongState => return Err(process.unknown()),
+        sent => sent?,
+    }
+    if number == KILL {
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), events.capture(0)).await;
+    }
+    Ok(json!({}))
+}
+
+pub async fn resize(call: &mut Call) -> RpcResult<Value> {
+    let Order { process, pty, .. } = call.message().await?;
+    let command = process.find_running(&call.session).await?;
+    if let Some(pty) = pty {
+        call.session.resize(&command.id, pty.into()).await?;
+    }
+    Ok(json!({}))
+}

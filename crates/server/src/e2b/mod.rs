@@ -1,0 +1,146 @@
+//! The E2B dialect. It has two planes: one for the owner's key, which is routed here, and one for each
+//! sandbox's own tokens, in [`inside`].
+
+mod error;
+mod inside;
+mod keys;
+mod listing;
+mod network;
+mod note;
+mod sandboxes;
+mod snapshots;
+mod templates;
+mod views;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arenite_engine::managed::Sandbox;
+use axum::Router;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, delete, get, post, put};
+
+use self::error::{ApiError, unsupported};
+pub(crate) use self::inside::divert;
+use self::keys::Keys;
+use self::templates::{builds, catalogue};
+use crate::{App, Shared, access, request};
+
+pub const ID_VARIABLE: &str = "E2B_SANDBOX_ID";
+
+/// Where the operator has named no domain. Clients take no wildcard certificate for `localhost` itself.
+pub const LOCAL_DOMAIN: &str = "e2b.localhost";
+
+#[derive(Clone)]
+pub(crate) struct Dialect {
+    app: App,
+    keys: Arc<Keys>,
+    builds: Arc<builds::Builds>,
+    watchers: Arc<inside::Watchers>,
+}
+
+impl Deref for Dialect {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.app
+    }
+}
+
+impl Dialect {
+    pub fn new(app: App) -> Self {
+        Self { keys: Keys::new(&app.token).into(), app, builds: Arc::default(), watchers: Arc::default() }
+    }
+
+    pub fn routes(&self) -> Router {
+        let one = |action: &str| format!("/sandboxes/{{id}}{action}");
+        let routes = Router::new()
+            .route("/sandboxes", post(sandboxes::create).get(listing::running))
+            .route("/v2/sandboxes", post(sandboxes::create).get(listing::list))
+            .route(&one(""), get(sandboxes::get).delete(sandboxes::kill))
+            .route(&one("/connect"), post(sandboxes::connect))
+            .route(&one("/resume"), post(sandboxes::connect))
+            .route("/v2/sandboxes/{id}/connect", post(sandboxes::connect))
+            .route(&one("/timeout"), post(sandboxes::set_timeout))
+            .route(&one("/pause"), post(sandboxes::pause))
+            .route(&one("/paused-retention"), put(sandboxes::set_retention))
+            .route(&one("/network"), put(network::replace))
+            .route(&one("/metrics"), get(views::metrics))
+            .route(&one("/snapshots"), post(snapshots::create))
+            .route(&one("/fork"), post(snapshots::fork))
+            .route("/snapshots", get(snapshots::list))
+            .route("/v2/templates", get(catalogue::list))
+            .route("/v2/templates/{id}", get(catalogue::get))
+            .route("/templates/{id}", delete(catalogue::delete))
+            .route("/templates/{id}/tags", get(catalogue::tags))
+            .route("/templates/aliases/{id}", get(catalogue::alias))
+            .route("/templates/tags", post(catalogue::assign).delete(catalogue::withdraw))
+            .route("/v3/templates", post(builds::request))
+            .route("/templates/{id}/files/{hash}", get(builds::upload_link))
+            .route("/v2/templates/{id}/builds/{build}", post(builds::start))
+            .route("/templates/{id}/builds/{build}/status", get(builds::status));
+        let volumes = any(async || unsupported("volumes", "keep files in a snapshot or a template"));
+        let secrets = any(async || unsupported("secrets", "pass what the sandbox needs in `envs`"));
+        let missing = any(async |uri: Uri| ApiError::no_route(&uri));
+        let rest = [
+            ("/volumes", volumes.clone()),
+            ("/volumes/{*rest}", volumes.clone()),
+            ("/volumecontent/{*rest}", volumes),
+            ("/secrets", secrets.clone()),
+            ("/secrets/{*rest}", secrets),
+            ("/sandboxes/{id}/{*rest}", missing.clone()),
+            ("/templates", missing.clone()),
+            ("/templates/{id}/{*rest}", missing.clone()),
+            ("/v2/{*rest}", missing),
+        ];
+        rest.into_iter()
+            .fold(routes, |routes, (path, answer)| routes.route(path, answer))
+            .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+                ApiError::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    format!("{} does not take {method}", uri.path()),
+                )
+            })
+            .route_layer(middleware::from_fn_with_state(self.clone(), authenticate))
+            // The address is the secret.
+            .route("/template-uploads/{id}", put(builds::upload))
+            .with_state(self.clone())
+    }
+}
+
+async fn authenticate(State(dialect): State<Dialect>, request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    if access::is_same(request::header(headers, "x-api-key"), &dialect.token)
+        || access::bears(headers, &dialect.token)
+    {
+        return next.run(request).await;
+    }
+    request::discard(request.into_body()).await;
+    ApiError::new(StatusCode::UNAUTHORIZED, access::WRONG_TOKEN).into_response()
+}
+
+/// The path's `id`.
+struct Id(String);
+
+impl FromRequestParts<Dialect> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Dialect) -> Result<Self, ApiError> {
+        Ok(Self(request::path_parameter(parts, "id").await?))
+    }
+}
+
+/// The sandbox that the path names.
+struct Named(Sandbox);
+
+impl FromRequestParts<Dialect> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, dialect: &Dialect) -> Result<Self, ApiError> {
+        Ok(Self(dialect.engine.get_by_id(&request::path_parameter(parts, "id").await?)?))
+    }
+}

@@ -1,0 +1,124 @@
+//! Network settings, and the policy that they come to.
+
+use arenite_engine::Result;
+use arenite_engine::network::{IpNet, Policy, Rule, parse_range};
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::error::{ApiResult, unsupported};
+use super::note::Note;
+use super::{Dialect, Named};
+use crate::request::{self, invalid};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Network {
+    allow_out: Option<Vec<String>>,
+    deny_out: Option<Vec<String>>,
+    #[serde(rename = "allow_internet_access")]
+    pub internet: Option<bool>,
+    pub allow_public_traffic: Option<bool>,
+    pub mask_request_host: Option<String>,
+    expose_localhost_ports: Option<bool>,
+    rules: Value,
+    egress_proxy: Value,
+    dns_servers: Value,
+}
+
+/// Whether an option was given more than an empty value.
+pub fn is_asked(option: &Value) -> bool {
+    match option {
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => fields.values().any(is_asked),
+        other => !other.is_null(),
+    }
+}
+
+impl Network {
+    /// A note that has the outbound rules, and nothing else.
+    pub fn outbound(&self) -> ApiResult<Note> {
+        let refused = [
+            (is_asked(&self.rules), "header rules", "have the program send its own headers"),
+            (is_asked(&self.egress_proxy), "egress proxies", "set HTTPS_PROXY in `envs`"),
+            (is_asked(&self.dns_servers), "chosen DNS servers", "names are resolved by the host's"),
+            (
+                self.expose_localhost_ports == Some(false),
+                "hidden localhost ports",
+                "set allowPublicTraffic to false",
+            ),
+        ];
+        if let Some((_, what, instead)) = refused.into_iter().find(|(asked, ..)| *asked) {
+            return Err(unsupported(what, instead));
+        }
+        if self
+            .mask_request_host
+            .as_ref()
+            .is_some_and(|host| host.len() > 255 || HeaderValue::from_str(host).is_err())
+        {
+            Err(invalid("maskRequestHost", "write a host, such as localhost:${PORT}"))?;
+        }
+        let (allow, deny) =
+            (self.allow_out.clone().unwrap_or_default(), self.deny_out.clone().unwrap_or_default());
+        if allow.len() + deny.len() > Policy::MOST_RULES {
+            Err(invalid("allowOut and denyOut", format_args!("give at most {} rules", Policy::MOST_RULES)))?;
+        }
+        Ok(Note { allow, deny, internet: self.internet, ..Note::default() })
+    }
+}
+
+impl Note {
+    /// Here what is allowed beats what is denied, and in a policy the closer rule wins.
+    pub fn policy(&self) -> Result<Policy> {
+        let rule =
+            |text: &String| text.parse().map_err(|fix| invalid("allowOut", format_args!("{text:?}: {fix}")));
+        let range = |text: &String| {
+            parse_range(text).map_err(|fix| invalid("denyOut", format_args!("{text:?}: {fix}")))
+        };
+        let allow = self.allow.iter().map(rule).collect::<Result<Vec<Rule>>>()?;
+        let deny = self.deny.iter().map(range).collect::<Result<Vec<_>>>()?;
+        let is_all = |range: &IpNet| matches!(range, IpNet::V4(_)) && range.prefix_len() == 0;
+        let public = self.internet != Some(false) && !deny.iter().any(is_all);
+        let stands = |range: &IpNet| {
+            public && !allow.iter().any(|it| matches!(it, Rule::Range(wider) if wider.contains(range)))
+        };
+        Ok(Policy { public, deny: deny.into_iter().filter(stands).map(Rule::Range).collect(), allow })
+    }
+}
+
+pub async fn replace(
+    State(dialect): State<Dialect>,
+    Named(sandbox): Named,
+    body: Body,
+) -> ApiResult<StatusCode> {
+    let new = request::json::<Network>(body).await?.outbound()?;
+    let policy = new.policy()?;
+    dialect.check_policy(&policy, sandbox.record().settings.backend)?;
+    sandbox
+        .change(move |settings| {
+            Note { allow: new.allow, deny: new.deny, internet: new.internet, ..Note::of(settings) }
+                .keep_in(settings);
+            settings.network = policy;
+        })
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(allow: &[&str], deny: &[&str]) -> String {
+        let [allow, deny] = [allow, deny].map(|texts| texts.iter().map(|text| text.to_string()).collect());
+        Note { allow, deny, ..Note::default() }.policy().unwrap().to_string()
+    }
+
+    #[test]
+    fn what_is_allowed_beats_what_is_denied() {
+        assert_eq!(policy(&["a.test"], &["0.0.0.0/0"]), "allow a.test");
+        assert_eq!(policy(&["8.0.0.0/8"], &["8.8.8.8", "9.9.9.9"]), "public; allow 8.0.0.0/8; deny 9.9.9.9");
+        assert_eq!(policy(&[], &["0.0.0.0/0"]), "none");
+    }
+}

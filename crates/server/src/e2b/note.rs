@@ -1,0 +1,33 @@
+//! What this dialect keeps with a sandbox. This is part of the data format: a new field needs a default.
+
+use arenite_engine::managed::Settings;
+use serde::{Deserialize, Serialize};
+
+const NAME: &str = "e2b";
+
+/// The default is that of a sandbox which another dialect has made.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    pub template: Option<String>,
+    /// Whether its ports are open to whoever knows its id.
+    pub public_ports: bool,
+    pub masked_host: Option<String>,
+    pub internet: Option<bool>,
+    /// The outbound rules, as they were written.
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    /// The template's commands, for each start.
+    pub start: Option<String>,
+    pub ready: Option<String>,
+}
+
+impl Note {
+    pub fn of(settings: &Settings) -> Self {
+        settings.notes.get(NAME).and_then(|note| Self::deserialize(note).ok()).unwrap_or_default()
+    }
+
+    pub fn keep_in(&self, settings: &mut Settings) {
+        settings.notes.insert(NAME.into(), serde_json::json!(self));
+    }
+}

@@ -1,0 +1,104 @@
+//! Snapshots and forks. They hold files, and no memory.
+
+use arenite_engine::images::Image;
+use arenite_engine::managed::{Identity, Lease, Settings};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use super::error::{ApiError, ApiResult, unsupported};
+use super::views::{self, Domain};
+use super::{Dialect, Named, listing, sandboxes, templates};
+use crate::request::{self, invalid};
+
+const MOST_FORKS: usize = 1000;
+
+#[derive(Deserialize)]
+struct Wishes {
+    name: Option<String>,
+    memory: Option<bool>,
+    count: Option<usize>,
+    timeout: Option<i64>,
+}
+
+async fn wishes(body: Body) -> ApiResult<Wishes> {
+    let wishes: Wishes = request::json(body).await?;
+    if wishes.memory == Some(true) {
+        return Err(unsupported(
+            "snapshots and forks with memory",
+            "they hold the whole file system, and `pause` keeps memory",
+        ));
+    }
+    Ok(wishes)
+}
+
+fn view(image: &Image) -> Value {
+    let id = templates::with_tag(&image.name);
+    json!({"snapshotID": id, "names": [id]})
+}
+
+pub async fn create(
+    State(dialect): State<Dialect>,
+    Named(sandbox): Named,
+    body: Body,
+) -> ApiResult<(StatusCode, Json<Value>)> {
+    let name = wishes(body).await?.name.filter(|name| !name.is_empty());
+    let name =
+        templates::new_name(&name.unwrap_or_else(|| format!("snap{}", arenite_engine::random_hex::<8>())))?;
+    Ok((StatusCode::CREATED, Json(view(&dialect.engine.snapshot(&sandbox, &name.written, true).await?))))
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    #[serde(rename = "sandboxID")]
+    sandbox: Option<String>,
+    name: Option<String>,
+}
+
+pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Response> {
+    let Filter { sandbox, name } = request::query(&uri)?;
+    let sandbox = sandbox.map(|id| dialect.engine.get_by_id(&id).map_or(id, |sandbox| sandbox.record().name));
+    let mut snapshots = dialect.engine.snapshots()?;
+    snapshots.retain(|image| {
+        sandbox
+            .as_ref()
+            .is_none_or(|wanted| image.source.as_ref().is_some_and(|(source, _)| source == wanted))
+            && name.as_ref().is_none_or(|wanted| templates::covers(wanted, &image.name))
+    });
+    Ok(listing::page(&uri, snapshots, |image| (image.created, image.name.clone()), view)?)
+}
+
+pub async fn fork(
+    State(dialect): State<Dialect>,
+    domain: Domain,
+    Named(sandbox): Named,
+    body: Body,
+) -> ApiResult<(StatusCode, Json<Vec<Value>>)> {
+    let Wishes { count, timeout, .. } = wishes(body).await?;
+    let count = Some(count.unwrap_or(1)).filter(|count| (1..=MOST_FORKS).contains(count));
+    let count = count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {MOST_FORKS}")))?;
+    let term = sandboxes::seconds("timeout", timeout)?
+        .filter(|term| !term.is_zero())
+        .unwrap_or(sandboxes::USUAL_TIMEOUT);
+    let adapt = move |identity: &Identity, settings: &mut Settings| {
+        crate::adapt_fork(identity, settings);
+        settings.lease.get_or_insert(Lease::new(term)).renew(term);
+    };
+    let boots: JoinSet<_> = dialect
+        .engine
+        .fork(&sandbox, count, adapt)
+        .await?
+        .into_iter()
+        .map(templates::boot_or_delete)
+        .collect();
+    let results = boots.join_all().await.into_iter().map(|fork| match fork.map_err(ApiError::from) {
+        Ok(fork) => json!({"sandbox": views::connection(&dialect, &fork.record(), &domain)}),
+        Err(ApiError { status, message }) => json!({"error": {"code": status.as_u16(), "message": message}}),
+    });
+    Ok((StatusCode::CREATED, Json(results.collect())))
+}

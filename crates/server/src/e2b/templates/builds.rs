@@ -1,0 +1,295 @@
+//! Builds of templates: their uploads, their runs and their logs. None of this outlasts the server.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use arenite_engine::build::{Build, Recipe};
+use arenite_engine::images::{Progress, Reference, Spool, Stage, USUAL_MOST_BYTES};
+use arenite_engine::network::Policy;
+use arenite_engine::{Error, ErrorKind, Result, random_hex};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, Uri};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::catalogue::as_uuid;
+use super::steps::Definition;
+use super::{BUILD, CPUS, DEFAULT_TAG, MEGABYTES, split};
+use crate::e2b::error::ApiResult;
+use crate::e2b::sandboxes::Size;
+use crate::e2b::{Dialect, Id};
+use crate::listener::Encrypted;
+use crate::published::authority_of;
+use crate::request::{self, invalid};
+use crate::time::write_time;
+use crate::transfer;
+
+/// How long an upload waits for its build, and a build's log for its reader.
+const KEPT_FOR: Duration = Duration::from_secs(3600);
+const MOST_KEPT: usize = 1024;
+const LONGEST_LOG: usize = 4 << 20;
+const LONGEST_LINE: usize = 4096;
+const ENTRIES_AT_ONCE: usize = 1000;
+
+#[derive(Default)]
+pub struct Builds(Mutex<Tables>);
+
+#[derive(Default)]
+struct Tables {
+    jobs: HashMap<String, Job>,
+    /// By the secret in their address.
+    uploads: HashMap<String, Upload>,
+}
+
+struct Upload {
+    hash: String,
+    spool: Option<Arc<Spool>>,
+    touched: Instant,
+}
+
+struct Job {
+    names: Vec<Reference>,
+    size: Size,
+    status: &'static str,
+    reason: Option<Value>,
+    log: Vec<(SystemTime, String)>,
+    logged: usize,
+    touched: Instant,
+}
+
+impl Builds {
+    fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with_room(&self) -> Result<MutexGuard<'_, Tables>> {
+        let mut tables = self.tables();
+        tables.jobs.retain(|_, job| job.status == "building" || job.touched.elapsed() < KEPT_FOR);
+        tables.uploads.retain(|_, upload| upload.touched.elapsed() < KEPT_FOR);
+        if tables.jobs.len().max(tables.uploads.len()) >= MOST_KEPT {
+            return Err(ErrorKind::Exhausted
+                .error(format!("there have been {MOST_KEPT} builds or uploads in an hour; try later")));
+        }
+        Ok(tables)
+    }
+
+    fn job<T>(&self, id: &str, work: impl FnOnce(&mut Job) -> T) -> Result<T> {
+        let mut tables = self.tables();
+        let job = tables
+            .jobs
+            .get_mut(id)
+            .ok_or_else(|| ErrorKind::NotFound.error(format!("there is no build {id:?}; start it again")))?;
+        job.touched = Instant::now();
+        Ok(work(job))
+    }
+}
+
+impl Job {
+    fn say(&mut self, line: String) {
+        let before = self.logged;
+        self.logged += line.len() + 64;
+        if before <= LONGEST_LOG {
+            self.log.push((
+                SystemTime::now(),
+                if self.logged > LONGEST_LOG { "the log is cut here, at 4 MiB".into() } else { line },
+            ));
+        }
+    }
+
+    /// `unfinished` holds the start of a line of output.
+    fn hear(&mut self, progress: Option<Progress>, unfinished: &mut String) {
+        if let Some(Progress::Output(text)) = &progress {
+            for piece in text.split_inclusive('\n') {
+                unfinished.push_str(piece.trim_end_matches(['\n', '\r']));
+                if piece.ends_with('\n') || unfinished.len() > LONGEST_LINE {
+                    self.say(std::mem::take(unfinished));
+                }
+            }
+            return;
+        }
+        if !unfinished.is_empty() {
+            self.say(std::mem::take(unfinished));
+        }
+        match progress {
+            Some(Progress::Step { number, of, text, cached }) => {
+                self.say(format!("{}[{number}/{of}] {text}", if cached { "CACHED " } else { "" }))
+            }
+            Some(Progress::Layer { id, stage: Stage::Done, .. }) => {
+                self.say(format!("pulled the layer {id:.12}"))
+            }
+            Some(Progress::Note(note)) => self.say(note),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct NewBuild {
+    name: Option<String>,
+    alias: Option<String>,
+    tags: Option<Vec<String>>,
+    #[serde(flatten)]
+    size: Size,
+}
+
+pub async fn request(State(dialect): State<Dialect>, body: Body) -> ApiResult<(StatusCode, Json<Value>)> {
+    let NewBuild { name, alias, tags, size } = request::json(body).await?;
+    let name = name.or(alias).ok_or_else(|| invalid("name", "it is missing"))?;
+    let mut tags: Vec<_> =
+        split(&name).1.map(String::from).into_iter().chain(tags.unwrap_or_default()).collect();
+    tags.extend(tags.is_empty().then(|| DEFAULT_TAG.into()));
+    size.over(dialect.limits)?;
+    let (id, names) = (as_uuid(&random_hex::<16>()), super::tagged(&name, &tags)?);
+    let name = split(&names[0].written).0;
+    let view = json!({"templateID": name, "buildID": id, "public": false, "names": [name], "aliases": [name], "tags": tags});
+    let job = Job {
+        names,
+        size,
+        status: "waiting",
+        reason: None,
+        log: Vec::new(),
+        logged: 0,
+        touched: Instant::now(),
+    };
+    dialect.builds.with_room()?.jobs.insert(id, job);
+    Ok((StatusCode::ACCEPTED, Json(view)))
+}
+
+/// The builder's cache goes by the files themselves, so they are always asked for.
+pub async fn upload_link(
+    State(dialect): State<Dialect>,
+    request: Request,
+) -> ApiResult<(StatusCode, Json<Value>)> {
+    let (mut parts, _) = request.into_parts();
+    let (hash, secret) = (request::path_parameter(&mut parts, "hash").await?, random_hex::<16>());
+    let host = authority_of(&parts.uri, &parts.headers).ok_or_else(|| invalid("Host", "it is missing"))?;
+    let secure = parts.extensions.get::<Encrypted>().is_some()
+        || request::header(&parts.headers, "x-forwarded-proto") == "https";
+    let url = format!("{}://{host}/template-uploads/{secret}", if secure { "https" } else { "http" });
+    dialect.builds.with_room()?.uploads.insert(secret, Upload { hash, spool: None, touched: Instant::now() });
+    Ok((StatusCode::CREATED, Json(json!({"present": false, "url": url}))))
+}
+
+pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, body: Body) -> ApiResult<StatusCode> {
+    let unknown = || ErrorKind::NotFound.error("this address takes no upload; ask for another");
+    if !dialect.builds.tables().uploads.contains_key(&secret) {
+        request::discard(body).await;
+        return Err(unknown().into());
+    }
+    let (mut spool, mut body) =
+        (dialect.engine.images().spool(USUAL_MOST_BYTES).await?, body.into_data_stream());
+    let (mut rest, mut start) = (transfer::chunks(&mut body), Vec::new());
+    while start.len() < 2
+        && let Some(chunk) = rest.next().await
+    {
+        start.extend(chunk?);
+    }
+    let is_packed = start.starts_with(&[0x1f, 0x8b]);
+    let sent = stream::iter([Ok(start.into())]).chain(rest);
+    let mut content = if is_packed { transfer::gunzip(sent).boxed() } else { sent.boxed() };
+    while let Some(chunk) = content.next().await.transpose()? {
+        tokio::task::block_in_place(|| spool.write_all(&chunk))
+            .map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
+    }
+    dialect.builds.tables().uploads.get_mut(&secret).ok_or_else(unknown)?.spool = Some(spool.into());
+    Ok(StatusCode::OK)
+}
+
+pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResult<StatusCode> {
+    let (mut parts, body) = request.into_parts();
+    let (definition, id) =
+        (request::json::<Definition>(body).await?, request::path_parameter(&mut parts, "build").await?);
+    let mut spools = HashMap::<String, Arc<Spool>>::new();
+    let mut recipe = definition.recipe(|hash| {
+        // Each upload serves one build.
+        let uploads = &mut dialect.builds.tables().uploads;
+        let taken = uploads.extract_if(|_, upload| upload.hash == hash && upload.spool.is_some()).next();
+        spools.extend(taken.and_then(|(_, upload)| Some((upload.hash, upload.spool?))));
+        spools.get(hash).map(|spool| spool.path().into())
+    })?;
+    let claim = |job: &mut Job| {
+        (job.status == "waiting").then(|| (job.status = "building", job.names.clone(), job.size))
+    };
+    let ((), names, size) =
+        dialect.builds.job(&id, claim)?.ok_or_else(|| invalid("buildID", "that build has been started"))?;
+    let sizes = [(CPUS, size.cpus), (MEGABYTES, size.megabytes)];
+    recipe
+        .labels
+        .extend(sizes.into_iter().filter_map(|(label, value)| Some((label.into(), value?.to_string()))));
+    recipe.labels.insert(BUILD.into(), id.clone());
+    tokio::spawn(async move {
+        let outcome = run(&dialect, &id, &definition, recipe, &names).await;
+        tokio::task::block_in_place(|| drop(spools));
+        dialect.builds.job(&id, |job| {
+            job.status = if outcome.is_ok() { "ready" } else { "error" };
+            job.reason = outcome.err().map(|(step, error)| {
+                job.say(error.message.clone());
+                json!({"message": error.message, "step": if step == 0 { "base".into() } else { step.to_string() }})
+            });
+        })
+    });
+    Ok(StatusCode::ACCEPTED)
+}
+
+async fn run(
+    dialect: &Dialect,
+    id: &str,
+    definition: &Definition,
+    recipe: Recipe,
+    names: &[Reference],
+) -> Result<(), (usize, Error)> {
+    let (listener, mut news) = tokio::sync::mpsc::channel(16);
+    let building = async move {
+        let base = definition.base(dialect, &listener).await.map_err(|error| (0, error))?;
+        let (name, use_cache) = (names[0].clone(), !definition.force);
+        let build = Build {
+            name,
+            arguments: Default::default(),
+            use_cache,
+            network: Policy::PUBLIC,
+            limits: dialect.limits,
+        };
+        let built = dialect.engine.cook(&build, Recipe { base, ..recipe }, &listener).await?;
+        for name in &names[1..] {
+            dialect.engine.images().tag(built.image.clone(), name).await.map_err(|error| (0, error))?;
+        }
+        Ok(())
+    };
+    let logging = async {
+        let (mut unfinished, mut is_over) = (String::new(), false);
+        while !is_over {
+            let progress = news.recv().await;
+            is_over = progress.is_none();
+            let _ = dialect.builds.job(id, |job| job.hear(progress, &mut unfinished));
+        }
+    };
+    tokio::join!(building, logging).0
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Offset {
+    logs_offset: Option<usize>,
+}
+
+pub async fn status(
+    State(dialect): State<Dialect>,
+    Id(template): Id,
+    uri: Uri,
+    request: Request,
+) -> ApiResult<Json<Value>> {
+    let id = request::path_parameter(&mut request.into_parts().0, "build").await?;
+    let offset = request::query::<Offset>(&uri)?.logs_offset.unwrap_or(0);
+    Ok(Json(dialect.builds.job(&id, |job| {
+        let entry = |(at, line): &(SystemTime, String)| json!({"timestamp": write_time(*at), "level": "info", "message": line});
+        let entries: Vec<_> = job.log.iter().skip(offset).take(ENTRIES_AT_ONCE).map(entry).collect();
+        let mut view = json!({"templateID": template, "buildID": id, "status": job.status, "logs": [], "logEntries": entries});
+        job.reason.iter().for_each(|reason| view["reason"] = reason.clone());
+        view
+    })?))
+}

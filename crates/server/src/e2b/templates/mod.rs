@@ -1,0 +1,192 @@
+//! Templates: names for snapshots and images, and what their labels ask of a sandbox.
+
+pub mod builds;
+pub mod catalogue;
+mod steps;
+
+use std::time::Duration;
+
+use arenite_engine::images::{self, Image, Reference, Stored};
+use arenite_engine::managed::Sandbox;
+use arenite_engine::{Ability, Command, Error, ErrorKind, Instance, Result};
+use tokio::time::Instant;
+
+use super::Dialect;
+use super::note::Note;
+use super::sandboxes::Size;
+use crate::request::invalid;
+
+pub const BASE: &str = "base";
+/// These are there even if no image has their name.
+const STOCK: [&str; 2] = [BASE, "code-interpreter-v1"];
+const DEFAULT_TAG: &str = "default";
+
+pub const START: &str = "arenite.start";
+pub const READY: &str = "arenite.ready";
+const CPUS: &str = "arenite.cpus";
+const MEGABYTES: &str = "arenite.memory-mb";
+const BUILD: &str = "arenite.build";
+
+/// The SDKs wait a minute for a create.
+const READY_PATIENCE: Duration = Duration::from_secs(55);
+
+/// The name and the tag. A colon before a slash is a registry's port.
+fn split(name: &str) -> (&str, Option<&str>) {
+    name.rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or((name, None), |(name, tag)| (name, Some(tag)))
+}
+
+fn tag_of(name: &str) -> &str {
+    split(name).1.filter(|tag| *tag != "latest").unwrap_or(DEFAULT_TAG)
+}
+
+pub fn with_tag(name: &str) -> String {
+    format!("{}:{}", split(name).0, tag_of(name))
+}
+
+/// As it is stored: in lower case, and without the default tag.
+fn plain(name: &str) -> String {
+    let bare = split(name).0.to_ascii_lowercase();
+    if tag_of(name) == DEFAULT_TAG { bare } else { format!("{bare}:{}", tag_of(name)) }
+}
+
+/// Without a tag, `wanted` stands for all of them.
+pub fn covers(wanted: &str, name: &str) -> bool {
+    plain(wanted) == plain(if split(wanted).1.is_some() { name } else { split(name).0 })
+}
+
+pub fn new_name(name: &str) -> Result<Reference> {
+    images::parse_new_name(&plain(name)).map_err(|error| invalid("name", error))
+}
+
+/// The name with each of these tags in place of its own.
+fn tagged(name: &str, tags: &[String]) -> Result<Vec<Reference>> {
+    if tags.len() > 64 {
+        return Err(invalid("tags", "give at most 64"));
+    }
+    tags.iter().map(|tag| new_name(&format!("{}:{tag}", split(name).0))).collect()
+}
+
+fn missing(name: &str) -> Error {
+    ErrorKind::NotFound
+        .error(format!("template {name:?} not found; build it, or store an image with `arenite image pull`"))
+}
+
+pub struct Template {
+    pub name: String,
+    /// `None` is the `host` image.
+    pub stored: Option<Stored>,
+}
+
+impl Template {
+    /// Nothing is pulled, or a mistyped name could be a stranger's image. Only Docker knows no other way.
+    pub async fn find(dialect: &Dialect, written: &str) -> Result<Self> {
+        let (name, engine) = (plain(written), &dialect.engine);
+        let Some(reference) = images::parse_name(&name).map_err(|_| missing(written))? else {
+            return Ok(Self { name, stored: None });
+        };
+        let has_store = engine.choose_backend(None)?.can(Ability::StoredImages);
+        let found = [engine.images().find(&reference)?, engine.find_snapshot(&name).ok()];
+        let stored = match found.into_iter().flatten().filter(|_| has_store).max_by_key(|it| it.image.created)
+        {
+            Some(stored) => Some(stored),
+            None if STOCK.contains(&name.as_str()) => dialect.image("templateID", None, None).await?,
+            None if has_store => return Err(missing(written)),
+            None => dialect.image("templateID", Some(&name), None).await?,
+        };
+        Ok(Self { name, stored })
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.stored
+            .as_ref()?
+            .image
+            .config
+            .labels
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
+    }
+
+    pub fn user(&self) -> &str {
+        self.stored.as_ref().and_then(|stored| stored.image.config.user.as_deref()).unwrap_or("user")
+    }
+
+    pub fn size(&self) -> Size {
+        self.stored.as_ref().map(|stored| size_of(&stored.image)).unwrap_or_default()
+    }
+}
+
+fn size_of(image: &Image) -> Size {
+    let number = |label| image.config.labels.get(label)?.parse().ok();
+    Size { cpus: number(CPUS), megabytes: number(MEGABYTES) }
+}
+
+/// Starts or resumes a sandbox, unless it runs.
+pub async fn start(sandbox: &Sandbox) -> Result<()> {
+    if sandbox.start().await? { boot(sandbox).await } else { Ok(()) }
+}
+
+pub async fn boot_or_delete(sandbox: Sandbox) -> Result<Sandbox> {
+    match boot(&sandbox).await {
+        Ok(()) => Ok(sandbox),
+        Err(error) => sandbox.delete().await.and(Err(error)),
+    }
+}
+
+fn in_shell(instance: &Instance, text: &str) -> Command {
+    Command::new([&instance.own_account().shell, "-l", "-c", text])
+}
+
+/// No snapshot has the start command's memory, so it runs anew each time.
+async fn boot(sandbox: &Sandbox) -> Result<()> {
+    let Note { start, ready, .. } = Note::of(&sandbox.record().settings);
+    let Some(start) = start else { return Ok(()) };
+    let (session, give_up) = (sandbox.enter().await?, Instant::now() + READY_PATIENCE);
+    let mut started = session.start(in_shell(&session, &start)).await?;
+    let failure = async {
+        let (output, ending) = started.capture(4096).await?;
+        match started.verdict(&ending).shell_code {
+            0 => std::future::pending().await,
+            code => Err(Error::invalid(format!(
+                "the template's start command failed with exit code {code}: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            ))),
+        }
+    };
+    let readiness = async {
+        let Some(ready) = &ready else { return Ok(()) };
+        while let Some(left) = give_up.checked_duration_since(Instant::now()) {
+            let mut check =
+                session.start(Command { timeout: Some(left), ..in_shell(&session, ready) }).await?;
+            let (_, ending) = check.capture(0).await?;
+            if check.verdict(&ending).shell_code == 0 {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Err(Error::invalid(format!(
+            "the template's ready command did not succeed within {READY_PATIENCE:?}: {ready}"
+        )))
+    };
+    tokio::select! {
+        failed = failure => failed,
+        ready = readiness => ready,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_tag_is_no_tag() {
+        assert_eq!(
+            ["App:default", "app:latest", "app", "app:V1"].map(plain),
+            ["app", "app", "app", "app:V1"]
+        );
+        assert_eq!(with_tag("lab.test:5000/app"), "lab.test:5000/app:default");
+        assert!(covers("app", "app:v1") && covers("app:default", "app") && !covers("app:default", "app:v1"));
+    }
+}

@@ -1,0 +1,154 @@
+//! A sandbox, as the SDKs are shown it.
+
+use std::time::{Duration, SystemTime};
+
+use arenite_engine::managed::{Lapse, Record, Sample, State as Lifecycle};
+use axum::Json;
+use axum::extract::{FromRequestParts, State};
+use axum::http::Uri;
+use axum::http::request::Parts;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::error::ApiResult;
+use super::note::Note;
+use super::{Dialect, LOCAL_DOMAIN, Named};
+use crate::published::authority_of;
+use crate::request;
+use crate::time::write_time;
+
+/// The least with which the SDKs use all that they can.
+pub const ENVD_VERSION: &str = "0.6.4";
+
+/// The end that is shown for a sandbox that has none.
+const CENTURY: Duration = Duration::from_secs(36_500 * 86_400);
+
+/// What follows `PORT-ID.` in a port's address, for this client.
+pub struct Domain(String);
+
+impl FromRequestParts<Dialect> for Domain {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, dialect: &Dialect) -> Result<Self, Self::Rejection> {
+        let port = authority_of(&parts.uri, &parts.headers).and_then(|authority| authority.port_u16());
+        let local = || port.map_or(LOCAL_DOMAIN.into(), |port| format!("{LOCAL_DOMAIN}:{port}"));
+        Ok(Self(dialect.published.wildcard().unwrap_or_else(local)))
+    }
+}
+
+/// One of ours that a stop of the server has stopped counts as running: its next use starts it.
+pub fn is_paused(record: &Record) -> bool {
+    record.aside.is_some() || (record.state == Lifecycle::Stopped && record.settings.lease.is_none())
+}
+
+pub fn state(record: &Record) -> &'static str {
+    if is_paused(record) { "paused" } else { "running" }
+}
+
+pub fn template(record: &Record) -> String {
+    Note::of(&record.settings).template.or(record.settings.image.clone()).unwrap_or("base".into())
+}
+
+pub fn cpu_count(limits: &arenite_engine::Limits) -> u64 {
+    let all = || std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
+    limits.cpus.map_or_else(all, |cpus| cpus.value().ceil() as u64)
+}
+
+fn disk_bytes(record: &Record) -> u64 {
+    record.settings.limits.disk.bytes.value().saturating_add(record.settings.limits.home_disk.bytes.value())
+}
+
+fn merged(mut view: Value, more: Value) -> Value {
+    more.as_object().into_iter().flatten().for_each(|(name, value)| view[name] = value.clone());
+    view
+}
+
+fn basics(record: &Record) -> Value {
+    let (limits, template) = (&record.settings.limits, template(record));
+    json!({
+        "sandboxID": record.id, "templateID": template, "alias": template, "clientID": "arenite",
+        "envdVersion": ENVD_VERSION, "cpuCount": cpu_count(limits), "memoryMB": limits.memory_bytes.value() >> 20,
+    })
+}
+
+fn keys(dialect: &Dialect, record: &Record, Domain(domain): &Domain) -> Value {
+    // A context is managed with the traffic token alone, so every sandbox has one.
+    let (access, traffic) = (dialect.keys.access(&record.id), dialect.keys.traffic(&record.id));
+    json!({"envdAccessToken": access, "trafficAccessToken": traffic, "domain": domain})
+}
+
+/// What a client needs in order to use it.
+pub fn connection(dialect: &Dialect, record: &Record, domain: &Domain) -> Value {
+    merged(basics(record), keys(dialect, record, domain))
+}
+
+pub fn listed(record: &Record) -> Value {
+    let lease = record.settings.lease;
+    let ends =
+        [record.aside.map(|aside| aside.since).or(lease.map(|lease| lease.until)), record.settings.expires];
+    let more = json!({
+        "state": state(record),
+        "startedAt": write_time(record.created),
+        "endAt": write_time(ends.into_iter().flatten().min().unwrap_or(record.created + CENTURY)),
+        "diskSizeMB": disk_bytes(record) >> 20,
+        "metadata": record.settings.tags,
+        "pausedRetentionSeconds": lease.and_then(|lease| lease.retention).map(|retention| retention.as_secs()),
+        "expiresAt": record.retained_until().map(write_time),
+    });
+    merged(basics(record), more)
+}
+
+pub fn detail(dialect: &Dialect, record: &Record, domain: &Domain) -> Value {
+    let (mut note, policy, lease) =
+        (Note::of(&record.settings), &record.settings.network, record.settings.lease);
+    if !note.policy().is_ok_and(|own| own == *policy) {
+        // Another dialect has set it.
+        note.allow = policy.allow.iter().map(ToString::to_string).collect();
+        note.deny = policy
+            .deny
+            .iter()
+            .map(ToString::to_string)
+            .chain((!policy.public).then(|| "0.0.0.0/0".into()))
+            .collect();
+        note.internet = None;
+    }
+    let mut network =
+        json!({"allowOut": note.allow, "denyOut": note.deny, "allowPublicTraffic": note.public_ports});
+    note.masked_host.into_iter().for_each(|host| network["maskRequestHost"] = host.into());
+    let pauses = lease.is_some_and(|lease| lease.then != Lapse::Delete);
+    let more = json!({
+        "allowInternetAccess": note.internet,
+        "network": network,
+        "lifecycle": {"autoResume": lease.is_some_and(|lease| lease.wakes), "onTimeout": if pauses { "pause" } else { "kill" }},
+    });
+    merged(merged(listed(record), keys(dialect, record, domain)), more)
+}
+
+#[derive(Deserialize)]
+struct Span {
+    start: Option<u64>,
+    end: Option<u64>,
+}
+
+pub async fn metrics(
+    State(dialect): State<Dialect>,
+    Named(sandbox): Named,
+    uri: Uri,
+) -> ApiResult<Json<Vec<Value>>> {
+    let (span, record) = (request::query::<Span>(&uri)?, sandbox.record());
+    let cpus = cpu_count(&record.settings.limits);
+    let view = |sample: Sample| {
+        let second = sample.at.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+        let cache = sample.cache_bytes.unwrap_or(0);
+        (span.start.unwrap_or(0)..=span.end.unwrap_or(u64::MAX)).contains(&second).then(|| {
+            json!({
+                "timestamp": write_time(sample.at), "timestampUnix": second,
+                "cpuCount": cpus, "cpuUsedPct": (100.0 * sample.cores.unwrap_or(0.0) / cpus as f64).min(100.0),
+                "memUsed": sample.memory_bytes.unwrap_or(0).saturating_sub(cache), "memCache": cache,
+                "memTotal": record.settings.limits.memory_bytes.value(),
+                "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&record),
+            })
+        })
+    };
+    Ok(Json(dialect.engine.samples(&sandbox).await?.into_iter().filter_map(view).collect()))
+}
