@@ -79,6 +79,8 @@ pub fn variables(
         (Some(Sdk::E2b), "E2B_API_URL", url),
         (Some(Sdk::E2b), "E2B_SANDBOX_URL", url),
         (Some(Sdk::E2b), "E2B_API_KEY", token),
+        // In HTTP/1.1 each running command holds one, and the Python SDK would stop at 200.
+        (Some(Sdk::E2b), "E2B_MAX_CONNECTIONS", &"10000".into()),
         (Some(Sdk::E2b), "E2B_DOMAIN", &format!("{}:{port}", arenite_server::LOCAL_DOMAIN)),
     ];
     let wanted = all

@@ -67,7 +67,7 @@ def test_a_wrong_call_prints_no_report(host):
 
 def test_an_unknown_user_is_refused_with_a_way_out(host):
     said = host.refusal("--user", "bob", *CODE)
-    assert 'no user "bob"; choose one of root, user' in said or "has no users to choose from" in said
+    assert 'no user "bob"; choose one of root, user' in said or "cannot run as a chosen user" in said
 
 
 def test_an_endless_script_is_refused(host):

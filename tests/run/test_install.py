@@ -39,6 +39,10 @@ def test_the_agent_of_a_cargo_install_starts_in_a_root_with_only_busybox(default
     root = default_host.folder()
     install = ["cargo", "install", "--locked", "--debug", "--git", REPOSITORY.as_uri(), "arenite"]
     places = ["--root", root, "--target-dir", REPOSITORY / "target/install"]
-    done = subprocess.run([*install, *places], cwd=root, capture_output=True, text=True, timeout=3600)
+    # Other people's crates need not be compiled again.
+    env = {**os.environ, "CARGO_BUILD_BUILD_DIR": str(REPOSITORY / "target")}
+    done = subprocess.run(
+        [*install, *places], cwd=root, env=env, capture_output=True, text=True, timeout=3600
+    )
     assert done.returncode == 0, done.stderr
     run_with_only_busybox(default_host, root / "bin/arenite")

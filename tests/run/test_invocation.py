@@ -116,7 +116,7 @@ def test_user_chooses_who_runs_the_program(host):
     if host.can(Ability.CHOICE_OF_USER):
         assert host.output(*words) == "1000\nuser\n/home/user\n"
     else:
-        assert "has no users to choose from; use the native back end" in host.refusal(*words)
+        assert "cannot run as a chosen user; use native" in host.refusal(*words)
 
 
 def test_the_default_network_and_image_can_be_named(host):

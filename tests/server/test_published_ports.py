@@ -97,9 +97,9 @@ def domain_server() -> Iterator[Server]:
 
 
 @pytest.fixture(params=["by path", "own origin", "under a domain"])
-def published(request) -> Iterator[tuple[Sandbox, Site]]:
+def published(request, server) -> Iterator[tuple[Sandbox, Site]]:
     """The app, by each of the ways to reach it."""
-    server = request.getfixturevalue("domain_server" if request.param == "under a domain" else "server")
+    server = request.getfixturevalue("domain_server") if request.param == "under a domain" else server
     with Concave(server) as sdk:
         sbx = sdk.create()
         site = publish_app(sbx)

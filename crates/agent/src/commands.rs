@@ -105,7 +105,7 @@ impl Commands {
         Usage {
             running_commands: (self.running() - self.driven().count()) as u32,
             since_last_command,
-            cache_bytes: self.workload.gauges.cache_bytes.read(),
+            cache_bytes: self.workload.gauges.cache_bytes(),
             ..self.workload.gauges.usage()
         }
     }

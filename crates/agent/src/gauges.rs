@@ -21,11 +21,14 @@ impl Gauge {
     }
 
     pub fn read(&self) -> Option<u64> {
+        self.line(&self.0.as_ref()?.1.prefix)
+    }
+
+    fn line(&self, prefix: &str) -> Option<u64> {
         let (file, source) = self.0.as_ref()?;
         let mut text = [0; 512];
         let len = file.read_at(&mut text, 0).ok()?;
-        let rest =
-            str::from_utf8(&text[..len]).ok()?.lines().find_map(|line| line.strip_prefix(&source.prefix))?;
+        let rest = str::from_utf8(&text[..len]).ok()?.lines().find_map(|line| line.strip_prefix(prefix))?;
         rest.parse::<u64>().ok()?.checked_mul(source.scale)
     }
 }
@@ -35,8 +38,7 @@ pub struct Gauges {
     pub oom_kills: Gauge,
     pub refused_forks: Gauge,
     memory_bytes: Gauge,
-    /// Slow to read, so [`Self::usage`] leaves it out.
-    pub cache_bytes: Gauge,
+    cache_bytes: Gauge,
     peak_memory_bytes: Gauge,
     tasks: Gauge,
 }
@@ -52,6 +54,11 @@ impl Gauges {
             peak_memory_bytes: Gauge::new(sources.peak_memory_bytes, estate)?,
             tasks: Gauge::new(sources.tasks, estate)?,
         })
+    }
+
+    /// Slow to read, so [`Self::usage`] leaves it out. The kernel counts shared memory as cache, though it cannot drop it.
+    pub fn cache_bytes(&self) -> Option<u64> {
+        Some(self.cache_bytes.read()?.saturating_sub(self.cache_bytes.line("shmem ").unwrap_or(0)))
     }
 
     pub fn usage(&self) -> Usage {

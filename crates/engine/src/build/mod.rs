@@ -80,19 +80,19 @@ impl Engine {
             by_recipe: true,
             ..Builder::new(self, build, &files, listener).await.map_err(at_first)?
         };
+        let of = recipe.steps.len();
         builder.lie_on(recipe.base).map_err(at_first)?;
         builder.declared.clear();
         for (line, own_user) in &lines {
             builder.use_cache &= recipe.fresh_from.is_none_or(|first| line.number <= first);
-            let announce = |cached| Progress::Step {
-                number: line.number,
-                of: lines.len() - 1,
-                text: line.text.clone(),
-                cached,
-            };
+            let announce =
+                |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
             let usual =
                 own_user.clone().map(|user| builder.swap_user(Some(user)).unwrap_or(recipe::USER.into()));
-            builder.perform(line, announce).await.map_err(|error| (line.number, error))?;
+            builder
+                .perform(line, announce)
+                .await
+                .map_err(|error| (line.number, error.kind.error(format!("{:.200}: {error}", line.text))))?;
             usual.map(|user| builder.swap_user(Some(user)));
         }
         builder.image.iter_mut().for_each(|image| image.config.labels.extend(recipe.labels.clone()));

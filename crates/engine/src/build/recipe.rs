@@ -14,6 +14,10 @@ use crate::images::Image;
 
 pub(super) const USER: &str = "user";
 
+/// With the tools of Debian or of BusyBox. A number needs no account.
+const ADD_USER: &str = r#"name=${0%%:*}; case $name in *[!0-9]*) id -- "$name" > /dev/null 2>&1 ||
+    if command -v useradd > /dev/null; then useradd -m -s /bin/bash -- "$name"; else adduser -D -- "$name"; fi; esac"#;
+
 pub enum Step {
     Run {
         argv: Vec<String>,
@@ -30,6 +34,7 @@ pub enum Step {
     /// A value may name earlier variables, as `$PATH`.
     Env(Vec<(String, String)>),
     Workdir(String),
+    /// One that the image lacks is added.
     User(String),
 }
 
@@ -94,7 +99,16 @@ impl Recipe {
                         .collect(),
                 ),
                 Step::Workdir(folder) => Action::Workdir(quoted(folder)),
-                Step::User(user) => Action::User(literal(user)),
+                Step::User(user) => {
+                    let action =
+                        Action::Run(Program::Words(["/bin/sh", "-c", ADD_USER, user].map(Into::into).into()));
+                    let line =
+                        Line { number, text: format!("make sure that there is a user {user}"), action };
+                    lines.extend(
+                        (!["root", USER].contains(&user.as_str())).then(|| (line, Some("root".into()))),
+                    );
+                    Action::User(literal(user))
+                }
             };
             let user = if let Step::Run { user, .. } = step { user.clone() } else { None };
             lines.push((Line { number, text: text.clone(), action }, user));

@@ -73,6 +73,7 @@ impl Execution {
 
     pub(super) async fn begun(mut self) -> Result<Self> {
         self.first = Some(self.receive().await?);
+        self.link.step = format!("follow {:?}", self.program);
         Ok(self)
     }
 

@@ -225,9 +225,12 @@ impl Engine {
             aside: None,
         };
         let (sandbox, inbox) = Sandbox::new(record);
-        if self.0.sandboxes().entry(name.clone()).or_insert_with(|| sandbox.clone()).record().id
-            != sandbox.record().id
-        {
+        let mut is_new = false;
+        self.0.sandboxes().entry(name.clone()).or_insert_with(|| {
+            is_new = true;
+            sandbox.clone()
+        });
+        if !is_new {
             return Err(ErrorKind::AlreadyExists
                 .error(format!("sandbox {name:?} already exists; delete it, or choose another name")));
         }

@@ -130,7 +130,12 @@ impl Cgroups {
     pub fn review(&self, limits: &Limits) -> Result<Option<String>, Error> {
         let fix = "no cgroup is delegated to this process; start it with `systemd-run --user --scope -p Delegate=yes` \
                    (as root, without --user)";
-        let in_container = || self.0.is_empty() && crate::container::in_container();
+        let is_writable = || {
+            rustix::fs::statvfs("/sys/fs/cgroup")
+                .is_ok_and(|it| !it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+        };
+        // A virtual machine that was made from a container's image looks like a container too.
+        let in_container = || self.0.is_empty() && crate::container::in_container() && !is_writable();
         review(
             limits,
             self.enforced(),

@@ -134,13 +134,15 @@ impl FromRequestParts<Dialect> for Id {
     }
 }
 
-/// The sandbox that the path names.
+/// The sandbox that the path gives the id or the name of.
 struct Named(Sandbox);
 
 impl FromRequestParts<Dialect> for Named {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, dialect: &Dialect) -> Result<Self, ApiError> {
-        Ok(Self(dialect.engine.get_by_id(&request::path_parameter(parts, "id").await?)?))
+        let id = request::path_parameter(parts, "id").await?;
+        let by_name = |_| dialect.engine.get_by_id(&dialect.engine.get(&id)?.record().id);
+        Ok(Self(dialect.engine.get_by_id(&id).or_else(by_name)?))
     }
 }

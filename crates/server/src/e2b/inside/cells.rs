@@ -49,9 +49,9 @@ struct Wishes {
 
 impl Wishes {
     fn language(&self) -> Result<Language> {
-        let unknown =
-            || invalid("language", "it is not supported by Arenite; choose python, javascript or bash");
-        self.language.as_deref().map_or(Some(Language::Python), Language::named).ok_or_else(unknown)
+        let name = self.language.as_deref().unwrap_or("python");
+        let why = format_args!("{name:?} is not supported by Arenite; choose python, javascript or bash");
+        Language::named(name).ok_or_else(|| invalid("language", why))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Commands and terminals, which the SDKs know by their pid.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use arenite_engine::{
-    Command, CommandInfo, Ending, ErrorKind, Event, Execution, Instance, Only, Outcome, Scope, Stdio, Stream,
-    TerminalSize, Update,
+    Command, CommandInfo, Ending, Error, ErrorKind, Event, Execution, Instance, Only, Outcome, Scope,
+    StartStep, Stdio, Stream, TerminalSize, Update,
 };
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -170,9 +171,10 @@ fn end(execution: &Execution, ending: &Ending) -> Vec<RpcResult<Value>> {
     remark.into_iter().chain([event("end", end)]).collect()
 }
 
-fn follow(execution: Execution, owns_deadline: bool) -> Messages {
-    let updates = stream::unfold(Some(execution), move |state| async move {
-        let mut execution = state?;
+/// `started_in` is there for the caller that has started the command, and whose deadline it has.
+fn follow(execution: Execution, started_in: Option<PathBuf>) -> Messages {
+    let updates = stream::unfold(Some((execution, started_in)), async |state| {
+        let (mut execution, started_in) = state?;
         let messages = match execution.next().await.transpose()? {
             Err(error) => return Some((vec![Err(error.into())], None)),
             Ok(Update::Dropped { .. }) => {
@@ -182,17 +184,21 @@ fn follow(execution: Execution, owns_deadline: bool) -> Messages {
                 vec![event("start", json!({"pid": pid}))]
             }
             Ok(Update::Event { event: Event::Output { stream, bytes }, .. }) => vec![data(stream, &bytes)],
-            Ok(Update::Event { event: Event::Ended(ending), .. }) => match ending.outcome {
-                Outcome::TimedOut if owns_deadline => {
+            Ok(Update::Event { event: Event::Ended(ending), .. }) => match (ending.outcome, &started_in) {
+                (Outcome::FailedToStart { step: StartStep::Workdir, errno }, Some(cwd)) => {
+                    let cause = Error::from_cause(&std::io::Error::from_raw_os_error(errno));
+                    vec![Err(Code::INVALID.error(format!("cannot enter the cwd {cwd:?}: {cause}")))]
+                }
+                (Outcome::TimedOut, Some(_)) => {
                     vec![Err(Code::DEADLINE.error("the command was killed at its timeout"))]
                 }
-                Outcome::FailedToStart { .. } => {
+                (Outcome::FailedToStart { .. }, _) => {
                     vec![Err(Code::INVALID.error(execution.verdict(&ending).error.unwrap_or_default()))]
                 }
                 _ => end(&execution, &ending),
             },
         };
-        Some((messages, Some(execution)))
+        Some((messages, Some((execution, started_in))))
     });
     updates.flat_map(stream::iter).boxed()
 }
@@ -202,9 +208,10 @@ pub async fn start(call: &mut Call) -> RpcResult<Messages> {
     let shell = call.session.own_account().shell;
     // The SDKs name bash, which an image may lack.
     let program = if cmd == "/bin/bash" && !shell.ends_with("/bash") { shell } else { cmd };
+    let workdir = resolve(&call.session, &call.user, cwd.as_deref().unwrap_or_default())?;
     let command = Command {
         env: envs.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-        workdir: Some(resolve(&call.session, &call.user, cwd.as_deref().unwrap_or_default())?),
+        workdir: Some(workdir.clone()),
         user: Some(call.user.clone()),
         note: json!(Remark { tag, envs, cwd }).to_string(),
         stdio: pty.map_or(Stdio::Pipes { stdin: stdin.unwrap_or(true), merged: false }, |pty| {
@@ -213,7 +220,7 @@ pub async fn start(call: &mut Call) -> RpcResult<Messages> {
         timeout: call.timeout,
         ..Command::new([program].into_iter().chain(args))
     };
-    Ok(follow(call.session.start(command).await?, true))
+    Ok(follow(call.session.start(command).await?, Some(workdir)))
 }
 
 /// Nothing is replayed but the end.
@@ -221,7 +228,7 @@ pub async fn attach(call: &mut Call) -> RpcResult<Messages> {
     let command = call.message::<Order>().await?.process.find(&call.session).await?;
     let after = command.last_event.saturating_sub(command.ending.is_some().into());
     let execution = call.session.attach(&command.id, after, true).await?;
-    Ok(stream::iter([event("start", json!({"pid": command.pid}))]).chain(follow(execution, false)).boxed())
+    Ok(stream::iter([event("start", json!({"pid": command.pid}))]).chain(follow(execution, None)).boxed())
 }
 
 pub async fn list(call: &mut Call) -> RpcResult<Value> {
