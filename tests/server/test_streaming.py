@@ -113,10 +113,10 @@ def test_a_terminal_has_a_size_job_control_and_keys(api, box):
         shell.stdin.write("stty size; echo $TERM; test -O $(tty) && echo own$?\n")
         assert "30 100\r\nxterm-256color\r\n" in read_until(shell, "own0")
         shell.resize(65535, 50)
-        shell.stdin.write("stty size; sh -c 'echo nap$?; exec sleep 300'\n")
+        shell.stdin.write("PS1='after $? '; stty size; sh -c 'echo nap$?; exec sleep 300'\n")
         assert "50 65535" in read_until(shell, "nap0")
         shell.stdin.write("\x03")
-        read_until(shell, "^C")
+        read_until(shell, "after 130")
         shell.stdin.write("exit\n")
         assert shell.wait(60) == 130
 
