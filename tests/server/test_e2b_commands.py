@@ -139,7 +139,7 @@ def test_a_reader_that_stalls_is_dropped_with_an_error_and_holds_nobody_up(sandb
     reader = sandbox.commands.connect(stalled.pid)
     stalled.send_stdin("\n")
     assert len(reader.wait().stdout) == size
-    with pytest.raises(SandboxException, match=r"^this reader took nothing"):
+    with pytest.raises(SandboxException, match=r"^cannot follow .* this reader took nothing"):
         stalled.wait()
 
 
