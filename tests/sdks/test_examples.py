@@ -9,7 +9,7 @@ from harness import REPOSITORY
 from harness.server import Server
 
 TOUR = "hello from the sandbox\nstep 1\nstep 2\nstep 3\nexit code 0\nsorted: apple fig pear\n"
-PRINTED = {"databricks": TOUR, "concave": f"{TOUR}served: apple fig pear\n"}
+PRINTED = {"databricks": TOUR, "concave": f"{TOUR}served: apple fig pear\n", "e2b": f"{TOUR}shortest: fig\n"}
 
 pytestmark = pytest.mark.parametrize("sdk", PRINTED)
 
