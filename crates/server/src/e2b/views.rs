@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use arenite_engine::Limits;
 use arenite_engine::managed::{Lapse, Record, Sample, State as Lifecycle};
 use axum::Json;
 use axum::extract::{FromRequestParts, State};
@@ -49,16 +50,16 @@ pub fn template(record: &Record) -> String {
     Note::of(&record.settings).template.or(record.settings.image.clone()).unwrap_or("base".into())
 }
 
-pub fn cpu_count(limits: &arenite_engine::Limits) -> u64 {
+pub fn cpu_count(limits: &Limits) -> u64 {
     let all = || std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
     limits.cpus.map_or_else(all, |cpus| cpus.value().ceil() as u64)
 }
 
-fn disk_bytes(record: &Record) -> u64 {
-    record.settings.limits.disk.bytes.value().saturating_add(record.settings.limits.home_disk.bytes.value())
+pub fn disk_bytes(limits: &Limits) -> u64 {
+    limits.disk.bytes.value().saturating_add(limits.home_disk.bytes.value())
 }
 
-fn merged(mut view: Value, more: Value) -> Value {
+pub fn merged(mut view: Value, more: Value) -> Value {
     more.as_object().into_iter().flatten().for_each(|(name, value)| view[name] = value.clone());
     view
 }
@@ -90,7 +91,7 @@ pub fn listed(record: &Record) -> Value {
         "state": state(record),
         "startedAt": write_time(record.created),
         "endAt": write_time(ends.into_iter().flatten().min().unwrap_or(record.created + CENTURY)),
-        "diskSizeMB": disk_bytes(record) >> 20,
+        "diskSizeMB": disk_bytes(&record.settings.limits) >> 20,
         "metadata": record.settings.tags,
         "pausedRetentionSeconds": lease.and_then(|lease| lease.retention).map(|retention| retention.as_secs()),
         "expiresAt": record.retained_until().map(write_time),
@@ -146,7 +147,7 @@ pub async fn metrics(
                 "cpuCount": cpus, "cpuUsedPct": (100.0 * sample.cores.unwrap_or(0.0) / cpus as f64).min(100.0),
                 "memUsed": sample.memory_bytes.unwrap_or(0).saturating_sub(cache), "memCache": cache,
                 "memTotal": record.settings.limits.memory_bytes.value(),
-                "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&record),
+                "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&record.settings.limits),
             })
         })
     };

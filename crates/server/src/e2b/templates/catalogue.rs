@@ -50,15 +50,18 @@ fn view(dialect: &Dialect, versions: &[Image]) -> Value {
         "createdAt": times().min().map(write_time), "updatedAt": times().max().map(write_time), "createdBy": null,
         "lastSpawnedAt": null, "spawnCount": 0, "buildCount": versions.len(), "buildStatus": "ready",
     });
-    if let Some(image) = versions.iter().find(|image| tag_of(&image.name) == DEFAULT_TAG) {
-        let limits = super::size_of(image).over(dialect.limits).unwrap_or(dialect.limits);
-        view["defaultBuild"] = json!({
-            "buildID": build_id(image), "status": "ready", "createdAt": write_time(image.created),
-            "updatedAt": write_time(image.created), "cpuCount": views::cpu_count(&limits),
-            "memoryMB": limits.memory_bytes.value() >> 20, "envdVersion": views::ENVD_VERSION,
-        });
-    }
-    view
+    let default = versions.iter().find(|image| tag_of(&image.name) == DEFAULT_TAG);
+    let image = default.unwrap_or(&versions[0]);
+    let limits = super::size_of(image).over(dialect.limits).unwrap_or(dialect.limits);
+    let build = json!({
+        "buildID": build_id(image), "status": "ready", "createdAt": write_time(image.created),
+        "updatedAt": write_time(image.created), "cpuCount": views::cpu_count(&limits),
+        "memoryMB": limits.memory_bytes.value() >> 20, "diskSizeMB": views::disk_bytes(&limits) >> 20,
+        "envdVersion": views::ENVD_VERSION,
+    });
+    default.inspect(|_| view["defaultBuild"] = build.clone());
+    // A list has the build's fields beside the template's.
+    views::merged(build, view)
 }
 
 pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Response> {
