@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use arenite_engine::interpreter::{Cell, CellError, CellEvent, Context, Formats};
+use arenite_engine::interpreter::{Cell, CellError, CellEvent, CellEvents, Context, Formats};
 use arenite_engine::managed::Session;
 use arenite_engine::oneshot::Language;
-use arenite_engine::{Result, Stream};
+use arenite_engine::{CHUNK, Result, Stream};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Request;
@@ -17,6 +17,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use crate::e2b::error::{ApiError, ApiResult};
 use crate::request::{self, invalid};
@@ -35,6 +36,9 @@ const FIELDS: [(&str, &str); 11] = [
     ("application/json", "json"),
     ("application/vnd.arenite.columns+json", "data"),
 ];
+
+/// How long the start of a line waits for its end.
+const LINE_PATIENCE: Duration = Duration::from_millis(200);
 
 const RESTARTED: &str = "arenite: the context was restarted, and has lost its state\n";
 
@@ -88,17 +92,43 @@ async fn execute(session: Session, wishes: Wishes) -> Result<Response> {
         ((*session).clone(), Cell { code, env: wishes.env_vars.unwrap_or_default(), timeout: None });
     let events = session.run_cell(&context, cell).await?;
     // There are no keep-alive lines: the Python SDK's timeout is for a silence, and they would put it off for ever.
-    let lines = stream::unfold((events, instance), async |(mut events, instance)| {
-        let event = events.recv().await?;
-        // Only a broken stream makes the SDKs ask whether the sandbox has gone.
-        let line = if matches!(event, CellEvent::Error(_)) && instance.usage().await.is_err() {
-            Err("the sandbox has stopped")
-        } else {
-            Ok(translate(event).iter().map(write_line).collect::<String>())
-        };
-        Some((line, (events, instance)))
-    });
+    let lines =
+        stream::unfold((WholeLines { events, next: None }, instance), async |(mut events, instance)| {
+            let event = events.next().await?;
+            // Only a broken stream makes the SDKs ask whether the sandbox has gone.
+            let line = if matches!(event, CellEvent::Error(_)) && instance.usage().await.is_err() {
+                Err("the sandbox has stopped")
+            } else {
+                Ok(translate(event).iter().map(write_line).collect::<String>())
+            };
+            Some((line, (events, instance)))
+        });
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+/// Callers join pieces of output with line ends, so one `print` must not come as two.
+struct WholeLines {
+    events: CellEvents,
+    next: Option<CellEvent>,
+}
+
+impl WholeLines {
+    async fn next(&mut self) -> Option<CellEvent> {
+        let mut event = if self.next.is_some() { self.next.take() } else { self.events.recv().await }?;
+        let give_up = Instant::now() + LINE_PATIENCE;
+        while let CellEvent::Output { stream, text } = &mut event
+            && !text.ends_with('\n')
+            && text.len() < CHUNK
+            && self.next.is_none()
+            && let Ok(Some(next)) = timeout_at(give_up, self.events.recv()).await
+        {
+            match next {
+                CellEvent::Output { stream: same, text: more } if same == *stream => text.push_str(&more),
+                other => self.next = Some(other),
+            }
+        }
+        Some(event)
+    }
 }
 
 fn translate(event: CellEvent) -> Vec<Value> {
