@@ -2,9 +2,12 @@
 
 mod attend;
 mod client;
+mod console;
 mod doctor;
 mod env;
 mod image;
+mod log;
+mod mcp;
 mod network;
 mod options;
 mod report;
@@ -31,6 +34,10 @@ enum Command {
     Serve(serve::Options),
     /// Print the variables that point the SDKs at the running server
     Env(env::Options),
+    /// Serve MCP on stdin and stdout, with no server
+    Mcp(mcp::Options),
+    /// Print the address at which a browser signs in to the running server's console
+    Console(console::Options),
     #[command(flatten)]
     Client(client::Command),
     /// Pull, import, build, list and remove images
@@ -54,6 +61,8 @@ fn main() -> ExitCode {
         Ok(Command::Run(options)) => run::main(*options),
         Ok(Command::Serve(options)) => serve::main(options),
         Ok(Command::Env(options)) => env::main(options),
+        Ok(Command::Mcp(options)) => mcp::main(options),
+        Ok(Command::Console(options)) => console::main(options),
         Ok(Command::Client(command)) => client::main(command),
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),

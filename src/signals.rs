@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use arenite_sys::signals::{SignalQueue, is_ignored};
 use rustix::process::Signal;
 use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{self, SignalKind};
 
 pub fn stopping() -> Vec<Signal> {
     // Under `nohup` a hang-up stays ignored.
@@ -53,4 +54,20 @@ impl Interrupts {
 /// The exit code that tells of death by `signal`.
 pub fn exit_code(signal: Signal) -> u8 {
     128 + signal.as_raw() as u8
+}
+
+/// Handlers, and not a blocked mask, which the host command would inherit.
+pub struct Stops(Vec<(Signal, unix::Signal)>);
+
+impl Stops {
+    pub fn listen() -> io::Result<Self> {
+        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        stopping().into_iter().map(listen).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        let waits =
+            self.0.iter_mut().map(|(signal, stream)| Box::pin(async { (stream.recv().await, *signal).1 }));
+        futures_util::future::select_all(waits).await.0
+    }
 }

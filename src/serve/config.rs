@@ -5,12 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use arenite_engine::network::parse_range;
+use arenite_engine::network::{Rule, parse_range};
 use arenite_engine::units::parse_size;
 use arenite_engine::{Limits, Reserve};
 use arenite_server::{Config, Domain};
 use clap::{Args, ValueEnum};
 
+use crate::log::{Format, LogOptions, parse_level};
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{
     BackendChoice, HomeOptions, LimitOptions, parse_cpus, parse_disk, parse_inodes, parse_memory, parse_pids,
@@ -63,6 +64,14 @@ pub struct Options {
     /// Without a domain, serve them on this second port [default: the last one used, else a free one]
     #[arg(long, value_name = "PORT")]
     publish_port: Option<u16>,
+    /// Outbound network of the sandboxes that are made through /mcp [default: none]
+    #[arg(long, value_name = "REACH", ignore_case = true)]
+    mcp_net: Option<Reach>,
+    /// Permit those a host, *.domain or CIDR
+    #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
+    mcp_allow: Vec<Rule>,
+    #[command(flatten)]
+    pub log: LogOptions,
     /// Leave the sandboxes running at exit, for the next server to adopt
     #[arg(long)]
     pub keep_running: bool,
@@ -81,6 +90,11 @@ pub struct Options {
     /// Run this on the host with the variables of `arenite env`, then stop
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+pub fn usual_limits() -> Limits {
+    let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
+    Limits::by_default(8 << 30, Some(cores as f64), 4096)
 }
 
 fn parse_listen(text: &str) -> Result<SocketAddr, String> {
@@ -190,6 +204,17 @@ impl Options {
                 // An empty list permits nothing.
                 ceiling.net.get_or_insert(Reach::None);
             }
+            "mcp-net" => fill(
+                &mut self.mcp_net,
+                Reach::from_str(text?.trim(), true).map_err(|_| "write none or public")?,
+            ),
+            "mcp-allow" if self.mcp_allow.is_empty() => self.mcp_allow = each(&list?, str::parse)?,
+            "mcp-allow" => {}
+            "log-format" => fill(
+                &mut self.log.log_format,
+                Format::from_str(text?.trim(), true).map_err(|_| "write text or json")?,
+            ),
+            "log-level" => fill(&mut self.log.log_level, parse_level(&text?)?),
             "deny" => ceiling.deny.extend(each(&list?, str::parse)?),
             "allow-private" => self.operator.allow_private.extend(each(&list?, parse_range)?),
             "publish-domain" => fill(&mut self.publish_domain, text?.parse()?),
@@ -213,13 +238,13 @@ impl Options {
         if let Some(name) = self.tls_name.iter().find(|name| !plausible(name)) {
             bail!("{name:?} is not a host name; give --tls-name a name or an address alone");
         }
-        let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
+        let for_mcp = PolicyOptions { net: self.mcp_net, allow: self.mcp_allow.clone(), deny: Vec::new() };
         Ok(Config {
             listen: self.listen.unwrap_or(SocketAddr::new(
                 Ipv4Addr::LOCALHOST.into(),
                 if self.command.is_empty() { PORT } else { 0 },
             )),
-            limits: self.limits.over(Limits::by_default(8 << 30, Some(cores as f64), 4096), Some(self.home)),
+            limits: self.limits.over(usual_limits(), Some(self.home)),
             image: self.image.clone(),
             disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             tls_names: self.tls_name.clone(),
@@ -228,6 +253,7 @@ impl Options {
             network: self.operator.bounds(self.ceiling.policy(Reach::Public)?),
             publish_domain: self.publish_domain.clone(),
             publish_port: self.publish_port,
+            mcp_network: for_mcp.policy(Reach::None)?,
         })
     }
 }

@@ -11,9 +11,10 @@ use arenite_engine::managed::{Backends, Foundation};
 use arenite_engine::{DataDir, Scratch};
 use arenite_server::{Address, Server};
 use rustix::process::{self, Pid, Signal};
-use tokio::signal::unix::{self, SignalKind};
+use tracing::Level;
 
-pub use self::config::Options;
+pub use self::config::{Options, usual_limits};
+use crate::signals::Stops;
 use crate::streams;
 
 pub fn main(mut options: Options) -> Result<u8> {
@@ -24,24 +25,30 @@ pub fn main(mut options: Options) -> Result<u8> {
     let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
     let [usual, weakest] = [options.backend, options.min_backend].map(|choice| choice?.0);
     let foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(tracing::Level::INFO)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut stops = Stops::listen()?;
         let server = Server::start(foundation, config).await?;
-        server.facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        let is_json = options.log.log_format == Some(crate::log::Format::Json);
+        for warning in &server.facts.warnings {
+            if is_json {
+                tracing::warn!("{warning}")
+            } else {
+                streams::say(format_args!("warning: {warning}"))
+            }
+        }
         let outcome = match options.command.split_first() {
             Some((program, arguments)) => host_command(program, arguments, &server.address, &mut stops).await,
             None => {
-                streams::say(format_args!(
-                    "listening on {}; in another shell, run: eval \"$(arenite env)\"",
-                    server.address.url
-                ));
+                let url = &server.address.url;
+                if is_json {
+                    tracing::info!(url, "listening");
+                } else {
+                    streams::say(format_args!(
+                        "listening on {url}; in another shell, run: eval \"$(arenite env)\""
+                    ));
+                }
                 stops.next().await;
                 Ok(0)
             }
@@ -54,22 +61,6 @@ pub fn main(mut options: Options) -> Result<u8> {
     drop(scratch);
     let _ = arenite_engine::images::Images::new(&data, 0).collect();
     outcome
-}
-
-/// Handlers, and not a blocked mask, which the host command would inherit.
-struct Stops(Vec<(Signal, unix::Signal)>);
-
-impl Stops {
-    fn listen() -> io::Result<Self> {
-        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        crate::signals::stopping().into_iter().map(listen).collect::<io::Result<_>>().map(Self)
-    }
-
-    async fn next(&mut self) -> Signal {
-        let waits =
-            self.0.iter_mut().map(|(signal, stream)| Box::pin(async { (stream.recv().await, *signal).1 }));
-        futures_util::future::select_all(waits).await.0
-    }
 }
 
 async fn host_command(

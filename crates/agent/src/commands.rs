@@ -34,6 +34,8 @@ pub struct Commands {
     all: BTreeMap<u64, Command>,
     serial: u64,
     workers: Vec<Pid>,
+    /// The workers that run something for a command, and die with it.
+    deputies: Vec<(Pid, u64)>,
     pages: Pages,
     scratch: Vec<u8>,
     pause: Option<Pause>,
@@ -47,6 +49,7 @@ impl Commands {
             all: BTreeMap::new(),
             serial: 0,
             workers: Vec::new(),
+            deputies: Vec::new(),
             pages,
             scratch,
             pause: None,
@@ -76,6 +79,20 @@ impl Commands {
     /// Starts a process that belongs to no command.
     pub fn add_worker(&mut self, start: impl FnOnce(&Workload) -> io::Result<Pid>) -> Result<(), Refusal> {
         self.workers.push(start(&self.workload)?);
+        Ok(())
+    }
+
+    /// As [`Self::add_worker`], but it joins the tree of the command that `client` is part of.
+    pub fn add_deputy(
+        &mut self,
+        client: Option<Pid>,
+        start: impl FnOnce(&Workload) -> io::Result<Pid>,
+    ) -> Result<(), Refusal> {
+        let keepers = self.all.iter().filter_map(|(serial, command)| Some((command.keeper.pid?, *serial)));
+        let branch = client.and_then(tree::branch_of);
+        let owner = keepers.chain(self.deputies.iter().copied()).find(|(pid, _)| Some(*pid) == branch);
+        self.add_worker(start)?;
+        self.deputies.extend(self.workers.last().copied().zip(owner.map(|(_, serial)| serial)));
         Ok(())
     }
 
@@ -134,7 +151,11 @@ impl Commands {
     fn tree(&self, serial: u64) -> Option<Tree> {
         let keeper = &self.all.get(&serial)?.keeper;
         match keeper.pid {
-            Some(root) => Some(Tree { root, except: Vec::new() }),
+            Some(root) => {
+                let also =
+                    self.deputies.iter().filter(|(_, owner)| *owner == serial).map(|(pid, _)| *pid).collect();
+                Some(Tree { root, except: Vec::new(), also })
+            }
             // Orphans cannot be told apart, so each command that lost its keeper answers for them all.
             None if keeper.orphaned => {
                 let keepers = self.all.values().filter_map(|command| command.keeper.pid);
@@ -208,6 +229,7 @@ impl Commands {
                 continue;
             }
             self.workers.retain(|worker| *worker != reaped.pid);
+            self.deputies.retain(|(deputy, _)| *deputy != reaped.pid);
             let mut concerned = None;
             for (serial, Command { keeper, .. }) in self.all.iter_mut().rev() {
                 // The main process's pid may still be on its way.

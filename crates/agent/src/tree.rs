@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use arenite_sys::process::{kill, reap};
 use rustix::process::{Pid, Signal, getpid};
 
-/// The processes below `root`, but for those at or below one of `except`.
+/// The processes below `root`, but for those at or below one of `except`, and those at or below one of `also`.
 pub struct Tree {
     pub root: Pid,
     pub except: Vec<Pid>,
+    pub also: Vec<Pid>,
 }
 
 struct Process {
@@ -29,6 +30,8 @@ impl Tree {
             let Some((parent, process)) = read_stat(pid) else { continue };
             if pid == self.root.as_raw_pid() {
                 found.push(process);
+            } else if self.also.iter().any(|other| other.as_raw_pid() == pid) {
+                children.entry(self.root.as_raw_pid()).or_default().push(process);
             } else if !self.except.iter().any(|other| other.as_raw_pid() == pid) {
                 children.entry(parent).or_default().push(process);
             }
@@ -103,7 +106,14 @@ impl Tree {
 }
 
 pub fn everything() -> Tree {
-    Tree { root: getpid(), except: Vec::new() }
+    Tree { root: getpid(), except: Vec::new(), also: Vec::new() }
+}
+
+/// The child of this process that `pid` descends from.
+pub fn branch_of(pid: Pid) -> Option<Pid> {
+    let mut line =
+        std::iter::successors(read_stat(pid.as_raw_pid()), |(parent, _)| read_stat(*parent)).take(4096);
+    Pid::from_raw(line.find(|(parent, _)| *parent == getpid().as_raw_pid())?.1.pid)
 }
 
 /// Ends all that the agent has started. In a PID namespace the agent's own exit does that.

@@ -3,11 +3,14 @@
 use std::io;
 
 use arenite_engine::{DataDir, Error, Result, random_hex, write_private};
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use crate::failed;
+use crate::{App, failed, request};
 
 pub const TOKEN_FILE: &str = "token";
 pub const WRONG_TOKEN: &str = "the token is missing or wrong; `arenite env` prints it";
@@ -42,4 +45,13 @@ pub fn bears(headers: &HeaderMap, token: &str) -> bool {
 /// Takes as long whichever byte differs.
 pub fn is_same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+/// For routes that have no form of their own for an error.
+pub(crate) async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
+    if bears(request.headers(), &app.token) {
+        return next.run(request).await;
+    }
+    request::discard(request.into_body()).await;
+    (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{WRONG_TOKEN}\n")).into_response()
 }

@@ -4,9 +4,12 @@
 mod access;
 mod address;
 mod concave;
+mod console;
 mod databricks;
 mod e2b;
 mod listener;
+pub mod mcp;
+mod metrics;
 mod multipart;
 mod proxy;
 mod published;
@@ -52,6 +55,8 @@ pub struct Config {
     /// Where published ports are served: under a wildcard domain, or else on this second port.
     pub publish_domain: Option<Domain>,
     pub publish_port: Option<u16>,
+    /// Of the sandboxes that are made through MCP.
+    pub mcp_network: Policy,
 }
 
 struct Shared {
@@ -83,29 +88,43 @@ impl Shared {
         name: Option<&str>,
         backend: Option<Backend>,
     ) -> Result<Option<Stored>> {
-        let backend = self.engine.choose_backend(backend)?;
-        let name = name.filter(|name| !name.is_empty()).or(self.image.as_deref());
-        let reference =
-            images::parse_name(name.unwrap_or_default()).map_err(|error| request::invalid(field, error))?;
-        let Some((reference, images)) = reference.zip(Some(self.engine.images().clone())) else {
-            return Ok(None);
-        };
-        // A client that tires of waiting asks again, and should then find the pull further on.
-        let found = match backend {
-            Backend::Docker => {
-                tokio::task::spawn_blocking(move || images.ensure_in_docker(&reference, || ())).await
-            }
-            _ => tokio::spawn(async move { images.ensure(&reference, &images::unheard()).await }).await,
-        };
-        found.map_err(|cause| failed("pull the image", cause))?.map(Some).map_err(|error| match error.kind {
-            ErrorKind::Exhausted | ErrorKind::Internal => error,
-            _ => request::invalid(field, error),
-        })
+        find_image(
+            &self.engine,
+            field,
+            name.filter(|name| !name.is_empty()).or(self.image.as_deref()),
+            backend,
+        )
+        .await
     }
 }
 
+async fn find_image(
+    engine: &Engine,
+    field: &str,
+    name: Option<&str>,
+    backend: Option<Backend>,
+) -> Result<Option<Stored>> {
+    let backend = engine.choose_backend(backend)?;
+    let reference =
+        images::parse_name(name.unwrap_or_default()).map_err(|error| request::invalid(field, error))?;
+    let Some((reference, images)) = reference.zip(Some(engine.images().clone())) else {
+        return Ok(None);
+    };
+    // A client that tires of waiting asks again, and should then find the pull further on.
+    let found = match backend {
+        Backend::Docker => {
+            tokio::task::spawn_blocking(move || images.ensure_in_docker(&reference, || ())).await
+        }
+        _ => tokio::spawn(async move { images.ensure(&reference, &images::unheard()).await }).await,
+    };
+    found.map_err(|cause| failed("pull the image", cause))?.map(Some).map_err(|error| match error.kind {
+        ErrorKind::Exhausted | ErrorKind::Internal => error,
+        _ => request::invalid(field, error),
+    })
+}
+
 /// Puts right what a dialect has written of a sandbox's own name into its settings.
-fn adapt_fork(identity: &Identity, settings: &mut Settings) {
+fn adapt_fork(identity: &mut Identity, settings: &mut Settings) {
     settings.env.entry(concave::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.name));
     settings.env.entry(e2b::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.id));
 }
@@ -140,7 +159,7 @@ impl Server {
             published,
         });
         app.image("--image", None, None).await?;
-        let accepting = tokio::spawn(listener::serve(socket, door, routes(&app)));
+        let accepting = tokio::spawn(listener::serve(socket, door, routes(&app, &config)));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         Ok(Self { address, facts, announced, app, accepting })
     }
@@ -154,11 +173,17 @@ impl Server {
     }
 }
 
-fn routes(app: &App) -> Router {
+fn routes(app: &App, config: &Config) -> Router {
+    let (limits, image, network) = (app.limits, app.image.clone(), config.mcp_network.clone());
+    let mcp = mcp::over_http(mcp::Provider { engine: app.engine.clone(), limits, image, network });
+    let metrics = metrics::Metrics::new(app.clone());
     let e2b = e2b::Dialect::new(app.clone());
     let api = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .merge(concave::routes(app.clone()))
+        .merge(mcp.route_layer(axum::middleware::from_fn_with_state(app.clone(), access::guard)))
+        .merge(metrics.routes())
+        .merge(console::routes())
         .merge(e2b.routes())
         .merge(databricks::routes(app.clone()));
     // Outside the routing, which would add its own headers to an app's answer.
@@ -166,6 +191,7 @@ fn routes(app: &App) -> Router {
         .fallback_service(api)
         .layer(axum::middleware::from_fn_with_state(app.published.clone(), published::divert))
         .layer(axum::middleware::from_fn_with_state(e2b, e2b::divert))
+        .layer(axum::middleware::from_fn_with_state(metrics, metrics::count))
 }
 
 fn failed(step: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {

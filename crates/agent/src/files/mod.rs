@@ -97,6 +97,10 @@ impl Worker<'_> {
                 if let Some(prefix) = &self.describer.label_prefix {
                     labels::replace(&file, prefix, &labels)?;
                 }
+                // Only now, so that a label which does not fit costs no content.
+                if replaced && file.metadata()?.len() > 0 {
+                    file.set_len(0)?;
+                }
                 self.writing = Some(Writing::InPlace { file, replaced });
             }
             FileRequest::Data(bytes) => {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::Path;
 
+use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
 pub fn relocate(from: &Path, to: &Path) -> io::Result<()> {
@@ -39,11 +40,17 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     } else if found.is_file() {
         io::copy(&mut File::open(from)?, &mut File::create_new(to)?)?;
     } else {
-        return Err(Errno::XDEV.into());
+        rustix::fs::mknodat(
+            CWD,
+            to,
+            FileType::from_raw_mode(found.mode()),
+            Mode::from_raw_mode(found.mode()),
+            0,
+        )?;
     }
     // Where there are no other ids, the owner stays.
     let _ = lchown(to, Some(found.uid()), Some(found.gid()));
-    if found.is_symlink() {
+    if !found.is_dir() && !found.is_file() {
         return Ok(());
     }
     let copied = File::open(to)?;

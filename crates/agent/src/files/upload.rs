@@ -82,7 +82,7 @@ pub fn staging_beside(path: &Path) -> io::Result<PathBuf> {
     Ok(path.with_file_name(format!(".upload-{:016x}", u64::from_ne_bytes(random))))
 }
 
-/// Opens an empty file of ours at `path`, and says whether there was one before.
+/// Opens a file of ours at `path`, and says whether there was one before.
 pub fn in_place(path: &Path) -> Result<(File, bool), Refusal> {
     let existed = match fs::metadata(path) {
         Ok(old) if !old.is_file() && !old.is_dir() => return Err(Refusal::NotRegularFile),
@@ -93,7 +93,7 @@ pub fn in_place(path: &Path) -> Result<(File, bool), Refusal> {
     let file = File::options()
         .write(true)
         .create(true)
-        .truncate(existed)
+        .truncate(false)
         .mode(0o644)
         .custom_flags(at_once)
         .open(path)?;

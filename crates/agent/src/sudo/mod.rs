@@ -75,7 +75,7 @@ impl Sudo {
             // Out of descriptors. The listener stays ready, so do not spin on it.
             return std::thread::sleep(std::time::Duration::from_millis(5));
         };
-        let _ = commands.add_worker(|workload| {
+        let _ = commands.add_deputy(arenite_sys::sockets::peer(client.as_fd()).ok().flatten(), |workload| {
             workload.fork(self.root, None, &[client.as_fd()], |entered| {
                 entered.and_then(|()| warrant::serve(&client, workload, self.root)).is_err().into()
             })

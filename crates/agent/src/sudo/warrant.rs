@@ -29,13 +29,15 @@ pub fn serve(mut client: &UnixStream, workload: &Workload, root: Ids) -> io::Res
     let (_, descriptors) = arenite_sys::sockets::take(client.as_fd())?;
     let [stdio @ .., here] = &<[OwnedFd; 4]>::try_from(descriptors).or(Err(Errno::BADF))?;
     let plea: Plea = frame::receive(client, frame::MAX_REQUEST)?;
-    let is_sudoer =
-        [0, workload.uid()].contains(&rustix::net::sockopt::socket_peercred(client)?.uid.as_raw());
+    let caller = rustix::net::sockopt::socket_peercred(client)?.uid.as_raw();
+    let is_sudoer = [0, workload.uid()].contains(&caller)
+        || accounts::find("user").is_some_and(|it| it.ids.uid == caller);
+    [Signal::INT, Signal::TERM, Signal::HUP].into_iter().for_each(arenite_sys::signals::ignore);
     process::fchdir(here)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let children = SignalQueue::divert(&[Signal::CHILD])?;
     let main = Fork { keep: &stdio.each_ref().map(AsFd::as_fd), ..Fork::default() }.run(|| {
-        let refused = || Err("only the sandbox's own user may use it".into());
+        let refused = || Err("only `user` and the sandbox's own user may use it".into());
         let Err(why) = if is_sudoer { run(plea, stdio, workload, root) } else { refused() };
         let _ = rustix::io::write(&stdio[2], format!("sudo: {why}\n").as_bytes());
         1
@@ -43,7 +45,12 @@ pub fn serve(mut client: &UnixStream, workload: &Workload, root: Ids) -> io::Res
     // Whoever reads or writes at the other ends must see when the command lets go of these.
     arenite_sys::process::carry_on_with(&[client.as_fd(), children.as_fd()], || {
         match attend(main, client, &children) {
-            Ok(code) => client.write_all(&[code]).is_err().into(),
+            Ok(code) => {
+                let _ = client.write_all(&[code]);
+                // It stays the ancestor of what was left in the background.
+                while process::wait(process::WaitOptions::empty()).is_ok() {}
+                0
+            }
             Err(_) => {
                 tree::everything().kill();
                 1

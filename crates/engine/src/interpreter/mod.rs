@@ -196,7 +196,7 @@ impl Session {
         }
         cell.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
         let (slot, (sender, events)) = (self.slot(context).await?, mpsc::channel(4));
-        self.count();
+        self.count("cell", &cell.code);
         tokio::spawn(async move { cell::run(&self, &slot, cell, &sender).await });
         Ok(events)
     }

@@ -1,5 +1,6 @@
 //! Named sandboxes: they are stored, can be stopped and started, and outlive the server.
 
+mod audit;
 mod backends;
 mod folders;
 mod launcher;
@@ -26,6 +27,7 @@ use arenite_isolation::{Ability, Backend, Facts, Limits};
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 
+pub use self::audit::register_meters;
 pub use self::backends::Backends;
 use self::backends::PROBE;
 pub(crate) use self::folders::Folders;
@@ -275,6 +277,17 @@ impl Engine {
             Some(&sandbox.published().record).filter(|record| record.is_listed() && wanted(record)).cloned()
         };
         self.0.sandboxes().values().filter_map(chosen).collect()
+    }
+
+    /// How many sandboxes there are in each state that clients are shown.
+    pub fn census(&self) -> BTreeMap<&'static str, u64> {
+        let states = [State::Starting, State::Running, State::Paused, State::Stopping, State::Stopped];
+        let mut counts = BTreeMap::from(states.map(|state| (state.name(), 0)));
+        self.0
+            .sandboxes()
+            .values()
+            .for_each(|sandbox| *counts.entry(sandbox.state().name()).or_default() += 1);
+        counts
     }
 
     pub fn has_published(&self) -> bool {

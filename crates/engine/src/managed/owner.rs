@@ -149,7 +149,7 @@ impl Owner {
             _ if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
             Request::Shelve => self.shelve().map(|()| None),
             Request::Copy(sender) => {
-                let copied = self.copy_files().await;
+                let copied = self.copy_files().await.inspect(|_| self.sandbox.audit("copied"));
                 // If nobody waits for it, this removes it.
                 block_in_place(|| drop(sender.send(copied)));
                 Ok(None)
@@ -161,6 +161,11 @@ impl Owner {
                     record.updated = SystemTime::now();
                 })?;
                 self.list_secrets(&before.published);
+                if serde_json::to_value(&before).ok()
+                    != serde_json::to_value(self.sandbox.record().settings).ok()
+                {
+                    self.sandbox.audit("changed");
+                }
                 self.sandbox.changes.send_replace(());
                 self.connect().map(|()| None)
             }
@@ -223,6 +228,11 @@ impl Owner {
             Action::Freeze | Action::Thaw => {
                 let instance = self.sandbox.instance().ok_or_else(|| self.explain(Refusal::IsStopped))?;
                 instance.set_paused(action == Action::Freeze).await?;
+                match (self.sandbox.state(), action) {
+                    (State::Running, Action::Freeze) => self.sandbox.audit("paused"),
+                    (State::Paused, Action::Thaw) => self.sandbox.audit("resumed"),
+                    _ => self.sandbox.audit("adopted"),
+                }
                 self.sandbox.published().last_active = Instant::now();
                 self.commit(|record| {
                     if action == Action::Freeze {
@@ -233,10 +243,10 @@ impl Owner {
                         record.take_up();
                     }
                 })?;
+                self.sandbox.changes.send_replace(());
             }
             Action::Destroy => self.destroy()?,
         }
-        tracing::debug!(sandbox = self.sandbox.record().name, ?action);
         Ok(())
     }
 
@@ -259,6 +269,7 @@ impl Owner {
     /// A new sandbox is given the record of its `image`.
     async fn launch(&mut self, meanwhile: State, image: Option<&Path>) -> Result<()> {
         self.shared.check_open()?;
+        let began = Instant::now();
         self.commit(|record| record.state = meanwhile)?;
         block_in_place(|| self.folders.prepare()).step("make the sandbox's folders")?;
         let pin = |record| block_in_place(|| self.shared.images.store.pin(record, &self.folders.pin()));
@@ -293,7 +304,10 @@ impl Owner {
             record.take_up();
             (record.state, record.facts, record.started) =
                 (State::Running, Some(facts), Some(SystemTime::now()))
-        })
+        })?;
+        super::audit::launched(began.elapsed());
+        self.sandbox.audit(if meanwhile == State::Creating { "created" } else { "started" });
+        Ok(())
     }
 
     fn take_hold(&mut self, facts: Facts, start: Start) -> Result<()> {
@@ -335,6 +349,7 @@ impl Owner {
         let record = self.sandbox.record();
         block_in_place(|| self.folders.clear(record.settings.persistent, record.keeps_rest()))
             .step("stop the sandbox")?;
+        self.sandbox.audit("stopped");
         self.commit(|record| record.state = State::Stopped)
     }
 
@@ -346,6 +361,7 @@ impl Owner {
         settings.image.inspect(|_| self.shared.garbage.notify_one());
         self.shared.store.remove(&id)?;
         self.shared.sandboxes().remove(&name);
+        self.sandbox.audit("deleted");
         self.destroyed = true;
         Ok(())
     }

@@ -14,6 +14,7 @@ pub struct Sample {
     pub at: SystemTime,
     /// How many cores were busy since the last sample, or since the start.
     pub cores: Option<f64>,
+    /// Without the cache of files.
     pub memory_bytes: Option<u64>,
     pub cache_bytes: Option<u64>,
     pub disk_bytes: Option<u64>,
@@ -38,7 +39,9 @@ impl Engine {
             let sample = Sample {
                 at,
                 cores: cores(),
-                memory_bytes: usage.memory_bytes,
+                memory_bytes: usage
+                    .memory_bytes
+                    .map(|bytes| bytes.saturating_sub(usage.cache_bytes.unwrap_or(0))),
                 cache_bytes: usage.cache_bytes,
                 disk_bytes: rest.zip(home).map(|(rest, home)| rest.saturating_add(home)),
                 cpu_nanos: usage.cpu_nanos,

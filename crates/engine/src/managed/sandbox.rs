@@ -47,7 +47,7 @@ pub struct Sandbox {
     requests: mpsc::Sender<(Request, Reply)>,
     /// Tells the owner that the count of executions is to be stored.
     pub(super) counted: Arc<Notify>,
-    /// Fires when the settings have changed.
+    /// Fires when the settings have changed, or the sandbox was paused.
     pub(super) changes: watch::Sender<()>,
 }
 
@@ -174,6 +174,12 @@ impl Sandbox {
         Ok(session)
     }
 
+    /// Ends once the sandbox is paused, when nothing that was asked of it would be answered.
+    pub fn paused(&self) -> impl Future<Output = ()> + use<> {
+        let (sandbox, mut changes) = (self.clone(), self.changes.subscribe());
+        async move { while sandbox.state() != State::Paused && changes.changed().await.is_ok() {} }
+    }
+
     pub(super) async fn copy_files(&self) -> Result<Copied> {
         let (sender, copied) = oneshot::channel();
         self.ask(Request::Copy(sender)).await?;
@@ -187,10 +193,11 @@ impl Sandbox {
 
     pub(super) fn session(&self) -> Option<Session> {
         let mut published = self.published();
-        let instance = published
-            .instance
-            .clone()
-            .filter(|instance| published.record.state == State::Running && !instance.is_lost())?;
+        let instance = published.instance.clone().filter(|instance| {
+            published.record.state == State::Running
+                && published.record.aside.is_none()
+                && !instance.is_lost()
+        })?;
         published.sessions += 1;
         Some(Session { instance, sandbox: self.clone(), secret: None })
     }
@@ -206,7 +213,8 @@ pub struct Session {
 
 impl Session {
     pub async fn start(&self, command: Command) -> Result<Execution> {
-        self.instance.start(command).await.inspect(|_| self.count())
+        let text = super::audit::command_line(&command.argv);
+        self.instance.start(command).await.inspect(|_| self.count("command", &text))
     }
 
     pub async fn start_code(
@@ -215,10 +223,11 @@ impl Session {
         code: &str,
         timeout: Option<std::time::Duration>,
     ) -> Result<Execution> {
-        self.instance.start_code(language, code, timeout).await.inspect(|_| self.count())
+        self.instance.start_code(language, code, timeout).await.inspect(|_| self.count("command", code))
     }
 
-    pub(crate) fn count(&self) {
+    pub(crate) fn count(&self, kind: &'static str, text: &str) {
+        self.sandbox.audit_execution(kind, text);
         self.sandbox.published().record.executions += 1;
         self.sandbox.counted.notify_one();
     }

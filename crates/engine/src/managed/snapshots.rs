@@ -168,7 +168,7 @@ impl Engine {
         &self,
         sandbox: &Sandbox,
         count: usize,
-        adapt: impl Fn(&Identity, &mut Settings) + Send + 'static,
+        adapt: impl Fn(&mut Identity, &mut Settings) + Send + 'static,
     ) -> Result<Vec<Sandbox>> {
         let (engine, sandbox) = (self.clone(), sandbox.clone());
         let fork = async move {
@@ -179,10 +179,10 @@ impl Engine {
             let (mut creates, mut forks, mut failure) = (JoinSet::new(), Vec::new(), None);
             for number in 0.. {
                 if number < count && failure.is_none() {
-                    let (engine, identity, mut settings, origin) =
+                    let (engine, mut identity, mut settings, origin) =
                         (engine.clone(), Identity::new(None), settings.clone(), origin.clone());
                     settings.lease.iter_mut().for_each(|lease| lease.renew(lease.term));
-                    adapt(&identity, &mut settings);
+                    adapt(&mut identity, &mut settings);
                     creates.spawn(async move { engine.create(identity, settings, Some(&origin)).await });
                     if creates.len() < FORKS_AT_ONCE {
                         continue;

@@ -27,7 +27,7 @@ use axum::routing::{any, delete, get, post, put};
 use self::error::{ApiError, unsupported};
 pub(crate) use self::inside::divert;
 use self::keys::Keys;
-use self::templates::{builds, catalogue};
+use self::templates::{boots, builds, catalogue};
 use crate::{App, Shared, access, request};
 
 pub const ID_VARIABLE: &str = "E2B_SANDBOX_ID";
@@ -39,6 +39,7 @@ pub const LOCAL_DOMAIN: &str = "e2b.localhost";
 pub(crate) struct Dialect {
     app: App,
     keys: Arc<Keys>,
+    boots: Arc<boots::Boots>,
     builds: Arc<builds::Builds>,
     watchers: Arc<inside::Watchers>,
 }
@@ -53,7 +54,13 @@ impl Deref for Dialect {
 
 impl Dialect {
     pub fn new(app: App) -> Self {
-        Self { keys: Keys::new(&app.token).into(), app, builds: Arc::default(), watchers: Arc::default() }
+        Self {
+            keys: Keys::new(&app.token).into(),
+            app,
+            boots: Arc::default(),
+            builds: Arc::default(),
+            watchers: Arc::default(),
+        }
     }
 
     pub fn routes(&self) -> Router {

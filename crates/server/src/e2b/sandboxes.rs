@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::managed::{Identity, Lapse, Lease, Settings};
-use arenite_engine::{Ability, ErrorKind, Limit, Limits, Result};
+use arenite_engine::managed::{Identity, Lapse, Lease, Record, Settings};
+use arenite_engine::{ErrorKind, Limit, Limits, Result};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -20,15 +20,20 @@ use super::views::{self, Domain};
 use super::{Dialect, ID_VARIABLE, Named};
 use crate::request::{self, invalid};
 
-pub const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
+const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
 const MOST_METADATA: usize = 64 << 10;
 
-pub fn seconds(field: &str, given: Option<i64>) -> Result<Option<Duration>> {
+fn seconds(field: &str, given: Option<i64>) -> Result<Option<Duration>> {
     let read = |seconds| u32::try_from(seconds).map(|seconds| Duration::from_secs(seconds.into()));
     given
         .map(read)
         .transpose()
         .map_err(|_| invalid(field, format_args!("give from 0 to {} seconds", u32::MAX)))
+}
+
+/// Of a sandbox that is about to run, for which 0 means the default.
+pub fn term(timeout: Option<i64>) -> Result<Duration> {
+    Ok(seconds("timeout", timeout)?.filter(|term| !term.is_zero()).unwrap_or(USUAL_TIMEOUT))
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -87,7 +92,7 @@ struct AutoResume {
 
 impl NewSandbox {
     fn lease(&self) -> Result<Lease> {
-        let term = seconds("timeout", self.timeout)?.filter(|term| !term.is_zero()).unwrap_or(USUAL_TIMEOUT);
+        let term = term(self.timeout)?;
         let wakes = self.auto_resume.as_ref().is_some_and(|it| it.enabled);
         let then = match (self.auto_pause, self.auto_pause_memory) {
             (Some(true), Some(false)) if wakes => {
@@ -131,13 +136,6 @@ impl NewSandbox {
         if !note.allow.is_empty() {
             dialect.check_policy(&note.policy()?, None)?;
         }
-        if lease.then == Lapse::Shelve {
-            dialect
-                .engine
-                .choose_backend(None)?
-                .require(Ability::KeepingAllFiles)
-                .map_err(arenite_engine::Error::from)?;
-        }
         let own = [("E2B_SANDBOX", "true"), (ID_VARIABLE, id), ("E2B_TEMPLATE_ID", &template.name)];
         let mut settings = Settings {
             env: own
@@ -176,8 +174,16 @@ pub async fn create(
             // This has its turn after the first create's end.
             earlier.change(|_| {}).await.map(|()| earlier)?
         }
-        created => templates::boot_or_delete(created?).await?,
+        created => dialect.boots.first(created?).await?,
     };
+    let Record { settings, facts, .. } = sandbox.record();
+    if settings.lease.is_some_and(|lease| lease.then == Lapse::Shelve)
+        && !facts.is_some_and(|facts| facts.can_snapshot)
+    {
+        sandbox.delete().await?;
+        let why = "a pause that keeps only files needs the native or gvisor back end, and a data folder that can carry an overlay";
+        Err(invalid("autoPauseMemory", why))?;
+    }
     Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &domain))))
 }
 
@@ -204,7 +210,7 @@ pub async fn connect(
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let Wishes { timeout, memory, size } = request::json(body).await?;
-    let term = seconds("timeout", timeout)?.unwrap_or(USUAL_TIMEOUT);
+    let term = term(timeout)?;
     // First, so that it cannot lapse between the look at its state and the answer.
     let extend = move |lease: &mut Lease| {
         if lease.until < SystemTime::now() + term {
@@ -223,7 +229,7 @@ pub async fn connect(
             "they change only when a paused sandbox is resumed without its memory",
         ))?;
     }
-    templates::start(&sandbox).await?;
+    dialect.boots.start(&sandbox).await?;
     if was_paused {
         sandbox.change(move |settings| settings.lease.iter_mut().for_each(|lease| lease.renew(term))).await?;
     }
@@ -245,7 +251,11 @@ pub async fn set_timeout(Named(sandbox): Named, body: Body) -> ApiResult<StatusC
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
+pub async fn pause(
+    State(dialect): State<Dialect>,
+    Named(sandbox): Named,
+    body: Body,
+) -> ApiResult<StatusCode> {
     let memory = request::json::<Wishes>(body).await?.memory;
     if views::is_paused(&sandbox.record()) {
         return Err(ApiError::new(StatusCode::CONFLICT, "the sandbox is paused already"));
@@ -254,7 +264,7 @@ pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
         sandbox.shelve().await?;
     } else {
         if sandbox.instance().is_none() {
-            templates::start(&sandbox).await?;
+            dialect.boots.start(&sandbox).await?;
         }
         sandbox.pause().await?;
     }

@@ -7,9 +7,9 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use super::error::{ApiError, ApiResult, unsupported};
 use super::views::{self, Domain};
@@ -82,21 +82,14 @@ pub async fn fork(
     let Wishes { count, timeout, .. } = wishes(body).await?;
     let count = Some(count.unwrap_or(1)).filter(|count| (1..=MOST_FORKS).contains(count));
     let count = count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {MOST_FORKS}")))?;
-    let term = sandboxes::seconds("timeout", timeout)?
-        .filter(|term| !term.is_zero())
-        .unwrap_or(sandboxes::USUAL_TIMEOUT);
-    let adapt = move |identity: &Identity, settings: &mut Settings| {
+    let term = sandboxes::term(timeout)?;
+    let adapt = move |identity: &mut Identity, settings: &mut Settings| {
         crate::adapt_fork(identity, settings);
         settings.lease.get_or_insert(Lease::new(term)).renew(term);
     };
-    let boots: JoinSet<_> = dialect
-        .engine
-        .fork(&sandbox, count, adapt)
-        .await?
-        .into_iter()
-        .map(templates::boot_or_delete)
-        .collect();
-    let results = boots.join_all().await.into_iter().map(|fork| match fork.map_err(ApiError::from) {
+    let forks = dialect.engine.fork(&sandbox, count, adapt).await?;
+    let boots = join_all(forks.into_iter().map(|fork| dialect.boots.first(fork)));
+    let results = boots.await.into_iter().map(|fork| match fork.map_err(ApiError::from) {
         Ok(fork) => json!({"sandbox": views::connection(&dialect, &fork.record(), &domain)}),
         Err(ApiError { status, message }) => json!({"error": {"code": status.as_u16(), "message": message}}),
     });

@@ -140,12 +140,11 @@ pub async fn metrics(
     let cpus = cpu_count(&record.settings.limits);
     let view = |sample: Sample| {
         let second = sample.at.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
-        let cache = sample.cache_bytes.unwrap_or(0);
         (span.start.unwrap_or(0)..=span.end.unwrap_or(u64::MAX)).contains(&second).then(|| {
             json!({
                 "timestamp": write_time(sample.at), "timestampUnix": second,
                 "cpuCount": cpus, "cpuUsedPct": (100.0 * sample.cores.unwrap_or(0.0) / cpus as f64).min(100.0),
-                "memUsed": sample.memory_bytes.unwrap_or(0).saturating_sub(cache), "memCache": cache,
+                "memUsed": sample.memory_bytes.unwrap_or(0), "memCache": sample.cache_bytes.unwrap_or(0),
                 "memTotal": record.settings.limits.memory_bytes.value(),
                 "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&record.settings.limits),
             })

@@ -5,6 +5,7 @@ mod images;
 mod interpreter;
 mod network;
 mod sandboxes;
+mod screen;
 mod snapshots;
 mod transfer;
 pub mod wire;
@@ -21,6 +22,7 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         images::routes(),
         snapshots::routes(),
         interpreter::routes(),
+        screen::routes(),
     ];
     parts.into_iter().fold(sandboxes::routes(), OpenApiRouter::merge)
 }

@@ -11,7 +11,7 @@ use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::wire::{NewSandbox, SandboxDetails, SandboxPage, Usage};
+use super::wire::{NewSandbox, Sample, SampleList, SandboxDetails, SandboxPage, Usage};
 use crate::App;
 use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Named, Query, SandboxPath};
@@ -29,6 +29,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(pause))
         .routes(routes!(resume))
         .routes(routes!(usage))
+        .routes(routes!(samples))
 }
 
 pub async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
@@ -228,4 +229,21 @@ async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<
         pids: usage.tasks,
         running_commands: usage.running_commands,
     }))
+}
+
+/// Take a sample of the usage, at most one a second, and list the last 720, oldest first
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/samples",
+    params(SandboxPath),
+    responses((status = OK, body = SampleList))
+)]
+async fn samples(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<SampleList>> {
+    let samples = app.engine.samples(&sandbox).await?.into_iter().map(|sample| Sample {
+        time: write_time(sample.at),
+        cores: sample.cores,
+        memory_bytes: sample.memory_bytes,
+        disk_bytes: sample.disk_bytes,
+    });
+    Ok(Json(SampleList { samples: samples.collect() }))
 }

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use arenite_engine::managed::{Sandbox, Session, State as Lifecycle};
 use arenite_engine::{Account, ErrorKind};
+use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::header::HOST;
 use axum::http::{HeaderMap, Method, StatusCode};
@@ -19,12 +20,13 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures_util::{StreamExt, TryFutureExt, stream};
 use serde::Deserialize;
 
 pub use self::watches::Watchers;
+use super::Dialect;
 use super::error::{ApiError, ApiResult};
 use super::note::Note;
-use super::{Dialect, templates};
 use crate::access::is_same;
 use crate::proxy;
 use crate::published::host_of;
@@ -36,46 +38,82 @@ const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
 
 /// On the server's own port: whatever is for a sandbox never reaches the API.
 pub async fn divert(State(dialect): State<Dialect>, request: Request, next: Next) -> Response {
-    let (sandbox, port) = match addressee(&dialect, &request) {
-        Some((id, port)) => (dialect.engine.get_by_id(&id).map_err(|_| ApiError::gone()), port),
-        None if request.uri().path() == "/files" => (signer(&dialect, &request), ENVD_PORT),
-        None => return next.run(request).await,
-    };
+    let Some((sandbox, port)) = addressee(&dialect, &request) else { return next.run(request).await };
     let admitted = sandbox.and_then(|sandbox| admit(&dialect, &sandbox, port, &request).map(|()| sandbox));
-    let entered = async { enter(admitted?).await };
+    let is_ours = [ENVD_PORT, INTERPRETER_PORT].contains(&port);
+    let entered = async {
+        let sandbox = admitted?;
+        enter(&dialect, &sandbox, is_ours).await.map(|session| (sandbox, session))
+    };
     let (sandbox, session) = match entered.await {
         Ok(entered) => entered,
         Err(error) => return (request::discard(request.into_body()).await, error.into_response()).1,
     };
-    let path = request.uri().path().to_owned();
-    let response = match (port, path.as_str()) {
-        (ENVD_PORT | INTERPRETER_PORT, "/health") => StatusCode::NO_CONTENT.into_response(),
-        (ENVD_PORT, "/files") => transfer::serve(session, request).await.into_response(),
-        (ENVD_PORT, _) => connect::serve(&dialect, &sandbox, session, request).await,
-        (INTERPRETER_PORT, _) => cells::serve(session, request).await.into_response(),
-        _ => return visit(&sandbox, session, port, request).await.into_response(),
+    // A request that a pause has overtaken counts as one that came after it.
+    let lost = async {
+        sandbox.paused().await;
+        while enter(&dialect, &sandbox, is_ours).await.is_ok() {
+            sandbox.paused().await;
+        }
     };
-    let has_gone =
-        response.status() == StatusCode::SERVICE_UNAVAILABLE && sandbox.state() != Lifecycle::Running;
-    if has_gone { ApiError::gone().into_response() } else { response }
+    let response = tokio::select! {
+        response = answer(&dialect, &sandbox, session, port, request) => response,
+        () = lost => return ApiError::gone().into_response(),
+    };
+    match response.status() {
+        StatusCode::SERVICE_UNAVAILABLE if is_ours && sandbox.state() != Lifecycle::Running => {
+            ApiError::gone().into_response()
+        }
+        _ if is_ours && response.body().size_hint().exact().is_none() => {
+            response.map(|body| cut_at_pause(body, &sandbox))
+        }
+        _ => response,
+    }
 }
 
-/// The sandbox's id and the port.
-fn addressee(dialect: &Dialect, request: &Request) -> Option<(String, u16)> {
-    let headers = request.headers();
+async fn answer(
+    dialect: &Dialect,
+    sandbox: &Sandbox,
+    session: Session,
+    port: u16,
+    request: Request,
+) -> Response {
+    match (port, request.uri().path()) {
+        (ENVD_PORT | INTERPRETER_PORT, "/health") => StatusCode::NO_CONTENT.into_response(),
+        (ENVD_PORT, "/files") => transfer::serve(session, request).await.into_response(),
+        (ENVD_PORT, _) => connect::serve(dialect, sandbox, session, request).await,
+        (INTERPRETER_PORT, _) => cells::serve(session, request).await.into_response(),
+        _ => visit(sandbox, session, port, request).await.into_response(),
+    }
+}
+
+/// Its reader would wait for ever.
+fn cut_at_pause(body: Body, sandbox: &Sandbox) -> Body {
+    let chunks = body.into_data_stream().take_until(Box::pin(sandbox.paused()));
+    Body::from_stream(stream::try_unfold(chunks, async |mut chunks| match chunks.next().await {
+        Some(chunk) => Ok(Some((chunk?, chunks))),
+        None if chunks.take_result().is_some() => Err(axum::Error::new("the sandbox was paused")),
+        None => Ok(None),
+    }))
+}
+
+/// The sandbox and the port, if the request is for one.
+fn addressee(dialect: &Dialect, request: &Request) -> Option<(ApiResult<Sandbox>, u16)> {
+    let (headers, find) =
+        (request.headers(), |id| dialect.engine.get_by_id(id).map_err(|_| ApiError::gone()));
     let host = host_of(request.uri(), headers).unwrap_or_default();
     let (label, domain) = host.split_once('.').unwrap_or_default();
-    let is_ours =
-        domain == "localhost" || domain.ends_with(".localhost") || dialect.published.is_under(domain);
-    let by_name = label
-        .split_once('-')
-        .filter(|_| is_ours)
-        .and_then(|(port, id)| Some((id.into(), port.parse().ok()?)));
-    // A sandbox's own origin leads to no other sandbox.
-    by_name.or_else(|| {
-        let id = Some(header(headers, "e2b-sandbox-id")).filter(|id| !id.is_empty())?;
-        Some((id.into(), header(headers, "e2b-sandbox-port").parse().unwrap_or(ENVD_PORT)))
-    })
+    let is_published = dialect.published.is_under(domain);
+    let by_name = label.split_once('-').and_then(|(port, id)| Some((id, port.parse().ok()?)));
+    match (by_name, header(headers, "e2b-sandbox-id")) {
+        (Some((id, port)), _) if is_published || domain == "localhost" || domain.ends_with(".localhost") => {
+            Some((find(id), port))
+        }
+        // An app's own origin leads nowhere else.
+        _ if is_published => None,
+        (_, "") => (request.uri().path() == "/files").then(|| (signer(dialect, request), ENVD_PORT)),
+        (_, id) => Some((find(id), header(headers, "e2b-sandbox-port").parse().unwrap_or(ENVD_PORT))),
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -139,27 +177,24 @@ fn admit(dialect: &Dialect, sandbox: &Sandbox, port: u16, request: &Request) -> 
     }
 }
 
-/// Wakes the sandbox, if its lease says so.
-async fn enter(sandbox: Sandbox) -> ApiResult<(Sandbox, Session)> {
-    let record = sandbox.record();
-    if record
-        .aside
-        .is_some_and(|aside| aside.shelved || !record.settings.lease.is_some_and(|lease| lease.wakes))
-    {
-        return Err(ApiError::gone());
-    }
-    let entered = async {
-        if record.state != Lifecycle::Running {
-            templates::start(&sandbox).await?;
+/// Wakes the sandbox, if its lease says so. One that is merely stopped is also started for a caller with its token.
+async fn enter(dialect: &Dialect, sandbox: &Sandbox, has_token: bool) -> ApiResult<Session> {
+    // A pause may come between any two of these steps.
+    for _ in 0..2 {
+        let record = sandbox.record();
+        let wakes = record.settings.lease.is_some_and(|lease| lease.wakes);
+        let may_start = record.aside.map_or(wakes || has_token, |aside| wakes && !aside.shelved);
+        let entered = match record.state == Lifecycle::Running && record.aside.is_none() {
+            true => sandbox.enter().await,
+            false if may_start => dialect.boots.start(sandbox).and_then(|()| sandbox.enter()).await,
+            false => break,
+        };
+        match entered {
+            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::WrongState) => {}
+            session => return Ok(session?),
         }
-        sandbox.enter().await
-    };
-    match entered.await {
-        Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::WrongState) => {
-            Err(ApiError::gone())
-        }
-        session => Ok((sandbox, session?)),
     }
+    Err(ApiError::gone())
 }
 
 async fn visit(sandbox: &Sandbox, session: Session, port: u16, mut request: Request) -> ApiResult<Response> {

@@ -209,7 +209,9 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         // Each upload serves one build.
         let uploads = &mut dialect.builds.tables().uploads;
         let taken = uploads.extract_if(|_, upload| upload.hash == hash && upload.spool.is_some()).next();
-        spools.extend(taken.and_then(|(_, upload)| Some((upload.hash, upload.spool?))));
+        if let Some((_, Upload { hash, spool: Some(spool), .. })) = taken {
+            spools.entry(hash).or_insert(spool);
+        }
         spools.get(hash).map(|spool| spool.path().into())
     })?;
     let claim = |job: &mut Job| {

@@ -1,18 +1,14 @@
 //! Templates: names for snapshots and images, and what their labels ask of a sandbox.
 
+pub mod boots;
 pub mod builds;
 pub mod catalogue;
 mod steps;
 
-use std::time::Duration;
-
 use arenite_engine::images::{self, Image, Reference, Stored};
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{Ability, Command, Error, ErrorKind, Instance, Result};
-use tokio::time::Instant;
+use arenite_engine::{Ability, Error, ErrorKind, Result};
 
 use super::Dialect;
-use super::note::Note;
 use super::sandboxes::Size;
 use crate::request::invalid;
 
@@ -26,9 +22,6 @@ pub const READY: &str = "arenite.ready";
 const CPUS: &str = "arenite.cpus";
 const MEGABYTES: &str = "arenite.memory-mb";
 const BUILD: &str = "arenite.build";
-
-/// The SDKs wait a minute for a create.
-const READY_PATIENCE: Duration = Duration::from_secs(55);
 
 /// The name and the tag. A colon before a slash is a registry's port.
 fn split(name: &str) -> (&str, Option<&str>) {
@@ -121,59 +114,6 @@ impl Template {
 fn size_of(image: &Image) -> Size {
     let number = |label| image.config.labels.get(label)?.parse().ok();
     Size { cpus: number(CPUS), megabytes: number(MEGABYTES) }
-}
-
-/// Starts or resumes a sandbox, unless it runs.
-pub async fn start(sandbox: &Sandbox) -> Result<()> {
-    if sandbox.start().await? { boot(sandbox).await } else { Ok(()) }
-}
-
-pub async fn boot_or_delete(sandbox: Sandbox) -> Result<Sandbox> {
-    match boot(&sandbox).await {
-        Ok(()) => Ok(sandbox),
-        Err(error) => sandbox.delete().await.and(Err(error)),
-    }
-}
-
-fn in_shell(instance: &Instance, text: &str) -> Command {
-    Command::new([&instance.own_account().shell, "-l", "-c", text])
-}
-
-/// No snapshot has the start command's memory, so it runs anew each time.
-async fn boot(sandbox: &Sandbox) -> Result<()> {
-    let Note { start, ready, .. } = Note::of(&sandbox.record().settings);
-    let Some(start) = start else { return Ok(()) };
-    let (session, give_up) = (sandbox.enter().await?, Instant::now() + READY_PATIENCE);
-    let mut started = session.start(in_shell(&session, &start)).await?;
-    let failure = async {
-        let (output, ending) = started.capture(4096).await?;
-        match started.verdict(&ending).shell_code {
-            0 => std::future::pending().await,
-            code => Err(Error::invalid(format!(
-                "the template's start command failed with exit code {code}: {}",
-                String::from_utf8_lossy(&output.stderr).trim()
-            ))),
-        }
-    };
-    let readiness = async {
-        let Some(ready) = &ready else { return Ok(()) };
-        while let Some(left) = give_up.checked_duration_since(Instant::now()) {
-            let mut check =
-                session.start(Command { timeout: Some(left), ..in_shell(&session, ready) }).await?;
-            let (_, ending) = check.capture(0).await?;
-            if check.verdict(&ending).shell_code == 0 {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Err(Error::invalid(format!(
-            "the template's ready command did not succeed within {READY_PATIENCE:?}: {ready}"
-        )))
-    };
-    tokio::select! {
-        failed = failure => failed,
-        ready = readiness => ready,
-    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 mod images;
 mod interpreter;
 mod network;
+mod screen;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use utoipa::ToSchema;
 pub use self::images::*;
 pub use self::interpreter::*;
 pub use self::network::*;
+pub use self::screen::*;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -102,6 +104,21 @@ pub struct Usage {
     /// What it has written outside its home, and in it. Its image does not count.
     pub disk_bytes: Option<u64>,
     pub home_disk_bytes: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Sample {
+    pub time: String,
+    /// How many were busy, on average, since the sample before.
+    pub cores: Option<f64>,
+    /// Without the cache of files.
+    pub memory_bytes: Option<u64>,
+    pub disk_bytes: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct SampleList {
+    pub samples: Vec<Sample>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

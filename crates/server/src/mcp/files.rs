@@ -1,0 +1,201 @@
+//! The tools that read, write and list files.
+
+use std::fmt::Write as _;
+use std::path::PathBuf;
+
+use arenite_engine::{Error, ErrorKind, FileKind, Instance, Result, WriteOptions};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rmcp::model::{CallToolResult, ContentBlock};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::excerpt::Excerpt;
+use super::running::LARGEST_IMAGE;
+use super::scope::Scope;
+use super::{Call, say};
+use crate::request::invalid;
+
+/// How far into a file a read goes.
+const LONGEST_READ: u64 = 64 << 20;
+const MOST_ENTRIES: usize = 500;
+
+const IMAGES: [(&[u8], &str); 3] =
+    [(b"\x89PNG\r\n", "image/png"), (b"\xff\xd8\xff", "image/jpeg"), (b"GIF8", "image/gif")];
+
+/// From the folder that commands start in.
+pub fn resolve(instance: &Instance, path: &str) -> Result<PathBuf> {
+    if path.contains('\0') || path.len() > 4095 {
+        return Err(invalid("path", "a path has no NUL, and at most 4,095 bytes"));
+    }
+    let layout = &instance.facts().layout;
+    Ok(match path.strip_prefix("~/").or((path == "~").then_some("")) {
+        Some(rest) => layout.home.join(rest),
+        None => layout.workdir.as_ref().unwrap_or(&layout.home).join(path),
+    }
+    .components()
+    .collect())
+}
+
+fn with_hint(error: Error) -> Error {
+    match error.kind {
+        ErrorKind::NotFound | ErrorKind::Invalid => {
+            error.kind.error(format!("{error}; list_files shows what is there"))
+        }
+        _ => error,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Read {
+    /// Absolute, or from the folder that commands start in
+    path: String,
+    /// The first line to give, from 1
+    start_line: Option<u64>,
+    /// The last line to give
+    end_line: Option<u64>,
+    /// Leave out for the default sandbox
+    sandbox: Option<String>,
+}
+
+impl Call for Read {
+    const NAME: &str = "read_file";
+    const ABOUT: &str =
+        "Read a file of a sandbox: text, all of it or a range of lines, or a PNG, JPEG or GIF image.";
+    const READ_ONLY: bool = true;
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let session = scope.enter(self.sandbox.as_deref()).await?;
+        let (path, mut files) = (resolve(&session, &self.path)?, session.files().await?);
+        let size = files.open(&path).await.map_err(with_hint)?.size;
+        let too_long = || {
+            Error::invalid(format!(
+                "{path:?} is over 64 MiB; read a part of it with run_command and head, tail or grep"
+            ))
+        };
+        let content =
+            if size > LONGEST_READ { None } else { files.load(LONGEST_READ).await? }.ok_or_else(too_long)?;
+        if let Some((_, kind)) = IMAGES.iter().find(|(start, _)| content.starts_with(start)) {
+            if content.len() > LARGEST_IMAGE / 4 * 3 {
+                return Err(Error::invalid(format!(
+                    "the image {path:?} is over 3.5 MB; make a smaller copy with run_code"
+                )));
+            }
+            return Ok(CallToolResult::success(vec![ContentBlock::image(STANDARD.encode(content), *kind)]));
+        }
+        let text = if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
+            arenite_engine::text::normalise(content)
+        } else {
+            content
+        };
+        if text.iter().take(8192).any(|byte| *byte == 0) {
+            return Err(Error::invalid(format!(
+                "{path:?} is binary, with {size} bytes; look into it with run_code or run_command"
+            )));
+        }
+        let (wanted, mut excerpt) =
+            (self.start_line.unwrap_or(1)..=self.end_line.unwrap_or(u64::MAX), Excerpt::default());
+        let lines = || text.split_inclusive(|byte| *byte == b'\n');
+        lines()
+            .zip(1..)
+            .filter(|(_, number)| wanted.contains(number))
+            .for_each(|(line, _)| excerpt.add(line));
+        let count = lines().count();
+        match excerpt
+            .finish(&format!("the file has {count} lines, so choose some with start_line and end_line"))
+        {
+            nothing if nothing.is_empty() => say(format!("[nothing: the file has {count} lines]")),
+            text => say(text),
+        }
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum Encoding {
+    #[default]
+    #[serde(alias = "utf-8", alias = "utf8")]
+    Text,
+    Base64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Write {
+    /// Absolute, or from the folder that commands start in
+    path: String,
+    content: String,
+    /// How `content` is written; text by default
+    #[serde(default)]
+    encoding: Encoding,
+    /// Leave out for the default sandbox
+    sandbox: Option<String>,
+}
+
+impl Call for Write {
+    const NAME: &str = "write_file";
+    const ABOUT: &str =
+        "Write a whole file in a sandbox, replacing any that is there. Missing folders are made.";
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let content = match self.encoding {
+            Encoding::Text => self.content.into_bytes(),
+            Encoding::Base64 => STANDARD
+                .decode(self.content.replace(['\r', '\n'], ""))
+                .map_err(|_| invalid("content", "it is not base64"))?,
+        };
+        let session = scope.enter(self.sandbox.as_deref()).await?;
+        let (path, mut files) = (resolve(&session, &self.path)?, session.files().await?);
+        files
+            .create(&path, WriteOptions { overwrite: true, mode: None, modified: None })
+            .await
+            .map_err(with_hint)?;
+        files.append(&content).await?;
+        files.commit().await?;
+        say(format!("wrote {} bytes to {}", content.len(), path.display()))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    /// By default the folder that commands start in
+    path: Option<String>,
+    /// Leave out for the default sandbox
+    sandbox: Option<String>,
+}
+
+impl Call for List {
+    const NAME: &str = "list_files";
+    const ABOUT: &str = "List a folder of a sandbox, with the size of each file.";
+    const READ_ONLY: bool = true;
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let session = scope.enter(self.sandbox.as_deref()).await?;
+        let path = resolve(&session, self.path.as_deref().unwrap_or_default())?;
+        let entries = session.files().await?.list(&path, b"", MOST_ENTRIES as u32 + 1).await;
+        let entries =
+            entries.map_err(|error| error.kind.error(format!("{error}; list the folder above it")))?;
+        let (mut text, escape) = (format!("{}:", path.display()), |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes).replace('\n', "\\n")
+        });
+        for entry in entries.iter().take(MOST_ENTRIES) {
+            let name = escape(&entry.name);
+            let _ = match (entry.kind(), &entry.link_target) {
+                (FileKind::Folder, _) => write!(text, "\n{name}/"),
+                (_, Some(target)) => write!(text, "\n{name} -> {}", escape(target)),
+                _ => write!(text, "\n{name}  ({} bytes)", entry.size),
+            };
+        }
+        say(text
+            + match entries.len() {
+                0 => "\n[empty]",
+                len if len > MOST_ENTRIES => {
+                    "\n[the rest is cut, after 500 entries; search with run_command and find]"
+                }
+                _ => "",
+            })
+    }
+}

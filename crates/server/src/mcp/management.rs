@@ -1,0 +1,166 @@
+//! The tools that make, copy and delete sandboxes.
+
+use arenite_engine::managed::{Identity, Settings};
+use arenite_engine::{ErrorKind, Result, images, random_hex};
+use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::scope::{DEFAULT, MOST, Scope};
+use super::{Call, say};
+use crate::request::invalid;
+
+fn listed<'a>(scope: &Scope, names: impl IntoIterator<Item = &'a String>) -> String {
+    let names: Vec<_> = names.into_iter().filter_map(|name| scope.short_name(name)).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Create {
+    /// Made up if left out
+    name: Option<String>,
+    /// Start with the files of this snapshot
+    snapshot: Option<String>,
+    /// Start from this image, of those that list_sandboxes shows
+    image: Option<String>,
+}
+
+impl Call for Create {
+    const NAME: &str = "create_sandbox";
+    const ABOUT: &str =
+        "Make another sandbox, empty or from a snapshot. The other tools need none: they use a default one.";
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let unknown = |what, name: &str| {
+            ErrorKind::NotFound.error(format!("there is no {what} {name:?}; list_sandboxes shows them"))
+        };
+        let origin = match (&self.snapshot, &self.image) {
+            (Some(_), Some(_)) => return Err(invalid("image", "a snapshot has its own, so leave it out")),
+            (Some(name), None) => Some(
+                scope
+                    .engine()
+                    .find_snapshot(&scope.full_name("snapshot", name)?)
+                    .map_err(|_| unknown("snapshot", name))?,
+            ),
+            // To pull one would be a way out to the network.
+            (None, Some(name)) => {
+                let stored =
+                    images::parse_name(name)?.map(|reference| scope.engine().images().find(&reference));
+                Some(stored.transpose()?.flatten().ok_or_else(|| unknown("image", name))?)
+            }
+            (None, None) => None,
+        };
+        let _making = scope.making.lock().await;
+        let created =
+            scope.create(&self.name.unwrap_or_else(|| format!("box-{}", random_hex::<3>())), origin).await?;
+        say(format!(
+            "made the sandbox {}; give that as `sandbox` to use it",
+            listed(scope, [&created.record().name])
+        ))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {}
+
+impl Call for List {
+    const NAME: &str = "list_sandboxes";
+    const ABOUT: &str = "List your sandboxes and snapshots, and the images that a sandbox can start from.";
+    const READ_ONLY: bool = true;
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let (records, images) = (scope.records(), scope.engine().images().list()?);
+        let images: Vec<_> = images.iter().skip(1).map(|image| image.name.as_str()).collect();
+        say(format!(
+            "sandboxes: {}\nsnapshots: {}\nimages: {}\nnetwork: {}",
+            listed(scope, records.iter().map(|record| &record.name)),
+            listed(scope, &scope.snapshots()?),
+            if images.is_empty() { "none".into() } else { images.join(", ") },
+            scope.provider.network,
+        ))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Delete {
+    /// Leave out for the default sandbox
+    sandbox: Option<String>,
+}
+
+impl Call for Delete {
+    const NAME: &str = "delete_sandbox";
+    const ABOUT: &str =
+        "Delete a sandbox, with its files and processes. The default one is made afresh at its next use.";
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let (name, _making) = (self.sandbox.as_deref().unwrap_or(DEFAULT), scope.making.lock().await);
+        match scope.find(name) {
+            Err(_) if name == DEFAULT => {}
+            sandbox => sandbox?.delete().await?,
+        }
+        say(format!("deleted the sandbox {name}"))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    /// Made up if left out; an earlier snapshot of this name is replaced
+    name: Option<String>,
+    /// Leave out for the default sandbox
+    sandbox: Option<String>,
+}
+
+impl Call for Snapshot {
+    const NAME: &str = "snapshot_sandbox";
+    const ABOUT: &str = "Save all of a sandbox's files, so that create_sandbox can start from them later. Variables and \
+                         processes are not saved.";
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let name = scope
+            .full_name("name", &self.name.unwrap_or_else(|| format!("snapshot-{}", random_hex::<3>())))?;
+        let (sandbox, _making) = (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.lock().await);
+        if scope.snapshots()?.iter().filter(|other| **other != name).count() >= MOST {
+            return Err(ErrorKind::Exhausted
+                .error(format!("there can be {MOST} snapshots at most; give the name of one to replace")));
+        }
+        scope.engine().snapshot(&sandbox, &name, true).await?;
+        say(format!(
+            "saved the snapshot {}; give that as `snapshot` to create_sandbox",
+            listed(scope, [&name])
+        ))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fork {
+    /// How many copies; 1 by default
+    count: Option<usize>,
+    /// Leave out for the default sandbox
+    sandbox: Option<String>,
+}
+
+impl Call for Fork {
+    const NAME: &str = "fork_sandbox";
+    const ABOUT: &str = "Make copies of a sandbox, to try several things from one state. A copy has the files, but not the \
+                         variables or processes.";
+
+    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+        let count = Some(self.count.unwrap_or(1)).filter(|count| (1..MOST).contains(count));
+        let count =
+            count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {}", MOST - 1)))?;
+        let (sandbox, _making) = (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.lock().await);
+        scope.check_room(count)?;
+        let stem = scope.full_name("name", "fork")?;
+        let name = move |identity: &mut Identity, _: &mut Settings| {
+            identity.name = format!("{stem}-{}", random_hex::<4>())
+        };
+        let names: Vec<_> =
+            scope.engine().fork(&sandbox, count, name).await?.iter().map(|fork| fork.record().name).collect();
+        say(format!("made {}; give a name as `sandbox` to use it", listed(scope, &names)))
+    }
+}

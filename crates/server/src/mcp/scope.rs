@@ -1,0 +1,151 @@
+//! The sandboxes and snapshots of one client. It can name no others, so it cannot borrow their network or files.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arenite_engine::images::Stored;
+use arenite_engine::managed::{Engine, Identity, Lease, Record, Sandbox, Session, Settings, State};
+use arenite_engine::{Ability, ErrorKind, Result};
+
+use super::Provider;
+use crate::request::invalid;
+
+pub const DEFAULT: &str = "default";
+pub const MOST: usize = 32;
+const NOTE: &str = "mcp";
+
+pub struct Scope {
+    pub provider: Arc<Provider>,
+    /// What its names start with, in the engine.
+    prefix: String,
+    lease: Option<Duration>,
+    /// Held while sandboxes are made, so that two first calls make one.
+    pub making: tokio::sync::Mutex<()>,
+}
+
+impl Scope {
+    pub fn shared(provider: Provider, lease: Option<Duration>) -> Self {
+        Self { provider: provider.into(), prefix: "mcp-shared-".into(), lease, making: Default::default() }
+    }
+
+    pub fn another(&self) -> Self {
+        let prefix = format!("mcp-{}-", arenite_engine::random_hex::<4>());
+        Self { provider: self.provider.clone(), prefix, lease: self.lease, making: Default::default() }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.provider.engine
+    }
+
+    pub fn full_name(&self, field: &str, name: &str) -> Result<String> {
+        let name = name.trim().to_ascii_lowercase().replace(['_', ' '], "-");
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if !is_plain || !(1..=40).contains(&name.len()) || name.ends_with('-') {
+            return Err(invalid(field, "use 1 to 40 letters, digits and hyphens"));
+        }
+        Ok(format!("{}{name}", self.prefix))
+    }
+
+    pub fn short_name<'a>(&self, full: &'a str) -> Option<&'a str> {
+        full.strip_prefix(&self.prefix)
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        self.engine().select(|record| {
+            record.name.starts_with(&self.prefix) && record.settings.notes.contains_key(NOTE)
+        })
+    }
+
+    pub fn snapshots(&self) -> Result<Vec<String>> {
+        Ok(self
+            .engine()
+            .snapshots()?
+            .into_iter()
+            .map(|image| image.name)
+            .filter(|name| name.starts_with(&self.prefix))
+            .collect())
+    }
+
+    pub fn check_room(&self, more: usize) -> Result<()> {
+        let why = format!("there can be {MOST} sandboxes at most; use delete_sandbox on some");
+        if self.records().len() + more > MOST { Err(ErrorKind::Exhausted.error(why)) } else { Ok(()) }
+    }
+
+    pub fn find(&self, name: &str) -> Result<Sandbox> {
+        let found = self.engine().get(&self.full_name("sandbox", name)?).ok();
+        found.filter(|sandbox| sandbox.record().settings.notes.contains_key(NOTE)).ok_or_else(|| {
+            ErrorKind::NotFound.error(format!(
+                "there is no sandbox {name:?}; list_sandboxes shows them, create_sandbox makes one, and with none named the default is used"
+            ))
+        })
+    }
+
+    /// From the provider's image, unless there is another `origin`.
+    pub async fn create(&self, name: &str, origin: Option<Stored>) -> Result<Sandbox> {
+        self.check_room(1)?;
+        let Provider { engine, limits, image, network } = &*self.provider;
+        let origin = match origin {
+            None => crate::find_image(engine, "--image", image.as_deref(), None).await?,
+            origin => origin,
+        };
+        // Where root inside is the host's, it is not the default.
+        let usual = if engine.choose_backend(None)?.can(Ability::OwnIds) { "root" } else { "user" };
+        let user = origin.as_ref().and_then(|origin| origin.image.config.user.as_deref()).unwrap_or(usual);
+        let settings = Settings {
+            network: network.clone(),
+            lease: self.lease.map(Lease::new),
+            keeps_all: true,
+            notes: [(NOTE.into(), true.into())].into(),
+            ..Settings::new(user, *limits)
+        };
+        let created = engine
+            .create(Identity::new(Some(self.full_name("name", name)?)), settings, origin.as_ref())
+            .await;
+        created.map_err(|error| match error.kind {
+            ErrorKind::AlreadyExists => error
+                .kind
+                .error(format!("there is a sandbox {name:?} already; use it, or choose another name")),
+            _ => error,
+        })
+    }
+
+    /// The one that is named, or else the default, which is made if need be.
+    pub async fn sandbox(&self, name: Option<&str>) -> Result<Sandbox> {
+        let name = name.filter(|name| !name.is_empty()).unwrap_or(DEFAULT);
+        let sandbox = match self.find(name) {
+            Ok(sandbox) if sandbox.state() != State::Creating => sandbox,
+            Err(error) if name != DEFAULT => return Err(error),
+            _ => {
+                let _making = self.making.lock().await;
+                match self.find(name) {
+                    Ok(sandbox) => sandbox,
+                    Err(_) => self.create(name, None).await?,
+                }
+            }
+        };
+        // An earlier server may have been told to allow more.
+        let (settings, network) = (sandbox.record().settings, self.provider.network.clone());
+        let is_ageing =
+            settings.lease.is_some_and(|lease| lease.until < SystemTime::now() + lease.term.mul_f64(0.99));
+        if is_ageing || settings.network != network {
+            let change = |settings: &mut Settings| {
+                settings.lease.iter_mut().for_each(|lease| lease.renew(lease.term));
+                settings.network = network;
+            };
+            sandbox.change(change).await?;
+        }
+        Ok(sandbox)
+    }
+
+    pub async fn enter(&self, name: Option<&str>) -> Result<Session> {
+        self.sandbox(name).await?.enter().await
+    }
+
+    pub async fn clear(&self) {
+        let _making = self.making.lock().await;
+        for sandbox in self.records().iter().flat_map(|record| self.engine().get(&record.name)) {
+            let _ = sandbox.delete().await;
+        }
+        self.snapshots().into_iter().flatten().for_each(|name| drop(self.engine().remove_snapshot(&name)));
+    }
+}

@@ -1,0 +1,77 @@
+//! `arenite mcp`: an MCP server on stdio, with sandboxes that end with it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use arenite_engine::managed::{Backends, Engine, Foundation};
+use arenite_engine::{DataDir, Reserve, Scratch};
+use arenite_server::mcp::{self, Provider};
+use clap::Args;
+
+use crate::log::LogOptions;
+use crate::network::{OperatorOptions, PolicyOptions, Reach};
+use crate::options::{BackendChoice, LimitOptions};
+use crate::signals::Stops;
+use crate::streams;
+
+const EPILOGUE: &str =
+    "Sandboxes have no network unless --net or --allow gives it, and the limits of `arenite serve`.
+
+Example, in an MCP client's settings:
+  {\"mcpServers\": {\"arenite\": {\"command\": \"arenite\", \"args\": [\"mcp\"]}}}";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Options {
+    /// Where the images are [default: ARENITE_DATA_DIR, else $XDG_DATA_HOME/arenite]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// auto, native, gvisor, docker or process; auto never takes process here
+    #[arg(long, value_parser = BackendChoice::parse)]
+    backend: Option<BackendChoice>,
+    /// The root file system of the sandboxes, pulled at first use [default: host]
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    #[command(flatten)]
+    limits: LimitOptions,
+    #[command(flatten)]
+    network: PolicyOptions,
+    #[command(flatten)]
+    operator: OperatorOptions,
+    #[command(flatten)]
+    log: LogOptions,
+}
+
+pub fn main(options: Options) -> Result<u8> {
+    let (limits, network) =
+        (options.limits.over(crate::serve::usual_limits(), None), options.network.policy(Reach::None)?);
+    arenite_engine::images::parse_name(options.image.as_deref().unwrap_or_default())?;
+    let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
+    crate::network::take_all_descriptors()?;
+    let (scratch, usual) = (
+        Scratch::new(&data)?,
+        BackendChoice::or_from_environment(options.backend)?.and_then(|choice| choice.0),
+    );
+    let foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None })?;
+    let _log = options.log.start(tracing::Level::WARN);
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (mut stops, bounds) = (Stops::listen()?, options.operator.bounds(network.clone()));
+        let (engine, facts) = Engine::open(foundation, limits, bounds, Reserve::Usual).await?;
+        facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        if !network.is_none() {
+            engine.check_network(None)?;
+        }
+        let outcome = tokio::select! {
+            served = mcp::on_stdio(Provider { engine: engine.clone(), limits, image: options.image, network }) => served,
+            _ = stops.next() => Ok(()),
+        };
+        engine.close(false).await;
+        Ok(outcome.map(|()| 0)?)
+    });
+    // A thread may be stuck on stdin.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    drop(scratch);
+    let _ = arenite_engine::images::Images::new(&data, 0).collect();
+    outcome
+}
