@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from e2b import (
@@ -329,3 +330,26 @@ def test_sudo_works_in_an_image_that_has_none(any_e2b, image):
     line = f"user {sudo_user(any_e2b)}\n"
     assert output(any_e2b.create(image), script) == output(sbx, script) == line
     assert output(sbx, "cat /etc/note; sudo sh -c 'exit 7' || echo $?") == f"{line}{line}7\n"
+
+
+def test_one_file_is_copied_twice_and_user_keeps_sudo_under_root(e2b):
+    need(e2b.server.host.can(Ability.MANY_IDS), "subordinate ids")
+    steps = (
+        base(e2b.server.host.tree({"a": "text"}))
+        .set_workdir("/one")
+        .copy("a", ".")
+        .set_workdir("/two")
+        .copy("a", ".")
+    )
+    sbx = built(e2b, steps.set_user("root"))
+    assert output(sbx, "cat /one/a /two/a; sudo whoami", user="user") == "texttextroot\n"
+
+
+def test_the_wait_for_readiness_is_not_the_callers_time_and_every_caller_waits(e2b):
+    ready = "/dev/shm/ready"
+    Template.build(base().set_start_cmd(f"sleep 2; touch {ready}", wait_for_file(ready)), "app")
+    e2b.create("app", timeout=1)
+    sbx = e2b.create("app")
+    sbx.pause(keep_memory=False)
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(lambda _: Sandbox.connect(sbx.sandbox_id).files.exists(ready), range(2)))

@@ -211,6 +211,16 @@ def test_sudo_in_a_terminal_takes_keys_and_interrupts(e2b, sandbox):
     read_until(terminal, b"root 24 80\r\n")
 
 
+def test_what_sudo_leaves_in_the_background_lives_on_but_dies_with_its_command(sandbox):
+    kept, doomed = Nap(), Nap()
+    output(sandbox, f"sudo sh -c '{kept} &'")
+    handle = sandbox.commands.run(f"sudo sh -c '{doomed} &'; {doomed}", background=True)
+    wait_for(lambda: doomed.count() == 2)
+    assert handle.kill()
+    wait_for(lambda: not doomed.count())
+    assert kept.count() == 1
+
+
 def test_a_sandbox_of_another_dialect_has_no_sudo(e2b, sbx):
     assert failure(Sandbox.connect(sbx.id), "sudo -n touch /etc/note").exit_code in (1, 127)
 

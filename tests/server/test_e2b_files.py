@@ -178,3 +178,9 @@ def test_an_async_watch_streams_until_it_is_stopped_or_the_sandbox_goes(e2b):
         assert isinstance(endings[0], SandboxNotRunningException), endings
 
     asyncio.run(main())
+
+
+def test_a_folder_with_a_fifo_moves_out_of_the_home(sandbox):
+    output(sandbox, "mkdir d && mkfifo d/pipe")
+    sandbox.files.rename("d", "/tmp/d")
+    assert output(sandbox, "stat -c %F /tmp/d/pipe; ls") == "fifo\n"

@@ -15,10 +15,10 @@ from e2b import (
     SandboxState,
 )
 
-from harness import Ability, Nap, wait_for
+from harness import Ability, Host, Nap, Variant, wait_for
 from harness.box import Box
-from harness.e2b_sdk import HOME, output
-from harness.server import fresh_name
+from harness.e2b_sdk import HOME, E2b, output
+from harness.server import Server, fresh_name
 
 RUNNING, PAUSED = SandboxState.RUNNING, SandboxState.PAUSED
 PLACES = [f"{folder}/note" for folder in ("/etc", "/usr/local", "/tmp", HOME)]
@@ -298,3 +298,36 @@ def test_sandboxes_are_shared_with_the_other_dialects(e2b, sandbox, api):
     other.files.write("b", "from e2b")
     assert box.output("cat b") == output(other, "cat b") == "from e2b"
     assert other.kill() and box.id not in e2b.ids()
+
+
+def test_a_pause_breaks_off_what_is_in_flight_and_a_zero_timeout_is_the_default(sandbox):
+    nap = Nap()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(sandbox.commands.run, str(nap), timeout=0)
+        wait_for(nap.count)
+        sandbox.pause()
+        assert isinstance(waiting.exception(60), SandboxNotRunningException)
+    assert ends_in(sandbox.connect(timeout=0), 300) and nap.count() == 1
+
+
+def test_a_visitor_does_not_start_a_stopped_sandbox(e2b, sandbox):
+    e2b.server.output("stop", sandbox.sandbox_id)
+    assert e2b.raw("GET", "/", headers={"Host": sandbox.get_host(8000)})[0] == 502
+    assert e2b.server.state(sandbox.sandbox_id) == "stopped"
+    assert output(sandbox, "echo back") == "back\n"
+
+
+def test_an_app_under_the_published_domain_keeps_its_own_files_route():
+    with (
+        Host(Variant.of_caller()) as host,
+        Server(host, "--publish-domain", "apps.test") as server,
+        E2b(server) as e2b,
+    ):
+        sbx = e2b.create()
+        sbx.files.write("files", "the app's")
+        sbx.commands.run("python3 -m http.server 8000", background=True)
+        published = server.output("publish", sbx.sandbox_id, "8000").strip().removeprefix("http://")
+        for name in (published, sbx.get_host(8000)):
+            wait_for(
+                lambda name=name: e2b.raw("GET", "/files", headers={"Host": name}) == (200, b"the app's")
+            )
