@@ -1,0 +1,76 @@
+// The stored images.
+
+import { get, lines, remove, request, route } from "./api.js";
+import { createSandbox } from "./create.js";
+import { ask } from "./dialogs.js";
+import { h } from "./dom.js";
+import { bytes, count } from "./format.js";
+import { watch } from "./watching.js";
+import { blank, button, clipped, field, input, row, table, when } from "./widgets.js";
+
+async function pull() {
+  const status = h("p.muted", { role: "status" }, "The server pulls it, with its own Docker logins.");
+  const cancelled = new AbortController();
+  async function submit({ name }) {
+    const layers = new Map();
+    const sum = (figure) => bytes([...layers.values()].reduce((total, layer) => total + layer[figure], 0));
+    const response = await request("POST", "/arenite/v1/images:pull", {
+      json: { name: name.trim() },
+      signal: cancelled.signal,
+    });
+    for await (const { progress, image, error } of lines(response)) {
+      if (image) return;
+      if (error) throw new Error(error.message);
+      if (progress.layer) layers.set(progress.layer.id, progress.layer);
+      status.textContent = progress.note ?? `${sum("bytes")} of ${sum("total_bytes")}`;
+    }
+    throw new Error("the pull was cut short; try again");
+  }
+  const reference = field("Image", input({ name: "name", placeholder: "python:3.12-slim", required: true }));
+  await ask({ title: "Pull an image", fields: [reference, status], verb: "Pull", submit });
+  cancelled.abort();
+}
+
+function imageRow({ name, id, size_bytes, layers, create_time }, changed) {
+  const discard = () =>
+    ask({
+      title: `Delete ${name}?`,
+      text: "Sandboxes and snapshots that were made from it keep their files.",
+      verb: "Delete",
+      danger: true,
+      submit: () => remove(route`/arenite/v1/images/${name}`).then(changed),
+    });
+  const stored = create_time !== null;
+  return row(
+    name,
+    clipped(name, ".name"),
+    stored
+      ? h("code.muted", {}, id.replace("sha256:", "").slice(0, 12))
+      : h("span.muted", {}, "This machine’s own programs"),
+    stored && bytes(size_bytes),
+    stored && count(layers),
+    stored && when(create_time),
+    h(
+      "td.actions",
+      {},
+      button("New sandbox", () => createSandbox({ image: name })),
+      stored && button("Delete", discard, ".danger"),
+    ),
+  );
+}
+
+/** @param {AbortSignal} signal */
+export function imagesView(signal) {
+  const list = table("Images", ["Name", "Id", "Size", "Layers", "Created", ""], blank("No images"));
+  const refresh = watch(signal, 5000, async (signal) => {
+    const { images } = await get("/arenite/v1/images", { signal });
+    list.show(images.map((image) => imageRow(image, refresh)));
+  });
+  const heading = h(
+    "div.row",
+    {},
+    h("h1.grow", {}, "Images"),
+    button("Pull an image", () => pull().then(refresh), ".primary"),
+  );
+  return h("div.stack", {}, heading, h("div.card", {}, list.element));
+}

@@ -1,0 +1,69 @@
+// Chooses the view from the address. A view is a function that returns an element, and stops when its signal ends.
+
+import { connection } from "./api.js";
+import { connectView } from "./connect.js";
+import { forget, takeFromAddress, token } from "./credentials.js";
+import { fill } from "./dom.js";
+import { imagesView } from "./images.js";
+import { listView } from "./sandbox-list.js";
+import { sandboxView } from "./sandbox.js";
+import { signInView } from "./sign-in.js";
+import { snapshotsView } from "./snapshots.js";
+import { slot } from "./watching.js";
+
+const SECTIONS = new Map([
+  ["sandboxes", listView],
+  ["images", imagesView],
+  ["snapshots", snapshotsView],
+  ["connect", connectView],
+]);
+
+const main = document.querySelector("main");
+const sections = document.getElementById("sections");
+const signOut = document.getElementById("sign-out");
+const offline = document.getElementById("offline");
+const views = slot(new AbortController().signal);
+
+/** The sandbox in view, which stays while its tabs change. */
+let open = null;
+
+function place() {
+  const [, section, name, tab] = location.hash.split("/");
+  if (!SECTIONS.has(section)) return { section: "sandboxes" };
+  return { section, name: section === "sandboxes" && /^\w[\w.-]*$/.test(name ?? "") ? name : null, tab };
+}
+
+/** @param {boolean} [refused] Whether the server has just refused the token. */
+function show(refused = false) {
+  takeFromAddress();
+  const { section, name, tab } = place();
+  if (token() && name && name === open?.name) return open.showTab(tab);
+
+  const signal = views.next();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  open = null;
+  sections.hidden = signOut.hidden = !token();
+  if (!token()) {
+    document.title = "Sign in · Arenite";
+    fill(main, signInView(refused, show));
+    return main.querySelector("input").focus();
+  }
+  for (const link of sections.children) link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
+  document.title = `${name ?? sections.querySelector("[aria-current]").textContent} · Arenite`;
+  if (name) open = { name, ...sandboxView(signal, name, tab) };
+  fill(main, open?.element ?? SECTIONS.get(section)(signal));
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+function leave(refused) {
+  forget();
+  show(refused);
+}
+
+connection.addEventListener("reached", () => (offline.hidden = true));
+connection.addEventListener("unreachable", () => (offline.hidden = false));
+connection.addEventListener("refused", () => leave(true));
+signOut.addEventListener("click", () => leave(false));
+addEventListener("hashchange", () => show());
+show();

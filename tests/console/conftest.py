@@ -1,0 +1,92 @@
+"""The console in a real Chromium. Any error that a page logs or throws fails its test."""
+
+import shutil
+from collections.abc import Callable, Iterator
+
+import pytest
+from playwright.sync_api import Page, expect, sync_playwright
+
+from harness import Host, Variant
+from harness.basics import need
+from harness.server import Server
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def tab() -> Iterator[Page]:
+    """Shared, since a window costs more than most tests. It lasts no longer than a module: Playwright
+    keeps an event loop running, which would break `asyncio.run` in another."""
+    chromium = shutil.which("chromium")
+    need(bool(chromium), "chromium")
+    with sync_playwright() as playwright:
+        options = ["--disable-gpu", "--disable-software-rasterizer", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=chromium, args=options).new_context().new_page()
+
+
+@pytest.fixture(scope="module")
+def shared_server() -> Iterator[Server]:
+    with Host(Variant.of_caller()) as host, Server(host) as running:
+        yield running
+
+
+@pytest.fixture
+def server(shared_server: Server) -> Iterator[Server]:
+    yield shared_server
+    shared_server.delete_all()
+
+
+@pytest.fixture
+def box(server: Server) -> str:
+    return server.json("POST", "/arenite/v1/sandboxes", {"name": "box"})["name"]
+
+
+@pytest.fixture
+def statuses() -> set[int]:
+    """Chromium logs each answer that is not a success. A test adds those that it means to provoke."""
+    return set()
+
+
+@pytest.fixture
+def page(tab: Page, server: Server, statuses: set[int]) -> Iterator[Page]:
+    """Signed out, and away from the console."""
+    errors: list[str] = []
+    listeners = {
+        "console": lambda message: message.type == "error" and errors.append(message.text),
+        "pageerror": lambda error: errors.append(f"{error}\n{error.stack}"),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1100, "height": 640})
+    yield tab
+    if tab.url.startswith(server.url):
+        # A page of the same origin keeps the browser's process, and its compiled scripts.
+        tab.goto(f"{server.url}/console/icon.svg")
+        tab.evaluate("sessionStorage.clear()")
+    tab.unroute_all()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert [text for text in errors if not any(f"status of {code} " in text for code in statuses)] == []
+
+
+@pytest.fixture
+def visit(page: Page, server: Server) -> Callable[[str], None]:
+    """Signs in, and goes to a view."""
+
+    def go(place: str) -> None:
+        page.goto(f"{server.url}/console#token={server.token}")
+        page.goto(f"{server.url}/console#/{place}")
+
+    return go
+
+
+@pytest.fixture
+def press(page: Page) -> Callable[..., None]:
+    """Presses buttons in turn, each in the open dialog if there is one."""
+
+    def each(*names: str) -> None:
+        for name in names:
+            dialog = page.get_by_role("dialog")
+            (dialog if dialog.count() else page).get_by_role("button", name=name, exact=True).click()
+
+    return each
