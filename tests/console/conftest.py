@@ -59,13 +59,12 @@ def page(tab: Page, server: Server, statuses: set[int]) -> Iterator[Page]:
         tab.on(event, listener)
     tab.set_viewport_size({"width": 1100, "height": 640})
     yield tab
-    if tab.url.startswith(server.url):
-        # A page of the same origin keeps the browser's process, and its compiled scripts.
-        tab.goto(f"{server.url}/console/icon.svg")
-        tab.evaluate("sessionStorage.clear()")
-    tab.unroute_all()
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
+    if tab.url.startswith(server.url):
+        tab.evaluate("sessionStorage.clear()")
+        tab.goto("about:blank")
+    tab.unroute_all()
     assert [text for text in errors if not any(f"status of {code} " in text for code in statuses)] == []
 
 
