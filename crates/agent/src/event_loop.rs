@@ -30,6 +30,7 @@ enum Source {
 }
 
 /// Where a connection goes once its request has been read.
+#[allow(clippy::large_enum_variant, reason = "it is never stored")]
 enum Route {
     Answer(Reply),
     Reader { serial: u64, after: u64, until: Option<u64> },

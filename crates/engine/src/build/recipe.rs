@@ -38,6 +38,9 @@ pub enum Step {
     User(String),
 }
 
+/// With the user that it alone has.
+type OwnLine = (Line, Option<String>);
+
 pub struct Recipe {
     pub base: Image,
     /// Each with its text for the log.
@@ -64,8 +67,8 @@ pub(super) fn home_of(user: &str) -> PathBuf {
 }
 
 impl Recipe {
-    /// The lines, each with the user that it alone has, and the files that they copy. Step 0 makes the account.
-    pub(super) fn translate(&self) -> Result<(Vec<(Line, Option<String>)>, Contents)> {
+    /// The lines, and the files that they copy. Step 0 makes the account.
+    pub(super) fn translate(&self) -> Result<(Vec<OwnLine>, Contents)> {
         let account = Action::Run(Program::Words(["/bin/sh", "-c", ":"].map(Into::into).into()));
         let mut lines = vec![(
             Line { number: 0, text: format!("FROM {}", self.base.name), action: account },

@@ -14,6 +14,7 @@ use crate::report::Verdict;
 /// How long past a deadline the agent may stay silent before the host ends the whole sandbox.
 const GRACE: Duration = Duration::from_secs(20);
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Update {
     Event {
         number: u64,

@@ -147,6 +147,7 @@ fn death(ending: &Ending) -> CellEvent {
     error(name, format!("the interpreter {how}, and its state is lost"))
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each cell")]
 enum End {
     Whole,
     Stuck,
