@@ -79,6 +79,9 @@ def test_a_plot_and_a_picture_come_back_as_images(agent):
     for image in [*plotted, *agent.call("read_file", path="p.png").content]:
         assert (image.mime_type, base64.b64decode(image.data)[:8]) == ("image/png", PNG)
     assert len(plotted) == 1
+    agent.sh("head -c 99 p.png > cut.png")
+    assert "binary" in agent.complains("read_file", path="cut.png")
+    assert "left out" in agent.says("run_code", code="type('A', (), {'_repr_png_': lambda _: b'no'})()")
 
 
 def test_a_command_gives_its_output_in_order_and_how_it_ended(agent):
@@ -137,6 +140,8 @@ def test_snapshots_and_forks_have_the_files(agent):
     assert agent.sh("ls /tmp") == "[no output]"
     listed = agent.says("list_sandboxes")
     assert f"sandboxes: default, {', '.join(sorted(forks))}, old-state\nsnapshots: one\n" in listed
+    agent.says("delete_sandbox", snapshot="one")
+    assert "snapshots: none" in agent.says("list_sandboxes")
     assert "delete_sandbox" in agent.complains("fork_sandbox", count=31)
 
 
@@ -170,6 +175,15 @@ def test_a_session_has_its_own_sandboxes_and_they_end_with_it(server):
         one.says("snapshot_sandbox")
         assert other.sh("ls /tmp") == "[no output]" and len(names(server)) == 2
     wait_for(lambda: not names(server) and not snapshots(server))
+
+
+def test_a_new_server_clears_what_the_sessions_of_the_last_have_left():
+    with Host(Variant.of_caller()) as host, Server(host) as server:
+        with over_http(server, "legacy") as agent:
+            agent.says("snapshot_sandbox")
+            assert names(server) and snapshots(server)
+            server.crash_and_restart()
+        wait_for(lambda: not names(server) and not snapshots(server))
 
 
 def test_http_needs_the_token_and_serves_no_web_page(server):

@@ -6,22 +6,18 @@ use std::path::PathBuf;
 use arenite_engine::{Error, ErrorKind, FileKind, Instance, Result, WriteOptions};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::excerpt::Excerpt;
-use super::running::LARGEST_IMAGE;
 use super::scope::Scope;
-use super::{Call, say};
+use super::{Call, picture, say};
 use crate::request::invalid;
 
 /// How far into a file a read goes.
 const LONGEST_READ: u64 = 64 << 20;
 const MOST_ENTRIES: usize = 500;
-
-const IMAGES: [(&[u8], &str); 3] =
-    [(b"\x89PNG\r\n", "image/png"), (b"\xff\xd8\xff", "image/jpeg"), (b"GIF8", "image/gif")];
 
 /// From the folder that commands start in.
 pub fn resolve(instance: &Instance, path: &str) -> Result<PathBuf> {
@@ -76,13 +72,13 @@ impl Call for Read {
         };
         let content =
             if size > LONGEST_READ { None } else { files.load(LONGEST_READ).await? }.ok_or_else(too_long)?;
-        if let Some((_, kind)) = IMAGES.iter().find(|(start, _)| content.starts_with(start)) {
-            if content.len() > LARGEST_IMAGE / 4 * 3 {
+        if let Some(image) = picture::of(&content) {
+            if content.len() > picture::LARGEST {
                 return Err(Error::invalid(format!(
                     "the image {path:?} is over 3.5 MB; make a smaller copy with run_code"
                 )));
             }
-            return Ok(CallToolResult::success(vec![ContentBlock::image(STANDARD.encode(content), *kind)]));
+            return Ok(CallToolResult::success(vec![image]));
         }
         let text = if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
             arenite_engine::text::normalise(content)

@@ -1,14 +1,18 @@
 //! The tools that make, copy and delete sandboxes.
 
 use arenite_engine::managed::{Identity, Settings};
-use arenite_engine::{ErrorKind, Result, images, random_hex};
+use arenite_engine::{Error, ErrorKind, Result, images, random_hex};
 use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::scope::{DEFAULT, MOST, Scope};
+use super::scope::{MOST, Scope, named};
 use super::{Call, say};
 use crate::request::invalid;
+
+fn unknown(what: &str, name: &str) -> Error {
+    ErrorKind::NotFound.error(format!("there is no {what} {name:?}; list_sandboxes shows them"))
+}
 
 fn listed<'a>(scope: &Scope, names: impl IntoIterator<Item = &'a String>) -> String {
     let names: Vec<_> = names.into_iter().filter_map(|name| scope.short_name(name)).collect();
@@ -32,9 +36,6 @@ impl Call for Create {
         "Make another sandbox, empty or from a snapshot. The other tools need none: they use a default one.";
 
     async fn run(self, scope: &Scope) -> Result<CallToolResult> {
-        let unknown = |what, name: &str| {
-            ErrorKind::NotFound.error(format!("there is no {what} {name:?}; list_sandboxes shows them"))
-        };
         let origin = match (&self.snapshot, &self.image) {
             (Some(_), Some(_)) => return Err(invalid("image", "a snapshot has its own, so leave it out")),
             (Some(name), None) => Some(
@@ -88,20 +89,33 @@ impl Call for List {
 pub struct Delete {
     /// Leave out for the default sandbox
     sandbox: Option<String>,
+    /// Delete this snapshot, and no sandbox
+    snapshot: Option<String>,
 }
 
 impl Call for Delete {
     const NAME: &str = "delete_sandbox";
-    const ABOUT: &str =
-        "Delete a sandbox, with its files and processes. The default one is made afresh at its next use.";
+    const ABOUT: &str = "Delete a sandbox, with its files and processes, or else a snapshot. The default sandbox is made afresh at \
+                         its next use.";
 
     async fn run(self, scope: &Scope) -> Result<CallToolResult> {
-        let (name, _making) = (self.sandbox.as_deref().unwrap_or(DEFAULT), scope.making.lock().await);
-        match scope.find(name) {
-            Err(_) if name == DEFAULT => {}
-            sandbox => sandbox?.delete().await?,
+        let (name, _making) = (named(self.sandbox.as_deref()), scope.making.lock().await);
+        if let Some(snapshot) = &self.snapshot {
+            if name.is_some() {
+                return Err(invalid("snapshot", "give it or `sandbox`, not both"));
+            }
+            scope
+                .engine()
+                .remove_snapshot(&scope.full_name("snapshot", snapshot)?)
+                .map_err(|_| unknown("snapshot", snapshot))?;
+            return say(format!("deleted the snapshot {snapshot}"));
         }
-        say(format!("deleted the sandbox {name}"))
+        if let Some(sandbox) =
+            name.map_or_else(|| Ok(scope.find_default()), |name| scope.find(name).map(Some))?
+        {
+            sandbox.delete().await?;
+        }
+        say(format!("deleted the sandbox {}", name.unwrap_or("default")))
     }
 }
 
@@ -125,7 +139,7 @@ impl Call for Snapshot {
         let (sandbox, _making) = (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.lock().await);
         if scope.snapshots()?.iter().filter(|other| **other != name).count() >= MOST {
             return Err(ErrorKind::Exhausted
-                .error(format!("there can be {MOST} snapshots at most; give the name of one to replace")));
+                .error(format!("there can be {MOST} snapshots at most; delete one with delete_sandbox")));
         }
         scope.engine().snapshot(&sandbox, &name, true).await?;
         say(format!(
@@ -153,14 +167,18 @@ impl Call for Fork {
         let count = Some(self.count.unwrap_or(1)).filter(|count| (1..MOST).contains(count));
         let count =
             count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {}", MOST - 1)))?;
-        let (sandbox, _making) = (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.lock().await);
+        let (sandbox, making) =
+            (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.clone().lock_owned().await);
         scope.check_room(count)?;
         let stem = scope.full_name("name", "fork")?;
         let name = move |identity: &mut Identity, _: &mut Settings| {
             identity.name = format!("{stem}-{}", random_hex::<4>())
         };
-        let names: Vec<_> =
-            scope.engine().fork(&sandbox, count, name).await?.iter().map(|fork| fork.record().name).collect();
+        // A fork cannot be stopped halfway, so the turn goes with it.
+        let engine = scope.engine().clone();
+        let forks = tokio::spawn(async move { (engine.fork(&sandbox, count, name).await, making).0 });
+        let forks = forks.await.map_err(|cause| crate::failed("fork", cause))??;
+        let names: Vec<_> = forks.iter().map(|fork| fork.record().name).collect();
         say(format!("made {}; give a name as `sandbox` to use it", listed(scope, &names)))
     }
 }

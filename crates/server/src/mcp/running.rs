@@ -10,15 +10,15 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Call;
 use super::excerpt::Excerpt;
 use super::scope::Scope;
+use super::{Call, picture};
 use crate::request::invalid;
 
 const MOST_IMAGES: usize = 8;
 
-/// In base64. Models take no more.
-pub const LARGEST_IMAGE: usize = 5_000_000;
+/// How long a cell waits for its turn, unless its timeout is longer.
+const LEAST_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Many clients wait only a minute.
 fn timeout(seconds: Option<f64>) -> Result<Duration> {
@@ -69,8 +69,8 @@ pub struct RunCode {
     sandbox: Option<String>,
 }
 
-fn image(formats: &Formats) -> Option<(&str, &'static str)> {
-    ["image/png", "image/jpeg"].into_iter().find_map(|kind| Some((formats.get(kind)?.as_str()?, kind)))
+fn image(formats: &Formats) -> Option<&str> {
+    ["image/png", "image/jpeg"].into_iter().find_map(|kind| formats.get(kind)?.as_str())
 }
 
 impl Call for RunCode {
@@ -91,14 +91,17 @@ impl Call for RunCode {
         let (mut output, mut remarks, mut images, mut left_out) =
             (Excerpt::default(), Vec::new(), Vec::new(), 0);
         let (mut status, mut lost_state) = (CellStatus::Failed, false);
-        while let Some(event) = events.recv().await {
+        let busy =
+            "another call's code is still running in this interpreter; try later, or use another sandbox";
+        let mut next = tokio::time::timeout(limit.max(LEAST_PATIENCE), events.recv())
+            .await
+            .map_err(|_| ErrorKind::WrongState.error(busy))?;
+        while let Some(event) = next {
             match event {
                 CellEvent::Begun { restarted, .. } => lost_state |= restarted,
                 CellEvent::Output { text, .. } => output.add(text.as_bytes()),
-                CellEvent::Result { formats, .. } => match image(&formats) {
-                    Some((data, kind)) if images.len() < MOST_IMAGES && data.len() <= LARGEST_IMAGE => {
-                        images.push(ContentBlock::image(data, kind))
-                    }
+                CellEvent::Result { formats, .. } => match image(&formats).map(picture::of_base64) {
+                    Some(Some(image)) if images.len() < MOST_IMAGES => images.push(image),
                     Some(_) => left_out += 1,
                     None => output.add_line(
                         formats.get("text/plain").and_then(|text| text.as_str()).unwrap_or_default(),
@@ -115,6 +118,7 @@ impl Call for RunCode {
                     (status, lost_state) = (last, lost_state || restarted)
                 }
             }
+            next = events.recv().await;
         }
         let output = output.finish("print less, or write to a file and use read_file");
         remarks.extend(
@@ -125,7 +129,9 @@ impl Call for RunCode {
             "the interpreter was restarted: files are kept, but define variables and imports again".into()
         }));
         remarks.extend((left_out > 0).then(|| {
-            format!("{left_out} images are left out; a call gives {MOST_IMAGES}, of up to 3.5 MB each")
+            format!(
+                "{left_out} images are left out; a call gives {MOST_IMAGES}, each whole and of up to 3.5 MB"
+            )
         }));
         remarks.extend(network_hint(scope, &session, began, &output));
         Ok(answer(output, remarks, images, status != CellStatus::Completed))

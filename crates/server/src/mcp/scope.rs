@@ -1,5 +1,6 @@
 //! The sandboxes and snapshots of one client. It can name no others, so it cannot borrow their network or files.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,9 +11,14 @@ use arenite_engine::{Ability, ErrorKind, Result};
 use super::Provider;
 use crate::request::invalid;
 
-pub const DEFAULT: &str = "default";
+const DEFAULT: &str = "default";
 pub const MOST: usize = 32;
 const NOTE: &str = "mcp";
+
+/// `None` for the default sandbox, however that is written.
+pub fn named(name: Option<&str>) -> Option<&str> {
+    name.filter(|name| !name.trim().is_empty() && !name.trim().eq_ignore_ascii_case(DEFAULT))
+}
 
 pub struct Scope {
     pub provider: Arc<Provider>,
@@ -20,7 +26,7 @@ pub struct Scope {
     prefix: String,
     lease: Option<Duration>,
     /// Held while sandboxes are made, so that two first calls make one.
-    pub making: tokio::sync::Mutex<()>,
+    pub making: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Scope {
@@ -29,7 +35,10 @@ impl Scope {
     }
 
     pub fn another(&self) -> Self {
-        let prefix = format!("mcp-{}-", arenite_engine::random_hex::<4>());
+        self.with_prefix(format!("mcp-{}-", arenite_engine::random_hex::<4>()))
+    }
+
+    fn with_prefix(&self, prefix: String) -> Self {
         Self { provider: self.provider.clone(), prefix, lease: self.lease, making: Default::default() }
     }
 
@@ -111,7 +120,7 @@ impl Scope {
 
     /// The one that is named, or else the default, which is made if need be.
     pub async fn sandbox(&self, name: Option<&str>) -> Result<Sandbox> {
-        let name = name.filter(|name| !name.is_empty()).unwrap_or(DEFAULT);
+        let name = named(name).unwrap_or(DEFAULT);
         let sandbox = match self.find(name) {
             Ok(sandbox) if sandbox.state() != State::Creating => sandbox,
             Err(error) if name != DEFAULT => return Err(error),
@@ -139,6 +148,32 @@ impl Scope {
 
     pub async fn enter(&self, name: Option<&str>) -> Result<Session> {
         self.sandbox(name).await?.enter().await
+    }
+
+    /// The default sandbox, unless it has yet to be made.
+    pub fn find_default(&self) -> Option<Sandbox> {
+        self.find(DEFAULT).ok()
+    }
+
+    /// No session outlives its server, so nobody could name these again. They are found at once.
+    pub fn clear_sessions_of_last_server(self: Arc<Self>) -> impl Future<Output = ()> {
+        let sandboxes = self
+            .engine()
+            .select(|record| record.settings.notes.contains_key(NOTE))
+            .into_iter()
+            .map(|it| it.name);
+        let snapshots = self.engine().snapshots().into_iter().flatten().map(|image| image.name);
+        let prefix = |name: String| {
+            let (session, _) = name.strip_prefix("mcp-")?.split_once('-')?;
+            (session.len() == 8 && session.bytes().all(|byte| byte.is_ascii_hexdigit()))
+                .then(|| format!("mcp-{session}-"))
+        };
+        let prefixes: BTreeSet<_> = sandboxes.chain(snapshots).filter_map(prefix).collect();
+        async move {
+            for prefix in prefixes {
+                self.with_prefix(prefix).clear().await;
+            }
+        }
     }
 
     pub async fn clear(&self) {

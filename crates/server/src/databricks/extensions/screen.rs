@@ -45,9 +45,37 @@ struct ScreenQuery {
 struct Screen {
     execution: Execution,
     parser: vt100::Parser,
+    counts: Counts,
     back: usize,
     shown: Vec<Vec<Span>>,
     ended: bool,
+}
+
+/// Where the output is within a control sequence. The emulator repeats work as often as a sequence says, so no count may
+/// have over three digits.
+#[derive(Clone, Copy)]
+enum Counts {
+    Outside,
+    AfterEscape,
+    Digits(u8),
+}
+
+impl Counts {
+    fn shorten(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let keep = |byte: &u8| {
+            *self = match (*self, byte) {
+                (_, 0x1b) => Self::AfterEscape,
+                (Self::AfterEscape, b'[') | (Self::Digits(_), b';' | b':') => Self::Digits(0),
+                (Self::Digits(3), b'0'..=b'9') => return false,
+                (Self::Digits(count), b'0'..=b'9') => Self::Digits(count + 1),
+                // After `?` the numbers are those of modes.
+                (_, b'?'..=b'~' | 0x18 | 0x1a) | (Self::AfterEscape, b' '..=b'>') => Self::Outside,
+                (same, _) => same,
+            };
+            true
+        };
+        bytes.iter().copied().filter(keep).collect()
+    }
 }
 
 /// Stream what a terminal of this size shows of a command's output, one frame a line
@@ -69,7 +97,14 @@ async fn read_screen(
     };
     let parser = vt100::Parser::new(side("rows", query.rows)?, side("cols", query.cols)?, SCROLLBACK);
     let execution = holder_of(&sandbox, &id)?.attach(&id, 0, true).await?;
-    let screen = Screen { execution, parser, back: query.back.unwrap_or(0), shown: Vec::new(), ended: false };
+    let screen = Screen {
+        execution,
+        parser,
+        counts: Counts::Outside,
+        back: query.back.unwrap_or(0),
+        shown: Vec::new(),
+        ended: false,
+    };
     let frames = stream::unfold(screen, async |mut screen| {
         if screen.ended {
             return None;
@@ -88,7 +123,10 @@ impl Screen {
         loop {
             match update {
                 Ok(Some(Update::Event { event: Event::Output { bytes, .. }, .. })) => {
-                    tokio::task::block_in_place(|| self.parser.process(&bytes))
+                    for piece in bytes.chunks(64) {
+                        self.parser.process(&self.counts.shorten(piece));
+                        tokio::task::consume_budget().await;
+                    }
                 }
                 Ok(Some(Update::Event { event: Event::Ended(_), .. }) | None) | Err(_) => self.ended = true,
                 Ok(Some(_)) => {}
