@@ -131,7 +131,8 @@ impl Cgroups {
         let fix = "no cgroup is delegated to this process; start it with `systemd-run --user --scope -p Delegate=yes` \
                    (as root, without --user)";
         let is_writable = || {
-            rustix::fs::statvfs("/sys/fs/cgroup")
+            rustix::fs::statvfs("/sys/fs/cgroup/memory")
+                .or_else(|_| rustix::fs::statvfs("/sys/fs/cgroup"))
                 .is_ok_and(|it| !it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
         };
         // A virtual machine that was made from a container's image looks like a container too.
