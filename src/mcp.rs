@@ -17,7 +17,8 @@ use crate::streams;
 const EPILOGUE: &str =
     "Sandboxes have no network unless --net or --allow gives it, and the limits of `arenite serve`.
 
-Example, in an MCP client's settings:
+Examples, as a command and in an MCP client's settings:
+  arenite mcp --allow pypi.org,files.pythonhosted.org
   {\"mcpServers\": {\"arenite\": {\"command\": \"arenite\", \"args\": [\"mcp\"]}}}";
 
 #[derive(Args)]
