@@ -3,6 +3,7 @@
 import json
 import sys
 
+from harness import Ability
 from harness.e2b_sdk import E2b
 from harness.internet import NEIGHBOUR, OTHER, PRIVATE, WEB
 from harness.server import Server
@@ -70,8 +71,8 @@ def test_an_update_replaces_the_rules_and_they_outlast_a_pause_and_a_fork(server
         ("create", {"allow_internet_access": False}, set()),
         ("update", rules, {OTHER}),
         ("pause", {}, {OTHER}),
-        ("pause", {"mode": "filesystem"}, {OTHER}),
-        ("fork", {}, {OTHER}),
+        *([("pause", {"mode": "filesystem"}, {OTHER})] if server.host.can(Ability.KEEPING_ALL_FILES) else []),
+        *([("fork", {}, {OTHER})] if server.host.can(Ability.SNAPSHOTS) else []),
         ("update", {}, PUBLIC),
         ("update", {"allow_internet_access": False}, set()),
     )

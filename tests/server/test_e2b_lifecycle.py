@@ -85,6 +85,7 @@ def test_creates_with_one_idempotency_key_make_one_sandbox(e2b):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.about(Ability.STORED_IMAGES)
 def test_a_refused_create_names_the_cause_and_makes_nothing(e2b, options, status, word):
     before = e2b.ids()
     with pytest.raises(SandboxException, match=f"(?i)^{status}: .*{word}"):
@@ -153,6 +154,7 @@ def test_set_timeout_counts_from_now_and_connect_only_extends(sandbox):
     wait_for(lambda: sandbox.sandbox_id not in ids())
 
 
+@pytest.mark.about(Ability.KEEPING_ALL_FILES)
 def test_expiry_kills_or_pauses_and_traffic_wakes_only_what_asked_for_it(e2b):
     nap = Nap()
     waking = e2b.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
@@ -204,6 +206,7 @@ def test_a_pause_of_files_only_keeps_every_file_and_ends_the_processes(e2b, sand
         assert output(sandbox, f"sudo mv /data/{turn} .; ls /data; cat {turn}") == turn
 
 
+@pytest.mark.about(Ability.KEEPING_ALL_FILES)
 def test_a_frozen_sandbox_can_be_resumed_with_its_files_alone(sandbox):
     leave_notes(sandbox)
     sandbox.commands.run(str(Nap()), background=True).disconnect()
@@ -246,6 +249,7 @@ def test_files_tokens_and_settings_outlive_the_server_and_processes_its_crash(ow
         assert again.wait().stdout == "still here"
 
 
+@pytest.mark.about(Ability.SNAPSHOTS)
 def test_a_snapshot_is_a_template_until_it_is_deleted(e2b, sandbox):
     name = fresh_name()
     leave_notes(sandbox)
@@ -265,6 +269,7 @@ def test_a_snapshot_is_a_template_until_it_is_deleted(e2b, sandbox):
         e2b.create(name)
 
 
+@pytest.mark.about(Ability.SNAPSHOTS)
 def test_forks_have_the_files_and_variables_but_their_own_identity(e2b):
     source = e2b.create(envs={"GIVEN": "kept"})
     leave_notes(source)
