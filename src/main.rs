@@ -2,9 +2,12 @@
 
 mod attend;
 mod client;
+mod conduct;
 mod console;
 mod doctor;
 mod env;
+mod furnishings;
+mod hint;
 mod image;
 mod log;
 mod mcp;

@@ -8,6 +8,7 @@ use arenite_engine::{DataDir, Reserve, Scratch};
 use arenite_server::mcp::{self, Provider};
 use clap::Args;
 
+use crate::furnishings::{FurnishingOptions, Installer, ProjectOptions};
 use crate::log::LogOptions;
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{BackendChoice, LimitOptions};
@@ -34,6 +35,10 @@ pub struct Options {
     #[arg(long, value_name = "REF")]
     image: Option<String>,
     #[command(flatten)]
+    project: ProjectOptions,
+    #[command(flatten)]
+    furnishings: FurnishingOptions,
+    #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
     network: PolicyOptions,
@@ -53,7 +58,18 @@ pub fn main(options: Options) -> Result<u8> {
         Scratch::new(&data)?,
         BackendChoice::or_from_environment(options.backend)?.and_then(|choice| choice.0),
     );
-    let foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None })?;
+    let project = options.project.open(&data)?;
+    project
+        .iter()
+        .flat_map(|project| project.note(&project.hidden()))
+        .for_each(|note| streams::say(format_args!("warning: {note}")));
+    let installer =
+        Installer { data: &data, backend: usual, image: None, private: &options.operator.allow_private };
+    let (furnishings, base) =
+        options.furnishings.for_server(project.clone(), options.image.as_deref(), installer)?;
+    let mut foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None })?;
+    foundation.furnish(furnishings, base);
+    let project = project.map(|project| project.path);
     let _log = options.log.start(tracing::Level::WARN);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -64,7 +80,7 @@ pub fn main(options: Options) -> Result<u8> {
             engine.check_network(None)?;
         }
         let outcome = tokio::select! {
-            served = mcp::on_stdio(Provider { engine: engine.clone(), limits, image: options.image, network }) => served,
+            served = mcp::on_stdio(Provider { engine: engine.clone(), limits, image: options.image, network, project }) => served,
             _ = stops.next() => Ok(()),
         };
         engine.close(false).await;

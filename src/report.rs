@@ -17,23 +17,30 @@ const REFUSALS_SHOWN: usize = 10;
 
 #[derive(Serialize)]
 pub struct Report {
-    status: Status,
+    pub status: Status,
     exit_code: Option<u8>,
     signal: Option<u8>,
     stdout: String,
-    stderr: String,
+    pub stderr: String,
     truncated: bool,
     duration_ms: f64,
     cpu_ms: f64,
     peak_memory_bytes: u64,
     backend: String,
     /// Why the program did not complete, and what to do about it.
-    message: Option<String>,
+    pub message: Option<String>,
     pub warnings: Vec<String>,
+    /// How many of those are from the launch, and have been shown.
+    #[serde(skip)]
+    told: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interpreter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_files: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted_files: Option<Vec<String>>,
     /// For a program that had a network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<Vec<Refused>>,
@@ -102,18 +109,35 @@ impl Report {
             warnings,
             interpreter: None,
             changed_files: None,
+            deleted_files: None,
+            told: 0,
+            hint: None,
             refused: None,
             shell_code: verdict.shell_code,
         }
     }
 
-    /// Prints the report, and returns the exit code. `told` are warnings that were already shown.
-    pub fn deliver(mut self, json: bool, told: &[String]) -> Result<u8> {
+    /// Of a job that never had a sandbox.
+    pub fn of_nothing(message: String, stderr: String) -> Self {
+        let verdict = Verdict { status: Status::FailedToStart, error: Some(message), ..Verdict::default() };
+        Self { stderr, ..Self::new(verdict, &Captured::default(), "", &Bounds::default()) }
+    }
+
+    /// With the launch's warnings before its own.
+    pub fn after(mut self, told: Vec<String>) -> Self {
+        self.told = told.len();
+        self.warnings.splice(..0, told);
+        self
+    }
+
+    /// Prints the report, and returns the exit code.
+    pub fn deliver(self, json: bool) -> Result<u8> {
         if json {
-            self.warnings.splice(..0, told.iter().cloned());
             streams::print(serde_json::to_string(&self)?)?;
         } else {
-            self.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+            self.warnings[self.told..]
+                .iter()
+                .for_each(|warning| streams::say(format_args!("warning: {warning}")));
             let refused = self.refused.unwrap_or_default();
             for Refused { destination, reason, .. } in refused.iter().take(REFUSALS_SHOWN) {
                 streams::say(format_args!("warning: refused {destination}: {reason}"));
@@ -121,7 +145,7 @@ impl Report {
             if refused.len() > REFUSALS_SHOWN {
                 streams::say("warning: more was refused; --json lists the latest 100 destinations");
             }
-            self.message.iter().for_each(streams::say);
+            self.message.iter().chain(&self.hint).for_each(streams::say);
         }
         Ok(self.shell_code)
     }

@@ -68,8 +68,11 @@ pub fn read_stdin() -> mpsc::Receiver<Vec<u8>> {
 
 /// Passes a program's output on to the matching stream of ours.
 pub async fn pass_on(stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
-    let target = if stream == Stream::Stderr { stderr() } else { stdout() };
-    tokio::task::spawn_blocking(move || write_all(target, &bytes)).await?
+    tokio::task::spawn_blocking(move || write(stream, &bytes)).await?
+}
+
+pub fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    write_all(if stream == Stream::Stderr { stderr() } else { stdout() }, bytes)
 }
 
 fn write_all(target: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {

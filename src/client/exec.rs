@@ -144,7 +144,7 @@ impl Exec {
                 "some output was dropped from the command's bounded log while the server was away".into(),
             );
         }
-        report.deliver(self.json, if self.json { &details.warnings } else { &[] })
+        report.after(details.warnings.clone()).deliver(self.json)
     }
 
     async fn stay(

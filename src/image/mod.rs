@@ -1,6 +1,7 @@
 //! `arenite image`: on the server that `ARENITE_URL` names, else straight on the data folder.
 
 mod local;
+pub mod needed;
 mod progress;
 mod remote;
 

@@ -5,21 +5,24 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arenite_engine::copy::{self, Destination, Item};
 use arenite_engine::images::Stored;
 use arenite_engine::oneshot::{Job, Language, Source};
 use arenite_engine::units::{parse_duration, parse_size};
-use arenite_engine::{Access, Backend, Limits, Mount};
+use arenite_engine::{Backend, DataDir, Limits, Python};
 use clap::Args;
 
+use crate::conduct::{Conduct, Stdin};
+use crate::furnishings::{FurnishingOptions, ProjectOptions};
 use crate::network::{Forward, OperatorOptions, PolicyOptions, Reach};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
 
 const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
        arenite run [OPTIONS] -c CODE [ARGS]...
        arenite run [OPTIONS] - [ARGS]...
-       arenite run [OPTIONS] -- PROGRAM [ARGS]...";
+       arenite run [OPTIONS] -- PROGRAM [ARGS]...
+       arenite run [OPTIONS] --batch FILE [-j N]";
 
 const EPILOGUE: &str = "Limits default to 2G of memory, every CPU, 1024 processes and 10G of disk, with no network.
 The exit code is the program's own; 124 after a timeout; 125 if arenite failed or was called
@@ -29,9 +32,12 @@ Examples:
   arenite run --json check.py
   arenite run --copy data.csv --out results -c 'open(\"rows\", \"w\").write(str(len(list(open(\"data.csv\")))))'
   arenite run --memory 256M -- sh -c 'echo hello'
-  arenite run --allow pypi.org,files.pythonhosted.org -- pip download six";
+  arenite run --allow pypi.org,files.pythonhosted.org -- pip download six
+  arenite run --project . --diff fix.patch -- python -m pytest
+  arenite run --with rich -c 'import rich'
+  arenite run --batch jobs.jsonl -j 8 > reports.jsonl";
 
-const SCRIPT_TIMEOUT: Duration = Duration::from_secs(15);
+pub const SCRIPT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 #[command(override_usage = USAGE, after_help = EPILOGUE)]
@@ -41,16 +47,16 @@ pub struct Options {
     code: Option<OsString>,
     /// python, javascript or bash [default: by shebang, else by extension, else python]
     #[arg(long, value_parser = parse_language)]
-    lang: Option<Language>,
+    pub lang: Option<Language>,
     /// End the program and all it started after this long; 0 is never [default: 15s, or never for a PROGRAM]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// End it once it has used this much CPU time
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    pub cpu_time: Option<Duration>,
+    cpu_time: Option<Duration>,
     /// Keep this much of each output stream, and discard the rest [default: 16M with --json, else all]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
-    pub max_output: Option<u64>,
+    max_output: Option<u64>,
     #[command(flatten)]
     limits: LimitOptions,
     /// Set a variable, or with only a name pass yours in
@@ -61,13 +67,23 @@ pub struct Options {
     copy: Vec<OsString>,
     /// Afterwards, copy the workspace's new and changed files here
     #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// Show a host folder inside, read-only unless :rw
-    #[arg(long, value_name = "SRC:DST[:rw]")]
-    mount: Vec<OsString>,
-    /// The Python to use [default: the active environment, else python3 on PATH]
-    #[arg(long, value_name = "PATH")]
-    python: Option<PathBuf>,
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    project: ProjectOptions,
+    /// Afterwards, write the project's changes here, as a patch for `git apply`
+    #[arg(long, value_name = "FILE", requires = "project", allow_hyphen_values = true)]
+    diff: Option<PathBuf>,
+    #[command(flatten)]
+    pub furnishings: FurnishingOptions,
+    /// Run each line of this file, or of stdin with -, as a job, and print a report for each
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true, conflicts_with_all = ["code", "words", "out", "diff", "ports"])]
+    pub batch: Option<PathBuf>,
+    /// How many jobs of the batch run at once [default: one for each CPU]
+    #[arg(short, long, value_name = "N", requires = "batch", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// What the memory limits of the running jobs may add up to [default: three quarters of what is free]
+    #[arg(long, value_name = "SIZE", requires = "batch", value_parser = options::parse_memory)]
+    pub memory_budget: Option<u64>,
     /// The user inside; on host, root or user [default: the image's, else root]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
@@ -77,7 +93,7 @@ pub struct Options {
     operator: OperatorOptions,
     /// Reach a port inside from this machine's loopback; a LOCAL of 0 picks a free one
     #[arg(short = 'p', long = "port", visible_alias = "publish", value_name = "[LOCAL:]PORT", value_parser = Forward::parse)]
-    pub ports: Vec<Forward>,
+    ports: Vec<Forward>,
     /// Root file system, which is pulled if it is not stored
     #[arg(long, value_name = "REF", default_value = "host")]
     pub image: String,
@@ -112,19 +128,30 @@ impl Options {
         self.code.is_none() && !self.after_dashes() && self.words.first().is_some_and(|first| first == "-")
     }
 
-    pub fn timeout(&self) -> Option<Duration> {
-        options::unless_zero(self.timeout.or((!self.is_program()).then_some(SCRIPT_TIMEOUT)))
-    }
-
-    pub fn passes_stdin(&self) -> bool {
-        !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null()
+    pub fn conduct(&self) -> Conduct {
+        let passes_stdin = !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null();
+        Conduct {
+            stdin: if passes_stdin { Stdin::Ours } else { Stdin::Empty },
+            timeout: options::unless_zero(self.timeout.or((!self.is_program()).then_some(SCRIPT_TIMEOUT))),
+            cpu_time: options::unless_zero(self.cpu_time),
+            max_output: self.max_output,
+            collect: self.json,
+            warn: true,
+            ports: self.ports.clone(),
+        }
     }
 
     pub fn backend(&self) -> Result<Option<Backend>> {
         Ok(BackendChoice::or_from_environment(self.backend)?.and_then(|choice| choice.0))
     }
 
-    pub fn job(&self, backend: Option<Backend>, image: Option<Stored>) -> Result<Job> {
+    /// It lacks its packages, and for a batch what to run. Also gives warnings.
+    pub fn job(
+        &self,
+        backend: Option<Backend>,
+        image: Option<Stored>,
+        data: &DataDir,
+    ) -> Result<(Job, Vec<String>)> {
         let images_own: Vec<OsString> =
             image.iter().flat_map(|stored| stored.image.command()).map(Into::into).collect();
         let (source, arguments) = match (&self.code, self.words.split_first()) {
@@ -132,6 +159,7 @@ impl Options {
                 Some(Source::code(code.clone().into_vec(), self.lang.unwrap_or(Language::Python))),
                 &self.words[..],
             ),
+            (None, None) if self.batch.is_some() => (None, &[][..]),
             (None, None) if !images_own.is_empty() => (None, &images_own[..]),
             (None, None) => {
                 bail!("nothing to run; give a script, -c CODE, - for code on stdin, or -- PROGRAM")
@@ -146,30 +174,64 @@ impl Options {
             (None, Some((script, rest))) => (Some(Source::script(script.as_ref(), self.lang)?), rest),
         };
         let copies = self.copy.iter().map(|text| copies(text)).collect::<Result<Vec<_>>>()?;
-        Ok(Job {
+        let (mut furnishings, mut warnings) =
+            (self.furnishings.gather(self.project.open(data)?, data)?, Vec::new());
+        if furnishings.python.is_none() && image.is_none() {
+            furnishings.python = Python::active(data).unwrap_or_else(|error| {
+                warnings.push(format!("the system's Python is used, since {error}"));
+                None
+            });
+        }
+        let network = self.operator.bounds(self.network.policy(Reach::None)?);
+        let has_vain_rules = !network.ceiling.deny.is_empty()
+            || (!network.private.is_empty() && self.furnishings.with.is_empty());
+        if network.ceiling.is_none() && has_vain_rules {
+            warnings.push(
+                "there is no network: --allow-private and --deny need --net public or --allow beside them"
+                    .into(),
+            );
+        }
+        self.diff.as_deref().map_or(Ok(()), |path| self.check_diff(path))?;
+        let job = Job {
             source,
             arguments: arguments.to_vec(),
             backend,
             image,
-            harvests: self.json || self.out.is_some(),
+            harvests: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
             user: self.user.clone(),
             limits: self.limits(),
             env: options::environment(&self.env)?,
-            python: self.python.clone(),
-            mounts: self.mount.iter().map(|text| mount(text)).collect::<Result<_>>()?,
+            furnishings,
+            files: Vec::new(),
+            diff: self.diff.clone(),
             copies: copies.into_iter().flatten().collect(),
-            network: self.operator.bounds(self.network.policy(Reach::None)?),
+            network,
             ports: !self.ports.is_empty(),
             out: self
                 .out
                 .as_deref()
-                .map(Destination::open)
+                .map(|path| Destination::open(path).map(Into::into))
                 .transpose()
                 .map_err(|error| anyhow!("{error}; give --out a folder that you can write to"))?,
+        };
+        Ok((job, warnings))
+    }
+
+    /// Before the run, whose changes would otherwise be lost.
+    fn check_diff(&self, path: &Path) -> Result<()> {
+        if path == "-" {
+            ensure!(!self.json, "--diff - and --json would share stdout; give --diff a file");
+            return Ok(());
+        }
+        ensure!(!path.is_dir(), "{path:?} is a folder; give --diff the name of a file");
+        let place = if path.exists() { path.into() } else { Path::new(".").join(path).with_file_name(".") };
+        let access = rustix::fs::access(place, rustix::fs::Access::WRITE_OK).ok();
+        access.with_context(|| {
+            format!("cannot write {path:?}; give --diff a file in a folder that you can write to")
         })
     }
 
-    pub fn limits(&self) -> Limits {
+    fn limits(&self) -> Limits {
         self.limits.over(Limits::by_default(2 << 30, None, 1024), None)
     }
 }
@@ -202,36 +264,4 @@ fn copies(text: &OsStr) -> Result<Vec<Item>> {
     };
     let destination: PathBuf = destination.components().filter(|part| *part != Component::CurDir).collect();
     copy::survey(source, &destination).map_err(|error| anyhow!("{error}; check the path given to --copy"))
-}
-
-fn mount(text: &OsStr) -> Result<Mount> {
-    let bytes = text.as_encoded_bytes();
-    let (rest, access) = match (bytes.strip_suffix(b":rw"), bytes.strip_suffix(b":ro")) {
-        (Some(rest), _) => (rest, Access::Write),
-        (_, rest) => (rest.unwrap_or(bytes), Access::Read),
-    };
-    let parts: Vec<PathBuf> =
-        rest.rsplitn(2, |byte| *byte == b':').map(|part| OsString::from_vec(part.to_vec()).into()).collect();
-    let usable = |path: &Path| {
-        path.is_absolute()
-            && path.parent().is_some()
-            && path.components().all(|part| part != Component::ParentDir)
-    };
-    let Ok([destination, source]) = <[PathBuf; 2]>::try_from(parts)
-        .map_err(drop)
-        .and_then(|pair| if usable(&pair[0]) { Ok(pair) } else { Err(()) })
-    else {
-        bail!(
-            "cannot use --mount {text:?}; write SRC:DST or SRC:DST:rw, where DST is an absolute path below /"
-        )
-    };
-    if ["/proc", "/sys"].iter().any(|reserved| destination.starts_with(reserved))
-        || destination == Path::new("/dev")
-    {
-        bail!("cannot mount on {destination:?}, which the sandbox needs; choose another destination");
-    }
-    let source = source.canonicalize().ok().with_context(|| {
-        format!("cannot mount {source:?}: there is no such folder; check the path given to --mount")
-    })?;
-    Ok(Mount { source, destination, access })
 }

@@ -11,6 +11,7 @@ use arenite_engine::{Limits, Reserve};
 use arenite_server::{Config, Domain};
 use clap::{Args, ValueEnum};
 
+use crate::furnishings::FurnishingOptions;
 use crate::log::{Format, LogOptions, parse_level};
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{
@@ -47,6 +48,8 @@ pub struct Options {
     /// The root file system of a sandbox whose creator names none [default: host]
     #[arg(long, value_name = "REF")]
     image: Option<String>,
+    #[command(flatten)]
+    pub furnishings: FurnishingOptions,
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
@@ -187,6 +190,9 @@ impl Options {
             "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
             "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),
             "image" => fill(&mut self.image, text?),
+            "python" => fill(&mut self.furnishings.python, text?.into()),
+            "with" => self.furnishings.with.extend(list?),
+            "mount" => self.furnishings.mount.extend(list?.iter().map(|mount| folder.join(mount).into())),
             "disk" => fill(&mut self.limits.disk, parse_disk(&text?)?),
             "inodes" => fill(&mut self.limits.inodes, parse_inodes(&text?)?),
             "home-disk" => fill(&mut self.home.home_disk, parse_disk(&text?)?),

@@ -8,12 +8,13 @@ use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
 use arenite_engine::managed::{Backends, Foundation};
-use arenite_engine::{DataDir, Scratch};
+use arenite_engine::{Backend, DataDir, Scratch};
 use arenite_server::{Address, Server};
 use rustix::process::{self, Pid, Signal};
 use tracing::Level;
 
 pub use self::config::{Options, usual_limits};
+use crate::furnishings::Installer;
 use crate::signals::Stops;
 use crate::streams;
 
@@ -24,7 +25,15 @@ pub fn main(mut options: Options) -> Result<u8> {
     crate::network::take_all_descriptors()?;
     let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
     let [usual, weakest] = [options.backend, options.min_backend].map(|choice| choice?.0);
-    let foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
+    let installer = Installer {
+        data: &data,
+        backend: usual.or(weakest.filter(|weakest| *weakest > Backend::Native)),
+        image: None,
+        private: &config.network.private,
+    };
+    let (furnishings, base) = options.furnishings.for_server(None, config.image.as_deref(), installer)?;
+    let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
+    foundation.furnish(furnishings, base);
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {

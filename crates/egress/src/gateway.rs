@@ -58,11 +58,19 @@ impl Gateway {
         if opened && address.octets()[0] != 0 {
             return Ok(());
         }
-        address::why_not_public(address.into()).map_or(Ok(()), Err)?;
-        match arenite_sys::routes::is_own_address(address) {
-            Ok(false) => Ok(()),
-            Ok(true) => Err("an address of this machine"),
-            Err(_) => Err("not known to lie outside this machine"),
-        }
+        lies_outside(address)
     }
+}
+
+fn lies_outside(address: Ipv4Addr) -> Result<(), &'static str> {
+    address::why_not_public(address.into()).map_or(Ok(()), Err)?;
+    match arenite_sys::routes::is_own_address(address) {
+        Ok(false) => Ok(()),
+        Ok(true) => Err("an address of this machine"),
+        Err(_) => Err("not known to lie outside this machine"),
+    }
+}
+
+pub fn is_public(address: Ipv4Addr) -> bool {
+    lies_outside(address).is_ok()
 }

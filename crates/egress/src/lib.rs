@@ -17,7 +17,7 @@ mod rule;
 
 pub use connection::{Connection, Failure};
 pub use egress::Egress;
-pub use gateway::{Bounds, Gateway};
+pub use gateway::{Bounds, Gateway, is_public};
 pub use ipnet::IpNet;
 pub use policy::Policy;
 pub use refusals::{Protocol, Refusal};

@@ -16,12 +16,14 @@ use rustix::io::Errno;
 use crate::error::{Error, Result};
 
 /// Something of the host's to copy in.
+#[derive(Clone)]
 pub struct Item {
     pub source: PathBuf,
     pub destination: PathBuf,
     pub kind: ItemKind,
 }
 
+#[derive(Clone)]
 pub enum ItemKind {
     Folder,
     File { size: u64, options: WriteOptions },

@@ -8,13 +8,17 @@ pub mod copy;
 mod data_dir;
 mod disk;
 mod error;
+mod furnishings;
 mod id;
 pub mod images;
 mod instance;
 pub mod interpreter;
 pub mod managed;
 pub mod oneshot;
+pub mod packages;
+mod project;
 mod report;
+mod room;
 mod scratch;
 pub mod text;
 pub mod units;
@@ -26,7 +30,9 @@ pub mod network {
     pub use arenite_isolation::ADDRESS;
 }
 
-pub use arenite_isolation::{Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support};
+pub use arenite_isolation::{
+    Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support, make_room_for_cgroups,
+};
 pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,
     Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
@@ -34,7 +40,10 @@ pub use arenite_protocol::{
 pub use data_dir::{DataDir, write_private};
 pub use disk::Reserve;
 pub use error::{Error, ErrorKind, Result};
+pub use furnishings::{Furnishings, Python};
 pub use id::random_hex;
 pub use instance::*;
+pub use project::Project;
 pub use report::{Status, Verdict};
+pub use room::free_memory;
 pub use scratch::Scratch;

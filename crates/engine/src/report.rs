@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::plain;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    #[default]
     Completed,
     TimedOut,
     OutOfMemory,
@@ -17,7 +18,7 @@ pub enum Status {
     FailedToStart,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Verdict {
     pub status: Status,
     /// The program's own, if it exited.

@@ -16,6 +16,7 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::project::Review;
 
 /// When this executable is started under this name, it must call [`main`] and nothing else.
 pub const NAME: &str = "arenite-worker";
@@ -28,6 +29,8 @@ pub(crate) enum Task {
     Copy { parts: Vec<Part>, layer: PathBuf, on_host: bool, reserve: u64 },
     /// Gives a `Size`.
     Measure { area: Area, skip: Vec<String> },
+    /// Gives `Findings`.
+    Review(Review),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +82,7 @@ pub fn main() -> io::Result<()> {
 
 fn perform(task: Task) -> io::Result<Value> {
     Ok(match task {
+        Task::Review(review) => serde_json::to_value(review.run()?)?,
         Task::Unpack(unpacking) => serde_json::to_value(unpacking.run()?)?,
         Task::Copy { parts, layer, on_host, reserve } => {
             let mut copier = Copier::new(&layer, isolation::overlay_marks(), reserve)?;

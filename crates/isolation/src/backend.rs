@@ -62,6 +62,7 @@ abilities! {
     DevTty:               No     Yes     Yes    No        "open a command's terminal as /dev/tty";
     SharedMemory:         Yes    Yes     Yes    No        "give a sandbox /dev/shm";
     Mounts:               Yes    Yes     Yes    No        "mount folders";
+    Projects:             Yes    Yes     No     No        "work in an overlay of a project";
     ChoiceOfUser:         Yes    Yes     Yes    No        "run as a chosen user";
     ManyIds:              Yes    WithIds Yes    No        "have files and processes of several users";
     Images:               Yes    Yes     Yes    No        "run images";
@@ -134,6 +135,7 @@ impl Spec {
     /// Refuses what its back end cannot do.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let needs = [
+            (Ability::Projects, self.mounts.iter().any(|mount| mount.access == Access::Draft)),
             (Ability::Mounts, self.mounts.iter().any(|mount| mount.access != Access::Programs)),
             (Ability::Images, self.image.is_some()),
             (Ability::StoredImages, self.image.as_ref().is_some_and(|image| !image.layers.is_empty())),

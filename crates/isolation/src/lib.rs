@@ -30,6 +30,7 @@ mod writers;
 pub use agent::Tether;
 pub use backend::{Ability, Backend, Support};
 pub use capture::{ADDRESS, Attempt, Capture, Rejection};
+pub use cgroup::MemoryCeiling;
 pub use disk::{Area, Guard};
 pub use docker::find_image as find_docker_image;
 pub use error::{Error, ErrorKind};

@@ -106,6 +106,8 @@ pub enum Access {
     /// What the source's owner may read.
     Read,
     Write,
+    /// As that, but under an overlay: the changes go to the sandbox's own area, and the source stays as it is.
+    Draft,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +125,8 @@ pub struct Spec {
     pub user: Option<String>,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
+    /// Files of a draft that are taken out of it before anything runs.
+    pub hidden: Vec<PathBuf>,
     pub life: Life,
     /// Whether it may ever be given a way out.
     pub online: bool,

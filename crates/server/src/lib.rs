@@ -175,7 +175,8 @@ impl Server {
 
 fn routes(app: &App, config: &Config) -> Router {
     let (limits, image, network) = (app.limits, app.image.clone(), config.mcp_network.clone());
-    let mcp = mcp::over_http(mcp::Provider { engine: app.engine.clone(), limits, image, network });
+    let mcp =
+        mcp::over_http(mcp::Provider { engine: app.engine.clone(), limits, image, network, project: None });
     let metrics = metrics::Metrics::new(app.clone());
     let e2b = e2b::Dialect::new(app.clone());
     let api = Router::new()

@@ -80,6 +80,10 @@ impl Instance {
         &self.0.workdir
     }
 
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.0.environment
+    }
+
     pub(crate) fn interpreter(&self) -> &Contexts {
         &self.0.contexts
     }

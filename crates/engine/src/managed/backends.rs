@@ -69,7 +69,8 @@ impl Shared {
             image: None,
             user: None,
             limits,
-            mounts: Vec::new(),
+            mounts: self.fittings.furnishings.all_mounts(),
+            hidden: Vec::new(),
             life: Life::Independent { home: Some(folders.home_area()) },
             online: true,
         };

@@ -2,6 +2,7 @@
 
 mod audit;
 mod backends;
+mod fittings;
 mod folders;
 mod launcher;
 mod lease;
@@ -30,6 +31,7 @@ use tokio::task::{JoinSet, block_in_place};
 pub use self::audit::register_meters;
 pub use self::backends::Backends;
 use self::backends::PROBE;
+use self::fittings::Fittings;
 pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
 pub use self::lease::{Aside, Lapse, Lease};
@@ -41,8 +43,8 @@ pub use self::sandbox::{Sandbox, Session};
 use self::store::Store;
 use crate::disk::{self, Reserve, Watch};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::images::{Images, Stored};
-use crate::{DataDir, Scratch, check_variable};
+use crate::images::{Image, Images, Stored};
+use crate::{DataDir, Furnishings, Scratch, check_variable};
 
 /// Held, locked, by the one server of a data folder.
 const LOCK_FILE: &str = "server.lock";
@@ -55,6 +57,7 @@ pub struct Foundation {
     backends: Backends,
     launchers: Launchers,
     lock: File,
+    fittings: Fittings,
 }
 
 impl Foundation {
@@ -76,7 +79,12 @@ impl Foundation {
         }
         arenite_isolation::make_room_for_cgroups();
         let launchers = Launchers::start(lock.as_fd(), temporary)?;
-        Ok(Self { data, shared_data, backends, launchers, lock })
+        Ok(Self { data, shared_data, backends, launchers, lock, fittings: Fittings::default() })
+    }
+
+    /// Every sandbox gets these at each start. The Python and the packages go only to those that lie on `base`.
+    pub fn furnish(&mut self, furnishings: Furnishings, base: Option<Image>) {
+        self.fittings = Fittings { furnishings, base };
     }
 
     pub fn data(&self) -> &DataDir {
@@ -94,6 +102,7 @@ struct Shared {
     backend: Backend,
     weakest: Backend,
     launchers: Launchers,
+    fittings: Fittings,
     store: Store,
     sandboxes: Mutex<BTreeMap<String, Sandbox>>,
     /// Where each published port's secret leads.
@@ -139,7 +148,7 @@ impl Engine {
         bounds: Bounds,
         reserve: Reserve,
     ) -> Result<(Self, Facts)> {
-        let Foundation { data, shared_data, backends, launchers, lock } = foundation;
+        let Foundation { data, shared_data, backends, launchers, lock, fittings } = foundation;
         let store = Store::open(&data.join("sandboxes.db"))?;
         let records = store.all()?;
         let known: std::collections::BTreeSet<&str> =
@@ -161,6 +170,7 @@ impl Engine {
             backend: Backend::Native,
             weakest: Backend::Native,
             launchers,
+            fittings,
             store,
             sandboxes: Mutex::default(),
             secrets: Mutex::default(),

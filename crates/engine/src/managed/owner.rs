@@ -278,8 +278,10 @@ impl Owner {
             .transpose()
             .map_err(|cause| crate::Error::of_file("take hold of the image", &cause))?;
         let Record { id, settings, .. } = self.sandbox.record();
+        let image = self.folders.image(&settings)?;
+        let furnishings = self.shared.fittings.of(&settings, image.as_ref());
         let spec = Spec {
-            image: self.folders.image(&settings)?,
+            image,
             life: Life::Independent { home: self.folders.home(&settings) },
             backend: self.shared.choose_backend(settings.backend)?,
             online: true,
@@ -290,9 +292,11 @@ impl Owner {
             images: self.shared.image_folder.clone(),
             user: Some(settings.user),
             limits: settings.limits,
-            mounts: Vec::new(),
+            mounts: furnishings.all_mounts(),
+            hidden: furnishings.hidden(),
         };
         let mut facts = self.shared.launchers.launch(&spec).await??;
+        super::fittings::note_in(&mut facts.layout, &furnishings);
         let unmet = self.shared.check_network(settings.backend).err().filter(|_| !settings.network.is_none());
         facts.warnings.extend(unmet.map(|error| error.message));
         self.take_hold(
@@ -317,7 +321,10 @@ impl Owner {
         let mut env =
             default_environment(&facts.layout, sudo_folder.then(|| arenite_protocol::SUDO_FOLDERS[1].into()));
         let settings = self.sandbox.record().settings;
-        env.extend(settings.env.iter().map(|(name, value)| (name.into(), value.into())));
+        crate::furnishings::overlay(
+            &mut env,
+            settings.env.iter().map(|(name, value)| (name.into(), value.into())),
+        );
         let workdir = facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone();
         let instance = Instance::new(running, facts, env, workdir, self.shared.gateway.clone());
         let (rest, home) = (self.folders.rest(), self.folders.home(&settings));

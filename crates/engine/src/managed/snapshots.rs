@@ -65,6 +65,9 @@ pub(super) async fn prepare(
     parts.extend(
         (has_rest && image.on_host).then(|| part(&rest, Area::USR_UPPER.into(), Origin::Upper, "usr".into())),
     );
+    parts.extend(
+        has_rest.then(|| part(&rest, Area::DRAFT_UPPERS.into(), Origin::Upper, Area::DRAFTS_IN_LAYER.into())),
+    );
     parts.extend(folders.home(&record.settings).filter(|_| running || record.settings.persistent).map(
         |area| match home_is_layer {
             true => part(&area, PathBuf::from(Area::ROOT_UPPER).join(home), Origin::Upper, home.into()),

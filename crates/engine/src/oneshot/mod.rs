@@ -1,41 +1,39 @@
 //! A sandbox for one program, with no server and nothing left behind.
 
 mod choice;
-mod python;
+mod harvest;
+mod needs;
+mod placement;
 mod source;
 mod workspace;
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_egress::{Bounds, Gateway, Policy};
-use arenite_isolation::{
-    self as isolation, Ability, Backend, Launched, Life, Limits, Mount, Running, Spec, Tether,
-};
-use arenite_protocol::{FileKind, Scope, WriteOptions};
+use arenite_isolation::{self as isolation, Backend, Launched, Life, Limits, Running, Spec, Tether};
+use arenite_protocol::{Scope, WriteOptions};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 pub use self::choice::backend_for_images;
 use self::choice::launch_on_the_first_that_works;
-use self::python::Python;
-use self::source::Interpreter;
+pub use self::harvest::Harvest;
+pub use self::needs::Needs;
 pub use self::source::{Language, Source};
 use self::workspace::Listing;
 use crate::copy::{Destination, Item};
 use crate::disk::{Reserve, Start, Warden, Watch};
 use crate::error::{Context, Error, Result};
 use crate::images::{Images, PIN, Stored};
-use crate::instance::{MAX_ARGUMENT, default_environment};
-use crate::{Command, DataDir, Environment, Instance, Scratch};
+use crate::instance::default_environment;
+use crate::{Command, DataDir, Environment, Furnishings, Instance, Scratch, furnishings};
 
 /// How long a finished program's last bytes may take to leave.
 const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(2);
 
-const RUN_IN_WORKSPACE: &str = "import os, runpy, sys; del sys.argv[0]; sys.path.insert(0, os.getcwd()); runpy.run_path(sys.argv[0], run_name='__main__')";
-
+#[derive(Clone)]
 pub struct Job {
     /// Without a source, `arguments` begins with a program of the image.
     pub source: Option<Source>,
@@ -47,11 +45,14 @@ pub struct Job {
     pub user: Option<String>,
     pub limits: Limits,
     pub env: Environment,
-    pub python: Option<PathBuf>,
-    pub mounts: Vec<Mount>,
+    pub furnishings: Furnishings,
     /// Destinations are relative to the workspace.
     pub copies: Vec<Item>,
-    pub out: Option<Destination>,
+    /// More of them, each with its content.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub out: Option<Arc<Destination>>,
+    /// Where the project's changes go, as a patch.
+    pub diff: Option<PathBuf>,
     /// The ceiling is the sandbox's policy.
     pub network: Bounds,
     /// Whether the caller will dial ports inside.
@@ -71,31 +72,16 @@ impl Job {
             user: None,
             limits,
             env,
-            python: None,
-            mounts: Vec::new(),
+            furnishings: Furnishings::default(),
             copies: Vec::new(),
+            files: Vec::new(),
             out: None,
+            diff: None,
             network: Bounds { ceiling: Policy::default(), private: Vec::new() },
             ports: false,
             harvests: false,
             image: None,
         }
-    }
-}
-
-/// What a program left in its workspace.
-#[derive(Default)]
-pub struct Harvest {
-    pub changed_files: Vec<PathBuf>,
-    pub warnings: Vec<String>,
-    /// Whether `out` lacks something for a reason that is not the program's doing.
-    pub failed: bool,
-}
-
-impl Harvest {
-    fn fail(&mut self, error: Error) {
-        self.warnings.push(error.message);
-        self.failed = true;
     }
 }
 
@@ -105,7 +91,7 @@ pub struct OneShot {
     /// Known once the job is staged.
     pub interpreter: Option<PathBuf>,
     job: Job,
-    python: Option<Python>,
+    hidden: Vec<PathBuf>,
     before: Listing,
     agent: Pid,
     tether: Tether,
@@ -117,15 +103,9 @@ pub struct OneShot {
 impl OneShot {
     /// Starts the job's sandbox. The calling process must have one thread.
     pub fn launch(job: Job, data: &DataDir) -> Result<Self> {
-        let mut warnings = Vec::new();
-        let python = match &job.python {
-            Some(chosen) => Some(Python::chosen(chosen, data)?),
-            None if job.image.is_some() => None,
-            None => Python::active(data).unwrap_or_else(|error| {
-                warnings.push(format!("the system's Python is used, since {error}"));
-                None
-            }),
-        };
+        let hidden = job.furnishings.hidden();
+        let mut warnings =
+            Vec::from_iter(job.furnishings.project.as_ref().and_then(|project| project.note(&hidden)));
         isolation::make_room_for_cgroups();
         let scratch = Scratch::new(data)?;
         let images = Images::new(data, 0);
@@ -142,27 +122,18 @@ impl OneShot {
             images: data.images(),
             user: job.user.clone(),
             limits: job.limits,
-            mounts: python.iter().flat_map(|python| &python.mounts).chain(&job.mounts).cloned().collect(),
+            mounts: job.furnishings.all_mounts(),
+            hidden: hidden.clone(),
             life: Life::Tethered,
             online: !job.network.ceiling.is_none(),
         };
-        let Launched { pid, tether, facts } = launch_on_the_first_that_works(&job, spec, &mut warnings)?;
+        let Launched { pid, tether, mut facts } = launch_on_the_first_that_works(&job, spec, &mut warnings)?;
         warnings.extend(facts.warnings.iter().cloned());
         let running = Running::child(scratch.path(), pid).step("take hold of the sandbox")?;
-        let programs = python.as_ref().and_then(|python| python.executable.parent());
-        let mut env = default_environment(
-            &facts.layout,
-            programs
-                .filter(|folder| !facts.layout.search_path.iter().any(|usual| usual == folder))
-                .map(Into::into),
-        );
-        env.extend(
-            python
-                .iter()
-                .flat_map(|python| &python.virtual_environment)
-                .map(|folder| ("VIRTUAL_ENV".into(), folder.into())),
-        );
-        env.extend(job.env.clone());
+        job.furnishings.arrange(&mut facts.layout);
+        let mut env = default_environment(&facts.layout, None);
+        env.extend(job.furnishings.variables(&facts.layout, &env));
+        furnishings::overlay(&mut env, job.env.clone());
         let workspace = facts.layout.workspace.clone();
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.network.private.clone() });
         let instance = Instance::new(running, facts, env, workspace, gateway);
@@ -171,7 +142,7 @@ impl OneShot {
             warnings,
             interpreter: None,
             job,
-            python,
+            hidden,
             before: Listing::new(),
             agent: pid,
             tether,
@@ -194,14 +165,28 @@ impl OneShot {
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));
         let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
         // An image's workspace may have files of its own.
-        let lists_first = self.uses_workspace() || (self.job.harvests && self.job.image.is_some());
-        if script.is_none() && !lists_first {
+        let is_filled = self.uses_workspace() || self.job.image.is_some();
+        let lists_first = self.job.harvests && is_filled && self.job.furnishings.project.is_none();
+        if self.job.diff.is_some() && !self.instance.facts().can_snapshot {
+            return Err(Error::invalid(
+                "--diff needs a data folder whose file system can carry an overlay; set ARENITE_DATA_DIR",
+            ));
+        }
+        if script.is_none() && !lists_first && !self.uses_workspace() {
             return Ok(command);
         }
         let mut files = self.instance.files().await?;
         workspace::copy_in(&mut files, &layout.workspace, &self.job.copies).await?;
-        if let Some((path, text)) = &script {
-            files.create(path, WriteOptions { overwrite: true, mode: Some(0o755), modified: None }).await?;
+        let given = self
+            .job
+            .files
+            .iter()
+            .map(|(name, text)| (layout.workspace.join(name), text, text.starts_with(b"#!")));
+        for (path, text, is_program) in
+            given.chain(script.iter().map(|(path, text)| (path.clone(), text, true)))
+        {
+            let mode = Some(if is_program { 0o755 } else { 0o644 });
+            files.create(&path, WriteOptions { overwrite: true, mode, modified: None }).await?;
             files.append(text).await?;
             files.commit().await?;
         }
@@ -217,67 +202,7 @@ impl OneShot {
     }
 
     fn uses_workspace(&self) -> bool {
-        !self.job.copies.is_empty() || self.job.out.is_some()
-    }
-
-    /// Puts the interpreter and the source before the command's arguments. Returns the file to write.
-    fn place(
-        &mut self,
-        Source { name, text, interpreter }: Source,
-        command: &mut Command,
-    ) -> Option<(PathBuf, Vec<u8>)> {
-        let facts = self.instance.facts();
-        let layout = &facts.layout;
-        let is_node = interpreter == Language::JavaScript.into();
-        let (mut argv, unnamed) = match interpreter {
-            Interpreter::Python(options) => {
-                let python = self
-                    .python
-                    .as_ref()
-                    .map_or("python3".into(), |python| python.executable.clone().into_os_string());
-                let mut argv: Vec<OsString> = [python].into_iter().chain(options).collect();
-                let imports_copies = !self.job.copies.is_empty();
-                if !facts.backend.can(Ability::Container) {
-                    // `-I` ignores the variables and the script's folder, so both are made up for.
-                    argv.extend(
-                        ["-I", "-u"]
-                            .into_iter()
-                            .chain(imports_copies.then_some(["-c", RUN_IN_WORKSPACE]).into_iter().flatten())
-                            .map(Into::into),
-                    );
-                } else if imports_copies
-                    && name.is_none()
-                    && !self.job.env.contains_key(&OsString::from("PYTHONPATH"))
-                {
-                    // As with `python -c`, code can import from the working folder.
-                    command.env.insert("PYTHONPATH".into(), layout.workspace.clone().into());
-                }
-                (argv, "__main__.py")
-            }
-            Interpreter::Other(words) => (words, if is_node { "main.js" } else { "main" }),
-        };
-        let on_path = |program: &OsString| {
-            layout
-                .search_path
-                .iter()
-                .map(|folder| folder.join(program))
-                .find(|path| self.job.image.is_none() && path.is_file())
-        };
-        self.interpreter = argv.first().map(|program| on_path(program).unwrap_or_else(|| program.into()));
-        let file = match name {
-            // Only evaluated code finds its modules from the working folder.
-            None if is_node && (1..MAX_ARGUMENT).contains(&text.len()) && !text.contains(&0) => {
-                let space = &b" "[..usize::from(text.starts_with(b"-"))];
-                argv.extend(["-e".into(), OsString::from_vec([space, &text].concat()), "--".into()]);
-                None
-            }
-            // A script that comes with other files, or is to leave some, expects them beside itself.
-            Some(name) if self.uses_workspace() => Some((layout.workspace.join(name), text)),
-            name => Some((layout.scripts.join(name.as_deref().unwrap_or(Path::new(unnamed))), text)),
-        };
-        argv.extend(file.iter().map(|(path, _)| path.into()));
-        command.argv.splice(..0, argv);
-        file
+        !self.job.copies.is_empty() || !self.job.files.is_empty() || self.job.out.is_some()
     }
 
     async fn end_leftovers(&self, command_id: &str) {
@@ -298,38 +223,6 @@ impl OneShot {
         if self.instance.egress().is_sending() {
             self.end_leftovers(command_id).await;
             let _ = tokio::time::timeout(LAST_WORDS, self.instance.egress().sent()).await;
-        }
-    }
-
-    /// After the command's end: ends what it left running, finds what changed, and fills `out`.
-    pub async fn harvest(&self, command_id: &str) -> Harvest {
-        self.end_leftovers(command_id).await;
-        let mut harvest = Harvest::default();
-        match self.gather(&mut harvest).await {
-            Err(error) if self.job.out.is_some() && error.kind != crate::ErrorKind::NotFound => {
-                harvest.fail(error)
-            }
-            gathered => harvest.warnings.extend(gathered.err().map(|error| error.message)),
-        }
-        harvest
-    }
-
-    async fn gather(&self, harvest: &mut Harvest) -> Result<()> {
-        let layout = &self.instance.facts().layout;
-        let mut files = self.instance.files().await?;
-        let changes = workspace::changes(&self.before, workspace::list(&mut files, &layout.workspace).await?);
-        for (name, info) in &changes {
-            if info.kind() != FileKind::Folder {
-                harvest.changed_files.push(name.clone());
-            } else if layout.user.uid != 0 && info.mode & 0o500 != 0o500 {
-                harvest
-                    .warnings
-                    .push(format!("what lies in {name:?} was left out: the program closed that folder"));
-            }
-        }
-        match &self.job.out {
-            Some(out) => workspace::copy_out(&mut files, &layout.workspace, &changes, out, harvest).await,
-            None => Ok(()),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Needs;
 use crate::error::{Error, Result, plain};
 use crate::text::normalise;
 
@@ -41,7 +42,7 @@ impl Language {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Interpreter {
     /// The chosen Python, with these options.
     Python(Vec<OsString>),
@@ -59,16 +60,28 @@ impl From<Language> for Interpreter {
     }
 }
 
+#[derive(Clone)]
 pub struct Source {
     /// A script's file name, or `None` for code that never had one.
     pub(super) name: Option<PathBuf>,
+    /// Where the script lies, if its interpreter can read it as it was saved.
+    pub(super) origin: Option<PathBuf>,
     pub(super) text: Vec<u8>,
     pub(super) interpreter: Interpreter,
 }
 
 impl Source {
     pub fn code(text: Vec<u8>, language: Language) -> Self {
-        Self { name: None, text, interpreter: language.into() }
+        Self { name: None, origin: None, text, interpreter: language.into() }
+    }
+
+    /// The packages that a Python script asks for.
+    pub fn needs(&self) -> Result<Needs> {
+        if matches!(self.interpreter, Interpreter::Python(_)) {
+            Needs::of(&self.text)
+        } else {
+            Ok(Needs::default())
+        }
     }
 
     /// Code from a stream. Without a `language` it goes by a shebang, and else is Python.
@@ -79,7 +92,7 @@ impl Source {
         );
         let interpreter =
             language.map(Into::into).or_else(|| shebang(&text)).unwrap_or(Language::Python.into());
-        Ok(Self { name: None, text, interpreter })
+        Ok(Self { name: None, origin: None, text, interpreter })
     }
 
     pub fn script(path: &Path, language: Option<Language>) -> Result<Self> {
@@ -93,8 +106,16 @@ impl Source {
         })?;
         let mut name = PathBuf::from(path.file_name().unwrap_or(OsStr::new("script")));
         if bytes.starts_with(b"\x7fELF") {
-            return Ok(Self { name: Some(name), text: bytes, interpreter: Interpreter::Other(Vec::new()) });
+            return Ok(Self {
+                name: Some(name),
+                origin: None,
+                text: bytes,
+                interpreter: Interpreter::Other(Vec::new()),
+            });
         }
+        let (saved_len, is_utf8) =
+            (bytes.len(), !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"));
+        let has_lone_cr = bytes.contains(&b'\r') && !bytes.contains(&b'\n');
         let text = normalise(bytes);
         let extension = name.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
         let by_extension = extension.as_deref().and_then(Language::named);
@@ -105,7 +126,13 @@ impl Source {
         let interpreter = language.map(Into::into).or_else(|| shebang(&text)).or(by_extension.map(Into::into)).ok_or_else(|| {
             Error::invalid(format!("cannot tell the language of {path:?}; add a shebang, name it .py, .js or .sh, or pass --lang"))
         })?;
-        Ok(Self { name: Some(name), text, interpreter })
+        let is_lenient =
+            matches!(interpreter, Interpreter::Python(_)) || interpreter == Language::JavaScript.into();
+        let origin = path
+            .canonicalize()
+            .ok()
+            .filter(|_| is_utf8 && (is_lenient || (text.len() == saved_len && !has_lone_cr)));
+        Ok(Self { name: Some(name), origin, text, interpreter })
     }
 }
 
@@ -128,6 +155,10 @@ fn shebang(text: &[u8]) -> Option<Interpreter> {
     let owned = |words: &[&OsStr]| words.iter().map(OsString::from).collect();
     let (program, options) = command.split_first()?;
     Some(match program.as_bytes() {
+        // Its block of dependencies is read here too.
+        _ if is(program, "uv") && options.first().is_some_and(|verb| *verb == "run") => {
+            Language::Python.into()
+        }
         _ if is(program, "python") || is(program, "python3") => Interpreter::Python(owned(options)),
         // Options and assignments are for `env` to understand.
         bytes if bytes.starts_with(b"-") || bytes.contains(&b'=') => Interpreter::Other(owned(&words)),

@@ -31,7 +31,7 @@ pub enum Marks {
 }
 
 impl Marks {
-    fn name(self, mark: &str) -> String {
+    pub fn name(self, mark: &str) -> String {
         format!("{}.overlay.{mark}", if matches!(self, Self::Trusted) { "trusted" } else { "user" })
     }
 

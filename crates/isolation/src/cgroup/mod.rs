@@ -4,6 +4,7 @@
 //! real limits. So a workload at its limit cannot starve or kill the agent. The agent is in the
 //! outer cgroup itself in version 1, and in a second child in version 2, which forbids that.
 
+mod ceiling;
 mod locate;
 mod out_of_memory;
 mod review;
@@ -20,6 +21,7 @@ use arenite_protocol::{CgroupEntry, GaugeFile, Gauges};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
+pub use self::ceiling::MemoryCeiling;
 pub use self::locate::{make_room, parents};
 pub use self::out_of_memory::Alarm;
 pub use self::review::{describe, review};

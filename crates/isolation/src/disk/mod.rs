@@ -40,8 +40,12 @@ impl Area {
     /// The overlays' upper layers within an area.
     pub const ROOT_UPPER: &str = "root";
     pub const USR_UPPER: &str = "usr";
+    /// Has one for each draft, under its number.
+    pub const DRAFT_UPPERS: &str = "drafts";
+    /// Where a snapshot's layer has those. No sandbox can write there.
+    pub const DRAFTS_IN_LAYER: &str = "dev/drafts";
     /// The overlays' own folders, which no sandbox sees.
-    pub const WORK_FOLDERS: [&str; 2] = ["root.work", "usr.work"];
+    pub const WORK_FOLDERS: [&str; 3] = ["root.work", "usr.work", "drafts.work"];
 
     /// For all but the home, of the sandbox in `folder`.
     pub fn within(folder: &Path) -> Self {

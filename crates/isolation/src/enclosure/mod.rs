@@ -4,6 +4,7 @@
 //! The other namespaces then belong to the host, and no capability inside has power over them.
 //! Without root, the user namespace has to come first.
 
+mod draft;
 mod hindrance;
 mod mounts;
 mod plan;

@@ -76,7 +76,9 @@ impl Builder<'_> {
             Step::Disk { device, at } => CString::new(crate::disk::MOUNT_OPTIONS)
                 .map_err(Into::into)
                 .and_then(|options| Ok(mount::mount(device, at, "ext4", PLAIN, options.as_c_str())?)),
-            Step::Copy { from, to } => copy_tree(from, to),
+            Step::Hide { within, path } => hide(within, path),
+            Step::Give(path, (uid, gid)) => std::os::unix::fs::lchown(path, Some(*uid), Some(*gid)),
+            Step::Copy { from, to, owner } => copy_tree(from, to, *owner),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
             // Without its number, the failure of a folder that the caller chose is not taken for the machine's.
             Step::Bind { from, at, flags, id_map, guest } => self
@@ -101,6 +103,7 @@ impl Builder<'_> {
                     format!("mount the home, which must be a folder, on {path:?}")
                 }
                 Step::Append(path, _) => format!("add a line to {path:?}"),
+                Step::Hide { path, .. } => format!("hide {path:?}"),
                 Step::Stage(_) => "mount a staging folder".into(),
                 other => format!("build the root file system ({other:?})"),
             };
@@ -213,8 +216,8 @@ fn mount_new(kind: &str, at: &Path, flags: MountFlags, options: &str) -> io::Res
 struct Within(OwnedFd, ResolveFlags);
 
 impl Within {
-    fn new(base: &str, rule: ResolveFlags) -> Result<Self, Errno> {
-        let base = openat(CWD, base, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    fn new(base: impl AsRef<Path>, rule: ResolveFlags) -> Result<Self, Errno> {
+        let base = openat(CWD, base.as_ref(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         Ok(Self(base, rule | ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS))
     }
 
@@ -264,17 +267,32 @@ fn with_rights_of<T>(id: u32, action: impl FnOnce() -> T) -> io::Result<T> {
     Ok(outcome)
 }
 
-/// For our own layers, which no sandbox has touched.
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+fn hide(within: &Path, path: &Path) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let parent = Within::new(within, ResolveFlags::NO_SYMLINKS)?.open(parent, OFlags::PATH);
+    match parent.and_then(|parent| rustix::fs::unlinkat(parent, name, AtFlags::empty())) {
+        // An earlier start has hidden it, or the sandbox has since put something else there.
+        Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ISDIR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// For trees that no sandbox has touched.
+fn copy_tree(from: &Path, to: &Path, owner: Option<(u32, u32)>) -> io::Result<()> {
     let found = from.symlink_metadata()?;
     if found.is_symlink() {
-        return std::os::unix::fs::symlink(fs::read_link(from)?, to);
+        std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+    } else if found.is_file() {
+        fs::copy(from, to)?;
+        fs::File::open(to)?.set_modified(found.modified()?)?;
+    } else if found.is_dir() {
+        fs::create_dir_all(to)?;
+        for entry in fs::read_dir(from)? {
+            entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()), owner))?;
+        }
+        fs::set_permissions(to, found.permissions())?;
+    } else {
+        return Ok(());
     }
-    if !found.is_dir() {
-        return fs::copy(from, to).map(drop);
-    }
-    fs::create_dir_all(to)?;
-    fs::set_permissions(to, found.permissions())?;
-    fs::read_dir(from)?
-        .try_for_each(|entry| entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()))))
+    owner.map_or(Ok(()), |(uid, gid)| std::os::unix::fs::lchown(to, Some(uid), Some(gid)))
 }

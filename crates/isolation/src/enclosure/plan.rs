@@ -47,20 +47,24 @@ impl Plan {
         tenant.furnish(site, &mut plan);
         plan.own_folders(site);
         for (number, source) in site.sources.iter().enumerate() {
-            plan.host_folder(site, source, tenant.place_of(number, source.mount));
+            let at = tenant.place_of(number, source.mount);
+            match &source.draft {
+                Some(draft) => plan.draft(site, source, draft, at),
+                None => plan.host_folder(site, source, at),
+            }
         }
         plan
     }
 
     /// Writes go to `upper`. It is never synced: to unmount it would then sync the whole disk.
-    fn overlay(site: &Site<'_>, lower: &str, upper: &str, at: PathBuf) -> Step {
+    pub(super) fn overlay(site: &Site<'_>, lower: &str, [upper, work]: &[String; 2], at: PathBuf) -> Step {
         // Only a mount made outside the user namespace can rename a lower layer's folders.
         let mode = if site.block.is_some() { "redirect_dir=on,metacopy=off" } else { "userxattr" };
         mount(
             "overlay",
             at,
             PLAIN,
-            format!("lowerdir={lower},upperdir={upper},workdir={upper}.work,index=off,volatile,{mode}"),
+            format!("lowerdir={lower},upperdir={upper},workdir={work},index=off,volatile,{mode}"),
         )
     }
 
@@ -72,15 +76,20 @@ impl Plan {
 
     fn whole_overlay(site: &Site<'_>, area: &str, at: &str) -> [Step; 4] {
         let (upper, lowers) =
-            (format!("{area}/{}", Area::ROOT_UPPER), Self::lowers(site, "", site.host.map(|_| "image/root")));
+            (Self::upper(area, Area::ROOT_UPPER), Self::lowers(site, "", site.host.map(|_| "image/root")));
         let [own, work, forget] = Self::ready(&upper);
         [own, work, forget, Self::overlay(site, &lowers, &upper, at.into())]
     }
 
-    fn ready(upper: &str) -> [Step; 3] {
+    /// An upper layer, and its overlay's work folder.
+    fn upper(area: &str, name: &str) -> [String; 2] {
+        [format!("{area}/{name}"), format!("{area}/{name}.work")]
+    }
+
+    pub(super) fn ready([upper, work]: &[String; 2]) -> [Step; 3] {
         // The kernel leaves this as a warning that the last mount was never synced.
-        let warning = format!("{upper}.work/work/incompat");
-        [folder(upper), folder(format!("{upper}.work")), Step::Forget(warning.into())]
+        let warning = format!("{work}/work/incompat");
+        [folder(upper), folder(work), Step::Forget(warning.into())]
     }
 
     /// Shows an area at `at`, with its owners as the sandbox knows them.
@@ -104,6 +113,7 @@ impl Plan {
         matches!(site.spec.life, Life::Tethered)
             && site.spec.image.is_none()
             && !site.spec.limits.disk.asked()
+            && site.sources.iter().all(|source| source.draft.is_none())
     }
 
     fn root(&mut self, site: &Site<'_>) {
@@ -111,7 +121,7 @@ impl Plan {
         self.steps.extend([Step::Stage("/proc/fs".into()), folder(ROOT), folder("state")]);
         self.steps.push(bind(&site.agent, AGENT, READ_ONLY, None));
         if let Some((layers, _)) = site.host {
-            let copied = Step::Copy { from: layers.into(), to: "image".into() };
+            let copied = Step::Copy { from: layers.into(), to: "image".into(), owner: None };
             self.steps.push(Step::FirstOf(vec![
                 vec![bind(layers, "image", READ_ONLY, site.own_map())],
                 vec![copied],
@@ -146,7 +156,7 @@ impl Plan {
     }
 
     /// With `take`, the user gets the folder even if the image has it as root's.
-    fn property(site: &Site<'_>, (path, take): (&Path, bool)) -> Property {
+    pub(super) fn property(site: &Site<'_>, (path, take): (&Path, bool)) -> Property {
         let root = site.block.as_ref().map_or(0, |(first, ..)| *first);
         let take_from = (take && site.user.uid != 0).then_some(root);
         Property { path: path.into(), owner: (root + site.user.uid, root + site.user.gid), take_from }
@@ -186,7 +196,7 @@ impl Plan {
 
     fn usr(&mut self, site: &Site<'_>) {
         let Some((_, outside_usr)) = site.host else { return };
-        let upper = format!("state/{}", Area::USR_UPPER);
+        let upper = Self::upper("state", Area::USR_UPPER);
         self.steps.extend(Self::ready(&upper));
         let mut ways = Vec::new();
         let over =
@@ -270,6 +280,7 @@ mod tests {
             image: None,
             limits,
             mounts: vec![],
+            hidden: vec![],
             life: Life::Tethered,
             online: false,
         };
@@ -286,7 +297,7 @@ mod tests {
                 agent: "/d/images/agent".into(),
                 user: &arenite_image::accounts::ROOT.into(),
                 block: Some((700_000, 765_535, "0 700000 65535\n".into())),
-                sources: vec![Source { mount: &mount, uid, gid: uid, mode }],
+                sources: vec![Source { mount: &mount, uid, gid: uid, mode, draft: None }],
                 cgroup_views: vec![],
                 usr_has_submounts: false,
                 cores: None,

@@ -13,7 +13,7 @@ use crate::error::{Context, Error};
 use crate::ids::Block;
 use crate::inhabitant::Inhabitant;
 use crate::mount_table::MountEntry;
-use crate::{Mount, Spec};
+use crate::{Access, Area, Mount, Spec};
 
 /// A mount, with the owner and mode of its source.
 pub struct Source<'a> {
@@ -21,6 +21,14 @@ pub struct Source<'a> {
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
+    pub draft: Option<Draft>,
+}
+
+pub struct Draft {
+    pub number: usize,
+    /// The site's layers that hold earlier changes to it, lowest first.
+    pub layers: Vec<usize>,
+    pub has_submounts: bool,
 }
 
 pub struct Site<'a> {
@@ -50,10 +58,25 @@ impl<'a> Site<'a> {
         host_mounts: &[MountEntry],
         cores: Option<&'a [usize]>,
     ) -> Result<Self, Error> {
+        let mut numbers = 0..;
+        let mut draft = |mount: &Mount| {
+            let number = numbers.next()?;
+            let has_it = |layer: &usize| {
+                // No link may lead an overlay to a folder of the host.
+                let files = arenite_image::store::layer_files(&spec.images, &rootfs.layers[*layer]);
+                let within = Path::new(Area::DRAFTS_IN_LAYER).join(number.to_string());
+                within.ancestors().all(|path| files.join(path).symlink_metadata().is_ok_and(|it| it.is_dir()))
+            };
+            let is_below =
+                |other: &MountEntry| other.point.parent().is_some_and(|it| it.starts_with(&mount.source));
+            let layers = (0..rootfs.layers.len()).filter(has_it).collect();
+            Some(Draft { number, layers, has_submounts: host_mounts.iter().any(is_below) })
+        };
         let source = |mount: &'a Mount| {
             let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
             mount.check()?;
-            Ok(Source { mount, uid: found.uid(), gid: found.gid(), mode: found.mode() })
+            let draft = (mount.access == Access::Draft).then(|| draft(mount)).flatten();
+            Ok(Source { mount, uid: found.uid(), gid: found.gid(), mode: found.mode(), draft })
         };
         let mut sources = spec.mounts.iter().map(source).collect::<Result<Vec<_>, Error>>()?;
         sources.sort_by_key(|source| source.mount.destination.components().count());

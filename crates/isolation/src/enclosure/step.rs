@@ -46,9 +46,17 @@ pub enum Step {
         device: PathBuf,
         at: PathBuf,
     },
+    /// Removes a file below a folder of ours, through no link.
+    Hide {
+        within: PathBuf,
+        path: PathBuf,
+    },
+    /// Sets the owner of a folder of ours.
+    Give(PathBuf, (u32, u32)),
     Copy {
         from: PathBuf,
         to: PathBuf,
+        owner: Option<(u32, u32)>,
     },
     Mount {
         kind: &'static str,
@@ -118,6 +126,6 @@ pub fn folder(path: impl Into<PathBuf>) -> Step {
 pub fn agent_at(at: PathBuf) -> Step {
     Step::FirstOf(vec![
         vec![Step::Runnable(AGENT.into()), bind(AGENT, &at, READ_ONLY, None)],
-        vec![Step::Copy { from: AGENT.into(), to: at }],
+        vec![Step::Copy { from: AGENT.into(), to: at, owner: None }],
     ])
 }

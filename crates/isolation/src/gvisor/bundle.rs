@@ -29,7 +29,8 @@ pub fn command_line(spec: &Spec) -> Vec<CString> {
 
 pub fn write(site: &Site<'_>) -> io::Result<()> {
     let bind = |source: &str, destination: &std::path::Path, access| {
-        let options = ["rbind", "nosuid", "nodev", if access == Access::Write { "rw" } else { "ro" }];
+        let is_writable = matches!(access, Access::Write | Access::Draft);
+        let options = ["rbind", "nosuid", "nodev", if is_writable { "rw" } else { "ro" }];
         let destination =
             destination.to_str().ok_or_else(|| io::Error::other("a mount's path is not UTF-8"))?;
         io::Result::Ok(

@@ -39,6 +39,8 @@ pub struct Provider {
     pub limits: Limits,
     pub image: Option<String>,
     pub network: Policy,
+    /// Where the sandboxes have a copy of one, to tell the model.
+    pub project: Option<std::path::PathBuf>,
 }
 
 /// A tool, as its arguments.
@@ -111,8 +113,15 @@ impl ServerHandler for Handler {
             }
             policy => format!("Their outbound network is: {policy}."),
         };
+        let files = self.shared.provider.project.as_ref().map_or("cannot see or change the user's files".into(), |path| {
+            format!(
+                "each have a private copy of the user's project at {}, which is the working folder. Changes never reach \
+                 the real one, so show the user a diff of those that should",
+                path.display()
+            )
+        });
         let instructions = format!(
-            "These tools work in Linux sandboxes that cannot see or change the user's files. Leave `sandbox` out to use the \
+            "These tools work in Linux sandboxes that {files}. Leave `sandbox` out to use the \
              default one, which is made at first use. Files, variables and background jobs last from call to call. {network}"
         );
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())

@@ -92,7 +92,7 @@ impl Scope {
     /// From the provider's image, unless there is another `origin`.
     pub async fn create(&self, name: &str, origin: Option<Stored>) -> Result<Sandbox> {
         self.check_room(1)?;
-        let Provider { engine, limits, image, network } = &*self.provider;
+        let Provider { engine, limits, image, network, .. } = &*self.provider;
         let origin = match origin {
             None => crate::find_image(engine, "--image", image.as_deref(), None).await?,
             origin => origin,

@@ -1,7 +1,7 @@
-//! Finds a run's image where its back end keeps them.
+//! Finds the image that a launch needs, where its back end keeps them.
 
 use anyhow::{Context, Result};
-use arenite_engine::images::{Images, Reference, Stored};
+use arenite_engine::images::{Images, Reference, Stored, parse_name};
 use arenite_engine::oneshot::backend_for_images;
 use arenite_engine::{Ability, Backend, DataDir, Reserve};
 
@@ -11,9 +11,13 @@ use crate::streams;
 /// of a pull that failed, and has said why.
 pub fn find_or_pull(
     data: &DataDir,
-    name: &Reference,
+    name: &str,
     backend: &mut Option<Backend>,
-) -> Result<Result<Stored, u8>> {
+) -> Result<Result<Option<Stored>, u8>> {
+    Ok(parse_name(name)?.map(|name| stored(data, &name, backend)).transpose()?.transpose())
+}
+
+fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Result<Result<Stored, u8>> {
     let images = Images::new(data, Reserve::Modest.bytes(data.path())?);
     if let Some(stored) = images.find(name)?.filter(|_| *backend != Some(Backend::Docker)) {
         return Ok(Ok(stored));

@@ -17,6 +17,7 @@ use crate::{DataDir, write_private};
 /// The files by which pyenv, asdf and mise choose a version, in any folder above the current one.
 const VERSION_FILES: [&str; 4] = [".python-version", ".tool-versions", "mise.toml", ".mise.toml"];
 
+#[derive(Clone)]
 pub struct Python {
     pub executable: PathBuf,
     pub virtual_environment: Option<PathBuf>,

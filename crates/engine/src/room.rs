@@ -1,0 +1,46 @@
+//! How much memory and how many descriptors the machine has left for this process.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::error::{ErrorKind, Result};
+use crate::units::show_size;
+
+/// What the machine can give without swapping, or this process's cgroup if that has less.
+pub fn free_memory() -> u64 {
+    static CEILING: LazyLock<Option<arenite_isolation::MemoryCeiling>> =
+        LazyLock::new(arenite_isolation::MemoryCeiling::find);
+    let figures = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let available = figures
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse::<u64>().ok());
+    let in_cgroup = CEILING.as_ref().and_then(arenite_isolation::MemoryCeiling::room);
+    available.map(|kibibytes| kibibytes << 10).into_iter().chain(in_cgroup).min().unwrap_or(u64::MAX)
+}
+
+pub(crate) fn check_memory(reserve: u64) -> Result<()> {
+    if free_memory() >= reserve {
+        return Ok(());
+    }
+    let reserve = show_size(reserve);
+    Err(ErrorKind::Exhausted.error(format!(
+        "the machine's free memory is down to its reserve of {reserve}; stop or delete sandboxes"
+    )))
+}
+
+/// The last eighth is kept for the work that is under way, and for stops and deletes.
+pub(crate) fn check_descriptors() -> Result<()> {
+    const OPEN: &str = "/proc/self/fd";
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    // Since Linux 6.2 the folder's size is their number.
+    let open = fs::metadata(OPEN).map(|found| found.len()).ok().filter(|count| *count > 0);
+    let open = open.or_else(|| Some(fs::read_dir(OPEN).ok()?.count() as u64)).unwrap_or(0);
+    if open < limit - (limit / 8).max(48).min(limit / 2) {
+        return Ok(());
+    }
+    Err(ErrorKind::Exhausted.error(format!(
+        "the server is near its limit of {limit} file descriptors; stop or delete sandboxes, or start it with a higher `ulimit -n`"
+    )))
+}

@@ -1,0 +1,287 @@
+//! `arenite run --batch`: a fresh sandbox for each line.
+//!
+//! This process keeps to one thread, and forks one for each job. A line is read only when there is room
+//! for its job, so memory does not grow with the batch.
+
+mod entry;
+mod lines;
+mod tally;
+
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use arenite_engine::oneshot::Job;
+use arenite_engine::units::show_size;
+use arenite_engine::{DataDir, Limit, Status, Stream};
+use arenite_sys::process::Fork;
+use arenite_sys::signals::SignalQueue;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use serde::Serialize;
+
+use self::entry::Label;
+use self::lines::{Line, Lines};
+use self::tally::Tally;
+use super::Options;
+use crate::conduct::{self, Conduct};
+use crate::report::Report;
+use crate::{signals, streams};
+
+/// A job's default limit is not made smaller than this to let more run at once.
+const LEAST_SHARE: u64 = 256 << 20;
+
+#[derive(Serialize)]
+struct Labelled<'a> {
+    #[serde(flatten)]
+    label: &'a Label,
+    #[serde(flatten)]
+    report: Report,
+    /// Why the job could not be run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+struct Waiting {
+    label: Label,
+    job: Job,
+    conduct: Conduct,
+}
+
+struct Running {
+    label: Label,
+    pid: Pid,
+    memory: u64,
+    pipe: PipeReader,
+    report: Vec<u8>,
+}
+
+struct Batch<'a> {
+    options: &'a Options,
+    data: &'a DataDir,
+    /// What every job starts from.
+    model: Job,
+    width: usize,
+    budget: u64,
+    lines: Lines,
+    waiting: Option<Waiting>,
+    running: Vec<Running>,
+    tally: Tally,
+}
+
+pub fn main(
+    path: &Path,
+    options: &Options,
+    mut model: Job,
+    warnings: Vec<String>,
+    data: &DataDir,
+) -> Result<u8> {
+    let file = if path == "-" {
+        rustix::stdio::stdin().try_clone_to_owned().map(Into::into)
+    } else {
+        File::open(path)
+    };
+    let file = file.map_err(|cause| {
+        anyhow!(
+            "{}; check the path given to --batch",
+            arenite_engine::Error::from_cause(&cause).during(format_args!("read {path:?}"))
+        )
+    })?;
+    ensure!(!file.metadata()?.is_dir(), "{path:?} is a folder; give --batch a file of JSON lines");
+    warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+    super::add_packages(&mut model, &options.furnishings.with, data, streams::say)?;
+
+    let width =
+        options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+    let budget = options.memory_budget.unwrap_or_else(|| arenite_engine::free_memory() / 4 * 3);
+    if let Limit::Default(bytes) = &mut model.limits.memory_bytes {
+        *bytes = (budget / width as u64).max(LEAST_SHARE).min(*bytes).min(budget) >> 20 << 20;
+    }
+    crate::network::take_all_descriptors()?;
+    arenite_engine::make_room_for_cgroups();
+    let interrupts = SignalQueue::divert(&signals::stopping())?;
+    let (lines, tally) = (Lines::new(file), Tally::new(|| count_jobs(path)));
+    let mut batch =
+        Batch { options, data, model, width, budget, lines, waiting: None, running: Vec::new(), tally };
+    let outcome = batch.work(&interrupts);
+    batch.abandon();
+    let is_whole = batch.tally.finish();
+    match outcome {
+        Ok(Some(signal)) => Ok(signals::exit_code(signal)),
+        Ok(None) => Ok(if is_whole { 0 } else { crate::FAILED }),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(signals::exit_code(Signal::PIPE)),
+        Err(error) => Err(error).context("cannot go on with the batch"),
+    }
+}
+
+/// Of a file that can be read twice.
+fn count_jobs(path: &Path) -> Option<u64> {
+    let mut lines = Lines::new(File::open(Some(path).filter(|path| *path != "-" && path.is_file())?).ok()?);
+    let mut count = 0;
+    while !lines.has_ended {
+        lines.fill().ok()?;
+        count += std::iter::from_fn(|| lines.take()).count() as u64;
+    }
+    Some(count)
+}
+
+impl Batch<'_> {
+    /// Returns the signal that has cut it short.
+    fn work(&mut self, interrupts: &SignalQueue) -> io::Result<Option<Signal>> {
+        loop {
+            self.start_what_fits()?;
+            let wants_lines = self.waiting.is_none() && !self.lines.has_ended;
+            if !wants_lines && self.running.is_empty() {
+                return Ok(None);
+            }
+            let sources = self
+                .running
+                .iter()
+                .map(|job| job.pipe.as_fd())
+                .chain(wants_lines.then(|| self.lines.as_fd()));
+            let mut waits: Vec<_> = sources
+                .chain([interrupts.as_fd()])
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+                .collect();
+            rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+            let ready: Vec<_> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
+            if wants_lines && ready[self.running.len()] {
+                self.lines.fill()?;
+            }
+            for at in (0..self.running.len()).rev().filter(|at| ready[*at]) {
+                self.collect(at)?;
+            }
+            if let Some(signal) = interrupts.take() {
+                return Ok(Some(signal));
+            }
+        }
+    }
+
+    /// In the order of the lines, so that small jobs cannot keep a large one waiting for ever.
+    fn start_what_fits(&mut self) -> io::Result<()> {
+        loop {
+            while self.waiting.is_none() {
+                let Some(line) = self.lines.take() else { return Ok(()) };
+                self.admit(line)?;
+            }
+            let room = self.budget - self.running.iter().map(|job| job.memory).sum::<u64>();
+            let fits = |next: &mut Waiting| {
+                self.running.len() < self.width && next.job.limits.memory_bytes.value() <= room
+            };
+            let Some(next) = self.waiting.take_if(fits) else { return Ok(()) };
+            self.start(next)?;
+        }
+    }
+
+    fn admit(&mut self, Line { number, text }: Line) -> io::Result<()> {
+        let (mut label, mut job) =
+            (Label { id: number.into(), line: number, meta: Default::default() }, self.model.clone());
+        let text = text.ok_or_else(|| format!("it is longer than {}", show_size(lines::LONGEST as u64)));
+        match text.and_then(|text| entry::read(&text, &mut label, &mut job, self.options)) {
+            Ok(_) if job.limits.memory_bytes.value() > self.budget => {
+                let why = format!(
+                    "its memory limit is over the batch's {}; raise --memory-budget",
+                    show_size(self.budget)
+                );
+                self.refuse(&label, &why)
+            }
+            Ok(conduct) => {
+                self.waiting = Some(Waiting { label, job, conduct });
+                Ok(())
+            }
+            Err(why) => self.refuse(&label, &why),
+        }
+    }
+
+    fn start(&mut self, Waiting { label, job, conduct }: Waiting) -> io::Result<()> {
+        let ((pipe, writer), memory) = (io::pipe()?, job.limits.memory_bytes.value());
+        let pid = Fork { keep: &[writer.as_fd()], ..Fork::default() }.run(|| {
+            // A Ctrl-C is for the batch to act on.
+            let _ = process::setsid();
+            let _ = process::set_parent_process_death_signal(Some(Signal::TERM));
+            let (result, report) = self.perform(&label, job, conduct);
+            let _ = (&writer).write_all(&report);
+            result as i32
+        })?;
+        self.running.push(Running { label, pid, memory, pipe, report: Vec::new() });
+        Ok(())
+    }
+
+    /// In the job's own process.
+    fn perform(&self, label: &Label, mut job: Job, conduct: Conduct) -> (tally::Result, Vec<u8>) {
+        let mut said = String::new();
+        let asks_for_more = job
+            .source
+            .as_ref()
+            .is_some_and(|source| !source.needs().is_ok_and(|needs| needs.dependencies.is_empty()));
+        let tell = |line| said += &format!("{line}\n");
+        let ready = if asks_for_more {
+            super::add_packages(&mut job, &self.options.furnishings.with, self.data, tell)
+        } else {
+            Ok(())
+        };
+        let outcome = ready.and_then(|()| {
+            conduct::perform(job, conduct, Vec::new(), self.data)?.ok().context("it was interrupted")
+        });
+        let report = match outcome {
+            Ok(report) => report,
+            Err(error) => return (tally::Result::NotRun, refusal(label, &format!("{error:#}"), said)),
+        };
+        let result = match (report.status, report.shell_code) {
+            (Status::TimedOut, _) => tally::Result::TimedOut,
+            (Status::OutOfMemory, _) => tally::Result::OutOfMemory,
+            (_, 0) => tally::Result::Passed,
+            _ => tally::Result::Failed,
+        };
+        (result, as_line(&Labelled { label, report, error: None }))
+    }
+
+    fn collect(&mut self, at: usize) -> io::Result<()> {
+        let (job, mut buffer) = (&mut self.running[at], [0; 64 << 10]);
+        let len = job.pipe.read(&mut buffer)?;
+        job.report.extend_from_slice(&buffer[..len]);
+        if len > 0 && !job.report.ends_with(b"\n") {
+            return Ok(());
+        }
+        let Running { label, pid, report, .. } = self.running.swap_remove(at);
+        let code =
+            process::waitpid(Some(pid), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status());
+        match code.and_then(|code| tally::Result::ALL.get(code as usize)).filter(|_| len > 0) {
+            Some((result, _)) => self.tally.add(*result, || streams::write(Stream::Stdout, &report)),
+            None => self.refuse(&label, "the process that ran it was killed"),
+        }
+    }
+
+    fn refuse(&mut self, label: &Label, why: &str) -> io::Result<()> {
+        self.tally.add(tally::Result::NotRun, || {
+            streams::write(Stream::Stdout, &refusal(label, why, String::new()))
+        })
+    }
+
+    /// Ends the jobs that still run. They get no report.
+    fn abandon(&mut self) {
+        for job in &self.running {
+            // A second signal is not passed on, but kills.
+            for signal in [Signal::TERM, Signal::QUIT] {
+                let _ = process::kill_process_group(job.pid, signal)
+                    .or_else(|_| process::kill_process(job.pid, signal));
+            }
+        }
+        for pid in self.running.drain(..).map(|job| job.pid).collect::<Vec<_>>() {
+            let _ = process::waitpid(Some(pid), WaitOptions::empty());
+        }
+    }
+}
+
+fn refusal(label: &Label, why: &str, stderr: String) -> Vec<u8> {
+    let message = format!("line {}: {why}", label.line);
+    as_line(&Labelled { label, report: Report::of_nothing(message.clone(), stderr), error: Some(message) })
+}
+
+fn as_line(report: &Labelled<'_>) -> Vec<u8> {
+    let mut line = serde_json::to_vec(report).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
