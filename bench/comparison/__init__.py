@@ -1,0 +1,1 @@
+"""The parts of compare.py. The rows of its table are in `starts`, `crowds` and `work`."""
