@@ -124,6 +124,9 @@ pub fn each_entry<R: Read>(
             if entry.size() > LONGEST_HEADERS {
                 return Err(refused("the archive has over 1 MiB of attributes"));
             }
+        } else if matches!(entry.header().entry_type().as_byte(), b'1'..=b'6') && entry.size() > 0 {
+            // Readers differ on whether that many bytes follow, so the next files could be lost.
+            return Err(refused("a folder, link or device in it has a size; make the archive anew with tar"));
         } else {
             let path = inside(pax_value(&headers, "path").unwrap_or(&entry.path_bytes()))?;
             let target = pax_value(&headers, "linkpath")

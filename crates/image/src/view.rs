@@ -1,13 +1,18 @@
-//! Looks a file up in a stack of layers, without mounting them. No link is followed.
+//! Looks a file up in a stack of layers, without mounting them. No link is followed on the host.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2, readlinkat};
 use rustix::io::Errno;
 
+use crate::tree::Marks;
+
+const MOST_LINKS: usize = 40;
 const LONGEST_TEXT: u64 = 4 << 20;
 
 /// The folders of the layers, lowest first.
@@ -23,7 +28,15 @@ impl View {
         for layer in self.0.iter().rev() {
             let layer = rustix::fs::open(layer, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
             let inside = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+            let is_opaque = |folder: &Path| {
+                let opened =
+                    openat2(&layer, folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), inside);
+                opened.is_ok_and(|folder| {
+                    [Marks::Trusted, Marks::User].iter().any(|marks| marks.is_opaque(&folder))
+                })
+            };
             match openat2(&layer, path, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), inside) {
+                Err(Errno::NOENT) if path.ancestors().skip(1).any(is_opaque) => return None,
                 Err(Errno::NOENT) => {}
                 found => return found.ok(),
             }
@@ -47,10 +60,24 @@ impl View {
         self.find(path.as_ref()).is_some()
     }
 
+    /// Where `path` leads within the layers.
+    fn behind_links(&self, path: &Path) -> Option<PathBuf> {
+        let mut path = path.to_owned();
+        for _ in 0..MOST_LINKS {
+            let link =
+                path.ancestors().find_map(|at| Some((at, readlinkat(self.find(at)?, "", Vec::new()).ok()?)));
+            let Some((at, target)) = link else { return Some(path) };
+            let target = crate::archive::follow(at.parent()?, OsStr::from_bytes(target.as_bytes()).as_ref())?;
+            path = target.iter().chain(path.strip_prefix(at).ok()?).collect();
+        }
+        None
+    }
+
     /// Empty if there is no such file.
     pub fn text(&self, path: &str) -> String {
         let mut bytes = Vec::new();
-        let _ = self.open(path.as_ref()).map(|file| file.take(LONGEST_TEXT).read_to_end(&mut bytes));
+        let file = self.open(path.as_ref()).or_else(|| self.open(&self.behind_links(path.as_ref())?));
+        let _ = file.map(|file| file.take(LONGEST_TEXT).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }

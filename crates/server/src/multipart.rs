@@ -127,13 +127,18 @@ fn read_head(headers: &str) -> Head {
             }),
         }
     }
-    let value = |wanted: &str| {
-        let (_, value) = parameters
-            .iter()
-            .filter_map(|it| it.split_once('='))
-            .find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
-        Some(value.replace("%22", "\"").replace("%0A", "\n").replace("%0D", "\r"))
-    };
+    let value =
+        |wanted: &str| {
+            let (_, value) = parameters
+                .iter()
+                .filter_map(|it| it.split_once('='))
+                .find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
+            // Clients escape these, and not the percent sign itself.
+            let escaped = (1..b' ').filter(|byte| *byte != 0x1b).chain([b'"']).map(char::from);
+            Some(escaped.fold(value.to_owned(), |value, c| {
+                value.replace(&format!("%{:02X}", c as u8), &c.to_string())
+            }))
+        };
     Head { field: value("name").unwrap_or_default(), file_name: value("filename") }
 }
 

@@ -17,7 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use arenite_protocol::{CHUNK, FileKind, FileRequest, Refusal, Reply, frame};
-use rustix::fs::{CWD, OFlags, RenameFlags};
+use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 
 use self::describe::Describer;
@@ -85,8 +85,7 @@ impl Worker<'_> {
                 relocation::relocate(as_path(&from), as_path(&to))?
             }
             FileRequest::Rename { from, to, like_mv: false } => {
-                rustix::fs::renameat_with(CWD, as_path(&from), CWD, as_path(&to), RenameFlags::NOREPLACE)
-                    .map_err(io::Error::from)?;
+                relocation::rename_to_new(as_path(&from), as_path(&to))?
             }
             FileRequest::Remove { path, recursive } => remove(as_path(&path), recursive)?,
             FileRequest::Write { path, options } => {

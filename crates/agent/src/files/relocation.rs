@@ -1,12 +1,20 @@
-//! Renames as `mv` does: over what is there, and from one mount to another.
+//! Renames: only to a new name, or as `mv` does, over what is there and from one mount to another.
 
 use std::fs::{self, File, FileTimes};
-use std::io;
-use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt, lchown, symlink};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode};
+use rustix::fs::{CWD, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
+
+pub fn rename_to_new(from: &Path, to: &Path) -> io::Result<()> {
+    match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // Not every file system has the flag.
+        Err(Errno::INVAL) if to.symlink_metadata().is_err() => fs::rename(from, to),
+        renamed => Ok(renamed?),
+    }
+}
 
 pub fn relocate(from: &Path, to: &Path) -> io::Result<()> {
     fs::symlink_metadata(from)?;
@@ -38,7 +46,7 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
             copy(&from.join(&name), &to.join(&name))?;
         }
     } else if found.is_file() {
-        io::copy(&mut File::open(from)?, &mut File::create_new(to)?)?;
+        copy_with_holes(&File::open(from)?, &File::create_new(to)?)?;
     } else {
         rustix::fs::mknodat(
             CWD,
@@ -57,4 +65,15 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     super::labels::replace(&copied, "user.", &super::labels::read(from, "user."))?;
     copied.set_times(FileTimes::new().set_modified(found.modified()?))?;
     copied.set_permissions(found.permissions())
+}
+
+fn copy_with_holes(mut from: &File, to: &File) -> io::Result<()> {
+    let (mut chunk, mut at) = (vec![0; 64 << 10], 0);
+    while let len @ 1.. = from.read(&mut chunk)? {
+        if chunk[..len].iter().any(|byte| *byte != 0) {
+            to.write_all_at(&chunk[..len], at)?;
+        }
+        at += len as u64;
+    }
+    to.set_len(at)
 }

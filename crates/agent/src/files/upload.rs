@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use arenite_protocol::{Refusal, WriteOptions};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 pub struct Upload {
@@ -29,7 +29,12 @@ impl Upload {
         match fs::metadata(&destination) {
             Ok(old) if old.is_dir() => return Err(io::Error::from(Errno::ISDIR).into()),
             Ok(old) if !old.is_file() => return Err(Refusal::NotRegularFile),
-            Ok(old) => options.mode = options.mode.or(Some(old.mode())),
+            // A rename would ask only the folder.
+            Ok(old) if options.mode.is_none() => {
+                rustix::fs::access(&destination, rustix::fs::Access::WRITE_OK).map_err(io::Error::from)?;
+                options.mode = Some(old.mode());
+            }
+            Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::NotFound => super::make_parents(&destination)?,
             Err(error) => return Err(error.into()),
         }
@@ -61,8 +66,11 @@ impl Upload {
             self.named = true;
         }
         let replaced = fs::symlink_metadata(&self.destination).is_ok();
-        let flags = if self.options.overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-        rustix::fs::renameat_with(CWD, &self.staging, CWD, &self.destination, flags)?;
+        if self.options.overwrite {
+            fs::rename(&self.staging, &self.destination)?;
+        } else {
+            super::relocation::rename_to_new(&self.staging, &self.destination)?;
+        }
         self.named = false;
         Ok(replaced)
     }

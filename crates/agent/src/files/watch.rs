@@ -107,7 +107,10 @@ impl Watch {
             if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.changes = Err(Refusal::Overflow);
             } else if flags.contains(ReadFlags::IGNORED) {
-                self.folders.remove(&folder);
+                // The watched folder has no parent here to tell of its end.
+                if self.folders.remove(&folder).is_some_and(|name| name.as_os_str().is_empty()) {
+                    self.note(Path::new("."), ChangeKind::Removed, describer);
+                }
             } else if let Some(name) =
                 self.folders.get(&folder).zip(name).map(|(folder, name)| folder.join(name))
                 && let Some((_, kind)) = KINDS.iter().find(|(events, _)| flags.intersects(*events))

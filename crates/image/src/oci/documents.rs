@@ -19,6 +19,8 @@ pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> io::Result<T> {
 pub struct Descriptor {
     pub digest: String,
     pub size: u64,
+    #[serde(rename = "mediaType")]
+    kind: Option<String>,
     platform: Option<Platform>,
     pub annotations: Option<BTreeMap<String, String>>,
 }
@@ -46,6 +48,9 @@ fn foreign<'a>(platforms: impl Iterator<Item = &'a Platform>) -> io::Error {
     refused(format!("it is for [{}], and this machine needs linux/{ARCHITECTURE}", names.join(", ")))
 }
 
+pub const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+
 /// An image's manifest, or an index of them.
 #[derive(Deserialize)]
 pub struct Manifest {
@@ -62,7 +67,10 @@ impl Manifest {
     /// `None` unless this is an index. The lowest variant is the one that every such machine runs.
     pub fn for_this_machine(&self) -> io::Result<Option<&Descriptor>> {
         let Some(all) = &self.manifests else { return Ok(None) };
-        let fitting = all.iter().filter(|entry| entry.platform.as_ref().is_none_or(Platform::fits));
+        let is_known = |kind: &String| MANIFESTS.split(", ").any(|known| known == kind);
+        let fitting = all.iter().filter(|entry| {
+            entry.kind.as_ref().is_none_or(is_known) && entry.platform.as_ref().is_none_or(Platform::fits)
+        });
         let chosen = fitting
             .min_by_key(|entry| entry.platform.as_ref().map_or((1, None), |it| (0, it.variant.as_ref())));
         chosen.map(Some).ok_or_else(|| foreign(all.iter().flat_map(|entry| &entry.platform)))

@@ -19,9 +19,6 @@ use super::{Credentials, LONGEST_DOCUMENT, Reference};
 use crate::tree::Budget;
 use crate::{digest, refused};
 
-const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
-
 const TRIES: u32 = 5;
 
 pub struct Registry {
@@ -218,7 +215,7 @@ impl Registry {
     async fn send(&self, path: &str, from: u64) -> reqwest::Result<Response> {
         let scheme = if self.plain.load(Ordering::Relaxed) { "http" } else { "https" };
         let url = format!("{scheme}://{}/v2/{}/{path}", self.host(), self.reference.repository);
-        let request = self.http.get(url).header(ACCEPT, MANIFESTS);
+        let request = self.http.get(url).header(ACCEPT, super::documents::MANIFESTS);
         let request = if from > 0 { request.header(RANGE, format!("bytes={from}-")) } else { request };
         let pass = self.pass.lock().await.clone();
         match pass {

@@ -37,6 +37,7 @@ pub fn sniff(file: &Path, most_bytes: u64) -> io::Result<Form> {
         let usual = ["", "blobs", "index", "ingest", "repositories"].contains(&stem) || stem.len() == 64;
         foreign = !listed
             && !usual
+            && !(path.iter().count() == 1 && entry.header().entry_type().is_file())
             && !top.ends_with(".json")
             && !top.contains(".tar")
             && !path.ends_with("layer.tar")

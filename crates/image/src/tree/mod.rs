@@ -35,6 +35,11 @@ impl Marks {
         format!("{}.overlay.{mark}", if matches!(self, Self::Trusted) { "trusted" } else { "user" })
     }
 
+    pub fn is_opaque(self, folder: impl AsFd) -> bool {
+        let mut value = [0];
+        rustix::fs::fgetxattr(folder, self.name("opaque"), &mut value).is_ok() && value == *b"y"
+    }
+
     /// Hides what lower layers have in the same folder.
     fn make_opaque(self, folder: impl AsFd) -> io::Result<()> {
         Ok(rustix::fs::fsetxattr(folder, self.name("opaque"), b"y", XattrFlags::empty())?)

@@ -169,6 +169,15 @@ impl Layer<'_> {
     fn add(&mut self, path: &Path, target: &[u8], entry: &mut tar::Entry<'_, impl Read>) -> io::Result<()> {
         self.spend(entry.size())?;
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
+        // Where this layer has put something else in a folder's place, there is nothing left in it to hide.
+        if name.as_bytes().starts_with(b".wh.")
+            && matches!(
+                parent.iter().try_fold(self.root.try_clone()?, open_folder),
+                Err(Errno::NOTDIR | Errno::LOOP)
+            )
+        {
+            return Ok(());
+        }
         let folder = self.folder(parent)?;
         let folder = folder.as_fd();
         match name.as_bytes().strip_prefix(b".wh.") {
@@ -181,7 +190,7 @@ impl Layer<'_> {
                     clear(folder, name)?;
                 }
                 // In a folder that no lower layer has, the kernel would list the whiteout.
-                if self.below.find(&path).is_some() {
+                if self.below.find(&path).is_some() && !self.job.marks.is_opaque(folder) {
                     self.hide(folder, name)?
                 } else {
                     self.needs_lowers = true

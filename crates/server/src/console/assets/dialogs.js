@@ -38,6 +38,8 @@ export function ask({ title, text, fields = [], verb, danger = false, submit }) 
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
+    // "close" comes a little after Escape, and until then the button that asked would be busy.
+    dialog.addEventListener("cancel", () => resolve(false));
     dialog.addEventListener("close", () => {
       dialog.remove();
       resolve(dialog.returnValue === "done");
