@@ -39,4 +39,4 @@ VOLUME /var/lib/arenite
 # The API, and published ports.
 EXPOSE 7457 7458
 ENTRYPOINT ["arenite"]
-CMD ["serve", "--listen", "0.0.0.0:7457", "--publish-port", "7458"]
+CMD ["serve", "--listen", "0.0.0.0:7457", "--tls-name", "localhost", "--publish-port", "7458"]

@@ -171,6 +171,10 @@ impl Route {
         read(self.send(Method::POST, |request| request.json(body)).await?).await
     }
 
+    pub async fn patch<T: DeserializeOwned>(&self, body: &impl Serialize) -> Result<T> {
+        read(self.send(Method::PATCH, |request| request.json(body)).await?).await
+    }
+
     pub async fn put<T: DeserializeOwned>(&self, body: &impl Serialize) -> Result<T> {
         read(self.send(Method::PUT, |request| request.json(body)).await?).await
     }

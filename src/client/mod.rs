@@ -11,6 +11,7 @@ mod sandboxes;
 mod snapshots;
 pub mod table;
 mod terminal;
+mod workspaces;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -69,6 +70,10 @@ pub enum Command {
     /// End a port's address
     #[command(after_help = "Example:\n  arenite unpublish dev 8000")]
     Unpublish(network::Port),
+    /// Make, list and revoke the tokens of workspaces
+    Token(workspaces::Tokens),
+    /// List workspaces, and set their quotas
+    Workspace(workspaces::Workspaces),
 }
 
 pub fn main(command: Command) -> Result<u8> {
@@ -93,6 +98,8 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Net(options) => options.run(api).await,
         Command::Publish(port) => port.publish(api).await,
         Command::Unpublish(port) => port.unpublish(api).await,
+        Command::Token(options) => options.run(api).await,
+        Command::Workspace(options) => options.run(api).await,
     })
 }
 

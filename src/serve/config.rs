@@ -20,6 +20,7 @@ use crate::options::{
 
 const FILE: &str = "arenite.toml";
 const PORT: u16 = 7457;
+const POOL: usize = 4;
 
 const EPILOGUE: &str =
     "Options may also stand in arenite.toml in the data folder, as in `listen = \"127.0.0.1:9000\"`.
@@ -57,6 +58,12 @@ pub struct Options {
     /// Free disk that no sandbox may use [default: a tenth of the disk, and 1G at most]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     disk_reserve: Option<u64>,
+    /// Start no sandbox while less memory is free [default: a twentieth of what is free at the start, from 64M to 1G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory_reserve: Option<u64>,
+    /// How many sandboxes are started before anyone asks [default: 4]
+    #[arg(long, value_name = "N", value_parser = parse_pool)]
+    pool: Option<usize>,
     #[command(flatten)]
     ceiling: PolicyOptions,
     #[command(flatten)]
@@ -98,6 +105,14 @@ pub struct Options {
 pub fn usual_limits() -> Limits {
     let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
     Limits::by_default(8 << 30, Some(cores as f64), 4096)
+}
+
+fn parse_pool(text: &str) -> Result<usize, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|size| *size <= 256)
+        .ok_or_else(|| "write a whole number from 0 to 256".into())
 }
 
 fn parse_listen(text: &str) -> Result<SocketAddr, String> {
@@ -198,6 +213,8 @@ impl Options {
             "home-disk" => fill(&mut self.home.home_disk, parse_disk(&text?)?),
             "home-inodes" => fill(&mut self.home.home_inodes, parse_inodes(&text?)?),
             "disk-reserve" => fill(&mut self.disk_reserve, parse_size(&text?)?),
+            "memory-reserve" => fill(&mut self.memory_reserve, parse_size(&text?)?),
+            "pool" => fill(&mut self.pool, parse_pool(&text?)?),
             "tls-cert" => fill(&mut self.tls_cert, folder.join(text?)),
             "tls-key" => fill(&mut self.tls_key, folder.join(text?)),
             "behind-proxy" => self.behind_proxy |= switch?,
@@ -244,6 +261,15 @@ impl Options {
         if let Some(name) = self.tls_name.iter().find(|name| !plausible(name)) {
             bail!("{name:?} is not a host name; give --tls-name a name or an address alone");
         }
+        let is_guarded = self.behind_proxy || self.tls_cert.is_some() || !self.tls_name.is_empty();
+        if let Some(wide) =
+            self.listen.filter(|address| !address.ip().to_canonical().is_loopback() && !is_guarded)
+        {
+            bail!(
+                "listening on {wide}, beyond loopback, needs TLS; give --tls-name, or --tls-cert and --tls-key, \
+                 or --behind-proxy if a proxy ends TLS"
+            );
+        }
         let for_mcp = PolicyOptions { net: self.mcp_net, allow: self.mcp_allow.clone(), deny: Vec::new() };
         Ok(Config {
             listen: self.listen.unwrap_or(SocketAddr::new(
@@ -259,6 +285,7 @@ impl Options {
             network: self.operator.bounds(self.ceiling.policy(Reach::Public)?),
             publish_domain: self.publish_domain.clone(),
             publish_port: self.publish_port,
+            pool: self.pool.unwrap_or(POOL),
             mcp_network: for_mcp.policy(Reach::None)?,
         })
     }

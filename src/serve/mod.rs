@@ -34,6 +34,7 @@ pub fn main(mut options: Options) -> Result<u8> {
     let (furnishings, base) = options.furnishings.for_server(None, config.image.as_deref(), installer)?;
     let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
     foundation.furnish(furnishings, base);
+    foundation.memory_reserve = options.memory_reserve.unwrap_or(foundation.memory_reserve);
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {

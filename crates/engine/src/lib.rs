@@ -45,5 +45,5 @@ pub use id::random_hex;
 pub use instance::*;
 pub use project::Project;
 pub use report::{Status, Verdict};
-pub use room::free_memory;
+pub use room::{descriptor_limit, free_memory};
 pub use scratch::Scratch;

@@ -30,10 +30,14 @@ pub(crate) fn check_memory(reserve: u64) -> Result<()> {
     )))
 }
 
+pub fn descriptor_limit() -> usize {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24) as usize
+}
+
 /// The last eighth is kept for the work that is under way, and for stops and deletes.
 pub(crate) fn check_descriptors() -> Result<()> {
     const OPEN: &str = "/proc/self/fd";
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = descriptor_limit() as u64;
     // Since Linux 6.2 the folder's size is their number.
     let open = fs::metadata(OPEN).map(|found| found.len()).ok().filter(|count| *count > 0);
     let open = open.or_else(|| Some(fs::read_dir(OPEN).ok()?.count() as u64)).unwrap_or(0);

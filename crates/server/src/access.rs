@@ -1,21 +1,22 @@
-//! The owner's token, and the check of it.
+//! Who is calling: the owner's token, and the check of all tokens.
 
 use std::io;
 
-use arenite_engine::{DataDir, Error, Result, random_hex, write_private};
-use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine, new_secret};
+use arenite_engine::{DataDir, Error, Result, write_private};
+use axum::extract::Request;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use crate::{App, failed, request};
+use crate::{failed, request};
 
 pub const TOKEN_FILE: &str = "token";
 pub const WRONG_TOKEN: &str = "the token is missing or wrong; `arenite env` prints it";
 
-/// Made at the first start. Some E2B clients take no key of another form.
+/// Made at the first start.
 pub fn owner_token(data: &DataDir) -> Result<String> {
     let path = data.join(TOKEN_FILE);
     match std::fs::read_to_string(&path) {
@@ -24,7 +25,7 @@ pub fn owner_token(data: &DataDir) -> Result<String> {
             "the token in {path:?} is under 16 characters; delete the file to get a new one"
         ))),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let token = format!("e2b_{}", random_hex::<20>());
+            let token = new_secret();
             write_private(&path, format!("{token}\n").as_bytes())
                 .map_err(|cause| failed(format_args!("write {path:?}"), cause))?;
             Ok(token)
@@ -37,9 +38,40 @@ pub fn trim(token_file: &str) -> &str {
     token_file.trim_start_matches('\u{feff}').trim()
 }
 
-pub fn bears(headers: &HeaderMap, token: &str) -> bool {
-    let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    given.is_some_and(|(scheme, given)| scheme.eq_ignore_ascii_case("bearer") && is_same(given.trim(), token))
+/// Whose token a request bears. One that bears none, or a wrong one, has no such extension.
+#[derive(Clone)]
+pub struct Caller {
+    pub workspace: String,
+    /// The token's id, or `None` for the owner's.
+    pub token: Option<String>,
+}
+
+impl Caller {
+    pub fn of(headers: &HeaderMap, owners_token: &str, engine: &Engine) -> Option<Self> {
+        let bearer = request::header(headers, "authorization").split_once(' ');
+        let bearer = bearer
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, secret)| secret.trim());
+        [bearer.unwrap_or_default(), request::header(headers, "x-api-key")]
+            .into_iter()
+            .filter(|it| !it.is_empty())
+            .find_map(|secret| {
+                if is_same(secret, owners_token) {
+                    return Some(Self { workspace: DEFAULT_WORKSPACE.into(), token: None });
+                }
+                engine
+                    .token_for(secret)
+                    .map(|token| Self { workspace: token.workspace, token: Some(token.id) })
+            })
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.token.is_none()
+    }
+}
+
+pub fn is_admitted(request: &Request) -> bool {
+    request.extensions().get::<Caller>().is_some()
 }
 
 /// Takes as long whichever byte differs.
@@ -48,8 +80,8 @@ pub fn is_same(given: &str, secret: &str) -> bool {
 }
 
 /// For routes that have no form of their own for an error.
-pub(crate) async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
-    if bears(request.headers(), &app.token) {
+pub(crate) async fn guard(request: Request, next: Next) -> Response {
+    if is_admitted(&request) {
         return next.run(request).await;
     }
     request::discard(request.into_body()).await;

@@ -1,4 +1,4 @@
-//! The server: one port, one token, and a folder for each dialect. A dialect only translates between
+//! The server: one port, and a folder for each dialect. A dialect only translates between
 //! its wire format and the engine.
 
 mod access;
@@ -7,6 +7,7 @@ mod concave;
 mod console;
 mod databricks;
 mod e2b;
+mod front;
 mod listener;
 pub mod mcp;
 mod metrics;
@@ -23,11 +24,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_engine::images::{self, Stored};
-use arenite_engine::managed::{Engine, Foundation, Identity, Settings};
+use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine, Foundation, Identity, Settings};
 use arenite_engine::network::{Bounds, Policy};
 use arenite_engine::{Backend, Error, ErrorKind, Facts, Limits, Reserve, Result};
-use axum::Router;
-use axum::routing::get;
 use tokio::task::JoinHandle;
 
 pub use self::address::Address;
@@ -57,11 +56,14 @@ pub struct Config {
     pub publish_port: Option<u16>,
     /// Of the sandboxes that are made through MCP.
     pub mcp_network: Policy,
+    /// How many sandboxes are kept ready.
+    pub pool: usize,
 }
 
+/// What the routes of one workspace have.
+#[derive(Clone)]
 struct Shared {
     engine: Engine,
-    token: String,
     limits: Limits,
     image: Option<String>,
     ceiling: Policy,
@@ -88,13 +90,13 @@ impl Shared {
         name: Option<&str>,
         backend: Option<Backend>,
     ) -> Result<Option<Stored>> {
-        find_image(
-            &self.engine,
-            field,
-            name.filter(|name| !name.is_empty()).or(self.image.as_deref()),
-            backend,
-        )
-        .await
+        match name.filter(|name| !name.is_empty()) {
+            None => {
+                find_image(&self.engine.workspace(DEFAULT_WORKSPACE), field, self.image.as_deref(), backend)
+                    .await
+            }
+            name => find_image(&self.engine, field, name, backend).await,
+        }
     }
 }
 
@@ -152,14 +154,19 @@ impl Server {
         let published = Published::start(engine.clone(), door.clone(), bound, &data, &config).await?;
         let app = Arc::new(Shared {
             engine,
-            token,
             limits: config.limits,
             image: config.image.clone(),
             ceiling: config.network.ceiling.clone(),
             published,
         });
         app.image("--image", None, None).await?;
-        let accepting = tokio::spawn(listener::serve(socket, door, routes(&app, &config)));
+        let pool = if config.image.is_none() { config.pool } else { 0 };
+        app.engine.keep_pool(pool, Settings::new(databricks::USER, config.limits));
+        let accepting = tokio::spawn(listener::serve(
+            socket,
+            door,
+            front::routes(&app, token, config.mcp_network.clone()),
+        ));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         Ok(Self { address, facts, announced, app, accepting })
     }
@@ -171,28 +178,6 @@ impl Server {
         self.app.published.stop().await;
         self.app.engine.close(keep_running).await;
     }
-}
-
-fn routes(app: &App, config: &Config) -> Router {
-    let (limits, image, network) = (app.limits, app.image.clone(), config.mcp_network.clone());
-    let mcp =
-        mcp::over_http(mcp::Provider { engine: app.engine.clone(), limits, image, network, project: None });
-    let metrics = metrics::Metrics::new(app.clone());
-    let e2b = e2b::Dialect::new(app.clone());
-    let api = Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .merge(concave::routes(app.clone()))
-        .merge(mcp.route_layer(axum::middleware::from_fn_with_state(app.clone(), access::guard)))
-        .merge(metrics.routes())
-        .merge(console::routes())
-        .merge(e2b.routes())
-        .merge(databricks::routes(app.clone()));
-    // Outside the routing, which would add its own headers to an app's answer.
-    Router::new()
-        .fallback_service(api)
-        .layer(axum::middleware::from_fn_with_state(app.published.clone(), published::divert))
-        .layer(axum::middleware::from_fn_with_state(e2b, e2b::divert))
-        .layer(axum::middleware::from_fn_with_state(metrics, metrics::count))
 }
 
 fn failed(step: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {

@@ -2,16 +2,19 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arenite_engine::{Error, Result};
 use axum::Router;
 use axum::http::StatusCode;
+use axum::http::header::{CONNECTION, RETRY_AFTER};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -23,6 +26,9 @@ const GREETING: Duration = Duration::from_secs(30);
 /// Longer than clients keep an idle connection, so that it is they who close it. A POST that meets a
 /// closing connection is sent again, and might run twice.
 const KEEP_ALIVE: Duration = Duration::from_secs(900);
+
+/// How long a connection that is one too many may take to hear so.
+const REFUSAL: Duration = Duration::from_secs(2);
 
 /// How a listener treats its connections.
 #[derive(Clone)]
@@ -54,9 +60,25 @@ pub fn bind(address: SocketAddr) -> Result<TcpSocket> {
 }
 
 pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
+    let most = arenite_engine::descriptor_limit() / 4;
+    let (places, queue) = (Arc::new(Semaphore::new(most)), Arc::new(Semaphore::new(most / 8 + 1)));
+    let why = format!(
+        "the server has {most} connections, a quarter of its descriptors; close some, or raise its `ulimit -n`\n"
+    );
+    let headers = [(RETRY_AFTER, "1"), (CONNECTION, "close")];
+    let refusal = Router::new().fallback(async move || (StatusCode::SERVICE_UNAVAILABLE, headers, why));
     loop {
         match socket.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(greet(stream, door.clone(), routes.clone()))),
+            Ok((stream, _)) => {
+                let admitted =
+                    places.clone().try_acquire_owned().map(|place| (place, routes.clone(), Duration::MAX));
+                let refused =
+                    |_| queue.clone().try_acquire_owned().map(|place| (place, refusal.clone(), REFUSAL));
+                if let Ok((place, routes, patience)) = admitted.or_else(refused) {
+                    let talk = timeout(patience, greet(stream, door.clone(), routes));
+                    tokio::spawn(async move { (talk.await, place).0 });
+                }
+            }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;

@@ -2,56 +2,64 @@
 
 use std::sync::Arc;
 
-use axum::Router;
+use arenite_engine::managed::Engine;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::{App, access};
+use crate::access::{self, Caller};
 
 const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Metrics {
-    app: App,
+    engine: Engine,
     registry: Registry,
-    sandboxes: Family<[(&'static str, &'static str); 1], Gauge>,
     answers: Family<[(&'static str, u16); 1], Counter>,
 }
 
 impl Metrics {
-    pub fn new(app: App) -> Arc<Self> {
-        let mut it = Self {
-            app,
-            registry: Registry::with_prefix("arenite"),
-            sandboxes: Family::default(),
-            answers: Family::default(),
-        };
-        it.registry.register("sandboxes", "Sandboxes, by state", it.sandboxes.clone());
+    pub fn new(engine: Engine) -> Arc<Self> {
+        let mut it = Self { engine, registry: Registry::with_prefix("arenite"), answers: Family::default() };
         it.registry.register("http_responses", "Answers on the server's port, by status", it.answers.clone());
         arenite_engine::managed::register_meters(&mut it.registry);
         it.into()
     }
 
     pub fn routes(self: &Arc<Self>) -> Router {
-        let guard = middleware::from_fn_with_state(self.app.clone(), access::guard);
+        let guard = middleware::from_fn(access::guard);
         Router::new().route("/metrics", get(scrape)).route_layer(guard).with_state(self.clone())
     }
 }
 
-async fn scrape(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, StatusCode> {
-    for (state, count) in metrics.app.engine.census() {
-        metrics.sandboxes.get_or_create(&[("state", state)]).set(count as i64);
+/// The owner gets the whole server's figures, and any other token its workspace's.
+async fn scrape(
+    State(metrics): State<Arc<Metrics>>,
+    Extension(caller): Extension<Caller>,
+) -> Result<impl IntoResponse, StatusCode> {
+    let (sandboxes, mut census) =
+        (Family::<[(&str, &str); 1], Gauge>::default(), Registry::with_prefix("arenite"));
+    let seen = metrics
+        .engine
+        .workspaces()
+        .into_iter()
+        .filter(|it| caller.is_owner() || it.workspace_name() == caller.workspace);
+    for (state, count) in seen.flat_map(|workspace| workspace.census()) {
+        sandboxes.get_or_create(&[("state", state)]).inc_by(count as i64);
     }
+    census.register("sandboxes", "Sandboxes, by state", sandboxes);
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &metrics.registry)
-        .or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
+    let mut registries = [&census].into_iter().chain(caller.is_owner().then_some(&metrics.registry));
+    let written = registries.try_for_each(|registry| encode_registry(&mut text, registry));
+    written.and_then(|()| encode_eof(&mut text)).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
     Ok(([(CONTENT_TYPE, KIND)], text))
 }
 

@@ -178,8 +178,9 @@ impl<'a> Builder<'a> {
                 _ => Ok(()),
             };
         };
-        let (images, key) =
-            (self.engine.images(), digest::of(format!("{} {}", image.id(), work.fingerprint()?).as_bytes()));
+        // What a step makes may be a secret, so workspaces do not share it.
+        let key = format!("{} {} {}", self.engine.workspace_name(), image.id(), work.fingerprint()?);
+        let (images, key) = (self.engine.images(), digest::of(key.as_bytes()));
         let earlier = on_disk(|| match images.store.build_steps().get(&key)?.filter(|_| self.use_cache) {
             Some(Stored { image, .. }) if self.staging.claim(&image.layers)? => Ok(Some(image.layers)),
             _ => Ok(None),

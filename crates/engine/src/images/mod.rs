@@ -54,9 +54,16 @@ pub fn unheard() -> Listener {
     mpsc::channel(1).0
 }
 
+/// May refuse a name to an image.
+type Gate = Arc<dyn Fn(&Image) -> Result<()> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Images {
     pub(crate) store: Store,
+    names: Shelf,
+    /// Whether `names` are a workspace's own. It then also sees what the owner has pulled, and has none of the owner's logins.
+    is_guest: bool,
+    gate: Option<Gate>,
     data: PathBuf,
     pub(crate) reserve: u64,
     /// So that a hundred creates of one new image pull it once.
@@ -88,6 +95,15 @@ pub(crate) fn snapshots_in(data: &Path) -> Shelf {
     Shelf(data.join("snapshots"))
 }
 
+/// Has a folder for each workspace but the owner's.
+pub(crate) fn workspaces_in(data: &Path) -> PathBuf {
+    data.join("workspaces")
+}
+
+fn images_in(workspace: &Path) -> Shelf {
+    Shelf(workspace.join("names"))
+}
+
 /// Runs work on the disk off the runtime's threads.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -98,16 +114,53 @@ pub(crate) async fn blocking<T: Send + 'static>(
 impl Images {
     pub fn new(data: &DataDir, reserve: u64) -> Self {
         let store = Store::new(data.images(), arenite_isolation::remove_tree);
-        Self { store, data: data.path().into(), reserve, pulls: Arc::default() }
+        Self {
+            names: store.images(),
+            is_guest: false,
+            gate: None,
+            store,
+            data: data.path().into(),
+            reserve,
+            pulls: Arc::default(),
+        }
+    }
+
+    /// `folder` is a workspace's own, unless that is the owner's.
+    pub(crate) fn for_workspace(&self, folder: Option<&Path>, gate: Gate) -> Self {
+        let names = folder.map_or(self.store.images(), images_in);
+        Self { names, is_guest: folder.is_some(), gate: Some(gate), pulls: Arc::default(), ..self.clone() }
     }
 
     pub fn find(&self, reference: &Reference) -> Result<Option<Stored>> {
-        self.store.images().get(&reference.key()).step("read the stored images")
+        let on = |shelf: &Shelf| shelf.get(&reference.key()).step("read the stored images");
+        match on(&self.names)? {
+            None if self.is_guest => {
+                Ok(on(&self.store.images())?.filter(|stored| stored.image.digest.is_some()))
+            }
+            own => Ok(own),
+        }
+    }
+
+    pub(crate) fn own(&self) -> Result<Vec<Image>> {
+        self.names.all().step("read the stored images")
+    }
+
+    /// Those of the owner's that a guest sees.
+    pub(crate) fn shared(&self) -> Result<Vec<Image>> {
+        let owners = if self.is_guest {
+            self.store.images().all().step("read the stored images")?
+        } else {
+            Vec::new()
+        };
+        Ok(owners.into_iter().filter(|image| image.digest.is_some()).collect())
     }
 
     /// `host`, then the others by name.
     pub fn list(&self) -> Result<Vec<Image>> {
-        Ok([vec![Image::host()], self.store.images().all().step("read the stored images")?].concat())
+        let mut stored = [self.own()?, self.shared()?].concat();
+        stored.sort_by(|first, second| first.name.cmp(&second.name));
+        stored.dedup_by(|later, earlier| later.name == earlier.name);
+        Ok([vec![Image::host()], stored].concat())
     }
 
     /// Gives an image one more name, which it takes from any other.
@@ -125,7 +178,12 @@ impl Images {
     pub fn remove(&self, name: &str) -> Result<()> {
         let reference =
             parse_name(name)?.ok_or_else(|| Error::invalid("the host image cannot be removed"))?;
-        self.store.images().remove(&reference.key()).map_err(|cause| match cause.kind() {
+        self.names.remove(&reference.key()).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound if matches!(self.find(&reference), Ok(Some(_))) => {
+                ErrorKind::PermissionDenied.error(format!(
+                    "the image {name:?} is shared by the server's owner, who alone can remove it"
+                ))
+            }
             io::ErrorKind::NotFound => ErrorKind::NotFound
                 .error(format!("there is no image {name:?}; `arenite image ls` lists them")),
             _ => Error::of_file(format_args!("remove the image {name:?}"), &cause),
@@ -145,6 +203,11 @@ impl Images {
             // A scratch folder is one sandbox's, or a temporary server's data folder.
             for base in [within(self.data.join("scratch"))?, vec![self.data.clone()]].concat() {
                 let sandboxes = within(base.join("sandboxes"))?.into_iter().chain([base.clone()]);
+                for workspace in within(workspaces_in(&base))? {
+                    records.extend(
+                        [images_in(&workspace).records()?, snapshots_in(&workspace).records()?].concat(),
+                    );
+                }
                 records
                     .extend(sandboxes.map(|folder| folder.join(PIN)).chain(snapshots_in(&base).records()?));
             }
@@ -162,13 +225,13 @@ impl Images {
     pub fn ensure_in_docker(&self, reference: &Reference, before_pull: impl FnOnce()) -> Result<Stored> {
         let login = || {
             // What a registry has under that name would be a stranger's.
-            if self.store.images().get(&reference.key())?.is_some_and(|ours| ours.image.digest.is_none()) {
+            if self.names.get(&reference.key())?.is_some_and(|ours| ours.image.digest.is_none()) {
                 return Err(io::Error::other(
                     "the name is that of one of Arenite's own, which only native and gvisor run",
                 ));
             }
             before_pull();
-            find_login(&reference.registry)
+            if self.is_guest { Ok(None) } else { find_login(&reference.registry) }
         };
         Ok(arenite_isolation::find_docker_image(&self.data.join("images"), reference, login)?)
     }
@@ -203,7 +266,7 @@ impl Images {
         let pulled = async {
             let mut remark = String::new();
             let find = || Credentials::find(&reference.registry, crate::text::normalise, &mut remark);
-            let login = if login.is_some() { login } else { on_disk(find)? };
+            let login = if login.is_some() || self.is_guest { login } else { on_disk(find)? };
             let remark = if login.is_some() { "" } else { &remark };
             let source = Source::registry(reference, login).map_err(|cause| Error::from_cause(&cause))?;
             self.install(source, reference, most_bytes, listener).await.map_err(|error| match error.kind {

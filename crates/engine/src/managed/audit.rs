@@ -51,21 +51,28 @@ pub(super) fn command_line(argv: &[OsString]) -> String {
 }
 
 impl Sandbox {
-    fn names(&self) -> (String, String) {
+    fn names(&self) -> (String, String, String) {
         let record = &self.published().record;
-        (record.name.clone(), record.id.clone())
+        (record.name.clone(), record.id.clone(), record.workspace.clone())
     }
 
     pub(super) fn audit(&self, event: &'static str) {
-        let (sandbox, id) = self.names();
+        let (sandbox, id, workspace) = self.names();
         METERS.changes.get_or_create(&[("event", event)]).inc();
-        tracing::info!(event, sandbox, id, "audit");
+        tracing::info!(event, sandbox, id, workspace, "audit");
     }
 
     /// `event` is `command` or `cell`.
     pub(super) fn audit_execution(&self, event: &'static str, text: &str) {
-        let (sandbox, id) = self.names();
+        let (sandbox, id, workspace) = self.names();
         METERS.executions.get_or_create(&[("kind", event)]).inc();
-        tracing::info!(event, sandbox, id, text = &text[..text.floor_char_boundary(LONGEST_TEXT)], "audit");
+        tracing::info!(
+            event,
+            sandbox,
+            id,
+            workspace,
+            text = &text[..text.floor_char_boundary(LONGEST_TEXT)],
+            "audit"
+        );
     }
 }

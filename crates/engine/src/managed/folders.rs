@@ -11,6 +11,7 @@ use crate::error::{Context, ErrorKind, Result};
 use crate::images::{Image, PIN, Stored};
 
 const PARENT: &str = "sandboxes";
+const POOL: &str = "pool";
 
 #[derive(Clone)]
 pub(crate) struct Folders(PathBuf);
@@ -20,8 +21,32 @@ impl Folders {
         Self(data.join(PARENT).join(id))
     }
 
+    /// Of a sandbox that is nobody's yet.
+    pub fn of_spare(data: &Path, id: &str) -> Self {
+        Self(data.join(POOL).join(id))
+    }
+
     pub fn all_in(data: &Path) -> impl Iterator<Item = Self> {
-        fs::read_dir(data.join(PARENT)).into_iter().flatten().flatten().map(|entry| Self(entry.path()))
+        [PARENT, POOL]
+            .map(|parent| fs::read_dir(data.join(parent)))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flatten()
+            .map(|entry| Self(entry.path()))
+    }
+
+    pub fn is_spare(&self) -> bool {
+        self.0.parent().is_some_and(|parent| parent.ends_with(POOL))
+    }
+
+    /// The sandbox may be running.
+    pub fn move_to(&self, other: &Self) -> io::Result<()> {
+        fs::rename(&self.0, &other.0)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn id(&self) -> &str {

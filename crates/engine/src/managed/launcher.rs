@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use arenite_isolation::{self as isolation, Facts, Spec};
@@ -20,6 +21,7 @@ type Answer = Result<Facts, isolation::Error>;
 pub struct Launchers {
     idle: Mutex<Vec<UnixStream>>,
     turns: Semaphore,
+    under_way: AtomicUsize,
 }
 
 impl Launchers {
@@ -39,11 +41,22 @@ impl Launchers {
         };
         let idle =
             (0..count).map(start_one).collect::<std::io::Result<_>>().step("start a launcher process")?;
-        Ok(Self { idle: Mutex::new(idle), turns: Semaphore::new(count) })
+        Ok(Self { idle: Mutex::new(idle), turns: Semaphore::new(count), under_way: 0.into() })
+    }
+
+    pub fn are_busy(&self) -> bool {
+        self.under_way.load(Ordering::Relaxed) > 0
     }
 
     /// Must not be cancelled, or the sandbox would start with nobody to own it.
     pub async fn launch(&self, spec: &Spec) -> Result<Answer> {
+        self.under_way.fetch_add(1, Ordering::Relaxed);
+        let answer = self.ask_one(spec).await;
+        self.under_way.fetch_sub(1, Ordering::Relaxed);
+        answer
+    }
+
+    async fn ask_one(&self, spec: &Spec) -> Result<Answer> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let gone = || {
             ErrorKind::Internal.error("the server's launcher processes have been killed; restart the server")

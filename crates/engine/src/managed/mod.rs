@@ -3,16 +3,21 @@
 mod audit;
 mod backends;
 mod fittings;
+mod flush;
 mod folders;
 mod launcher;
 mod lease;
 mod lifecycle;
 mod owner;
+mod pool;
+mod quota;
 mod record;
 mod samples;
 mod sandbox;
 mod snapshots;
 mod store;
+mod tokens;
+mod workspace;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -24,7 +29,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use arenite_egress::{Bounds, Gateway};
-use arenite_isolation::{Ability, Backend, Facts, Limits};
+use arenite_isolation::{Ability, Backend, Facts, Life, Limits, Spec};
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 
@@ -32,15 +37,21 @@ pub use self::audit::register_meters;
 pub use self::backends::Backends;
 use self::backends::PROBE;
 use self::fittings::Fittings;
+use self::flush::Flush;
 pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
 pub use self::lease::{Aside, Lapse, Lease};
 pub use self::lifecycle::State;
 use self::owner::Owner;
+use self::pool::{Pool, Shape};
+pub use self::quota::{Holdings, Quota};
 pub use self::record::{Identity, Record, Settings};
 pub use self::samples::Sample;
 pub use self::sandbox::{Sandbox, Session};
 use self::store::Store;
+pub use self::tokens::{Token, new_secret};
+pub use self::workspace::DEFAULT_WORKSPACE;
+use self::workspace::Workspace;
 use crate::disk::{self, Reserve, Watch};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{Image, Images, Stored};
@@ -58,6 +69,8 @@ pub struct Foundation {
     launchers: Launchers,
     lock: File,
     fittings: Fittings,
+    /// No sandbox is started while the machine has less memory free.
+    pub memory_reserve: u64,
 }
 
 impl Foundation {
@@ -78,8 +91,17 @@ impl Foundation {
             std::thread::sleep(Duration::from_millis(10));
         }
         arenite_isolation::make_room_for_cgroups();
+        let memory_reserve = (crate::free_memory() / 20).clamp(64 << 20, 1 << 30);
         let launchers = Launchers::start(lock.as_fd(), temporary)?;
-        Ok(Self { data, shared_data, backends, launchers, lock, fittings: Fittings::default() })
+        Ok(Self {
+            data,
+            shared_data,
+            backends,
+            launchers,
+            lock,
+            fittings: Fittings::default(),
+            memory_reserve,
+        })
     }
 
     /// Every sandbox gets these at each start. The Python and the packages go only to those that lie on `base`.
@@ -104,7 +126,15 @@ struct Shared {
     launchers: Launchers,
     fittings: Fittings,
     store: Store,
-    sandboxes: Mutex<BTreeMap<String, Sandbox>>,
+    pool: Pool,
+    workspaces: Mutex<BTreeMap<String, Arc<Workspace>>>,
+    /// By the digest of their secrets.
+    tokens: Mutex<HashMap<String, Token>>,
+    /// Those of every workspace, by id.
+    sandboxes: Mutex<HashMap<String, Sandbox>>,
+    /// `None` where the sandboxes go with the server.
+    flush: Option<Flush>,
+    memory_reserve: u64,
     /// Where each published port's secret leads.
     secrets: Mutex<HashMap<String, (Sandbox, u16)>>,
     gateway: Arc<Gateway>,
@@ -115,7 +145,7 @@ struct Shared {
 }
 
 impl Shared {
-    fn sandboxes(&self) -> MutexGuard<'_, BTreeMap<String, Sandbox>> {
+    fn sandboxes(&self) -> MutexGuard<'_, HashMap<String, Sandbox>> {
         self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -130,14 +160,46 @@ impl Shared {
             Ok(())
         }
     }
+
+    /// Whether there is room for another sandbox to run.
+    fn check_machine(&self) -> Result<()> {
+        self.check_open()?;
+        crate::room::check_descriptors()?;
+        crate::room::check_memory(self.memory_reserve)
+    }
+
+    /// Starts the sandbox whose folders are ready.
+    async fn launch(&self, folders: &Folders, settings: &Settings) -> Result<Facts> {
+        let image = folders.image(settings)?;
+        let furnishings = self.fittings.of(settings, image.as_ref());
+        let spec = Spec {
+            image,
+            life: Life::Independent { home: folders.home(settings) },
+            backend: self.choose_backend(settings.backend)?,
+            online: true,
+            id: folders.id().into(),
+            folder: folders.live(),
+            rest: folders.rest(),
+            sudo: settings.sudo,
+            images: self.image_folder.clone(),
+            user: Some(settings.user.clone()),
+            limits: settings.limits,
+            mounts: furnishings.all_mounts(),
+            hidden: furnishings.hidden(),
+        };
+        let mut facts = self.launchers.launch(&spec).await??;
+        fittings::note_in(&mut facts.layout, &furnishings);
+        Ok(facts)
+    }
 }
 
 fn not_found(name: &str) -> Error {
     ErrorKind::NotFound.error(format!("sandbox not found: {name:?}"))
 }
 
+/// Sees one workspace, but where a method says otherwise.
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>);
+pub struct Engine(Arc<Shared>, Arc<Workspace>);
 
 impl Engine {
     /// Opens the store, adopts the sandboxes that still run, and finishes what a crash cut short. Also
@@ -148,21 +210,33 @@ impl Engine {
         bounds: Bounds,
         reserve: Reserve,
     ) -> Result<(Self, Facts)> {
-        let Foundation { data, shared_data, backends, launchers, lock, fittings } = foundation;
+        let Foundation { data, shared_data, backends, launchers, lock, fittings, memory_reserve } =
+            foundation;
         let store = Store::open(&data.join("sandboxes.db"))?;
         let records = store.all()?;
         let known: std::collections::BTreeSet<&str> =
             records.iter().map(|record| record.id.as_str()).collect();
-        for stray in Folders::all_in(data.path()).filter(|folders| !known.contains(folders.id())) {
+        for stray in
+            Folders::all_in(data.path()).filter(|folders| folders.is_spare() || !known.contains(folders.id()))
+        {
             // Its home may be someone's work, whose record a lost database has taken along.
-            block_in_place(|| if stray.id() == PROBE { stray.remove() } else { stray.clear(true, true) })
-                .step("clear a stray sandbox")?;
+            block_in_place(|| {
+                if stray.id() == PROBE || stray.is_spare() { stray.remove() } else { stray.clear(true, true) }
+            })
+            .step("clear a stray sandbox")?;
         }
         let reserve = reserve.bytes(data.path())?;
         let (images, garbage) = (Images::new(&shared_data, reserve), Arc::new(Notify::new()));
         tokio::spawn(collect_layers(images.clone(), garbage.clone()));
         let mut shared = Shared {
             disk: Watch::start(data.path(), reserve)?,
+            flush: (data.path() == shared_data.path()).then(|| Flush::of(data.path())).transpose()?,
+            memory_reserve,
+            pool: Pool::default(),
+            workspaces: Mutex::default(),
+            tokens: Mutex::new(
+                store.tokens()?.into_iter().map(|token| (token.digest.clone(), token)).collect(),
+            ),
             data,
             image_folder: shared_data.images(),
             images,
@@ -181,19 +255,22 @@ impl Engine {
         };
         let facts = shared.probe(backends, limits).await?;
         let shared = Arc::new(shared);
+        for (name, quota) in shared.store.workspaces()? {
+            *shared.workspace(&name).quota() = quota;
+        }
         for record in records {
-            let name = record.name.clone();
+            let (name, workspace) = (record.name.clone(), shared.workspace(&record.workspace));
             let (sandbox, inbox) = Sandbox::new(record);
-            shared.sandboxes().insert(name, sandbox.clone());
+            workspace.sandboxes().insert(name, sandbox.clone());
             let mut owner = Owner::new(shared.clone(), sandbox);
             owner.adopt().await;
             tokio::spawn(owner.run(inbox));
         }
-        Ok((Self(shared), facts))
+        Ok((Self(shared.clone(), shared.workspace(DEFAULT_WORKSPACE)), facts))
     }
 
     pub fn images(&self) -> &Images {
-        &self.0.images
+        &self.1.images
     }
 
     /// What a sandbox has written outside its home, and in it.
@@ -213,20 +290,23 @@ impl Engine {
     /// Makes a sandbox from an image or a snapshot, or else from `host`, and starts it.
     pub async fn create(
         &self,
-        Identity { id, name }: Identity,
+        Identity { id, name, is_provisional }: Identity,
         settings: Settings,
         origin: Option<&Stored>,
     ) -> Result<Sandbox> {
         self.0.disk.check_room()?;
+        self.0.check_machine()?;
         let backend = Some(self.choose_backend(settings.backend)?);
-        let settings =
+        let mut settings =
             Settings { backend, image: origin.map(|origin| origin.image.name.clone()), ..settings };
+        self.1.quota().fit(&mut settings.limits);
         let image = origin.map(|origin| origin.path.clone());
         settings.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
         let now = SystemTime::now();
         let record = Record {
             id,
             name: name.clone(),
+            workspace: self.1.name.clone(),
             state: State::Creating,
             settings,
             created: now,
@@ -236,47 +316,56 @@ impl Engine {
             executions: 0,
             aside: None,
         };
-        let (sandbox, inbox) = Sandbox::new(record);
-        let mut is_new = false;
-        self.0.sandboxes().entry(name.clone()).or_insert_with(|| {
-            is_new = true;
-            sandbox.clone()
-        });
-        if !is_new {
-            return Err(ErrorKind::AlreadyExists
-                .error(format!("sandbox {name:?} already exists; delete it, or choose another name")));
-        }
-        let mut owner = Owner::new(self.0.clone(), sandbox.clone());
         let (reply, created) = tokio::sync::oneshot::channel();
-        tokio::spawn(async move {
-            let _ = reply.send(owner.create(image.as_deref()).await);
-            owner.run(inbox).await;
-        });
+        let settle = |mut record: Record| {
+            let spare = Shape::of(&record.settings)
+                .filter(|_| is_provisional)
+                .and_then(|shape| self.0.pool.take(shape));
+            spare.iter().for_each(|spare| record.change_id(&spare.id));
+            let (shared, (sandbox, inbox)) = (self.0.clone(), Sandbox::new(record));
+            let own = sandbox.clone();
+            tokio::spawn(async move {
+                let mut owner = Owner::new(shared, own);
+                let _ = reply.send(owner.create(image.as_deref(), spare).await);
+                owner.run(inbox).await;
+            });
+            sandbox
+        };
+        let sandbox = self.1.admit(record, origin.map(|origin| &origin.image), settle)?;
         created.await.map_err(|_| not_found(&name))??;
         Ok(sandbox)
     }
 
     pub fn get(&self, name: &str) -> Result<Sandbox> {
-        self.0.sandboxes().get(name).cloned().ok_or_else(|| not_found(name))
+        self.1.sandboxes().get(name).cloned().ok_or_else(|| not_found(name))
     }
 
     pub fn get_by_id(&self, id: &str) -> Result<Sandbox> {
-        let sandboxes = self.0.sandboxes();
-        let has_it = |sandbox: &&Sandbox| sandbox.published().record.id == id;
-        let found = sandboxes.get(id).filter(has_it).or_else(|| sandboxes.values().find(has_it));
-        found.filter(|sandbox| sandbox.published().record.is_listed()).cloned().ok_or_else(|| not_found(id))
+        let found =
+            self.get_anywhere(id).filter(|sandbox| sandbox.published().record.workspace == self.1.name);
+        found.ok_or_else(|| not_found(id))
     }
 
-    /// The first sandbox whose id `wanted` accepts.
-    pub fn search(&self, wanted: impl Fn(&str) -> bool) -> Option<Sandbox> {
-        let ids: Vec<_> =
-            self.0.sandboxes().values().map(|sandbox| sandbox.published().record.id.clone()).collect();
-        self.get_by_id(ids.iter().find(|id| wanted(id))?).ok()
+    /// By its id, in any workspace. For a caller who has a secret of that sandbox's own.
+    pub fn get_anywhere(&self, id: &str) -> Option<Sandbox> {
+        let found = self.0.sandboxes().get(id).cloned();
+        found.filter(|sandbox| sandbox.published().record.is_listed())
+    }
+
+    /// As that, for the first whose workspace and id `wanted` accepts.
+    pub fn search_anywhere(&self, wanted: impl Fn(&str, &str) -> bool) -> Option<Sandbox> {
+        let all: Vec<_> = self
+            .0
+            .sandboxes()
+            .iter()
+            .map(|(id, it)| (it.published().record.workspace.clone(), id.clone()))
+            .collect();
+        self.get_anywhere(&all.iter().find(|(workspace, id)| wanted(workspace, id))?.1)
     }
 
     /// Up to `limit` sandboxes whose names sort after `after`, but for those being deleted.
     pub fn list(&self, after: &str, limit: usize) -> Vec<Record> {
-        let sandboxes = self.0.sandboxes();
+        let sandboxes = self.1.sandboxes();
         let later = sandboxes.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
         later.map(|(_, sandbox)| sandbox.record()).filter(Record::is_listed).take(limit).collect()
     }
@@ -286,14 +375,14 @@ impl Engine {
         let chosen = |sandbox: &Sandbox| {
             Some(&sandbox.published().record).filter(|record| record.is_listed() && wanted(record)).cloned()
         };
-        self.0.sandboxes().values().filter_map(chosen).collect()
+        self.1.sandboxes().values().filter_map(chosen).collect()
     }
 
     /// How many sandboxes there are in each state that clients are shown.
     pub fn census(&self) -> BTreeMap<&'static str, u64> {
         let states = [State::Starting, State::Running, State::Paused, State::Stopping, State::Stopped];
         let mut counts = BTreeMap::from(states.map(|state| (state.name(), 0)));
-        self.0
+        self.1
             .sandboxes()
             .values()
             .for_each(|sandbox| *counts.entry(sandbox.state().name()).or_default() += 1);
@@ -321,7 +410,9 @@ impl Engine {
     /// Refuses further launches, stops every sandbox unless `keep_running`, and lets each owner finish.
     pub async fn close(&self, keep_running: bool) {
         self.0.closed.store(true, Ordering::SeqCst);
-        let sandboxes: Vec<Sandbox> = self.0.sandboxes().values().cloned().collect();
+        self.0.drain_pool().await;
+        let of_one = |engine: &Self| engine.1.sandboxes().values().cloned().collect::<Vec<_>>();
+        let sandboxes: Vec<Sandbox> = self.workspaces().iter().flat_map(of_one).collect();
         for batch in sandboxes.chunks(32) {
             let stops: JoinSet<_> = batch
                 .iter()
@@ -342,6 +433,7 @@ impl Engine {
                 tracing::error!(%error);
             }
         }
+        let _ = self.0.flush.as_ref().map(|_| self.0.store.sync());
     }
 }
 

@@ -7,16 +7,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arenite_isolation::{Ability, Facts, Life, Running, Spec};
+use arenite_isolation::{Ability, Facts, Running};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::lifecycle::{self, Action, Refusal, Verb};
+use super::pool::Spare;
 use super::sandbox::{Reply, Request};
 use super::snapshots::{self, Copied};
-use super::{Folders, Lapse, Record, Sandbox, Session, Shared, State};
+use super::{Folders, Lapse, Record, Sandbox, Session, Shared, State, Workspace};
 use crate::Instance;
 use crate::disk::{Start, Warden};
 use crate::error::{Context, ErrorKind, Result};
@@ -28,25 +29,43 @@ const BUSY_RECHECK: Duration = Duration::from_secs(1);
 /// A lifetime goes by the clock on the wall, which runs on while the machine sleeps and our timers do not.
 const CLOCK_RECHECK: Duration = Duration::from_secs(30);
 
+/// Only a figure is at stake, so many commands share one write.
+const COUNT_DELAY: Duration = Duration::from_millis(250);
+
 pub(super) struct Owner {
     shared: Arc<Shared>,
+    workspace: Arc<Workspace>,
     sandbox: Sandbox,
     folders: Folders,
     agent_exit: Option<AsyncFd<OwnedFd>>,
     next_idle_check: Instant,
+    /// When the count of executions is to be stored.
+    count_due: Option<Instant>,
     destroyed: bool,
 }
 
 impl Owner {
     pub fn new(shared: Arc<Shared>, sandbox: Sandbox) -> Self {
-        let folders = Folders::of(shared.data.path(), &sandbox.published().record.id);
-        Self { shared, sandbox, folders, agent_exit: None, next_idle_check: Instant::now(), destroyed: false }
+        let Record { id, workspace, .. } = sandbox.record();
+        let (folders, workspace) = (Folders::of(shared.data.path(), &id), shared.workspace(&workspace));
+        shared.sandboxes().insert(id, sandbox.clone());
+        Self {
+            shared,
+            workspace,
+            sandbox,
+            folders,
+            count_due: None,
+            agent_exit: None,
+            next_idle_check: Instant::now(),
+            destroyed: false,
+        }
     }
 
     /// Brings a new sandbox up, or leaves nothing of it.
-    pub async fn create(&mut self, image: Option<&Path>) -> Result<()> {
-        let created = self.launch(State::Creating, image).await;
+    pub async fn create(&mut self, image: Option<&Path>, spare: Option<Spare>) -> Result<()> {
+        let created = self.launch(State::Creating, image, spare).await;
         if created.is_err() {
+            let _ = self.shared.discard(self.folders.id());
             self.carry_out_or_log(Action::Destroy).await;
         }
         created
@@ -101,12 +120,18 @@ impl Owner {
                     tracing::warn!(sandbox = self.sandbox.record().name, out_of_memory, "the agent has died");
                     self.carry_out_or_log(Action::Halt).await;
                 }
-                // Only a figure is at stake, and the next change stores it too.
-                () = self.sandbox.counted.notified() => drop(self.commit(|_| {})),
+                () = self.sandbox.counted.notified(), if self.count_due.is_none() => self.count_due = Some(Instant::now() + COUNT_DELAY),
+                () = sleep_until(self.count_due.unwrap_or_else(Instant::now)), if self.count_due.is_some() => self.store_count(),
                 () = sleep_until(idle_at.unwrap_or_else(Instant::now)), if idle_at.is_some() => self.stop_if_idle().await,
                 () = sleep(time_left.unwrap_or_default().min(CLOCK_RECHECK)), if time_left.is_some() => {}
             }
         }
+    }
+
+    fn store_count(&mut self) {
+        // The next change stores it too.
+        let _ = self.commit(|_| {});
+        self.count_due = None;
     }
 
     /// Whatever fails, the sandbox does not run on.
@@ -145,7 +170,10 @@ impl Owner {
                 self.carry_out(action).await?;
                 Ok(if verb == Verb::Use || action == Action::Launch { self.sandbox.session() } else { None })
             }
-            Request::Retire => Ok(None),
+            Request::Retire => {
+                self.store_count();
+                Ok(None)
+            }
             _ if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
             Request::Shelve => self.shelve().map(|()| None),
             Request::Copy(sender) => {
@@ -219,7 +247,9 @@ impl Owner {
         match action {
             Action::Nothing => return Ok(()),
             Action::Launch => {
-                if let Err(error) = self.launch(State::Starting, None).await {
+                self.shared.check_machine()?;
+                self.workspace.admit_start(&self.sandbox)?;
+                if let Err(error) = self.launch(State::Starting, None, None).await {
                     self.halt()?;
                     return Err(error);
                 }
@@ -266,43 +296,26 @@ impl Owner {
         Ok(())
     }
 
-    /// A new sandbox is given the record of its `image`.
-    async fn launch(&mut self, meanwhile: State, image: Option<&Path>) -> Result<()> {
+    /// A new sandbox is given the record of its `image`, or a `spare` that has its id.
+    async fn launch(&mut self, meanwhile: State, image: Option<&Path>, spare: Option<Spare>) -> Result<()> {
         self.shared.check_open()?;
         let began = Instant::now();
         self.commit(|record| record.state = meanwhile)?;
-        block_in_place(|| self.folders.prepare()).step("make the sandbox's folders")?;
-        let pin = |record| block_in_place(|| self.shared.images.store.pin(record, &self.folders.pin()));
-        image
-            .map(pin)
-            .transpose()
-            .map_err(|cause| crate::Error::of_file("take hold of the image", &cause))?;
-        let Record { id, settings, .. } = self.sandbox.record();
-        let image = self.folders.image(&settings)?;
-        let furnishings = self.shared.fittings.of(&settings, image.as_ref());
-        let spec = Spec {
-            image,
-            life: Life::Independent { home: self.folders.home(&settings) },
-            backend: self.shared.choose_backend(settings.backend)?,
-            online: true,
-            id,
-            folder: self.folders.live(),
-            rest: self.folders.rest(),
-            sudo: settings.sudo,
-            images: self.shared.image_folder.clone(),
-            user: Some(settings.user),
-            limits: settings.limits,
-            mounts: furnishings.all_mounts(),
-            hidden: furnishings.hidden(),
+        let settings = self.sandbox.record().settings;
+        let mut facts = match spare.and_then(|spare| self.claim(spare)) {
+            Some(facts) => facts,
+            None => {
+                self.prepare(image)?;
+                let facts = self.shared.launch(&self.folders, &settings).await?;
+                self.take_hold(
+                    facts.clone(),
+                    if meanwhile == State::Creating { Start::Empty } else { Start::WithHome },
+                )?;
+                facts
+            }
         };
-        let mut facts = self.shared.launchers.launch(&spec).await??;
-        super::fittings::note_in(&mut facts.layout, &furnishings);
         let unmet = self.shared.check_network(settings.backend).err().filter(|_| !settings.network.is_none());
         facts.warnings.extend(unmet.map(|error| error.message));
-        self.take_hold(
-            facts.clone(),
-            if meanwhile == State::Creating { Start::Empty } else { Start::WithHome },
-        )?;
         self.connect()?;
         self.commit(|record| {
             record.take_up();
@@ -311,6 +324,25 @@ impl Owner {
         })?;
         super::audit::launched(began.elapsed());
         self.sandbox.audit(if meanwhile == State::Creating { "created" } else { "started" });
+        Ok(())
+    }
+
+    /// `None` if it has died.
+    fn claim(&mut self, Spare { id, facts, .. }: Spare) -> Option<Facts> {
+        let moved = Folders::of_spare(self.shared.data.path(), &id).move_to(&self.folders);
+        if moved.is_err() {
+            self.shared.discard(&id).ok()?;
+        }
+        self.take_hold(facts.clone(), Start::Empty).ok().map(|()| facts)
+    }
+
+    fn prepare(&self, image: Option<&Path>) -> Result<()> {
+        block_in_place(|| self.folders.prepare())
+            .map_err(|cause| crate::Error::of_file("make the sandbox's folders", &cause))?;
+        let Some(record) = image else { return Ok(()) };
+        block_in_place(|| self.shared.images.store.pin(record, &self.folders.pin()))
+            .map_err(|cause| crate::Error::of_file("take hold of the image", &cause))?;
+        self.shared.store.sync_soon(self.folders.path());
         Ok(())
     }
 
@@ -356,6 +388,8 @@ impl Owner {
         let record = self.sandbox.record();
         block_in_place(|| self.folders.clear(record.settings.persistent, record.keeps_rest()))
             .step("stop the sandbox")?;
+        let flush = self.shared.flush.as_ref().filter(|_| record.settings.persistent || record.keeps_rest());
+        flush.map_or(Ok(()), |flush| block_in_place(|| flush.now()))?;
         self.sandbox.audit("stopped");
         self.commit(|record| record.state = State::Stopped)
     }
@@ -367,7 +401,8 @@ impl Owner {
         let Record { id, name, settings, .. } = self.sandbox.record();
         settings.image.inspect(|_| self.shared.garbage.notify_one());
         self.shared.store.remove(&id)?;
-        self.shared.sandboxes().remove(&name);
+        self.shared.sandboxes().remove(&id);
+        self.workspace.sandboxes().remove(&name);
         self.sandbox.audit("deleted");
         self.destroyed = true;
         Ok(())

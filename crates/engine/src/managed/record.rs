@@ -78,13 +78,19 @@ impl Settings {
 pub struct Identity {
     pub id: String,
     pub name: String,
+    /// Whether the engine may put another id in its place, also where a name or a variable is the id.
+    pub(super) is_provisional: bool,
 }
 
 impl Identity {
+    pub fn fixed(id: String) -> Self {
+        Self { name: id.clone(), id, is_provisional: false }
+    }
+
     /// Without a name, the id serves as one.
     pub fn new(name: Option<String>) -> Self {
         let id = crate::id::sandbox_id();
-        Self { name: name.unwrap_or_else(|| id.clone()), id }
+        Self { name: name.unwrap_or_else(|| id.clone()), id, is_provisional: true }
     }
 }
 
@@ -92,6 +98,8 @@ impl Identity {
 pub struct Record {
     pub id: String,
     pub name: String,
+    #[serde(default = "default_workspace")]
+    pub workspace: String,
     pub state: State,
     pub settings: Settings,
     pub created: SystemTime,
@@ -108,7 +116,21 @@ pub struct Record {
     pub aside: Option<Aside>,
 }
 
+fn default_workspace() -> String {
+    super::DEFAULT_WORKSPACE.into()
+}
+
 impl Record {
+    pub(super) fn change_id(&mut self, id: &str) {
+        let old = std::mem::replace(&mut self.id, id.into());
+        self.settings
+            .env
+            .values_mut()
+            .chain([&mut self.name])
+            .filter(|text| **text == old)
+            .for_each(|text| *text = id.into());
+    }
+
     /// Whether a stop leaves what lies outside the home.
     pub(super) fn keeps_rest(&self) -> bool {
         self.settings.keeps_all && self.facts.as_ref().is_some_and(|facts| facts.can_snapshot)

@@ -75,6 +75,10 @@ impl Sandbox {
         self.published().record.clone()
     }
 
+    pub fn workspace(&self) -> String {
+        self.published().record.workspace.clone()
+    }
+
     pub fn state(&self) -> State {
         self.published().record.state
     }
@@ -162,6 +166,7 @@ impl Sandbox {
 
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
+        crate::room::check_descriptors()?;
         let held_still = self.published().held_still;
         let session = match self.session().filter(|_| !held_still) {
             Some(session) => session,

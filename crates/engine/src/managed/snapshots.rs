@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use super::{Engine, Folders, Identity, Record, Sandbox, Settings, Shared};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::images::{Image, Stored, blocking, on_disk, snapshots_in};
+use crate::images::{Image, Stored, blocking, on_disk};
 use crate::worker::{self, Part, Task};
 
 pub(super) const NEEDS_OVERLAY: &str = "that needs a data folder whose file system can carry an overlay";
@@ -116,7 +116,7 @@ fn missing(name: &str) -> Error {
 
 impl Engine {
     fn shelf(&self) -> Shelf {
-        snapshots_in(self.0.data.path())
+        self.1.snapshots.clone()
     }
 
     /// Returns once the snapshot is safely on disk.
@@ -129,6 +129,11 @@ impl Engine {
             return Err(taken());
         }
         let (staging, image) = sandbox.capture().await?;
+        if let Err(error) = self.1.check_room_for(&image) {
+            tokio::task::block_in_place(|| drop(staging));
+            self.0.garbage.notify_one();
+            return Err(error);
+        }
         let (shelf, name) = (self.shelf(), name.to_owned());
         let stored = blocking(move || {
             staging.publish(

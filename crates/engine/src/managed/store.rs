@@ -1,21 +1,54 @@
 //! The records, in SQLite. All SQL is here.
+//!
+//! A change survives the server's death at once, and a power cut within [`SYNC_DELAY`] or after [`Store::sync`].
 
-use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::Duration;
 
 use rusqlite::Connection;
 
-use super::Record;
+use serde::de::DeserializeOwned;
+
+use super::{Quota, Record, Token};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Applied in order. The database's `user_version` counts those that it has had.
-const MIGRATIONS: [&str; 1] =
-    ["CREATE TABLE sandboxes (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, record TEXT NOT NULL) STRICT"];
+const MIGRATIONS: [&str; 2] = [
+    "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, record TEXT NOT NULL) STRICT",
+    // A name is unique only within its workspace, which the engine sees to.
+    "CREATE TABLE records (id TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
+     INSERT INTO records SELECT id, record FROM sandboxes;
+     DROP TABLE sandboxes;
+     ALTER TABLE records RENAME TO sandboxes;
+     CREATE TABLE workspaces (name TEXT PRIMARY KEY, quota TEXT NOT NULL) STRICT;
+     CREATE TABLE tokens (id TEXT PRIMARY KEY, token TEXT NOT NULL) STRICT",
+];
 
-pub struct Store(Mutex<Connection>);
+/// The changes of this long reach the disk together.
+const SYNC_DELAY: Duration = Duration::from_millis(100);
+
+pub struct Store {
+    connection: Mutex<Connection>,
+    /// The write-ahead log.
+    log: PathBuf,
+    unsynced: mpsc::Sender<PathBuf>,
+}
 
 fn failed(cause: impl std::fmt::Display) -> Error {
     ErrorKind::Internal.error(format!("the sandbox database failed: {cause}"))
+}
+
+fn keep_syncing(paths: &mpsc::Receiver<PathBuf>) {
+    while let Ok(first) = paths.recv() {
+        std::thread::sleep(SYNC_DELAY);
+        for path in paths.try_iter().chain([first]).collect::<BTreeSet<_>>() {
+            // A folder may have been deleted since.
+            let _ = File::open(path).and_then(|file| file.sync_all());
+        }
+    }
 }
 
 impl Store {
@@ -35,28 +68,78 @@ impl Store {
         pending.iter().try_for_each(|statements| migration.execute_batch(statements)).map_err(failed)?;
         migration.pragma_update(None, "user_version", MIGRATIONS.len() as u32).map_err(failed)?;
         migration.commit().map_err(failed)?;
-        Ok(Self(Mutex::new(connection)))
+        let (unsynced, paths) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || keep_syncing(&paths)).map_err(failed)?;
+        let store = Self { connection: connection.into(), log: path.with_extension("db-wal"), unsynced };
+        path.parent().inspect(|folder| store.sync_soon(folder));
+        Ok(store)
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        tokio::task::block_in_place(|| work(&self.0.lock().unwrap_or_else(PoisonError::into_inner)))
-            .map_err(failed)
+    pub fn sync(&self) -> Result<()> {
+        tokio::task::block_in_place(|| File::open(&self.log)?.sync_all()).map_err(failed)
     }
 
-    pub fn all(&self) -> Result<Vec<Record>> {
-        let texts: Vec<String> = self.with(|db| {
-            db.prepare("SELECT record FROM sandboxes")?.query_map([], |row| row.get(0))?.collect()
-        })?;
+    /// For a folder that a record relies on.
+    pub fn sync_soon(&self, path: &Path) {
+        let _ = self.unsynced.send(path.into());
+    }
+
+    fn change(&self, statement: &str, values: impl rusqlite::Params) -> Result<()> {
+        self.with(|db| db.prepare_cached(statement)?.execute(values)).map(|_| self.sync_soon(&self.log))
+    }
+
+    fn read<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
+        let texts: Vec<String> =
+            self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0))?.collect())?;
         texts.iter().map(|text| serde_json::from_str(text).map_err(failed)).collect()
     }
 
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let done = tokio::task::block_in_place(|| {
+            work(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))
+        });
+        done.map_err(|cause| match cause.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DiskFull) => ErrorKind::Exhausted
+                .error("the data folder's disk is full; delete sandboxes, snapshots or images"),
+            _ => failed(cause),
+        })
+    }
+
+    pub fn all(&self) -> Result<Vec<Record>> {
+        self.read("SELECT record FROM sandboxes")
+    }
+
     pub fn save(&self, record: &Record) -> Result<()> {
-        const UPSERT: &str = "INSERT INTO sandboxes (id, name, record) VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET record = ?3";
         let text = serde_json::to_string(record).map_err(failed)?;
-        self.with(|db| db.prepare_cached(UPSERT)?.execute([&record.id, &record.name, &text])).map(drop)
+        self.change(
+            "INSERT INTO sandboxes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
+            [&record.id, &text],
+        )
     }
 
     pub fn remove(&self, id: &str) -> Result<()> {
-        self.with(|db| db.prepare_cached("DELETE FROM sandboxes WHERE id = ?1")?.execute([id])).map(drop)
+        self.change("DELETE FROM sandboxes WHERE id = ?1", [id])
+    }
+
+    pub fn workspaces(&self) -> Result<Vec<(String, Quota)>> {
+        self.read("SELECT json_array(name, json(quota)) FROM workspaces")
+    }
+
+    pub fn save_workspace(&self, name: &str, quota: Quota) -> Result<()> {
+        let text = serde_json::to_string(&quota).map_err(failed)?;
+        self.change("REPLACE INTO workspaces VALUES (?1, ?2)", [name, &text]).and_then(|()| self.sync())
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>> {
+        self.read("SELECT token FROM tokens")
+    }
+
+    pub fn save_token(&self, token: &Token) -> Result<()> {
+        let text = serde_json::to_string(token).map_err(failed)?;
+        self.change("INSERT INTO tokens VALUES (?1, ?2)", [&token.id, &text]).and_then(|()| self.sync())
+    }
+
+    pub fn remove_token(&self, id: &str) -> Result<()> {
+        self.change("DELETE FROM tokens WHERE id = ?1", [id]).and_then(|()| self.sync())
     }
 }

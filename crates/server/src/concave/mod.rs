@@ -9,7 +9,7 @@ mod listing;
 mod sandboxes;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -47,12 +47,12 @@ pub fn routes(app: App) -> Router {
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
         })
-        .route_layer(middleware::from_fn_with_state(app.clone(), authenticate))
+        .route_layer(middleware::from_fn(authenticate))
         .with_state(app)
 }
 
-async fn authenticate(State(app): State<App>, request: Request, next: Next) -> Response {
-    if access::bears(request.headers(), &app.token) {
+async fn authenticate(request: Request, next: Next) -> Response {
+    if access::is_admitted(&request) {
         return next.run(request).await;
     }
     request::discard(request.into_body()).await;

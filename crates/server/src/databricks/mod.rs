@@ -12,7 +12,7 @@ mod sandboxes;
 mod streaming;
 pub mod wire;
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
@@ -25,6 +25,7 @@ use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use self::error::ApiError;
+pub(crate) use self::sandboxes::USER;
 use crate::{App, access};
 
 #[derive(OpenApi)]
@@ -57,7 +58,7 @@ pub fn routes(app: App) -> Router {
             );
             ApiError::new(StatusCode::NOT_FOUND, "ENDPOINT_NOT_FOUND", message)
         })
-        .layer(middleware::from_fn_with_state(app.clone(), authenticate))
+        .layer(middleware::from_fn(authenticate))
         // The SDK asks this first, with no token, and is content with an empty answer.
         .route("/.well-known/databricks-config", get(async || Json(serde_json::json!({}))))
         .route("/openapi.json", get(async move || Json(document)))
@@ -88,8 +89,8 @@ fn finish(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
     document
 }
 
-async fn authenticate(State(app): State<App>, request: Request, next: Next) -> Response {
-    if access::bears(request.headers(), &app.token) {
+async fn authenticate(request: Request, next: Next) -> Response {
+    if access::is_admitted(&request) {
         return next.run(request).await;
     }
     let message = access::WRONG_TOKEN;

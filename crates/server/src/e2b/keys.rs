@@ -1,44 +1,64 @@
-//! Each sandbox's tokens. They follow from the owner's token and the sandbox's id, so none is stored, and a new
-//! owner's token ends them all.
+//! Each sandbox's tokens. They follow from the owner's token, the sandbox's id and the token that asked for them.
+//! So none is stored, revoking a token ends those that it was given, and a new owner's token ends them all.
 
-use base64::Engine;
+use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine};
+use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use ring::{digest, hmac};
 
-pub struct Keys(hmac::Key);
+use crate::access::is_same;
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Commands, files and cells.
+    Access,
+    /// Ports.
+    Traffic,
+}
+
+pub struct Keys {
+    root: hmac::Key,
+    engine: Engine,
+}
 
 impl Keys {
-    pub fn new(owners_token: &str) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, owners_token.as_bytes()))
+    pub fn new(owners_token: &str, engine: Engine) -> Self {
+        Self { root: hmac::Key::new(hmac::HMAC_SHA256, owners_token.as_bytes()), engine }
     }
 
-    fn derive(&self, purpose: &str, subject: &str) -> String {
-        hmac::sign(&self.0, format!("{purpose}:{subject}").as_bytes())
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+    fn derive(&self, text: &str) -> String {
+        hmac::sign(&self.root, text.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
-    /// For commands, files and cells.
-    pub fn access(&self, id: &str) -> String {
-        self.derive("access", id)
+    /// `holder` is the id of the token that asks, or `None` for the owner's.
+    pub fn issue(&self, purpose: Purpose, id: &str, holder: Option<&str>) -> String {
+        let purpose = if matches!(purpose, Purpose::Access) { "access" } else { "traffic" };
+        self.derive(&format!("{purpose}:{id}:{}", holder.unwrap_or_default()))
     }
 
-    /// For ports.
-    pub fn traffic(&self, id: &str) -> String {
-        self.derive("traffic", id)
+    /// Whether `holds` is true of any token that the sandbox has now.
+    pub fn any(&self, purpose: Purpose, workspace: &str, id: &str, holds: impl Fn(&str) -> bool) -> bool {
+        (workspace == DEFAULT_WORKSPACE && holds(&self.issue(purpose, id, None)))
+            || self
+                .engine
+                .tokens(Some(workspace))
+                .iter()
+                .any(|token| holds(&self.issue(purpose, id, Some(&token.id))))
+    }
+
+    pub fn accepts(&self, purpose: Purpose, workspace: &str, id: &str, given: &str) -> bool {
+        !given.is_empty() && self.any(purpose, workspace, id, |own| is_same(given, own))
     }
 
     /// So that a create which is sent twice names one sandbox.
-    pub fn id_for(&self, idempotency_key: &str) -> String {
-        format!("s{:.16}", self.derive("create", idempotency_key))
+    pub fn id_for(&self, workspace: &str, idempotency_key: &str) -> String {
+        format!("s{:.16}", self.derive(&format!("create:{workspace}:{idempotency_key}")))
     }
+}
 
-    /// Of an address for one file, as the SDKs make it.
-    pub fn signature(&self, id: &str, path: &str, verb: &str, user: &str, expiry: Option<i64>) -> String {
-        let expiry = expiry.map(|expiry| format!(":{expiry}")).unwrap_or_default();
-        let text = format!("{path}:{verb}:{user}:{}{expiry}", self.access(id));
-        format!("v1_{}", STANDARD_NO_PAD.encode(digest::digest(&digest::SHA256, text.as_bytes())))
-    }
+/// Of an address for one file, as the SDKs make it.
+pub fn signature(access_token: &str, path: &str, verb: &str, user: &str, expiry: Option<i64>) -> String {
+    let expiry = expiry.map(|expiry| format!(":{expiry}")).unwrap_or_default();
+    let text = format!("{path}:{verb}:{user}:{access_token}{expiry}");
+    format!("v1_{}", STANDARD_NO_PAD.encode(digest::digest(&digest::SHA256, text.as_bytes())))
 }

@@ -1,4 +1,4 @@
-//! The E2B dialect. It has two planes: one for the owner's key, which is routed here, and one for each
+//! The E2B dialect. It has two planes: one for a workspace's key, which is routed here, and one for each
 //! sandbox's own tokens, in [`inside`].
 
 mod error;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use arenite_engine::managed::Sandbox;
 use axum::Router;
-use axum::extract::{FromRequestParts, Request, State};
+use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
@@ -53,14 +53,19 @@ impl Deref for Dialect {
 }
 
 impl Dialect {
-    pub fn new(app: App) -> Self {
+    pub fn new(app: App, owners_token: &str) -> Self {
         Self {
-            keys: Keys::new(&app.token).into(),
+            keys: Keys::new(owners_token, app.engine.clone()).into(),
             app,
             boots: Arc::default(),
             builds: Arc::default(),
             watchers: Arc::default(),
         }
+    }
+
+    /// For a workspace. What goes by a sandbox's id is shared, since [`divert`] serves them all.
+    pub fn for_app(&self, app: App) -> Self {
+        Self { app, builds: Arc::default(), ..self.clone() }
     }
 
     pub fn routes(&self) -> Router {
@@ -112,22 +117,24 @@ impl Dialect {
                     format!("{} does not take {method}", uri.path()),
                 )
             })
-            .route_layer(middleware::from_fn_with_state(self.clone(), authenticate))
+            .route_layer(middleware::from_fn(authenticate))
             // The address is the secret.
             .route("/template-uploads/{id}", put(builds::upload))
             .with_state(self.clone())
     }
 }
 
-async fn authenticate(State(dialect): State<Dialect>, request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    if access::is_same(request::header(headers, "x-api-key"), &dialect.token)
-        || access::bears(headers, &dialect.token)
-    {
+async fn authenticate(request: Request, next: Next) -> Response {
+    if access::is_admitted(&request) {
         return next.run(request).await;
     }
     request::discard(request.into_body()).await;
     ApiError::new(StatusCode::UNAUTHORIZED, access::WRONG_TOKEN).into_response()
+}
+
+/// An upload bears no token, so its address names its workspace.
+pub fn uploaders_workspace(uri: &Uri) -> Option<&str> {
+    Some(uri.path().strip_prefix("/template-uploads/")?.split_once('.')?.0)
 }
 
 /// The path's `id`.

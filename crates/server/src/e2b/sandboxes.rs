@@ -16,7 +16,7 @@ use super::error::{ApiError, ApiResult, unsupported};
 use super::network::{Network, is_asked};
 use super::note::Note;
 use super::templates::{self, Template};
-use super::views::{self, Domain};
+use super::views::{self, Client};
 use super::{Dialect, ID_VARIABLE, Named};
 use crate::request::{self, invalid};
 
@@ -157,14 +157,14 @@ impl NewSandbox {
 
 pub async fn create(
     State(dialect): State<Dialect>,
-    domain: Domain,
+    client: Client,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let new: NewSandbox = request::json(body).await?;
     let identity = match request::header(&headers, "idempotency-key") {
         "" => Identity::new(None),
-        key => Identity { id: dialect.keys.id_for(key), name: dialect.keys.id_for(key) },
+        key => Identity::fixed(dialect.keys.id_for(dialect.engine.workspace_name(), key)),
     };
     let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
     let (id, settings) = (identity.id.clone(), new.settings(&dialect, &identity.id, &template)?);
@@ -172,7 +172,9 @@ pub async fn create(
         Err(error) if error.kind == ErrorKind::AlreadyExists => {
             let earlier = dialect.engine.get_by_id(&id)?;
             // This has its turn after the first create's end.
-            earlier.change(|_| {}).await.map(|()| earlier)?
+            earlier.change(|_| {}).await?;
+            dialect.boots.settled(&earlier).await?;
+            dialect.engine.get_by_id(&id)?
         }
         created => dialect.boots.first(created?).await?,
     };
@@ -184,11 +186,11 @@ pub async fn create(
         let why = "a pause that keeps only files needs the native or gvisor back end, and a data folder that can carry an overlay";
         Err(invalid("autoPauseMemory", why))?;
     }
-    Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &domain))))
+    Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
 }
 
-pub async fn get(State(dialect): State<Dialect>, domain: Domain, Named(sandbox): Named) -> Json<Value> {
-    Json(views::detail(&dialect, &sandbox.record(), &domain))
+pub async fn get(State(dialect): State<Dialect>, client: Client, Named(sandbox): Named) -> Json<Value> {
+    Json(views::detail(&dialect, &sandbox.record(), &client))
 }
 
 pub async fn kill(Named(sandbox): Named) -> ApiResult<StatusCode> {
@@ -205,7 +207,7 @@ struct Wishes {
 
 pub async fn connect(
     State(dialect): State<Dialect>,
-    domain: Domain,
+    client: Client,
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
@@ -234,7 +236,7 @@ pub async fn connect(
         sandbox.change(move |settings| settings.lease.iter_mut().for_each(|lease| lease.renew(term))).await?;
     }
     let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(views::connection(&dialect, &sandbox.record(), &domain))))
+    Ok((status, Json(views::connection(&dialect, &sandbox.record(), &client))))
 }
 
 pub async fn set_timeout(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {

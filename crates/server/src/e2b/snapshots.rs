@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, ApiResult, unsupported};
-use super::views::{self, Domain};
+use super::views::{self, Client};
 use super::{Dialect, Named, listing, sandboxes, templates};
 use crate::request::{self, invalid};
 
@@ -75,7 +75,7 @@ pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Respons
 
 pub async fn fork(
     State(dialect): State<Dialect>,
-    domain: Domain,
+    client: Client,
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Vec<Value>>)> {
@@ -90,7 +90,7 @@ pub async fn fork(
     let forks = dialect.engine.fork(&sandbox, count, adapt).await?;
     let boots = join_all(forks.into_iter().map(|fork| dialect.boots.first(fork)));
     let results = boots.await.into_iter().map(|fork| match fork.map_err(ApiError::from) {
-        Ok(fork) => json!({"sandbox": views::connection(&dialect, &fork.record(), &domain)}),
+        Ok(fork) => json!({"sandbox": views::connection(&dialect, &fork.record(), &client)}),
         Err(ApiError { status, message }) => json!({"error": {"code": status.as_u16(), "message": message}}),
     });
     Ok((StatusCode::CREATED, Json(results.collect())))

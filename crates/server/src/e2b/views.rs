@@ -12,8 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::ApiResult;
+use super::keys::Purpose;
 use super::note::Note;
 use super::{Dialect, LOCAL_DOMAIN, Named};
+use crate::access::Caller;
 use crate::published::authority_of;
 use crate::request;
 use crate::time::write_time;
@@ -24,16 +26,21 @@ pub const ENVD_VERSION: &str = "0.6.4";
 /// The end that is shown for a sandbox that has none.
 const CENTURY: Duration = Duration::from_secs(36_500 * 86_400);
 
-/// What follows `PORT-ID.` in a port's address, for this client.
-pub struct Domain(String);
+/// What a sandbox's addresses and tokens depend on, of the client that is told them.
+pub struct Client {
+    /// What follows `PORT-ID.` in a port's address.
+    domain: String,
+    token: Option<String>,
+}
 
-impl FromRequestParts<Dialect> for Domain {
+impl FromRequestParts<Dialect> for Client {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, dialect: &Dialect) -> Result<Self, Self::Rejection> {
         let port = authority_of(&parts.uri, &parts.headers).and_then(|authority| authority.port_u16());
         let local = || port.map_or(LOCAL_DOMAIN.into(), |port| format!("{LOCAL_DOMAIN}:{port}"));
-        Ok(Self(dialect.published.wildcard().unwrap_or_else(local)))
+        let token = parts.extensions.get::<Caller>().and_then(|caller| caller.token.clone());
+        Ok(Self { domain: dialect.published.wildcard().unwrap_or_else(local), token })
     }
 }
 
@@ -72,15 +79,16 @@ fn basics(record: &Record) -> Value {
     })
 }
 
-fn keys(dialect: &Dialect, record: &Record, Domain(domain): &Domain) -> Value {
+fn keys(dialect: &Dialect, record: &Record, Client { domain, token }: &Client) -> Value {
     // A context is managed with the traffic token alone, so every sandbox has one.
-    let (access, traffic) = (dialect.keys.access(&record.id), dialect.keys.traffic(&record.id));
+    let [access, traffic] = [Purpose::Access, Purpose::Traffic]
+        .map(|purpose| dialect.keys.issue(purpose, &record.id, token.as_deref()));
     json!({"envdAccessToken": access, "trafficAccessToken": traffic, "domain": domain})
 }
 
 /// What a client needs in order to use it.
-pub fn connection(dialect: &Dialect, record: &Record, domain: &Domain) -> Value {
-    merged(basics(record), keys(dialect, record, domain))
+pub fn connection(dialect: &Dialect, record: &Record, client: &Client) -> Value {
+    merged(basics(record), keys(dialect, record, client))
 }
 
 pub fn listed(record: &Record) -> Value {
@@ -99,7 +107,7 @@ pub fn listed(record: &Record) -> Value {
     merged(basics(record), more)
 }
 
-pub fn detail(dialect: &Dialect, record: &Record, domain: &Domain) -> Value {
+pub fn detail(dialect: &Dialect, record: &Record, client: &Client) -> Value {
     let (mut note, policy, lease) =
         (Note::of(&record.settings), &record.settings.network, record.settings.lease);
     if !note.policy().is_ok_and(|own| own == *policy) {
@@ -122,7 +130,7 @@ pub fn detail(dialect: &Dialect, record: &Record, domain: &Domain) -> Value {
         "network": network,
         "lifecycle": {"autoResume": lease.is_some_and(|lease| lease.wakes), "onTimeout": if pauses { "pause" } else { "kill" }},
     });
-    merged(merged(listed(record), keys(dialect, record, domain)), more)
+    merged(merged(listed(record), keys(dialect, record, client)), more)
 }
 
 #[derive(Deserialize)]

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arenite_engine::images::Stored;
-use arenite_engine::managed::{Engine, Identity, Lease, Record, Sandbox, Session, Settings, State};
+use arenite_engine::managed::{
+    DEFAULT_WORKSPACE, Engine, Identity, Lease, Record, Sandbox, Session, Settings, State,
+};
 use arenite_engine::{Ability, ErrorKind, Result};
 
 use super::Provider;
@@ -94,7 +96,10 @@ impl Scope {
         self.check_room(1)?;
         let Provider { engine, limits, image, network, .. } = &*self.provider;
         let origin = match origin {
-            None => crate::find_image(engine, "--image", image.as_deref(), None).await?,
+            None => {
+                crate::find_image(&engine.workspace(DEFAULT_WORKSPACE), "--image", image.as_deref(), None)
+                    .await?
+            }
             origin => origin,
         };
         // Where root inside is the host's, it is not the default.

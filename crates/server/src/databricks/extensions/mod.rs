@@ -9,6 +9,7 @@ mod screen;
 mod snapshots;
 mod transfer;
 pub mod wire;
+mod workspaces;
 
 use utoipa_axum::router::OpenApiRouter;
 
@@ -23,6 +24,7 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         snapshots::routes(),
         interpreter::routes(),
         screen::routes(),
+        workspaces::routes(),
     ];
     parts.into_iter().fold(sandboxes::routes(), OpenApiRouter::merge)
 }

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{filesystem, processes, watches};
+use super::{filesystem, processes};
 use crate::e2b::Dialect;
 use crate::e2b::error::ApiError;
 use crate::request::{self, header, invalid};
@@ -122,7 +122,9 @@ async fn dispatch(dialect: &Dialect, sandbox: &Sandbox, method: &str, call: &mut
         // The agent keeps this deadline, since it also ends the command.
         "/process.Process/Start" => Answer::Many(processes::start(call).await?, process_beat, None),
         "/process.Process/Connect" => Answer::Many(processes::attach(call).await?, process_beat, timeout),
-        "/filesystem.Filesystem/WatchDir" => Answer::Many(watches::stream(call).await?, watch_beat, timeout),
+        "/filesystem.Filesystem/WatchDir" => {
+            Answer::Many(watchers.stream(sandbox, call).await?, watch_beat, timeout)
+        }
         _ => Answer::One(match method {
             "/process.Process/List" => processes::list(call).await?,
             "/process.Process/SendInput" => processes::send_input(call).await?,

@@ -26,6 +26,7 @@ use serde::Deserialize;
 pub use self::watches::Watchers;
 use super::Dialect;
 use super::error::{ApiError, ApiResult};
+use super::keys::{self, Purpose};
 use super::note::Note;
 use crate::access::is_same;
 use crate::proxy;
@@ -100,7 +101,7 @@ fn cut_at_pause(body: Body, sandbox: &Sandbox) -> Body {
 /// The sandbox and the port, if the request is for one.
 fn addressee(dialect: &Dialect, request: &Request) -> Option<(ApiResult<Sandbox>, u16)> {
     let (headers, find) =
-        (request.headers(), |id| dialect.engine.get_by_id(id).map_err(|_| ApiError::gone()));
+        (request.headers(), |id| dialect.engine.get_anywhere(id).ok_or_else(ApiError::gone));
     let host = host_of(request.uri(), headers).unwrap_or_default();
     let (label, domain) = host.split_once('.').unwrap_or_default();
     let is_published = dialect.published.is_under(domain);
@@ -133,9 +134,11 @@ impl Signed {
         Some((signed, if request.method() == Method::POST { "write" } else { "read" }))
     }
 
-    fn is_by(&self, dialect: &Dialect, id: &str, verb: &str) -> bool {
-        let own = dialect.keys.signature(id, &self.path, verb, &self.username, self.signature_expiration);
-        is_same(&self.signature.replace(' ', "+"), &own)
+    fn is_by(&self, dialect: &Dialect, workspace: &str, id: &str, verb: &str) -> bool {
+        dialect.keys.any(Purpose::Access, workspace, id, |token| {
+            let own = keys::signature(token, &self.path, verb, &self.username, self.signature_expiration);
+            is_same(&self.signature.replace(' ', "+"), &own)
+        })
     }
 }
 
@@ -145,29 +148,32 @@ fn unauthorised(message: &str) -> ApiError {
 
 /// A signed address names no sandbox.
 fn signer(dialect: &Dialect, request: &Request) -> ApiResult<Sandbox> {
-    let found = Signed::of(request)
-        .and_then(|(signed, verb)| dialect.engine.search(|id| signed.is_by(dialect, id, verb)));
+    let found = Signed::of(request).and_then(|(signed, verb)| {
+        dialect.engine.search_anywhere(|workspace, id| signed.is_by(dialect, workspace, id, verb))
+    });
     found.ok_or_else(|| unauthorised("the signature is missing or invalid, or its sandbox has been killed"))
 }
 
 fn admit(dialect: &Dialect, sandbox: &Sandbox, port: u16, request: &Request) -> ApiResult<()> {
     let (record, headers, path) = (sandbox.record(), request.headers(), request.uri().path());
-    let has_traffic_token = || is_same(header(headers, TRAFFIC_TOKEN), &dialect.keys.traffic(&record.id));
+    let bears =
+        |purpose, name| dialect.keys.accepts(purpose, &record.workspace, &record.id, header(headers, name));
+    let has_traffic_token = || bears(Purpose::Traffic, TRAFFIC_TOKEN);
     if ![ENVD_PORT, INTERPRETER_PORT].contains(&port) {
         let why = "this sandbox's ports need its traffic token, in the header E2B-Traffic-Access-Token";
         let is_open = Note::of(&record.settings).public_ports || has_traffic_token();
         return if is_open { Ok(()) } else { Err(ApiError::new(StatusCode::FORBIDDEN, why)) };
     }
-    if is_same(header(headers, "x-access-token"), &dialect.keys.access(&record.id))
+    if bears(Purpose::Access, "x-access-token")
         || (port == INTERPRETER_PORT && path.starts_with("/contexts") && has_traffic_token())
         || (path == "/health" && record.state == Lifecycle::Running)
     {
         return Ok(());
     }
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    match Signed::of(request)
-        .filter(|(signed, verb)| port == ENVD_PORT && signed.is_by(dialect, &record.id, verb))
-    {
+    match Signed::of(request).filter(|(signed, verb)| {
+        port == ENVD_PORT && signed.is_by(dialect, &record.workspace, &record.id, verb)
+    }) {
         Some((signed, _)) if signed.signature_expiration.is_some_and(|expiry| expiry < now) => {
             Err(unauthorised("signature is already expired"))
         }

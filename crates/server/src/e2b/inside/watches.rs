@@ -12,6 +12,7 @@ use arenite_engine::{Change, ChangeKind, ErrorKind, Files};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connect::{Call, Code, Messages, RpcError, RpcResult};
 use super::entries;
@@ -30,17 +31,21 @@ struct Wishes {
     watcher_id: String,
 }
 
-struct Watch(Files, PathBuf);
+struct Watch {
+    files: Files,
+    path: PathBuf,
+    _place: OwnedSemaphorePermit,
+}
 
 impl Watch {
-    async fn begin(call: &mut Call) -> RpcResult<Self> {
+    async fn begin(call: &mut Call, place: OwnedSemaphorePermit) -> RpcResult<Self> {
         let Wishes { path, recursive, include_entry, .. } = call.message().await?;
         let (path, mut files) = (
             entries::resolve(&call.session, &call.user, &path)?,
             entries::open(&call.session, &call.user).await?,
         );
         files.watch(&path, recursive, include_entry).await?;
-        Ok(Self(files, path))
+        Ok(Self { files, path, _place: place })
     }
 
     async fn events(&mut self, wait: bool) -> RpcResult<Vec<Value>> {
@@ -54,20 +59,12 @@ impl Watch {
             };
             let mut view = json!({"name": String::from_utf8_lossy(&name), "type": kind});
             entry.inspect(|entry| {
-                view["entry"] = entries::view(&self.1.join(OsStr::from_bytes(&name)), entry)
+                view["entry"] = entries::view(&self.path.join(OsStr::from_bytes(&name)), entry)
             });
             view
         };
-        Ok(self.0.changes(wait).await?.into_iter().map(view).collect())
+        Ok(self.files.changes(wait).await?.into_iter().map(view).collect())
     }
-}
-
-pub async fn stream(call: &mut Call) -> RpcResult<Messages> {
-    let batches = stream::try_unfold(Watch::begin(call).await?, async |mut watch| {
-        let events = watch.events(true).await?.into_iter().map(|event| Ok(json!({"filesystem": event})));
-        Ok::<_, RpcError>(Some((stream::iter(events), watch)))
-    });
-    Ok(stream::iter([Ok(json!({"start": {}}))]).chain(batches.try_flatten()).boxed())
 }
 
 /// A sandbox's watchers, by their ids, and the start of the sandbox that they belong to.
@@ -75,6 +72,8 @@ struct Kept {
     sandbox: Sandbox,
     started: Option<SystemTime>,
     watches: HashMap<String, Arc<tokio::sync::Mutex<Watch>>>,
+    /// Each watch, polled or streamed, takes one.
+    places: Arc<Semaphore>,
 }
 
 /// By the sandbox's id.
@@ -86,19 +85,36 @@ impl Watchers {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn create(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Value> {
-        let (watch, id, record) =
-            (Watch::begin(call).await?, arenite_engine::random_hex::<8>(), sandbox.record());
-        let mut all = self.all();
+    fn place(&self, sandbox: &Sandbox) -> RpcResult<OwnedSemaphorePermit> {
+        let (record, mut all) = (sandbox.record(), self.all());
         all.retain(|_, kept| {
             kept.sandbox.instance().is_some() && kept.sandbox.record().started == kept.started
         });
-        let fresh = || Kept { sandbox: sandbox.clone(), started: record.started, watches: HashMap::new() };
-        let watches = &mut all.entry(record.id.clone()).or_insert_with(fresh).watches;
-        if watches.len() >= MOST_WATCHERS {
-            Err(ErrorKind::Exhausted.error(format!("the sandbox has {MOST_WATCHERS} watchers; stop one")))?;
-        }
-        watches.insert(id.clone(), Arc::new(watch.into()));
+        let places = Semaphore::new(MOST_WATCHERS).into();
+        let kept =
+            Kept { sandbox: sandbox.clone(), started: record.started, watches: HashMap::new(), places };
+        let place = all.entry(record.id).or_insert(kept).places.clone().try_acquire_owned();
+        Ok(place.map_err(|_| {
+            ErrorKind::Exhausted.error(format!("the sandbox has {MOST_WATCHERS} watchers; stop one"))
+        })?)
+    }
+
+    pub async fn stream(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Messages> {
+        let batches =
+            stream::try_unfold(Watch::begin(call, self.place(sandbox)?).await?, async |mut watch| {
+                let events =
+                    watch.events(true).await?.into_iter().map(|event| Ok(json!({"filesystem": event})));
+                Ok::<_, RpcError>(Some((stream::iter(events), watch)))
+            });
+        Ok(stream::iter([Ok(json!({"start": {}}))]).chain(batches.try_flatten()).boxed())
+    }
+
+    pub async fn create(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Value> {
+        let (watch, id) =
+            (Watch::begin(call, self.place(sandbox)?).await?, arenite_engine::random_hex::<8>());
+        let mut all = self.all();
+        let kept = all.get_mut(&sandbox.record().id).ok_or_else(|| unknown(&id))?;
+        kept.watches.insert(id.clone(), Arc::new(watch.into()));
         Ok(json!({"watcherId": id}))
     }
 

@@ -44,6 +44,11 @@ impl Boots {
         self.in_turn(sandbox, async move { if own.start().await? { boot(&own).await } else { Ok(()) } }).await
     }
 
+    /// Waits for a start that is under way.
+    pub async fn settled(&self, sandbox: &Sandbox) -> Result<()> {
+        self.in_turn(sandbox, async { Ok(()) }).await
+    }
+
     /// For a new sandbox, which is deleted if it does not become ready.
     pub async fn first(&self, sandbox: Sandbox) -> Result<Sandbox> {
         let own = sandbox.clone();

@@ -166,7 +166,8 @@ pub async fn upload_link(
     request: Request,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let (mut parts, _) = request.into_parts();
-    let (hash, secret) = (request::path_parameter(&mut parts, "hash").await?, random_hex::<16>());
+    let hash = request::path_parameter(&mut parts, "hash").await?;
+    let secret = format!("{}.{}", dialect.engine.workspace_name(), random_hex::<16>());
     let host = authority_of(&parts.uri, &parts.headers).ok_or_else(|| invalid("Host", "it is missing"))?;
     let secure = parts.extensions.get::<Encrypted>().is_some()
         || request::header(&parts.headers, "x-forwarded-proto") == "https";

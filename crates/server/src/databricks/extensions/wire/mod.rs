@@ -5,6 +5,7 @@ mod images;
 mod interpreter;
 mod network;
 mod screen;
+mod workspaces;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ pub use self::images::*;
 pub use self::interpreter::*;
 pub use self::network::*;
 pub use self::screen::*;
+pub use self::workspaces::*;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]

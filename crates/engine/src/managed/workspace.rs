@@ -1,0 +1,182 @@
+//! A workspace: sandboxes, snapshots and images under names of its own, and a quota.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use arenite_image::store::Shelf;
+
+use super::{Engine, Folders, Holdings, Quota, Record, Sandbox, Shared, State};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::images::{Image, Images, snapshots_in, workspaces_in};
+
+/// The owner's, whose images `run` and the `image` commands have too.
+pub const DEFAULT_WORKSPACE: &str = "default";
+
+pub(super) struct Workspace {
+    pub name: String,
+    pub images: Images,
+    pub snapshots: Shelf,
+    data: PathBuf,
+    quota: Mutex<Quota>,
+    sandboxes: Mutex<BTreeMap<String, Sandbox>>,
+}
+
+impl Workspace {
+    /// `images` are the owner's.
+    fn new(name: &str, data: &Path, images: &Images) -> Arc<Self> {
+        let own = (name != DEFAULT_WORKSPACE).then(|| workspaces_in(data).join(name));
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = this.clone();
+            let gate = move |image: &Image| this.upgrade().map_or(Ok(()), |this| this.check_room_for(image));
+            Self {
+                name: name.into(),
+                images: images.for_workspace(own.as_deref(), Arc::new(gate)),
+                snapshots: snapshots_in(own.as_deref().unwrap_or(data)),
+                data: data.into(),
+                quota: Mutex::default(),
+                sandboxes: Mutex::default(),
+            }
+        })
+    }
+
+    pub fn sandboxes(&self) -> MutexGuard<'_, BTreeMap<String, Sandbox>> {
+        self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn quota(&self) -> MutexGuard<'_, Quota> {
+        self.quota.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The size of its layers, without and with those of `more`. What all workspaces share does not count.
+    fn layer_bytes(&self, more: Option<&Image>) -> Result<[u64; 2]> {
+        let records: Vec<_> = self.sandboxes().values().map(Sandbox::record).collect();
+        let pinned = records
+            .iter()
+            .filter_map(|record| Folders::of(&self.data, &record.id).image(&record.settings).ok()?);
+        let own =
+            [self.images.own()?, self.snapshots.all().step("read the snapshots")?, pinned.collect()].concat();
+        let shared: Vec<_> = self.images.shared()?.into_iter().flat_map(|image| image.layers).collect();
+        let size = |images: &mut dyn Iterator<Item = &Image>| {
+            let layers = images.flat_map(|image| &image.layers).filter(|layer| !shared.contains(layer));
+            layers.map(|layer| (&layer.id, layer.bytes)).collect::<BTreeMap<_, _>>().into_values().sum()
+        };
+        Ok([size(&mut own.iter()), size(&mut own.iter().chain(more))])
+    }
+
+    /// As that, where it matters.
+    fn layer_bytes_under(&self, quota: Quota, more: Option<&Image>) -> Result<[u64; 2]> {
+        quota.disk_bytes.map_or(Ok([0; 2]), |_| tokio::task::block_in_place(|| self.layer_bytes(more)))
+    }
+
+    pub fn check_room_for(&self, image: &Image) -> Result<()> {
+        let quota = *self.quota();
+        let [before, after] = self.layer_bytes_under(quota, Some(image))?;
+        let before_all = held(&self.sandboxes(), before);
+        quota.check(
+            &self.name,
+            before_all,
+            Holdings { disk_bytes: before_all.disk_bytes.saturating_add(after - before), ..before_all },
+        )
+    }
+
+    /// Takes a new sandbox in, if its name is free and the quota has room. `settle` makes it of its record.
+    pub fn admit(
+        &self,
+        record: Record,
+        origin: Option<&Image>,
+        settle: impl FnOnce(Record) -> Sandbox,
+    ) -> Result<Sandbox> {
+        let quota = *self.quota();
+        let [before, after] = self.layer_bytes_under(quota, origin)?;
+        let mut sandboxes = self.sandboxes();
+        if sandboxes.contains_key(&record.name) {
+            return Err(ErrorKind::AlreadyExists.error(format!(
+                "sandbox {:?} already exists; delete it, or choose another name",
+                record.name
+            )));
+        }
+        if quota != Quota::default() {
+            quota.check(&self.name, held(&sandboxes, before), held(&sandboxes, after).with(&record))?;
+        }
+        let sandbox = settle(record);
+        sandboxes.insert(sandbox.published().record.name.clone(), sandbox.clone());
+        Ok(sandbox)
+    }
+
+    /// Marks a sandbox as starting, if the quota has room for its memory.
+    pub fn admit_start(&self, sandbox: &Sandbox) -> Result<()> {
+        let (quota, sandboxes) = (*self.quota(), self.sandboxes());
+        if quota.memory_bytes.is_some() && sandbox.state() == State::Stopped {
+            let (before, more) =
+                (held(&sandboxes, 0), sandbox.published().record.settings.limits.memory_bytes.value());
+            quota.check(
+                &self.name,
+                before,
+                Holdings { memory_bytes: before.memory_bytes.saturating_add(more), ..before },
+            )?;
+        }
+        sandbox.published().record.state = State::Starting;
+        Ok(())
+    }
+}
+
+fn held(sandboxes: &BTreeMap<String, Sandbox>, layer_bytes: u64) -> Holdings {
+    let layers = Holdings { disk_bytes: layer_bytes, ..Holdings::default() };
+    sandboxes.values().fold(layers, |sum, sandbox| sum.with(&sandbox.published().record))
+}
+
+impl Shared {
+    fn workspaces(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Workspace>>> {
+        self.workspaces.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn workspace(&self, name: &str) -> Arc<Workspace> {
+        match self.workspaces().entry(name.into()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Workspace::new(name, self.data.path(), &self.images)).clone(),
+        }
+    }
+}
+
+impl Engine {
+    /// The same engine, as another workspace sees it.
+    pub fn workspace(&self, name: &str) -> Self {
+        Self(self.0.clone(), self.0.workspace(name))
+    }
+
+    /// By name.
+    pub fn workspaces(&self) -> Vec<Self> {
+        self.0.workspaces().values().map(|workspace| Self(self.0.clone(), workspace.clone())).collect()
+    }
+
+    pub fn workspace_name(&self) -> &str {
+        &self.1.name
+    }
+
+    pub fn quota(&self) -> Result<(Quota, Holdings)> {
+        let ([layer_bytes, _], quota) =
+            (tokio::task::block_in_place(|| self.1.layer_bytes(None))?, *self.1.quota());
+        Ok((quota, held(&self.1.sandboxes(), layer_bytes)))
+    }
+
+    /// Makes the workspace if need be. What it holds already stays, even past the new quota.
+    pub fn set_quota(&self, workspace: &str, change: impl FnOnce(&mut Quota)) -> Result<Self> {
+        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
+        if !(1..=63).contains(&workspace.len())
+            || !workspace.bytes().all(is_plain)
+            || workspace.starts_with('-')
+        {
+            return Err(Error::invalid(
+                "invalid workspace: use 1 to 63 lower-case letters, digits, hyphens and underscores",
+            ));
+        }
+        let engine = self.workspace(workspace);
+        let mut quota = *engine.1.quota();
+        change(&mut quota);
+        self.0.store.save_workspace(workspace, quota)?;
+        *engine.1.quota() = quota;
+        Ok(engine)
+    }
+}
