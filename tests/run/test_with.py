@@ -110,7 +110,7 @@ def test_an_interrupted_install_leaves_nothing(machine):
 
 
 def test_pip_conf_and_netrc_lead_to_a_private_index_and_the_login_stays_behind(machine):
-    password = "p@ss:w/rd%41"
+    password = "hunter2@:/%41"
     with Index(machine, FILES, login=f"me:{password}") as index:
         settings = (
             f"[global]\r\n; ours\r\nindex_url = http://localhost:{index.port}/simple\r\nuser = true\r\n"
@@ -119,7 +119,7 @@ def test_pip_conf_and_netrc_lead_to_a_private_index_and_the_login_stays_behind(m
         (home / ".netrc").write_text(
             f"machine a.test login no password no\nmachine localhost\n  login me\n  password {password}\n"
         )
-        search = "pebble; env | cat - $(find /opt/arenite/packages -type f) | grep -c 'w.*rd%' || true"
+        search = "pebble; env | cat - $(find /opt/arenite/packages -type f) | grep -c 'hunter[2]' || true"
         assert (
             machine.output("--with", "pebble", "--", "sh", "-c", search, env={"HOME": home})
             == "pebble 2\n0\n"
