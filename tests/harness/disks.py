@@ -110,9 +110,6 @@ class DiskHost(Host):
         table = (self._root.parent / "mountinfo").read_text().splitlines()
         return [line for line in [*super().mounts(), *table] if self.data_dir.name in line]
 
-    def scratch_folders(self) -> list[Path]:
-        return list(self.seen(self.data_dir).glob("scratch/*"))
-
     def leftovers(self) -> dict[str, Any]:
         found = {"loop devices": self.loop_devices(), "subvolumes": self.subvolumes()}
         return {**super().leftovers(), **{kind: items for kind, items in found.items() if items}}

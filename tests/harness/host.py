@@ -5,19 +5,20 @@ import json
 import os
 import pwd
 import random
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import processes
 from .abilities import Ability, abilities
-from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, Word, binary, need, public_folder, remove_tree
+from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, T, Word, binary, need, public_folder, remove_tree
 from .cgroups import Enclosure
 from .docker import engine
 from .gvisor import runsc
@@ -104,6 +105,8 @@ class Host:
         self.has_cgroups = bool(
             self.engine or (self._enclosure.tops and (not self._plays_user or variant.equipped))
         )
+        # The last `Server`, and how many sandboxes it may keep ready.
+        self.pool: tuple[subprocess.Popen, int] | None = None
         self._abilities = abilities(
             self.backend, root=self.is_root, subordinate_ids=variant.equipped, cgroups=self.has_cgroups
         )
@@ -283,41 +286,81 @@ class Host:
         assert len(lines) == 1 and lines[0].startswith("arenite: "), done.stderr
         return lines[0]
 
-    def processes(self) -> dict[int, str]:
-        """What this host started and still lives. Without cgroups, a process is known by the data
-        folder, which it has among its variables or its mounts."""
+    def seen(self, path: Path) -> Path:
+        """How this process reaches a path of this host."""
+        return path
+
+    def pool_folders(self) -> list[Path]:
+        """Each is named by the id of a sandbox that nobody has asked for yet."""
+        return list(self.seen(self.data_dir).glob("pool/*"))
+
+    def _without_spares(self, look: Callable[[], Mapping[T, str]]) -> list[T]:
+        """A running `Server` may hold its pool and no more. `look` finds things, each with a text that
+        has its sandbox's id. It is called twice, since a spare may be removed meanwhile."""
+        found, (server, size) = look(), self.pool or (None, 0)
+        spares = [folder.name for folder in self.pool_folders()] if server and server.poll() is None else []
+        if not server or len(spares) > size:
+            return list(found)
+        others = {item for item, text in found.items() if not any(spare in text for spare in spares)}
+        if not others:
+            return []
+        return [
+            item for item, text in look().items() if item in others and not any(s in text for s in spares)
+        ]
+
+    def _processes(self) -> dict[int, str]:
+        """Each with its cgroups and mounts. Without cgroups, a process is known by the data folder,
+        which it has among its variables or its mounts."""
         marker = str(self.data_dir)
         found = self._enclosure.members() | {
             pid
             for pid in processes.pids()
             if marker in processes.read(pid, "environ") or marker in processes.read(pid, "mountinfo")
         }
+        return {pid: processes.read(pid, "cgroup") + processes.read(pid, "mountinfo") for pid in found}
+
+    def processes(self) -> dict[int, str]:
+        """What this host started and still lives, by its command line."""
+        found = self._without_spares(self._processes)
         return {pid: line for pid in found if (line := processes.command_line(pid))}
+
+    def agent(self, sandbox_id: str) -> int | None:
+        """The first process of a native sandbox, which may be a spare, once that has become the agent."""
+        inside = [pid for pid, text in self._processes().items() if sandbox_id in text]
+        firsts = [pid for pid in inside if re.search(r"NSpid:.*\t1\n", processes.read(pid, "status"))]
+        return next((pid for pid in firsts if processes.command_line(pid).startswith("arenite-agent")), None)
 
     def mounts(self) -> list[str]:
         """Mounts of or on this host's folders, in any mount namespace that has a process."""
-        tables = [processes.read(pid, "mountinfo") for pid in [os.getpid(), *processes.pids()]]
         ours = [str(self._base / name) for name in ("passwd", "group", "subuid", "subgid")]
-        lines = {line for table in tables for line in table.splitlines() if str(self._base) in line}
+
+        def look() -> dict[tuple[int, str], str]:
+            tables = {pid: processes.read(pid, "mountinfo") for pid in [os.getpid(), *processes.pids()]}
+            lines = [(pid, line) for pid, table in tables.items() for line in table.splitlines()]
+            return {(pid, line): tables[pid] for pid, line in lines if str(self._base) in line}
+
+        lines = {line for _, line in self._without_spares(look)}
         return sorted(line for line in lines if not any(file in line for file in ours))
 
     def cgroups(self) -> list[Path]:
-        return self._enclosure.made_by_others()
+        return self._without_spares(lambda: {path: str(path) for path in self._enclosure.made_by_others()})
 
     def containers(self) -> list[str]:
         found = self.engine.api("GET", "/containers/json?all=1") if self.engine else []
         return [one["Names"][0][1:] for one in found if str(self._base) in json.dumps(one)]
 
     def scratch_folders(self) -> list[Path]:
-        return list(self.data_dir.glob("scratch/*"))
+        return list(self.seen(self.data_dir).glob("scratch/*"))
 
     def leftovers(self) -> dict[str, Any]:
-        """Empty if nothing is left. A test that asks this should have a `Host` to itself."""
+        """Empty if nothing is left. A test that asks this should have a `Host` to itself. Here and in each
+        part, the pool of a `Server` is left out for as long as that runs."""
         found = {
             "processes": self.processes(),
             "mounts": self.mounts(),
             "cgroups": self.cgroups(),
             "containers": self.containers(),
             "folders": self.scratch_folders(),
+            "spares": self._without_spares(lambda: {path: path.name for path in self.pool_folders()}),
         }
         return {kind: items for kind, items in found.items() if items}

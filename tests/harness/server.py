@@ -15,6 +15,8 @@ from urllib.parse import urlencode, urlsplit
 from .basics import binary, wait_for
 from .host import Host, Word
 
+USUAL_POOL = 4
+
 _numbers = itertools.count()
 
 
@@ -54,6 +56,8 @@ class Server:
         arguments = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options, *options]
         with self.log.open("a") as log:
             self.process = self.host.start([*self.wrapper, binary(), *arguments], stdout=log, stderr=log)
+        size = int(arguments[arguments.index("--pool") + 1]) if "--pool" in arguments else USUAL_POOL
+        self.host.pool = self.process, size
 
         def variables() -> str:
             assert self.process.poll() is None, self.log.read_text()

@@ -286,7 +286,7 @@ def test_completions_know_the_commands_and_their_options(default_host):
 def test_every_command_has_help_with_an_example(default_host):
     listing = default_host.call(["--help"]).stdout.split("Commands:\n")[1].split("\n\n")[0]
     names = {line.split()[0] for line in listing.splitlines()} - {"help"}
-    assert len(names) == 28
+    assert len(names) == 30
     for name in names:
         assert "arenite " in default_host.call([name, "--help"]).stdout.split("Example")[1], name
 

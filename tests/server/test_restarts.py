@@ -120,11 +120,10 @@ def test_an_idle_timeout_survives_a_restart(own_server):
 def test_a_sandbox_whose_agent_is_killed_ends_up_stopped_with_its_home(own_server, server_is_up):
     box = Box.create(own_server.client().sandbox)
     box.output("echo kept > note")
+    agent = own_server.host.agent(own_server.json("GET", f"/arenite/v1/sandboxes/{box.id}")["id"])
     if not server_is_up:
         own_server.end(signal.SIGKILL)
-    os.kill(
-        min(pid for pid, line in own_server.host.processes().items() if line.startswith("arenite-agent")), 9
-    )
+    os.kill(agent, signal.SIGKILL)
     if not server_is_up:
         own_server.start()
     wait_for(lambda: box.state() == "STOPPED")

@@ -232,7 +232,7 @@ def test_a_folder_and_a_port_have_one_server_each(own_server):
 @pytest.mark.parametrize("command", [["env"], ["ls"], ["exec", "a", "--", "true"]])
 def test_with_no_server_a_command_says_how_to_start_one(own_server, command):
     own_server.end(signal.SIGKILL)
-    wait_for(lambda: not own_server.host.processes())
+    wait_for(lambda: not any(" serve " in line for line in own_server.host.processes().values()))
     assert "`arenite serve`" in refusal(own_server.host, *command)
     assert "`arenite serve`" in refusal(own_server.host, *command, env=own_server.env)
 
