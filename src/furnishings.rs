@@ -108,7 +108,7 @@ impl Installer<'_> {
             return Ok(None);
         };
         if !packages.are_installed() {
-            tell(format!("installing {}", packages.names()));
+            (!packages.are_none()).then(|| tell(format!("installing {}", packages.names())));
             // A run takes threads, and a process that has had any can no longer launch a sandbox.
             arenite_engine::make_room_for_cgroups();
             let (mut reader, writer) = std::io::pipe()?;
@@ -125,7 +125,7 @@ impl Installer<'_> {
             details.lines().filter(|line| !line.trim().is_empty()).for_each(|line| tell(line.into()));
             ensure!(packages.are_installed(), "cannot install {}: {last}", packages.names());
         }
-        Ok(Some(packages.folder))
+        Ok((!packages.are_none()).then_some(packages.folder))
     }
 
     /// The error's last line is the cause, and those before it are the installer's.

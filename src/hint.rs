@@ -27,9 +27,13 @@ impl LastWords {
         let module = self.0.iter().find_map(|words| {
             let words = String::from_utf8_lossy(words);
             let name = words.rsplit_once(": No module named ")?.1.trim_start_matches('\'');
-            let name: String =
-                name.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').take(100).collect();
-            Some(name).filter(|name| !name.is_empty())
+            let name: String = name
+                .chars()
+                .take_while(|c| c.is_ascii_alphanumeric() || "_.".contains(*c))
+                .take(100)
+                .collect();
+            // Python names a module within a package only if the package is there.
+            Some(name).filter(|name| !name.is_empty() && !name.contains('.'))
         })?;
         let package = PACKAGES
             .iter()

@@ -49,7 +49,7 @@ impl PolicyOptions {
     }
 }
 
-/// What only whoever runs the sandboxes can say.
+// What only whoever runs the sandboxes can say.
 #[derive(Args, Default)]
 pub struct OperatorOptions {
     /// Count this private or local range as public; --net or --allow must still permit it

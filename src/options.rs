@@ -29,7 +29,7 @@ pub struct LimitOptions {
     pub inodes: Option<u64>,
 }
 
-/// For a sandbox whose home outlives a stop, and is limited apart.
+// For a sandbox whose home outlives a stop, and is limited apart.
 #[derive(Args, Clone, Copy, Default)]
 pub struct HomeOptions {
     /// Disk space in the home [default: as --disk if that is given, else 100G]

@@ -152,6 +152,10 @@ impl Options {
         image: Option<Stored>,
         data: &DataDir,
     ) -> Result<(Job, Vec<String>)> {
+        ensure!(
+            self.batch.is_some() || (self.jobs.is_none() && self.memory_budget.is_none()),
+            "-j and --memory-budget go with --batch"
+        );
         let images_own: Vec<OsString> =
             image.iter().flat_map(|stored| stored.image.command()).map(Into::into).collect();
         let (source, arguments) = match (&self.code, self.words.split_first()) {
@@ -191,7 +195,7 @@ impl Options {
                     .into(),
             );
         }
-        self.diff.as_deref().map_or(Ok(()), |path| self.check_diff(path))?;
+        self.diff.as_deref().map_or(Ok(()), |path| self.ready_diff(path))?;
         let job = Job {
             source,
             arguments: arguments.to_vec(),
@@ -217,13 +221,22 @@ impl Options {
         Ok((job, warnings))
     }
 
-    /// Before the run, whose changes would otherwise be lost.
-    fn check_diff(&self, path: &Path) -> Result<()> {
+    /// Fails before the run, whose changes would otherwise be lost. An earlier patch must not pass for this one's.
+    fn ready_diff(&self, path: &Path) -> Result<()> {
         if path == "-" {
             ensure!(!self.json, "--diff - and --json would share stdout; give --diff a file");
             return Ok(());
         }
         ensure!(!path.is_dir(), "{path:?} is a folder; give --diff the name of a file");
+        // A stranger's checkout may have one, to any file of yours.
+        ensure!(
+            !path.is_symlink() || path.starts_with("/dev") || path.starts_with("/proc"),
+            "{path:?} is a link; give --diff another name"
+        );
+        if path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            std::fs::File::create(path)
+                .with_context(|| format!("cannot write {path:?}; give --diff another name"))?;
+        }
         let place = if path.exists() { path.into() } else { Path::new(".").join(path).with_file_name(".") };
         let access = rustix::fs::access(place, rustix::fs::Access::WRITE_OK).ok();
         access.with_context(|| {

@@ -194,6 +194,11 @@ impl Options {
             let entries = list.iter().flat_map(|entry| entry.split(','));
             entries.map(|entry| parse(entry).map_err(|fix| format!("{entry:?}: {fix}"))).collect()
         }
+        // A name alone is a program on PATH, or a package.
+        let beside = |text: String| {
+            let is_path = text.starts_with('.') || (text.contains('/') && !text.contains("://"));
+            if is_path { folder.join(text).display().to_string() } else { text }
+        };
         // The port and the lasting sandboxes in the file are the main server's.
         let own = !self.temporary();
         match key.to_ascii_lowercase().replace('_', "-").as_str() {
@@ -205,8 +210,8 @@ impl Options {
             "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
             "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),
             "image" => fill(&mut self.image, text?),
-            "python" => fill(&mut self.furnishings.python, text?.into()),
-            "with" => self.furnishings.with.extend(list?),
+            "python" => fill(&mut self.furnishings.python, beside(text?).into()),
+            "with" => self.furnishings.with.extend(list?.into_iter().map(beside)),
             "mount" => self.furnishings.mount.extend(list?.iter().map(|mount| folder.join(mount).into())),
             "disk" => fill(&mut self.limits.disk, parse_disk(&text?)?),
             "inodes" => fill(&mut self.limits.inodes, parse_inodes(&text?)?),

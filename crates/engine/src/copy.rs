@@ -232,3 +232,35 @@ mod tests {
         assert_eq!(fs::read_dir(&outside).unwrap().count(), 0);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), cases: 128, ..ProptestConfig::default() })]
+
+        /// Without a target, an entry is a file.
+        #[test]
+        fn whatever_a_sandbox_names_nothing_lands_or_leads_outside(
+            entries in prop::collection::vec((r"((a|b|\.\.)/){0,2}(a|b)", prop::option::of(r"((a|b|\.|\.\.)/){1,4}")), 1..12)
+        ) {
+            let around = tempfile::tempdir()?;
+            let top = around.path().canonicalize()?.join("x/y/out");
+            let destination = Destination::open(&top)?;
+            for (name, target) in &entries {
+                let _ = match target {
+                    Some(target) => destination.link(name.as_ref(), target.as_ref()),
+                    None => destination.file(name.as_ref(), 0o644).and_then(|file| file.finish(None)),
+                };
+            }
+            for Item { source, .. } in survey(&around.path().canonicalize()?, "".as_ref())? {
+                let is_inside = source.canonicalize().map_or(true, |real| real.starts_with(&top));
+                prop_assert!(top.starts_with(&source) || (source.starts_with(&top) && is_inside), "{source:?}");
+            }
+        }
+    }
+}

@@ -78,6 +78,7 @@ impl From<isolation::Error> for Error {
     fn from(error: isolation::Error) -> Self {
         let kind = match error.kind {
             isolation::ErrorKind::Refused | isolation::ErrorKind::Unavailable => ErrorKind::Invalid,
+            isolation::ErrorKind::Full => ErrorKind::Exhausted,
             isolation::ErrorKind::Failed => ErrorKind::Internal,
         };
         kind.error(error.message)
@@ -91,6 +92,9 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn step(self, step: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| ErrorKind::Internal.error(format!("cannot {step}: {}", plain(&cause.into()))))
+        self.map_err(|cause| match Error::of_file(step, &cause.into()) {
+            error if error.kind == ErrorKind::Exhausted => error,
+            error => Error { kind: ErrorKind::Internal, ..error },
+        })
     }
 }

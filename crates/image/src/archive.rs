@@ -176,3 +176,37 @@ pub fn follow(folder: &Path, path: &Path) -> Option<PathBuf> {
         Some(reached)
     })
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const PATH: &str = r"/{0,2}((a|b|\.|\.\.|\.\.\.)/{1,2}){0,6}(a|\.|\.\.)?";
+
+    fn is_plain(path: &Path) -> bool {
+        path.components().all(|part| matches!(part, Component::Normal(_)))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_entrys_path_is_refused_or_stays_inside(written in PATH) {
+            let climbs = written.split('/').any(|part| part == "..");
+            match inside(written.as_bytes()) {
+                Ok(path) => prop_assert!(is_plain(&path), "{path:?}"),
+                Err(_) => prop_assert!(climbs || written.starts_with('/')),
+            }
+        }
+
+        #[test]
+        fn a_link_leads_nowhere_or_to_a_path_inside(folder in "((a|b)/){0,3}", target in PATH) {
+            let reached = follow(folder.as_ref(), target.as_ref());
+            prop_assert!(reached.as_deref().is_none_or(is_plain), "{reached:?}");
+            prop_assert!(reached.is_some() || target.contains(".."));
+        }
+    }
+}

@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Unavailable,
     /// Something was asked for that cannot be done here.
     Refused,
+    /// A disk, or one of the kernel's tables, has no room.
+    Full,
     Failed,
 }
 
@@ -33,7 +35,12 @@ impl Error {
     }
 
     pub(crate) fn failed(step: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
-        Self { kind: ErrorKind::Failed, message: format!("cannot {step}: {}", cause.into()) }
+        let cause = cause.into();
+        let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        Self {
+            kind: if is_full { ErrorKind::Full } else { ErrorKind::Failed },
+            message: format!("cannot {step}: {cause}"),
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! What one line of a batch asks for. No I/O.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use arenite_engine::check_variable;
 use arenite_engine::oneshot::{Job, Language, Source};
 use arenite_engine::units::{parse_duration, parse_size};
 use base64::Engine;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::conduct::{Conduct, Stdin};
@@ -18,28 +20,47 @@ const FIELDS: &str = "id, code, lang, command, args, stdin, files, env, timeout,
 /// What comes back in the job's report as it was given.
 #[derive(serde::Serialize)]
 pub struct Label {
-    pub id: Value,
+    id: Box<RawValue>,
     pub line: u64,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    pub meta: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meta: Option<Box<RawValue>>,
+}
+
+impl Label {
+    pub fn of_line(line: u64) -> Self {
+        Self { id: serde_json::value::to_raw_value(&line).unwrap_or_default(), line, meta: None }
+    }
+}
+
+fn at_column(error: &serde_json::Error) -> String {
+    error.to_string().replace("at line 1 column", "at column")
 }
 
 /// The error names the field.
 pub fn read(text: &[u8], label: &mut Label, job: &mut Job, options: &Options) -> Result<Conduct, String> {
-    let mut fields = Map::new();
-    match serde_json::from_slice(text) {
-        Ok(Value::Object(given)) => flatten(given, &mut fields),
-        Ok(_) => return Err("it is not a JSON object; write one job a line".into()),
-        Err(_) if str::from_utf8(text).is_err() => {
-            return Err("it is not UTF-8; save the file as that".into());
-        }
-        Err(error) => {
-            let cause = error.to_string().replace("at line 1 column", "at column");
-            return Err(format!("it is not JSON ({cause}); write each job as an object, on one line"));
+    let given: BTreeMap<String, Box<RawValue>> =
+        serde_json::from_slice(text).map_err(|error| match text {
+            _ if str::from_utf8(text).is_err() => "it is not UTF-8; save the file as that".into(),
+            [b'[', ..] => {
+                "it is not a JSON object; write one job a line, as `jq -c '.[]'` does for a list".into()
+            }
+            _ if error.is_data() => "it is not a JSON object; write one job a line".into(),
+            _ => format!("it is not JSON ({}); write each job as an object, on one line", at_column(&error)),
+        })?;
+    let mut others = Vec::new();
+    for (name, value) in given.into_iter().filter(|(_, value)| value.get() != "null") {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "id" => label.id = value,
+            "meta" => label.meta = Some(value),
+            _ => others.push((name, value)),
         }
     }
-    label.id = fields.remove("id").unwrap_or(label.id.take());
-    label.meta = fields.remove("meta").unwrap_or_default();
+    let parse = |(name, value): (String, Box<RawValue>)| match serde_json::from_str(value.get()) {
+        Ok(value) => Ok((name, value)),
+        Err(error) => Err(format!("invalid {name:.100}: {}", at_column(&error))),
+    };
+    let mut fields = Map::new();
+    flatten(others.into_iter().map(parse).collect::<Result<_, _>>()?, &mut fields);
     let mut entry = Entry {
         conduct: options.conduct(),
         language: options.lang,

@@ -18,7 +18,7 @@ use arenite_engine::units::show_size;
 use arenite_engine::{DataDir, Limit, Status, Stream};
 use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::Serialize;
 
@@ -32,6 +32,9 @@ use crate::{signals, streams};
 
 /// A job's default limit is not made smaller than this to let more run at once.
 const LEAST_SHARE: u64 = 256 << 20;
+
+/// After a signal: how long a reader has to take more of a report.
+const LAST_CHANCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 #[derive(Serialize)]
 struct Labelled<'a> {
@@ -69,6 +72,7 @@ struct Batch<'a> {
     waiting: Option<Waiting>,
     running: Vec<Running>,
     tally: Tally,
+    interrupts: &'a SignalQueue,
 }
 
 pub fn main(
@@ -103,15 +107,28 @@ pub fn main(
     arenite_engine::make_room_for_cgroups();
     let interrupts = SignalQueue::divert(&signals::stopping())?;
     let (lines, tally) = (Lines::new(file), Tally::new(|| count_jobs(path)));
-    let mut batch =
-        Batch { options, data, model, width, budget, lines, waiting: None, running: Vec::new(), tally };
-    let outcome = batch.work(&interrupts);
+    let mut batch = Batch {
+        options,
+        data,
+        model,
+        width,
+        budget,
+        lines,
+        waiting: None,
+        running: Vec::new(),
+        tally,
+        interrupts: &interrupts,
+    };
+    let outcome = batch.work();
     batch.abandon();
     let is_whole = batch.tally.finish();
     match outcome {
         Ok(Some(signal)) => Ok(signals::exit_code(signal)),
         Ok(None) => Ok(if is_whole { 0 } else { crate::FAILED }),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(signals::exit_code(Signal::PIPE)),
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+            Ok(signals::exit_code(interrupts.take().unwrap_or(Signal::INT)))
+        }
         Err(error) => Err(error).context("cannot go on with the batch"),
     }
 }
@@ -129,7 +146,7 @@ fn count_jobs(path: &Path) -> Option<u64> {
 
 impl Batch<'_> {
     /// Returns the signal that has cut it short.
-    fn work(&mut self, interrupts: &SignalQueue) -> io::Result<Option<Signal>> {
+    fn work(&mut self) -> io::Result<Option<Signal>> {
         loop {
             self.start_what_fits()?;
             let wants_lines = self.waiting.is_none() && !self.lines.has_ended;
@@ -142,7 +159,7 @@ impl Batch<'_> {
                 .map(|job| job.pipe.as_fd())
                 .chain(wants_lines.then(|| self.lines.as_fd()));
             let mut waits: Vec<_> = sources
-                .chain([interrupts.as_fd()])
+                .chain([self.interrupts.as_fd()])
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
                 .collect();
             rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
@@ -153,7 +170,7 @@ impl Batch<'_> {
             for at in (0..self.running.len()).rev().filter(|at| ready[*at]) {
                 self.collect(at)?;
             }
-            if let Some(signal) = interrupts.take() {
+            if let Some(signal) = self.interrupts.take() {
                 return Ok(Some(signal));
             }
         }
@@ -176,8 +193,7 @@ impl Batch<'_> {
     }
 
     fn admit(&mut self, Line { number, text }: Line) -> io::Result<()> {
-        let (mut label, mut job) =
-            (Label { id: number.into(), line: number, meta: Default::default() }, self.model.clone());
+        let (mut label, mut job) = (Label::of_line(number), self.model.clone());
         let text = text.ok_or_else(|| format!("it is longer than {}", show_size(lines::LONGEST as u64)));
         match text.and_then(|text| entry::read(&text, &mut label, &mut job, self.options)) {
             Ok(_) if job.limits.memory_bytes.value() > self.budget => {
@@ -215,7 +231,7 @@ impl Batch<'_> {
         let asks_for_more = job
             .source
             .as_ref()
-            .is_some_and(|source| !source.needs().is_ok_and(|needs| needs.dependencies.is_empty()));
+            .is_some_and(|source| !source.needs().is_ok_and(|needs| needs == Default::default()));
         let tell = |line| said += &format!("{line}\n");
         let ready = if asks_for_more {
             super::add_packages(&mut job, &self.options.furnishings.with, self.data, tell)
@@ -249,15 +265,13 @@ impl Batch<'_> {
         let code =
             process::waitpid(Some(pid), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status());
         match code.and_then(|code| tally::Result::ALL.get(code as usize)).filter(|_| len > 0) {
-            Some((result, _)) => self.tally.add(*result, || streams::write(Stream::Stdout, &report)),
+            Some((result, _)) => self.tally.add(*result, || print(&report, self.interrupts)),
             None => self.refuse(&label, "the process that ran it was killed"),
         }
     }
 
     fn refuse(&mut self, label: &Label, why: &str) -> io::Result<()> {
-        self.tally.add(tally::Result::NotRun, || {
-            streams::write(Stream::Stdout, &refusal(label, why, String::new()))
-        })
+        self.tally.add(tally::Result::NotRun, || print(&refusal(label, why, String::new()), self.interrupts))
     }
 
     /// Ends the jobs that still run. They get no report.
@@ -273,6 +287,21 @@ impl Batch<'_> {
             let _ = process::waitpid(Some(pid), WaitOptions::empty());
         }
     }
+}
+
+/// Gives up with `Interrupted` if a signal has come, and the reader takes no more.
+fn print(report: &[u8], interrupts: &SignalQueue) -> io::Result<()> {
+    let stdout = rustix::stdio::stdout();
+    // A pipe that is ready takes this much without waiting.
+    for piece in report.chunks(rustix::pipe::PIPE_BUF) {
+        let mut waits = [PollFd::new(&stdout, PollFlags::OUT), PollFd::new(interrupts, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+        if poll(&mut waits[..1], Some(&LAST_CHANCE))? == 0 {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        streams::write(Stream::Stdout, piece)?;
+    }
+    Ok(())
 }
 
 fn refusal(label: &Label, why: &str, stderr: String) -> Vec<u8> {

@@ -67,7 +67,8 @@ impl Tally {
         let (total, not_run) = (self.counts.iter().sum::<u64>(), self.counts[Result::NotRun as usize]);
         if std::io::stderr().is_terminal() && total > 0 {
             streams::say(format_args!(
-                "{total} jobs in {:.1}s: {}",
+                "{total} job{} in {:.1}s: {}",
+                if total == 1 { "" } else { "s" },
                 self.began.elapsed().as_secs_f64(),
                 self.counts()
             ));

@@ -2,6 +2,7 @@
 
 mod audit;
 mod backends;
+mod ballast;
 mod fittings;
 mod flush;
 mod folders;
@@ -36,6 +37,7 @@ use tokio::task::{JoinSet, block_in_place};
 pub use self::audit::register_meters;
 pub use self::backends::Backends;
 use self::backends::PROBE;
+use self::ballast::Ballast;
 use self::fittings::Fittings;
 use self::flush::Flush;
 pub(crate) use self::folders::Folders;
@@ -69,6 +71,8 @@ pub struct Foundation {
     launchers: Launchers,
     lock: File,
     fittings: Fittings,
+    /// `None` where the sandboxes go with the server.
+    ballast: Option<Ballast>,
     /// No sandbox is started while the machine has less memory free.
     pub memory_reserve: u64,
 }
@@ -78,6 +82,8 @@ impl Foundation {
     pub fn lay(data: &DataDir, temporary: Option<&Scratch>, backends: Backends) -> Result<Self> {
         let shared_data = data.clone();
         let data = temporary.map_or(Ok(data.clone()), |scratch| DataDir::open(scratch.path()))?;
+        let ballast = temporary.is_none().then(|| Ballast::of(data.path()));
+        ballast.iter().for_each(|ballast| drop(ballast.trim()));
         let lock = File::create(data.join(LOCK_FILE)).step(format_args!("write in {:?}", data.path()))?;
         // The launchers of a server that was just killed need a moment to finish.
         let give_up = Instant::now() + Duration::from_secs(2);
@@ -100,6 +106,7 @@ impl Foundation {
             launchers,
             lock,
             fittings: Fittings::default(),
+            ballast,
             memory_reserve,
         })
     }
@@ -210,9 +217,9 @@ impl Engine {
         bounds: Bounds,
         reserve: Reserve,
     ) -> Result<(Self, Facts)> {
-        let Foundation { data, shared_data, backends, launchers, lock, fittings, memory_reserve } =
+        let Foundation { data, shared_data, backends, launchers, lock, fittings, ballast, memory_reserve } =
             foundation;
-        let store = Store::open(&data.join("sandboxes.db"))?;
+        let store = Store::open(&data.join("sandboxes.db"), ballast.clone())?;
         let records = store.all()?;
         let known: std::collections::BTreeSet<&str> =
             records.iter().map(|record| record.id.as_str()).collect();
@@ -227,10 +234,10 @@ impl Engine {
         }
         let reserve = reserve.bytes(data.path())?;
         let (images, garbage) = (Images::new(&shared_data, reserve), Arc::new(Notify::new()));
-        tokio::spawn(collect_layers(images.clone(), garbage.clone()));
+        tokio::spawn(collect_layers(images.clone(), garbage.clone(), ballast.clone()));
         let mut shared = Shared {
             disk: Watch::start(data.path(), reserve)?,
-            flush: (data.path() == shared_data.path()).then(|| Flush::of(data.path())).transpose()?,
+            flush: ballast.as_ref().map(|_| Flush::of(data.path())).transpose()?,
             memory_reserve,
             pool: Pool::default(),
             workspaces: Mutex::default(),
@@ -258,13 +265,22 @@ impl Engine {
         for (name, quota) in shared.store.workspaces()? {
             *shared.workspace(&name).quota() = quota;
         }
+        let mut patience = Duration::from_secs(3);
         for record in records {
             let (name, workspace) = (record.name.clone(), shared.workspace(&record.workspace));
             let (sandbox, inbox) = Sandbox::new(record);
             workspace.sandboxes().insert(name, sandbox.clone());
             let mut owner = Owner::new(shared.clone(), sandbox);
-            owner.adopt().await;
-            tokio::spawn(owner.run(inbox));
+            let (done, adopted) = tokio::sync::oneshot::channel();
+            tokio::spawn(async move {
+                owner.adopt().await;
+                let _ = done.send(());
+                owner.run(inbox).await;
+            });
+            // An agent that does not answer holds up only its own sandbox.
+            if tokio::time::timeout(patience, adopted).await.is_err() {
+                patience = (patience / 2).max(Duration::from_millis(50));
+            }
         }
         Ok((Self(shared.clone(), shared.workspace(DEFAULT_WORKSPACE)), facts))
     }
@@ -438,8 +454,9 @@ impl Engine {
 }
 
 /// Each round reads every sandbox's record, so many deletions share one.
-async fn collect_layers(images: Images, garbage: Arc<Notify>) {
+async fn collect_layers(images: Images, garbage: Arc<Notify>, ballast: Option<Ballast>) {
     loop {
+        ballast.iter().for_each(|ballast| drop(ballast.trim()));
         let images = images.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || images.collect()).await {
             tracing::warn!(%error);

@@ -12,7 +12,7 @@ use rusqlite::Connection;
 
 use serde::de::DeserializeOwned;
 
-use super::{Quota, Record, Token};
+use super::{Ballast, Quota, Record, Token};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Applied in order. The database's `user_version` counts those that it has had.
@@ -35,6 +35,7 @@ pub struct Store {
     /// The write-ahead log.
     log: PathBuf,
     unsynced: mpsc::Sender<PathBuf>,
+    ballast: Option<Ballast>,
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
@@ -52,7 +53,7 @@ fn keep_syncing(paths: &mpsc::Receiver<PathBuf>) {
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, ballast: Option<Ballast>) -> Result<Self> {
         let mut connection = Connection::open(path).map_err(failed)?;
         connection
             .execute_batch(
@@ -70,7 +71,8 @@ impl Store {
         migration.commit().map_err(failed)?;
         let (unsynced, paths) = mpsc::channel();
         std::thread::Builder::new().spawn(move || keep_syncing(&paths)).map_err(failed)?;
-        let store = Self { connection: connection.into(), log: path.with_extension("db-wal"), unsynced };
+        let store =
+            Self { connection: connection.into(), log: path.with_extension("db-wal"), unsynced, ballast };
         path.parent().inspect(|folder| store.sync_soon(folder));
         Ok(store)
     }
@@ -84,8 +86,14 @@ impl Store {
         let _ = self.unsynced.send(path.into());
     }
 
-    fn change(&self, statement: &str, values: impl rusqlite::Params) -> Result<()> {
-        self.with(|db| db.prepare_cached(statement)?.execute(values)).map(|_| self.sync_soon(&self.log))
+    fn change(&self, statement: &str, values: impl rusqlite::Params + Copy) -> Result<()> {
+        let attempt = || self.with(|db| db.prepare_cached(statement)?.execute(values));
+        let again = |error: Error| match self.ballast.as_ref().filter(|_| error.kind == ErrorKind::Exhausted)
+        {
+            Some(ballast) if ballast.trim().is_ok() => attempt(),
+            _ => Err(error),
+        };
+        attempt().or_else(again).map(|_| self.sync_soon(&self.log))
     }
 
     fn read<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {

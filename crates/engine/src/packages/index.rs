@@ -40,7 +40,7 @@ const STAND_INS: [(&str, &[&str]); 5] = [
     ("extra-index-url", &["UV_EXTRA_INDEX_URL"]),
     ("find-links", &["UV_FIND_LINKS"]),
     ("cert", &["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"]),
-    ("proxy", &["https_proxy", "HTTPS_PROXY"]),
+    ("proxy", &["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"]),
 ];
 const PYPI: [&str; 2] = ["https://pypi.org", "https://files.pythonhosted.org"];
 
@@ -114,8 +114,11 @@ impl Index {
         Self(settings)
     }
 
-    pub fn choices(&self) -> Vec<Option<&String>> {
-        CHOICES.map(|name| self.0.get(name)).into()
+    /// With the text of the constraints.
+    pub fn choices(&self) -> Vec<Option<String>> {
+        let constraints = self.0.get("constraint").into_iter().flat_map(|files| files.split_whitespace());
+        let settings = CHOICES.map(|name| self.0.get(name).cloned()).into_iter();
+        settings.chain(constraints.map(|file| Some(text_of(file.as_ref())))).collect()
     }
 
     pub fn variables(&self) -> Environment {
@@ -127,7 +130,9 @@ impl Index {
         let exceptions = variable("no_proxy")
             .or_else(|| variable("NO_PROXY"))
             .map(|hosts| ("no_proxy".into(), hosts.into()));
-        own.chain(exceptions).collect()
+        own.chain(exceptions)
+            .chain(self.0.get("proxy").map(|proxy| ("http_proxy".into(), proxy.into())))
+            .collect()
     }
 
     fn places(&self) -> impl Iterator<Item = &str> {
@@ -197,7 +202,12 @@ fn with_login(mut url: Url, logins: &str) -> Option<String> {
     let entry = words
         .split(|word| ["machine", "default"].contains(word))
         .find(|entry| entry.first() == Some(&host))?;
-    let field = |name| entry[1..].chunks_exact(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
-    url.set_username(field("login")?).and_then(|()| url.set_password(field("password"))).ok()?;
+    let field = |name| {
+        entry[1..]
+            .chunks_exact(2)
+            .find(|pair| pair[0] == name)
+            .map(|pair| pair[1].trim_matches('"').replace('%', "%25"))
+    };
+    url.set_username(&field("login")?).and_then(|()| url.set_password(field("password").as_deref())).ok()?;
     Some(url.into())
 }

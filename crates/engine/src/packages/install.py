@@ -69,6 +69,8 @@ def main() -> None:
     brief, pip = json.loads(sys.argv[1]), find_pip()
     if brief["python"]:
         check_version(brief["python"], pip)
+    if not brief["requirements"]:
+        return
     for address in brief["loopback"]:
         host, port = address.split(":")
         threading.Thread(target=relay, args=[socket.create_server((host, int(port)))], daemon=True).start()

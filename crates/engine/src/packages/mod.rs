@@ -14,7 +14,7 @@ use crate::copy::{self, Destination, Item, ItemKind};
 use crate::error::{Context, Error, Result};
 use crate::images::Stored;
 use crate::oneshot::{Job, Language, Needs, Source};
-use crate::{DataDir, Furnishings, Python};
+use crate::{DataDir, Furnishings, Project, Python};
 
 const INSTALLER: &str = include_str!("install.py");
 
@@ -43,7 +43,7 @@ pub struct Packages<'a> {
 impl<'a> Packages<'a> {
     /// `None` if there is nothing to install.
     pub fn of(order: Order<'a>, data: &DataDir) -> Result<Option<Self>> {
-        if order.requirements.is_empty() && order.inline.dependencies.is_empty() {
+        if order.requirements.is_empty() && order.inline == Needs::default() {
             return Ok(None);
         }
         let (mut requirements, mut sources) = (order.inline.dependencies.clone(), Vec::new());
@@ -53,7 +53,7 @@ impl<'a> Packages<'a> {
                     "{written:?} is not a requirement; write one such as --with 'rich>=13'"
                 )));
             }
-            requirements.push(stage_if_local(written, &mut sources)?);
+            requirements.push(stage_if_local(written, &mut sources, data)?);
         }
         requirements.sort();
         requirements.dedup();
@@ -84,8 +84,13 @@ impl<'a> Packages<'a> {
         self.folder.exists()
     }
 
+    pub fn are_none(&self) -> bool {
+        self.requirements.is_empty()
+    }
+
     pub fn names(&self) -> String {
-        [self.order.requirements, &self.order.inline.dependencies].concat().join(", ")
+        let names = [self.order.requirements, &self.order.inline.dependencies].concat();
+        if names.is_empty() { "what the script needs".into() } else { names.join(", ") }
     }
 
     fn unfinished(&self) -> PathBuf {
@@ -102,7 +107,9 @@ impl<'a> Packages<'a> {
     /// The run that installs them. [`Self::finish`] follows it.
     pub fn job(&self, backend: Option<Backend>, private: &[IpNet]) -> Result<Job> {
         arenite_isolation::remove_tree(&self.unfinished()).step("clear an unfinished installation")?;
-        let reach = self.index.reach();
+        // A script may ask for no more than a version of Python.
+        let is_online = !self.requirements.is_empty();
+        let reach = if is_online { self.index.reach() } else { Default::default() };
         // To build a package runs its code, beside the index's login and within its network.
         let wheels_only =
             !self.order.inline.dependencies.is_empty() && (reach.has_login || !reach.private.is_empty());
@@ -121,12 +128,15 @@ impl<'a> Packages<'a> {
             env: self.index.variables(),
             furnishings: Furnishings {
                 python: self.order.python.cloned(),
-                mounts: self.index.files().into_iter().map(mount).collect(),
+                mounts: self.index.files().into_iter().filter(|_| is_online).map(mount).collect(),
                 ..Furnishings::default()
             },
             copies: self.sources.clone(),
             out: Some(Destination::open(&self.unfinished())?.into()),
-            network: Bounds { ceiling: Policy::PUBLIC, private: [private, &reach.private].concat() },
+            network: Bounds {
+                ceiling: Policy { public: is_online, ..Policy::default() },
+                private: [private, &reach.private].concat(),
+            },
             harvests: true,
             ..Job::program([brief.to_string()], Limits::by_default(8 << 30, None, 4096))
         })
@@ -143,7 +153,7 @@ impl<'a> Packages<'a> {
 }
 
 /// A package on this machine is copied in, since pip builds a project in place.
-fn stage_if_local(written: &str, sources: &mut Vec<Item>) -> Result<String> {
+fn stage_if_local(written: &str, sources: &mut Vec<Item>, data: &DataDir) -> Result<String> {
     let (path, extras) =
         written.split_at(written.rfind('[').filter(|_| written.ends_with(']')).unwrap_or(written.len()));
     let is_archive = [".whl", ".tar.gz", ".zip"].iter().any(|ending| path.ends_with(ending));
@@ -158,10 +168,13 @@ fn stage_if_local(written: &str, sources: &mut Vec<Item>) -> Result<String> {
     let inside =
         Path::new(SOURCES).join(sources.len().to_string()).join(real.file_name().unwrap_or_default());
     let mut items = copy::survey(&real, &inside)?;
-    let is_aside = |name: &std::ffi::OsStr| {
-        [".venv", "__pycache__", "node_modules", ".env"].iter().any(|aside| name == *aside)
-    };
-    items.retain(|item| !item.destination.iter().any(is_aside));
+    let is_aside =
+        |name: &std::ffi::OsStr| [".venv", "__pycache__", "node_modules"].iter().any(|aside| name == *aside);
+    // The installer has a network.
+    let secrets = if real.is_dir() { Project::open(&real, &[], data)?.hidden() } else { Vec::new() };
+    items.retain(|item| {
+        !item.destination.iter().any(is_aside) && secrets.binary_search(&item.source).is_err()
+    });
     sources.extend(items);
     Ok(format!("./{}{extras}", inside.display()))
 }

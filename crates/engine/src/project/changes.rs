@@ -13,6 +13,7 @@ use arenite_protocol::FileKind;
 use rustix::fs::{Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
+const LONGEST_PATH: usize = 4000;
 const MOST_NAME_BYTES: usize = 64 << 20;
 
 /// A folder whose files are reached through no link.
@@ -40,7 +41,9 @@ impl Tree {
             names.insert(OsStr::from_bytes(entry?.file_name().to_bytes()).into());
         }
         // What git keeps for itself is not part of the project's files.
-        names.retain(|name| name != "." && name != ".." && !name.eq_ignore_ascii_case(".git"));
+        names.retain(|name| {
+            name != "." && name != ".." && ![".git", "git~1"].iter().any(|own| name.eq_ignore_ascii_case(own))
+        });
         Ok(())
     }
 
@@ -115,16 +118,20 @@ struct Visit {
     lower: Option<PathBuf>,
 }
 
-/// By name.
-pub fn between<'a>(real: &'a Tree, upper: &'a Tree) -> io::Result<Vec<Change<'a>>> {
+/// By name. Also says whether some were left out, for the length of their paths.
+pub fn between<'a>(real: &'a Tree, upper: &'a Tree) -> io::Result<(Vec<Change<'a>>, bool)> {
     let is_folder =
         |entry: &Option<Entry<'_>>| entry.as_ref().is_some_and(|entry| entry.kind() == FileKind::Folder);
     let mut waiting =
         vec![Visit { path: PathBuf::new(), was_there: true, in_upper: true, lower: Some(PathBuf::new()) }];
-    let (mut changes, mut weight) = (Vec::new(), 0);
+    let (mut changes, mut weight, mut is_incomplete) = (Vec::new(), 0, false);
     while let Some(visit) = waiting.pop() {
         for name in visit.names(real, upper)? {
             let (path, below) = (visit.path.join(&name), visit.lower.as_ref().map(|lower| lower.join(&name)));
+            if path.as_os_str().len() > LONGEST_PATH {
+                is_incomplete = true;
+                continue;
+            }
             weight += path.as_os_str().len() + std::mem::size_of::<Change<'_>>();
             if weight > MOST_NAME_BYTES {
                 return Err(io::Error::other("too many files have changed (about 300,000 at most)"));
@@ -152,7 +159,7 @@ pub fn between<'a>(real: &'a Tree, upper: &'a Tree) -> io::Result<Vec<Change<'a>
         }
     }
     changes.sort_by(|first, second| first.name.cmp(&second.name));
-    Ok(changes)
+    Ok((changes, is_incomplete))
 }
 
 impl Visit {

@@ -3,7 +3,7 @@
 //! Git sees the user's real repository, which no sandbox has written to, and a work tree of our making.
 //! That holds the `.gitignore` files as the sandbox left them, which are only patterns, and nothing else.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
@@ -19,16 +19,37 @@ use super::changes::{Change, Tree};
 const RULES: &str = ".gitignore";
 const LONGEST_RULES: u64 = 4 << 20;
 
-/// `prefix` leads from the work tree's top to the project. `scratch` is a new folder's name.
-pub fn among(
-    changes: &[Change<'_>],
-    project: &Project,
-    prefix: &Path,
+/// `scratch` is a new folder's name.
+pub fn among(changes: &[Change<'_>], project: &Project, scratch: &Path) -> io::Result<BTreeSet<PathBuf>> {
+    // A submodule goes by its own rules alone.
+    let mut by_top = BTreeMap::<_, Vec<_>>::new();
+    let real = Tree(File::open(&project.path)?.into());
+    for change in changes {
+        let mut folders = change.name.ancestors().skip(1);
+        let nested = folders.find(|folder| real.find(&folder.join(".git")).is_ok_and(|git| git.is_some()));
+        by_top
+            .entry(nested.map(|folder| project.path.join(folder)).or(project.top.clone()))
+            .or_default()
+            .push(change);
+    }
+    let mut ignored = BTreeSet::new();
+    for (number, (top, changes)) in by_top.iter().enumerate() {
+        ignored.extend(in_one(changes, &project.path, top.as_deref(), &scratch.join(number.to_string()))?);
+    }
+    Ok(ignored)
+}
+
+/// `known_top` is that of their work tree, if they are in one.
+fn in_one(
+    changes: &[&Change<'_>],
+    project: &Path,
+    known_top: Option<&Path>,
     scratch: &Path,
-) -> io::Result<BTreeSet<PathBuf>> {
-    let (work_tree, top) = (scratch.join("tree"), project.top.as_ref().unwrap_or(&project.path));
+) -> io::Result<Vec<PathBuf>> {
+    let (work_tree, top) = (scratch.join("tree"), known_top.unwrap_or(project));
     fs::create_dir_all(&work_tree)?;
-    let names: Vec<_> = changes.iter().map(|change| prefix.join(&change.name)).collect();
+    let from_top = |change: &&Change<'_>| project.join(&change.name).strip_prefix(top).map(Path::to_owned);
+    let names = changes.iter().map(from_top).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
     let real = Tree(File::open(top)?.into());
     for folder in names.iter().flat_map(|name| name.ancestors().skip(1)).collect::<BTreeSet<_>>() {
         let path = folder.join(RULES);
@@ -43,8 +64,8 @@ pub fn among(
         }
     }
 
-    let repository = project.top.as_ref().map_or(scratch.join("empty"), |top| top.join(".git"));
-    if project.top.is_none() {
+    let repository = known_top.map_or(scratch.join("empty"), |top| top.join(".git"));
+    if known_top.is_none() {
         ["objects", "refs"].iter().try_for_each(|name| fs::create_dir_all(repository.join(name)))?;
         fs::write(repository.join("HEAD"), "ref: refs/heads/main\n")?;
     }
@@ -55,13 +76,18 @@ pub fn among(
     let question = ["check-ignore", "--no-index", "-z", "--stdin"];
     let mut ignored = ask(&repository, &work_tree, &question, File::open(scratch.join("names"))?.into())?;
     // A file that git tracks is never ignored.
-    if project.top.is_some()
+    if known_top.is_some()
         && changes.iter().zip(&names).any(|(change, name)| change.old.is_some() && ignored.contains(name))
     {
-        let tracked = ask(&repository, top, &["ls-files", "-z", "--recurse-submodules"], Stdio::null())?;
+        let tracked = ask(&repository, top, &["ls-files", "-z"], Stdio::null())?;
         ignored.retain(|name| !tracked.contains(name));
     }
-    Ok(ignored.iter().filter_map(|name| Some(name.strip_prefix(prefix).ok()?.into())).collect())
+    Ok(changes
+        .iter()
+        .zip(&names)
+        .filter(|(_, name)| ignored.contains(*name))
+        .map(|(change, _)| change.name.clone())
+        .collect())
 }
 
 fn ask(
@@ -71,9 +97,13 @@ fn ask(
     stdin: Stdio,
 ) -> io::Result<BTreeSet<PathBuf>> {
     let mut git = Command::new("git");
+    for (name, _) in std::env::vars_os()
+        .filter(|(name, _)| name == "GIT_INDEX_FILE" || name.as_bytes().ends_with(b"_PATHSPECS"))
+    {
+        git.env_remove(name);
+    }
     git.args(["-c", "core.fsmonitor=false"]).args(question).current_dir(work_tree).stdin(stdin);
-    let answer =
-        git.env("GIT_DIR", repository).env("GIT_WORK_TREE", work_tree).env_remove("GIT_INDEX_FILE").output();
+    let answer = git.env("GIT_DIR", repository).env("GIT_WORK_TREE", work_tree).output();
     let answer = answer
         .map_err(|cause| io::Error::other(format!("cannot run git: {}", crate::error::plain(&cause))))?;
     // With 1 it says that it found none.

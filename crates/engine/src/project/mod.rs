@@ -60,12 +60,22 @@ impl Project {
         if let Some((_, why)) = objection.into_iter().find(|(holds, _)| *holds) {
             return Err(unfit(why));
         }
+        if let Some(missing) = revealed.iter().find(|name| path.join(name).symlink_metadata().is_err()) {
+            return Err(unfit(&format!("it has no {missing:?}; give --include-secrets a path within it")));
+        }
         Ok(Self {
             top: path.ancestors().find(|folder| folder.join(".git").exists()).map(Into::into),
             repository: outside_repository(&path),
             revealed: revealed.iter().map(|name| path.join(name)).collect(),
             cache: data.join("cache"),
             path,
+        })
+    }
+
+    fn names_objects_by_sha_256(&self) -> bool {
+        let repository = self.repository.clone().or_else(|| Some(self.top.as_ref()?.join(".git")));
+        repository.is_some_and(|folder| {
+            secrets::beginning(&folder.join("config")).contains("objectformat = sha256")
         })
     }
 
@@ -85,6 +95,7 @@ impl Project {
         let mut hidden = secrets::find(&self.path, &self.cache);
         hidden.extend(self.repository.iter().flat_map(|folder| secrets::in_repository(folder)));
         hidden.retain(|path| !is_revealed(path));
+        hidden.sort();
         hidden
     }
 

@@ -30,19 +30,26 @@ impl Side {
 }
 
 /// `name` is the file's path from the top of the work tree.
-pub fn write(patch: &mut impl Write, name: &Path, change: &Change<'_>) -> io::Result<()> {
+pub fn write(patch: &mut impl Write, name: &Path, change: &Change<'_>, sha_256: bool) -> io::Result<()> {
     let (old, new) =
         (change.old.as_ref().map(Side::of).transpose()?, change.new.as_ref().map(Side::of).transpose()?);
     match (&old, &new) {
         // A file cannot turn into a link in one step.
         (Some(old), Some(new)) if old.mode >> 12 != new.mode >> 12 => {
-            section(patch, name, Some(old), None).and_then(|()| section(patch, name, None, Some(new)))
+            section(patch, name, Some(old), None, sha_256)
+                .and_then(|()| section(patch, name, None, Some(new), sha_256))
         }
-        _ => section(patch, name, old.as_ref(), new.as_ref()),
+        _ => section(patch, name, old.as_ref(), new.as_ref(), sha_256),
     }
 }
 
-fn section(patch: &mut impl Write, name: &Path, old: Option<&Side>, new: Option<&Side>) -> io::Result<()> {
+fn section(
+    patch: &mut impl Write,
+    name: &Path,
+    old: Option<&Side>,
+    new: Option<&Side>,
+    sha_256: bool,
+) -> io::Result<()> {
     let (a, b) = (quoted("a/", name), quoted("b/", name));
     writeln!(patch, "diff --git {a} {b}")?;
     let mut same_mode = String::new();
@@ -56,7 +63,7 @@ fn section(patch: &mut impl Write, name: &Path, old: Option<&Side>, new: Option<
     if before == after {
         return Ok(());
     }
-    writeln!(patch, "index {}..{}{same_mode}", object_id(before), object_id(after))?;
+    writeln!(patch, "index {}..{}{same_mode}", object_id(before, sha_256), object_id(after, sha_256))?;
     let (from, to) = (before.unwrap_or_default(), after.unwrap_or_default());
     if from.contains(&0) || to.contains(&0) {
         writeln!(patch, "GIT binary patch")?;
@@ -81,11 +88,19 @@ fn quoted(prefix: &str, name: &Path) -> String {
     if text.contains([' ', '\\']) { format!("\"{prefix}{text}\"") } else { format!("{prefix}{text}") }
 }
 
-fn object_id(content: Option<&[u8]>) -> String {
-    let Some(content) = content else { return "0".repeat(40) };
-    let digest =
-        Sha1::new().chain_update(format!("blob {}\0", content.len())).chain_update(content).finalize();
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+fn object_id(content: Option<&[u8]>, sha_256: bool) -> String {
+    let Some(content) = content else { return "0".repeat(if sha_256 { 64 } else { 40 }) };
+    let head = format!("blob {}\0", content.len());
+    if sha_256 {
+        return arenite_image::digest::of_stream(head.as_bytes().chain(content)).unwrap_or_default();
+    }
+    Sha1::new()
+        .chain_update(head)
+        .chain_update(content)
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 fn hunks(patch: &mut impl Write, from: &[u8], to: &[u8]) -> io::Result<()> {

@@ -46,7 +46,12 @@ impl Review {
         )?);
         let real = Tree(File::open(&self.project.path)?.into());
         let hidden: std::collections::BTreeSet<&Path> = self.hidden.iter().map(Path::new).collect();
-        let (mut changes, mut findings) = (changes::between(&real, &upper)?, Findings::default());
+        let ((mut changes, is_incomplete), mut findings) =
+            (changes::between(&real, &upper)?, Findings::default());
+        findings.is_incomplete = is_incomplete && self.patch.is_some();
+        findings
+            .warnings
+            .extend(is_incomplete.then(|| "files whose paths are over 4,000 bytes were left out".into()));
         changes.retain(|Change { name, new, .. }| {
             let is_hidden = hidden.contains(self.project.path.join(name).as_path());
             let note =
@@ -69,13 +74,14 @@ impl Review {
             .as_ref()
             .and_then(|top| self.project.path.strip_prefix(top).ok())
             .unwrap_or("".as_ref());
-        let ignored = ignored::among(changes, &self.project, prefix, &path.with_extension("rules"))
-            .unwrap_or_else(|cause| {
+        let ignored =
+            ignored::among(changes, &self.project, &path.with_extension("rules")).unwrap_or_else(|cause| {
                 findings
                     .warnings
                     .push(format!("the patch also has the files that git would ignore: {cause}"));
                 Default::default()
             });
+        let sha_256 = self.project.names_objects_by_sha_256();
         let (mut patch, mut room) = (BufWriter::new(File::create(path)?), LARGEST_PATCH);
         for change in changes.iter().filter(|change| !ignored.contains(&change.name)) {
             let sizes = || change.old.iter().chain(&change.new).map(|entry| entry.size);
@@ -86,7 +92,7 @@ impl Review {
                 continue;
             }
             room -= sizes().sum::<u64>();
-            patch::write(&mut patch, &prefix.join(&change.name), change)?;
+            patch::write(&mut patch, &prefix.join(&change.name), change, sha_256)?;
         }
         patch.flush()
     }

@@ -16,15 +16,28 @@ use arenite_protocol::frame;
 use serde::{Deserialize, Serialize};
 
 /// Part of a kept search's name. Raise it with any change to the rules.
-const RULES: u32 = 1;
+const RULES: u32 = 2;
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
     ".env", ".envrc", ".netrc", "_netrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials", ".databrickscfg",
     ".dockercfg", ".s3cfg", ".vault-token", "credentials", "credentials.json", "credentials.toml", "secrets.json",
     "secrets.toml", "secrets.yaml", "secrets.yml", "service-account.json", "service_account.json", "kubeconfig",
+    "terraform.tfvars",
 ];
-const ENDINGS: &[&str] = &[".env", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".kdbx", ".tfstate"];
+const ENDINGS: &[&str] = &[
+    ".env",
+    ".key",
+    ".p12",
+    ".pfx",
+    ".jks",
+    ".keystore",
+    ".ppk",
+    ".kdbx",
+    ".tfstate",
+    ".tfstate.backup",
+    ".auto.tfvars",
+];
 const SSH_KEYS: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const HARMLESS_ENDINGS: &[&str] =
     &[".example", ".sample", ".template", ".dist", ".pub", "example.env", "sample.env"];
@@ -79,7 +92,6 @@ pub fn find(project: &Path, cache: &Path) -> Vec<PathBuf> {
         frame::encode(&seen.into_iter().collect::<HashMap<_, _>>(), &mut bytes);
         let _ = fs::create_dir_all(cache).and_then(|()| crate::write_private(&kept, &bytes));
     }
-    secrets.sort();
     secrets
 }
 
@@ -122,17 +134,31 @@ fn is_secret(suspect: &Path) -> bool {
     }
 }
 
-/// A repository's settings, if they hold a login, as a checkout in CI leaves them.
-pub fn in_repository(folder: &Path) -> Option<PathBuf> {
+/// The settings of a repository and its submodules that hold a login, as a checkout in CI leaves them.
+pub fn in_repository(folder: &Path) -> Vec<PathBuf> {
     let has_login = |line: &str| {
         let host = line.split_once("http").and_then(|(_, rest)| rest.split_once("://")?.1.split('/').next());
         line.contains("extraheader") || host.is_some_and(|host| host.contains('@'))
     };
-    Some(folder.join("config")).filter(|config| beginning(config).lines().any(has_login))
+    let (mut waiting, mut found) = (vec![folder.to_owned()], Vec::new());
+    while let Some(folder) = waiting.pop() {
+        // A submodule's name may have several parts.
+        let is_repository = folder.join("HEAD").exists();
+        let below = fs::read_dir(if is_repository { folder.join("modules") } else { folder.clone() })
+            .into_iter()
+            .flatten()
+            .flatten();
+        waiting.extend(
+            below.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+        let settings = ["config", "config.worktree"].map(|name| folder.join(name));
+        found.extend(settings.into_iter().filter(|file| beginning(file).lines().any(has_login)));
+    }
+    found
 }
 
 /// In lower case. Empty for all but a regular file.
-fn beginning(path: &Path) -> String {
+pub fn beginning(path: &Path) -> String {
     let mut bytes = Vec::new();
     if path.symlink_metadata().is_ok_and(|found| found.is_file()) {
         let _ = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));

@@ -1,6 +1,6 @@
 //! The steps that show a folder of the host under an overlay. Nothing here touches the machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::plan::{IdMap, Plan};
 use super::site::{Draft, Site, Source};
@@ -24,10 +24,19 @@ impl Plan {
             self.id_maps.push(IdMap { owner: *agent, users, groups });
             self.id_maps.len() - 1
         });
+        let earlier: Vec<_> = draft
+            .layers
+            .iter()
+            .rev()
+            .map(|layer| format!("{layer}/{}/{number}", Area::DRAFTS_IN_LAYER))
+            .collect();
         let over = |lowest: &str| {
-            let earlier =
-                draft.layers.iter().rev().map(|layer| format!("{layer}/{}/{number}:", Area::DRAFTS_IN_LAYER));
-            Self::overlay(site, &(earlier.collect::<String>() + lowest), &upper, merged.clone().into())
+            Self::overlay(
+                site,
+                &[&earlier[..], &[lowest.into()]].concat().join(":"),
+                &upper,
+                merged.clone().into(),
+            )
         };
         let (real, copy) = (format!("{merged}.real"), format!("state/{uppers}.work/{number}.copy"));
         let direct = vec![bind(from, &real, READ_ONLY, id_map), over(&real)];
@@ -44,7 +53,13 @@ impl Plan {
         ));
 
         let hidden = site.spec.hidden.iter().filter_map(|path| path.strip_prefix(from).ok());
-        self.steps.extend(hidden.map(|path| Step::Hide { within: merged.clone().into(), path: path.into() }));
+        let own_layers: Vec<PathBuf> = earlier.iter().chain(&upper[..1]).map(Into::into).collect();
+        let hide = |path: &Path| Step::Hide {
+            within: merged.clone().into(),
+            own_layers: own_layers.clone(),
+            path: path.into(),
+        };
+        self.steps.extend(hidden.map(hide));
         self.steps.push(Step::Bind { from: merged.into(), at, flags: SAFE, id_map: None, guest: true });
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, mkdirat, openat, openat2};
 use rustix::io::Errno;
@@ -76,7 +76,7 @@ impl Builder<'_> {
             Step::Disk { device, at } => CString::new(crate::disk::MOUNT_OPTIONS)
                 .map_err(Into::into)
                 .and_then(|options| Ok(mount::mount(device, at, "ext4", PLAIN, options.as_c_str())?)),
-            Step::Hide { within, path } => hide(within, path),
+            Step::Hide { within, own_layers, path } => hide(within, own_layers, path),
             Step::Give(path, (uid, gid)) => std::os::unix::fs::lchown(path, Some(*uid), Some(*gid)),
             Step::Copy { from, to, owner } => copy_tree(from, to, *owner),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
@@ -267,13 +267,25 @@ fn with_rights_of<T>(id: u32, action: impl FnOnce() -> T) -> io::Result<T> {
     Ok(outcome)
 }
 
-fn hide(within: &Path, path: &Path) -> io::Result<()> {
+fn hide(within: &Path, own_layers: &[PathBuf], path: &Path) -> io::Result<()> {
+    let open = |base: &Path, path| {
+        Within::new(base, ResolveFlags::NO_SYMLINKS)?.open(path, OFlags::PATH | OFlags::NOFOLLOW)
+    };
+    if own_layers.iter().any(|layer| open(layer, path).is_ok()) {
+        return Ok(());
+    }
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    let parent = Within::new(within, ResolveFlags::NO_SYMLINKS)?.open(parent, OFlags::PATH);
-    match parent.and_then(|parent| rustix::fs::unlinkat(parent, name, AtFlags::empty())) {
-        // An earlier start has hidden it, or the sandbox has since put something else there.
+    match open(within, parent).and_then(|parent| rustix::fs::unlinkat(parent, name, AtFlags::empty())) {
         Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ISDIR) => Ok(()),
-        Err(error) => Err(error.into()),
+        // The folder is another user's, so the file can only be covered.
+        Err(_) => attach(
+            &mount::open_tree(
+                CWD,
+                "/dev/null",
+                OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
+            )?,
+            &open(within, path)?,
+        ),
     }
 }
 

@@ -46,9 +46,10 @@ pub enum Step {
         device: PathBuf,
         at: PathBuf,
     },
-    /// Removes a file below a folder of ours, through no link.
+    /// Takes a file out of an overlay of ours, unless one of the sandbox's own layers has something in its place.
     Hide {
         within: PathBuf,
+        own_layers: Vec<PathBuf>,
         path: PathBuf,
     },
     /// Sets the owner of a folder of ours.
