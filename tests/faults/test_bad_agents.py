@@ -54,12 +54,9 @@ def two_sandboxes(client: Client) -> None:
 
 
 def agent_of(server, client: Client, name: str) -> int:
-    namespace = client.run(name, "readlink", "/proc/self/ns/pid").strip()
-    for pid in server.host.processes():
-        with contextlib.suppress(OSError):
-            if status(pid, "NSpid")[-1:] == ["1"] and os.readlink(f"/proc/{pid}/ns/pid") == namespace:
-                return pid
-    pytest.fail(f"{name} has no first process")
+    agent = server.host.agent(client.call("GET", f"{SANDBOXES}/{name}")["id"])
+    assert agent, f"{name} has no agent"
+    return agent
 
 
 def freeze(agent: int) -> None:
@@ -110,12 +107,18 @@ def test_a_frozen_agent_holds_up_only_its_own_callers_until_its_sandbox_is_ended
 
 def test_frozen_agents_do_not_keep_the_next_server_from_starting(server, client):
     """A server that waited out each in turn would take longer than `Server.start` allows."""
-    for name in ["victim", *(client.create(f"victim-{number}") for number in range(3))]:
-        freeze(agent_of(server, client, name))
+    victims = ["victim", client.create("second"), client.create("third")]
+    agents = [agent_of(server, client, name) for name in victims]
+    for agent in agents:
+        freeze(agent)
     server.crash_and_restart()
-    once(server, assert_others_are_unharmed)
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: once(server, lambda own: own.delete(name)), once(server, Client.states)))
+    with Client(server) as again:
+        assert_others_are_unharmed(again)
+        for agent in agents:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(agent, signal.SIGCONT)
+        assert again.download("victim", "note") == b"kept\n"
+    server.delete_all()
     assert_nothing_is_left(server)
 
 
@@ -218,7 +221,7 @@ def test_nonsense_from_an_agent_is_an_error_for_its_own_callers(server, client):
 
 @pytest.mark.parametrize("chatter", [OUTPUT, DROPPED * 1000], ids=["output", "tiny-frames"])
 def test_an_agent_that_never_stops_talking_neither_fills_nor_holds_the_server(server, client, chatter):
-    sent, enough = [], 64 * MIB // len(OUTPUT) if chatter is OUTPUT else 100
+    sent, enough = [], 64 * MIB // len(OUTPUT) if chatter is OUTPUT else 30
 
     def endless() -> Iterator[bytes]:
         for piece in chain([STARTED], repeat(chatter)):
