@@ -50,7 +50,8 @@ def test_the_openapi_document_is_valid_and_its_routes_exist(server):
     found = operations(server)
     assert {path.split("/")[1] for _, path in found} == {"api", "arenite"}
     for method, path in found:
-        if "{" in path:
+        # A change to a workspace makes it if need be.
+        if "{" in path and "/workspaces/" not in path:
             status, _, body = server.request(
                 method, re.sub(r"\{\w+\}", "1", path), update_mask="name", path="/x"
             )
