@@ -311,6 +311,22 @@ def test_the_start_command_runs_in_each_sandbox_and_create_waits_until_it_is_rea
     assert one[4:] == two[4:] == ["1"]
 
 
+def test_a_create_that_is_sent_again_waits_for_the_ready_command_too(e2b):
+    start = "until [ -e /tmp/go ]; do sleep 0.05; done; sleep 0.5; touch /tmp/ready; exec sleep 600"
+    Template.build(base().set_start_cmd(start, wait_for_file("/tmp/ready")), "app")
+
+    def create() -> str:
+        return output(e2b.create("app", idempotency_key="once"), "ls /tmp/ready")
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(create)
+        (name,) = wait_for(e2b.ids)
+        second = pool.submit(create)
+        e2b.server.output("exec", name, "--", "touch", "/tmp/go")
+        assert [first.result(), second.result()] == ["/tmp/ready\n"] * 2
+    assert e2b.ids() == {name}
+
+
 def test_a_start_command_that_fails_is_reported_and_leaves_no_sandbox(e2b):
     with pytest.raises((BuildException, SandboxException), match="start command"):
         built(e2b, base().set_start_cmd("exit 7", "false"))

@@ -223,7 +223,6 @@ ESCAPES = {
     "a hard link through a link": lambda out: [symlink("door", out), hard_link("bad", "door/kept")],
     "a file through a link": lambda out: [symlink("door", out), file("door/bad")],
     "a folder through a link": lambda out: [symlink("door", out), folder("door/bad")],
-    "a whiteout through a link": lambda out: [symlink("bad", out), file("bad/.wh.kept")],
     "a link in a folder's place": lambda out: [folder("door"), symlink("door", out), file("door/bad")],
     "a link that climbs": lambda out: [folder("a"), symlink("a/bad", "../../etc")],
 }
@@ -234,6 +233,12 @@ def test_a_layer_that_points_outside_is_refused_by_the_entrys_name(empty, outsid
     entries = [file("first"), *ESCAPES[escape](outside)]
     assert "bad" in refused_import(empty, tar(*entries))
     assert "bad" in refused_import(empty, Image(layer(*entries)).archive())
+
+
+def test_a_whiteout_below_a_link_of_its_own_layer_is_passed_over(caller, outside):
+    store(caller, "door", busybox(layer(symlink("door", outside), file("door/.wh.kept"))))
+    assert shell(caller, "door", "readlink /door") == f"{outside}\n"
+    assert (outside / "kept").read_text() == "host's"
 
 
 def test_a_refused_layer_takes_those_before_it_along(empty_native, outside):

@@ -73,6 +73,11 @@ def test_odd_names_are_decoded_once(sandbox):
     assert [entry.name for entry in sandbox.files.list("one")] == names
 
 
+def test_a_name_in_a_form_keeps_a_tab_but_not_an_escaped_quote(sandbox):
+    sandbox.files.write_files([{"path": name, "data": ""} for name in ("a\tb", "c%22d")])
+    assert [entry.name for entry in sandbox.files.list(HOME) if entry.name[0] != "."] == ["a\tb", 'c"d']
+
+
 def test_an_upload_is_in_place(sandbox):
     output(sandbox, "echo a longer text > a; chmod 750 a; ln a hard; ln -s a soft")
     sandbox.files.write("soft", "short")
@@ -104,6 +109,7 @@ def test_a_listing_is_depth_first_and_no_odd_entry_fails_it(sandbox):
     assert link.symlink_target == f"{HOME}/d/a"
     output(sandbox, r"cd d; mkfifo fifo; ln -s nowhere dangling; ln -s loop loop; touch $'\xff'")
     assert {"a", "z"} < set(paths("d", 9))
+    assert sandbox.files.get_info("d/dangling").symlink_target_type == FileType.FILE
     with pytest.raises(InvalidArgumentException):
         sandbox.files.read("d/fifo", request_timeout=20)
     sandbox.files.remove("root")
@@ -178,6 +184,24 @@ def test_an_async_watch_streams_until_it_is_stopped_or_the_sandbox_goes(e2b):
         assert isinstance(endings[0], SandboxNotRunningException), endings
 
     asyncio.run(main())
+
+
+def test_a_watch_reports_the_removal_of_its_own_folder(sandbox):
+    sandbox.files.make_dir("d")
+    watch = sandbox.files.watch_dir("d")
+    output(sandbox, "rmdir d")
+    assert summary(events_until(watch, ("remove", "."))) == [("remove", ".")]
+
+
+def test_a_move_out_of_the_home_and_back_keeps_holes_and_parts_hard_links(sandbox):
+    output(sandbox, "mkdir d; cd d; printf a > sparse; truncate -s 8M sparse; printf b >> sparse")
+    output(sandbox, "cd d; truncate -s 16M sparse; touch one; ln one two")
+    before = output(sandbox, "cksum < d/sparse")
+    for source, target in [("d", "/tmp/d"), ("/tmp/d", "d")]:
+        sandbox.files.rename(source, target)
+        assert output(sandbox, f"cksum < {target}/sparse") == before
+        assert int(output(sandbox, f"stat -c %b {target}/sparse")) * 512 < 1 << 20
+    assert output(sandbox, "stat -c %h d/one d/two") == "1\n1\n"
 
 
 def test_a_folder_with_a_fifo_moves_out_of_the_home(sandbox):

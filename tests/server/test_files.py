@@ -192,6 +192,16 @@ def test_folders_are_made_renamed_and_removed(api, box):
     assert box.output("ls -A") == ""
 
 
+def test_an_upload_over_a_read_only_file_is_denied(server, box):
+    box.output("echo old | tee open > locked; chmod 444 locked")
+    box.write(f"{HOME}/open", b"new\n", overwrite=True)
+    status, _, body = server.request(
+        "PUT", content_route(box), b"new\n", path=f"{HOME}/locked", overwrite="true"
+    )
+    assert status == 403 and b"PERMISSION_DENIED" in body and b"locked" in body, body
+    assert box.output("cat open locked") == "new\nold\n"
+
+
 def test_each_file_error_has_its_class_and_changes_nothing(api, box):
     before = box.output("mkdir -p full/sub closed; touch file other; chmod 0 closed; ls -R full; ls")
     at = lambda name: f"{HOME}/{name}"  # noqa: E731
