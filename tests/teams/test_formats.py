@@ -1,0 +1,132 @@
+"""The data folder's format: stored samples, migrations, and the refusal of what is newer."""
+
+import contextlib
+import json
+import sqlite3
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, Host, Variant, need
+from harness.basics import IS_ROOT
+from harness.server import Server
+from harness.teams import SANDBOXES, Member, create, exhausted, names, sh
+
+SAMPLES = REPOSITORY / "tests/formats"
+HOME = "cat note; stat -c '%a %U' note; readlink link"
+
+
+@pytest.fixture
+def machine() -> Iterator[Host]:
+    with Host(Variant.of_caller()) as host:
+        yield host
+
+
+@contextlib.contextmanager
+def database(host: Host) -> Iterator[sqlite3.Connection]:
+    with contextlib.closing(sqlite3.connect(host.data_dir / "sandboxes.db")) as connection, connection:
+        yield connection
+
+
+def restore(sample: Path, host: Host) -> None:
+    need(IS_ROOT, "root, to keep the owners of the sample's files")
+    options = ["--extract", "--numeric-owner", "--xattrs", "--xattrs-include=*"]
+    subprocess.run([need("tar"), *options, "-C", host.data_dir, "-f", sample / "files.tar.gz"], check=True)
+    (host.data_dir / "format").write_text((sample / "format").read_text())
+    with database(host) as connection:
+        connection.executescript((sample / "sandboxes.sql").read_text())
+
+
+def content(folder: Path) -> dict[Path, bytes | None]:
+    return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
+def read(who: Server, name: str, path: str) -> bytes:
+    return who.request("GET", f"/api/2.0/sandbox-files/sandboxes/{name}/content", path=path)[2]
+
+
+def test_the_present_format_has_a_sample(owner):
+    assert (SAMPLES / (owner.host.data_dir / "format").read_text().strip() / "sandboxes.sql").is_file()
+
+
+def test_the_sample_of_format_1_opens_whole(machine):
+    restore(SAMPLES / "1", machine)
+    with Server(machine, "--pool", "0") as owner:
+        assert [it["workspace"] for it in owner.json("GET", "/arenite/v1/tokens")["tokens"]] == ["red"]
+        red = Member(owner, "red")
+        red.token = (SAMPLES / "1/secret").read_text().strip()
+        assert (names(owner), names(red)) == (["limited", "same"], ["on-image", "same"])
+        assert (names(owner, "images"), names(red, "images")) == (["host"], ["host", "tiny"])
+        quota = {"sandboxes": 4, "memory_bytes": 1 << 30, "disk_bytes": 2 << 30}
+        assert red.json("GET", "/arenite/v1/workspaces")["workspaces"][0]["quota"] == quota
+
+        for who, team in [(owner, "default"), (red, "red")]:
+            same = who.json("GET", f"{SANDBOXES}/same")
+            assert (same["state"], same["display_name"]) == ("stopped", f"Of {team}")
+            assert same["tags"] == {"team": team}
+            assert sh(who, "same", HOME) == f"{team}\n640 sandbox-agent\nnote\n"
+        assert (names(owner, "snapshots"), names(red, "snapshots")) == (["ready"], ["silent"])
+        create(owner, "copy", snapshot="ready"), create(red, "copy", snapshot="silent")
+        assert sh(owner, "copy", HOME) == sh(owner, "same", HOME)
+        assert read(red, "copy", "/root/note") == b"tiny\n" and b"NOT_FOUND" in read(red, "copy", "/says")
+        assert sh(owner, "copy", "cat /tmp/note") == "outside\n"
+
+        limited = owner.json("GET", f"{SANDBOXES}/limited")
+        assert (limited["memory_bytes"], limited["home_disk_bytes"]) == (64 << 20, 8 << 20)
+        assert (limited["idle_timeout"], list(limited["published"])) == ("3600s", ["8000"])
+        assert limited["network"] == {"public": False, "allow": ["example.com"], "deny": []}
+        assert sh(owner, "limited", "echo $A >> note; cat note") == "limited\n1\n"
+
+        create(red, "new", image="tiny")
+        assert read(red, "on-image", "/root/note") == read(red, "new", "/says") == b"tiny\n"
+        assert "quota of 4 sandboxes" in exhausted(red, "POST", SANDBOXES, {})
+        assert "ERROR" not in owner.log.read_text()
+
+
+def test_a_database_of_the_first_schema_is_migrated(machine):
+    """There a name was unique, and a record had no workspace."""
+    with Server(machine, "--pool", "0") as owner:
+        sh(owner, create(owner, "same", envs={"A": "1"})["name"], "echo kept > note")
+        owner.end()
+        with database(machine) as connection:
+            ((id, text),) = connection.execute("SELECT id, record FROM sandboxes")
+        record = json.loads(text)
+        del record["workspace"]
+        (machine.data_dir / "sandboxes.db").unlink()
+        with database(machine) as connection:
+            columns = "id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, record TEXT NOT NULL"
+            connection.executescript(f"CREATE TABLE sandboxes ({columns}) STRICT; PRAGMA user_version = 1")
+            connection.execute("INSERT INTO sandboxes VALUES (?, 'same', ?)", (id, json.dumps(record)))
+        owner.start()
+        red = Member(owner, sandboxes=1)
+        create(red, "same")
+        owner.crash_and_restart()
+        assert sh(owner, "same", "cat note; echo $A") == "kept\n1\n"
+        assert (sh(red, "same", "ls"), owner.json("GET", f"{SANDBOXES}/same")["id"]) == ("", id)
+
+
+@pytest.mark.parametrize("newer", ["format", "format that is not text", "database"])
+def test_what_a_newer_release_wrote_is_refused_and_left_as_it_is(machine, newer):
+    with Server(machine, "--pool", "0") as owner:
+        sh(owner, create(owner, "box")["name"], "echo kept > note")
+        owner.end()
+        before = {name: (machine.data_dir / name).read_bytes() for name in ("format", "sandboxes.db")}
+        if newer == "database":
+            with database(machine) as connection:
+                connection.executescript("PRAGMA user_version = 1000; ALTER TABLE sandboxes RENAME TO later")
+            words, commands = "was written by a newer arenite; upgrade this one", []
+        else:
+            (machine.data_dir / "format").write_bytes(b"1000\n" if newer == "format" else b"\xff\xfe2\0")
+            words = 'it has format "1000"' if newer == "format" else "cannot use the data folder"
+            commands = [["run", "--", "true"], ["image", "ls"]]
+        found = content(machine.data_dir)
+        for command in [["serve", "--listen", "0", "--data-dir", machine.data_dir, "--", "true"], *commands]:
+            done = machine.call(command)
+            assert done.returncode == 125 and words in done.stderr, (command, done.stderr)
+            assert content(machine.data_dir) == found
+        for name, old in before.items():
+            (machine.data_dir / name).write_bytes(old)
+        owner.start()
+        assert sh(owner, "box", "cat note") == "kept\n"
