@@ -104,7 +104,8 @@ class DiskHost(Host):
     def subvolumes(self) -> list[str]:
         if self.kind != "btrfs":
             return []
-        return self.as_root(need("btrfs"), "subvolume", "list", self._point).splitlines()
+        words = [need("btrfs"), "subvolume", "list", self._point]
+        return self._without_spares(lambda: {line: line for line in self.as_root(*words).splitlines()})
 
     def mounts(self) -> list[str]:
         table = (self._root.parent / "mountinfo").read_text().splitlines()
