@@ -12,8 +12,8 @@ pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
     if number < 3 || flags & libc::FD_CLOEXEC != 0 {
         return Err(io::Error::from_raw_os_error(libc::EBADF));
     }
-    // SAFETY: this program opens everything close-on-exec, so an open descriptor without that flag
-    // has no owner here. Setting the flag makes a second call for the same number fail.
+    // SAFETY: only a process that is about to `exec`, and calls this no more, owns a descriptor without
+    // that flag. Setting it makes a second call for the same number fail.
     unsafe {
         check(libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(number))

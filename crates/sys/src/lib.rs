@@ -7,6 +7,7 @@ pub mod credentials;
 pub mod descriptors;
 pub mod disks;
 pub mod filters;
+mod helper;
 pub mod memory;
 pub mod mounts;
 pub mod namespaces;

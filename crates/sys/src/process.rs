@@ -57,7 +57,8 @@ impl Fork<'_> {
 /// For a process with one thread; `body` must use no other descriptor that was open before.
 pub fn carry_on_with(keep: &[BorrowedFd<'_>], body: impl FnOnce() -> i32) -> ! {
     assert!(single_threaded(), "another thread could still use the descriptors");
-    // SAFETY: this never returns, so the owners up the stack are not used or dropped.
+    // SAFETY: this never returns, so the owners up the stack are not dropped. That `body` neither uses nor
+    // drops one is left to the caller: no type says so.
     unsafe { crate::descriptors::close_all_but(keep) };
     let code = catch_unwind(AssertUnwindSafe(body)).unwrap_or(101);
     // SAFETY: leaving without running a parent's exit handlers is the intent.

@@ -31,7 +31,8 @@ fn plead() -> io::Result<u8> {
     // Under `nohup`, or in a shell's background job, some are not for the command either.
     let heeded: Vec<_> = PASSED_ON.into_iter().filter(|signal| !signals::is_ignored(*signal)).collect();
     let (signals, mut agent) = (SignalQueue::divert(&heeded)?, UnixStream::connect_addr(&super::address()?)?);
-    let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty());
+    let open =
+        |path| rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
     let here = open(".").or_else(|_| open("/"))?;
     let descriptors =
         [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr(), here.as_fd()];
