@@ -11,20 +11,18 @@ use std::time::{Duration, Instant, SystemTime};
 use arenite_protocol::{ByteBuf, CHUNK, CommandInfo, CommandSpec, Ending, Outcome, StartStep, Stdio, Stream};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
 use rustix::process::Signal;
 
 use crate::gauges::Gauges;
-use crate::keeper::{Keeper, failure};
+use crate::keeper::Keeper;
 use crate::output_log::{OutputLog, Pages};
+use crate::outputs::{Outputs, READ_SIZE};
+use crate::program::failure;
 use crate::reader::{Events, Reader};
 use crate::stdin::Stdin;
 use crate::stdio::{self, OurEnds};
 use crate::tree::Tree;
 use crate::workload::Workload;
-
-/// The most that one read from a pipe takes.
-pub const READ_SIZE: usize = 64 * 1024;
 
 /// The most output that one command keeps for replay.
 const LOG_LIMIT: u64 = 16 << 20;
@@ -36,15 +34,6 @@ const KILL_AGAIN: Duration = Duration::from_millis(10);
 const KILL_HARDER: Duration = Duration::from_millis(500);
 /// A process can be stuck in the kernel; the end is reported in spite of it.
 const KILL_GIVE_UP: Duration = Duration::from_secs(3);
-
-struct Output {
-    stream: Stream,
-    pipe: OwnedFd,
-    /// Once the main process has exited: how much more belongs in the log.
-    owed: Option<usize>,
-    /// While the side stream waits: how much of this has to be logged first.
-    ahead: Option<usize>,
-}
 
 struct Killing {
     since: Instant,
@@ -74,7 +63,7 @@ pub struct Command {
     /// The command's side of its terminal. While this is open, the command can close its own
     /// descriptors and open `/dev/tty` again later without our side seeing an end.
     terminal_peer: Option<OwnedFd>,
-    outputs: Vec<Output>,
+    outputs: Outputs,
     started: (Instant, SystemTime),
     baseline: Baseline,
     deadline: Option<Instant>,
@@ -96,16 +85,14 @@ impl Command {
             refused_forks: gauges.refused_forks.read().unwrap_or(0),
             disk_was_full: workload.disk_is_full,
         };
-        let (ours, keeper) = stdio::open(spec.stdio, spec.user)
+        let started = stdio::open(spec.stdio, spec.user)
             .map_err(|error| failure(StartStep::Confine, error))
-            .and_then(|(ours, theirs)| {
-                Ok((
-                    ours,
-                    Keeper::start(&spec, theirs, workload)
-                        .map_err(|error| failure(StartStep::Fork, error))?,
-                ))
-            })
-            .unwrap_or_else(|failure| (OurEnds::default(), Keeper::absent(Some(failure))));
+            .and_then(|(ours, theirs)| match Keeper::start(&spec, theirs, workload) {
+                Ok(keeper) => Ok((ours, keeper)),
+                Err(error) => Err(failure(StartStep::Fork, error)),
+            });
+        let (ours, keeper) =
+            started.unwrap_or_else(|failure| (OurEnds::default(), Keeper::absent(Some(failure))));
         let terminal = matches!(spec.stdio, Stdio::Terminal(_));
         Self {
             keeper,
@@ -115,11 +102,7 @@ impl Command {
             driven: spec.stdio == Stdio::Driven,
             terminal,
             terminal_peer: ours.terminal_peer,
-            outputs: ours
-                .outputs
-                .into_iter()
-                .map(|(stream, pipe)| Output { stream, pipe, owed: None, ahead: None })
-                .collect(),
+            outputs: Outputs::new(ours.outputs),
             started: (now, SystemTime::now()),
             baseline,
             deadline: spec.timeout.and_then(|timeout| now.checked_add(timeout)),
@@ -165,7 +148,7 @@ impl Command {
     }
 
     pub fn close_output(&mut self, stream: Stream) {
-        self.outputs.retain(|output| output.stream != stream);
+        self.outputs.close(stream);
     }
 
     /// Whether the oldest logged event has gone to every reader.
@@ -197,7 +180,7 @@ impl Command {
     pub fn interests<'a>(&'a self, pages: &Pages, mut watch: impl FnMut(BorrowedFd<'a>, PollFlags)) {
         self.keeper.pipes().for_each(|pipe| watch(pipe, PollFlags::IN));
         if self.takes_output(pages) {
-            self.outputs.iter().for_each(|output| watch(output.pipe.as_fd(), PollFlags::IN));
+            self.outputs.pipes().for_each(|pipe| watch(pipe, PollFlags::IN));
         }
         for Reader { connection, .. } in &self.readers {
             watch(connection.as_fd(), if connection.unsent() > 0 { PollFlags::OUT } else { PollFlags::IN });
@@ -255,7 +238,7 @@ impl Command {
         }
     }
 
-    /// Whether the keeper was killed between reaping the main process and reporting it.
+    /// Whether neither the keeper nor the main process is left, so that no report of the end can come.
     fn lost(&self) -> bool {
         let alive = |pid| rustix::process::test_kill_process(pid) != Err(Errno::SRCH);
         self.keeper.pid.is_none() && !self.keeper.main.is_some_and(alive)
@@ -323,15 +306,7 @@ impl Command {
         });
         self.stdin.close();
         self.terminal_peer = None;
-        for output in &mut self.outputs {
-            // A terminal does not count what it has yet to process, so read it until it runs dry.
-            let buffered = if self.terminal {
-                Ok(4 * READ_SIZE as u64)
-            } else {
-                rustix::io::ioctl_fionread(&output.pipe)
-            };
-            output.owed = Some(buffered.unwrap_or(0) as usize);
-        }
+        self.outputs.note_exit(self.terminal);
     }
 
     /// Moves bytes: input to the command, output to the log, events to the readers.
@@ -339,65 +314,22 @@ impl Command {
         self.stdin.advance();
         let mut index = 0;
         while index < self.outputs.len() && self.takes_output(pages) {
-            if self.read_output(index, pages, scratch) {
+            if self.outputs.read(index, &mut self.events.log, pages, scratch) {
                 index += 1;
             } else {
                 self.outputs.remove(index);
             }
         }
-        // Taking turns keeps a busy stream from starving the other when only one read fits.
-        self.outputs.rotate_left(usize::from(index == 1));
-        if self.outputs.iter().all(|output| output.owed == Some(0)) {
+        if index == 1 {
+            self.outputs.take_turns();
+        }
+        if self.outputs.are_drained() {
             self.events.ending = self.ending;
         }
         self.readers.retain_mut(|reader| reader.feed(&mut self.events, pages));
         while self.events.log.size_from(0) > LOG_LIMIT && self.can_drop_output() {
             self.events.log.drop_oldest(pages);
         }
-    }
-
-    /// Returns whether the pipe is still open.
-    fn read_output(&mut self, index: usize, pages: &mut Pages, scratch: &mut [u8]) -> bool {
-        if self.outputs[index].stream == Stream::Side && !self.side_has_its_turn(index) {
-            return true;
-        }
-        let Output { stream, pipe, owed, ahead } = &mut self.outputs[index];
-        match rustix::io::read(&*pipe, &mut *scratch) {
-            Err(Errno::AGAIN) => (*owed, *ahead) = (owed.and(Some(0)), ahead.and(Some(0))),
-            Ok(0) | Err(_) => return false,
-            Ok(len) => {
-                let logged = len.min(owed.unwrap_or(len));
-                *owed = owed.map(|owed| owed - logged);
-                if logged > 0 {
-                    self.events.log.append(*stream, &scratch[..logged], pages);
-                }
-                *ahead = ahead.map(|ahead| ahead.saturating_sub(len));
-                if *stream == Stream::Side && scratch[len - 1] == b'\n' {
-                    let _ = rustix::io::write(&*pipe, b".");
-                }
-            }
-        }
-        true
-    }
-
-    /// Whether the other pipes have given all that they held when the side stream was seen to have something.
-    fn side_has_its_turn(&mut self, side: usize) -> bool {
-        let peeked = rustix::net::recv(&self.outputs[side].pipe, &mut [0], RecvFlags::PEEK);
-        if peeked == Err(Errno::AGAIN) {
-            self.outputs[side].owed = self.outputs[side].owed.and(Some(0));
-            return false;
-        }
-        let mut its_turn = true;
-        for Output { pipe, ahead, .. } in
-            self.outputs.iter_mut().filter(|output| output.stream != Stream::Side)
-        {
-            its_turn &=
-                *ahead.get_or_insert_with(|| rustix::io::ioctl_fionread(&*pipe).unwrap_or(0) as usize) == 0;
-        }
-        if its_turn {
-            self.outputs.iter_mut().for_each(|output| output.ahead = None);
-        }
-        its_turn
     }
 }
 

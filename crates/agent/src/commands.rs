@@ -13,9 +13,10 @@ use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
 
-use crate::command::{Command, READ_SIZE};
+use crate::command::Command;
 use crate::keeper::exit_of;
 use crate::output_log::Pages;
+use crate::outputs::READ_SIZE;
 use crate::tree::{self, Tree};
 use crate::workload::Workload;
 

@@ -17,6 +17,8 @@ mod keeper;
 mod long_code;
 mod network;
 mod output_log;
+mod outputs;
+mod program;
 mod reader;
 mod relay;
 mod stdin;
