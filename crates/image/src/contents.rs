@@ -41,31 +41,35 @@ pub enum Choice {
 }
 
 /// The root has the empty path, and every entry's folder is an entry too.
-pub struct Contents(BTreeMap<PathBuf, Entry>, PathBytes);
-
-type PathBytes = usize;
+pub struct Contents {
+    entries: BTreeMap<PathBuf, Entry>,
+    /// Of all the names and link targets that were ever added.
+    path_bytes: usize,
+}
 
 const FOLDER: Entry = Entry { kind: Kind::Folder, mode: 0o755, modified: 0 };
 
 impl Default for Contents {
     fn default() -> Self {
-        Self([(PathBuf::new(), FOLDER)].into(), 0)
+        Self { entries: [(PathBuf::new(), FOLDER)].into(), path_bytes: 0 }
     }
 }
 
 impl Contents {
     pub fn add(&mut self, path: PathBuf, entry: Entry) -> io::Result<()> {
         for folder in path.ancestors().skip(1) {
-            if self.0.contains_key(folder) {
+            if self.entries.contains_key(folder) {
                 break;
             }
-            self.1 += folder.as_os_str().len();
-            self.0.insert(folder.into(), FOLDER);
+            self.path_bytes += folder.as_os_str().len();
+            self.entries.insert(folder.into(), FOLDER);
         }
-        self.1 += path.as_os_str().len()
-            + if let Kind::Link(target) = &entry.kind { target.as_os_str().len() } else { 0 };
-        self.0.insert(path, entry);
-        if self.0.len() > MOST_ENTRIES || self.1 > archive::MOST_PATH_BYTES {
+        self.path_bytes += path.as_os_str().len();
+        if let Kind::Link(target) = &entry.kind {
+            self.path_bytes += target.as_os_str().len();
+        }
+        self.entries.insert(path, entry);
+        if self.entries.len() > MOST_ENTRIES || self.path_bytes > archive::MOST_PATH_BYTES {
             Err(refused("it has over a million files, or 128 MiB of names"))
         } else {
             Ok(())
@@ -73,7 +77,7 @@ impl Contents {
     }
 
     pub fn remove(&mut self, path: &Path) {
-        self.0.remove(path);
+        self.entries.remove(path);
     }
 
     /// Sockets, FIFOs and devices are left out.
@@ -162,7 +166,7 @@ impl Contents {
     pub fn resolve(&self, path: &Path) -> Option<(&Path, &Entry)> {
         let mut path = archive::follow("".as_ref(), path)?;
         for _ in 0..40 {
-            let link = |at: &Path| match &self.0.get(at)?.kind {
+            let link = |at: &Path| match &self.entries.get(at)?.kind {
                 Kind::Link(target) => {
                     Some(archive::follow(at.parent()?, &target.join(path.strip_prefix(at).ok()?)))
                 }
@@ -170,7 +174,9 @@ impl Contents {
             };
             match path.ancestors().find_map(link) {
                 Some(next) => path = next?,
-                None => return self.0.get_key_value(&path).map(|(path, entry)| (path.as_path(), entry)),
+                None => {
+                    return self.entries.get_key_value(&path).map(|(path, entry)| (path.as_path(), entry));
+                }
             }
         }
         None
@@ -185,7 +191,7 @@ impl Contents {
 
     /// Everything below `folder`, each folder before its content.
     pub fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
-        let later = self.0.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        let later = self.entries.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
         later
             .map(|(path, entry)| (path.as_path(), entry))
             .take_while(move |(path, _)| path.starts_with(folder))

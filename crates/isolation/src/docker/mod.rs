@@ -83,12 +83,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         // Or there would be no ::1.
         settings["HostConfig"]["Sysctls"] = serde_json::json!({"net.ipv6.conf.lo.disable_ipv6": "0"});
     }
-    let container = Container::create(&client, &spec.folder, &spec.id, &settings).map_err(|cause| {
-        match cause.to_string().contains("bind source path does not exist") {
-            true => unavailable(format_args!("the engine does not see this process's files, as from a virtual machine or around a container: {cause}")),
-            false => Error::failed("make the container", cause),
-        }
-    })?;
+    let container = Container::create(&client, &spec.folder, &spec.id, &settings).map_err(explain_refusal)?;
     let socket = container.start().and_then(|end| meet(&boot, end)).step("start the container")?;
     let pid = arenite_sys::sockets::peer(socket.as_fd()).step("find the agent")?;
     let pid =
@@ -96,6 +91,45 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     record.note_agent(pid)?;
 
     let version = if info.cgroup_version == "2" { Version::V2 } else { Version::V1 };
+    let briefing = Briefing {
+        spec,
+        user: &inhabitant.user,
+        agent: &agent,
+        door: Door::Listener(listener.as_raw_fd()),
+        gauges: cgroup::gauges_inside(version),
+        descriptors: vec![listener.as_fd()],
+        chores: chores(spec, &inhabitant, cores),
+        root_capabilities: settings::ROOT_CAPABILITIES,
+    };
+    briefing.send(&socket).step("brief the agent")?;
+    let (tether, _) =
+        Tether::follow(socket, false).map_err(|failure| Error::failed(failure.step, failure.cause))?;
+    let facts = Facts {
+        backend: Backend::Docker,
+        layout: inhabitant.layout,
+        protections: protections(&info).chain(cgroup::describe(version, enforced)).collect(),
+        warnings,
+        guards: Default::default(),
+        can_snapshot: false,
+        home_is_layer: false,
+        one_id: false,
+        sudo: spec.sudo,
+    };
+    Ok(Launched { pid, tether, facts })
+}
+
+fn explain_refusal(cause: io::Error) -> Error {
+    if cause.to_string().contains("bind source path does not exist") {
+        let why =
+            "the engine does not see this process's files, as from a virtual machine or around a container";
+        unavailable(format_args!("{why}: {cause}"))
+    } else {
+        Error::failed("make the container", cause)
+    }
+}
+
+/// What an enclosure does from outside, and in a container only the agent can.
+fn chores(spec: &Spec, inhabitant: &Inhabitant, cores: Option<Vec<usize>>) -> Vec<Chore> {
     let filter = Policy {
         confinement: Confinement::Namespaces,
         forbid_set_id: spec.mounts.iter().any(|mount| mount.access == Access::Write),
@@ -117,19 +151,10 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     }
     chores.extend(cores.map(|cores| Chore::Pin { cores }));
     chores.push(Chore::Filter(filter.for_agent()));
-    let briefing = Briefing {
-        spec,
-        user: &inhabitant.user,
-        agent: &agent,
-        door: Door::Listener(listener.as_raw_fd()),
-        gauges: cgroup::gauges_inside(version),
-        descriptors: vec![listener.as_fd()],
-        chores,
-        root_capabilities: settings::ROOT_CAPABILITIES,
-    };
-    briefing.send(&socket).step("brief the agent")?;
-    let (tether, _) =
-        Tether::follow(socket, false).map_err(|failure| Error::failed(failure.step, failure.cause))?;
+    chores
+}
+
+fn protections(info: &Info) -> impl Iterator<Item = (String, String)> {
     let protections = [
         ("namespaces", format!("a container of Docker {}, with no network device", info.server_version)),
         ("ids", "the engine's: unless it is rootless or remaps them, root inside is the host's root".into()),
@@ -140,19 +165,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         ),
         ("system calls", "Docker's filter, a seccomp allow-list, and no_new_privs".into()),
     ];
-    let protections = protections.into_iter().map(|(subject, text)| (subject.into(), text));
-    let facts = Facts {
-        backend: Backend::Docker,
-        layout: inhabitant.layout,
-        protections: protections.chain(cgroup::describe(version, enforced)).collect(),
-        warnings,
-        guards: Default::default(),
-        can_snapshot: false,
-        home_is_layer: false,
-        one_id: false,
-        sudo: spec.sudo,
-    };
-    Ok(Launched { pid, tether, facts })
+    protections.into_iter().map(|(subject, text)| (subject.into(), text))
 }
 
 /// The image to run, its user, and all that is mounted.
