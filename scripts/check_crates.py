@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""Checks which crates may import which, that each dependency is used, and the licences of all."""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+
+IMPORTS = {
+    "arenite": {"server", "engine", "sys"},
+    "server": {"engine"},
+    "engine": {"isolation", "image", "egress", "protocol", "sys"},
+    "isolation": {"image", "protocol", "sys"},
+    "egress": {"sys"},
+    "image": {"sys"},
+    "agent": {"protocol", "sys"},
+    "protocol": set(),
+    "sys": set(),
+}
+
+# What only one crate may know of: SQL, serving HTTP, and the vendors' protocols.
+ONLY_IN = {"rusqlite": "engine", "axum": "server", "connectrpc": "server", "rmcp": "server"}
+
+# All of these let a binary be passed on under Apache-2.0, with their notices.
+LICENCES = {"Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Unicode-3.0", "Zlib"}
+
+# Named only by code that a build script writes.
+GENERATED = {"server": {"buffa"}}
+
+Package = dict[str, Any]
+
+
+def short(name: str) -> str:
+    return name.removeprefix("arenite-")
+
+
+def wrong_imports(crate: Package) -> Iterator[str]:
+    name = short(crate["name"])
+    for dependency in crate["dependencies"]:
+        other = short(dependency["name"])
+        is_ours = "path" in dependency
+        if (is_ours and other not in IMPORTS[name]) or ONLY_IN.get(other, name) != name:
+            yield f"{name} must not depend on {other}"
+
+
+def unused(crate: Package) -> Iterator[str]:
+    folder, name = Path(crate["manifest_path"]).parent, short(crate["name"])
+    sources = [*folder.glob("src/**/*.rs"), *folder.glob("examples/*.rs"), *folder.glob("build.rs")]
+    text = "".join(path.read_text() for path in sources)
+    for dependency in crate["dependencies"]:
+        word = dependency["name"].replace("-", "_")
+        if word not in GENERATED.get(name, ()) and not re.search(rf"\b{word}(::| as )", text):
+            yield f"{name} does not use {dependency['name']}"
+
+
+def is_allowed(expression: str) -> bool:
+    """For an SPDX expression, or the older form with slashes."""
+    while inner := re.search(r"\(([^()]*)\)", expression):
+        expression = expression.replace(inner[0], "MIT" if is_allowed(inner[1]) else "none")
+    choices = re.split(r" OR |/", expression)
+    return any(all(part.strip() in LICENCES for part in choice.split(" AND ")) for choice in choices)
+
+
+def main() -> None:
+    question = ["cargo", "metadata", "--locked", "--format-version=1", "--filter-platform=host-tuple"]
+    metadata = json.loads(subprocess.check_output(question, cwd=ROOT))
+    packages: list[Package] = metadata["packages"]
+    ours = [package for package in packages if package["id"] in metadata["workspace_members"]]
+    faults = [fault for crate in ours for check in (wrong_imports, unused) for fault in check(crate)]
+    for package in packages:
+        if not is_allowed(package["license"] or ""):
+            faults.append(f"{package['name']} is under {package['license']}, which is not on the list")
+    sys.exit("\n".join(faults) or 0)
+
+
+if __name__ == "__main__":
+    main()
