@@ -35,6 +35,9 @@ pub struct Options {
     /// The address by which the client reaches the server
     #[arg(long, value_parser = parse_url)]
     url: Option<String>,
+    /// Print a workspace's token, as from `arenite token create`, in place of the owner's
+    #[arg(long)]
+    token: Option<String>,
     /// Write the variables and the trusted roots here, for use on another machine
     #[arg(long, value_name = "DIR", requires = "url")]
     export: Option<PathBuf>,
@@ -106,7 +109,8 @@ fn export_line(name: &str, value: &str) -> String {
 
 pub fn main(options: Options) -> Result<u8> {
     let mut address = find_server(options.data_dir.as_deref())?;
-    address.url = options.url.unwrap_or(address.url);
+    (address.url, address.token) =
+        (options.url.unwrap_or(address.url), options.token.unwrap_or(address.token));
     let variables = variables(&address, options.only);
     if let Some(folder) = options.export {
         export(&folder, &address, &variables).with_context(|| format!("cannot write to {folder:?}"))?;

@@ -34,11 +34,11 @@ enum Command {
     /// Run a script, some code or a program in a fresh sandbox
     Run(Box<run::Options>),
     /// Run the server that the SDKs and the commands below talk to
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     /// Print the variables that point the SDKs at the running server
     Env(env::Options),
     /// Serve MCP on stdin and stdout, with no server
-    Mcp(mcp::Options),
+    Mcp(Box<mcp::Options>),
     /// Print the address at which a browser signs in to the running server's console
     Console(console::Options),
     #[command(flatten)]
@@ -62,9 +62,9 @@ fn main() -> ExitCode {
     }
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::main(*options),
-        Ok(Command::Serve(options)) => serve::main(options),
+        Ok(Command::Serve(options)) => serve::main(*options),
         Ok(Command::Env(options)) => env::main(options),
-        Ok(Command::Mcp(options)) => mcp::main(options),
+        Ok(Command::Mcp(options)) => mcp::main(*options),
         Ok(Command::Console(options)) => console::main(options),
         Ok(Command::Client(command)) => client::main(command),
         Ok(Command::Completions { shell }) => completions(shell),

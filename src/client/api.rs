@@ -42,7 +42,7 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
 }
 
 impl Api {
-    /// Takes `ARENITE_URL` and `ARENITE_TOKEN`, else the server on the local data folder.
+    /// Takes `ARENITE_URL` and `ARENITE_TOKEN`, each else that of the server on the local data folder.
     pub fn connect() -> Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let (url, token) = match variable("ARENITE_URL") {
@@ -51,7 +51,8 @@ impl Api {
                 variable("ARENITE_TOKEN")
                     .context("ARENITE_URL is set without ARENITE_TOKEN; `arenite env` prints both")?,
             ),
-            None => crate::env::find_server(None).map(|address| (address.url, address.token))?,
+            None => crate::env::find_server(None)
+                .map(|found| (found.url, variable("ARENITE_TOKEN").unwrap_or(found.token)))?,
         };
         let _ = arenite_server::cryptography().install_default();
         // The token goes to the server alone: through no proxy, and after no redirect.

@@ -69,6 +69,9 @@ impl DataDir {
                     text.trim()
                 )));
             }
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                return Err(unusable(&format!("its format file cannot be read ({})", plain(&cause))));
+            }
             Err(_) => write_private(&folder.join("format"), format!("{FORMAT}\n").as_bytes())
                 .step(format_args!("write in {path:?}"))?,
         }

@@ -34,14 +34,14 @@ pub fn descriptor_limit() -> usize {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24) as usize
 }
 
-/// The last eighth is kept for the work that is under way, and for stops and deletes.
-pub(crate) fn check_descriptors() -> Result<()> {
+/// Fails unless that many sixteenths are left: launches stop first, then commands, and the last is for deletes.
+pub(crate) fn check_descriptors(sixteenths: u64) -> Result<()> {
     const OPEN: &str = "/proc/self/fd";
     let limit = descriptor_limit() as u64;
     // Since Linux 6.2 the folder's size is their number.
     let open = fs::metadata(OPEN).map(|found| found.len()).ok().filter(|count| *count > 0);
     let open = open.or_else(|| Some(fs::read_dir(OPEN).ok()?.count() as u64)).unwrap_or(0);
-    if open < limit - (limit / 8).max(48).min(limit / 2) {
+    if open < limit - sixteenths * (limit / 16).max(24).min(limit / 4) {
         return Ok(());
     }
     Err(ErrorKind::Exhausted.error(format!(

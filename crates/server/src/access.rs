@@ -44,6 +44,8 @@ pub struct Caller {
     pub workspace: String,
     /// The token's id, or `None` for the owner's.
     pub token: Option<String>,
+    /// Whether `X-API-Key` holds a token of ours.
+    pub has_api_key: bool,
 }
 
 impl Caller {
@@ -52,17 +54,14 @@ impl Caller {
         let bearer = bearer
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, secret)| secret.trim());
-        [bearer.unwrap_or_default(), request::header(headers, "x-api-key")]
-            .into_iter()
-            .filter(|it| !it.is_empty())
-            .find_map(|secret| {
-                if is_same(secret, owners_token) {
-                    return Some(Self { workspace: DEFAULT_WORKSPACE.into(), token: None });
-                }
-                engine
-                    .token_for(secret)
-                    .map(|token| Self { workspace: token.workspace, token: Some(token.id) })
-            })
+        let holder = |secret: &str| match secret {
+            "" => None,
+            _ if is_same(secret, owners_token) => Some((DEFAULT_WORKSPACE.into(), None)),
+            _ => engine.token_for(secret).map(|token| (token.workspace, Some(token.id))),
+        };
+        let by_key = holder(request::header(headers, "x-api-key"));
+        let has_api_key = by_key.is_some();
+        bearer.and_then(holder).or(by_key).map(|(workspace, token)| Self { workspace, token, has_api_key })
     }
 
     pub fn is_owner(&self) -> bool {

@@ -160,14 +160,14 @@ impl Server {
             published,
         });
         app.image("--image", None, None).await?;
-        let pool = if config.image.is_none() { config.pool } else { 0 };
-        app.engine.keep_pool(pool, Settings::new(databricks::USER, config.limits));
         let accepting = tokio::spawn(listener::serve(
             socket,
             door,
             front::routes(&app, token, config.mcp_network.clone()),
         ));
         let (address, announced) = Address::publish(&data, bound, &config)?;
+        let pool = if config.image.is_none() { config.pool } else { 0 };
+        app.engine.keep_pool(pool, Settings::new(databricks::USER, config.limits));
         Ok(Self { address, facts, announced, app, accepting })
     }
 

@@ -17,7 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use arenite_protocol::{CHUNK, FileKind, FileRequest, Refusal, Reply, frame};
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use self::describe::Describer;

@@ -107,9 +107,10 @@ fn progress(layer: &LayerOutline, stage: Stage, bytes: u64) -> Progress {
 impl Images {
     /// Gives an image its name, and frees the layers of any that had it before.
     pub(crate) fn publish(&self, staging: Staging, image: Image, name: &Reference) -> Result<Stored> {
-        let allowed = self.gate.as_ref().map_or(Ok(()), |gate| gate(&image));
-        let stored = allowed
-            .and_then(|()| on_disk(|| staging.publish(image, &self.names, &name.key(), IfTaken::Replace)));
+        let allowed = self.gate.as_ref().map_or(Ok(None), |gate| gate(&image));
+        let stored = allowed.and_then(|_claim| {
+            on_disk(|| staging.publish(image, &self.names, &name.key(), IfTaken::Replace))
+        });
         block_in_place(|| drop(staging));
         let _ = block_in_place(|| self.collect());
         stored

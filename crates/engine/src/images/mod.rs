@@ -54,8 +54,11 @@ pub fn unheard() -> Listener {
     mpsc::channel(1).0
 }
 
+/// While this lives, an image counts against its workspace's quota.
+pub(crate) type Claim = Option<Arc<Image>>;
+
 /// May refuse a name to an image.
-type Gate = Arc<dyn Fn(&Image) -> Result<()> + Send + Sync>;
+type Gate = Arc<dyn Fn(&Image) -> Result<Claim> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Images {

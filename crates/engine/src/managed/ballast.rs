@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FallocateFlags;
 
-const BYTES: u64 = 2 << 20;
+/// Enough for the database's log and a trial sandbox.
+const BYTES: u64 = 4 << 20;
 const INODES: u64 = 48;
 
 #[derive(Clone)]

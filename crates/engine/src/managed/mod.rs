@@ -171,7 +171,7 @@ impl Shared {
     /// Whether there is room for another sandbox to run.
     fn check_machine(&self) -> Result<()> {
         self.check_open()?;
-        crate::room::check_descriptors()?;
+        crate::room::check_descriptors(2)?;
         crate::room::check_memory(self.memory_reserve)
     }
 
@@ -347,7 +347,7 @@ impl Engine {
             });
             sandbox
         };
-        let sandbox = self.1.admit(record, origin.map(|origin| &origin.image), settle)?;
+        let (sandbox, _claim) = self.1.admit(record, origin.map(|origin| &origin.image), settle)?;
         created.await.map_err(|_| not_found(&name))??;
         Ok(sandbox)
     }

@@ -66,7 +66,7 @@ pub(super) struct Pool {
 
 enum Chore {
     Make(Shape),
-    Remove(Spare),
+    Remove(String),
 }
 
 impl Pool {
@@ -95,7 +95,7 @@ impl Pool {
             at.map(|at| lacking.remove(at)).is_none()
         };
         match stock.spares.iter().position(is_surplus) {
-            Some(at) => Some(Chore::Remove(stock.spares.remove(at))),
+            Some(at) => Some(Chore::Remove(stock.spares.remove(at).id)),
             None => lacking.pop().map(Chore::Make),
         }
     }
@@ -119,9 +119,9 @@ impl Shared {
     async fn do_a_chore(&self) -> Result<bool> {
         let _turn = self.pool.turn.lock().await;
         match self.pool.next_chore() {
-            Some(Chore::Remove(spare)) => self.discard(&spare.id)?,
+            Some(Chore::Remove(id)) => self.discard(&id)?,
             Some(Chore::Make(shape)) => {
-                self.check_machine()?;
+                self.check_machine().and_then(|()| self.disk.check_room())?;
                 let id = crate::id::sandbox_id();
                 let Shape { user, limits, sudo } = &shape;
                 let settings = Settings { sudo: *sudo, ..Settings::new(user, *limits) };

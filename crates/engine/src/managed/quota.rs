@@ -49,7 +49,7 @@ impl Quota {
         let shares = self.sandboxes.unwrap_or(USUAL_SHARES).max(1);
         let lower = |limit: &mut Limit<u64>, whole: Option<u64>, parts: u64, least| {
             if let (Limit::Default(bytes), Some(whole)) = (limit, whole) {
-                *bytes = (whole / parts >> 20 << 20).max(least).min(*bytes);
+                *bytes = ((whole / parts) >> 20 << 20).max(least).min(*bytes);
             }
         };
         lower(&mut limits.memory_bytes, self.memory_bytes, shares, LEAST_MEMORY);

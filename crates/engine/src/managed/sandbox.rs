@@ -166,7 +166,7 @@ impl Sandbox {
 
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
-        crate::room::check_descriptors()?;
+        crate::room::check_descriptors(1)?;
         let held_still = self.published().held_still;
         let session = match self.session().filter(|_| !held_still) {
             Some(session) => session,

@@ -129,11 +129,14 @@ impl Engine {
             return Err(taken());
         }
         let (staging, image) = sandbox.capture().await?;
-        if let Err(error) = self.1.check_room_for(&image) {
-            tokio::task::block_in_place(|| drop(staging));
-            self.0.garbage.notify_one();
-            return Err(error);
-        }
+        let _claim = match self.1.claim_room_for(&image) {
+            Ok(claim) => claim,
+            Err(error) => {
+                tokio::task::block_in_place(|| drop(staging));
+                self.0.garbage.notify_one();
+                return Err(error);
+            }
+        };
         let (shelf, name) = (self.shelf(), name.to_owned());
         let stored = blocking(move || {
             staging.publish(

@@ -30,6 +30,9 @@ const MIGRATIONS: [&str; 2] = [
 /// The changes of this long reach the disk together.
 const SYNC_DELAY: Duration = Duration::from_millis(100);
 
+/// A little over the pages after which the log starts again from its beginning.
+const LOG_BYTES: u64 = 2200 << 10;
+
 pub struct Store {
     connection: Mutex<Connection>,
     /// The write-ahead log.
@@ -57,7 +60,8 @@ impl Store {
         let mut connection = Connection::open(path).map_err(failed)?;
         connection
             .execute_batch(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; \
+                 PRAGMA wal_autocheckpoint = 500",
             )
             .map_err(failed)?;
         let applied: u32 =
@@ -73,6 +77,12 @@ impl Store {
         std::thread::Builder::new().spawn(move || keep_syncing(&paths)).map_err(failed)?;
         let store =
             Self { connection: connection.into(), log: path.with_extension("db-wal"), unsynced, ballast };
+        if let Some(log) =
+            store.ballast.as_ref().and_then(|_| File::options().write(true).open(&store.log).ok())
+        {
+            // With blocks of its own, the log can take a delete on a disk that is full.
+            let _ = rustix::fs::fallocate(log, rustix::fs::FallocateFlags::KEEP_SIZE, 0, LOG_BYTES);
+        }
         path.parent().inspect(|folder| store.sync_soon(folder));
         Ok(store)
     }

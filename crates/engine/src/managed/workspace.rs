@@ -9,7 +9,7 @@ use arenite_image::store::Shelf;
 
 use super::{Engine, Folders, Holdings, Quota, Record, Sandbox, Shared, State};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::images::{Image, Images, snapshots_in, workspaces_in};
+use crate::images::{Claim, Image, Images, snapshots_in, workspaces_in};
 
 /// The owner's, whose images `run` and the `image` commands have too.
 pub const DEFAULT_WORKSPACE: &str = "default";
@@ -20,6 +20,8 @@ pub(super) struct Workspace {
     pub snapshots: Shelf,
     data: PathBuf,
     quota: Mutex<Quota>,
+    /// Images that the quota has let in, and that are not on a shelf or pinned yet. Held while another is judged.
+    claims: Mutex<Vec<Weak<Image>>>,
     sandboxes: Mutex<BTreeMap<String, Sandbox>>,
 }
 
@@ -29,13 +31,15 @@ impl Workspace {
         let own = (name != DEFAULT_WORKSPACE).then(|| workspaces_in(data).join(name));
         Arc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
-            let gate = move |image: &Image| this.upgrade().map_or(Ok(()), |this| this.check_room_for(image));
+            let gate =
+                move |image: &Image| this.upgrade().map_or(Ok(None), |this| this.claim_room_for(image));
             Self {
                 name: name.into(),
                 images: images.for_workspace(own.as_deref(), Arc::new(gate)),
                 snapshots: snapshots_in(own.as_deref().unwrap_or(data)),
                 data: data.into(),
                 quota: Mutex::default(),
+                claims: Mutex::default(),
                 sandboxes: Mutex::default(),
             }
         })
@@ -50,13 +54,14 @@ impl Workspace {
     }
 
     /// The size of its layers, without and with those of `more`. What all workspaces share does not count.
-    fn layer_bytes(&self, more: Option<&Image>) -> Result<[u64; 2]> {
+    fn layer_bytes(&self, claimed: Vec<Image>, more: Option<&Image>) -> Result<[u64; 2]> {
         let records: Vec<_> = self.sandboxes().values().map(Sandbox::record).collect();
         let pinned = records
             .iter()
             .filter_map(|record| Folders::of(&self.data, &record.id).image(&record.settings).ok()?);
         let own =
-            [self.images.own()?, self.snapshots.all().step("read the snapshots")?, pinned.collect()].concat();
+            [self.images.own()?, self.snapshots.all().step("read the snapshots")?, pinned.collect(), claimed]
+                .concat();
         let shared: Vec<_> = self.images.shared()?.into_iter().flat_map(|image| image.layers).collect();
         let size = |images: &mut dyn Iterator<Item = &Image>| {
             let layers = images.flat_map(|image| &image.layers).filter(|layer| !shared.contains(layer));
@@ -65,20 +70,33 @@ impl Workspace {
         Ok([size(&mut own.iter()), size(&mut own.iter().chain(more))])
     }
 
-    /// As that, where it matters.
-    fn layer_bytes_under(&self, quota: Quota, more: Option<&Image>) -> Result<[u64; 2]> {
-        quota.disk_bytes.map_or(Ok([0; 2]), |_| tokio::task::block_in_place(|| self.layer_bytes(more)))
+    /// Lets `judge` decide, given the size of the layers without and with `image`, where that matters.
+    fn with_layers<T>(
+        &self,
+        image: Option<&Image>,
+        judge: impl FnOnce(Quota, [u64; 2]) -> Result<T>,
+    ) -> Result<(T, Claim)> {
+        let quota = *self.quota();
+        if quota.disk_bytes.is_none() {
+            return Ok((judge(quota, [0; 2])?, None));
+        }
+        tokio::task::block_in_place(|| {
+            let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+            claims.retain(|claim| claim.strong_count() > 0);
+            let claimed = claims.iter().filter_map(Weak::upgrade).map(Arc::unwrap_or_clone).collect();
+            let judged = judge(quota, self.layer_bytes(claimed, image)?)?;
+            let claim = image.cloned().map(Arc::new);
+            claims.extend(claim.as_ref().map(Arc::downgrade));
+            Ok((judged, claim))
+        })
     }
 
-    pub fn check_room_for(&self, image: &Image) -> Result<()> {
-        let quota = *self.quota();
-        let [before, after] = self.layer_bytes_under(quota, Some(image))?;
-        let before_all = held(&self.sandboxes(), before);
-        quota.check(
-            &self.name,
-            before_all,
-            Holdings { disk_bytes: before_all.disk_bytes.saturating_add(after - before), ..before_all },
-        )
+    pub fn claim_room_for(&self, image: &Image) -> Result<Claim> {
+        let judge = |quota: Quota, [before, after]: [u64; 2]| {
+            let sandboxes = self.sandboxes();
+            quota.check(&self.name, held(&sandboxes, before), held(&sandboxes, after))
+        };
+        self.with_layers(Some(image), judge).map(|((), claim)| claim)
     }
 
     /// Takes a new sandbox in, if its name is free and the quota has room. `settle` makes it of its record.
@@ -87,22 +105,22 @@ impl Workspace {
         record: Record,
         origin: Option<&Image>,
         settle: impl FnOnce(Record) -> Sandbox,
-    ) -> Result<Sandbox> {
-        let quota = *self.quota();
-        let [before, after] = self.layer_bytes_under(quota, origin)?;
-        let mut sandboxes = self.sandboxes();
-        if sandboxes.contains_key(&record.name) {
-            return Err(ErrorKind::AlreadyExists.error(format!(
-                "sandbox {:?} already exists; delete it, or choose another name",
-                record.name
-            )));
-        }
-        if quota != Quota::default() {
-            quota.check(&self.name, held(&sandboxes, before), held(&sandboxes, after).with(&record))?;
-        }
-        let sandbox = settle(record);
-        sandboxes.insert(sandbox.published().record.name.clone(), sandbox.clone());
-        Ok(sandbox)
+    ) -> Result<(Sandbox, Claim)> {
+        self.with_layers(origin, |quota, [before, after]| {
+            let mut sandboxes = self.sandboxes();
+            if sandboxes.contains_key(&record.name) {
+                return Err(ErrorKind::AlreadyExists.error(format!(
+                    "sandbox {:?} already exists; delete it, or choose another name",
+                    record.name
+                )));
+            }
+            if quota != Quota::default() {
+                quota.check(&self.name, held(&sandboxes, before), held(&sandboxes, after).with(&record))?;
+            }
+            let sandbox = settle(record);
+            sandboxes.insert(sandbox.published().record.name.clone(), sandbox.clone());
+            Ok(sandbox)
+        })
     }
 
     /// Marks a sandbox as starting, if the quota has room for its memory.
@@ -157,7 +175,7 @@ impl Engine {
 
     pub fn quota(&self) -> Result<(Quota, Holdings)> {
         let ([layer_bytes, _], quota) =
-            (tokio::task::block_in_place(|| self.1.layer_bytes(None))?, *self.1.quota());
+            (tokio::task::block_in_place(|| self.1.layer_bytes(Vec::new(), None))?, *self.1.quota());
         Ok((quota, held(&self.1.sandboxes(), layer_bytes)))
     }
 
@@ -173,10 +191,12 @@ impl Engine {
             ));
         }
         let engine = self.workspace(workspace);
-        let mut quota = *engine.1.quota();
+        let mut kept = engine.1.quota();
+        let mut quota = *kept;
         change(&mut quota);
         self.0.store.save_workspace(workspace, quota)?;
-        *engine.1.quota() = quota;
+        *kept = quota;
+        drop(kept);
         Ok(engine)
     }
 }

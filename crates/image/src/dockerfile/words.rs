@@ -90,8 +90,11 @@ impl Words<'_> {
         if !text.clone().any(|c| c == '}') {
             return Err(format!("a }} is missing after ${{{name}"));
         }
+        if depth >= DEEPEST {
+            return Err(format!("variables are nested over {DEEPEST} deep"));
+        }
         let empty_counts = text.next_if_eq(&':').is_none();
-        let operator = text.next().filter(|_| !name.is_empty() && depth < DEEPEST).ok_or_else(unsupported)?;
+        let operator = text.next().filter(|_| !name.is_empty()).ok_or_else(unsupported)?;
         let value = value.filter(|value| empty_counts || !value.is_empty());
         if operator == '}' && empty_counts {
             return Ok(value.unwrap_or_default());

@@ -35,13 +35,11 @@ pub fn sniff(file: &Path, most_bytes: u64) -> io::Result<Form> {
         }
         let stem = top.trim_start_matches("sha256:").split('.').next().unwrap_or_default();
         let usual = ["", "blobs", "index", "ingest", "repositories"].contains(&stem) || stem.len() == 64;
-        foreign = !listed
-            && !usual
-            && !(path.iter().count() == 1 && entry.header().entry_type().is_file())
-            && !top.ends_with(".json")
-            && !top.contains(".tar")
-            && !path.ends_with("layer.tar")
-            && !entry.header().entry_type().is_dir();
+        let is_plain = entry.header().entry_type().is_dir()
+            || (path.iter().count() == 1 && entry.header().entry_type().is_file());
+        let is_named_so =
+            usual || top.ends_with(".json") || top.contains(".tar") || path.ends_with("layer.tar");
+        foreign = !(listed || is_plain || is_named_so);
         bytes = bytes.saturating_add(entry.size().max(512));
         if bytes > most_bytes.saturating_mul(4) && !foreign {
             return Err(refused(format!(

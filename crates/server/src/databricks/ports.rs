@@ -10,6 +10,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::error::{ApiError, ApiResult};
 use super::extract::{Named, Port};
+use crate::access::Caller;
 use crate::request::invalid;
 use crate::{App, proxy};
 
@@ -31,10 +32,16 @@ async fn relay(Named(sandbox): Named, Port(port): Port, mut request: Request) ->
         .unwrap_or_default();
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
     let target = format!("/{path}{query}").parse().map_err(|cause| invalid("path", cause))?;
+    // A key of the app's own may pass.
+    let has_our_key = request.extensions().get::<Caller>().is_some_and(|caller| caller.has_api_key);
     let ours: Vec<_> = request
         .headers()
         .keys()
-        .filter(|name| *name == AUTHORIZATION || name.as_str().starts_with("x-databricks-"))
+        .filter(|name| {
+            *name == AUTHORIZATION
+                || (has_our_key && *name == "x-api-key")
+                || name.as_str().starts_with("x-databricks-")
+        })
         .cloned()
         .collect();
     ours.iter().for_each(|name| drop(request.headers_mut().remove(name)));

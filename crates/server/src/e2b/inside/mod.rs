@@ -148,8 +148,11 @@ fn unauthorised(message: &str) -> ApiError {
 
 /// A signed address names no sandbox.
 fn signer(dialect: &Dialect, request: &Request) -> ApiResult<Sandbox> {
+    // Each token of each sandbox has to be tried.
     let found = Signed::of(request).and_then(|(signed, verb)| {
-        dialect.engine.search_anywhere(|workspace, id| signed.is_by(dialect, workspace, id, verb))
+        tokio::task::block_in_place(|| {
+            dialect.engine.search_anywhere(|workspace, id| signed.is_by(dialect, workspace, id, verb))
+        })
     });
     found.ok_or_else(|| unauthorised("the signature is missing or invalid, or its sandbox has been killed"))
 }
