@@ -21,6 +21,7 @@ mod report;
 mod room;
 mod scratch;
 pub mod text;
+mod turns;
 pub mod units;
 pub mod worker;
 
@@ -47,3 +48,4 @@ pub use project::Project;
 pub use report::{Status, Verdict};
 pub use room::{descriptor_limit, free_memory};
 pub use scratch::Scratch;
+pub use turns::Turns;

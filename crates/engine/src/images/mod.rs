@@ -3,10 +3,9 @@
 mod install;
 mod spool;
 
-use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 pub use arenite_image::Image;
 pub use arenite_image::contents::{Choice, Contents};
@@ -20,8 +19,8 @@ use tokio::sync::mpsc;
 pub use self::install::layout_folder;
 pub(crate) use self::install::on_disk;
 pub use self::spool::Spool;
-use crate::DataDir;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::{DataDir, Turns};
 
 /// In a sandbox's folder: a link to the record of its image, which keeps the layers.
 pub(crate) const PIN: &str = "image.json";
@@ -70,7 +69,7 @@ pub struct Images {
     data: PathBuf,
     pub(crate) reserve: u64,
     /// So that a hundred creates of one new image pull it once.
-    pulls: Arc<Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>>,
+    pulls: Arc<Turns>,
 }
 
 /// `None` is the `host` image.
@@ -244,14 +243,7 @@ impl Images {
         if let Some(stored) = self.find(reference)? {
             return Ok(stored);
         }
-        let turn = {
-            let mut pulls = self.pulls.lock().unwrap_or_else(PoisonError::into_inner);
-            pulls.retain(|_, turn| turn.strong_count() > 0);
-            let turn = pulls.get(&reference.key()).and_then(Weak::upgrade).unwrap_or_default();
-            pulls.insert(reference.key(), Arc::downgrade(&turn));
-            turn
-        };
-        let _turn = turn.lock().await;
+        let _turn = self.pulls.take(reference.key()).await;
         match self.find(reference)? {
             Some(stored) => Ok(stored),
             None => self.pull(reference, None, USUAL_MOST_BYTES, listener).await,

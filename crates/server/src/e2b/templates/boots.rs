@@ -1,11 +1,9 @@
 //! A template's start and ready commands.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
-use arenite_engine::{Command, Error, Instance, Result};
+use arenite_engine::{Command, Error, Instance, Result, Turns};
 use tokio::time::Instant;
 
 use crate::e2b::note::Note;
@@ -15,7 +13,7 @@ const READY_PATIENCE: Duration = Duration::from_secs(55);
 
 /// By the sandbox's id: the turn that callers take, so that none goes on before it is ready.
 #[derive(Default)]
-pub struct Boots(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub struct Boots(Turns);
 
 impl Boots {
     /// The work is finished even if the caller stops waiting.
@@ -24,18 +22,12 @@ impl Boots {
         sandbox: &Sandbox,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Result<()> {
-        let turn = {
-            let (mut turns, id) =
-                (self.0.lock().unwrap_or_else(PoisonError::into_inner), sandbox.record().id);
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(id, Arc::downgrade(&turn));
-            turn
-        };
-        let turn = turn.lock_owned().await;
-        tokio::spawn(async move { (work.await, turn).0 })
-            .await
-            .map_err(|cause| crate::failed("start the sandbox", cause))?
+        let turn = self.0.take(sandbox.record().id).await;
+        let task = tokio::spawn(async move {
+            let _turn = turn;
+            work.await
+        });
+        task.await.map_err(|cause| crate::failed("start the sandbox", cause))?
     }
 
     /// Starts or resumes a sandbox, unless it runs.
