@@ -3,6 +3,7 @@
 
 mod access;
 mod address;
+mod app;
 mod concave;
 mod console;
 mod databricks;
@@ -23,13 +24,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arenite_engine::images::{self, Stored};
-use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine, Foundation, Identity, Settings};
+use arenite_engine::managed::{Engine, Foundation, Identity, Settings};
 use arenite_engine::network::{Bounds, Policy};
-use arenite_engine::{Backend, Error, ErrorKind, Facts, Limits, Reserve, Result};
+use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
 use tokio::task::JoinHandle;
 
 pub use self::address::Address;
+use self::app::{App, Shared};
 pub use self::databricks::{extensions::wire, wire as databricks_wire};
 pub use self::e2b::LOCAL_DOMAIN;
 use self::listener::Door;
@@ -58,71 +59,6 @@ pub struct Config {
     pub mcp_network: Policy,
     /// How many sandboxes are kept ready.
     pub pool: usize,
-}
-
-/// What the routes of one workspace have.
-#[derive(Clone)]
-struct Shared {
-    engine: Engine,
-    limits: Limits,
-    image: Option<String>,
-    ceiling: Policy,
-    published: Arc<Published>,
-}
-
-type App = Arc<Shared>;
-
-impl Shared {
-    fn check_policy(&self, policy: &Policy, backend: Option<Backend>) -> Result<()> {
-        if policy.allow.len() + policy.deny.len() > Policy::MOST_RULES {
-            return Err(request::invalid(
-                "allow and deny",
-                format_args!("give at most {} rules", Policy::MOST_RULES),
-            ));
-        }
-        if policy.is_none() { Ok(()) } else { self.engine.check_network(backend) }
-    }
-
-    /// The image that a request names in `field`, or else the default, pulled if need be. `None` is `host`.
-    async fn image(
-        &self,
-        field: &str,
-        name: Option<&str>,
-        backend: Option<Backend>,
-    ) -> Result<Option<Stored>> {
-        match name.filter(|name| !name.is_empty()) {
-            None => {
-                find_image(&self.engine.workspace(DEFAULT_WORKSPACE), field, self.image.as_deref(), backend)
-                    .await
-            }
-            name => find_image(&self.engine, field, name, backend).await,
-        }
-    }
-}
-
-async fn find_image(
-    engine: &Engine,
-    field: &str,
-    name: Option<&str>,
-    backend: Option<Backend>,
-) -> Result<Option<Stored>> {
-    let backend = engine.choose_backend(backend)?;
-    let reference =
-        images::parse_name(name.unwrap_or_default()).map_err(|error| request::invalid(field, error))?;
-    let Some((reference, images)) = reference.zip(Some(engine.images().clone())) else {
-        return Ok(None);
-    };
-    // A client that tires of waiting asks again, and should then find the pull further on.
-    let found = match backend {
-        Backend::Docker => {
-            tokio::task::spawn_blocking(move || images.ensure_in_docker(&reference, || ())).await
-        }
-        _ => tokio::spawn(async move { images.ensure(&reference, &images::unheard()).await }).await,
-    };
-    found.map_err(|cause| failed("pull the image", cause))?.map(Some).map_err(|error| match error.kind {
-        ErrorKind::Exhausted | ErrorKind::Internal => error,
-        _ => request::invalid(field, error),
-    })
 }
 
 /// Puts right what a dialect has written of a sandbox's own name into its settings.

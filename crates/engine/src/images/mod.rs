@@ -20,7 +20,7 @@ pub use self::install::layout_folder;
 pub(crate) use self::install::on_disk;
 pub use self::spool::Spool;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::{DataDir, Turns};
+use crate::{Backend, DataDir, Turns};
 
 /// In a sandbox's folder: a link to the record of its image, which keeps the layers.
 pub(crate) const PIN: &str = "image.json";
@@ -91,6 +91,11 @@ pub fn parse_new_name(name: &str) -> Result<Reference> {
     } else {
         Ok(reference)
     }
+}
+
+/// The user that an image or a snapshot asks for. `None` leaves the choice to the sandbox's creator.
+pub fn user_of(origin: Option<&Stored>) -> Option<&str> {
+    origin?.image.config.user.as_deref()
 }
 
 pub(crate) fn snapshots_in(data: &Path) -> Shelf {
@@ -221,6 +226,22 @@ impl Images {
     pub(crate) async fn stage(&self) -> Result<Staging> {
         let store = self.store.clone();
         blocking(move || store.stage()).await
+    }
+
+    /// The image that `backend` runs under that name, pulled if need be. `None` is `host`.
+    ///
+    /// The pull outlives its caller: a client that tires of waiting asks again, and should find it further on.
+    pub async fn obtain(&self, name: &str, backend: Backend) -> Result<Option<Stored>> {
+        let Some(reference) = parse_name(name)? else { return Ok(None) };
+        let images = self.clone();
+        let pull = match backend {
+            Backend::Docker => {
+                tokio::task::spawn_blocking(move || images.ensure_in_docker(&reference, || ()))
+            }
+            _ => tokio::spawn(async move { images.ensure(&reference, &unheard()).await }),
+        };
+        let failed = |cause| ErrorKind::Internal.error(format!("cannot pull the image: {cause}"));
+        pull.await.map_err(failed)?.map(Some)
     }
 
     /// Docker's image of that name, which it pulls first if it has none. Blocks, and starts no thread.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use arenite_engine::images::user_of;
 use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
 use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY};
 use arenite_engine::{Limit, Limits, Result};
@@ -179,8 +180,7 @@ async fn create_sandbox(
     let image = sandbox.spec.as_ref().and_then(|spec| spec.environment.as_ref()?.image_uri.clone());
     let mut settings = settings(sandbox, app.limits)?;
     let image = app.image("spec.environment.image_uri", image.as_deref(), None).await?;
-    settings.user =
-        image.as_ref().and_then(|stored| stored.image.config.user.clone()).unwrap_or(settings.user);
+    settings.user = user_of(image.as_ref()).unwrap_or(USER).into();
     let created = app.engine.create(Identity::new(Some(query.sandbox_id)), settings, image.as_ref()).await?;
     Ok(Json(view(created.record())))
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::images::Stored;
-use arenite_engine::managed::{
-    DEFAULT_WORKSPACE, Engine, Identity, Lease, Record, Sandbox, Session, Settings, State,
-};
+use arenite_engine::images::{Stored, user_of};
+use arenite_engine::managed::{Engine, Identity, Lease, Record, Sandbox, Session, Settings, State};
 use arenite_engine::{Ability, ErrorKind, Result};
 
 use super::Provider;
+use crate::app::default_image;
 use crate::request::invalid;
 
 const DEFAULT: &str = "default";
@@ -96,15 +95,12 @@ impl Scope {
         self.check_room(1)?;
         let Provider { engine, limits, image, network, .. } = &*self.provider;
         let origin = match origin {
-            None => {
-                crate::find_image(&engine.workspace(DEFAULT_WORKSPACE), "--image", image.as_deref(), None)
-                    .await?
-            }
+            None => default_image(engine, "--image", image.as_deref(), None).await?,
             origin => origin,
         };
         // Where root inside is the host's, it is not the default.
         let usual = if engine.choose_backend(None)?.can(Ability::OwnIds) { "root" } else { "user" };
-        let user = origin.as_ref().and_then(|origin| origin.image.config.user.as_deref()).unwrap_or(usual);
+        let user = user_of(origin.as_ref()).unwrap_or(usual);
         let settings = Settings {
             network: network.clone(),
             lease: self.lease.map(Lease::new),

@@ -21,7 +21,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(unpublish))
 }
 
-/// A policy that was asked for in so many words is refused where there can be no network.
 fn view(app: &App, sandbox: &Sandbox) -> Json<Network> {
     let refused = sandbox.instance().map(|instance| instance.refusals()).unwrap_or_default();
     Json(Network {

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use arenite_engine::images::user_of;
 use arenite_engine::managed::{Identity, Record, Settings};
 use arenite_engine::network::Policy;
 use arenite_engine::units::{LEAST_DISK, LEAST_INODES};
@@ -128,11 +129,9 @@ async fn create(
         (Some(snapshot), None) => Some(app.engine.find_snapshot(snapshot)?),
         (None, image) => app.image("image", image, backend).await?,
     };
-    let images_own = origin
-        .as_ref()
-        .map(|origin| &origin.image)
-        .and_then(|image| image.config.user.clone().or((!image.on_host).then(|| "root".into())));
-    settings.user = new.user.or(images_own).unwrap_or(settings.user);
+    let is_on_host = origin.as_ref().is_none_or(|origin| origin.image.on_host);
+    let usual = if is_on_host { base::USER } else { "root" };
+    settings.user = new.user.unwrap_or_else(|| user_of(origin.as_ref()).unwrap_or(usual).into());
     let created = app.engine.create(Identity::new(new.name), settings, origin.as_ref()).await?;
     Ok(Json(view(&app, &visitor, created.record()).await?))
 }

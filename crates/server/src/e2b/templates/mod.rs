@@ -103,7 +103,7 @@ impl Template {
     }
 
     pub fn user(&self) -> &str {
-        self.stored.as_ref().and_then(|stored| stored.image.config.user.as_deref()).unwrap_or("user")
+        images::user_of(self.stored.as_ref()).unwrap_or("user")
     }
 
     pub fn size(&self) -> Size {

@@ -1,0 +1,68 @@
+//! What the routes of one workspace have: its engine, and the operator's defaults.
+
+use std::sync::Arc;
+
+use arenite_engine::images::Stored;
+use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine};
+use arenite_engine::network::Policy;
+use arenite_engine::{Backend, ErrorKind, Limits, Result};
+
+use crate::published::Published;
+use crate::request::invalid;
+
+#[derive(Clone)]
+pub struct Shared {
+    pub engine: Engine,
+    pub limits: Limits,
+    pub image: Option<String>,
+    pub ceiling: Policy,
+    pub published: Arc<Published>,
+}
+
+pub type App = Arc<Shared>;
+
+impl Shared {
+    /// A policy that was asked for in so many words is refused where there can be no network.
+    pub fn check_policy(&self, policy: &Policy, backend: Option<Backend>) -> Result<()> {
+        if policy.allow.len() + policy.deny.len() > Policy::MOST_RULES {
+            return Err(invalid("allow and deny", format_args!("give at most {} rules", Policy::MOST_RULES)));
+        }
+        if policy.is_none() { Ok(()) } else { self.engine.check_network(backend) }
+    }
+
+    /// The image that a request names in `field`, or else the default, pulled if need be. `None` is `host`.
+    pub async fn image(
+        &self,
+        field: &str,
+        name: Option<&str>,
+        backend: Option<Backend>,
+    ) -> Result<Option<Stored>> {
+        match name.filter(|name| !name.is_empty()) {
+            Some(name) => named_image(&self.engine, field, name, backend).await,
+            None => default_image(&self.engine, field, self.image.as_deref(), backend).await,
+        }
+    }
+}
+
+/// The operator has named it, so it is looked for in the owner's workspace, whichever `engine` sees.
+pub async fn default_image(
+    engine: &Engine,
+    field: &str,
+    name: Option<&str>,
+    backend: Option<Backend>,
+) -> Result<Option<Stored>> {
+    named_image(&engine.workspace(DEFAULT_WORKSPACE), field, name.unwrap_or_default(), backend).await
+}
+
+async fn named_image(
+    engine: &Engine,
+    field: &str,
+    name: &str,
+    backend: Option<Backend>,
+) -> Result<Option<Stored>> {
+    let backend = engine.choose_backend(backend)?;
+    engine.images().obtain(name, backend).await.map_err(|error| match error.kind {
+        ErrorKind::Exhausted | ErrorKind::Internal => error,
+        _ => invalid(field, error),
+    })
+}
