@@ -8,6 +8,7 @@ mod concave;
 mod console;
 mod databricks;
 mod e2b;
+mod forks;
 mod front;
 mod listener;
 pub mod mcp;
@@ -24,7 +25,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arenite_engine::managed::{Engine, Foundation, Identity, Settings};
+use arenite_engine::managed::{Engine, Foundation, Settings};
 use arenite_engine::network::{Bounds, Policy};
 use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
 use tokio::task::JoinHandle;
@@ -59,12 +60,6 @@ pub struct Config {
     pub mcp_network: Policy,
     /// How many sandboxes are kept ready.
     pub pool: usize,
-}
-
-/// Puts right what a dialect has written of a sandbox's own name into its settings.
-fn adapt_fork(identity: &mut Identity, settings: &mut Settings) {
-    settings.env.entry(concave::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.name));
-    settings.env.entry(e2b::ID_VARIABLE.into()).and_modify(|id| id.clone_from(&identity.id));
 }
 
 pub struct Server {

@@ -14,9 +14,7 @@ use serde_json::{Value, json};
 use super::error::{ApiError, ApiResult, unsupported};
 use super::views::{self, Client};
 use super::{Dialect, Named, listing, sandboxes, templates};
-use crate::request::{self, invalid};
-
-const MOST_FORKS: usize = 1000;
+use crate::{forks, request};
 
 #[derive(Deserialize)]
 struct Wishes {
@@ -80,11 +78,10 @@ pub async fn fork(
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Vec<Value>>)> {
     let Wishes { count, timeout, .. } = wishes(body).await?;
-    let count = Some(count.unwrap_or(1)).filter(|count| (1..=MOST_FORKS).contains(count));
-    let count = count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {MOST_FORKS}")))?;
+    let count = forks::count(count)?;
     let term = sandboxes::term(timeout)?;
     let adapt = move |identity: &mut Identity, settings: &mut Settings| {
-        crate::adapt_fork(identity, settings);
+        forks::adapt(identity, settings);
         settings.lease.get_or_insert(Lease::new(term)).renew(term);
     };
     let forks = dialect.engine.fork(&sandbox, count, adapt).await?;

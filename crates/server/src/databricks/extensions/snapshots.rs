@@ -7,16 +7,13 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::wire::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
-use crate::App;
 use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Name, Named, SandboxPath};
 use crate::databricks::sandboxes::check_name;
 use crate::databricks::wire::Empty;
 use crate::published::Visitor;
-use crate::request::invalid;
 use crate::time::write_time;
-
-const MOST_FORKS: u32 = 1000;
+use crate::{App, forks};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -80,10 +77,9 @@ async fn fork(
     Named(sandbox): Named,
     JsonBody(request): JsonBody<ForkRequest>,
 ) -> ApiResult<Json<SandboxPage>> {
-    let count = Some(request.count.unwrap_or(1)).filter(|count| (1..=MOST_FORKS).contains(count));
-    let count = count.ok_or_else(|| invalid("count", format_args!("it must be from 1 to {MOST_FORKS}")))?;
+    let count = forks::count(request.count.map(|count| count as usize))?;
     let mut sandboxes = Vec::new();
-    for fork in app.engine.fork(&sandbox, count as usize, crate::adapt_fork).await? {
+    for fork in app.engine.fork(&sandbox, count, forks::adapt).await? {
         sandboxes.push(super::sandboxes::view(&app, &visitor, fork.record()).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token: None }))
