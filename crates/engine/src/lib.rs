@@ -16,6 +16,7 @@ pub mod interpreter;
 pub mod managed;
 pub mod oneshot;
 pub mod packages;
+pub mod paths;
 mod project;
 mod report;
 mod room;

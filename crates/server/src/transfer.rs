@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use arenite_engine::managed::{Sandbox, Session};
-use arenite_engine::{CHUNK, Files, Result, WriteOptions};
+use arenite_engine::{CHUNK, Files, Result, WriteOptions, paths};
 use axum::body::{Body, BodyDataStream, Bytes};
 use flate2::write::MultiGzDecoder;
 use futures_util::{Stream, StreamExt, stream};
@@ -18,15 +18,12 @@ const NOMINAL_SIZES: [u64; 2] = [0, 4096];
 const UNSIZED_LIMIT: u64 = 4 << 20;
 
 pub fn absolute(field: &str, path: Option<String>) -> Result<PathBuf> {
-    match path.unwrap_or_default() {
-        path if !path.starts_with('/') => {
-            Err(invalid(field, "give an absolute path, such as /tmp/notes.txt"))
-        }
-        path if path.contains('\0') || path.len() > 4095 => {
-            Err(invalid(field, "a path has no NUL, and at most 4,095 bytes"))
-        }
-        path => Ok(path.into()),
+    let path = path.unwrap_or_default();
+    if !path.starts_with('/') {
+        return Err(invalid(field, "give an absolute path, such as /tmp/notes.txt"));
     }
+    paths::check(&path).map_err(|error| invalid(field, error))?;
+    Ok(path.into())
 }
 
 /// The session keeps the sandbox from counting as idle.

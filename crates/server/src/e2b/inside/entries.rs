@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use arenite_engine::{Account, FileInfo, FileKind, Files, Instance, Result};
+use arenite_engine::{Account, FileInfo, FileKind, Files, Instance, Result, paths};
 use serde_json::{Value, json};
 
 use crate::request::invalid;
@@ -18,17 +18,13 @@ pub async fn open(instance: &Instance, user: &Account) -> Result<Files> {
 
 /// No path is the image's working folder. Any other that is relative starts from the user's home.
 pub fn resolve(instance: &Instance, user: &Account, path: &str) -> Result<PathBuf> {
-    if path.contains('\0') || path.len() > 4095 {
-        return Err(invalid("path", "a path has no NUL, and at most 4,095 bytes"));
-    }
     if let Some(workdir) = instance.facts().layout.workdir.as_ref().filter(|_| path.is_empty()) {
         return Ok(workdir.clone());
     }
-    let at_home = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    let home = Path::new(&user.home);
+    let whole = paths::resolve(path, home, home).map_err(|error| invalid("path", error))?;
     let mut resolved = PathBuf::new();
-    for part in
-        Path::new(&user.home).join(at_home.map_or(path, |rest| rest.trim_start_matches('/'))).components()
-    {
+    for part in whole.components() {
         if part == Component::ParentDir { _ = resolved.pop() } else { resolved.push(part) }
     }
     Ok(resolved)
