@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
-use arenite_engine::{Error, ErrorKind, FileKind, Instance, Result, WriteOptions};
+use arenite_engine::{Error, ErrorKind, FileKind, Instance, Result, WriteOptions, paths};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::CallToolResult;
@@ -21,16 +21,9 @@ const MOST_ENTRIES: usize = 500;
 
 /// From the folder that commands start in.
 pub fn resolve(instance: &Instance, path: &str) -> Result<PathBuf> {
-    if path.contains('\0') || path.len() > 4095 {
-        return Err(invalid("path", "a path has no NUL, and at most 4,095 bytes"));
-    }
     let layout = &instance.facts().layout;
-    Ok(match path.strip_prefix("~/").or((path == "~").then_some("")) {
-        Some(rest) => layout.home.join(rest),
-        None => layout.workdir.as_ref().unwrap_or(&layout.home).join(path),
-    }
-    .components()
-    .collect())
+    let base = layout.workdir.as_ref().unwrap_or(&layout.home);
+    paths::resolve(path, &layout.home, base).map_err(|error| invalid("path", error))
 }
 
 fn with_hint(error: Error) -> Error {
