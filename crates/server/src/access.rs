@@ -78,11 +78,17 @@ pub fn is_same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()
 }
 
-/// For routes that have no form of their own for an error.
-pub(crate) async fn guard(request: Request, next: Next) -> Response {
+/// Passes on a request that bears a token, and answers any other with `refusal`.
+pub async fn admit_or(request: Request, next: Next, refusal: impl IntoResponse) -> Response {
     if is_admitted(&request) {
         return next.run(request).await;
     }
     request::discard(request.into_body()).await;
-    (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{WRONG_TOKEN}\n")).into_response()
+    refusal.into_response()
+}
+
+/// For routes that have no form of their own for an error.
+pub async fn guard(request: Request, next: Next) -> Response {
+    let refusal = (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{WRONG_TOKEN}\n"));
+    admit_or(request, next, refusal).await
 }

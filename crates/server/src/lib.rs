@@ -17,6 +17,7 @@ mod multipart;
 mod proxy;
 mod published;
 mod request;
+mod status;
 mod time;
 mod tls;
 mod transfer;

@@ -6,6 +6,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
+use crate::status;
+
 pub type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Serialize)]
@@ -41,21 +43,8 @@ impl ApiError {
 }
 
 impl From<Error> for ApiError {
-    fn from(Error { kind, message }: Error) -> Self {
-        let status = match kind {
-            // Outside the file calls, the SDK takes a 403 for a wrong key.
-            ErrorKind::Invalid | ErrorKind::PermissionDenied => StatusCode::BAD_REQUEST,
-            ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::AlreadyExists | ErrorKind::WrongState => StatusCode::CONFLICT,
-            ErrorKind::Exhausted => StatusCode::TOO_MANY_REQUESTS,
-            // Not 502, which `delete` takes for a success.
-            ErrorKind::Interrupted | ErrorKind::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
-            ErrorKind::Internal => {
-                tracing::error!("{message}");
-                StatusCode::INTERNAL_SERVER_ERROR
-            }
-        };
-        Self::new(status, message)
+    fn from(error: Error) -> Self {
+        Self::new(status::of(&error), error.message)
     }
 }
 

@@ -12,11 +12,11 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{any, delete, get, post, put};
 
 use self::error::ApiError;
-use crate::{App, access, request};
+use crate::{App, access};
 
 pub const ID_VARIABLE: &str = "CONCAVE_SANDBOX_ID";
 
@@ -52,9 +52,5 @@ pub fn routes(app: App) -> Router {
 }
 
 async fn authenticate(request: Request, next: Next) -> Response {
-    if access::is_admitted(&request) {
-        return next.run(request).await;
-    }
-    request::discard(request.into_body()).await;
-    ApiError::new(StatusCode::UNAUTHORIZED, access::WRONG_TOKEN).into_response()
+    access::admit_or(request, next, ApiError::new(StatusCode::UNAUTHORIZED, access::WRONG_TOKEN)).await
 }

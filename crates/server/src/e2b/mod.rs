@@ -21,7 +21,7 @@ use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{any, delete, get, post, put};
 
 use self::error::{ApiError, unsupported};
@@ -125,11 +125,7 @@ impl Dialect {
 }
 
 async fn authenticate(request: Request, next: Next) -> Response {
-    if access::is_admitted(&request) {
-        return next.run(request).await;
-    }
-    request::discard(request.into_body()).await;
-    ApiError::new(StatusCode::UNAUTHORIZED, access::WRONG_TOKEN).into_response()
+    access::admit_or(request, next, ApiError::new(StatusCode::UNAUTHORIZED, access::WRONG_TOKEN)).await
 }
 
 /// An upload bears no token, so its address names its workspace.
