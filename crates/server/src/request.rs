@@ -1,11 +1,14 @@
 //! Reads the parts of a request, for any dialect. Whatever is wrong with one is named by its field.
 
+use std::ffi::OsStr;
 use std::time::Duration;
 
-use arenite_engine::{Error, Result};
+use arenite_engine::{Error, Result, check_variable};
 use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
+use axum::http::header::HOST;
 use axum::http::request::Parts;
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Uri};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
@@ -69,6 +72,16 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
+/// The host that a request is for, in lower case and without its port.
+pub fn host_of(uri: &Uri, headers: &HeaderMap) -> Option<String> {
+    Some(authority_of(uri, headers)?.host().trim_end_matches('.').to_ascii_lowercase())
+}
+
+pub fn authority_of(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
+    let named = || headers.get(HOST)?.as_bytes().try_into().ok();
+    uri.authority().cloned().or_else(named)
+}
+
 pub fn pairs(uri: &Uri) -> form_urlencoded::Parse<'_> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
 }
@@ -90,4 +103,14 @@ pub async fn path_parameter(parts: &mut Parts, name: &str) -> Result<String> {
 pub fn port(number: Option<i64>) -> Result<u16> {
     let port = number.and_then(|number| u16::try_from(number).ok()).filter(|port| *port > 0);
     port.ok_or_else(|| invalid("port", "it must be from 1 to 65535"))
+}
+
+pub fn check_variables(
+    field: &str,
+    variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+) -> Result<()> {
+    for (name, value) in variables {
+        check_variable(name.as_ref(), value.as_ref()).map_err(|error| invalid(field, error))?;
+    }
+    Ok(())
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use arenite_engine::Result;
 use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
 use arenite_engine::network::{ADDRESS, Policy};
 use arenite_engine::units::parse_duration;
-use arenite_engine::{Result, check_variable};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -84,9 +84,7 @@ pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>>
     let new: NewSandbox = request::json(body).await?;
     let identity = Identity::new(None);
     let mut env = small_map("env", new.env)?;
-    env.iter()
-        .try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))
-        .map_err(|error| invalid("env", error))?;
+    request::check_variables("env", &env)?;
     env.extend([
         ("CONCAVE_SANDBOX".into(), "true".into()),
         (super::ID_VARIABLE.into(), identity.name.clone()),

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
-use arenite_engine::{
-    Command, CommandInfo, ErrorKind, Instance, Outcome, Result, Status, TerminalSize, check_variable,
-};
+use arenite_engine::{Command, CommandInfo, ErrorKind, Instance, Outcome, Result, Status, TerminalSize};
 use axum::Json;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -15,7 +13,7 @@ use super::extract::{JsonBody, Named, Query, SandboxPath};
 use super::paging::{self, Paging};
 use super::wire::{self, ExecuteCommandSyncRequest, ExecuteCommandSyncResponse, ListCommandsResponse};
 use crate::App;
-use crate::request::invalid;
+use crate::request::{check_variables, invalid};
 
 const KEPT_OUTPUT: usize = 512 * 1024;
 
@@ -40,11 +38,7 @@ pub fn command(
     }
     let mut command = Command::new([cmd].into_iter().chain(args));
     command.env = envs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    command
-        .env
-        .iter()
-        .try_for_each(|(name, value)| check_variable(name, value))
-        .map_err(|error| invalid("envs", error))?;
+    check_variables("envs", &command.env)?;
     Ok(command)
 }
 

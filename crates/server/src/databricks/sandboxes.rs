@@ -1,7 +1,6 @@
 //! The lifecycle routes.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use arenite_engine::images::user_of;
 use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
@@ -17,7 +16,7 @@ use utoipa_axum::routes;
 use super::error::ApiResult;
 use super::extract::{JsonBody, Named, Query, SandboxPath};
 use super::paging::{self, Paging};
-use super::wire::{self, ComputeSpec, Empty, ListSandboxesResponse, Sandbox, SandboxSpec};
+use super::wire::{self, ComputeSpec, Empty, ListSandboxesResponse, Sandbox, SandboxSpec, read_timeout};
 use crate::App;
 use crate::request::invalid;
 
@@ -63,10 +62,6 @@ pub fn memory_limit(field: &str, bytes: Option<u64>) -> Result<Limit<u64>> {
     })
 }
 
-pub fn unless_zero(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
-    Ok(wire::read_duration(field, text)?.filter(|timeout| !timeout.is_zero()))
-}
-
 fn display_name(name: Option<String>) -> Result<Option<String>> {
     let too_long = name.as_ref().is_some_and(|name| name.chars().count() > 256);
     if too_long {
@@ -109,7 +104,7 @@ fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
     }
     Ok(Settings {
         persistent: storage.and_then(|storage| storage.persistence_enabled).unwrap_or(true),
-        idle_timeout: unless_zero(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
+        idle_timeout: read_timeout(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
         display_name: display_name(sandbox.display_name)?,
         tags: tags(sandbox.metadata.and_then(|metadata| metadata.custom_tags).unwrap_or_default())?,
         ..Settings::new(USER, limits)
@@ -237,7 +232,7 @@ async fn update_sandbox(
         match path {
             "display_name" | "displayName" => name = Some(display_name(new.display_name.clone())?),
             TIMEOUT_FIELD | "spec.compute.inactivityTimeout" => {
-                timeout = Some(unless_zero(TIMEOUT_FIELD, timeout_text.as_deref())?)
+                timeout = Some(read_timeout(TIMEOUT_FIELD, timeout_text.as_deref())?)
             }
             other => Err(invalid(
                 "update_mask",

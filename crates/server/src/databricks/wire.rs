@@ -210,6 +210,11 @@ pub fn read_duration(field: &str, text: Option<&str>) -> Result<Option<Duration>
     .transpose()
 }
 
+/// Zero is the same as none.
+pub fn read_timeout(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
+    Ok(read_duration(field, text)?.filter(|timeout| !timeout.is_zero()))
+}
+
 pub fn write_duration(duration: Duration) -> String {
     let fraction = format!(".{:09}", duration.subsec_nanos());
     format!("{}{}s", duration.as_secs(), fraction.trim_end_matches("000").trim_end_matches('.'))

@@ -16,8 +16,7 @@ use super::keys::Purpose;
 use super::note::Note;
 use super::{Dialect, LOCAL_DOMAIN, Named};
 use crate::access::Caller;
-use crate::published::authority_of;
-use crate::request;
+use crate::request::{self, authority_of};
 use crate::time::write_time;
 
 /// The least with which the SDKs use all that they can.

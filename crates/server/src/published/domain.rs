@@ -2,9 +2,6 @@
 
 use std::str::FromStr;
 
-use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Uri};
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Domain {
     pub name: String,
@@ -32,16 +29,6 @@ impl FromStr for Domain {
         }
         Ok(Self { name: name.into(), secure, port: port.flatten() })
     }
-}
-
-/// The host that a request is for, in lower case and without its port.
-pub fn host_of(uri: &Uri, headers: &HeaderMap) -> Option<String> {
-    Some(authority_of(uri, headers)?.host().trim_end_matches('.').to_ascii_lowercase())
-}
-
-pub fn authority_of(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
-    let named = || headers.get(axum::http::header::HOST)?.as_bytes().try_into().ok();
-    uri.authority().cloned().or_else(named)
 }
 
 #[cfg(test)]

@@ -21,8 +21,9 @@ use axum::response::Response;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
-pub use self::domain::{Domain, authority_of, host_of};
+pub use self::domain::Domain;
 use crate::listener::{self, Door};
+use crate::request::host_of;
 use crate::{Config, failed};
 
 /// Holds the second port's number, so that the addresses outlast the server.
@@ -39,17 +40,21 @@ pub struct Published {
     second: Mutex<Option<(u16, JoinSet<()>)>>,
 }
 
-/// The host by which a client has reached the server, and whether from another machine.
-pub struct Visitor(Option<String>, bool);
+/// How a client has reached the server.
+pub struct Visitor {
+    host: Option<String>,
+    /// Whether it is on another machine.
+    from_afar: bool,
+}
 
 impl<S: Sync> FromRequestParts<S> for Visitor {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        Ok(Self(
-            domain::host_of(&parts.uri, &parts.headers),
-            parts.extensions.get::<listener::FromAfar>().is_some(),
-        ))
+        Ok(Self {
+            host: host_of(&parts.uri, &parts.headers),
+            from_afar: parts.extensions.get::<listener::FromAfar>().is_some(),
+        })
     }
 }
 
@@ -87,7 +92,7 @@ impl Published {
         self.url(&sandbox.publish(port).await?, visitor).await
     }
 
-    pub async fn url(&self, secret: &str, Visitor(host, from_afar): &Visitor) -> Result<String> {
+    pub async fn url(&self, secret: &str, Visitor { host, from_afar }: &Visitor) -> Result<String> {
         let local = self.server.ip().is_loopback();
         if let Some((Domain { secure, .. }, wildcard)) = self.domain.as_ref().zip(self.wildcard()) {
             let secure = secure.unwrap_or(self.door.behind_proxy || !local);
@@ -165,7 +170,7 @@ fn is_loopback(host: &str) -> bool {
 /// On the server's own port: whatever is for a host under the operator's domain never reaches the API.
 pub async fn divert(State(published): State<Arc<Published>>, request: Request, next: Next) -> Response {
     let below = |domain: &Domain| {
-        let host = domain::host_of(request.uri(), request.headers())?;
+        let host = host_of(request.uri(), request.headers())?;
         Some(host.strip_suffix(&domain.name)?.strip_suffix('.')?.to_owned())
     };
     match published.domain.as_ref().and_then(below) {

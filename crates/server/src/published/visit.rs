@@ -7,9 +7,8 @@ use axum::http::header::{CACHE_CONTROL, HOST, LOCATION, REFERER};
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 
-use super::domain::host_of;
 use crate::proxy;
-use crate::request::header;
+use crate::request::{header, host_of};
 
 pub async fn by_host(engine: &Engine, secret: &str, request: Request) -> Response {
     let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();

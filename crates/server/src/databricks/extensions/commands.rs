@@ -24,7 +24,7 @@ use crate::databricks::commands::{self as base, holder_of};
 use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{CommandId, CommandPath, JsonBody, Named, Query, SandboxPath};
 use crate::databricks::paging::Paging;
-use crate::databricks::wire::{Empty, read_duration};
+use crate::databricks::wire::{Empty, read_timeout};
 use crate::request::invalid;
 use crate::time::write_time;
 
@@ -47,7 +47,7 @@ async fn start(sandbox: &Sandbox, new: NewCommand) -> Result<Execution> {
         return Err(invalid("working_dir", "a path has no NUL"));
     }
     command.workdir = new.working_dir.map(Into::into);
-    command.timeout = read_duration("timeout", new.timeout.as_deref())?.filter(|timeout| !timeout.is_zero());
+    command.timeout = read_timeout("timeout", new.timeout.as_deref())?;
     let size = new.pty.map(|size| base::terminal_size(size.cols, size.rows, u16::MAX)).transpose()?;
     command.stdio = size.map_or(Stdio::Pipes { stdin: new.stdin, merged: new.merge_stderr }, Stdio::Terminal);
     sandbox.enter().await?.start(command).await

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use arenite_engine::interpreter::{self as engine, Cell, CellError, Context};
 use arenite_engine::oneshot::Language;
-use arenite_engine::{Result, Stream, check_variable};
+use arenite_engine::{Result, Stream};
 use axum::Json;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
@@ -18,8 +18,8 @@ use super::wire::{CellEvent, ContextDetails, ContextList, NewCell, NewContext};
 use crate::App;
 use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{ContextPath, JsonBody, Name, Named, SandboxPath};
-use crate::databricks::wire::{Empty, read_duration};
-use crate::request::invalid;
+use crate::databricks::wire::{Empty, read_timeout};
+use crate::request::{check_variables, invalid};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -52,9 +52,8 @@ async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> Ap
         (Some(id), None) => id,
         (None, name) => language(name.as_deref())?.name().into(),
     };
-    let each = new.envs.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()));
-    each.map_err(|error| invalid("envs", error))?;
-    let timeout = read_duration("timeout", new.timeout.as_deref())?.filter(|timeout| !timeout.is_zero());
+    check_variables("envs", &new.envs)?;
+    let timeout = read_timeout("timeout", new.timeout.as_deref())?;
     let cell = Cell { code: new.code, env: new.envs, timeout };
     let mut events = sandbox.enter().await?.run_cell(&context, cell).await?;
     let lines = stream::poll_fn(move |waker| events.poll_recv(waker))

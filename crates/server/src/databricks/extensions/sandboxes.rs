@@ -6,7 +6,7 @@ use arenite_engine::images::user_of;
 use arenite_engine::managed::{Identity, Record, Settings};
 use arenite_engine::network::Policy;
 use arenite_engine::units::{LEAST_DISK, LEAST_INODES};
-use arenite_engine::{Backend, Limit, Limits, Result, check_variable};
+use arenite_engine::{Backend, Limit, Limits, Result};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -18,9 +18,9 @@ use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Named, Query, SandboxPath};
 use crate::databricks::paging::Paging;
 use crate::databricks::sandboxes as base;
-use crate::databricks::wire::{Empty, write_duration};
+use crate::databricks::wire::{Empty, read_timeout, write_duration};
 use crate::published::Visitor;
-use crate::request::invalid;
+use crate::request::{check_variables, invalid};
 use crate::time::write_time;
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -81,10 +81,7 @@ async fn create(
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
     new.name.as_deref().map_or(Ok(()), |name| base::check_name("name", name))?;
-    new.envs
-        .iter()
-        .try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))
-        .map_err(|error| invalid("envs", error))?;
+    check_variables("envs", &new.envs)?;
     if new.pids == Some(0) {
         Err(invalid("pids", "it must be at least 1"))?;
     }
@@ -118,8 +115,8 @@ async fn create(
     let mut settings = Settings {
         backend,
         env: new.envs,
-        idle_timeout: base::unless_zero("idle_timeout", new.idle_timeout.as_deref())?,
-        expires: base::unless_zero("lifetime", new.lifetime.as_deref())?
+        idle_timeout: read_timeout("idle_timeout", new.idle_timeout.as_deref())?,
+        expires: read_timeout("lifetime", new.lifetime.as_deref())?
             .map(|lifetime| SystemTime::now() + lifetime),
         network: new.network.unwrap_or(Policy::PUBLIC),
         ..Settings::new(base::USER, limits)

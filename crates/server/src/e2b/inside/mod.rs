@@ -30,8 +30,7 @@ use super::keys::{self, Purpose};
 use super::note::Note;
 use crate::access::is_same;
 use crate::proxy;
-use crate::published::host_of;
-use crate::request::{self, header};
+use crate::request::{self, header, host_of};
 
 const ENVD_PORT: u16 = 49983;
 const INTERPRETER_PORT: u16 = 49999;

@@ -24,8 +24,7 @@ use crate::e2b::error::ApiResult;
 use crate::e2b::sandboxes::Size;
 use crate::e2b::{Dialect, Id};
 use crate::listener::Encrypted;
-use crate::published::authority_of;
-use crate::request::{self, invalid};
+use crate::request::{self, authority_of, invalid};
 use crate::time::write_time;
 use crate::transfer;
 
