@@ -1,20 +1,19 @@
 //! Commands over plain HTTP: detached or streamed, in a chosen folder, with input and signals.
 
-use std::convert::Infallible;
 use std::time::SystemTime;
 
 use arenite_engine::managed::Sandbox;
 use arenite_engine::{self as engine, Error, ErrorKind, Execution, Result, Stdio, Update, Verdict};
 use axum::Json;
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::lines;
 use super::wire::{
     Base64, CloseOutputRequest, CommandDetails, CommandPage, Event, NewCommand, Scope, SignalRequest, Size,
     Started,
@@ -27,8 +26,6 @@ use crate::databricks::paging::Paging;
 use crate::databricks::wire::{Empty, read_timeout};
 use crate::request::invalid;
 use crate::time::write_time;
-
-pub const LINES: &str = "application/x-ndjson";
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -116,17 +113,14 @@ async fn read_events(
 }
 
 fn event_stream(execution: Execution) -> Response {
-    let lines = stream::unfold(Some(execution), async |execution| {
+    let events = stream::unfold(Some(execution), async |execution| {
         let mut execution = execution?;
-        let (event, execution) = match execution.next().await.transpose()? {
+        Some(match execution.next().await.transpose()? {
             Ok(update) => (translate(update, &execution), Some(execution)),
             Err(Error { message, .. }) => (Event::Error { message }, None),
-        };
-        let mut line = serde_json::to_vec(&event).ok()?;
-        line.push(b'\n');
-        Some((Ok::<_, Infallible>(line), execution))
+        })
     });
-    ([(CONTENT_TYPE, LINES)], Body::from_stream(lines)).into_response()
+    lines::respond(events)
 }
 
 fn translate(update: Update, execution: &Execution) -> Event {

@@ -1,7 +1,6 @@
 //! Images: pulled, imported, built, listed and removed. Long work streams its progress, and ends if the
 //! client goes.
 
-use std::convert::Infallible;
 use std::io::Write;
 
 use arenite_engine::build::{Build, Context};
@@ -11,8 +10,7 @@ use arenite_engine::{Error, Result};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -21,6 +19,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::lines;
 use super::wire::{ImageEvent, ImageList, PullRequest};
 use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Name, Query};
@@ -71,9 +70,7 @@ where
     let events = stream::poll_fn(move |context| heard.poll_recv(context))
         .map(ImageEvent::Progress)
         .chain(last.into_stream());
-    let lines =
-        events.map(|event| Ok::<_, Infallible>(serde_json::to_string(&event).unwrap_or_default() + "\n"));
-    ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+    lines::respond(events)
 }
 
 /// Pull an image from its registry

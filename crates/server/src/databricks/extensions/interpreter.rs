@@ -1,19 +1,15 @@
 //! The code interpreter: contexts, and cells that run in them.
 
-use std::convert::Infallible;
-
 use arenite_engine::interpreter::{self as engine, Cell, CellError, Context};
 use arenite_engine::oneshot::Language;
 use arenite_engine::{Result, Stream};
 use axum::Json;
-use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::commands::LINES;
+use super::lines;
 use super::wire::{CellEvent, ContextDetails, ContextList, NewCell, NewContext};
 use crate::App;
 use crate::databricks::error::ApiResult;
@@ -56,9 +52,8 @@ async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> Ap
     let timeout = read_timeout("timeout", new.timeout.as_deref())?;
     let cell = Cell { code: new.code, env: new.envs, timeout };
     let mut events = sandbox.enter().await?.run_cell(&context, cell).await?;
-    let lines = stream::poll_fn(move |waker| events.poll_recv(waker))
-        .map(|event| Ok::<_, Infallible>(serde_json::json!(translate(event)).to_string() + "\n"));
-    Ok(([(CONTENT_TYPE, LINES)], Body::from_stream(lines)).into_response())
+    let events = stream::poll_fn(move |waker| events.poll_recv(waker));
+    Ok(lines::respond(events.map(|event| serde_json::json!(translate(event)))))
 }
 
 fn translate(event: engine::CellEvent) -> CellEvent {

@@ -3,6 +3,7 @@
 mod commands;
 mod images;
 mod interpreter;
+mod lines;
 mod network;
 mod sandboxes;
 mod screen;

@@ -1,13 +1,10 @@
 //! A terminal's screen, emulated here so that a client has only to draw rows.
 
-use std::convert::Infallible;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
 use arenite_engine::{Event, Execution, Update};
-use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::stream;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
@@ -15,7 +12,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::commands::LINES;
+use super::lines;
 use super::wire::{Frame, Line, Span, Style};
 use crate::App;
 use crate::databricks::commands::holder_of;
@@ -110,10 +107,9 @@ async fn read_screen(
             return None;
         }
         screen.take_in().await;
-        let line = serde_json::to_string(&screen.frame()).ok()? + "\n";
-        Some((Ok::<_, Infallible>(line), screen))
+        Some((screen.frame(), screen))
     });
-    Ok(([(CONTENT_TYPE, LINES)], Body::from_stream(frames)).into_response())
+    Ok(lines::respond(frames))
 }
 
 impl Screen {
