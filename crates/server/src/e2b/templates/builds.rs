@@ -1,4 +1,4 @@
-//! Builds of templates: their uploads, their runs and their logs. None of this outlasts the server.
+//! Builds of templates: their uploads and their runs. None of this outlasts the server.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use arenite_engine::build::{Build, Recipe};
-use arenite_engine::images::{Progress, Reference, Spool, Stage, USUAL_MOST_BYTES};
+use arenite_engine::images::{Reference, Spool, USUAL_MOST_BYTES};
 use arenite_engine::network::Policy;
 use arenite_engine::{Error, ErrorKind, Result, random_hex};
 use axum::Json;
@@ -14,9 +14,10 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, Uri};
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::build_log::BuildLog;
 use super::catalogue::as_uuid;
 use super::steps::Definition;
 use super::{BUILD, CPUS, DEFAULT_TAG, MEGABYTES, split};
@@ -31,8 +32,6 @@ use crate::transfer;
 /// How long an upload waits for its build, and a build's log for its reader.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 const MOST_KEPT: usize = 1024;
-const LONGEST_LOG: usize = 4 << 20;
-const LONGEST_LINE: usize = 4096;
 const ENTRIES_AT_ONCE: usize = 1000;
 
 #[derive(Default)]
@@ -51,14 +50,33 @@ struct Upload {
     touched: Instant,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Waiting,
+    Building,
+    Ready,
+    Error,
+}
+
 struct Job {
     names: Vec<Reference>,
     size: Size,
-    status: &'static str,
+    status: Status,
     reason: Option<Value>,
-    log: Vec<(SystemTime, String)>,
-    logged: usize,
+    log: BuildLog,
     touched: Instant,
+}
+
+impl Job {
+    /// Returns what to build, the first time only.
+    fn begin(&mut self) -> Option<(Vec<Reference>, Size)> {
+        if self.status != Status::Waiting {
+            return None;
+        }
+        self.status = Status::Building;
+        Some((self.names.clone(), self.size))
+    }
 }
 
 impl Builds {
@@ -68,7 +86,7 @@ impl Builds {
 
     fn with_room(&self) -> Result<MutexGuard<'_, Tables>> {
         let mut tables = self.tables();
-        tables.jobs.retain(|_, job| job.status == "building" || job.touched.elapsed() < KEPT_FOR);
+        tables.jobs.retain(|_, job| job.status == Status::Building || job.touched.elapsed() < KEPT_FOR);
         tables.uploads.retain(|_, upload| upload.touched.elapsed() < KEPT_FOR);
         if tables.jobs.len().max(tables.uploads.len()) >= MOST_KEPT {
             return Err(ErrorKind::Exhausted
@@ -85,45 +103,6 @@ impl Builds {
             .ok_or_else(|| ErrorKind::NotFound.error(format!("there is no build {id:?}; start it again")))?;
         job.touched = Instant::now();
         Ok(work(job))
-    }
-}
-
-impl Job {
-    fn say(&mut self, line: String) {
-        let before = self.logged;
-        self.logged += line.len() + 64;
-        if before <= LONGEST_LOG {
-            self.log.push((
-                SystemTime::now(),
-                if self.logged > LONGEST_LOG { "the log is cut here, at 4 MiB".into() } else { line },
-            ));
-        }
-    }
-
-    /// `unfinished` holds the start of a line of output.
-    fn hear(&mut self, progress: Option<Progress>, unfinished: &mut String) {
-        if let Some(Progress::Output(text)) = &progress {
-            for piece in text.split_inclusive('\n') {
-                unfinished.push_str(piece.trim_end_matches(['\n', '\r']));
-                if piece.ends_with('\n') || unfinished.len() > LONGEST_LINE {
-                    self.say(std::mem::take(unfinished));
-                }
-            }
-            return;
-        }
-        if !unfinished.is_empty() {
-            self.say(std::mem::take(unfinished));
-        }
-        match progress {
-            Some(Progress::Step { number, of, text, cached }) => {
-                self.say(format!("{}[{number}/{of}] {text}", if cached { "CACHED " } else { "" }))
-            }
-            Some(Progress::Layer { id, stage: Stage::Done, .. }) => {
-                self.say(format!("pulled the layer {id:.12}"))
-            }
-            Some(Progress::Note(note)) => self.say(note),
-            _ => {}
-        }
     }
 }
 
@@ -149,10 +128,9 @@ pub async fn request(State(dialect): State<Dialect>, body: Body) -> ApiResult<(S
     let job = Job {
         names,
         size,
-        status: "waiting",
+        status: Status::Waiting,
         reason: None,
-        log: Vec::new(),
-        logged: 0,
+        log: BuildLog::default(),
         touched: Instant::now(),
     };
     dialect.builds.with_room()?.jobs.insert(id, job);
@@ -214,11 +192,10 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         }
         spools.get(hash).map(|spool| spool.path().into())
     })?;
-    let claim = |job: &mut Job| {
-        (job.status == "waiting").then(|| (job.status = "building", job.names.clone(), job.size))
-    };
-    let ((), names, size) =
-        dialect.builds.job(&id, claim)?.ok_or_else(|| invalid("buildID", "that build has been started"))?;
+    let (names, size) = dialect
+        .builds
+        .job(&id, Job::begin)?
+        .ok_or_else(|| invalid("buildID", "that build has been started"))?;
     let sizes = [(CPUS, size.cpus), (MEGABYTES, size.megabytes)];
     recipe
         .labels
@@ -228,9 +205,9 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         let outcome = run(&dialect, &id, &definition, recipe, &names).await;
         tokio::task::block_in_place(|| drop(spools));
         dialect.builds.job(&id, |job| {
-            job.status = if outcome.is_ok() { "ready" } else { "error" };
+            job.status = if outcome.is_ok() { Status::Ready } else { Status::Error };
             job.reason = outcome.err().map(|(step, error)| {
-                job.say(error.message.clone());
+                job.log.say(error.message.clone());
                 json!({"message": error.message, "step": if step == 0 { "base".into() } else { step.to_string() }})
             });
         })
@@ -263,12 +240,10 @@ async fn run(
         Ok(())
     };
     let logging = async {
-        let (mut unfinished, mut is_over) = (String::new(), false);
-        while !is_over {
-            let progress = news.recv().await;
-            is_over = progress.is_none();
-            let _ = dialect.builds.job(id, |job| job.hear(progress, &mut unfinished));
+        while let Some(progress) = news.recv().await {
+            let _ = dialect.builds.job(id, |job| job.log.hear(progress));
         }
+        let _ = dialect.builds.job(id, |job| job.log.flush());
     };
     tokio::join!(building, logging).0
 }
@@ -289,7 +264,7 @@ pub async fn status(
     let offset = request::query::<Offset>(&uri)?.logs_offset.unwrap_or(0);
     Ok(Json(dialect.builds.job(&id, |job| {
         let entry = |(at, line): &(SystemTime, String)| json!({"timestamp": write_time(*at), "level": "info", "message": line});
-        let entries: Vec<_> = job.log.iter().skip(offset).take(ENTRIES_AT_ONCE).map(entry).collect();
+        let entries: Vec<_> = job.log.lines().iter().skip(offset).take(ENTRIES_AT_ONCE).map(entry).collect();
         let mut view = json!({"templateID": template, "buildID": id, "status": job.status, "logs": [], "logEntries": entries});
         job.reason.iter().for_each(|reason| view["reason"] = reason.clone());
         view

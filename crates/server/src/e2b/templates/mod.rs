@@ -1,6 +1,7 @@
 //! Templates: names for snapshots and images, and what their labels ask of a sandbox.
 
 pub mod boots;
+mod build_log;
 pub mod builds;
 pub mod catalogue;
 mod steps;
