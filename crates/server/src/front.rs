@@ -38,6 +38,7 @@ pub fn routes(app: &App, owners_token: String, mcp_network: Policy) -> Router {
         mcp_network,
         routes: Mutex::default(),
     };
+    // Making them also starts to clear what the last server's MCP sessions have left.
     drop(front.routes_of(DEFAULT_WORKSPACE));
     // Outside the routing, which would add its own headers to an app's answer.
     Router::new()

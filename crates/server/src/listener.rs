@@ -70,14 +70,18 @@ pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
     loop {
         match socket.accept().await {
             Ok((stream, _)) => {
-                let admitted =
-                    places.clone().try_acquire_owned().map(|place| (place, routes.clone(), Duration::MAX));
-                let refused =
-                    |_| queue.clone().try_acquire_owned().map(|place| (place, refusal.clone(), REFUSAL));
-                if let Ok((place, routes, patience)) = admitted.or_else(refused) {
-                    let talk = timeout(patience, greet(stream, door.clone(), routes));
-                    tokio::spawn(async move { (talk.await, place).0 });
-                }
+                let (place, routes, patience) = if let Ok(place) = places.clone().try_acquire_owned() {
+                    (place, routes.clone(), Duration::MAX)
+                } else if let Ok(place) = queue.clone().try_acquire_owned() {
+                    (place, refusal.clone(), REFUSAL)
+                } else {
+                    continue;
+                };
+                let talk = timeout(patience, greet(stream, door.clone(), routes));
+                tokio::spawn(async move {
+                    let _place = place;
+                    talk.await
+                });
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");

@@ -110,36 +110,39 @@ impl<S: Stream<Item = Result<Bytes>> + Unpin> Form<S> {
 }
 
 fn read_head(headers: &str) -> Head {
-    let named = headers.split("\r\n").filter_map(|line| line.split_once(':'));
-    let disposition = named
-        .filter(|(name, _)| name.eq_ignore_ascii_case("content-disposition"))
-        .map(|(_, value)| value)
-        .next();
-    let (mut parameters, mut quoted) = (vec![String::new()], false);
-    let mut text = disposition.unwrap_or_default().chars().peekable();
+    let mut named = headers.split("\r\n").filter_map(|line| line.split_once(':'));
+    let disposition = named.find(|(name, _)| name.eq_ignore_ascii_case("content-disposition"));
+    let parameters = parameters(disposition.map_or("", |(_, value)| value));
+    let value = |wanted: &str| {
+        let mut pairs = parameters.iter().filter_map(|parameter| parameter.split_once('='));
+        pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| unescape(value))
+    };
+    Head { field: value("name").unwrap_or_default(), file_name: value("filename") }
+}
+
+/// Cuts a header at the semicolons that are not in quotes, and takes the quotes away.
+fn parameters(header: &str) -> Vec<String> {
+    let (mut all, mut current, mut quoted) = (Vec::new(), String::new(), false);
+    let mut text = header.chars().peekable();
     while let Some(c) = text.next() {
         match c {
             '"' => quoted = !quoted,
-            ';' if !quoted => parameters.push(String::new()),
+            ';' if !quoted => all.push(std::mem::take(&mut current)),
             // Some clients double a backslash, and some do not.
-            c => parameters.last_mut().into_iter().for_each(|last| {
-                last.push(text.next_if(|next| c == '\\' && *next == '\\').unwrap_or(c));
-            }),
+            '\\' => current.push(text.next_if_eq(&'\\').unwrap_or(c)),
+            c => current.push(c),
         }
     }
-    let value =
-        |wanted: &str| {
-            let (_, value) = parameters
-                .iter()
-                .filter_map(|it| it.split_once('='))
-                .find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
-            // Clients escape these, and not the percent sign itself.
-            let escaped = (1..b' ').filter(|byte| *byte != 0x1b).chain([b'"']).map(char::from);
-            Some(escaped.fold(value.to_owned(), |value, c| {
-                value.replace(&format!("%{:02X}", c as u8), &c.to_string())
-            }))
-        };
-    Head { field: value("name").unwrap_or_default(), file_name: value("filename") }
+    all.push(current);
+    all
+}
+
+/// Clients escape control characters and quotes, and not the percent sign itself.
+fn unescape(value: &str) -> String {
+    let escaped = (1..b' ').filter(|byte| *byte != 0x1b).chain([b'"']);
+    escaped.fold(value.to_owned(), |value, byte| {
+        value.replace(&format!("%{byte:02X}"), &char::from(byte).to_string())
+    })
 }
 
 #[cfg(test)]

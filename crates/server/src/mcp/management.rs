@@ -176,7 +176,10 @@ impl Call for Fork {
         };
         // A fork cannot be stopped halfway, so the turn goes with it.
         let engine = scope.engine().clone();
-        let forks = tokio::spawn(async move { (engine.fork(&sandbox, count, name).await, making).0 });
+        let forks = tokio::spawn(async move {
+            let _making = making;
+            engine.fork(&sandbox, count, name).await
+        });
         let forks = forks.await.map_err(|cause| crate::failed("fork", cause))??;
         let names: Vec<_> = forks.iter().map(|fork| fork.record().name).collect();
         say(format!("made {}; give a name as `sandbox` to use it", listed(scope, &names)))

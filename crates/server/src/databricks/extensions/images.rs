@@ -179,5 +179,9 @@ async fn build_image(
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
     let (network, use_cache) = (network.unwrap_or(Policy::PUBLIC), no_cache != Some(true));
     let build = Build { name, arguments, use_cache, network, limits: app.limits };
-    Ok(events(|listener| async move { (app.engine.build(&build, &context, &listener).await, spool).0 }))
+    Ok(events(|listener| async move {
+        // The context is read from it.
+        let _spool = spool;
+        app.engine.build(&build, &context, &listener).await
+    }))
 }

@@ -47,7 +47,10 @@ pub async fn divert(State(dialect): State<Dialect>, request: Request, next: Next
     };
     let (sandbox, session) = match entered.await {
         Ok(entered) => entered,
-        Err(error) => return (request::discard(request.into_body()).await, error.into_response()).1,
+        Err(error) => {
+            request::discard(request.into_body()).await;
+            return error.into_response();
+        }
     };
     // A request that a pause has overtaken counts as one that came after it.
     let lost = async {

@@ -102,13 +102,13 @@ struct Input {
 
 /// Newest first.
 async fn running(instance: &Instance) -> RpcResult<Vec<CommandInfo>> {
-    let (mut all, mut more) = (Vec::<CommandInfo>::new(), true);
+    let mut all = Vec::<CommandInfo>::new();
     // An agent runs 512 at most, and gives over eight at a time.
     for _ in 0..64 {
-        if std::mem::take(&mut more) {
-            let page = instance.commands(all.last().map(|last| last.serial), 512, Only::Running).await?;
-            more = page.1;
-            all.extend(page.0);
+        let (page, more) = instance.commands(all.last().map(|last| last.serial), 512, Only::Running).await?;
+        all.extend(page);
+        if !more {
+            break;
         }
     }
     Ok(all)
