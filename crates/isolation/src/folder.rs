@@ -114,7 +114,7 @@ impl Running {
 
     /// Ends every process of the sandbox, and waits for that. The agent is asked first, since without
     /// a PID namespace only it can find them all.
-    pub fn shut_down(&self) {
+    fn shut_down(&self) {
         let opening = Opening { version: VERSION, request: Request::Shutdown };
         let asked = self.connect().and_then(|agent| frame::send(&agent, &opening));
         // In version 1 a frozen process does not die until it is thawed.

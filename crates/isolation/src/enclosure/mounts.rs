@@ -289,18 +289,22 @@ fn hide(within: &Path, own_layers: &[PathBuf], path: &Path) -> io::Result<()> {
     }
 }
 
-/// For trees that no sandbox has touched.
+/// Each entry is read through a descriptor, so one that turns into a link meanwhile leads nowhere.
 fn copy_tree(from: &Path, to: &Path, owner: Option<(u32, u32)>) -> io::Result<()> {
-    let found = from.symlink_metadata()?;
+    let held =
+        fs::File::from(openat(CWD, from, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?);
+    let (found, from) = (held.metadata()?, path_of(&held));
     if found.is_symlink() {
-        std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+        rustix::fs::symlinkat(rustix::fs::readlinkat(&held, "", Vec::new())?, CWD, to)?;
     } else if found.is_file() {
         fs::copy(from, to)?;
         fs::File::open(to)?.set_modified(found.modified()?)?;
     } else if found.is_dir() {
         fs::create_dir_all(to)?;
-        for entry in fs::read_dir(from)? {
-            entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name()), owner))?;
+        for name in
+            fs::read_dir(&from)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?
+        {
+            copy_tree(&from.join(&name), &to.join(name), owner)?;
         }
         fs::set_permissions(to, found.permissions())?;
     } else {
