@@ -21,6 +21,7 @@ mod project;
 mod report;
 mod room;
 mod scratch;
+mod sync;
 pub mod text;
 mod turns;
 pub mod units;

@@ -9,7 +9,7 @@ mod warden;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use arenite_image::tree::{self, Size};
@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::warden::{Start, Warden};
 use crate::error::{Context, ErrorKind, Result};
+use crate::sync::lock;
 use crate::units::show_size;
 use crate::worker::{self, Task};
 
@@ -66,10 +67,6 @@ pub(crate) struct Watch {
     owed: AtomicU64,
     /// Bounds the threads and descriptors that measuring takes.
     measuring: Semaphore,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn used(disk: &Space) -> Size {

@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use arenite_image::tree::Size;
 use arenite_isolation::{Ability, Area, Guard, Limits, Space};
 
-use super::{Level, Watch, lock, measure};
+use super::{Level, Watch, measure};
 use crate::Instance;
 use crate::error::Result;
+use crate::sync::lock;
 
 /// Growth that is taken for no more than a deletion's bookkeeping.
 const SLACK: u64 = 256 << 10;

@@ -1,13 +1,14 @@
 //! Joins what a back end catches of a sandbox's traffic to that sandbox's [`Egress`].
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arenite_egress::{Egress, Failure, Gateway, Policy};
 use arenite_isolation::{Ability, Attempt, Backend, Capture, Rejection, Running};
 use tokio::task::JoinSet;
 
 use crate::error::{Context, Error, Result, plain};
+use crate::sync::lock;
 
 /// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
 const MOST_AT_ONCE: usize = 4096;
@@ -26,7 +27,7 @@ impl Network {
 
     /// With a policy that permits nothing, the sandbox has no route if it can do without, and nothing here reads its packets.
     pub fn set_policy(&self, sandbox: &Arc<Running>, policy: Policy) -> Result<()> {
-        let mut serving = self.serving.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut serving = lock(&self.serving);
         self.egress.set_policy(policy);
         if self.is_closed() {
             return if std::mem::take(&mut *serving).is_empty() { Ok(()) } else { self.close(sandbox) };
@@ -48,7 +49,7 @@ impl Network {
 
     /// For a sandbox that is about to end. Our sockets would keep its namespace alive.
     pub fn let_go(&self) {
-        *self.serving.lock().unwrap_or_else(PoisonError::into_inner) = JoinSet::new();
+        *lock(&self.serving) = JoinSet::new();
     }
 
     pub fn is_closed(&self) -> bool {

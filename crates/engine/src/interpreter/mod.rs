@@ -8,7 +8,7 @@ mod driver;
 mod drivers;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use self::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::managed::Session;
 use crate::oneshot::Language;
+use crate::sync::lock;
 use crate::{Instance, Stream, check_variable};
 
 const MOST_CONTEXTS: usize = 64;
@@ -104,10 +105,6 @@ impl Slot {
             driver::kill(instance, &command).await;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Of one running sandbox, oldest first. The agent is asked once for those of an earlier server.

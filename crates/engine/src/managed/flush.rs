@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use crate::error::{Context, Result};
+use crate::sync::lock;
 
 pub(super) struct Flush {
     folder: File,
@@ -21,7 +22,7 @@ impl Flush {
     /// Blocks. Callers that wait together share one call of the kernel's.
     pub fn now(&self) -> Result<()> {
         let asked = Instant::now();
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         if last.is_none_or(|last| last < asked) {
             let began = Instant::now();
             rustix::fs::syncfs(&self.folder).map_err(|cause| {

@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use arenite_isolation::{self as isolation, Facts, Spec};
 use arenite_protocol::frame;
@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::Scratch;
 use crate::error::{Context, ErrorKind, Result};
+use crate::sync::lock;
 
 type Answer = Result<Facts, isolation::Error>;
 
@@ -57,7 +58,7 @@ impl Launchers {
     }
 
     async fn ask_one(&self, spec: &Spec) -> Result<Answer> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || lock(&self.idle);
         let gone = || {
             ErrorKind::Internal.error("the server's launcher processes have been killed; restart the server")
         };

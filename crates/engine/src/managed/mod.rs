@@ -26,7 +26,7 @@ use std::ops::Bound;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use arenite_egress::{Bounds, Gateway};
@@ -57,6 +57,7 @@ use self::workspace::Workspace;
 use crate::disk::{self, Reserve, Watch};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{Image, Images, Stored};
+use crate::sync::lock;
 use crate::{DataDir, Furnishings, Scratch, check_variable};
 
 /// Held, locked, by the one server of a data folder.
@@ -153,11 +154,11 @@ struct Shared {
 
 impl Shared {
     fn sandboxes(&self) -> MutexGuard<'_, HashMap<String, Sandbox>> {
-        self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.sandboxes)
     }
 
     fn secrets(&self) -> MutexGuard<'_, HashMap<String, (Sandbox, u16)>> {
-        self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.secrets)
     }
 
     fn check_open(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 //! They are like the last few that were asked for, and are made only while no other launch is under way.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use arenite_isolation::{Backend, Facts, Limits};
@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Engine, Folders, Settings, Shared};
 use crate::error::{Context, Result};
+use crate::sync::lock;
 
 /// A create is usually followed by a command, which should have the cores.
 const QUIET: Duration = Duration::from_millis(10);
@@ -71,7 +72,7 @@ enum Chore {
 
 impl Pool {
     fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.stock)
     }
 
     pub fn take(&self, shape: Shape) -> Option<Spare> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -13,6 +13,7 @@ use super::{Record, Sample, Settings, State};
 use crate::disk::Warden;
 use crate::error::{Error, ErrorKind, Result};
 use crate::oneshot::Language;
+use crate::sync::lock;
 use crate::{Command, Execution, Instance};
 
 const MOST_PUBLISHED: usize = 256;
@@ -68,7 +69,7 @@ impl Sandbox {
     }
 
     pub(super) fn published(&self) -> MutexGuard<'_, Published> {
-        self.published.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.published)
     }
 
     pub fn record(&self) -> Record {

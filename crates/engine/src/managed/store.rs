@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Ballast, Quota, Record, Token};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 
 /// Applied in order. The database's `user_version` counts those that it has had.
 const MIGRATIONS: [&str; 2] = [
@@ -113,9 +114,7 @@ impl Store {
     }
 
     fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let done = tokio::task::block_in_place(|| {
-            work(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))
-        });
+        let done = tokio::task::block_in_place(|| work(&lock(&self.connection)));
         done.map_err(|cause| match cause.sqlite_error_code() {
             Some(rusqlite::ErrorCode::DiskFull) => ErrorKind::Exhausted
                 .error("the data folder's disk is full; delete sandboxes, snapshots or images"),

@@ -1,7 +1,7 @@
 //! The tokens of workspaces. Only a digest of each is kept.
 
 use std::collections::HashMap;
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use crate::error::{ErrorKind, Result};
 use crate::random_hex;
+use crate::sync::lock;
 
 const MOST_IN_A_WORKSPACE: usize = 256;
 
@@ -29,7 +30,7 @@ pub fn new_secret() -> String {
 
 impl Engine {
     fn tokens_by_digest(&self) -> MutexGuard<'_, HashMap<String, Token>> {
-        self.0.tokens.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.tokens)
     }
 
     pub fn token_for(&self, secret: &str) -> Option<Token> {

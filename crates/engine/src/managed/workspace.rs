@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arenite_image::store::Shelf;
 
 use super::{Engine, Folders, Holdings, Quota, Record, Sandbox, Shared, State};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{Claim, Image, Images, snapshots_in, workspaces_in};
+use crate::sync::lock;
 
 /// The owner's, whose images `run` and the `image` commands have too.
 pub const DEFAULT_WORKSPACE: &str = "default";
@@ -46,11 +47,11 @@ impl Workspace {
     }
 
     pub fn sandboxes(&self) -> MutexGuard<'_, BTreeMap<String, Sandbox>> {
-        self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.sandboxes)
     }
 
     pub fn quota(&self) -> MutexGuard<'_, Quota> {
-        self.quota.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.quota)
     }
 
     /// The size of its layers, without and with those of `more`. What all workspaces share does not count.
@@ -81,7 +82,7 @@ impl Workspace {
             return Ok((judge(quota, [0; 2])?, None));
         }
         tokio::task::block_in_place(|| {
-            let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut claims = lock(&self.claims);
             claims.retain(|claim| claim.strong_count() > 0);
             let claimed = claims.iter().filter_map(Weak::upgrade).map(Arc::unwrap_or_clone).collect();
             let judged = judge(quota, self.layer_bytes(claimed, image)?)?;
@@ -147,7 +148,7 @@ fn held(sandboxes: &BTreeMap<String, Sandbox>, layer_bytes: u64) -> Holdings {
 
 impl Shared {
     fn workspaces(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Workspace>>> {
-        self.workspaces.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.workspaces)
     }
 
     pub(super) fn workspace(&self, name: &str) -> Arc<Workspace> {
