@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arenite_engine::copy::{self, Destination, Item};
 use arenite_engine::images::Stored;
-use arenite_engine::oneshot::{Job, Language, Source};
+use arenite_engine::oneshot::{Job, Source};
 use arenite_engine::units::{parse_duration, parse_size};
-use arenite_engine::{Backend, DataDir, Limits, Python};
+use arenite_engine::{Backend, DataDir, Language, Limits, Python};
 use clap::Args;
 
 use crate::conduct::{Conduct, Stdin};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use arenite_engine::check_variable;
-use arenite_engine::oneshot::{Job, Language, Source};
+use arenite_engine::oneshot::{Job, Source};
 use arenite_engine::units::{parse_duration, parse_size};
+use arenite_engine::{Language, check_variable};
 use base64::Engine;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};

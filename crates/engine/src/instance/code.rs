@@ -5,8 +5,8 @@ use std::time::Duration;
 use arenite_protocol::Stdio;
 
 use super::{Command, Execution, Instance};
+use crate::Language;
 use crate::error::{Error, Result};
-use crate::oneshot::Language;
 
 /// The longest code that is passed as an argument, just under the kernel's limit for one.
 pub(crate) const MAX_ARGUMENT: usize = 127 * 1024;

@@ -17,9 +17,8 @@ use tokio::sync::{OnceCell, mpsc};
 use self::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::managed::Session;
-use crate::oneshot::Language;
 use crate::sync::lock;
-use crate::{Instance, Stream, check_variable};
+use crate::{Instance, Language, Stream, check_variable};
 
 const MOST_CONTEXTS: usize = 64;
 const LONGEST_CODE: usize = 8 << 20;

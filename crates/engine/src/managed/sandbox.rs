@@ -12,9 +12,8 @@ use super::snapshots::Copied;
 use super::{Record, Sample, Settings, State};
 use crate::disk::Warden;
 use crate::error::{Error, ErrorKind, Result};
-use crate::oneshot::Language;
 use crate::sync::lock;
-use crate::{Command, Execution, Instance};
+use crate::{Command, Execution, Instance, Language};
 
 const MOST_PUBLISHED: usize = 256;
 

@@ -21,7 +21,7 @@ pub use self::choice::backend_for_images;
 use self::choice::launch_on_the_first_that_works;
 pub use self::harvest::Harvest;
 pub use self::needs::Needs;
-pub use self::source::{Language, Source};
+pub use self::source::Source;
 use self::workspace::Listing;
 use crate::copy::{Destination, Item};
 use crate::disk::{Reserve, Start, Warden, Watch};

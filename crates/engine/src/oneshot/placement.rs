@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use arenite_isolation::Ability;
 
 use super::source::Interpreter;
-use super::{Language, OneShot, Source};
-use crate::Command;
+use super::{OneShot, Source};
 use crate::instance::MAX_ARGUMENT;
+use crate::{Command, Language};
 
 const RUN_IN_WORKSPACE: &str = "import os, runpy, sys; del sys.argv[0]; sys.path.insert(0, os.getcwd()); runpy.run_path(sys.argv[0], run_name='__main__')";
 

@@ -6,41 +6,12 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::Needs;
+use crate::Language;
 use crate::error::{Error, Result, plain};
 use crate::text::normalise;
 
 const MAX_SIZE: u64 = 64 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Language {
-    Python,
-    JavaScript,
-    Bash,
-}
-
-impl Language {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Python => "python",
-            Self::JavaScript => "javascript",
-            Self::Bash => "bash",
-        }
-    }
-
-    /// Takes a language's name or its file extension, in any letter case.
-    pub fn named(name: &str) -> Option<Self> {
-        match name.to_ascii_lowercase().as_str() {
-            "python" | "python3" | "py" | "pyw" => Some(Self::Python),
-            "javascript" | "node" | "js" | "mjs" | "cjs" => Some(Self::JavaScript),
-            "bash" | "shell" | "sh" => Some(Self::Bash),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Interpreter {

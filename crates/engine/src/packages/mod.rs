@@ -13,8 +13,8 @@ use self::index::Index;
 use crate::copy::{self, Destination, Item, ItemKind};
 use crate::error::{Context, Error, Result};
 use crate::images::Stored;
-use crate::oneshot::{Job, Language, Needs, Source};
-use crate::{DataDir, Furnishings, Project, Python};
+use crate::oneshot::{Job, Needs, Source};
+use crate::{DataDir, Furnishings, Language, Project, Python};
 
 const INSTALLER: &str = include_str!("install.py");
 

@@ -4,9 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
-use arenite_engine::oneshot::Language;
 use arenite_engine::units::show_duration;
-use arenite_engine::{ErrorKind, Event, Execution, Result, Status, Stream, Update, Verdict};
+use arenite_engine::{ErrorKind, Event, Execution, Language, Result, Status, Stream, Update, Verdict};
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;

@@ -4,8 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use arenite_engine::interpreter::{Cell, CellError, CellEvent, CellStatus, Formats};
 use arenite_engine::managed::Session;
-use arenite_engine::oneshot::Language;
-use arenite_engine::{Command, ErrorKind, Event, Instance, Result, Status, Stdio, Update};
+use arenite_engine::{Command, ErrorKind, Event, Instance, Language, Result, Status, Stdio, Update};
 use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;

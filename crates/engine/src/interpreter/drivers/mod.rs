@@ -10,8 +10,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{CellError, Formats};
-use crate::oneshot::Language;
-use crate::{Command, Environment, Stdio};
+use crate::{Command, Environment, Language, Stdio};
 
 /// Of a message. A driver is no more trusted than the code that it runs.
 pub const LONGEST_LINE: usize = 32 << 20;

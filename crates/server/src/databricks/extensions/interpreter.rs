@@ -1,8 +1,7 @@
 //! The code interpreter: contexts, and cells that run in them.
 
 use arenite_engine::interpreter::{self as engine, Cell, CellError, Context};
-use arenite_engine::oneshot::Language;
-use arenite_engine::{Result, Stream};
+use arenite_engine::{Language, Result, Stream};
 use axum::Json;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};

@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use arenite_engine::interpreter::{Cell, CellError, CellEvent, CellEvents, Context, Formats};
 use arenite_engine::managed::Session;
-use arenite_engine::oneshot::Language;
-use arenite_engine::{CHUNK, Result, Stream};
+use arenite_engine::{CHUNK, Language, Result, Stream};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Request;
