@@ -104,11 +104,11 @@ impl Shared {
 impl Engine {
     /// The back end that a client gets which asks for `wanted`.
     pub fn choose_backend(&self, wanted: Option<Backend>) -> Result<Backend> {
-        self.0.choose_backend(wanted)
+        self.shared.choose_backend(wanted)
     }
 
     /// Fails, with the reason, where sandboxes of that back end can have neither network nor ports.
     pub fn check_network(&self, backend: Option<Backend>) -> Result<()> {
-        self.0.check_network(backend)
+        self.shared.check_network(backend)
     }
 }

@@ -207,7 +207,10 @@ fn not_found(name: &str) -> Error {
 
 /// Sees one workspace, but where a method says otherwise.
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>, Arc<Workspace>);
+pub struct Engine {
+    shared: Arc<Shared>,
+    workspace: Arc<Workspace>,
+}
 
 impl Engine {
     /// Opens the store, adopts the sandboxes that still run, and finishes what a crash cut short. Also
@@ -283,11 +286,11 @@ impl Engine {
                 patience = (patience / 2).max(Duration::from_millis(50));
             }
         }
-        Ok((Self(shared.clone(), shared.workspace(DEFAULT_WORKSPACE)), facts))
+        Ok((Self { workspace: shared.workspace(DEFAULT_WORKSPACE), shared }, facts))
     }
 
     pub fn images(&self) -> &Images {
-        &self.1.images
+        &self.workspace.images
     }
 
     /// What a sandbox has written outside its home, and in it.
@@ -297,7 +300,7 @@ impl Engine {
             return [None; 2];
         }
         let (folders, work) =
-            (Folders::of(self.0.data.path(), &id), &arenite_isolation::Area::WORK_FOLDERS[..]);
+            (Folders::of(self.shared.data.path(), &id), &arenite_isolation::Area::WORK_FOLDERS[..]);
         let rest = disk::measure(&folders.rest(), work).await;
         let home =
             disk::measure(&folders.home_area(), if settings.image.is_some() { work } else { &[] }).await;
@@ -311,19 +314,19 @@ impl Engine {
         settings: Settings,
         origin: Option<&Stored>,
     ) -> Result<Sandbox> {
-        self.0.disk.check_room()?;
-        self.0.check_machine()?;
+        self.shared.disk.check_room()?;
+        self.shared.check_machine()?;
         let backend = Some(self.choose_backend(settings.backend)?);
         let mut settings =
             Settings { backend, image: origin.map(|origin| origin.image.name.clone()), ..settings };
-        self.1.quota().fit(&mut settings.limits);
+        self.workspace.quota().fit(&mut settings.limits);
         let image = origin.map(|origin| origin.path.clone());
         settings.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
         let now = SystemTime::now();
         let record = Record {
             id,
             name: name.clone(),
-            workspace: self.1.name.clone(),
+            workspace: self.workspace.name.clone(),
             state: State::Creating,
             settings,
             created: now,
@@ -337,9 +340,9 @@ impl Engine {
         let settle = |mut record: Record| {
             let spare = Shape::of(&record.settings)
                 .filter(|_| is_provisional)
-                .and_then(|shape| self.0.pool.take(shape));
+                .and_then(|shape| self.shared.pool.take(shape));
             spare.iter().for_each(|spare| record.change_id(&spare.id));
-            let (shared, (sandbox, inbox)) = (self.0.clone(), Sandbox::new(record));
+            let (shared, (sandbox, inbox)) = (self.shared.clone(), Sandbox::new(record));
             let own = sandbox.clone();
             tokio::spawn(async move {
                 let mut owner = Owner::new(shared, own);
@@ -348,31 +351,32 @@ impl Engine {
             });
             sandbox
         };
-        let (sandbox, _claim) = self.1.admit(record, origin.map(|origin| &origin.image), settle)?;
+        let (sandbox, _claim) = self.workspace.admit(record, origin.map(|origin| &origin.image), settle)?;
         created.await.map_err(|_| not_found(&name))??;
         Ok(sandbox)
     }
 
     pub fn get(&self, name: &str) -> Result<Sandbox> {
-        self.1.sandboxes().get(name).cloned().ok_or_else(|| not_found(name))
+        self.workspace.sandboxes().get(name).cloned().ok_or_else(|| not_found(name))
     }
 
     pub fn get_by_id(&self, id: &str) -> Result<Sandbox> {
-        let found =
-            self.get_anywhere(id).filter(|sandbox| sandbox.published().record.workspace == self.1.name);
+        let found = self
+            .get_anywhere(id)
+            .filter(|sandbox| sandbox.published().record.workspace == self.workspace.name);
         found.ok_or_else(|| not_found(id))
     }
 
     /// By its id, in any workspace. For a caller who has a secret of that sandbox's own.
     pub fn get_anywhere(&self, id: &str) -> Option<Sandbox> {
-        let found = self.0.sandboxes().get(id).cloned();
+        let found = self.shared.sandboxes().get(id).cloned();
         found.filter(|sandbox| sandbox.published().record.is_listed())
     }
 
     /// As that, for the first whose workspace and id `wanted` accepts.
     pub fn search_anywhere(&self, wanted: impl Fn(&str, &str) -> bool) -> Option<Sandbox> {
         let all: Vec<_> = self
-            .0
+            .shared
             .sandboxes()
             .iter()
             .map(|(id, it)| (it.published().record.workspace.clone(), id.clone()))
@@ -382,7 +386,7 @@ impl Engine {
 
     /// Up to `limit` sandboxes whose names sort after `after`, but for those being deleted.
     pub fn list(&self, after: &str, limit: usize) -> Vec<Record> {
-        let sandboxes = self.1.sandboxes();
+        let sandboxes = self.workspace.sandboxes();
         let later = sandboxes.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
         later.map(|(_, sandbox)| sandbox.record()).filter(Record::is_listed).take(limit).collect()
     }
@@ -392,14 +396,14 @@ impl Engine {
         let chosen = |sandbox: &Sandbox| {
             Some(&sandbox.published().record).filter(|record| record.is_listed() && wanted(record)).cloned()
         };
-        self.1.sandboxes().values().filter_map(chosen).collect()
+        self.workspace.sandboxes().values().filter_map(chosen).collect()
     }
 
     /// How many sandboxes there are in each state that clients are shown.
     pub fn census(&self) -> BTreeMap<&'static str, u64> {
         let states = [State::Starting, State::Running, State::Paused, State::Stopping, State::Stopped];
         let mut counts = BTreeMap::from(states.map(|state| (state.name(), 0)));
-        self.1
+        self.workspace
             .sandboxes()
             .values()
             .for_each(|sandbox| *counts.entry(sandbox.state().name()).or_default() += 1);
@@ -407,16 +411,16 @@ impl Engine {
     }
 
     pub fn has_published(&self) -> bool {
-        !self.0.secrets().is_empty()
+        !self.shared.secrets().is_empty()
     }
 
     pub fn is_published(&self, secret: &str) -> bool {
-        self.0.secrets().contains_key(secret)
+        self.shared.secrets().contains_key(secret)
     }
 
     /// The sandbox and the port that a secret leads to. Whoever has only that cannot start a sandbox.
     pub fn enter_published(&self, secret: &str) -> Result<(Session, u16)> {
-        let found = self.0.secrets().get(secret).cloned();
+        let found = self.shared.secrets().get(secret).cloned();
         let (sandbox, port) = found.ok_or_else(|| ErrorKind::NotFound.error("no port is published there"))?;
         let idle = || ErrorKind::WrongState.error(format!("the sandbox is {}", sandbox.state().name()));
         let mut session = sandbox.session().ok_or_else(idle)?;
@@ -426,9 +430,9 @@ impl Engine {
 
     /// Refuses further launches, stops every sandbox unless `keep_running`, and lets each owner finish.
     pub async fn close(&self, keep_running: bool) {
-        self.0.closed.store(true, Ordering::SeqCst);
-        self.0.drain_pool().await;
-        let of_one = |engine: &Self| engine.1.sandboxes().values().cloned().collect::<Vec<_>>();
+        self.shared.closed.store(true, Ordering::SeqCst);
+        self.shared.drain_pool().await;
+        let of_one = |engine: &Self| engine.workspace.sandboxes().values().cloned().collect::<Vec<_>>();
         let sandboxes: Vec<Sandbox> = self.workspaces().iter().flat_map(of_one).collect();
         for batch in sandboxes.chunks(32) {
             let stops: JoinSet<_> = batch
@@ -450,7 +454,7 @@ impl Engine {
                 tracing::error!(%error);
             }
         }
-        let _ = self.0.flush.as_ref().map(|_| self.0.store.sync());
+        let _ = self.shared.flush.as_ref().map(|_| self.shared.store.sync());
     }
 }
 

@@ -152,9 +152,9 @@ impl Shared {
 impl Engine {
     /// Keeps `size` sandboxes ready from now on, at first like those with `settings`.
     pub fn keep_pool(&self, size: usize, settings: Settings) {
-        if let Some(shape) = Shape::of(&Settings { backend: Some(self.0.backend), ..settings }) {
-            self.0.pool.stock().wanted.resize(size, shape);
-            tokio::spawn(self.0.clone().tend_pool());
+        if let Some(shape) = Shape::of(&Settings { backend: Some(self.shared.backend), ..settings }) {
+            self.shared.pool.stock().wanted.resize(size, shape);
+            tokio::spawn(self.shared.clone().tend_pool());
         }
     }
 }

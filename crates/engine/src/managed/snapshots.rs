@@ -116,7 +116,7 @@ fn missing(name: &str) -> Error {
 
 impl Engine {
     fn shelf(&self) -> Shelf {
-        self.1.snapshots.clone()
+        self.workspace.snapshots.clone()
     }
 
     /// Returns once the snapshot is safely on disk.
@@ -129,11 +129,11 @@ impl Engine {
             return Err(taken());
         }
         let (staging, image) = sandbox.capture().await?;
-        let _claim = match self.1.claim_room_for(&image) {
+        let _claim = match self.workspace.claim_room_for(&image) {
             Ok(claim) => claim,
             Err(error) => {
                 tokio::task::block_in_place(|| drop(staging));
-                self.0.garbage.notify_one();
+                self.shared.garbage.notify_one();
                 return Err(error);
             }
         };
@@ -148,7 +148,7 @@ impl Engine {
         })
         .await;
         if replace || stored.is_err() {
-            self.0.garbage.notify_one();
+            self.shared.garbage.notify_one();
         }
         stored.map(|stored| stored.image).map_err(|error| {
             if error.kind == ErrorKind::AlreadyExists { taken() } else { error.during("store the snapshot") }
@@ -170,7 +170,7 @@ impl Engine {
             ErrorKind::NotFound => missing(name),
             _ => error.during("remove the snapshot"),
         })?;
-        self.0.garbage.notify_one();
+        self.shared.garbage.notify_one();
         Ok(())
     }
 
@@ -210,7 +210,7 @@ impl Engine {
             for fork in forks {
                 let _ = fork.delete().await;
             }
-            engine.0.garbage.notify_one();
+            engine.shared.garbage.notify_one();
             Err(failure)
         };
         // A request that is dropped must not leave some of them.

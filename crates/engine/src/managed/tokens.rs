@@ -30,7 +30,7 @@ pub fn new_secret() -> String {
 
 impl Engine {
     fn tokens_by_digest(&self) -> MutexGuard<'_, HashMap<String, Token>> {
-        lock(&self.0.tokens)
+        lock(&self.shared.tokens)
     }
 
     pub fn token_for(&self, secret: &str) -> Option<Token> {
@@ -61,7 +61,7 @@ impl Engine {
             created: SystemTime::now(),
             digest,
         };
-        self.0.store.save_token(&token)?;
+        self.shared.store.save_token(&token)?;
         self.tokens_by_digest().insert(token.digest.clone(), token.clone());
         tracing::info!(event = "token created", workspace, token = token.id, "audit");
         Ok((token, secret))
@@ -73,7 +73,7 @@ impl Engine {
         let (_, token) = found.ok_or_else(|| {
             ErrorKind::NotFound.error("no token has that id; `arenite token ls` lists them")
         })?;
-        self.0
+        self.shared
             .store
             .remove_token(id)
             .inspect_err(|_| drop(self.tokens_by_digest().insert(token.digest.clone(), token.clone())))?;

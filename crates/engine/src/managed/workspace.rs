@@ -162,22 +162,25 @@ impl Shared {
 impl Engine {
     /// The same engine, as another workspace sees it.
     pub fn workspace(&self, name: &str) -> Self {
-        Self(self.0.clone(), self.0.workspace(name))
+        Self { shared: self.shared.clone(), workspace: self.shared.workspace(name) }
     }
 
     /// By name.
     pub fn workspaces(&self) -> Vec<Self> {
-        self.0.workspaces().values().map(|workspace| Self(self.0.clone(), workspace.clone())).collect()
+        let view = |workspace| Self { shared: self.shared.clone(), workspace };
+        self.shared.workspaces().values().cloned().map(view).collect()
     }
 
     pub fn workspace_name(&self) -> &str {
-        &self.1.name
+        &self.workspace.name
     }
 
     pub fn quota(&self) -> Result<(Quota, Holdings)> {
-        let ([layer_bytes, _], quota) =
-            (tokio::task::block_in_place(|| self.1.layer_bytes(Vec::new(), None))?, *self.1.quota());
-        Ok((quota, held(&self.1.sandboxes(), layer_bytes)))
+        let ([layer_bytes, _], quota) = (
+            tokio::task::block_in_place(|| self.workspace.layer_bytes(Vec::new(), None))?,
+            *self.workspace.quota(),
+        );
+        Ok((quota, held(&self.workspace.sandboxes(), layer_bytes)))
     }
 
     /// Makes the workspace if need be. What it holds already stays, even past the new quota.
@@ -192,10 +195,10 @@ impl Engine {
             ));
         }
         let engine = self.workspace(workspace);
-        let mut kept = engine.1.quota();
+        let mut kept = engine.workspace.quota();
         let mut quota = *kept;
         change(&mut quota);
-        self.0.store.save_workspace(workspace, quota)?;
+        self.shared.store.save_workspace(workspace, quota)?;
         *kept = quota;
         drop(kept);
         Ok(engine)
