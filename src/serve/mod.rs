@@ -1,6 +1,6 @@
 //! `arenite serve`: runs the server until a signal, or for as long as one command.
 
-mod config;
+mod options;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -13,7 +13,7 @@ use arenite_server::{Address, Server};
 use rustix::process::{self, Pid, Signal};
 use tracing::Level;
 
-pub use self::config::{Options, usual_limits};
+pub use self::options::{Options, usual_limits};
 use crate::furnishings::Installer;
 use crate::signals::Stops;
 use crate::streams;
