@@ -22,7 +22,7 @@ use crate::cgroup::{AgentAccess, Alarm};
 use crate::enclosure::Child;
 
 const TOO_OLD: &str = "this runsc is too old for coreutils 9, whose `ls FILE` and `stat` fail with \"Invalid argument\"; \
-                       install a newer one";
+                       it may not start other users' commands either; install a newer one";
 
 pub fn serve(child: &Child<'_>, cgroups: &AgentAccess, alarm: Option<Alarm>) -> Result<Infallible, Failure> {
     let Handover { host_end, sandbox_end, listener, .. } = child.handover;
