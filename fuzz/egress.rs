@@ -7,9 +7,11 @@
 mod greeting;
 #[path = "../crates/isolation/src/capture/packet.rs"]
 mod packet;
+#[path = "../crates/egress/src/rule.rs"]
+mod rule;
 
-use arenite_egress::Rule;
 use greeting::{Greeting, Reading};
+use rule::Rule;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((piece, bytes)) = input.split_first() else { return };
@@ -19,7 +21,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     let mut greeting = Greeting::default();
     let mut pieces = bytes.chunks(usize::from(*piece) * 8 + 1).chain([&[][..]]);
-    if let Some(Reading::Asks(names)) = pieces.find_map(|piece| Some(greeting.add(piece)).filter(|it| *it != Reading::Unfinished)) {
+    if let Some(Reading::Asks(names)) =
+        pieces.find_map(|piece| Some(greeting.add(piece)).filter(|it| *it != Reading::Unfinished))
+    {
         assert!(names.iter().all(|name| name.len() <= 3 * bytes.len()));
     }
     if let Ok(Ok(rule)) = str::from_utf8(bytes).map(str::parse::<Rule>) {

@@ -11,7 +11,10 @@ fn round_trip<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     assert!(len <= bytes.len());
     let (mut first, mut second) = (Vec::new(), Vec::new());
     frame::encode(&message, &mut first);
-    frame::encode(&frame::receive::<T>(first.as_slice(), frame::MAX_REPLY).expect("our own frame"), &mut second);
+    frame::encode(
+        &frame::receive::<T>(first.as_slice(), frame::MAX_REPLY).expect("our own frame"),
+        &mut second,
+    );
     assert_eq!(first, second);
     Some(message)
 }

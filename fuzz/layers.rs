@@ -46,14 +46,27 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (bait, file) = (around.path().join("bait"), around.path().join("archive"));
     fs::create_dir(&bait).and_then(|()| fs::write(bait.join("a"), "kept")).expect("the bait");
     fs::set_permissions(&bait, fs::Permissions::from_mode(0o1755)).expect("a mode that no entry has");
-    let state = || [bait.clone(), bait.join("a")].map(|path| path.metadata().map(|it| (it.mode(), it.nlink(), it.len())).ok());
+    let state = || {
+        [bait.clone(), bait.join("a")]
+            .map(|path| path.metadata().map(|it| (it.mode(), it.nlink(), it.len())).ok())
+    };
     let (before, (lower, upper)) = (state(), rest.split_at(rest.len().min(usize::from(*split) * 4)));
-    let layers = if *split == 255 { vec![rest.to_vec()] } else { vec![archive(lower, &bait), archive(upper, &bait)] };
+    let layers =
+        if *split == 255 { vec![rest.to_vec()] } else { vec![archive(lower, &bait), archive(upper, &bait)] };
     let mut lowers = Vec::new();
     for (number, bytes) in layers.iter().enumerate() {
         fs::write(&file, bytes).expect("the archive");
-        let (archive, into) = (Extent::whole(&file).expect("the archive"), around.path().join(number.to_string()));
-        let _ = Unpacking { archive, into: into.clone(), lowers: lowers.clone(), marks: Marks::User, most_bytes: 4 << 20, reserve: 0 }.run();
+        let (archive, into) =
+            (Extent::whole(&file).expect("the archive"), around.path().join(number.to_string()));
+        let _ = Unpacking {
+            archive,
+            into: into.clone(),
+            lowers: lowers.clone(),
+            marks: Marks::User,
+            most_bytes: 4 << 20,
+            reserve: 0,
+        }
+        .run();
         lowers.push(into);
     }
     assert_eq!(state(), before);
