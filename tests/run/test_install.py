@@ -1,8 +1,10 @@
-"""The agent is static, also from `cargo install --git`, which reads no `.cargo/config.toml`."""
+"""`cargo install --git` gives a binary that needs no checkout. Its agent is static, though that install reads
+no `.cargo/config.toml`."""
 
 import os
 import shutil
 import subprocess
+import sys
 
 from harness import REPOSITORY, binary, need, small_usr
 
@@ -28,11 +30,21 @@ def run_with_only_busybox(host, arenite):
     assert "/lib/: No such file or directory" in done.stderr
 
 
+def run_an_example_and_a_server(host, arenite):
+    folder = host.folder()
+    shutil.copytree(REPOSITORY / "examples", folder / "examples")
+    done = host.outside([arenite, "run", "examples/primes.py"], cwd=folder)
+    assert done.returncode == 0 and done.stdout.startswith("1229 primes"), done.stderr
+    tour = [sys.executable, "examples/e2b/python/quickstart.py"]
+    done = host.outside([arenite, "serve", "--", *tour], cwd=folder)
+    assert done.returncode == 0 and done.stdout.endswith("shortest: fig\n"), done.stderr
+
+
 def test_the_agent_starts_in_a_root_with_only_busybox(default_host):
     run_with_only_busybox(default_host, binary())
 
 
-def test_the_agent_of_a_cargo_install_starts_in_a_root_with_only_busybox(default_host):
+def test_a_cargo_install_runs_an_example_a_server_and_a_root_with_only_busybox(default_host):
     need(os.geteuid() == 0, "root, to make a mount namespace")
     need(shutil.which("cargo") is not None, "cargo")
     need((REPOSITORY / ".git").exists(), "a git checkout")
@@ -46,3 +58,4 @@ def test_the_agent_of_a_cargo_install_starts_in_a_root_with_only_busybox(default
     )
     assert done.returncode == 0, done.stderr
     run_with_only_busybox(default_host, root / "bin/arenite")
+    run_an_example_and_a_server(default_host, root / "bin/arenite")

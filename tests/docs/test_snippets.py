@@ -1,0 +1,136 @@
+"""Every block of sh and Python in the manual runs as it stands, in a network that has only loopback."""
+
+import contextlib
+import json
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, Host, Variant, binary, images, need, packages, projects
+from harness.manual import PAGES, blocks
+from harness.namespace import Namespace
+from harness.server import Server
+
+BLOCKS = {block.name: block for page in PAGES for block in blocks(page)}
+
+NOT_RUN = {
+    "README.md#arenite": "builds a release, and runs this suite",
+    "back-ends.md#your-machine": "needs a second machine; tests/hosts/test_other_machines.py stands in",
+    "linux-differences.md#how-a-sandbox-differs-from-plain-linux": "runs this suite",
+    "mcp.md#the-skill": "needs the npm registry",
+    "network.md#network": "needs the internet",
+}
+RUN = [name for name, block in BLOCKS.items() if block.language in ("sh", "python") and name not in NOT_RUN]
+
+# What the text before a block takes for granted.
+NEEDS_A_SERVER = {
+    "command-line.md#a-projects-way-through-a-sandbox",
+    "interpreter.md#the-code-interpreter",
+    "network.md#network-2",
+}
+NEEDS_PACKAGES = {"projects.md#the-cache"}
+
+# What a block must print, where its exit code would not tell.
+PRINTS = {
+    "README.md#use": "1229 primes",
+    "command-line.md#a-projects-way-through-a-sandbox": "pytest 1",
+    "interpreter.md#the-code-interpreter": '"42"',
+    "network.md#network-2": "*.example.com",
+    "server.md#the-server": "hello\nhello\n",
+    "teams.md#teams": "research",
+}
+
+# The reader's own files, which the blocks name.
+FILES = {
+    "agent.py": "from concave import Sandbox\nprint(Sandbox.create().execute('echo hello').stdout, end='')\n",
+    "check.py": "print('checked')\n",
+    "try-a-fix.sh": "echo '# fixed' >> check.py\n",
+    "Dockerfile": "FROM host\nWORKDIR /app\nCOPY Makefile .\n",
+    "Makefile": "deps:\n\ttrue\n",
+    "app/requirements.txt": "--no-index\n--find-links .\npytest\n",
+}
+# Each has a module and a program, and nothing else of the real one.
+WHEELS = packages.wheel("pytest") | packages.wheel("rich", "13")
+
+# Ends what a block has left in the background.
+END_JOBS = "trap 'status=$?; kill $(jobs -p) 2> /dev/null || true; wait; exit $status' EXIT\n"
+
+
+@pytest.fixture
+def reader() -> Iterator[Host]:
+    with contextlib.closing(Namespace()) as network, Host(Variant.of_caller(), network) as host:
+        packages.use_wheel_folder(host, WHEELS)
+        yield host
+
+
+def stand_in_for_the_internet(host: Host, text: str) -> None:
+    """What a block would download is there already."""
+    if "python:3.12-slim" in text:
+        images.build(host, host.tree({"Dockerfile": "FROM host\nENV A=b\n"}), name="python:3.12-slim")
+    if "examples/e2b/code-interpreter-v1" in text:
+        shown = host.outside(["python3", "-m", "pip", "show", "pandas", "matplotlib"]).stdout
+        need(
+            len(re.findall("^Name: ", shown, re.M)) == 2, "pip, pandas and matplotlib for the system's Python"
+        )
+
+
+@pytest.mark.parametrize("name", RUN)
+def test_a_block_runs(reader, name):
+    block = BLOCKS[name]
+    for tool in {"curl", "make"} & set(block.text.split()):
+        need(tool)
+    folder = projects.repository(reader, FILES | {f"app/{file}": wheel for file, wheel in WHEELS.items()})
+    shutil.copytree(REPOSITORY / "examples", folder / "examples")
+    stand_in_for_the_internet(reader, block.text)
+    if name in NEEDS_PACKAGES:
+        reader.output("--with", "rich", "-c", "import rich")
+    # The Python of the tests has the SDKs, so `pip install` finds nothing to do.
+    env = {"PATH": f"{binary().parent}:{Path(sys.executable).parent}:{reader.environment()['PATH']}"}
+    with Server(reader) if name in NEEDS_A_SERVER else contextlib.nullcontext():
+        if block.language == "python":
+            done = reader.run(reader.file("script.py", block.text), env=env, cwd=folder)
+        else:
+            done = reader.outside(["bash", "-eo", "pipefail", "-c", END_JOBS + block.text], env, cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert PRINTS.get(name, "") in done.stdout
+
+
+def complaint_of_the_parser(host: Host, line: str) -> str | None:
+    """With a data folder that cannot exist, a command that is understood gets no further."""
+    words = shlex.split(line, comments=True)[1:]
+    done = host.call(words, {"ARENITE_DATA_DIR": "/dev/null/data"})
+    assert done.returncode == 125, line
+    return None if "/dev/null/data" in done.stderr else done.stderr
+
+
+def test_the_option_parser_accepts_the_blocks_that_are_not_run(reader):
+    lines = [line for name in NOT_RUN for line in re.findall(r"^arenite .*", BLOCKS[name].text, re.M)]
+    assert lines
+    assert [complaint_of_the_parser(reader, line) for line in lines] == [None] * len(lines)
+    assert "unexpected argument '--prot'" in complaint_of_the_parser(reader, "arenite serve --prot 1")
+
+
+def test_the_lists_name_blocks_that_exist():
+    assert NOT_RUN.keys() <= BLOCKS.keys()
+    assert NEEDS_A_SERVER | NEEDS_PACKAGES | PRINTS.keys() <= set(RUN)
+
+
+def test_no_block_escapes_under_another_language():
+    assert {block.language for block in BLOCKS.values()} <= {"sh", "python", "json", ""}
+
+
+def test_the_settings_for_mcp_clients_are_understood(reader):
+    documents = [json.loads(block.text) for block in BLOCKS.values() if block.language == "json"]
+    servers = [document["mcpServers"]["arenite"] for document in documents if "mcpServers" in document]
+    assert servers
+    folder = projects.repository(reader, FILES)
+    projects.shell(reader, folder, "python3 -m venv --without-pip .venv")
+    for server in servers:
+        args = [word.replace("/srv/app", str(folder)) for word in server["args"]]
+        done = reader.call(args)
+        assert (server["command"], done.returncode) == ("arenite", 0), done.stderr
