@@ -119,7 +119,7 @@ async fn run(
     let verdict = execution.verdict(&ending).for_whole_sandbox(&ending.sandbox);
     let out_of_disk = verdict.out_of_disk;
     let mut report = Report::new(verdict, &captured, sandbox.instance.facts().backend.name(), &bounds);
-    report.hint = last_words.hint().filter(|_| report.shell_code != 0);
+    report.hint = last_words.hint(online).filter(|_| report.shell_code != 0);
     report.interpreter = sandbox.interpreter.as_ref().map(|path| path.to_string_lossy().into_owned());
     if captured.truncated && !conduct.collect {
         report.warnings.push("the output was cut short; raise --max-output to see more".into());

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use arenite_engine::managed::is_held_by_a_server;
 use arenite_engine::{DataDir, write_private};
 use arenite_server::Address;
 use clap::{Args, ValueEnum};
@@ -97,8 +99,13 @@ pub fn variables(
         .collect()
 }
 
+/// Waits for one that is starting, as just after `arenite serve &`.
 pub fn find_server(data_dir: Option<&Path>) -> Result<Address> {
-    let data = DataDir::locate(data_dir);
+    let (data, began) = (DataDir::locate(data_dir), Instant::now());
+    let patience = || Duration::from_millis(if is_held_by_a_server(&data) { 30_000 } else { 500 });
+    while Address::find(&data).is_none() && began.elapsed() < patience() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
     Address::find(&data)
         .with_context(|| format!("no server is running on {data:?}; start one with `arenite serve`"))
 }

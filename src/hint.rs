@@ -1,8 +1,11 @@
-//! Tells from a program's last words that it lacked a module.
+//! Tells from a program's last words what its sandbox lacked.
 
 use arenite_engine::Stream;
 
 const KEPT: usize = 4096;
+
+const OFFLINE: [&str; 4] =
+    ["failure in name resolution", "Could not resolve host", "EAI_AGAIN", "Network is unreachable"];
 
 /// Modules that are known to the index by another name.
 #[rustfmt::skip]
@@ -23,7 +26,18 @@ impl LastWords {
         kept.drain(..kept.len().saturating_sub(KEPT));
     }
 
-    pub fn hint(&self) -> Option<String> {
+    pub fn hint(&self, online: bool) -> Option<String> {
+        let said = |words: &str| self.0.iter().any(|kept| String::from_utf8_lossy(kept).contains(words));
+        let other = if !online && OFFLINE.into_iter().any(said) {
+            Some("the sandbox has no network; give it one with --net public, or --allow HOST")
+        } else {
+            said("can't open file '/workspace/")
+                .then_some("the sandbox has none of your files; add --copy PATH, or --project .")
+        };
+        self.missing_module().or(other.map(Into::into))
+    }
+
+    fn missing_module(&self) -> Option<String> {
         let module = self.0.iter().find_map(|words| {
             let words = String::from_utf8_lossy(words);
             let name = words.rsplit_once(": No module named ")?.1.trim_start_matches('\'');

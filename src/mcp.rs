@@ -51,6 +51,10 @@ pub struct Options {
 pub fn main(options: Options) -> Result<u8> {
     let (limits, network) =
         (options.limits.over(crate::serve::usual_limits(), None), options.network.policy(Reach::None)?);
+    if network.is_none() && !options.operator.allow_private.is_empty() && options.furnishings.with.is_empty()
+    {
+        streams::say("warning: there is no network: --allow-private needs --net public or --allow beside it");
+    }
     arenite_engine::images::parse_name(options.image.as_deref().unwrap_or_default())?;
     let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
     crate::network::take_all_descriptors()?;

@@ -20,6 +20,10 @@ pub fn explain(error: &clap::Error) -> Result<u8> {
             .filter(|line| !line.is_empty())
     };
     let mut message = paragraphs.filter_map(one_line).collect::<Vec<_>>().join("; ").replace("tip: ", "");
+    let is_word = message.contains("unexpected argument") && !message.contains("argument '-");
+    if is_word && std::env::args_os().nth(1).is_some_and(|verb| verb == "serve") {
+        message += "; put `--` before a command";
+    }
     // The parsers of values give the fix themselves.
     if error.kind() != ErrorKind::ValueValidation {
         message += "; see --help";

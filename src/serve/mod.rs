@@ -86,7 +86,9 @@ async fn host_command(
     {
         Ok(child) => child,
         Err(error) => {
-            streams::say(format_args!("cannot run {program:?} on the host: {error}"));
+            streams::say(format_args!(
+                "cannot run {program:?} on the host: {error}; check its name, and PATH"
+            ));
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
         }
     };

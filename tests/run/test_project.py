@@ -110,6 +110,14 @@ def test_a_change_to_an_editable_install_breaks_its_tests_inside_and_the_patch_d
     assert "6 != 5" in shell(able, project, f"! .venv/bin/{tests} 2>&1")
 
 
+def test_the_projects_environment_may_be_a_link_to_one_elsewhere(default_host):
+    project, elsewhere = default_host.tree({"a": "a"}), default_host.folder()
+    shell(default_host, elsewhere, "python3 -m venv --without-pip env")
+    (project / ".venv").symlink_to(elsewhere / "env")
+    options = ["--project", project, "--python", project / ".venv"]
+    assert default_host.output(*options, "-c", "import sys; print(sys.prefix)") == f"{project}/.venv\n"
+
+
 def test_nothing_beside_the_project_is_seen(default_host):
     above = default_host.tree({"project/a": "a", "beside": "private"})
     (above / "project/link").symlink_to(above / "beside")

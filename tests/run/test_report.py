@@ -66,7 +66,10 @@ def test_death_by_a_signal_is_128_plus_its_number(host, fatal):
 def test_a_missing_program_is_127(host):
     report = host.report("--", "no-such-program")
     assert ending(report) == ("failed_to_start", None, None, 127)
-    assert report["message"] == 'cannot run "no-such-program": there is no such program in the sandbox'
+    assert report["message"] == (
+        'cannot run "no-such-program": there is no such program in the sandbox; '
+        "install it, or choose an image that has it"
+    )
     done = host.run("--", "no-such-program")
     assert done.returncode == 127 and done.stderr.endswith(f"arenite: {report['message']}\n")
 

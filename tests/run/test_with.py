@@ -257,3 +257,9 @@ def test_a_missing_import_suggests_the_three_ways(default_host):
 )
 def test_there_is_no_hint_where_no_package_is_missing(default_host, code):
     assert "hint" not in default_host.report("-c", code)
+
+
+def test_a_program_that_lacks_the_network_or_its_file_is_told_the_option(default_host):
+    offline = default_host.report("-c", "import socket; socket.getaddrinfo('example.test', 80)")
+    assert "--net public" in offline["hint"]
+    assert "--copy" in default_host.report("--", "python3", "absent.py")["hint"]

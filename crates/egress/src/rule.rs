@@ -60,7 +60,9 @@ impl FromStr for Rule {
         let ascii = if name.is_ascii() {
             name.to_ascii_lowercase()
         } else {
-            hickory_proto::rr::Name::from_utf8(name).map(|name| name.to_ascii()).unwrap_or_default()
+            hickory_proto::rr::Name::from_utf8(name)
+                .map(|name| name.to_ascii().to_ascii_lowercase())
+                .unwrap_or_default()
         };
         if is_host_name(&ascii) {
             return Ok(rule(ascii));
@@ -151,5 +153,10 @@ mod tests {
         let names =
             ["a.example.com", "a.b.example.com", "example.com", "badexample.com", "a.example.com.evil"];
         assert_eq!(names.map(|name| rule.fit_to_name(name).is_some()), [true, true, false, false, false]);
+    }
+
+    #[test]
+    fn an_international_name_is_all_in_lower_case() {
+        assert_eq!("_Sip.Bücher.example".parse(), Ok(Rule::Host("_sip.xn--bcher-kva.example".into())));
     }
 }

@@ -94,7 +94,12 @@ fn start_error(outcome: Outcome, program: &str) -> Option<String> {
     let Outcome::FailedToStart { step, errno } = outcome else { return None };
     let cause = io::Error::from_raw_os_error(errno);
     let why = match (step, cause.kind()) {
-        (StartStep::Exec, io::ErrorKind::NotFound) => "there is no such program in the sandbox".into(),
+        (StartStep::Exec, io::ErrorKind::NotFound) if program.contains(' ') => {
+            "there is no such program in the sandbox; for a shell's line, put `sh -c` before it".into()
+        }
+        (StartStep::Exec, io::ErrorKind::NotFound) => {
+            "there is no such program in the sandbox; install it, or choose an image that has it".into()
+        }
         (StartStep::Exec, io::ErrorKind::PermissionDenied) => "it is not an executable file".into(),
         (StartStep::Exec, io::ErrorKind::ArgumentListTooLong) => {
             "its arguments or variables are too long (128 KiB each); pass long text in a file or on stdin"

@@ -33,9 +33,17 @@ impl Furnishings {
         let programs = self
             .python
             .iter()
-            .flat_map(|python| python.mounts.clone())
+            .flat_map(|python| python.mounts.iter().map(|mount| self.behind_projects_links(mount)))
             .chain(self.packages.iter().map(packages));
         self.project.iter().flat_map(Project::mounts).chain(programs).chain(self.mounts.clone()).collect()
+    }
+
+    /// The project brings its own links, such as a `.venv` that leads elsewhere, so they need only their targets.
+    fn behind_projects_links(&self, mount: &Mount) -> Mount {
+        let is_within =
+            self.project.as_ref().is_some_and(|project| mount.destination.starts_with(&project.path));
+        let real = is_within.then(|| mount.source.canonicalize().ok()).flatten();
+        Mount { destination: real.unwrap_or(mount.destination.clone()), ..mount.clone() }
     }
 
     pub(crate) fn hidden(&self) -> Vec<PathBuf> {

@@ -234,6 +234,12 @@ impl Instance {
         self.order(Request::Dial { port }, format!("connect to port {port} in the sandbox"))
             .await
             .map(Link::into_raw)
+            .map_err(|error| match error.kind {
+                ErrorKind::WrongState => {
+                    error.kind.error(format!("{error}; start a server on that port first"))
+                }
+                _ => error,
+            })
     }
 
     /// Takes effect at once, for open connections too. Needs a Tokio runtime.

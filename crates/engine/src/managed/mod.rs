@@ -45,7 +45,7 @@ pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
 pub use self::lease::{Aside, Lapse, Lease};
 pub use self::lifecycle::State;
-pub use self::opening::Foundation;
+pub use self::opening::{Foundation, is_held_by_a_server};
 use self::owner::Owner;
 use self::pool::{Pool, Shape};
 pub use self::quota::{Holdings, Quota};
@@ -142,7 +142,7 @@ impl Shared {
 }
 
 fn not_found(name: &str) -> Error {
-    ErrorKind::NotFound.error(format!("sandbox not found: {name:?}"))
+    ErrorKind::NotFound.error(format!("sandbox not found: {name:?}; `arenite ls` lists them"))
 }
 
 /// Sees one workspace, but where a method says otherwise.

@@ -25,6 +25,11 @@ use crate::{DataDir, Furnishings, Scratch};
 /// Held, locked, by the one server of a data folder.
 const LOCK_FILE: &str = "server.lock";
 
+/// From before it listens until after it has stopped.
+pub fn is_held_by_a_server(data: &std::path::Path) -> bool {
+    File::open(data.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
 /// All of an engine that has to be set up while the process has one thread.
 pub struct Foundation {
     data: DataDir,
