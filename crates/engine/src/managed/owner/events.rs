@@ -17,9 +17,6 @@ const BUSY_RECHECK: Duration = Duration::from_secs(1);
 /// A lifetime goes by the clock on the wall, which runs on while the machine sleeps and our timers do not.
 const CLOCK_RECHECK: Duration = Duration::from_secs(30);
 
-/// Only a figure is at stake, so many commands share one write.
-const COUNT_DELAY: Duration = Duration::from_millis(250);
-
 impl Owner {
     pub async fn run(mut self, mut inbox: mpsc::Receiver<(Request, Reply)>) {
         while !self.destroyed {
@@ -44,18 +41,12 @@ impl Owner {
                     tracing::warn!(sandbox = self.sandbox.record().name, out_of_memory, "the agent has died");
                     self.carry_out_or_log(Action::Halt).await;
                 }
-                () = self.sandbox.counted.notified(), if self.count_due.is_none() => self.count_due = Some(Instant::now() + COUNT_DELAY),
-                () = sleep_until(self.count_due.unwrap_or_else(Instant::now)), if self.count_due.is_some() => self.store_count(),
+                // Only a figure is at stake, and the next change stores it too.
+                () = self.sandbox.counted.notified() => drop(self.commit(|_| {})),
                 () = sleep_until(idle_at.unwrap_or_else(Instant::now)), if idle_at.is_some() => self.stop_if_idle().await,
                 () = sleep(time_left.unwrap_or_default().min(CLOCK_RECHECK)), if time_left.is_some() => {}
             }
         }
-    }
-
-    pub(super) fn store_count(&mut self) {
-        // The next change stores it too.
-        let _ = self.commit(|_| {});
-        self.count_due = None;
     }
 
     /// Whatever fails, the sandbox does not run on.

@@ -31,8 +31,6 @@ pub(super) struct Owner {
     folders: Folders,
     agent_exit: Option<AsyncFd<OwnedFd>>,
     next_idle_check: Instant,
-    /// When the count of executions is to be stored.
-    count_due: Option<Instant>,
     destroyed: bool,
 }
 
@@ -46,7 +44,6 @@ impl Owner {
             workspace,
             sandbox,
             folders,
-            count_due: None,
             agent_exit: None,
             next_idle_check: Instant::now(),
             destroyed: false,
@@ -113,10 +110,7 @@ impl Owner {
                 self.carry_out(action).await?;
                 Ok(if verb == Verb::Use || action == Action::Launch { self.sandbox.session() } else { None })
             }
-            Request::Retire => {
-                self.store_count();
-                Ok(None)
-            }
+            Request::Retire => Ok(None),
             _ if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
             Request::Shelve => self.shelve().map(|()| None),
             Request::Copy(sender) => {
