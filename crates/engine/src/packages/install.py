@@ -82,7 +82,7 @@ def main() -> None:
     os.environ["PIP_ROOT_USER_ACTION"] = "ignore"
     code = subprocess.call([sys.executable, pip, "install", *options, "--", *brief["requirements"]])
     if code and brief["buildable"] is not None:
-        sys.exit("from a private index, a script gets only wheels; to build a package, name it with --with too")
+        sys.exit("from a private index, a script gets only wheels; to build one, name it with --with too")
     if code:
         sys.exit(code)
     shutil.rmtree(".sources", ignore_errors=True)
