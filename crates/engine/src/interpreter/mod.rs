@@ -8,6 +8,7 @@ mod driver;
 mod drivers;
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -16,7 +17,6 @@ use tokio::sync::{OnceCell, mpsc};
 
 use self::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
-use crate::managed::Session;
 use crate::sync::lock;
 use crate::{Instance, Language, Stream, check_variable};
 
@@ -182,18 +182,27 @@ impl Instance {
         *state = cell::State::new(None);
         state.start(self, &slot).await
     }
-}
 
-impl Session {
-    /// Returns at once. The cell then waits for the context's earlier ones.
-    pub async fn run_cell(self, context: &str, cell: Cell) -> Result<CellEvents> {
+    pub(crate) async fn accept_cell(&self, context: &str, cell: Cell) -> Result<Accepted> {
         if cell.code.contains('\0') || cell.code.len() > LONGEST_CODE {
             return Err(Error::invalid("a cell has no NUL character, and at most 8 MiB"));
         }
         cell.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
-        let (slot, (sender, events)) = (self.slot(context).await?, mpsc::channel(4));
-        self.count("cell", &cell.code);
-        tokio::spawn(async move { cell::run(&self, &slot, cell, &sender).await });
-        Ok(events)
+        Ok(Accepted { slot: self.slot(context).await?, cell })
+    }
+}
+
+/// A cell that has been checked, and whose context has been found.
+pub(crate) struct Accepted {
+    slot: Arc<Slot>,
+    pub cell: Cell,
+}
+
+impl Accepted {
+    /// Keeps `instance` until the cell has ended.
+    pub fn run(self, instance: impl Deref<Target = Instance> + Send + Sync + 'static) -> CellEvents {
+        let (Self { slot, cell }, (sender, events)) = (self, mpsc::channel(4));
+        tokio::spawn(async move { cell::run(&instance, &slot, cell, &sender).await });
+        events
     }
 }

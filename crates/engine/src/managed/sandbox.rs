@@ -12,6 +12,7 @@ use super::snapshots::Copied;
 use super::{Record, Sample, Settings, State};
 use crate::disk::Warden;
 use crate::error::{Error, ErrorKind, Result};
+use crate::interpreter::{Cell, CellEvents};
 use crate::sync::lock;
 use crate::{Command, Execution, Instance, Language};
 
@@ -231,7 +232,14 @@ impl Session {
         self.instance.start_code(language, code, timeout).await.inspect(|_| self.count("command", code))
     }
 
-    pub(crate) fn count(&self, kind: &'static str, text: &str) {
+    /// Returns at once. The cell then waits for the context's earlier ones.
+    pub async fn run_cell(self, context: &str, cell: Cell) -> Result<CellEvents> {
+        let accepted = self.instance.accept_cell(context, cell).await?;
+        self.count("cell", &accepted.cell.code);
+        Ok(accepted.run(self))
+    }
+
+    fn count(&self, kind: &'static str, text: &str) {
         self.sandbox.audit_execution(kind, text);
         self.sandbox.published().record.executions += 1;
         self.sandbox.counted.notify_one();
