@@ -142,9 +142,7 @@ impl Instance {
 
     /// `cwd` is relative to the sandbox's working folder.
     pub async fn create_context(&self, language: Language, cwd: Option<&str>) -> Result<Context> {
-        if cwd.is_some_and(|cwd| cwd.contains('\0') || cwd.len() > 4095) {
-            return Err(Error::invalid("a path has no NUL, and at most 4,095 bytes"));
-        }
+        cwd.map_or(Ok(()), crate::paths::check)?;
         let cwd = cwd.map_or(self.workdir().into(), |cwd| self.workdir().join(cwd)).display().to_string();
         let slot = Slot::new(Context { id: crate::random_hex::<16>(), language, cwd }, None);
         {
