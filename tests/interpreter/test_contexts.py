@@ -192,6 +192,17 @@ def test_contexts_are_apart_and_can_be_listed_restarted_and_deleted(book):
     assert (book.contexts(), book.run("x").error["name"]) == ([], "NameError")
 
 
+def test_a_restart_that_meets_a_delete_leaves_no_interpreter(book):
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(20):
+            route = f"{book.route}/contexts/{book.context()}"
+            restarts = [pool.submit(book.server.request, "POST", f"{route}/restart") for _ in range(4)]
+            book.server.json("DELETE", route)
+            assert {restart.result()[0] for restart in restarts} <= {200, 404}
+    assert book.contexts() == []
+    wait_for(lambda: book.sandbox.output("pgrep python3 || true") == "", "the interpreters to end")
+
+
 def test_cells_of_one_context_take_turns_and_other_contexts_do_not_wait(book):
     book.text("import time; n = 0")
     with ThreadPoolExecutor(8) as pool:

@@ -177,7 +177,10 @@ impl Instance {
         slot.kill(self).await;
         let mut state = slot.state.lock().await;
         slot.kill(self).await;
-        *state = cell::State::new(None);
+        // A delete may have had its turn first, and nothing could then reach a new driver.
+        if !state.deleted {
+            *state = cell::State::new(None);
+        }
         state.start(self, &slot).await
     }
 
