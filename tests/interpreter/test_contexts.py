@@ -263,6 +263,16 @@ def test_contexts_outlive_the_server_even_in_the_middle_of_a_cell():
         assert book.run("pass", context_id=stuck).events[0]["restarted"]
 
 
+def test_a_languages_own_context_outlives_the_server_beside_64_others():
+    with Host(Variant.of_caller()) as host, Server(host) as server:
+        book = Notebook(Sandbox.create(server))
+        others = [book.context(language="bash") for _ in range(64)]
+        book.text("x = 42")
+        server.crash_and_restart()
+        assert {context["id"] for context in book.contexts()} == {*others, "python"}
+        assert book.text("x") == "42"
+
+
 def test_the_manuals_example_runs(default_host):
     script = (REPOSITORY / "docs/interpreter.md").read_text().split("```")[1].removeprefix("sh")
     need("curl")

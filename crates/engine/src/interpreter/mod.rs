@@ -21,6 +21,8 @@ use crate::sync::lock;
 use crate::{Instance, Language, Stream, check_variable};
 
 const MOST_CONTEXTS: usize = 64;
+/// The three languages' own contexts are made even where there are that many.
+const MOST_DRIVERS: usize = MOST_CONTEXTS + 3;
 const LONGEST_CODE: usize = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,7 +115,7 @@ pub(crate) struct Contexts(OnceCell<Mutex<Vec<Arc<Slot>>>>);
 impl Instance {
     async fn slots(&self) -> Result<MutexGuard<'_, Vec<Arc<Slot>>>> {
         let adopt = async || {
-            let found = Driver::find_all(self).await?.into_iter().take(MOST_CONTEXTS);
+            let found = Driver::find_all(self).await?.into_iter().take(MOST_DRIVERS);
             Ok::<_, Error>(Mutex::new(
                 found.map(|(context, driver)| Slot::new(context, Some(driver))).collect(),
             ))
