@@ -32,7 +32,9 @@ fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Re
     announce();
     // A pull takes threads, and a process that has had any can no longer launch a sandbox.
     let mut pull = std::process::Command::new("/proc/self/exe");
-    pull.args(["image", "pull", &name.written]).env_remove("ARENITE_URL");
+    pull.args(["image", "pull", &name.written])
+        .env_remove("ARENITE_URL")
+        .env("ARENITE_DATA_DIR", data.path());
     let status = pull
         .stdin(std::process::Stdio::null())
         .stdout(std::process::Stdio::null())

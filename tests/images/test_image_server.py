@@ -124,6 +124,13 @@ def test_a_server_may_have_a_default_image(empty):
         inside(server, "plain", "test ! -e /says")
 
 
+def test_the_image_for_a_servers_python_is_pulled_into_the_folder_that_was_chosen(empty, stand_in):
+    reference, elsewhere = stand_in.offer(busybox()), empty.folder()
+    options = ["--listen", "0", "--data-dir", empty.data_dir, "--image", reference, "--python", "python3"]
+    succeed(empty, "serve", *options, "--", "true", env={"ARENITE_DATA_DIR": elsewhere})
+    assert (set(listing(empty)), list(elsewhere.iterdir())) == ({reference}, [])
+
+
 def test_image_commands_go_through_the_server_that_is_named(served, stand_in):
     host, elsewhere = served.host, served.host.folder()
     env = {"ARENITE_URL": served.url, "ARENITE_TOKEN": served.token, "ARENITE_DATA_DIR": elsewhere}
