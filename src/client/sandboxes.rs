@@ -97,17 +97,25 @@ impl List {
             api.sandboxes().all(|page: SandboxPage| (page.sandboxes, page.next_page_token)).await?;
         self.form.print(&sandboxes, ["NAME", "STATE", "CPUS", "MEMORY", "AGE", "TAGS"], |sandbox| {
             let tags: Vec<_> = sandbox.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            let cpus = sandbox.cpus.map_or("all".into(), |cpus| cpus.to_string());
+            let shown = |limit: &str, value: Option<String>| {
+                value.filter(|_| is_enforced(sandbox, limit)).unwrap_or("all".into())
+            };
             [
                 sandbox.name.clone(),
                 sandbox.state.clone(),
-                cpus,
-                show_size(sandbox.memory_bytes),
+                shown("CPU", sandbox.cpus.map(|cpus| cpus.to_string())),
+                shown("memory", Some(show_size(sandbox.memory_bytes))),
                 table::age(&sandbox.create_time),
                 tags.join(","),
             ]
         })
     }
+}
+
+/// Only a warning tells otherwise, such as "no memory or process limit is enforced: …".
+fn is_enforced(sandbox: &SandboxDetails, limit: &str) -> bool {
+    let mut lacking = sandbox.warnings.iter().filter_map(|warning| warning.split_once(" limit is enforced"));
+    !lacking.any(|(names, _)| names.contains(limit))
 }
 
 #[derive(Args)]
