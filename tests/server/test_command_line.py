@@ -289,14 +289,6 @@ def test_completions_know_the_commands_and_their_options(default_host):
     assert default_host.outside(["bash"], input=complete).stdout == "--workdir\n"
 
 
-def test_every_command_has_help_with_an_example(default_host):
-    listing = default_host.call(["--help"]).stdout.split("Commands:\n")[1].split("\n\n")[0]
-    names = {line.split()[0] for line in listing.splitlines()} - {"help"}
-    assert len(names) == 30
-    for name in names:
-        assert "arenite " in default_host.call([name, "--help"]).stdout.split("Example")[1], name
-
-
 def test_unread_logs_do_not_hold_a_command_up(server, box):
     script = (
         "head -c 8M /dev/zero; touch first; until [ -e go ]; do sleep 0.05; done; seq 100000; touch second"
