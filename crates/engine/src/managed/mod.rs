@@ -1,7 +1,7 @@
 //! Named sandboxes: they are stored, can be stopped and started, and outlive the server.
 //!
-//! Locks are taken in this order: a workspace's quota or claims, an index of sandboxes, then what one sandbox
-//! has published.
+//! Locks are taken in this order: the turn to change a quota, a workspace's quota or claims, an index of
+//! sandboxes, then what one sandbox has published.
 
 mod audit;
 mod backends;

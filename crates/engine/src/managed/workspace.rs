@@ -21,6 +21,8 @@ pub(super) struct Workspace {
     pub snapshots: Shelf,
     data: PathBuf,
     quota: Mutex<Quota>,
+    /// Held until a new quota is on the disk, so that its readers need not wait for that.
+    changing_quota: Mutex<()>,
     /// Images that the quota has let in, and that are not on a shelf or pinned yet. Held while another is judged.
     claims: Mutex<Vec<Weak<Image>>>,
     sandboxes: Mutex<BTreeMap<String, Sandbox>>,
@@ -40,6 +42,7 @@ impl Workspace {
                 snapshots: snapshots_in(own.as_deref().unwrap_or(data)),
                 data: data.into(),
                 quota: Mutex::default(),
+                changing_quota: Mutex::default(),
                 claims: Mutex::default(),
                 sandboxes: Mutex::default(),
             }
@@ -195,12 +198,12 @@ impl Engine {
             ));
         }
         let engine = self.workspace(workspace);
-        let mut kept = engine.workspace.quota();
-        let mut quota = *kept;
+        let turn = tokio::task::block_in_place(|| lock(&engine.workspace.changing_quota));
+        let mut quota = *engine.workspace.quota();
         change(&mut quota);
         self.shared.store.save_workspace(workspace, quota)?;
-        *kept = quota;
-        drop(kept);
+        *engine.workspace.quota() = quota;
+        drop(turn);
         Ok(engine)
     }
 }
