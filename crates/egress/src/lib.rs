@@ -15,6 +15,7 @@ mod relay;
 mod resolved;
 mod rule;
 
+pub use address::RESOLVER;
 pub use connection::{Connection, Failure};
 pub use egress::Egress;
 pub use gateway::{Bounds, Gateway, is_public};

@@ -32,6 +32,9 @@ pub mod worker;
 pub mod network {
     pub use arenite_egress::{Bounds, IpNet, Policy, Refusal, Rule, parse_range};
     pub use arenite_isolation::ADDRESS;
+
+    // Neither crate may import the other, and egress must answer where the images ask.
+    const _: () = assert!(arenite_egress::RESOLVER.to_bits() == arenite_image::RESOLVER.to_bits());
 }
 
 pub use arenite_isolation::{
