@@ -125,10 +125,15 @@ pub fn tell(name: &str, outcome: Result<()>) -> Result<u8> {
     }
 }
 
-pub async fn delete_each(names: &[String], among: &Route) -> Result<u8> {
+/// One failure does not stop the rest.
+async fn each(names: &[String], action: impl AsyncFn(&str) -> Result<()>) -> Result<u8> {
     let mut code = 0;
     for name in names {
-        code = code.max(tell(name, among.join(name).delete().await)?);
+        code = code.max(tell(name, action(name).await)?);
     }
     Ok(code)
+}
+
+pub async fn delete_each(names: &[String], among: &Route) -> Result<u8> {
+    each(names, async |name| among.join(name).delete().await).await
 }

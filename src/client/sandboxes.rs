@@ -154,16 +154,7 @@ pub struct Names {
 
 impl Names {
     pub async fn post(self, route: impl Fn(&str) -> Route) -> Result<u8> {
-        self.each(async |name| route(name).order(&Empty {}).await).await
-    }
-
-    /// Prints each name that it was done to. One failure does not stop the rest.
-    async fn each(self, action: impl AsyncFn(&str) -> Result<()>) -> Result<u8> {
-        let mut code = 0;
-        for name in &self.names {
-            code = code.max(super::tell(name, action(name).await)?);
-        }
-        Ok(code)
+        super::each(&self.names, async |name| route(name).order(&Empty {}).await).await
     }
 }
 
@@ -183,6 +174,6 @@ impl Remove {
             Err(error) if self.force && is_not_found(&error) => Ok(()),
             deleted => deleted,
         };
-        self.names.each(delete).await
+        super::each(&self.names.names, delete).await
     }
 }
