@@ -36,6 +36,7 @@ pub fn main(mut options: Options) -> Result<u8> {
     foundation.furnish(furnishings, base);
     foundation.memory_reserve = options.memory_reserve.unwrap_or(foundation.memory_reserve);
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
+    arenite_sys::memory::reuse_freed_chunks();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut stops = Stops::listen()?;

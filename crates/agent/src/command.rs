@@ -142,6 +142,7 @@ impl Command {
     pub fn settled(&self) -> bool {
         self.events.ending.is_some()
             && self.keeper.pid.is_none()
+            && self.keeper.pipes().next().is_none()
             && self.outputs.is_empty()
             && self.readers.is_empty()
             && !self.stdin.has_senders()

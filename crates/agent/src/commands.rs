@@ -33,6 +33,8 @@ struct Pause {
 pub struct Commands {
     pub workload: Workload,
     all: BTreeMap<u64, Command>,
+    /// Those that may need attention. The loop passes the rest of the history by.
+    live: BTreeSet<u64>,
     serial: u64,
     workers: Vec<Pid>,
     /// The workers that run something for a command, and die with it.
@@ -48,6 +50,7 @@ impl Commands {
         Ok(Self {
             workload,
             all: BTreeMap::new(),
+            live: BTreeSet::new(),
             serial: 0,
             workers: Vec::new(),
             deputies: Vec::new(),
@@ -65,7 +68,7 @@ impl Commands {
             return Err(Refusal::TooManyCommands);
         }
         if self.all.len() >= HISTORY {
-            let oldest = self.all.iter().find(|(_, command)| command.settled()).map(|(serial, _)| *serial);
+            let oldest = self.all.keys().copied().find(|serial| !self.live.contains(serial));
             if let Some(mut forgotten) = oldest.and_then(|serial| self.all.remove(&serial)) {
                 while forgotten.can_drop_output() {
                     forgotten.events.log.drop_oldest(&mut self.pages);
@@ -74,6 +77,7 @@ impl Commands {
         }
         self.serial += 1;
         self.all.insert(self.serial, Command::start(spec, &self.workload));
+        self.live.insert(self.serial);
         Ok(self.serial)
     }
 
@@ -89,7 +93,7 @@ impl Commands {
         client: Option<Pid>,
         start: impl FnOnce(&Workload) -> io::Result<Pid>,
     ) -> Result<(), Refusal> {
-        let keepers = self.all.iter().filter_map(|(serial, command)| Some((command.keeper.pid?, *serial)));
+        let keepers = self.live().filter_map(|(serial, command)| Some((command.keeper.pid?, serial)));
         let branch = client.and_then(tree::branch_of);
         let owner = keepers.chain(self.deputies.iter().copied()).find(|(pid, _)| Some(*pid) == branch);
         self.add_worker(start)?;
@@ -107,11 +111,16 @@ impl Commands {
     }
 
     pub fn get(&mut self, serial: u64) -> &mut Command {
+        self.live.insert(serial);
         self.all.get_mut(&serial).expect("a serial that was just looked up")
     }
 
+    fn live(&self) -> impl Iterator<Item = (u64, &Command)> {
+        self.live.iter().map(|serial| (*serial, &self.all[serial]))
+    }
+
     fn running(&self) -> usize {
-        self.all.values().filter(|command| command.running()).count()
+        self.live().filter(|(_, command)| command.running()).count()
     }
 
     pub fn driven(&self) -> impl Iterator<Item = &String> {
@@ -159,7 +168,7 @@ impl Commands {
             }
             // Orphans cannot be told apart, so each command that lost its keeper answers for them all.
             None if keeper.orphaned => {
-                let keepers = self.all.values().filter_map(|command| command.keeper.pid);
+                let keepers = self.live().filter_map(|(_, command)| command.keeper.pid);
                 Some(Tree {
                     except: keepers.chain(self.workers.iter().copied()).collect(),
                     ..tree::everything()
@@ -222,7 +231,7 @@ impl Commands {
             let status = ExitStatus::from_raw(reaped.status);
             let is = |pid| pid == Some(reaped.pid);
             let own =
-                self.workers.contains(&reaped.pid) || self.all.values().any(|command| is(command.keeper.pid));
+                self.workers.contains(&reaped.pid) || self.live().any(|(_, command)| is(command.keeper.pid));
             if status.stopped_signal().is_some() {
                 if own && self.pause.is_none() {
                     let _ = kill(reaped.pid.as_raw_pid(), Signal::CONT.as_raw());
@@ -232,7 +241,8 @@ impl Commands {
             self.workers.retain(|worker| *worker != reaped.pid);
             self.deputies.retain(|(deputy, _)| *deputy != reaped.pid);
             let mut concerned = None;
-            for (serial, Command { keeper, .. }) in self.all.iter_mut().rev() {
+            for serial in self.live.iter().rev() {
+                let Some(Command { keeper, .. }) = self.all.get_mut(serial) else { continue };
                 // The main process's pid may still be on its way.
                 keeper.listen();
                 if is(keeper.pid) {
@@ -262,8 +272,8 @@ impl Commands {
     }
 
     pub fn interests<'a>(&'a self, mut watch: impl FnMut(u64, BorrowedFd<'a>, PollFlags)) {
-        for (serial, command) in &self.all {
-            command.interests(&self.pages, |fd, flags| watch(*serial, fd, flags));
+        for (serial, command) in self.live() {
+            command.interests(&self.pages, |fd, flags| watch(serial, fd, flags));
         }
     }
 
@@ -272,13 +282,14 @@ impl Commands {
         let now = Instant::now();
         let due: Vec<u64> = self.timers().filter(|(_, at)| *at <= now).map(|(serial, _)| serial).collect();
         due.into_iter().for_each(|serial| self.advance(serial));
+        self.live.retain(|serial| !self.all[serial].settled());
         let stall = self.make_room(now);
         self.timers().map(|(_, at)| at).chain(stall).min()
     }
 
     fn timers(&self) -> impl Iterator<Item = (u64, Instant)> {
-        let ticking = self.all.iter().filter(|_| self.pause.is_none());
-        ticking.filter_map(|(serial, command)| Some((*serial, command.wakes_at(&self.pages)?)))
+        let ticking = self.live().filter(|_| self.pause.is_none());
+        ticking.filter_map(|(serial, command)| Some((serial, command.wakes_at(&self.pages)?)))
     }
 
     /// Keeps pages free for the next read, and dismisses stalled readers that hold someone up.
@@ -287,7 +298,11 @@ impl Commands {
         let mut next_stall = None::<Instant>;
         self.drop_old_output();
         let short = !self.pages.have_room_for(READ_SIZE);
-        for command in self.all.values_mut().filter(|command| short || command.reader_waits()) {
+        for serial in &self.live {
+            let Some(command) = self.all.get_mut(serial).filter(|command| short || command.reader_waits())
+            else {
+                continue;
+            };
             for reader in &mut command.readers {
                 match reader.stalls_at() {
                     Some(at) if at <= now => reader.dismiss(),

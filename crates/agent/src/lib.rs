@@ -69,6 +69,7 @@ pub fn main() -> ExitCode {
 
 fn boot(mut estate: Estate, socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
     let boot = estate.hear(socket)?;
+    arenite_sys::memory::reuse_freed_chunks();
     // The agent's own id may be unmapped here, and then could not own a pipe. Where the only id is
     // not root, this fails and is not needed.
     let _ = arenite_sys::credentials::act_on_files_as(0, 0);

@@ -26,6 +26,9 @@ pub const VERSION: u32 = 1;
 /// The most bytes of output, input or file content in one frame.
 pub const CHUNK: usize = 256 * 1024;
 
+/// What the sender of a file asks its socket to hold. With the usual room, the two ends take turns instead of working at once.
+pub const IN_FLIGHT: usize = 4 * CHUNK;
+
 /// The first frame on a connection.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Opening {

@@ -1,4 +1,4 @@
-//! Memory that a forked child does not share.
+//! Memory that is mapped, cached or kept in a special way.
 
 use std::io;
 use std::ops::{Deref, DerefMut};
@@ -56,5 +56,16 @@ pub fn bring_in(file: &std::fs::File) -> io::Result<()> {
         let flags = MapFlags::SHARED | MapFlags::POPULATE;
         let start = rustix::mm::mmap(std::ptr::null_mut(), len, ProtFlags::READ, flags, file, 0)?;
         Ok(rustix::mm::munmap(start, len)?)
+    }
+}
+
+/// For a process that moves bytes in large chunks. Left alone, the allocator gives each one back to the kernel, and
+/// faulting in the next takes longer than copying it.
+pub fn reuse_freed_chunks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these change only the allocator's thresholds, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
     }
 }

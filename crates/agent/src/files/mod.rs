@@ -16,7 +16,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use arenite_protocol::{CHUNK, FileKind, FileRequest, Refusal, Reply, frame};
+use arenite_protocol::{CHUNK, FileKind, FileRequest, IN_FLIGHT, Refusal, Reply, frame};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
@@ -192,6 +192,7 @@ impl Worker<'_> {
     fn read(&mut self, mut offset: u64, len: u64) -> Result<(), Refusal> {
         let file = self.opened.as_ref().ok_or(Refusal::Malformed)?;
         let end = offset.saturating_add(len);
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(self.host, IN_FLIGHT);
         while offset < end {
             let mut bytes = vec![0; (end - offset).min(CHUNK as u64) as usize];
             let read = file.read_at(&mut bytes, offset)?;

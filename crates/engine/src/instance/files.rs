@@ -29,6 +29,7 @@ fn bytes(path: &Path) -> ByteBuf {
 
 impl Files {
     pub(super) fn new(link: Link, disk_is_full: Arc<AtomicBool>) -> Self {
+        link.widen();
         Self(link, disk_is_full)
     }
 

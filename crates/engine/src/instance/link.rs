@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use arenite_protocol::{Refusal, Reply, VERSION, frame};
+use arenite_protocol::{IN_FLIGHT, Refusal, Reply, VERSION, frame};
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -24,6 +24,11 @@ pub struct Link {
 impl Link {
     pub fn new(stream: UnixStream, step: String) -> Self {
         Self { stream, inbox: Vec::new(), step }
+    }
+
+    /// Makes room for a file.
+    pub fn widen(&self) {
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&self.stream, IN_FLIGHT);
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {

@@ -13,10 +13,9 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::lines;
+use super::lines::{self, Line, line};
 use super::wire::{
-    Base64, CloseOutputRequest, CommandDetails, CommandPage, Event, NewCommand, Scope, SignalRequest, Size,
-    Started,
+    CloseOutputRequest, CommandDetails, CommandPage, Event, NewCommand, Scope, SignalRequest, Size, Started,
 };
 use crate::App;
 use crate::databricks::commands::{self as base, holder_of};
@@ -117,25 +116,25 @@ fn event_stream(execution: Execution) -> Response {
         let mut execution = execution?;
         Some(match execution.next().await.transpose()? {
             Ok(update) => (translate(update, &execution), Some(execution)),
-            Err(Error { message, .. }) => (Event::Error { message }, None),
+            Err(Error { message, .. }) => (line(&Event::Error { message }), None),
         })
     });
-    lines::respond(events)
+    lines::respond_with(events)
 }
 
-fn translate(update: Update, execution: &Execution) -> Event {
+fn translate(update: Update, execution: &Execution) -> Line {
     let (sequence_number, event) = match update {
-        Update::Dropped { events } => return Event::Dropped { events },
+        Update::Dropped { events } => return line(&Event::Dropped { events }),
         Update::Event { number, event } => (number, event),
     };
     match event {
         engine::Event::Started { pid } => {
-            Event::Start { sequence_number, command_id: execution.id.clone(), pid }
+            line(&Event::Start { sequence_number, command_id: execution.id.clone(), pid })
         }
-        engine::Event::Output { stream, bytes } => {
-            Event::Output { sequence_number, stream: stream.into(), data: Base64::encode(&bytes) }
+        engine::Event::Output { stream, bytes } => Event::output_line(sequence_number, stream.into(), &bytes),
+        engine::Event::Ended(ending) => {
+            line(&Event::End { sequence_number, result: execution.verdict(&ending) })
         }
-        engine::Event::Ended(ending) => Event::End { sequence_number, result: execution.verdict(&ending) },
     }
 }
 

@@ -1,10 +1,12 @@
 //! Commands, and their events.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use arenite_engine::Verdict;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::Simd;
+use base64::engine::general_purpose::PAD;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -98,13 +100,31 @@ pub enum OutputStream {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Base64(String);
 
-impl Base64 {
-    pub fn encode(bytes: &[u8]) -> Self {
-        Self(STANDARD.encode(bytes))
+impl Event {
+    /// An [`Event::Output`] as a line of JSON. Base64 has nothing to escape, and the search for it would take
+    /// longer than all else.
+    pub fn output_line(
+        sequence_number: u64,
+        stream: OutputStream,
+        bytes: &[u8],
+    ) -> serde_json::Result<Vec<u8>> {
+        const CLOSING: &[u8] = b"\"}}";
+        let head =
+            serde_json::to_vec(&Self::Output { sequence_number, stream, data: Base64(String::new()) })?;
+        let (start, len) = (head.len() - CLOSING.len(), bytes.len().div_ceil(3) * 4);
+        let mut line = vec![0; head.len() + len + 1];
+        line[..start].copy_from_slice(&head[..start]);
+        QUICK.encode_slice(bytes, &mut line[start..]).map_err(serde::ser::Error::custom)?;
+        line[start + len..].copy_from_slice(&[CLOSING, b"\n"].concat());
+        Ok(line)
     }
+}
 
+static QUICK: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
+
+impl Base64 {
     pub fn decode(&self) -> Option<Vec<u8>> {
-        STANDARD.decode(&self.0).ok()
+        QUICK.decode(&self.0).ok()
     }
 }
 
@@ -148,6 +168,24 @@ impl From<OutputStream> for arenite_engine::Stream {
             OutputStream::Stdout => Self::Stdout,
             OutputStream::Stderr => Self::Stderr,
             OutputStream::Pty => Self::Terminal,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::engine::general_purpose::STANDARD;
+
+    use super::*;
+
+    #[test]
+    fn an_output_line_is_what_serde_would_write() {
+        for len in 0..=200 {
+            let bytes: Vec<u8> = (0..len).map(|at: u8| at.wrapping_mul(37)).collect();
+            let (sequence_number, stream, data) = (7, OutputStream::Stderr, Base64(STANDARD.encode(&bytes)));
+            let usual =
+                serde_json::to_string(&Event::Output { sequence_number, stream, data }).unwrap() + "\n";
+            assert_eq!(Event::output_line(sequence_number, stream, &bytes).unwrap(), usual.as_bytes());
         }
     }
 }
