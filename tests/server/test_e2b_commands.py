@@ -221,6 +221,16 @@ def test_what_sudo_leaves_in_the_background_lives_on_but_dies_with_its_command(s
     assert kept.count() == 1
 
 
+def test_what_sudo_started_dies_with_the_first_command_and_not_with_a_later_one(e2b):
+    sandbox, doomed, kept = e2b.create(), Nap(), Nap()
+    first = sandbox.commands.run(f"sudo sh -c '{doomed} &'; {doomed}", background=True)
+    wait_for(lambda: doomed.count() == 2)
+    output(sandbox, f"sudo sh -c '{kept} &'")
+    assert first.kill()
+    wait_for(lambda: not doomed.count())
+    assert kept.count() == 1
+
+
 def test_a_sandbox_of_another_dialect_has_no_sudo(e2b, sbx):
     assert failure(Sandbox.connect(sbx.id), "sudo -n touch /etc/note").exit_code in (1, 127)
 

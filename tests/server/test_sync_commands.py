@@ -67,12 +67,33 @@ def test_a_timeout_ends_its_own_tree_and_no_other(box):
     assert "Z" not in box.output("cut -d' ' -f3 /proc/[0-9]*/stat")
 
 
+def test_the_first_commands_timeout_spares_those_that_came_later(any_server):
+    box, ours, other = Box.create(any_server.client().sandbox), Nap(), Nap()
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(box.run, f"(setsid {ours} &); {ours}", execution_timeout=seconds(5))
+        wait_for(lambda: ours.count() == 2)
+        box.output(f"(setsid {other} >/dev/null &)")
+        assert first.result().status == Status.EXECUTE_COMMAND_STATUS_TIMED_OUT
+    assert (ours.count(), other.count()) == (0, 1)
+
+
+@pytest.mark.parametrize("others", [0, 1], ids=["alone", "beside_another"])
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
-def test_a_command_cannot_escape_through_its_keeper(any_server, signal):
-    box, nap = Box.create(any_server.client().sandbox), Nap()
+def test_a_command_cannot_escape_through_its_keeper(any_server, signal, others):
+    box, nap, other = Box.create(any_server.client().sandbox), Nap(), Nap()
+    if others:
+        box.stream(f"exec {other}")
+        wait_for(other.count)
     assert box.run(f"kill -{signal} $PPID; exit 7").exit_code == 7
     result = box.run(f"kill -{signal} $PPID; (setsid {nap} &); {nap}", execution_timeout=seconds(1))
-    assert (result.status, nap.count()) == (Status.EXECUTE_COMMAND_STATUS_TIMED_OUT, 0)
+    assert (result.status, nap.count(), other.count()) == (Status.EXECUTE_COMMAND_STATUS_TIMED_OUT, 0, others)
+
+
+def test_a_killed_command_is_not_charged_for_the_cpu_time_of_earlier_ones(server, box):
+    box.output("python3 -c 'import time\nwhile time.process_time() < 1: pass'")
+    assert box.run("sleep 60", execution_timeout=seconds(1)).exit_code is None
+    last, before = server.json("GET", f"/arenite/v1/sandboxes/{box.id}/commands")["commands"]
+    assert before["result"]["cpu_ms"] >= 1000 > 2 * last["result"]["cpu_ms"]
 
 
 def test_a_timeout_catches_a_process_that_keeps_changing_its_pid(api, box):

@@ -76,7 +76,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn start(spec: CommandSpec, workload: &Workload) -> Self {
+    pub fn start(spec: CommandSpec, workload: &Workload, keeper_apart: bool) -> Self {
         let now = Instant::now();
         let gauges = &workload.gauges;
         let baseline = Baseline {
@@ -87,7 +87,7 @@ impl Command {
         };
         let started = stdio::open(spec.stdio, spec.user)
             .map_err(|error| failure(StartStep::Confine, error))
-            .and_then(|(ours, theirs)| match Keeper::start(&spec, theirs, workload) {
+            .and_then(|(ours, theirs)| match Keeper::start(&spec, theirs, workload, keeper_apart) {
                 Ok(keeper) => Ok((ours, keeper)),
                 Err(error) => Err(failure(StartStep::Fork, error)),
             });

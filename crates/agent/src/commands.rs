@@ -1,12 +1,12 @@
-//! All of a sandbox's commands, and what they share: the log budget, the history, and the orphans
-//! of killed keepers.
+//! All of a sandbox's commands, and what they share: the log budget, the history, and the agent's own
+//! children. Those that are no keepers or workers belong to the commands that have no keeper.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arenite_protocol::{CommandSpec, Only, Outcome, Refusal, Reply, Scope, Usage, frame};
 use arenite_sys::process::{kill, reap};
@@ -36,6 +36,10 @@ pub struct Commands {
     /// Those that may need attention. The loop passes the rest of the history by.
     live: BTreeSet<u64>,
     serial: u64,
+    /// The commands up to this one have no process left. The next needs no keeper, as the agent can be that.
+    emptied: u64,
+    /// The CPU time of the children without a keeper that have been reaped since then.
+    reaped_cpu: Duration,
     workers: Vec<Pid>,
     /// The workers that run something for a command, and die with it.
     deputies: Vec<(Pid, u64)>,
@@ -52,6 +56,8 @@ impl Commands {
             all: BTreeMap::new(),
             live: BTreeSet::new(),
             serial: 0,
+            emptied: 0,
+            reaped_cpu: Duration::ZERO,
             workers: Vec::new(),
             deputies: Vec::new(),
             pages,
@@ -75,8 +81,11 @@ impl Commands {
                 }
             }
         }
+        // Only PID 1 is safe from its children's signals.
+        let is_alone = self.emptied == self.serial && rustix::process::getpid().is_init();
         self.serial += 1;
-        self.all.insert(self.serial, Command::start(spec, &self.workload));
+        self.all
+            .insert(self.serial, Command::start(spec, &self.workload, self.workload.keepers && !is_alone));
         self.live.insert(self.serial);
         Ok(self.serial)
     }
@@ -96,8 +105,9 @@ impl Commands {
         let keepers = self.live().filter_map(|(serial, command)| Some((command.keeper.pid?, serial)));
         let branch = client.and_then(tree::branch_of);
         let owner = keepers.chain(self.deputies.iter().copied()).find(|(pid, _)| Some(*pid) == branch);
+        let owner = owner.map(|(_, serial)| serial).or(branch.map(|_| self.emptied + 1));
         self.add_worker(start)?;
-        self.deputies.extend(self.workers.last().copied().zip(owner.map(|(_, serial)| serial)));
+        self.deputies.extend(self.workers.last().copied().zip(owner));
         Ok(())
     }
 
@@ -160,19 +170,16 @@ impl Commands {
     /// The processes of a command, unless it is known that there are none.
     fn tree(&self, serial: u64) -> Option<Tree> {
         let keeper = &self.all.get(&serial)?.keeper;
+        let also = self.deputies.iter().filter(|(_, owner)| *owner == serial).map(|(pid, _)| *pid).collect();
         match keeper.pid {
-            Some(root) => {
-                let also =
-                    self.deputies.iter().filter(|(_, owner)| *owner == serial).map(|(pid, _)| *pid).collect();
-                Some(Tree { root, except: Vec::new(), also })
-            }
-            // Orphans cannot be told apart, so each command that lost its keeper answers for them all.
-            None if keeper.orphaned => {
-                let keepers = self.live().filter_map(|(_, command)| command.keeper.pid);
-                Some(Tree {
-                    except: keepers.chain(self.workers.iter().copied()).collect(),
-                    ..tree::everything()
-                })
+            Some(root) => Some(Tree { root, except: Vec::new(), also, reaped_cpu: None }),
+            // Orphans cannot be told apart, so each command that has no keeper answers for them all.
+            None if keeper.orphaned && serial > self.emptied => {
+                let others = self.live().filter(|(other, _)| *other != serial).filter_map(|(_, other)| {
+                    other.keeper.pid.or(other.keeper.main.filter(|_| other.running()))
+                });
+                let except = others.chain(self.workers.iter().copied()).collect();
+                Some(Tree { except, also, reaped_cpu: Some(self.reaped_cpu), ..tree::everything() })
             }
             None => None,
         }
@@ -182,6 +189,7 @@ impl Commands {
         let tree = self.tree(serial).ok_or(Refusal::CommandEnded)?;
         let command = self.get(serial);
         match (scope, command.keeper.main) {
+            _ if !command.running() && tree.is_empty() => return Err(Refusal::CommandEnded),
             (Scope::Tree, _) if signal == Signal::KILL.as_raw() => {
                 command.kill(&tree, Outcome::Signalled(signal as u8))
             }
@@ -240,6 +248,7 @@ impl Commands {
             }
             self.workers.retain(|worker| *worker != reaped.pid);
             self.deputies.retain(|(deputy, _)| *deputy != reaped.pid);
+            self.reaped_cpu += if own { Duration::ZERO } else { reaped.cpu };
             let mut concerned = None;
             for serial in self.live.iter().rev() {
                 let Some(Command { keeper, .. }) = self.all.get_mut(serial) else { continue };
@@ -256,6 +265,9 @@ impl Commands {
                 break;
             }
             concerned.into_iter().for_each(|serial| self.advance(serial));
+        }
+        if !tree::has_children() {
+            (self.emptied, self.reaped_cpu) = (self.serial, Duration::ZERO);
         }
     }
 

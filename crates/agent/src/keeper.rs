@@ -13,10 +13,8 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Pid, WaitOptions};
 
 use crate::program::{Failure, become_program, failure};
+use crate::tree::ANY_CHILD;
 use crate::workload::Workload;
-
-/// `__WALL`: also one that was cloned with no exit signal.
-const ANY_CHILD: u32 = 0x4000_0000;
 
 /// How a main process ended: its wait status, CPU time and peak resident size.
 pub type Exit = (i32, Duration, u64);
@@ -42,7 +40,13 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn start(spec: &CommandSpec, stdio: Vec<OwnedFd>, workload: &Workload) -> io::Result<Self> {
+    /// Unless it is to be `apart`, the agent is the keeper itself, which saves a fork.
+    pub fn start(
+        spec: &CommandSpec,
+        stdio: Vec<OwnedFd>,
+        workload: &Workload,
+        apart: bool,
+    ) -> io::Result<Self> {
         let pipe = || {
             pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map(|(read, write)| (read, File::from(write)))
         };
@@ -53,13 +57,15 @@ impl Keeper {
         let inherited: Vec<_> = stdio.iter().map(AsFd::as_fd).chain([birth.as_fd()]).collect();
         let start_program = || {
             workload.fork(spec.user, spec.groups.as_deref(), &inherited, |entered| {
-                let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
+                if apart {
+                    let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
+                }
                 let Err(failure) = become_program(spec, &stdio, workload.disk_is_full, entered);
                 let _ = frame::send(&birth, &Birth::Err(failure));
                 127
             })
         };
-        if !workload.keepers {
+        if !apart {
             return Ok(Self {
                 main: Some(start_program()?),
                 orphaned: true,

@@ -4,13 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use arenite_sys::process::{kill, reap};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, getpid};
+
+/// `__WALL`: also one that was cloned with no exit signal.
+pub const ANY_CHILD: u32 = 0x4000_0000;
 
 /// The processes below `root`, but for those at or below one of `except`, and those at or below one of `also`.
 pub struct Tree {
     pub root: Pid,
     pub except: Vec<Pid>,
     pub also: Vec<Pid>,
+    /// In place of the root's own count, where that has more than this tree's.
+    pub reaped_cpu: Option<Duration>,
 }
 
 struct Process {
@@ -58,9 +64,11 @@ impl Tree {
 
     pub fn cpu_time(&self) -> Duration {
         let processes = self.scan();
-        let reaped: u64 = processes.iter().map(|process| process.reaped_ticks).sum();
-        let alive: u64 = processes.iter().skip(1).map(|process| process.own_ticks).sum();
-        Duration::from_millis((reaped + alive) * 1000 / rustix::param::clock_ticks_per_second())
+        let reaped =
+            processes.iter().skip(self.reaped_cpu.is_some().into()).map(|process| process.reaped_ticks);
+        let ticks: u64 = processes.iter().skip(1).map(|process| process.own_ticks).chain(reaped).sum();
+        Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+            + self.reaped_cpu.unwrap_or_default()
     }
 
     /// Children come before their parents, so a shell that is continued never finds its job stopped.
@@ -106,7 +114,7 @@ impl Tree {
 }
 
 pub fn everything() -> Tree {
-    Tree { root: getpid(), except: Vec::new(), also: Vec::new() }
+    Tree { root: getpid(), except: Vec::new(), also: Vec::new(), reaped_cpu: None }
 }
 
 /// The child of this process that `pid` descends from.
@@ -119,16 +127,23 @@ pub fn branch_of(pid: Pid) -> Option<Pid> {
 /// Ends all that the agent has started. In a PID namespace the agent's own exit does that.
 pub fn end_everything() {
     let give_up = Instant::now() + Duration::from_secs(5);
-    while !getpid().is_init() && has_children() && Instant::now() < give_up {
+    let remain = || {
+        while reap().is_some() {}
+        has_children()
+    };
+    while !getpid().is_init() && remain() && Instant::now() < give_up {
         everything().kill();
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
-fn has_children() -> bool {
+pub fn has_children() -> bool {
     use rustix::process::{WaitId, WaitIdOptions, waitid};
-    while reap().is_some() {}
-    waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
+    let any = WaitIdOptions::from_bits_retain(ANY_CHILD);
+    !matches!(
+        waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT | any),
+        Err(Errno::CHILD)
+    )
 }
 
 fn read_stat(pid: i32) -> Option<(i32, Process)> {

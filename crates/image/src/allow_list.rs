@@ -61,6 +61,8 @@ pub(crate) fn copy_public(source: &Path, destination: &Path) -> io::Result<()> {
         let mode = if metadata.mode() & 0o001 != 0 { 0o755 } else { 0o644 };
         if let Ok(content) = fs::read(source) {
             crate::skeleton::write(destination, &content, mode)?;
+            // Python would otherwise compile its `sitecustomize` again in every sandbox.
+            fs::File::open(destination)?.set_modified(metadata.modified()?)?;
         }
     } else if metadata.is_dir() && metadata.mode() & 0o005 == 0o005 {
         crate::skeleton::make_folder(destination, 0o755)?;
@@ -86,10 +88,13 @@ mod tests {
         write(&source.join("key"), b"secret", 0o640).unwrap();
         write(&source.join("open"), b"public", 0o644).unwrap();
         symlink(source.join("key"), source.join("link")).unwrap();
+        let long_ago = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_000_000_000);
+        fs::File::open(source.join("open")).unwrap().set_modified(long_ago).unwrap();
         copy_public(&source, &copy).unwrap();
         let mut copied = expand(&copy, "*");
         copied.sort();
         assert_eq!(copied, [copy.join("link"), copy.join("open")]);
         assert!(copy.join("link").is_symlink());
+        assert_eq!(copy.join("open").metadata().unwrap().modified().unwrap(), long_ago);
     }
 }

@@ -16,7 +16,7 @@ pub struct Boot {
     pub leases: Vec<RawFd>,
     /// Whether the sandbox ends when the boot socket closes.
     pub tethered: bool,
-    /// Whether each command gets a keeper. The agent can be that for a sandbox with only one command.
+    /// Whether commands that overlap get keepers. A sandbox with only one command needs none.
     pub keepers: bool,
     pub cgroup: CgroupEntry,
     pub gauges: Gauges,

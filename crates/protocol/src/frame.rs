@@ -22,6 +22,18 @@ pub fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
     buffer[start..start + HEADER].copy_from_slice(&len.to_le_bytes());
 }
 
+/// For a message that ends in bytes, and is given with none: what goes before `len` of them, which can then be sent
+/// from where they lie.
+pub fn head(empty: &impl Serialize, len: usize) -> Vec<u8> {
+    let mut head = Vec::new();
+    encode(empty, &mut head);
+    head.pop();
+    postcard::serialize_with_flavor(&len, Append(&mut head)).expect("a number has a known length");
+    let whole = (head.len() - HEADER + len) as u32;
+    head[..HEADER].copy_from_slice(&whole.to_le_bytes());
+    head
+}
+
 /// Postcard's own way of appending copies a byte at a time unless it is fully optimised.
 struct Append<'a>(&'a mut Vec<u8>);
 
@@ -103,6 +115,13 @@ mod tests {
             }
             buffer.extend(next);
             prop_assert_eq!(decode(&buffer, MAX_REPLY)?, Some((ByteBuf::from(bytes), len)));
+        }
+
+        #[test]
+        fn a_head_and_its_bytes_make_a_frame(len in prop_oneof![0..300usize, 16_380..16_390usize]) {
+            let (bytes, mut whole) = (vec![7; len], Vec::new());
+            encode(&Reply::Data(bytes.clone().into()), &mut whole);
+            prop_assert_eq!([head(&Reply::Data(ByteBuf::new()), len), bytes].concat(), whole);
         }
 
         #[test]

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use arenite_protocol::{self as protocol, CHUNK, Ending, Event, Outcome, Reply, Stream};
+use arenite_protocol::{self as protocol, Ending, Event, Outcome, Reply, Stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::Instance;
@@ -158,10 +158,7 @@ pub struct Input(pub(super) Link);
 
 impl Input {
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        for chunk in bytes.chunks(CHUNK) {
-            self.0.send(&protocol::Input::Data(chunk.to_vec().into())).await?;
-        }
-        Ok(())
+        self.0.send_bytes(&protocol::Input::Data(Default::default()), bytes).await
     }
 
     /// Sends end-of-file, except to a terminal.

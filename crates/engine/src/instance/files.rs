@@ -162,10 +162,7 @@ impl Files {
 
     pub async fn append(&mut self, content: &[u8]) -> Result<()> {
         self.check_room()?;
-        for chunk in content.chunks(CHUNK) {
-            self.0.send(&FileRequest::Data(chunk.to_vec().into())).await?;
-        }
-        Ok(())
+        self.0.send_bytes(&FileRequest::Data(ByteBuf::new()), content).await
     }
 
     /// Returns whether a file was replaced.

@@ -4,7 +4,8 @@
 use std::io;
 use std::time::Duration;
 
-use arenite_protocol::{IN_FLIGHT, Refusal, Reply, VERSION, frame};
+use arenite_protocol::{CHUNK, IN_FLIGHT, Refusal, Reply, VERSION, frame};
+use rustix::net::SendFlags;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -40,7 +41,23 @@ impl Link {
                 self.step
             )));
         }
-        if self.stream.write_all(&bytes).await.is_ok() {
+        self.write(&bytes).await
+    }
+
+    /// Sends `content` in as many messages as it takes. Each is `empty`, with some of it as its last field.
+    pub async fn send_bytes(&mut self, empty: &impl Serialize, content: &[u8]) -> Result<()> {
+        for chunk in content.chunks(CHUNK) {
+            self.write(&frame::head(empty, chunk.len())).await?;
+            self.write(chunk).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        tokio::task::consume_budget().await;
+        // There is usually room, but Tokio would first wait to hear so of a new socket.
+        let sent = rustix::net::send(&self.stream, bytes, SendFlags::NOSIGNAL).unwrap_or(0);
+        if self.stream.write_all(&bytes[sent..]).await.is_ok() {
             return Ok(());
         }
         // An agent that hangs up may have said why first.

@@ -229,8 +229,7 @@ impl OneShot {
 
 impl Drop for OneShot {
     fn drop(&mut self) {
-        self.tether.cut();
-        self.instance.wait_for_exit();
+        self.instance.end(&self.tether);
         let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
         // The pin is the record's last name if the image was removed meanwhile.
         let pin = self.scratch.path().join(PIN);
