@@ -249,11 +249,13 @@ impl Commands {
             self.workers.retain(|worker| *worker != reaped.pid);
             self.deputies.retain(|(deputy, _)| *deputy != reaped.pid);
             self.reaped_cpu += if own { Duration::ZERO } else { reaped.cpu };
-            let mut concerned = None;
+            let mut concerned = Vec::new();
             for serial in self.live.iter().rev() {
                 let Some(Command { keeper, .. }) = self.all.get_mut(serial) else { continue };
-                // The main process's pid may still be on its way.
+                // The main process's pid may still be on its way. What is taken here wakes the loop no more.
+                let unheard = keeper.pipes().count();
                 keeper.listen();
+                concerned.extend((keeper.pipes().count() < unheard).then_some(*serial));
                 if is(keeper.pid) {
                     (keeper.pid, keeper.orphaned) = (None, !status.success());
                 } else if !own && keeper.exit.is_none() && is(keeper.main) {
@@ -261,7 +263,7 @@ impl Commands {
                 } else {
                     continue;
                 }
-                concerned = Some(*serial);
+                concerned.push(*serial);
                 break;
             }
             concerned.into_iter().for_each(|serial| self.advance(serial));
