@@ -9,6 +9,7 @@ mod env;
 mod furnishings;
 mod hint;
 mod image;
+mod installer;
 mod log;
 mod mcp;
 mod network;
@@ -57,6 +58,7 @@ enum Command {
 fn main() -> ExitCode {
     // Left ignored by a parent, this would make children vanish before they can be waited for.
     arenite_sys::signals::restore_default(rustix::process::Signal::CHILD);
+    arenite_sys::memory::reuse_freed_chunks();
     if std::env::args_os().next().is_some_and(|name| name == arenite_engine::worker::NAME) {
         return ExitCode::from(u8::from(arenite_engine::worker::main().is_err()));
     }

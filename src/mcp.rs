@@ -8,7 +8,7 @@ use arenite_engine::{DataDir, Reserve, Scratch};
 use arenite_server::mcp::{self, Provider};
 use clap::Args;
 
-use crate::furnishings::{FurnishingOptions, Installer, ProjectOptions};
+use crate::furnishings::{FurnishingOptions, ProjectOptions};
 use crate::log::LogOptions;
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{BackendChoice, LimitOptions};
@@ -67,10 +67,9 @@ pub fn main(options: Options) -> Result<u8> {
         .iter()
         .flat_map(|project| project.note(&project.hidden()))
         .for_each(|note| streams::say(format_args!("warning: {note}")));
-    let installer =
-        Installer { data: &data, backend: usual, image: None, private: &options.operator.allow_private };
+    let (image, private) = (options.image.as_deref(), &options.operator.allow_private);
     let (furnishings, base) =
-        options.furnishings.for_server(project.clone(), options.image.as_deref(), installer)?;
+        options.furnishings.for_server(project.clone(), image, usual, private, &data)?;
     let mut foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None })?;
     foundation.furnish(furnishings, base);
     let project = project.map(|project| project.path);

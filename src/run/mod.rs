@@ -8,7 +8,7 @@ use arenite_engine::DataDir;
 use arenite_engine::oneshot::{Job, Source};
 
 pub use self::options::Options;
-use crate::furnishings::Installer;
+use crate::installer::Installer;
 use crate::{conduct, signals, streams};
 
 pub fn main(options: Options) -> Result<u8> {

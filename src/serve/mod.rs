@@ -14,7 +14,6 @@ use rustix::process::{self, Pid, Signal};
 use tracing::Level;
 
 pub use self::options::{Options, usual_limits};
-use crate::furnishings::Installer;
 use crate::signals::Stops;
 use crate::streams;
 
@@ -25,18 +24,18 @@ pub fn main(mut options: Options) -> Result<u8> {
     crate::network::take_all_descriptors()?;
     let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
     let [usual, weakest] = [options.backend, options.min_backend].map(|choice| choice?.0);
-    let installer = Installer {
-        data: &data,
-        backend: usual.or(weakest.filter(|weakest| *weakest > Backend::Native)),
-        image: None,
-        private: &config.network.private,
-    };
-    let (furnishings, base) = options.furnishings.for_server(None, config.image.as_deref(), installer)?;
+    let installs_on = usual.or(weakest.filter(|weakest| *weakest > Backend::Native));
+    let (furnishings, base) = options.furnishings.for_server(
+        None,
+        config.image.as_deref(),
+        installs_on,
+        &config.network.private,
+        &data,
+    )?;
     let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
     foundation.furnish(furnishings, base);
     foundation.memory_reserve = options.memory_reserve.unwrap_or(foundation.memory_reserve);
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
-    arenite_sys::memory::reuse_freed_chunks();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut stops = Stops::listen()?;

@@ -231,6 +231,13 @@ def test_a_bad_request_is_refused_by_name(book, route, body, words):
     assert book.contexts() == []
 
 
+@pytest.mark.parametrize("name", ["a.b", "1a", "echo run;A"])
+def test_a_name_that_bash_would_take_for_a_command_is_refused(book, name):
+    body = {"code": "true", "language": "bash", "envs": {name: "c"}}
+    message = error_of(book.server, "POST", f"sandboxes/{book.sandbox.name}/cells:run", body)[1]
+    assert f'bash cannot have a variable named "{name}"' in message
+
+
 def test_an_image_without_the_language_says_so(server):
     book = Notebook(Sandbox.create(server, "--image", images.store(server.host, "bare")))
     answer = book.run("1")

@@ -82,7 +82,8 @@ def test_the_first_commands_timeout_spares_those_that_came_later(any_server):
 def test_a_command_cannot_escape_through_its_keeper(any_server, signal, others):
     box, nap, other = Box.create(any_server.client().sandbox), Nap(), Nap()
     if others:
-        box.stream(f"exec {other}")
+        start = {"cmd": "sh", "args": ["-c", f"exec {other}"]}
+        any_server.json("POST", f"/arenite/v1/sandboxes/{box.id}/commands", start)
         wait_for(other.count)
     assert box.run(f"kill -{signal} $PPID; exit 7").exit_code == 7
     result = box.run(f"kill -{signal} $PPID; (setsid {nap} &); {nap}", execution_timeout=seconds(1))

@@ -9,6 +9,10 @@ use crate::error::{Context, Error, Result, plain};
 
 const FORMAT: u32 = 1;
 
+/// Each has a folder for each of its kind. A layer is kept for what is found in these.
+pub(crate) const SANDBOXES: &str = "sandboxes";
+pub(crate) const SCRATCH: &str = "scratch";
+
 #[derive(Clone, Debug)]
 pub struct DataDir(PathBuf);
 

@@ -8,6 +8,7 @@ pub mod copy;
 mod data_dir;
 mod disk;
 mod error;
+mod folders;
 mod furnishings;
 mod id;
 pub mod images;

@@ -8,7 +8,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::DataDir;
+use crate::data_dir::SCRATCH;
 use crate::error::{Context, Result};
+use crate::folders::Folders;
 
 pub struct Scratch {
     pub(crate) id: String,
@@ -18,7 +20,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(data: &DataDir) -> Result<Self> {
-        let parent = data.join("scratch");
+        let parent = data.join(SCRATCH);
         sweep(&parent);
         Self::make(&parent).step(format_args!("make a folder in {parent:?}"))
     }
@@ -67,6 +69,6 @@ fn sweep(parent: &Path) {
 
 /// A scratch folder is one sandbox's folder, or a temporary server's data folder.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    crate::managed::Folders::all_in(path).try_for_each(|folders| folders.remove())?;
+    Folders::all_in(path).try_for_each(|folders| folders.remove())?;
     arenite_isolation::clean(path)
 }

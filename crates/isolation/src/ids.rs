@@ -26,7 +26,8 @@ pub const NEEDS_IDS: &str = "without root it needs subordinate ids; install newu
                              /etc/subuid and /etc/subgid";
 
 pub enum Ids {
-    Own(Block),
+    /// No other sandbox on this machine has them while the file is open.
+    Own(Block, File),
     /// The sandbox's user is the caller. Other users exist if the caller has subordinate ids.
     Callers(Option<Subordinate>),
 }
@@ -40,7 +41,9 @@ impl Ids {
         if held.contains(CapabilitySet::SYS_ADMIN)
             && fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"))
         {
-            return Block::lease().map(Self::Own).step(format_args!("lease a block of ids in {LEASES}"));
+            return Block::lease()
+                .map(|(block, lease)| Self::Own(block, lease))
+                .step(format_args!("lease a block of ids in {LEASES}"));
         }
         // Mapping the sandbox to our own id would make it the host's root.
         let fix = match in_container() {
@@ -55,7 +58,7 @@ impl Ids {
 
     pub fn describe(&self) -> &'static str {
         match self {
-            Self::Own(_) => "65,536 host ids of its own",
+            Self::Own(..) => "65,536 host ids of its own",
             Self::Callers(Some(_)) => "your id and your subordinate ids",
             Self::Callers(None) => {
                 "your id alone (for more users inside, install newuidmap where it can gain privileges, and add ranges to /etc/subuid and /etc/subgid)"
@@ -71,14 +74,14 @@ pub fn is_kernels_root() -> bool {
     })
 }
 
-/// 65,536 ids that no other sandbox on this machine has while `lease` is open.
+/// 65,536 ids of the host.
+#[derive(Clone, Copy)]
 pub struct Block {
     pub first: u32,
-    pub lease: File,
 }
 
 impl Block {
-    fn lease() -> io::Result<Self> {
+    fn lease() -> io::Result<(Self, File)> {
         let start =
             std::process::id() ^ rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_nsec as u32;
         // A few blocks serve while few sandboxes live, so their lease files usually exist.
@@ -91,7 +94,7 @@ impl Block {
                 File::create(&path).and_then(|_| File::open(&path))
             })?;
             if lease.try_lock().is_ok() {
-                return Ok(Self { first: FIRST_BLOCK + (block << 16), lease });
+                return Ok((Self { first: FIRST_BLOCK + (block << 16) }, lease));
             }
         }
         Err(io::Error::other(format!("all {BLOCKS} are in use; delete some sandboxes")))

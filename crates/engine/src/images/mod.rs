@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 pub use self::install::layout_folder;
 pub(crate) use self::install::on_disk;
 pub use self::spool::Spool;
+use crate::data_dir::{SANDBOXES, SCRATCH};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::{Backend, DataDir, Turns};
 
@@ -208,8 +209,8 @@ impl Images {
         let records = || {
             let mut records = Vec::new();
             // A scratch folder is one sandbox's, or a temporary server's data folder.
-            for base in [within(self.data.join("scratch"))?, vec![self.data.clone()]].concat() {
-                let sandboxes = within(base.join("sandboxes"))?.into_iter().chain([base.clone()]);
+            for base in [within(self.data.join(SCRATCH))?, vec![self.data.clone()]].concat() {
+                let sandboxes = within(base.join(SANDBOXES))?.into_iter().chain([base.clone()]);
                 for workspace in within(workspaces_in(&base))? {
                     records.extend(
                         [images_in(&workspace).records()?, snapshots_in(&workspace).records()?].concat(),

@@ -191,7 +191,19 @@ impl Instance {
             return Err(Error::invalid("a cell has no NUL character, and at most 8 MiB"));
         }
         cell.env.iter().try_for_each(|(name, value)| check_variable(name.as_ref(), value.as_ref()))?;
-        Ok(Accepted { slot: self.slot(context).await?, cell })
+        let slot = self.slot(context).await?;
+        let is_for_bash = |name: &str| {
+            name.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric())
+                && !name.starts_with(char::is_numeric)
+        };
+        if let Some(name) =
+            cell.env.keys().find(|name| slot.context.language == Language::Bash && !is_for_bash(name))
+        {
+            return Err(Error::invalid(format!(
+                "bash cannot have a variable named {name:?}; use letters, digits and _, and no digit first"
+            )));
+        }
+        Ok(Accepted { slot, cell })
     }
 }
 

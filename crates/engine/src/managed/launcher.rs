@@ -29,8 +29,7 @@ impl Launchers {
     /// Forks the launchers, so it must run before any thread does. Each holds `lock` until it has
     /// finished its last launch, and clears `temporary` away if the server dies.
     pub fn start(lock: BorrowedFd<'_>, temporary: Option<&Scratch>) -> Result<Self> {
-        // A launch often waits for the kernel.
-        let count = (2 * std::thread::available_parallelism().map_or(2, usize::from)).min(16);
+        let count = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
         let start_one = |_| {
             let (ours, theirs) = UnixStream::pair()?;
             let keep: Vec<_> =

@@ -8,7 +8,6 @@ mod backends;
 mod ballast;
 mod fittings;
 mod flush;
-mod folders;
 mod launcher;
 mod lease;
 mod lifecycle;
@@ -33,7 +32,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use arenite_egress::Gateway;
-use arenite_isolation::{Ability, Backend, Facts, Life, Spec};
+use arenite_isolation::{Ability, Area, Backend, Facts, Life, Spec};
 use tokio::sync::Notify;
 
 pub use self::audit::register_meters;
@@ -41,7 +40,6 @@ pub use self::backends::Backends;
 use self::ballast::Ballast;
 use self::fittings::Fittings;
 use self::flush::Flush;
-pub(crate) use self::folders::Folders;
 use self::launcher::Launchers;
 pub use self::lease::{Aside, Lapse, Lease};
 pub use self::lifecycle::State;
@@ -57,8 +55,9 @@ pub use self::tokens::{Token, new_secret};
 pub use self::workspace::DEFAULT_WORKSPACE;
 use self::workspace::Workspace;
 use crate::disk::{self, Watch};
-use crate::error::{Error, ErrorKind, Result};
-use crate::images::{Images, Stored};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::folders::Folders;
+use crate::images::{Image, Images, Stored};
 use crate::sync::lock;
 use crate::{DataDir, check_variable};
 
@@ -138,6 +137,27 @@ impl Shared {
         let mut facts = self.launchers.launch(&spec).await??;
         fittings::note_in(&mut facts.layout, &furnishings);
         Ok(facts)
+    }
+}
+
+impl Folders {
+    /// A build's step has its home in its layer, as any other folder.
+    fn home(&self, settings: &Settings) -> Option<Area> {
+        (!settings.for_build).then(|| self.home_area())
+    }
+
+    /// `None` is the `host` image.
+    fn image(&self, settings: &Settings) -> Result<Option<Image>> {
+        let Some(name) = &settings.image else { return Ok(None) };
+        let lost = || {
+            let folder = self.path();
+            ErrorKind::Internal
+                .error(format!("the record of the sandbox's image, {name}, is missing from {folder:?}"))
+        };
+        Stored::read(&self.pin())
+            .step("read the sandbox's image")?
+            .map(|stored| Some(stored.image))
+            .ok_or_else(lost)
     }
 }
 

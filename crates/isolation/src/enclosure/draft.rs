@@ -18,10 +18,12 @@ impl Plan {
         self.steps.extend(Self::ready(&upper));
         self.steps.push(Step::Give(upper[0].clone().into(), owner));
 
-        let id_map = site.block.as_ref().map(|(first, agent, _)| {
-            let (users, groups) =
-                (swapped(source.uid, site.user.uid, *first), swapped(source.gid, site.user.gid, *first));
-            self.id_maps.push(IdMap { owner: *agent, users, groups });
+        let id_map = site.block.map(|block| {
+            let (users, groups) = (
+                swapped(source.uid, site.user.uid, block.first),
+                swapped(source.gid, site.user.gid, block.first),
+            );
+            self.id_maps.push(IdMap { owner: block.agent(), users, groups });
             self.id_maps.len() - 1
         });
         let earlier: Vec<_> = draft

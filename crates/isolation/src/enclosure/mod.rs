@@ -61,7 +61,8 @@ pub trait Tenant {
 pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
     let explain = |failure| hindrance::explain(spec.backend, failure);
     let ids = Ids::choose(spec.backend)?;
-    let block = if let Ids::Own(block) = &ids { Some(block) } else { None };
+    let (block, lease) =
+        if let Ids::Own(block, lease) = &ids { Some((*block, lease.as_fd())) } else { None }.unzip();
     let mut one_id = matches!(ids, Ids::Callers(None));
     let make_do_with_one_id = || match Ability::ManyIds.on(spec.backend) {
         Support::Yes => Err(Error::unavailable(spec.backend, ids::NEEDS_IDS)),
@@ -92,8 +93,7 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
         plan.id_maps.iter().map(|map| namespaces::user_namespace(map.owner, &map.users, &map.groups));
     let id_maps: Vec<_> =
         id_maps.collect::<io::Result<_>>().during("make the namespaces").map_err(explain)?;
-    let leases: Vec<_> =
-        rootfs.host.iter().map(HostImage::lease).chain(block.map(|block| block.lease.as_fd())).collect();
+    let leases: Vec<_> = rootfs.host.iter().map(HostImage::lease).chain(lease).collect();
     let keep: Vec<_> = handover
         .descriptors()
         .into_iter()
@@ -112,7 +112,6 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
         handover: &handover,
         plan: &plan,
         id_maps: &id_maps,
-        block,
         cgroups: &cgroups,
         leases: &leases,
         filter,
@@ -171,14 +170,13 @@ pub struct Child<'a> {
     plan: &'a Plan,
     /// The first is the sandbox's own user namespace. Without root there are none.
     id_maps: &'a [OwnedFd],
-    block: Option<&'a Block>,
 }
 
 impl Child<'_> {
     /// Carries out the plan's first steps, and joins the cgroups.
     pub fn build(&self) -> Result<(), Failure> {
         rustix::system::sethostname(HOSTNAME.as_bytes()).during("set the host name")?;
-        if let Some(block) = self.block {
+        if let Some(block) = self.site.block {
             // From here on, changing ids leaves the capabilities alone.
             thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)
                 .during("keep capabilities")?;
@@ -190,7 +188,7 @@ impl Child<'_> {
             self.handover.wait_for_parent()?;
         }
         self.carry_out(&self.plan.steps)?;
-        self.block.map_or(Ok(()), |_| self.handover.wait_for_parent())?;
+        self.site.block.map_or(Ok(()), |_| self.handover.wait_for_parent())?;
         self.cgroups.join_as_agent().during("join the cgroups")
     }
 
@@ -205,8 +203,8 @@ impl Child<'_> {
     /// Goes to the sandbox's cores, and as root leaves the host's rights behind for an id of the block.
     pub fn settle(&self, id: fn(&Block) -> u32) -> Result<(), Failure> {
         self.site.cores.map_or(Ok(()), cores::pin).during("set the CPU affinity")?;
-        let Some((block, namespace)) = self.block.zip(self.id_maps.first()) else { return Ok(()) };
-        let (uid, gid) = (Uid::from_raw_unchecked(id(block)), Gid::from_raw_unchecked(id(block)));
+        let Some((block, namespace)) = self.site.block.zip(self.id_maps.first()) else { return Ok(()) };
+        let (uid, gid) = (Uid::from_raw_unchecked(id(&block)), Gid::from_raw_unchecked(id(&block)));
         thread::set_thread_res_gid(gid, gid, gid)
             .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
             .during("take the agent's id")?;

@@ -11,7 +11,7 @@ use super::step::{
     AGENT, LASTING, PLAIN, Property, READ_ONLY, ROOT, SAFE, Step, bind, folder, mount, staged,
 };
 use crate::disk::{Area, IN_IMAGE, Provided};
-use crate::ids::NOBODY;
+use crate::ids::{Block, NOBODY};
 use crate::{Access, Life, Mount};
 
 pub const IN_MEMORY: &str = "files outside the home are kept in memory, and count against the limit: the data \
@@ -35,10 +35,10 @@ pub struct Plan {
 impl Plan {
     pub fn new(site: &Site<'_>, tenant: &impl Tenant) -> Self {
         let mut plan = Self::default();
-        plan.id_maps.extend(site.block.iter().map(|(_, agent, map)| IdMap {
-            owner: *agent,
-            users: map.clone(),
-            groups: map.clone(),
+        plan.id_maps.extend(site.block.map(|block| IdMap {
+            owner: block.agent(),
+            users: block.map(),
+            groups: block.map(),
         }));
         plan.root(site);
         // Whatever the home holds, what is mounted after it lies on top.
@@ -157,7 +157,7 @@ impl Plan {
 
     /// With `take`, the user gets the folder even if the image has it as root's.
     pub(super) fn property(site: &Site<'_>, (path, take): (&Path, bool)) -> Property {
-        let root = site.block.as_ref().map_or(0, |(first, ..)| *first);
+        let root = site.block.map_or(0, |block| block.first);
         let take_from = (take && site.user.uid != 0).then_some(root);
         Property { path: path.into(), owner: (root + site.user.uid, root + site.user.gid), take_from }
     }
@@ -201,11 +201,11 @@ impl Plan {
         let mut ways = Vec::new();
         let over =
             |base| Self::overlay(site, &Self::lowers(site, "/usr", Some(base)), &upper, staged("/usr"));
-        if let Some((_, agent, _)) = site.block {
+        if let Some(block) = site.block {
             // Through the id map, root inside owns the host's files and could read its secrets. So
             // /usr is first seen through a read-only overlay that reads as an id that owns nothing.
             let public = mount("overlay", "public", PLAIN | MountFlags::RDONLY, "lowerdir=image/usr:host");
-            let public = Step::MountAs { reader: agent, step: public.into() };
+            let public = Step::MountAs { reader: block.agent(), step: public.into() };
             ways.push(vec![
                 bind("/usr", "host", READ_ONLY, site.own_map()),
                 folder("public"),
@@ -234,7 +234,7 @@ impl Plan {
         let flags = if *access == Access::Write { SAFE } else { READ_ONLY };
         let bound = |id_map| Step::Bind { from: from.clone(), at: at.clone(), flags, id_map, guest: true };
         let public = *access == Access::Programs && source.mode & 0o005 == 0o005;
-        let Some((first, agent, _)) = site.block.as_ref().filter(|_| !public) else {
+        let Some(block @ Block { first }) = site.block.filter(|_| !public) else {
             return self.steps.push(bound(None));
         };
         let map = |owner, user| match (owner, access) {
@@ -244,7 +244,7 @@ impl Plan {
             _ => format!("{owner} {user} 1\n"),
         };
         self.id_maps.push(IdMap {
-            owner: *agent,
+            owner: block.agent(),
             users: map(source.uid, first + site.user.uid),
             groups: map(source.gid, first + site.user.gid),
         });
@@ -296,7 +296,7 @@ mod tests {
                 },
                 agent: "/d/images/agent".into(),
                 user: &arenite_image::accounts::ROOT.into(),
-                block: Some((700_000, 765_535, "0 700000 65535\n".into())),
+                block: Some(Block { first: 700_000 }),
                 sources: vec![Source { mount: &mount, uid, gid: uid, mode, draft: None }],
                 cgroup_views: vec![],
                 usr_has_submounts: false,

@@ -40,8 +40,8 @@ pub struct Site<'a> {
     pub disks: &'a Disks,
     pub agent: PathBuf,
     pub user: &'a User,
-    /// As root: the first id of the sandbox's block, the agent's id, and the map.
-    pub block: Option<(u32, u32, String)>,
+    /// As root, the sandbox's own ids.
+    pub block: Option<Block>,
     pub sources: Vec<Source<'a>>,
     pub cgroup_views: Vec<(PathBuf, &'static str)>,
     pub usr_has_submounts: bool,
@@ -53,7 +53,7 @@ impl<'a> Site<'a> {
         spec: &'a Spec,
         rootfs: &'a Rootfs,
         disks: &'a Disks,
-        block: Option<&Block>,
+        block: Option<Block>,
         cgroups: &Cgroups,
         host_mounts: &[MountEntry],
         cores: Option<&'a [usize]>,
@@ -86,10 +86,9 @@ impl<'a> Site<'a> {
             layers: &rootfs.layers,
             inhabitant: &rootfs.inhabitant,
             disks,
-
             agent: crate::executable::stored(&spec.images).step("store the agent")?,
             user: &rootfs.inhabitant.user,
-            block: block.map(|block| (block.first, block.agent(), block.map())),
+            block,
             sources,
             cgroup_views: cgroups.views(host_mounts),
             usr_has_submounts: host_mounts
@@ -101,6 +100,6 @@ impl<'a> Site<'a> {
 
     /// The map that shows stored ids as the sandbox's own.
     pub fn own_map(&self) -> Option<usize> {
-        self.block.as_ref().map(|_| 0)
+        self.block.map(|_| 0)
     }
 }

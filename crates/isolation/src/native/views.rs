@@ -23,7 +23,7 @@ pub fn devices(site: &Site<'_>, plan: &mut Plan) {
     {
         let (device, at) = (Path::new("/dev").join(name), staged("/dev").join(name));
         // Making a device is quicker, but takes the host's root.
-        let made = site.block.as_ref().map(|_| vec![Step::Device(at.clone(), major, minor)]);
+        let made = site.block.map(|_| vec![Step::Device(at.clone(), major, minor)]);
         let bound = vec![bind(device, at, MountAttrFlags::MOUNT_ATTR_RDONLY, None)];
         plan.steps.push(Step::FirstOf(made.into_iter().chain([bound]).collect()));
     }
@@ -42,7 +42,7 @@ pub fn kernel_views(site: &Site<'_>, plan: &mut Plan) {
     // Capabilities inside do not reach the network namespace, so low ports and ping need these.
     plan.late_steps.push(Step::Tune("net/ipv4/ip_unprivileged_port_start", "0".into()));
     let groups =
-        site.block.as_ref().map_or((site.user.gid, site.user.gid), |(first, ..)| (*first, first + NOBODY));
+        site.block.map_or((site.user.gid, site.user.gid), |block| (block.first, block.first + NOBODY));
     plan.late_steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
     // Root inside owns the agent's entries, and could raise its OOM score.
     plan.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));

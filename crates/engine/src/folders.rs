@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 
 use arenite_isolation::Area;
 
-use super::Settings;
-use crate::error::{Context, ErrorKind, Result};
-use crate::images::{Image, PIN, Stored};
+use crate::data_dir::SANDBOXES;
+use crate::images::PIN;
 
-const PARENT: &str = "sandboxes";
 const POOL: &str = "pool";
 
 #[derive(Clone)]
@@ -18,7 +16,7 @@ pub(crate) struct Folders(PathBuf);
 
 impl Folders {
     pub fn of(data: &Path, id: &str) -> Self {
-        Self(data.join(PARENT).join(id))
+        Self(data.join(SANDBOXES).join(id))
     }
 
     /// Of a sandbox that is nobody's yet.
@@ -27,7 +25,7 @@ impl Folders {
     }
 
     pub fn all_in(data: &Path) -> impl Iterator<Item = Self> {
-        [PARENT, POOL]
+        [SANDBOXES, POOL]
             .map(|parent| fs::read_dir(data.join(parent)))
             .into_iter()
             .flatten()
@@ -66,26 +64,8 @@ impl Folders {
         Area(self.0.join("home"))
     }
 
-    /// A build's step has its home in its layer, as any other folder.
-    pub fn home(&self, settings: &Settings) -> Option<Area> {
-        (!settings.for_build).then(|| self.home_area())
-    }
-
     pub fn pin(&self) -> PathBuf {
         self.0.join(PIN)
-    }
-
-    /// `None` is the `host` image.
-    pub fn image(&self, settings: &Settings) -> Result<Option<Image>> {
-        let Some(name) = &settings.image else { return Ok(None) };
-        let lost = || {
-            ErrorKind::Internal
-                .error(format!("the record of the sandbox's image, {name}, is missing from {:?}", self.0))
-        };
-        Stored::read(&self.pin())
-            .step("read the sandbox's image")?
-            .map(|stored| Some(stored.image))
-            .ok_or_else(lost)
     }
 
     pub fn prepare(&self) -> io::Result<()> {
