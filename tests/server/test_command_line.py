@@ -15,6 +15,7 @@ from databricks.sdk import errors
 
 from harness import Ability, Nap, binary, need, wait_for
 from harness.box import HOME, Box
+from harness.processes import processes_with
 from harness.server import fresh_name
 
 
@@ -165,6 +166,16 @@ def test_a_detached_command_is_listed_read_followed_and_killed(server, box):
 def test_a_listing_cannot_steer_the_terminal(server, box):
     box.run("true '\x1b[2J\n'")
     assert r"true '\u{1b}[2J\n'" in server.output("ps", box.id)
+
+
+def test_a_command_that_dies_in_a_pause_is_seen_to_have_ended(server, box):
+    nap = Nap()
+    started = server.output("exec", "-d", box.id, *nap.command.split()).strip()
+    [pid] = processes_with(nap.command)
+    server.output("pause", box.id)
+    os.kill(pid, signal.SIGKILL)
+    server.output("resume", box.id)
+    wait_for(lambda: commands(server, box)[started]["finished"])
 
 
 def test_a_pause_holds_processes_and_their_timeouts_on_every_back_end(any_server):

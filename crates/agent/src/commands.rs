@@ -24,6 +24,9 @@ const LOG_BUDGET: usize = 32 << 20;
 const MAX_RUNNING: usize = 512;
 const HISTORY: usize = 1000;
 
+/// So that a workload which sheds processes without end cannot keep the loop from its other work.
+const REAPS_A_TURN: usize = 256;
+
 struct Pause {
     since: Instant,
     /// Where signals did the pausing: the processes that were stopped before, and stay so.
@@ -38,8 +41,9 @@ pub struct Commands {
     serial: u64,
     /// The commands up to this one have no process left. The next needs no keeper, as the agent can be that.
     emptied: u64,
-    /// The CPU time of the children without a keeper that have been reaped since then.
+    /// The CPU time of what has been reaped since then, of the commands that have no keeper.
     reaped_cpu: Duration,
+    more_to_reap: bool,
     workers: Vec<Pid>,
     /// The workers that run something for a command, and die with it.
     deputies: Vec<(Pid, u64)>,
@@ -58,6 +62,7 @@ impl Commands {
             serial: 0,
             emptied: 0,
             reaped_cpu: Duration::ZERO,
+            more_to_reap: false,
             workers: Vec::new(),
             deputies: Vec::new(),
             pages,
@@ -231,11 +236,15 @@ impl Commands {
         if let Some(stay_stopped) = pause.stay_stopped {
             tree::everything().signal(Signal::CONT.as_raw(), &stay_stopped);
         }
+        // A start or an end that came meanwhile has left nothing to wake the loop.
+        self.live.clone().into_iter().for_each(|serial| self.advance(serial));
     }
 
     /// Reaps the agent's children: keepers, workers, and whatever a killed keeper left.
     pub fn reap(&mut self) {
-        while let Some(reaped) = reap() {
+        self.more_to_reap = false;
+        for (count, reaped) in (1..=REAPS_A_TURN).zip(std::iter::from_fn(reap)) {
+            self.more_to_reap = count == REAPS_A_TURN;
             let status = ExitStatus::from_raw(reaped.status);
             let is = |pid| pid == Some(reaped.pid);
             let own =
@@ -258,6 +267,7 @@ impl Commands {
                 concerned.extend((keeper.pipes().count() < unheard).then_some(*serial));
                 if is(keeper.pid) {
                     (keeper.pid, keeper.orphaned) = (None, !status.success());
+                    self.reaped_cpu += if keeper.orphaned { reaped.cpu } else { Duration::ZERO };
                 } else if !own && keeper.exit.is_none() && is(keeper.main) {
                     keeper.exit = Some(exit_of(reaped));
                 } else {
@@ -293,12 +303,15 @@ impl Commands {
 
     /// Does the work that is due by the clock, and returns when there will be more.
     pub fn keep_time(&mut self) -> Option<Instant> {
+        if self.more_to_reap {
+            self.reap();
+        }
         let now = Instant::now();
         let due: Vec<u64> = self.timers().filter(|(_, at)| *at <= now).map(|(serial, _)| serial).collect();
         due.into_iter().for_each(|serial| self.advance(serial));
         self.live.retain(|serial| !self.all[serial].settled());
         let stall = self.make_room(now);
-        self.timers().map(|(_, at)| at).chain(stall).min()
+        self.timers().map(|(_, at)| at).chain(stall).chain(self.more_to_reap.then_some(now)).min()
     }
 
     fn timers(&self) -> impl Iterator<Item = (u64, Instant)> {
