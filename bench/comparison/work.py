@@ -123,7 +123,8 @@ def inside(setting: Setting) -> list[Result]:
         (folder / file).write_bytes(content)
     loop = f"python3 -I -c 'sum(n * n % 7 for n in range({setting.size(5_000_000, 100_000)}))'"
     works = [
-        ("A CPU-bound Python loop", loop, "true", 15, 1.03),
+        # On a shared machine one such time can be twice the next, so it takes many to see 3%.
+        ("A CPU-bound Python loop", loop, "true", 150, 1.03),
         ("`git clone`", "git clone --quiet bundle clone", "rm -rf clone", 10, 1.2),
         (f"A C build of {sources + 1} files", f"make -s -j{min(CORES, 4)}", "rm main *.o", 7, 1.2),
     ]

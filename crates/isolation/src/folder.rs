@@ -125,15 +125,6 @@ impl Running {
         self.wait_for_exit();
     }
 
-    /// Has `end` tell the agent to go, and waits for that. The kernel then undoes the sandbox's mounts on a thread
-    /// of its own, so nothing that they show may be mounted again.
-    pub fn end_before_unmounting(&self, end: impl FnOnce()) {
-        let mounts = File::open(format!("/proc/{}/ns/mnt", self.pid));
-        end();
-        self.wait_for_exit();
-        crate::removal::close_in_background(mounts.into_iter().map(Into::into).collect());
-    }
-
     /// Waits for an agent that has been told to go, and kills it if it does not.
     pub fn wait_for_exit(&self) {
         // The agent's exit takes a while, as its mounts go with it.

@@ -80,7 +80,7 @@ fn remove_folder(parent: BorrowedFd<'_>, name: &CStr, held: &mut Vec<OwnedFd>) -
 
 /// Posts the descriptors to a socket along with that socket itself. Nothing can ever receive them,
 /// so the kernel's garbage collector closes them, on its own thread.
-pub(crate) fn close_in_background(descriptors: Vec<OwnedFd>) {
+fn close_in_background(descriptors: Vec<OwnedFd>) {
     let Ok((sender, receiver)) = UnixStream::pair() else { return };
     let posted: Vec<_> = descriptors.iter().map(AsFd::as_fd).chain([receiver.as_fd()]).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_HELD + 2))];

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
-use arenite_isolation::{Ability, Backend, Facts, Guard, Running, Tether};
+use arenite_isolation::{Ability, Facts, Running};
 use arenite_protocol::{
     Account, CommandInfo, Only, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION,
 };
@@ -98,15 +98,9 @@ impl Instance {
         self.0.running.as_fd()
     }
 
-    /// Cuts the tether, and blocks until the agent has ended every process.
-    pub(crate) fn end(&self, tether: &Tether) {
-        let Shared { running, facts, .. } = &*self.0;
-        // A disk of the sandbox's own cannot go before its mounts.
-        if facts.backend == Backend::Native && facts.guards == [Guard::Watched; 2] {
-            return running.end_before_unmounting(|| tether.cut());
-        }
-        tether.cut();
-        running.wait_for_exit();
+    /// Blocks until the agent, which has been told to go, has ended every process.
+    pub(crate) fn wait_for_exit(&self) {
+        self.0.running.wait_for_exit();
     }
 
     /// After the sandbox has stopped by itself: the most memory that it had, if it was for lack of more.

@@ -229,7 +229,8 @@ impl OneShot {
 
 impl Drop for OneShot {
     fn drop(&mut self) {
-        self.instance.end(&self.tether);
+        self.tether.cut();
+        self.instance.wait_for_exit();
         let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
         // The pin is the record's last name if the image was removed meanwhile.
         let pin = self.scratch.path().join(PIN);
