@@ -16,9 +16,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure() -> None:
     cgroups.claim()
-    # A shell starts a background job with these ignored, and every child would inherit that.
+    # A background job, or one under `nohup`, starts with these ignored, and every child would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session", params=VARIANTS, ids=lambda variant: variant.name)
