@@ -1,15 +1,17 @@
 """After any end, no process, mount, cgroup or folder remains."""
 
 import contextlib
+import errno
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 
 import pytest
 
-from harness import Ability, Nap, binary, processes, wait_for
+from harness import Ability, Host, Nap, binary, processes, variant, wait_for
 
 
 @contextlib.contextmanager
@@ -101,6 +103,28 @@ def test_sigkill_leaves_no_process_or_mount_and_the_next_run_takes_the_rest(fres
     assert fresh_host.scratch_folders()
     fresh_host.output("--", "true")
     assert fresh_host.leftovers() == {}
+
+
+def test_an_agent_that_ends_its_processes_one_by_one_answers_until_they_are_gone():
+    """Whoever clears a sandbox away takes a refusal to mean that the agent has no work left."""
+    nap = Nap()
+    words = ["run", "--", "sh", "-c", f"for _ in $(seq 100); do {nap} & done; wait"]
+    with Host(variant("process-user")) as host, host.running(words) as run:
+        wait_for(lambda: nap.count() == 100, "the program to start")
+        pids = list(processes.processes_with(nap.command).keys() - {run.pid})
+        folder = os.open(*host.scratch_folders(), os.O_PATH)
+
+        def refuses():
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as caller:
+                return caller.connect_ex(f"/proc/self/fd/{folder}/agent.sock") == errno.ECONNREFUSED
+
+        assert not refuses()
+        run.kill()
+        give_up = time.monotonic() + 60
+        while not refuses():
+            assert time.monotonic() < give_up
+        assert not any(map(processes.command_line, pids))
+        os.close(folder)
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])

@@ -66,7 +66,7 @@ impl EventLoop {
     }
 
     /// Runs until the host says to stop, or lets go of `tether`.
-    pub fn run(mut self, tether: Option<UnixStream>) -> io::Result<()> {
+    pub fn run(&mut self, tether: Option<UnixStream>) -> io::Result<()> {
         while !self.shutting_down {
             let wake = self.commands.keep_time();
             for source in self.wait(tether.as_ref(), wake)? {

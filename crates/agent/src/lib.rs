@@ -51,7 +51,7 @@ pub fn main() -> ExitCode {
         eprintln!("this program is started by arenite, inside a sandbox");
         return ExitCode::from(2);
     };
-    let (event_loop, tethered, _leases) = match boot(estate, &socket) {
+    let (mut event_loop, tethered, _leases) = match boot(estate, &socket) {
         Ok(booted) => booted,
         Err(error) => {
             let errno = error.raw_os_error().unwrap_or(0);
@@ -64,6 +64,8 @@ pub fn main() -> ExitCode {
     }
     let outcome = event_loop.run(tethered.then_some(socket));
     tree::end_everything();
+    // The door closes last: to the host, an agent that refuses a call has no work left and may be killed.
+    drop(event_loop);
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
