@@ -133,6 +133,17 @@ def test_a_command_outlives_its_readers_and_a_new_one_gets_only_new_output(sandb
             call(999_999)
 
 
+def test_a_new_reader_misses_nothing_that_follows_output_which_nobody_read(sandbox):
+    script = "read a; echo unread; touch said; read a; echo $a"
+    first = sandbox.commands.run(script, background=True, stdin=True)
+    first.disconnect()
+    first.send_stdin("\n")
+    wait_for(lambda: sandbox.files.exists("said"))
+    second = sandbox.commands.connect(first.pid)
+    second.send_stdin("new\n")
+    assert second.wait().stdout == "new\n"
+
+
 def test_a_reader_that_stalls_is_dropped_with_an_error_and_holds_nobody_up(sandbox):
     size = 32 << 20
     stalled = sandbox.commands.run(f"read a; head -c {size} /dev/zero", background=True, stdin=True)

@@ -138,7 +138,9 @@ impl EventLoop {
             match route.unwrap_or_else(|refusal| Route::Answer(Reply::Refused(refusal))) {
                 Route::Answer(reply) => guest.queue(&reply),
                 Route::Reader { serial, after, until } => {
-                    self.commands.get(serial).readers.push(Reader::new(guest, after, until));
+                    let command = self.commands.get(serial);
+                    command.events.log.seal(after);
+                    command.readers.push(Reader::new(guest, after, until));
                     return self.commands.advance(serial);
                 }
                 Route::Sender { serial } => {

@@ -51,7 +51,7 @@ pub struct OutputLog {
     /// The position of the oldest page.
     base: u64,
     end: u64,
-    /// Whether the newest event may still grow, which holds until someone has read it.
+    /// Whether the newest event may still grow, which holds until someone has read or skipped it.
     open: bool,
 }
 
@@ -107,8 +107,13 @@ impl OutputLog {
         }
     }
 
+    /// A reader has passed event `number`, and would miss whatever was added to it.
+    pub fn seal(&mut self, number: u64) {
+        self.open &= number < self.next() - 1;
+    }
+
     pub fn read(&mut self, number: u64, pages: &Pages) -> Option<(Stream, Vec<u8>)> {
-        self.open &= number + 1 != self.next();
+        self.seal(number);
         let entry = self.entries.get(number.checked_sub(self.first)? as usize)?;
         let len = entry.len as usize;
         let mut bytes = Vec::with_capacity(len);
