@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -325,6 +326,18 @@ def test_a_create_that_is_sent_again_waits_for_the_ready_command_too(e2b):
         e2b.server.output("exec", name, "--", "touch", "/tmp/go")
         assert [first.result(), second.result()] == ["/tmp/ready\n"] * 2
     assert e2b.ids() == {name}
+
+
+def test_a_create_whose_caller_hung_up_is_ready_when_it_is_sent_again(e2b):
+    Template.build(base().set_start_cmd("touch /tmp/ready; exec sleep 600", "test -e /tmp/ready"), "app")
+    body = b'{"templateID": "app", "allow_internet_access": false}'
+    for step in range(20):
+        headers = {"X-API-Key": e2b.server.token, "Idempotency-Key": f"key{step}"}
+        with contextlib.closing(e2b.server.connection()) as connection:
+            connection.request("POST", "/sandboxes", body, headers)
+            time.sleep(step / 1000)
+        assert output(e2b.create("app", idempotency_key=f"key{step}"), "ls /tmp/ready") == "/tmp/ready\n"
+    assert len(e2b.ids()) == 20
 
 
 def test_a_start_command_that_fails_is_reported_and_leaves_no_sandbox(e2b):

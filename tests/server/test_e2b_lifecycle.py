@@ -62,10 +62,11 @@ def test_old_and_new_routes_make_a_sandbox_and_resume_it_with_the_same_tokens(e2
 
 
 def test_creates_with_one_idempotency_key_make_one_sandbox(e2b):
-    key, before = fresh_name(), e2b.ids()
-    with ThreadPoolExecutor() as pool:
-        made = set(pool.map(lambda _: e2b.create(idempotency_key=key).sandbox_id, range(4)))
-    assert len(made) == 1 and e2b.ids() - before == made
+    for _ in range(20):
+        keys, before = [fresh_name()] * 6, e2b.ids()
+        with ThreadPoolExecutor(len(keys)) as pool:
+            made = set(pool.map(lambda key: e2b.create(idempotency_key=key).sandbox_id, keys))
+        assert len(made) == 1 and e2b.ids() - before == made
     assert e2b.create(idempotency_key=fresh_name()).sandbox_id not in made
 
 

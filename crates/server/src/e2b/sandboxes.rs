@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::managed::{Identity, Lapse, Lease, Record, Settings};
+use arenite_engine::managed::{Identity, Lapse, Lease, Record, Sandbox, Settings};
 use arenite_engine::{ErrorKind, Limit, Limits, Result};
 use axum::Json;
 use axum::body::Body;
@@ -155,25 +155,17 @@ impl NewSandbox {
     }
 }
 
-pub async fn create(
-    State(dialect): State<Dialect>,
-    client: Client,
-    headers: HeaderMap,
-    body: Body,
-) -> ApiResult<(StatusCode, Json<Value>)> {
-    let new: NewSandbox = request::json(body).await?;
-    let identity = match request::header(&headers, "idempotency-key") {
-        "" => Identity::new(None),
-        key => Identity::fixed(dialect.keys.id_for(dialect.engine.workspace_name(), key)),
-    };
-    let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
-    let (id, settings) = (identity.id.clone(), new.settings(&dialect, &identity.id, &template)?);
+/// Returns the sandbox once it is ready, or the one that has this identity already.
+async fn make(
+    dialect: Dialect,
+    identity: Identity,
+    settings: Settings,
+    template: Template,
+) -> Result<Sandbox> {
+    let id = identity.id.clone();
     let sandbox = match dialect.engine.create(identity, settings, template.stored.as_ref()).await {
         Err(error) if error.kind == ErrorKind::AlreadyExists => {
-            let earlier = dialect.engine.get_by_id(&id)?;
-            // This has its turn after the first create's end.
-            earlier.change(|_| {}).await?;
-            dialect.boots.settled(&earlier).await?;
+            dialect.boots.settled(&dialect.engine.get_by_id(&id)?).await?;
             dialect.engine.get_by_id(&id)?
         }
         created => dialect.boots.first(created?).await?,
@@ -184,8 +176,27 @@ pub async fn create(
     {
         sandbox.delete().await?;
         let why = "a pause that keeps only files needs the native or gvisor back end, and a data folder that can carry an overlay";
-        Err(invalid("autoPauseMemory", why))?;
+        return Err(invalid("autoPauseMemory", why));
     }
+    Ok(sandbox)
+}
+
+pub async fn create(
+    State(dialect): State<Dialect>,
+    client: Client,
+    headers: HeaderMap,
+    body: Body,
+) -> ApiResult<(StatusCode, Json<Value>)> {
+    let new: NewSandbox = request::json(body).await?;
+    let key = request::header(&headers, "idempotency-key");
+    let identity = match key {
+        "" => Identity::new(None),
+        key => Identity::fixed(dialect.keys.id_for(dialect.engine.workspace_name(), key)),
+    };
+    let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
+    let (id, settings) = (identity.id.clone(), new.settings(&dialect, &identity.id, &template)?);
+    let making = make(dialect.clone(), identity, settings, template);
+    let sandbox = if key.is_empty() { making.await? } else { dialect.boots.repeatable(id, making).await? };
     Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
 }
 

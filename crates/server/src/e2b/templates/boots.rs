@@ -11,23 +11,43 @@ use crate::e2b::note::Note;
 /// The SDKs wait a minute for a create.
 const READY_PATIENCE: Duration = Duration::from_secs(55);
 
-/// By the sandbox's id: the turn that callers take, so that none goes on before it is ready.
+/// By the sandbox's id: the turns that callers take, so that none goes on before it is ready.
 #[derive(Default)]
-pub struct Boots(Turns);
+pub struct Boots {
+    creates: Turns,
+    starts: Turns,
+}
+
+/// The work is finished even if the caller stops waiting.
+async fn finish<T: Send + 'static>(
+    turns: &Turns,
+    id: String,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let turn = turns.take(id).await;
+    let task = tokio::spawn(async move {
+        let _turn = turn;
+        work.await
+    });
+    task.await.map_err(|cause| crate::failed("start the sandbox", cause))?
+}
 
 impl Boots {
-    /// The work is finished even if the caller stops waiting.
     async fn in_turn(
         &self,
         sandbox: &Sandbox,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Result<()> {
-        let turn = self.0.take(sandbox.record().id).await;
-        let task = tokio::spawn(async move {
-            let _turn = turn;
-            work.await
-        });
-        task.await.map_err(|cause| crate::failed("start the sandbox", cause))?
+        finish(&self.starts, sandbox.record().id, work).await
+    }
+
+    /// For a create that may be sent again. Each finds the sandbox either ready or absent.
+    pub async fn repeatable(
+        &self,
+        id: String,
+        create: impl Future<Output = Result<Sandbox>> + Send + 'static,
+    ) -> Result<Sandbox> {
+        finish(&self.creates, id, create).await
     }
 
     /// Starts or resumes a sandbox, unless it runs.
