@@ -20,7 +20,7 @@ from e2b import (
 )
 from e2b_code_interpreter import Sandbox as Interpreter
 
-from harness import VARIANTS, Ability, Host, Variant, need, wait_for
+from harness import VARIANTS, Ability, Host, Nap, Variant, need, wait_for
 from harness.e2b_sdk import HOME, E2b, output
 from harness.images import busybox, debian_tar, file, layer, listing, shell, store, succeed
 from harness.registry import PASSWORD, USER, Registry, Service
@@ -338,6 +338,21 @@ def test_a_create_whose_caller_hung_up_is_ready_when_it_is_sent_again(e2b):
             time.sleep(step / 1000)
         assert output(e2b.create("app", idempotency_key=f"key{step}"), "ls /tmp/ready") == "/tmp/ready\n"
     assert len(e2b.ids()) == 20
+
+
+@pytest.mark.parametrize("route", ["/sandboxes", "/sandboxes/{}/fork"], ids=["create", "fork"])
+def test_the_start_command_runs_even_if_the_caller_hangs_up(e2b, route):
+    nap = Nap()
+    Template.build(base().set_start_cmd(f"exec {nap}", "true"), "app")
+    route = route.format(e2b.create("app").sandbox_id)
+    body = b'{"templateID": "app", "allow_internet_access": false}'
+    for step in range(300):
+        with contextlib.closing(e2b.server.connection()) as connection:
+            connection.request("POST", route, body, {"X-API-Key": e2b.server.token})
+            time.sleep(step / 1000)
+        if len(e2b.ids()) > 10:
+            break
+    wait_for(lambda: 10 < len(e2b.ids()) == nap.count(), "a start command in each sandbox")
 
 
 def test_a_start_command_that_fails_is_reported_and_leaves_no_sandbox(e2b):

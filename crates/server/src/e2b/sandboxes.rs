@@ -188,15 +188,13 @@ pub async fn create(
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let new: NewSandbox = request::json(body).await?;
-    let key = request::header(&headers, "idempotency-key");
-    let identity = match key {
+    let identity = match request::header(&headers, "idempotency-key") {
         "" => Identity::new(None),
         key => Identity::fixed(dialect.keys.id_for(dialect.engine.workspace_name(), key)),
     };
     let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
     let (id, settings) = (identity.id.clone(), new.settings(&dialect, &identity.id, &template)?);
-    let making = make(dialect.clone(), identity, settings, template);
-    let sandbox = if key.is_empty() { making.await? } else { dialect.boots.repeatable(id, making).await? };
+    let sandbox = dialect.boots.create(id, make(dialect.clone(), identity, settings, template)).await?;
     Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
 }
 

@@ -84,9 +84,12 @@ pub async fn fork(
         forks::adapt(identity, settings);
         settings.lease.get_or_insert(Lease::new(term)).renew(term);
     };
-    let forks = dialect.engine.fork(&sandbox, count, adapt).await?;
-    let boots = join_all(forks.into_iter().map(|fork| dialect.boots.first(fork)));
-    let results = boots.await.into_iter().map(|fork| match fork.map_err(ApiError::from) {
+    let own = dialect.clone();
+    let booted = templates::boots::finish(async move {
+        let forks = own.engine.fork(&sandbox, count, adapt).await?;
+        Ok(join_all(forks.into_iter().map(|fork| own.boots.first(fork))).await)
+    });
+    let results = booted.await?.into_iter().map(|fork| match fork.map_err(ApiError::from) {
         Ok(fork) => json!({"sandbox": views::connection(&dialect, &fork.record(), &client)}),
         Err(ApiError { status, message }) => json!({"error": {"code": status.as_u16(), "message": message}}),
     });

@@ -18,47 +18,44 @@ pub struct Boots {
     starts: Turns,
 }
 
-/// The work is finished even if the caller stops waiting.
-async fn finish<T: Send + 'static>(
+/// The work is finished even if the caller stops waiting, so that no sandbox is left without its boot.
+pub async fn finish<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(|cause| crate::failed("start the sandbox", cause))?
+}
+
+async fn in_turn<T: Send + 'static>(
     turns: &Turns,
     id: String,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     let turn = turns.take(id).await;
-    let task = tokio::spawn(async move {
+    finish(async move {
         let _turn = turn;
         work.await
-    });
-    task.await.map_err(|cause| crate::failed("start the sandbox", cause))?
+    })
+    .await
 }
 
 impl Boots {
-    async fn in_turn(
-        &self,
-        sandbox: &Sandbox,
-        work: impl Future<Output = Result<()>> + Send + 'static,
-    ) -> Result<()> {
-        finish(&self.starts, sandbox.record().id, work).await
-    }
-
-    /// For a create that may be sent again. Each finds the sandbox either ready or absent.
-    pub async fn repeatable(
+    /// A create that is sent again finds its sandbox either ready or absent.
+    pub async fn create(
         &self,
         id: String,
-        create: impl Future<Output = Result<Sandbox>> + Send + 'static,
+        work: impl Future<Output = Result<Sandbox>> + Send + 'static,
     ) -> Result<Sandbox> {
-        finish(&self.creates, id, create).await
+        in_turn(&self.creates, id, work).await
     }
 
     /// Starts or resumes a sandbox, unless it runs.
     pub async fn start(&self, sandbox: &Sandbox) -> Result<()> {
         let own = sandbox.clone();
-        self.in_turn(sandbox, async move { if own.start().await? { boot(&own).await } else { Ok(()) } }).await
+        let work = async move { if own.start().await? { boot(&own).await } else { Ok(()) } };
+        in_turn(&self.starts, sandbox.record().id, work).await
     }
 
     /// Waits for a start that is under way.
     pub async fn settled(&self, sandbox: &Sandbox) -> Result<()> {
-        self.in_turn(sandbox, async { Ok(()) }).await
+        in_turn(&self.starts, sandbox.record().id, async { Ok(()) }).await
     }
 
     /// For a new sandbox, which is deleted if it does not become ready.
@@ -70,7 +67,7 @@ impl Boots {
                 ready => ready,
             }
         };
-        self.in_turn(&sandbox, work).await.map(|()| sandbox)
+        in_turn(&self.starts, sandbox.record().id, work).await.map(|()| sandbox)
     }
 }
 
