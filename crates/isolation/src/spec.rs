@@ -185,6 +185,17 @@ pub struct Facts {
     pub one_id: bool,
     #[serde(default)]
     pub sudo: bool,
+    #[serde(default)]
+    pub unenforced: Unenforced,
+}
+
+/// The kinds of limit that nothing holds this sandbox to, whether or not it was given one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unenforced {
+    pub memory: bool,
+    pub cpus: bool,
+    pub tasks: bool,
+    pub disk: bool,
 }
 
 pub struct Launched {

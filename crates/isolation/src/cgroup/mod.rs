@@ -27,7 +27,7 @@ pub use self::out_of_memory::Alarm;
 pub use self::review::{describe, review};
 use crate::error::{Context, Error};
 use crate::mount_table::MountEntry;
-use crate::{Ability, Life, Limits, Spec};
+use crate::{Ability, Life, Limits, Spec, Unenforced};
 
 const WORKLOAD: &str = "workload";
 const AGENT: &str = "agent";
@@ -127,6 +127,16 @@ impl Cgroups {
 
     fn enforced(&self) -> [bool; 3] {
         LIMITING.map(|controller| self.with(controller).is_some())
+    }
+
+    /// The disk is not a matter for cgroups, and counts as enforced.
+    pub fn unenforced(&self) -> Unenforced {
+        Unenforced {
+            memory: self.with(Controller::Memory).is_none(),
+            cpus: self.with(Controller::Cpu).is_none(),
+            tasks: self.with(Controller::Pids).is_none(),
+            disk: false,
+        }
     }
 
     pub fn review(&self, limits: &Limits) -> Result<Option<String>, Error> {

@@ -34,7 +34,7 @@ use crate::error::{Context, Error};
 use crate::folder::{self, Record};
 use crate::inhabitant::Inhabitant;
 use crate::seccomp::{Confinement, Policy};
-use crate::{Access, Backend, Facts, Launched, Life, Spec, cores, executable, mount_table};
+use crate::{Access, Backend, Facts, Launched, Life, Spec, Unenforced, cores, executable, mount_table};
 
 const BOOT_SOCKET: &str = "boot.sock";
 
@@ -114,6 +114,12 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         home_is_layer: false,
         one_id: false,
         sudo: spec.sudo,
+        unenforced: Unenforced {
+            memory: !info.memory_limit,
+            cpus: !info.cpu_cfs_quota,
+            tasks: !info.pids_limit,
+            disk: true,
+        },
     };
     Ok(Launched { pid, tether, facts })
 }

@@ -157,6 +157,7 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
             home_is_layer: spec.image.is_some(),
             one_id,
             sudo: spec.sudo,
+            unenforced: cgroups.unenforced(),
         },
     })
 }

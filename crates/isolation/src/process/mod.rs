@@ -131,6 +131,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             home_is_layer: false,
             one_id: true,
             sudo: false,
+            unenforced: cgroups.unenforced(),
         },
     })
 }
