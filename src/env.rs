@@ -5,8 +5,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use arenite_engine::managed::is_held_by_a_server;
+use anyhow::{Context, Result, bail};
+use arenite_engine::managed::ServerStatus;
 use arenite_engine::{DataDir, write_private};
 use arenite_server::Address;
 use clap::{Args, ValueEnum};
@@ -99,16 +99,37 @@ pub fn variables(
         .collect()
 }
 
-/// Waits for one that is starting, as just after `arenite serve &`.
+/// Waits for one that is starting, as just after `arenite serve &`, and through a restart.
 pub fn find_server(data_dir: Option<&Path>) -> Result<Address> {
-    let (data, began) = (DataDir::locate(data_dir), Instant::now());
-    let patience = || Duration::from_millis(if is_held_by_a_server(&data) { 30_000 } else { 500 });
-    while Address::find(&data).is_none() && began.elapsed() < patience() {
+    let data = DataDir::locate(data_dir);
+    let (mut since, mut saw_shutdown) = (Instant::now(), false);
+    loop {
+        if let Some(address) = Address::find(&data) {
+            return Ok(address);
+        }
+        match ServerStatus::of(&data) {
+            ServerStatus::ShuttingDown => {
+                if !saw_shutdown {
+                    streams::say(SHUTTING_DOWN);
+                }
+                (since, saw_shutdown) = (Instant::now(), true);
+            }
+            ServerStatus::Running if since.elapsed() > Duration::from_secs(120) => {
+                bail!("the server on {data:?} is still starting; its log may say why")
+            }
+            ServerStatus::Absent if saw_shutdown && since.elapsed() > Duration::from_secs(3) => {
+                bail!("the server on {data:?} has shut down; start it again with `arenite serve`")
+            }
+            ServerStatus::Absent if !saw_shutdown && since.elapsed() > Duration::from_millis(500) => {
+                bail!("no server is running on {data:?}; start one with `arenite serve`")
+            }
+            _ => {}
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
-    Address::find(&data)
-        .with_context(|| format!("no server is running on {data:?}; start one with `arenite serve`"))
 }
+
+pub const SHUTTING_DOWN: &str = "the server is shutting down and saving its sandboxes; waiting for it";
 
 fn export_line(name: &str, value: &str) -> String {
     format!("export {name}='{}'", value.replace('\'', r"'\''"))

@@ -23,6 +23,8 @@ mod usage;
 
 use std::process::ExitCode;
 
+use arenite_engine::managed::launcher;
+use arenite_engine::worker;
 use clap::{CommandFactory, Parser};
 
 /// The exit code when Arenite itself fails, or is called wrongly.
@@ -59,8 +61,10 @@ fn main() -> ExitCode {
     // Left ignored by a parent, this would make children vanish before they can be waited for.
     arenite_sys::signals::restore_default(rustix::process::Signal::CHILD);
     arenite_sys::memory::reuse_freed_chunks();
-    if std::env::args_os().next().is_some_and(|name| name == arenite_engine::worker::NAME) {
-        return ExitCode::from(u8::from(arenite_engine::worker::main().is_err()));
+    match std::env::args_os().next().unwrap_or_default().to_str() {
+        Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
+        Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
+        _ => {}
     }
     let outcome = match Command::try_parse() {
         Ok(Command::Run(options)) => run::main(*options),

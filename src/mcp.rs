@@ -70,7 +70,7 @@ pub fn main(options: Options) -> Result<u8> {
     let (image, private) = (options.image.as_deref(), &options.operator.allow_private);
     let (furnishings, base) =
         options.furnishings.for_server(project.clone(), image, usual, private, &data)?;
-    let mut foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None })?;
+    let mut foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None }, || {})?;
     foundation.furnish(furnishings, base);
     let project = project.map(|project| project.path);
     let _log = options.log.start(tracing::Level::WARN);

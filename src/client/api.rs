@@ -1,11 +1,15 @@
 //! The connection to a server: where it is, its routes, and its errors.
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+const NEXT_SERVER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Api {
@@ -41,6 +45,11 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
 }
 
+/// The server answers so only before a request has had any effect.
+fn is_unavailable(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::SERVICE_UNAVAILABLE)
+}
+
 impl Api {
     /// Takes `ARENITE_URL` and `ARENITE_TOKEN`, each else that of the server on the local data folder.
     pub fn connect() -> Result<Self> {
@@ -59,7 +68,7 @@ impl Api {
         let http = Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(std::time::Duration::from_secs(10));
+            .connect_timeout(Duration::from_secs(10));
         // Loading the system's authorities takes longer than most commands do.
         let http = if url.starts_with("https:") { http } else { http.tls_certs_only([]) };
         Ok(Self {
@@ -67,6 +76,29 @@ impl Api {
             base: url.parse()?,
             token: token.trim().into(),
         })
+    }
+
+    /// `None` if nothing answers.
+    async fn health(&self) -> Option<Response> {
+        self.http.get(self.route(&["healthz"]).url).send().await.ok()
+    }
+
+    async fn is_shutting_down(&self) -> bool {
+        self.health().await.is_none_or(|health| health.headers().contains_key(RETRY_AFTER))
+    }
+
+    /// Waits for the end of the shutdown, and then a little for the next server.
+    async fn wait_for_restart(&self) {
+        crate::streams::say(crate::env::SHUTTING_DOWN);
+        let mut last_heard = Instant::now();
+        while last_heard.elapsed() < NEXT_SERVER_PATIENCE {
+            match self.health().await {
+                Some(health) if health.headers().contains_key(RETRY_AFTER) => last_heard = Instant::now(),
+                Some(_) => return,
+                None => {}
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     fn route(&self, segments: &[&str]) -> Route {
@@ -130,8 +162,20 @@ impl Route {
         method: Method,
         shape: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
-        let server = self.api.base.as_str().trim_end_matches('/');
         let request = shape(self.api.http.request(method, self.url.clone()).bearer_auth(&self.api.token));
+        // A body that is streamed can be sent only once.
+        let again = request.try_clone();
+        match (self.send_once(request).await, again) {
+            (Err(error), Some(again)) if is_unavailable(&error) && self.api.is_shutting_down().await => {
+                self.api.wait_for_restart().await;
+                self.send_once(again).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
+        let server = self.api.base.as_str().trim_end_matches('/');
         let response = request.send().await.map_err(|error| {
             match (error.is_connect(), anyhow!(error).root_cause().to_string()) {
                 (true, cause) if cause.contains("certificate") => anyhow!(

@@ -111,8 +111,8 @@ impl Exec {
         let bounds = Bounds {
             timeout: unless_zero(self.timeout),
             cpu_time: None,
-            memory_bytes: Some(details.memory_bytes),
-            tasks: Some(details.pids),
+            memory_bytes: details.memory_bytes,
+            tasks: details.pids,
             disk_bytes: None,
         };
         let mut interrupts = Interrupts::divert()?;

@@ -32,7 +32,7 @@ pub enum Command {
     /// Start stopped sandboxes
     #[command(after_help = "Example:\n  arenite start dev")]
     Start(sandboxes::Names),
-    /// Stop sandboxes, keeping only their homes
+    /// Stop sandboxes; their files stay, unless they were made to keep less
     #[command(after_help = "Example:\n  arenite stop dev")]
     Stop(sandboxes::Names),
     /// Freeze sandboxes, keeping their memory
@@ -41,7 +41,7 @@ pub enum Command {
     /// Let paused sandboxes go on
     #[command(visible_alias = "unpause", after_help = "Example:\n  arenite resume dev")]
     Resume(sandboxes::Names),
-    /// Delete sandboxes, with their homes
+    /// Delete sandboxes, with their files
     #[command(visible_alias = "delete")]
     Rm(sandboxes::Remove),
     /// Run a program in a sandbox

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
+use arenite_engine::managed::Keep;
 use arenite_engine::units::{parse_duration, show_size};
 use arenite_server::databricks_wire::{Empty, write_duration};
 use arenite_server::wire::{NewSandbox, SandboxDetails, SandboxPage, Usage};
@@ -35,6 +36,9 @@ pub struct Create {
     /// The user inside [default: the image's; else root, or on host sandbox-agent]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
+    /// Which files outlive a stop: all, home or nothing [default: all]
+    #[arg(long, value_name = "FILES", value_parser = Keep::parse)]
+    keep: Option<Keep>,
     /// Stop it after this long without a command, transfer or connection
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     idle_timeout: Option<Duration>,
@@ -70,6 +74,7 @@ impl Create {
             memory_bytes,
             cpus,
             pids,
+            keep: self.keep.map(|keep| keep.name().into()),
             idle_timeout,
             lifetime: self.lifetime.map(write_duration),
             network: self.network.given().then(|| self.network.policy(Reach::Public)).transpose()?,
@@ -95,27 +100,28 @@ impl List {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let sandboxes =
             api.sandboxes().all(|page: SandboxPage| (page.sandboxes, page.next_page_token)).await?;
-        self.form.print(&sandboxes, ["NAME", "STATE", "CPUS", "MEMORY", "AGE", "TAGS"], |sandbox| {
-            let tags: Vec<_> = sandbox.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            let shown = |limit: &str, value: Option<String>| {
-                value.filter(|_| is_enforced(sandbox, limit)).unwrap_or("all".into())
-            };
-            [
-                sandbox.name.clone(),
-                sandbox.state.clone(),
-                shown("CPU", sandbox.cpus.map(|cpus| cpus.to_string())),
-                shown("memory", Some(show_size(sandbox.memory_bytes))),
-                table::age(&sandbox.create_time),
-                tags.join(","),
-            ]
-        })
+        for sandbox in &sandboxes {
+            if let Some(error) = &sandbox.error {
+                streams::say(format_args!("warning: {}: {error}; the server goes on trying", sandbox.name));
+            }
+        }
+        self.form.print(
+            &sandboxes,
+            ["NAME", "STATE", "CPUS", "MEMORY", "AGE", "EXPIRES", "TAGS"],
+            |sandbox| {
+                let tags: Vec<_> = sandbox.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                [
+                    sandbox.name.clone(),
+                    sandbox.state.clone(),
+                    sandbox.cpus.map_or("all".into(), |cpus| cpus.to_string()),
+                    sandbox.memory_bytes.map_or("all".into(), show_size),
+                    table::age(&sandbox.create_time),
+                    sandbox.expire_time.as_deref().map_or("never".into(), table::time_left),
+                    tags.join(","),
+                ]
+            },
+        )
     }
-}
-
-/// Only a warning tells otherwise, such as "no memory or process limit is enforced: …".
-fn is_enforced(sandbox: &SandboxDetails, limit: &str) -> bool {
-    let mut lacking = sandbox.warnings.iter().filter_map(|warning| warning.split_once(" limit is enforced"));
-    !lacking.any(|(names, _)| names.contains(limit))
 }
 
 #[derive(Args)]

@@ -61,13 +61,21 @@ pub fn print<T: Serialize, const N: usize>(
 
 /// How long ago an RFC 3339 time was, in its largest unit.
 pub fn age(time: &str) -> String {
-    let seconds = time
-        .parse()
-        .map_or(0, |then: jiff::Timestamp| jiff::Timestamp::now().as_second() - then.as_second())
-        .max(0);
+    in_largest_unit(seconds_since(time))
+}
+
+pub fn time_left(until: &str) -> String {
+    in_largest_unit(-seconds_since(until))
+}
+
+fn seconds_since(time: &str) -> i64 {
+    time.parse().map_or(0, |then: jiff::Timestamp| jiff::Timestamp::now().as_second() - then.as_second())
+}
+
+fn in_largest_unit(seconds: i64) -> String {
     let (length, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
         .into_iter()
         .find(|(length, _)| seconds >= 2 * length)
         .unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / length)
+    format!("{}{unit}", seconds.max(0) / length)
 }

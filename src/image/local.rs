@@ -70,7 +70,7 @@ fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
     // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
     let usual =
         BackendChoice::or_from_environment(None)?.and_then(|choice| choice.0).max(Some(Backend::Native));
-    let foundation = Foundation::lay(data, Some(&scratch), Backends { usual, weakest: None })?;
+    let foundation = Foundation::lay(data, Some(&scratch), Backends { usual, weakest: None }, || {})?;
     attend(async |listener| {
         let (engine, facts) =
             Engine::open(foundation, limits, options.operator.bounds(Policy::PUBLIC), Reserve::Modest)

@@ -32,7 +32,9 @@ pub fn main(mut options: Options) -> Result<u8> {
         &config.network.private,
         &data,
     )?;
-    let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest })?;
+    let on_wait =
+        || streams::say("the last server on this data folder is still shutting down; waiting for it");
+    let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest }, on_wait)?;
     foundation.furnish(furnishings, base);
     foundation.memory_reserve = options.memory_reserve.unwrap_or(foundation.memory_reserve);
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });

@@ -177,13 +177,20 @@ def test_a_session_has_its_own_sandboxes_and_they_end_with_it(server):
     wait_for(lambda: not names(server) and not snapshots(server))
 
 
-def test_a_new_server_clears_what_the_sessions_of_the_last_have_left():
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_sessions_sandbox_outlives_the_server_until_its_time_is_up(number):
     with Host(Variant.of_caller()) as host, Server(host) as server:
         with over_http(server, "legacy") as agent:
+            agent.sh("echo kept > /tmp/note")
             agent.says("snapshot_sandbox")
-            assert names(server) and snapshots(server)
-            server.crash_and_restart()
-        wait_for(lambda: not names(server) and not snapshots(server))
+            server.end(number)
+            server.start()
+        (sandbox,) = server.json("GET", "/arenite/v1/sandboxes")["sandboxes"]
+        assert sandbox["expire_time"] and snapshots(server)
+        assert server.output("exec", sandbox["name"], "--", "cat", "/tmp/note") == "kept\n"
+        server.output("rm", sandbox["name"])
+        server.crash_and_restart()
+        assert not snapshots(server)
 
 
 def test_http_needs_the_token_and_serves_no_web_page(server):

@@ -59,7 +59,7 @@ pub struct Command {
     pub driven: bool,
     argv: Vec<ByteBuf>,
     note: String,
-    terminal: bool,
+    pub terminal: bool,
     /// The command's side of its terminal. While this is open, the command can close its own
     /// descriptors and open `/dev/tty` again later without our side seeing an end.
     terminal_peer: Option<OwnedFd>,

@@ -219,6 +219,34 @@ impl Commands {
         }
     }
 
+    /// Asks every program to end. Readers are let go first: an exit code would pass for the work's own end.
+    pub fn terminate(&mut self) {
+        for command in self.all.values_mut() {
+            command.readers.clear();
+        }
+        self.resume();
+        let keepers =
+            self.live().filter_map(|(_, command)| command.keeper.pid).map(Pid::as_raw_pid).collect();
+        // `sudo` passes the signal on to its command.
+        let under_sudo = self.deputies.iter().map(|(pid, _)| *pid).collect();
+        let programs = Tree { except: under_sudo, ..tree::everything() };
+        programs.signal(Signal::TERM.as_raw(), &keepers);
+        tree::everything().signal(Signal::CONT.as_raw(), &BTreeSet::new());
+    }
+
+    /// Sends SIGHUP to the shells on terminals that have no job left.
+    pub fn hang_up_idle_shells(&self) {
+        let on_terminals = self.live().filter(|(_, command)| command.terminal);
+        for tree in on_terminals.filter_map(|(serial, _)| self.tree(serial)) {
+            for pid in tree.childless() {
+                let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+                if name.ends_with(b"sh\n") {
+                    let _ = kill(pid, Signal::HUP.as_raw());
+                }
+            }
+        }
+    }
+
     /// Holds the deadlines, and with `by_signal` the processes too.
     pub fn pause(&mut self, by_signal: bool) {
         self.pause.get_or_insert_with(|| {

@@ -17,7 +17,10 @@ use crate::door::Door;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
 use crate::workload::{self, Workload};
-use crate::{files, network, relay, stdio};
+use crate::{files, network, relay, stdio, tree};
+
+/// An interactive shell ignores SIGTERM, so it gets SIGHUP once it has had this long for its traps.
+const HANG_UP_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -45,6 +48,8 @@ pub struct EventLoop {
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
     lobby: Vec<Connection>,
+    /// When the programs were asked to end.
+    terminating_since: Option<Instant>,
     shutting_down: bool,
 }
 
@@ -61,6 +66,7 @@ impl EventLoop {
             children,
             commands: Commands::new(workload)?,
             lobby: Vec::new(),
+            terminating_since: None,
             shutting_down: false,
         })
     }
@@ -68,7 +74,16 @@ impl EventLoop {
     /// Runs until the host says to stop, or lets go of `tether`.
     pub fn run(&mut self, tether: Option<UnixStream>) -> io::Result<()> {
         while !self.shutting_down {
-            let wake = self.commands.keep_time();
+            let mut wake = self.commands.keep_time();
+            if let Some(since) = self.terminating_since {
+                if !tree::has_children() {
+                    break;
+                }
+                if since.elapsed() >= HANG_UP_AFTER {
+                    self.commands.hang_up_idle_shells();
+                }
+                wake = wake.into_iter().chain([Instant::now() + HANG_UP_AFTER]).min();
+            }
             for source in self.wait(tether.as_ref(), wake)? {
                 match source {
                     Source::Tether => return Ok(()),
@@ -131,6 +146,12 @@ impl EventLoop {
         if guest.unsent() == 0 {
             let route = match guest.receive::<Opening>() {
                 Ok(None) => return self.lobby.push(guest),
+                // To any other caller, a sandbox whose programs are ending has stopped.
+                Ok(Some(Opening { request, .. }))
+                    if self.terminating_since.is_some() && !matches!(request, Request::Shutdown) =>
+                {
+                    return;
+                }
                 Ok(Some(Opening { version: VERSION, request })) => self.route(request, &mut guest),
                 Ok(Some(_)) => Err(Refusal::Version(VERSION)),
                 Err(_) => Err(Refusal::Malformed),
@@ -215,6 +236,10 @@ impl EventLoop {
             }
             Request::Pause { by_signal } => commands.pause(by_signal),
             Request::Resume => commands.resume(),
+            Request::Terminate => {
+                commands.terminate();
+                self.terminating_since = Some(Instant::now());
+            }
             Request::Shutdown => self.shutting_down = true,
             Request::Disk { full, kill } => {
                 commands.workload.disk_is_full = full;

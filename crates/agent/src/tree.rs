@@ -21,6 +21,7 @@ pub struct Tree {
 
 struct Process {
     pid: i32,
+    parent: i32,
     stopped: bool,
     own_ticks: u64,
     reaped_ticks: u64,
@@ -56,6 +57,12 @@ impl Tree {
 
     pub fn is_empty(&self) -> bool {
         self.members().next().is_none()
+    }
+
+    pub fn childless(&self) -> Vec<i32> {
+        let processes = self.scan();
+        let parents: BTreeSet<_> = processes.iter().map(|process| process.parent).collect();
+        processes.iter().skip(1).map(|process| process.pid).filter(|pid| !parents.contains(pid)).collect()
     }
 
     pub fn stopped(&self) -> BTreeSet<i32> {
@@ -154,9 +161,10 @@ fn read_stat(pid: i32) -> Option<(i32, Process)> {
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
     let process = Process {
         pid,
+        parent: number(1)? as i32,
         stopped: *fields.first()? == "T",
         own_ticks: number(11)? + number(12)?,
         reaped_ticks: number(13)? + number(14)?,
     };
-    Some((number(1)? as i32, process))
+    Some((process.parent, process))
 }

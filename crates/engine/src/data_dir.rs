@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result, plain};
 
-const FORMAT: u32 = 1;
+/// An older folder is given this number when it is opened. Its database is migrated by the first server on it.
+const FORMAT: u32 = 2;
 
 /// Each has a folder for each of its kind. A layer is kept for what is found in these.
 pub(crate) const SANDBOXES: &str = "sandboxes";
@@ -67,16 +68,16 @@ impl DataDir {
         }
         match fs::read_to_string(folder.join("format")) {
             Ok(text) if text.trim().parse() == Ok(FORMAT) => {}
-            Ok(text) => {
+            Ok(text) if !text.trim().parse().is_ok_and(|format| (1..FORMAT).contains(&format)) => {
                 return Err(unusable(&format!(
-                    "it has format {:?}, and this version of arenite knows format {FORMAT}",
+                    "it has format {:?}, and this version of arenite knows formats up to {FORMAT}",
                     text.trim()
                 )));
             }
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                 return Err(unusable(&format!("its format file cannot be read ({})", plain(&cause))));
             }
-            Err(_) => write_private(&folder.join("format"), format!("{FORMAT}\n").as_bytes())
+            _ => write_private(&folder.join("format"), format!("{FORMAT}\n").as_bytes())
                 .step(format_args!("write in {path:?}"))?,
         }
         Ok(folder)

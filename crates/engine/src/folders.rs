@@ -70,22 +70,20 @@ impl Folders {
 
     pub fn prepare(&self) -> io::Result<()> {
         if self.live().exists() {
-            self.clear(true, true)?;
+            self.end()?;
         }
         fs::create_dir_all(self.live())
     }
 
-    /// Ends the sandbox if it runs, and removes what a stop does not keep.
-    pub fn clear(&self, keep_home: bool, keep_rest: bool) -> io::Result<()> {
-        arenite_isolation::clean(&self.live())?;
-        if !keep_rest {
-            self.rest().remove()?;
-        }
-        if keep_home { Ok(()) } else { self.home_area().remove() }
+    /// Ends the sandbox if it runs. Its files stay.
+    pub fn end(&self) -> io::Result<()> {
+        arenite_isolation::clean(&self.live())
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        self.clear(false, false)?;
+        self.end()?;
+        self.rest().remove()?;
+        self.home_area().remove()?;
         arenite_isolation::remove_tree(&self.0)
     }
 }

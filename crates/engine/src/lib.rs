@@ -39,7 +39,7 @@ pub mod network {
 }
 
 pub use arenite_isolation::{
-    Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support, make_room_for_cgroups,
+    Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support, Unenforced, make_room_for_cgroups,
 };
 pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,
@@ -54,6 +54,6 @@ pub use instance::*;
 pub use language::Language;
 pub use project::Project;
 pub use report::{Status, Verdict};
-pub use room::{descriptor_limit, free_memory};
+pub use room::{descriptor_limit, free_memory, total_memory};
 pub use scratch::Scratch;
 pub use turns::Turns;

@@ -20,6 +20,11 @@ pub fn free_memory() -> u64 {
     available.map(|kibibytes| kibibytes << 10).into_iter().chain(in_cgroup).min().unwrap_or(u64::MAX)
 }
 
+pub fn total_memory() -> u64 {
+    let machine = rustix::system::sysinfo();
+    machine.totalram * u64::from(machine.mem_unit)
+}
+
 pub(crate) fn check_memory(reserve: u64) -> Result<()> {
     if free_memory() >= reserve {
         return Ok(());

@@ -3,9 +3,11 @@
 //! Without root, only the root of a user namespace can read and make files of a sandbox's ids, and a
 //! process with threads cannot become that. A process can also be killed halfway, and ends with its parent.
 
+use std::fs::File;
 use std::io::{self, BufRead, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::SystemTime;
 
 use arenite_image::tree::{self, Copier, Origin, Size, Unpacking};
 use arenite_isolation::{self as isolation, Area};
@@ -23,12 +25,17 @@ pub const NAME: &str = "arenite-worker";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Task {
-    /// Gives an `Unpacked`.
+    /// Gives an `Unpacked`, once its files are on the disk.
     Unpack(Unpacking),
     /// Makes the folder `layer`, and gives its size in bytes.
     Copy { parts: Vec<Part>, layer: PathBuf, on_host: bool, reserve: u64 },
     /// Gives a `Size`.
     Measure { area: Area, skip: Vec<String> },
+    /// Brings a layer to the disk.
+    SyncLayer(PathBuf),
+    /// Brings what has changed in a sandbox's areas `since` then to the disk. Each comes with the
+    /// entries of its top to leave out.
+    SyncAreas { areas: Vec<(Area, Vec<String>)>, since: SystemTime },
     /// Gives `Findings`.
     Review(Review),
 }
@@ -83,7 +90,19 @@ pub fn main() -> io::Result<()> {
 fn perform(task: Task) -> io::Result<Value> {
     Ok(match task {
         Task::Review(review) => serde_json::to_value(review.run()?)?,
-        Task::Unpack(unpacking) => serde_json::to_value(unpacking.run()?)?,
+        Task::Unpack(unpacking) => {
+            let area = Area(unpacking.into.clone());
+            let unpacked = unpacking.run()?;
+            sync(&area, &[], SystemTime::UNIX_EPOCH)?;
+            serde_json::to_value(unpacked)?
+        }
+        Task::SyncLayer(layer) => sync(&Area(layer), &[], SystemTime::UNIX_EPOCH)?.into(),
+        Task::SyncAreas { areas, since } => {
+            for (area, skip) in areas {
+                sync(&area, &skip.iter().map(String::as_str).collect::<Vec<_>>(), since)?;
+            }
+            Value::Null
+        }
         Task::Copy { parts, layer, on_host, reserve } => {
             let mut copier = Copier::new(&layer, isolation::overlay_marks(), reserve)?;
             for Part { area, folder, origin, at } in parts {
@@ -111,6 +130,24 @@ fn perform(task: Task) -> io::Result<Value> {
             }
         }
     })
+}
+
+fn sync(area: &Area, skip: &[&str], since: SystemTime) -> io::Result<()> {
+    use io::ErrorKind::{InvalidFilename, PermissionDenied};
+    let parent = File::open(area.0.parent().unwrap_or(&area.0))?;
+    parent.sync_all()?;
+    if area.image().exists() {
+        // It is a file system of its own.
+        rustix::fs::syncfs(area.open()?)?;
+        return File::open(area.image())?.sync_all();
+    }
+    match area.open().and_then(|top| tree::sync(top, skip, since, most_levels() / 2)) {
+        // It is too deep, or has files that only Docker can open.
+        Err(error) if matches!(error.kind(), InvalidFilename | PermissionDenied) => {
+            Ok(rustix::fs::syncfs(parent)?)
+        }
+        synced => synced,
+    }
 }
 
 fn most_levels() -> usize {

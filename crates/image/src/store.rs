@@ -250,13 +250,15 @@ impl Staging {
         Ok(self.claim(std::slice::from_ref(&layer))?.then_some(layer))
     }
 
-    /// Makes the folder `files` a layer, once it is safely on disk. If another has got there first, that stays.
+    /// Makes the folder `files`, which has been synced, a layer. If another has got there first, that stays.
     pub fn add(&mut self, files: &Path, layer: &Layer) -> io::Result<()> {
         let whole = self.fresh_path();
         fs::create_dir(&whole)?;
         fs::rename(files, whole.join("files"))?;
-        fs::rename(self.write(layer)?.0, whole.join("layer.json"))?;
-        rustix::fs::syncfs(File::open(&whole)?)?;
+        let (record, file) = self.write(layer)?;
+        fs::rename(record, whole.join("layer.json"))?;
+        file.sync_all()?;
+        File::open(&whole)?.sync_all()?;
         let layers = self.store.lock(File::lock_shared)?;
         self.hold(std::slice::from_ref(layer))?;
         match fs::rename(&whole, self.store.root.join("layers").join(&layer.id)) {

@@ -25,6 +25,7 @@ mod process;
 mod removal;
 mod seccomp;
 mod spec;
+mod unmounter;
 mod writers;
 
 pub use agent::Tether;
@@ -38,6 +39,7 @@ pub use folder::{Running, clean, reset};
 pub use ids::{grant_ownership, overlay_marks, seek_ownership};
 pub use removal::remove_tree;
 pub use spec::*;
+pub use unmounter::{HeldMounts, Unmounter};
 
 /// Starts a sandbox in `spec.folder`, which must exist and be empty. After a failure, as after the
 /// sandbox's end, the caller calls [`clean`].

@@ -128,6 +128,8 @@ pub struct Spec {
     /// Files of a draft that are taken out of it before anything runs.
     pub hidden: Vec<PathBuf>,
     pub life: Life,
+    /// Whether its files must survive a power cut. Otherwise `fsync` on an overlay does nothing.
+    pub durable: bool,
     /// Whether it may ever be given a way out.
     pub online: bool,
     /// Whether its user may become root.

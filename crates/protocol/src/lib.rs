@@ -99,6 +99,8 @@ pub enum Request {
     Network(NetworkRequest),
     /// Is answered with the ids of the [`Stdio::Driven`] commands that run.
     Driven,
+    /// Sends SIGTERM to every program, and hangs up on all readers. The agent exits when the last program has.
+    Terminate,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

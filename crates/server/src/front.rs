@@ -10,13 +10,12 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::Response;
-use axum::routing::get;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use crate::access::{self, Caller};
 use crate::metrics::{self, Metrics};
-use crate::{App, Shared, concave, console, databricks, e2b, mcp, published};
+use crate::{App, Shared, concave, console, databricks, e2b, health, mcp, published};
 
 struct Front {
     owners_token: String,
@@ -82,7 +81,7 @@ impl Front {
         let (limits, image, network) = (app.limits, app.image.clone(), self.mcp_network.clone());
         let mcp = mcp::over_http(mcp::Provider { engine, limits, image, network, project: None });
         Router::new()
-            .route("/healthz", get(async || "ok\n"))
+            .merge(health::routes(app.engine.clone()))
             .merge(concave::routes(app.clone()))
             .merge(mcp.route_layer(from_fn(access::guard)))
             .merge(self.metrics.routes())

@@ -10,6 +10,7 @@ mod databricks;
 mod e2b;
 mod forks;
 mod front;
+mod health;
 mod listener;
 pub mod mcp;
 mod metrics;
@@ -105,10 +106,13 @@ impl Server {
 
     /// With `keep_running`, the sandboxes stay for the next server to adopt.
     pub async fn stop(self, keep_running: bool) {
+        self.app.engine.begin_closing();
         drop(self.announced);
-        self.accepting.abort();
         self.app.published.stop().await;
+        // Meanwhile, callers can still hear that the server is shutting down.
         self.app.engine.close(keep_running).await;
+        self.accepting.abort();
+        let _ = self.accepting.await;
     }
 }
 

@@ -114,3 +114,9 @@ pub fn set_project(folder: BorrowedFd<'_>, project: u32) -> io::Result<()> {
     // SAFETY: FS_IOC_FSSETXATTR takes a `struct fsxattr`.
     unsafe { control(folder, 0x401c_5820, &mut flags) }.map(drop)
 }
+
+/// Starts to write a file's changed pages to the disk, and does not wait for that.
+pub fn start_writeback(file: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes a descriptor and plain integers.
+    check(unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) }).map(drop)
+}

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
-use arenite_isolation::{Ability, Facts, Running};
+use arenite_isolation::{Ability, Facts, HeldMounts, Running};
 use arenite_protocol::{
     Account, CommandInfo, Only, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION,
 };
@@ -96,6 +96,17 @@ impl Instance {
     /// Readable once the agent has exited.
     pub(crate) fn exit_signal(&self) -> BorrowedFd<'_> {
         self.0.running.as_fd()
+    }
+
+    pub(crate) fn hold_mounts(&self) -> Option<HeldMounts> {
+        // Only the back ends that take snapshots have overlays.
+        if self.0.facts.backend.can(Ability::Snapshots) { HeldMounts::of(&self.0.running) } else { None }
+    }
+
+    /// Sends SIGTERM to every program, even if the sandbox is paused. The agent exits after the last.
+    pub(crate) async fn terminate(&self) -> Result<()> {
+        tokio::task::block_in_place(|| self.0.running.set_frozen(false)).step("thaw the sandbox")?;
+        self.order(Request::Terminate, "end the programs".into()).await.map(drop)
     }
 
     /// Blocks until the agent, which has been told to go, has ended every process.

@@ -72,6 +72,7 @@ impl Shared {
             mounts: self.fittings.furnishings.all_mounts(),
             hidden: Vec::new(),
             life: Life::Independent { home: Some(folders.home_area()) },
+            durable: false,
             online: true,
         };
         let facts = self.launchers.launch(&spec).await?;

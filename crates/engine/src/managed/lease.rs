@@ -64,7 +64,18 @@ impl Record {
         self.aside?.since.checked_add(self.settings.lease?.retention?)
     }
 
-    /// The next thing that the clock brings. A delete that has failed is not tried over and over.
+    /// When the sandbox is deleted, unless someone steps in.
+    pub fn deleted_at(&self) -> Option<SystemTime> {
+        let by_lease = match self.settings.lease {
+            Some(_) if self.aside.is_some() => self.retained_until(),
+            Some(lease) if lease.then == Lapse::Delete => Some(lease.until),
+            Some(Lease { until, retention: Some(retention), .. }) => until.checked_add(retention),
+            _ => None,
+        };
+        by_lease.into_iter().chain(self.settings.expires).min()
+    }
+
+    /// The next thing that the clock brings.
     pub(super) fn due(&self) -> Option<(SystemTime, Lapse)> {
         let deletions = [self.settings.expires, self.retained_until()]
             .into_iter()

@@ -1,4 +1,14 @@
 //! The states of a named sandbox, and what each request does in each. No I/O.
+//!
+//! ```text
+//! Creating ──► Running ◄──► Paused
+//!               ▲   │ either of the two
+//!        Starting   ├── a stop, or idleness ──────────► Stopping ──┐  removes what the sandbox does not keep
+//!               ▲   └── a shutdown, a crash, a reboot ► Halting ───┤  removes nothing
+//!               └────────────────────── Stopped ◄──────────────────┘
+//! ```
+//!
+//! A delete leads from any state to `Deleting`. Only the sandbox's owner task changes the state.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,19 +21,24 @@ pub enum State {
     Running,
     Paused,
     Stopping,
+    Halting,
     Stopped,
     Deleting,
 }
 
 impl State {
-    /// The five states that clients are shown.
+    /// One for each name that clients are shown.
+    pub const SHOWN: [Self; 6] =
+        [Self::Starting, Self::Running, Self::Paused, Self::Stopping, Self::Stopped, Self::Deleting];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Creating | Self::Starting => "starting",
             Self::Running => "running",
             Self::Paused => "paused",
-            Self::Stopping | Self::Deleting => "stopping",
+            Self::Stopping | Self::Halting => "stopping",
             Self::Stopped => "stopped",
+            Self::Deleting => "deleting",
         }
     }
 }
@@ -34,6 +49,8 @@ pub enum Verb {
     /// Run a command, touch a file or reach a port.
     Use,
     Stop,
+    /// The server is shutting down.
+    Halt,
     Pause,
     Resume,
     Delete,
@@ -43,6 +60,9 @@ pub enum Verb {
 pub enum Action {
     Nothing,
     Launch,
+    /// End the processes, and remove the files that the sandbox does not keep.
+    Stop,
+    /// End the processes, and remove no file.
     Halt,
     Freeze,
     Thaw,
@@ -57,14 +77,16 @@ pub enum Refusal {
     IsNotPaused,
 }
 
-/// The owner finishes each action before it takes the next request, so it meets `Starting` or
-/// `Stopping` only after a failure, when nothing runs.
+/// The owner finishes each action before it takes the next request, so it meets `Starting`, `Stopping`
+/// or `Halting` only after a failure, when nothing runs.
 pub fn decide(state: State, verb: Verb) -> Result<Action, Refusal> {
     match (state, verb) {
         (_, Verb::Delete) => Ok(Action::Destroy),
         (State::Deleting, _) => Err(Refusal::Gone),
-        (State::Running | State::Paused | State::Stopping, Verb::Stop) => Ok(Action::Halt),
-        (State::Running, Verb::Start | Verb::Use) | (_, Verb::Stop) => Ok(Action::Nothing),
+        // One that was halted still has the files that a stop removes.
+        (_, Verb::Stop) | (State::Stopping, Verb::Halt) => Ok(Action::Stop),
+        (State::Stopped, Verb::Halt) | (State::Running, Verb::Start | Verb::Use) => Ok(Action::Nothing),
+        (_, Verb::Halt) => Ok(Action::Halt),
         (State::Running, Verb::Pause) => Ok(Action::Freeze),
         (State::Running, Verb::Resume) => Err(Refusal::IsNotPaused),
         (State::Paused, Verb::Resume | Verb::Start) => Ok(Action::Thaw),
@@ -78,6 +100,7 @@ pub fn decide(state: State, verb: Verb) -> Result<Action, Refusal> {
 pub fn reconcile(stored: State, alive: bool) -> Action {
     match (stored, alive) {
         (State::Creating | State::Deleting, _) => Action::Destroy,
+        (State::Stopping, _) => Action::Stop,
         // The last server may have died halfway through a pause or a resume.
         (State::Running, true) => Action::Thaw,
         (State::Paused, true) => Action::Freeze,
@@ -101,7 +124,7 @@ mod tests {
         #[test]
         fn the_state_always_matches_the_machine(
             steps in prop::collection::vec(
-                (prop::option::weighted(0.8, select(&[Verb::Start, Verb::Use, Verb::Stop, Verb::Pause, Verb::Resume][..])), any::<bool>()),
+                (prop::option::weighted(0.8, select(&[Verb::Start, Verb::Use, Verb::Stop, Verb::Halt, Verb::Pause, Verb::Resume][..])), any::<bool>()),
                 0..40,
             )
         ) {
@@ -115,12 +138,13 @@ mod tests {
                     Action::Nothing => (state, alive, frozen),
                     Action::Launch | Action::Thaw => (State::Running, true, false),
                     Action::Freeze => (State::Paused, true, true),
-                    Action::Halt => (State::Stopped, false, false),
+                    Action::Stop | Action::Halt => (State::Stopped, false, false),
                     Action::Destroy => return Err(TestCaseError::fail("destroyed without a delete")),
                 };
                 prop_assert_eq!(alive, state != State::Stopped);
                 prop_assert!(!matches!(verb, Some(Verb::Use | Verb::Start)) || (alive && !frozen));
-                prop_assert!(verb != Some(Verb::Stop) || !alive);
+                prop_assert!(!matches!(verb, Some(Verb::Stop | Verb::Halt)) || !alive);
+                prop_assert_eq!(action == Action::Stop, verb == Some(Verb::Stop), "only a stop removes files");
                 prop_assert_eq!(decide(state, Verb::Delete), Ok(Action::Destroy));
             }
         }

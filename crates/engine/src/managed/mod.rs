@@ -7,8 +7,7 @@ mod audit;
 mod backends;
 mod ballast;
 mod fittings;
-mod flush;
-mod launcher;
+pub mod launcher;
 mod lease;
 mod lifecycle;
 mod opening;
@@ -18,13 +17,13 @@ mod quota;
 mod record;
 mod samples;
 mod sandbox;
+mod server_lock;
 mod snapshots;
 mod store;
 mod tokens;
 mod workspace;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,24 +31,26 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use arenite_egress::Gateway;
-use arenite_isolation::{Ability, Area, Backend, Facts, Life, Spec};
-use tokio::sync::Notify;
+use arenite_isolation::{Ability, Area, Backend, Facts, HeldMounts, Life, Spec, Unenforced, Unmounter};
+use tokio::sync::{Notify, Semaphore};
 
 pub use self::audit::register_meters;
 pub use self::backends::Backends;
 use self::ballast::Ballast;
 use self::fittings::Fittings;
-use self::flush::Flush;
 use self::launcher::Launchers;
 pub use self::lease::{Aside, Lapse, Lease};
 pub use self::lifecycle::State;
-pub use self::opening::{Foundation, is_held_by_a_server};
+pub use self::opening::Foundation;
 use self::owner::Owner;
+pub use self::owner::{READY_LABEL, START_LABEL};
 use self::pool::{Pool, Shape};
 pub use self::quota::{Holdings, Quota};
-pub use self::record::{Identity, Record, Settings};
+pub use self::record::{Identity, Keep, Record, Settings};
 pub use self::samples::Sample;
 pub use self::sandbox::{Sandbox, Session};
+use self::server_lock::ServerLock;
+pub use self::server_lock::ServerStatus;
 use self::store::Store;
 pub use self::tokens::{Token, new_secret};
 pub use self::workspace::DEFAULT_WORKSPACE;
@@ -79,8 +80,13 @@ struct Shared {
     tokens: Mutex<HashMap<String, Token>>,
     /// Those of every workspace, by id.
     sandboxes: Mutex<HashMap<String, Sandbox>>,
-    /// `None` where the sandboxes go with the server.
-    flush: Option<Flush>,
+    /// False where the sandboxes go with the server.
+    durable: bool,
+    unmounter: Unmounter,
+    /// Bounds the threads and processes that stops take, as at a shutdown.
+    stops: Semaphore,
+    /// On the usual back end.
+    unenforced: Unenforced,
     memory_reserve: u64,
     /// Where each published port's secret leads.
     secrets: Mutex<HashMap<String, (Sandbox, u16)>>,
@@ -88,7 +94,7 @@ struct Shared {
     /// Whether sandboxes of the usual back end can have a network here, and if not, why.
     network: Result<()>,
     closed: AtomicBool,
-    _lock: File,
+    lock: ServerLock,
 }
 
 impl Shared {
@@ -111,8 +117,20 @@ impl Shared {
     /// Whether there is room for another sandbox to run.
     fn check_machine(&self) -> Result<()> {
         self.check_open()?;
+        self.store.check()?;
         crate::room::check_descriptors(2)?;
         crate::room::check_memory(self.memory_reserve)
+    }
+
+    /// A build's step lasts no longer than its build.
+    fn is_durable(&self, settings: &Settings) -> bool {
+        self.durable && !settings.for_build
+    }
+
+    fn unmount_soon(&self, mounts: Option<HeldMounts>) {
+        if let Some(mounts) = mounts {
+            tokio::task::block_in_place(|| self.unmounter.add(mounts));
+        }
     }
 
     /// Starts the sandbox whose folders are ready.
@@ -122,6 +140,7 @@ impl Shared {
         let spec = Spec {
             image,
             life: Life::Independent { home: folders.home(settings) },
+            durable: self.is_durable(settings),
             backend: self.choose_backend(settings.backend)?,
             online: true,
             id: folders.id().into(),
@@ -177,6 +196,11 @@ impl Engine {
         &self.workspace.images
     }
 
+    /// The limits that sandboxes of the usual back end are not held to.
+    pub fn unenforced(&self) -> Unenforced {
+        self.shared.unenforced
+    }
+
     /// What a sandbox has written outside its home, and in it.
     pub async fn disk_usage(&self, sandbox: &Sandbox) -> [Option<u64>; 2] {
         let Record { id, settings, .. } = sandbox.record();
@@ -219,6 +243,7 @@ impl Engine {
             started: None,
             executions: 0,
             aside: None,
+            error: None,
         };
         let (reply, created) = tokio::sync::oneshot::channel();
         let settle = |mut record: Record| {
@@ -285,8 +310,7 @@ impl Engine {
 
     /// How many sandboxes there are in each state that clients are shown.
     pub fn census(&self) -> BTreeMap<&'static str, u64> {
-        let states = [State::Starting, State::Running, State::Paused, State::Stopping, State::Stopped];
-        let mut counts = BTreeMap::from(states.map(|state| (state.name(), 0)));
+        let mut counts = BTreeMap::from(State::SHOWN.map(|state| (state.name(), 0)));
         self.workspace
             .sandboxes()
             .values()

@@ -1,43 +1,38 @@
 //! How an engine comes up and winds down.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arenite_egress::{Bounds, Gateway};
-use arenite_isolation::{Backend, Facts, Limits};
-use tokio::sync::Notify;
+use arenite_isolation::{Backend, Facts, Limits, Unenforced, Unmounter};
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::{JoinSet, block_in_place};
+use tokio::time::Instant;
 
 use super::backends::PROBE;
 use super::{
-    Backends, Ballast, DEFAULT_WORKSPACE, Engine, Fittings, Flush, Folders, Launchers, Owner, Pool, Record,
-    Sandbox, Shared, Store,
+    Backends, Ballast, DEFAULT_WORKSPACE, Engine, Fittings, Folders, Launchers, Owner, Pool, Record, Sandbox,
+    ServerLock, Shared, State, Store,
 };
 use crate::disk::{Reserve, Watch};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::images::{Image, Images};
 use crate::{DataDir, Furnishings, Scratch};
 
-/// Held, locked, by the one server of a data folder.
-const LOCK_FILE: &str = "server.lock";
+/// How often a shutdown says how far it has come.
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
-/// From before it listens until after it has stopped.
-pub fn is_held_by_a_server(data: &std::path::Path) -> bool {
-    File::open(data.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock_shared().is_err())
-}
-
-/// All of an engine that has to be set up while the process has one thread.
+/// All of an engine that has to be set up while the process has no thread or child.
 pub struct Foundation {
     data: DataDir,
     /// The data folder that has the images.
     shared_data: DataDir,
     backends: Backends,
     launchers: Launchers,
-    lock: File,
+    lock: ServerLock,
     fittings: Fittings,
     /// `None` where the sandboxes go with the server.
     ballast: Option<Ballast>,
@@ -46,27 +41,22 @@ pub struct Foundation {
 }
 
 impl Foundation {
-    /// With `temporary`, the sandboxes live there, and only the images come from `data`.
-    pub fn lay(data: &DataDir, temporary: Option<&Scratch>, backends: Backends) -> Result<Self> {
+    /// With `temporary`, the sandboxes live there, and only the images come from `data`. `on_wait` is
+    /// called if another server has yet to finish shutting down there.
+    pub fn lay(
+        data: &DataDir,
+        temporary: Option<&Scratch>,
+        backends: Backends,
+        on_wait: impl FnOnce(),
+    ) -> Result<Self> {
         let shared_data = data.clone();
         let data = temporary.map_or(Ok(data.clone()), |scratch| DataDir::open(scratch.path()))?;
         let ballast = temporary.is_none().then(|| Ballast::of(data.path()));
         ballast.iter().for_each(|ballast| drop(ballast.trim()));
-        let lock = File::create(data.join(LOCK_FILE)).step(format_args!("write in {:?}", data.path()))?;
-        // The launchers of a server that was just killed need a moment to finish.
-        let give_up = Instant::now() + Duration::from_secs(2);
-        while lock.try_lock().is_err() {
-            if Instant::now() > give_up {
-                return Err(Error::invalid(format!(
-                    "another server is running on {:?}; stop it, or pass another --data-dir",
-                    data.path()
-                )));
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let lock = ServerLock::take(data.path(), on_wait)?;
         arenite_isolation::make_room_for_cgroups();
         let memory_reserve = (crate::free_memory() / 20).clamp(64 << 20, 1 << 30);
-        let launchers = Launchers::start(lock.as_fd(), temporary)?;
+        let launchers = Launchers::start(lock.as_fd(), temporary).step("start a launcher process")?;
         Ok(Self {
             data,
             shared_data,
@@ -108,7 +98,10 @@ impl Engine {
         tokio::spawn(collect_layers(images.clone(), garbage.clone(), ballast.clone()));
         let mut shared = Shared {
             disk: Watch::start(data.path(), reserve)?,
-            flush: ballast.as_ref().map(|_| Flush::of(data.path())).transpose()?,
+            durable: ballast.is_some(),
+            unmounter: Unmounter::start(crate::descriptor_limit() / 32).step("start a thread")?,
+            stops: Semaphore::new(32),
+            unenforced: Unenforced::default(),
             memory_reserve,
             pool: Pool::default(),
             workspaces: Mutex::default(),
@@ -129,9 +122,10 @@ impl Engine {
             gateway: Gateway::new(bounds),
             network: Ok(()),
             closed: false.into(),
-            _lock: lock,
+            lock,
         };
         let facts = shared.probe(backends, limits).await?;
+        shared.unenforced = facts.unenforced;
         let shared = Arc::new(shared);
         for (name, quota) in shared.store.workspaces()? {
             *shared.workspace(&name).quota() = quota;
@@ -140,33 +134,69 @@ impl Engine {
         Ok((Self { workspace: shared.workspace(DEFAULT_WORKSPACE), shared }, facts))
     }
 
-    /// Refuses further launches, stops every sandbox unless `keep_running`, and lets each owner finish.
-    pub async fn close(&self, keep_running: bool) {
+    /// Fails, with the reason, if the server itself is broken or on its way down.
+    pub fn check_health(&self) -> Result<()> {
+        self.shared.check_open()?;
+        self.shared.launchers.check()?;
+        self.shared.store.check()?;
+        let data = self.shared.data.path();
+        rustix::fs::access(data, rustix::fs::Access::WRITE_OK).step("write in the data folder")
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.shared.check_open().is_err()
+    }
+
+    /// Refuses further launches, and tells other processes to wait for the end of [`Self::close`].
+    pub fn begin_closing(&self) {
         self.shared.closed.store(true, Ordering::SeqCst);
-        self.shared.drain_pool().await;
-        let of_one = |engine: &Self| engine.workspace.sandboxes().values().cloned().collect::<Vec<_>>();
-        let sandboxes: Vec<Sandbox> = self.workspaces().iter().flat_map(of_one).collect();
-        for batch in sandboxes.chunks(32) {
-            let stops: JoinSet<_> = batch
-                .iter()
-                .cloned()
-                .map(|sandbox| async move {
-                    let stopped = if keep_running { Ok(()) } else { sandbox.stop().await };
+        let _ = self.shared.lock.announce_shutdown();
+    }
+
+    /// Ends every sandbox's processes unless `keep_running`, and lets each owner finish. No file is removed.
+    pub async fn close(&self, keep_running: bool) {
+        self.begin_closing();
+        let mut halts = JoinSet::new();
+        let mut running = 0;
+        for engine in self.workspaces() {
+            for sandbox in engine.workspace.sandboxes().values().cloned() {
+                running += usize::from(sandbox.state() != State::Stopped);
+                halts.spawn(async move {
+                    let halted = if keep_running { Ok(()) } else { sandbox.halt().await };
                     sandbox.retire().await;
-                    stopped
-                })
-                .collect();
-            for error in stops
-                .join_all()
-                .await
-                .into_iter()
-                .filter_map(Result::err)
-                .filter(|error| error.kind != ErrorKind::NotFound)
-            {
-                tracing::error!(%error);
+                    halted
+                });
             }
         }
-        let _ = self.shared.flush.as_ref().map(|_| self.shared.store.sync());
+        if keep_running {
+            tracing::info!(running, "shutting down; the sandboxes go on running");
+        } else {
+            tracing::info!(
+                running,
+                "shutting down: stopping the sandboxes, and writing their files to the disk"
+            );
+        }
+        self.shared.drain_pool().await;
+        let mut progress = tokio::time::interval_at(Instant::now() + PROGRESS_EVERY, PROGRESS_EVERY);
+        while !halts.is_empty() {
+            tokio::select! {
+                halted = halts.join_next() => match halted {
+                    Some(Ok(Err(error))) if error.kind != ErrorKind::NotFound => tracing::error!(%error),
+                    _ => {}
+                },
+                _ = progress.tick() => tracing::info!(left = halts.len(), "still stopping sandboxes"),
+            }
+        }
+        if self.shared.durable
+            && let Err(error) = self.shared.store.sync()
+        {
+            tracing::error!(%error);
+        }
+        let shared = self.shared.clone();
+        let mut unmounted = tokio::task::spawn_blocking(move || shared.unmounter.finish());
+        while tokio::time::timeout(PROGRESS_EVERY, &mut unmounted).await.is_err() {
+            tracing::info!("still waiting for the disk");
+        }
     }
 }
 
@@ -189,11 +219,9 @@ fn clear_strays(data: &DataDir, records: &[Record]) -> Result<()> {
     for stray in
         Folders::all_in(data.path()).filter(|folders| folders.is_spare() || !known.contains(folders.id()))
     {
-        // Its home may be someone's work, whose record a lost database has taken along.
-        block_in_place(|| {
-            if stray.id() == PROBE || stray.is_spare() { stray.remove() } else { stray.clear(true, true) }
-        })
-        .step("clear a stray sandbox")?;
+        // Its files may be someone's work, whose record a lost database has taken along.
+        block_in_place(|| if stray.id() == PROBE || stray.is_spare() { stray.remove() } else { stray.end() })
+            .step("clear a stray sandbox")?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use arenite_isolation::{Backend, Facts, Limits};
+use arenite_isolation::{Backend, Facts, HeldMounts, Limits, Running};
 use tokio::sync::Notify;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -140,7 +140,11 @@ impl Shared {
     }
 
     pub(super) fn discard(&self, id: &str) -> Result<()> {
-        block_in_place(|| Folders::of_spare(self.data.path(), id).remove()).step("remove an unused sandbox")
+        let folders = Folders::of_spare(self.data.path(), id);
+        let mounts = Running::find(&folders.live()).ok().as_ref().and_then(HeldMounts::of);
+        let removed = block_in_place(|| folders.remove());
+        self.unmount_soon(mounts);
+        removed.step("remove an unused sandbox")
     }
 
     pub(super) async fn drain_pool(&self) {

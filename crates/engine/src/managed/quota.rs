@@ -1,6 +1,6 @@
 //! What a workspace may hold. A sandbox counts with its limits, whatever it uses of them. No I/O.
 
-use arenite_isolation::{Limit, Limits};
+use arenite_isolation::{Limit, Limits, Unenforced};
 use serde::{Deserialize, Serialize};
 
 use super::{Record, State};
@@ -44,6 +44,17 @@ impl Holdings {
 }
 
 impl Quota {
+    /// The first thing that has a quota, and no enforced limit to add up.
+    pub fn unenforceable(self, unenforced: Unenforced) -> Option<&'static str> {
+        if self.memory_bytes.is_some() && unenforced.memory {
+            Some("memory")
+        } else if self.disk_bytes.is_some() && unenforced.disk {
+            Some("disk")
+        } else {
+            None
+        }
+    }
+
     /// Lowers the limits that nobody has asked for to one sandbox's share.
     pub(super) fn fit(self, limits: &mut Limits) {
         let shares = self.sandboxes.unwrap_or(USUAL_SHARES).max(1);

@@ -4,10 +4,35 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use arenite_egress::Policy;
-use arenite_isolation::{Backend, Facts, Limits};
+use arenite_isolation::{Ability, Backend, Facts, Limits, Unenforced};
 use serde::{Deserialize, Serialize};
 
 use super::{Aside, Lease, State};
+
+/// Which files outlive a stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keep {
+    Nothing,
+    Home,
+    All,
+}
+
+impl Keep {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nothing => "nothing",
+            Self::Home => "home",
+            Self::All => "all",
+        }
+    }
+
+    /// The error says what to write.
+    pub fn parse(name: &str) -> Result<Self, &'static str> {
+        let is_meant = |keep: &Self| keep.name().eq_ignore_ascii_case(name.trim());
+        [Self::All, Self::Home, Self::Nothing].into_iter().find(is_meant).ok_or("choose all, home or nothing")
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -15,8 +40,7 @@ pub struct Settings {
     pub user: String,
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
-    /// Whether the home outlives a stop.
-    pub persistent: bool,
+    pub keep: Keep,
     pub idle_timeout: Option<Duration>,
     pub display_name: Option<String>,
     pub tags: BTreeMap<String, String>,
@@ -39,9 +63,6 @@ pub struct Settings {
     pub backend: Option<Backend>,
     #[serde(default)]
     pub lease: Option<Lease>,
-    /// Whether all files outlive a stop, where the back end can do that.
-    #[serde(default)]
-    pub keeps_all: bool,
     #[serde(default)]
     pub sudo: bool,
     /// What a dialect keeps for itself, under its own name.
@@ -56,7 +77,7 @@ impl Settings {
             user: user.into(),
             limits,
             env: BTreeMap::new(),
-            persistent: true,
+            keep: Keep::All,
             idle_timeout: None,
             display_name: None,
             tags: BTreeMap::new(),
@@ -67,7 +88,6 @@ impl Settings {
             for_build: false,
             backend: None,
             lease: None,
-            keeps_all: false,
             sudo: false,
             notes: BTreeMap::new(),
         }
@@ -114,6 +134,9 @@ pub struct Record {
     pub executions: u64,
     #[serde(default)]
     pub aside: Option<Aside>,
+    /// Why its delete has failed, if it has.
+    #[serde(default)]
+    pub error: Option<String>,
 }
 
 fn default_workspace() -> String {
@@ -131,12 +154,25 @@ impl Record {
             .for_each(|text| *text = id.into());
     }
 
-    /// Whether a stop leaves what lies outside the home.
-    pub(super) fn keeps_rest(&self) -> bool {
-        self.settings.keeps_all && self.facts.as_ref().is_some_and(|facts| facts.can_snapshot)
+    /// Whether the files outside the home lie where they outlive the sandbox's processes.
+    pub fn can_keep_all(&self) -> bool {
+        let Some(facts) = &self.facts else { return true };
+        let is_in_memory = facts.backend.can(Ability::Snapshots) && !facts.can_snapshot;
+        facts.backend.can(Ability::KeepingAllFiles) && !is_in_memory
     }
 
+    /// What a stop really keeps.
+    pub fn keep(&self) -> Keep {
+        if self.can_keep_all() { self.settings.keep } else { self.settings.keep.min(Keep::Home) }
+    }
+
+    /// As of the latest launch.
+    pub fn unenforced(&self) -> Unenforced {
+        self.facts.as_ref().map(|facts| facts.unenforced).unwrap_or_default()
+    }
+
+    /// One that is being deleted comes back into view if that fails.
     pub(super) fn is_listed(&self) -> bool {
-        self.state != State::Deleting && !self.settings.for_build
+        self.error.is_some() || (self.state != State::Deleting && !self.settings.for_build)
     }
 }

@@ -27,6 +27,13 @@ pub(super) enum Request {
     Retire,
 }
 
+impl Request {
+    /// Whether it makes it pointless to wait for the sandbox to become ready.
+    pub fn ends_start(&self) -> bool {
+        matches!(self, Self::Do(Verb::Stop | Verb::Halt | Verb::Delete) | Self::Retire)
+    }
+}
+
 pub(super) type Reply = oneshot::Sender<Result<Option<Session>>>;
 
 /// Only the owner writes `instance` and `record`, but for the count of executions.
@@ -50,6 +57,8 @@ pub struct Sandbox {
     pub(super) counted: Arc<Notify>,
     /// Fires when the settings have changed, or the sandbox was paused.
     pub(super) changes: watch::Sender<()>,
+    /// How many of the requests that wait for the owner would end a start.
+    pub(super) pending_ends: watch::Sender<usize>,
 }
 
 impl Sandbox {
@@ -64,8 +73,8 @@ impl Sandbox {
             last_active: Instant::now(),
             samples: VecDeque::new(),
         };
-        let (counted, changes) = Default::default();
-        (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes }, inbox)
+        let (counted, changes, pending_ends) = Default::default();
+        (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes, pending_ends }, inbox)
     }
 
     pub(super) fn published(&self) -> MutexGuard<'_, Published> {
@@ -87,7 +96,11 @@ impl Sandbox {
     /// The request is carried out even if the caller stops waiting.
     async fn ask(&self, request: Request) -> Result<Option<Session>> {
         let (reply, answer) = oneshot::channel();
-        self.requests.send((request, reply)).await.map_err(|_| self.gone())?;
+        let place = self.requests.reserve().await.map_err(|_| self.gone())?;
+        if request.ends_start() {
+            self.pending_ends.send_modify(|count| *count += 1);
+        }
+        place.send((request, reply));
         answer.await.map_err(|_| self.gone())?
     }
 
@@ -108,9 +121,13 @@ impl Sandbox {
         let _ = self.ask(Request::Retire).await;
     }
 
-    /// Returns whether this has launched it.
-    pub async fn start(&self) -> Result<bool> {
-        self.ask(Request::Do(Verb::Start)).await.map(|session| session.is_some())
+    /// Starts or resumes it, unless it runs.
+    pub async fn start(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Start)).await.map(drop)
+    }
+
+    pub(super) async fn halt(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Halt)).await.map(drop)
     }
 
     pub async fn stop(&self) -> Result<()> {
@@ -200,9 +217,10 @@ impl Sandbox {
     pub(super) fn session(&self) -> Option<Session> {
         let mut published = self.published();
         let instance = published.instance.clone().filter(|instance| {
-            published.record.state == State::Running
-                && published.record.aside.is_none()
-                && !instance.is_lost()
+            let Record { state, started, aside, .. } = &published.record;
+            // One can look into a new sandbox whose start command is slow to become ready.
+            let is_up = *state == State::Running || (*state == State::Creating && started.is_some());
+            is_up && aside.is_none() && !instance.is_lost()
         })?;
         published.sessions += 1;
         Some(Session { instance, sandbox: self.clone(), secret: None })

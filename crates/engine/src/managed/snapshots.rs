@@ -4,8 +4,7 @@
 //! Only the copying needs the sandbox to hold still.
 
 use std::path::PathBuf;
-use std::sync::mpsc::RecvTimeoutError;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use arenite_image::store::{IfTaken, Shelf, Staging};
 use arenite_image::tree::Origin;
@@ -20,8 +19,8 @@ use crate::worker::{self, Part, Task};
 
 pub(super) const NEEDS_OVERLAY: &str = "that needs a data folder whose file system can carry an overlay";
 
-const FORKS_AT_ONCE: usize = 8;
-const SYNC_EVERY: Duration = Duration::from_millis(40);
+/// More than there are launchers, since each may wait for its start command.
+const FORKS_AT_ONCE: usize = 32;
 
 /// A sandbox's files, copied but not yet a layer.
 pub(super) struct Copied {
@@ -32,12 +31,7 @@ pub(super) struct Copied {
 }
 
 /// Readies all that can be readied before the sandbox is frozen.
-pub(super) async fn prepare(
-    shared: &Shared,
-    record: &Record,
-    folders: &Folders,
-    running: bool,
-) -> Result<(Copied, Task)> {
+pub(super) async fn prepare(shared: &Shared, record: &Record, folders: &Folders) -> Result<(Copied, Task)> {
     record.settings.backend.map_or(Ok(()), |backend| backend.require(Ability::Snapshots))?;
     let facts = record.facts.as_ref().filter(|facts| facts.can_snapshot);
     let facts = facts.ok_or_else(|| Error::invalid(NEEDS_OVERLAY))?;
@@ -60,7 +54,7 @@ pub(super) async fn prepare(
     let part =
         |area: &Area, folder: PathBuf, origin, at: PathBuf| Part { area: area.clone(), folder, origin, at };
     let (rest, home) = (folders.rest(), layout.home.strip_prefix("/").unwrap_or(&layout.home));
-    let (mut parts, has_rest) = (Vec::new(), running || record.keeps_rest());
+    let (mut parts, has_rest) = (Vec::new(), rest.exists());
     parts.extend(has_rest.then(|| part(&rest, Area::ROOT_UPPER.into(), Origin::Upper, PathBuf::new())));
     parts.extend(
         (has_rest && image.on_host).then(|| part(&rest, Area::USR_UPPER.into(), Origin::Upper, "usr".into())),
@@ -68,12 +62,10 @@ pub(super) async fn prepare(
     parts.extend(
         has_rest.then(|| part(&rest, Area::DRAFT_UPPERS.into(), Origin::Upper, Area::DRAFTS_IN_LAYER.into())),
     );
-    parts.extend(folders.home(&record.settings).filter(|_| running || record.settings.persistent).map(
-        |area| match home_is_layer {
-            true => part(&area, PathBuf::from(Area::ROOT_UPPER).join(home), Origin::Upper, home.into()),
-            false => part(&area, ".".into(), Origin::Plain, home.into()),
-        },
-    ));
+    parts.extend(folders.home(&record.settings).filter(Area::exists).map(|area| match home_is_layer {
+        true => part(&area, PathBuf::from(Area::ROOT_UPPER).join(home), Origin::Upper, home.into()),
+        false => part(&area, ".".into(), Origin::Plain, home.into()),
+    }));
     let files = staging.fresh_path();
     let task =
         Task::Copy { parts, layer: files.clone(), on_host: image.on_host, reserve: shared.images.reserve };
@@ -82,14 +74,6 @@ pub(super) async fn prepare(
 
 impl Copied {
     pub async fn fill(self, task: &Task) -> Result<Self> {
-        // The copy has to reach the disk in the end, which takes as long again unless it starts now.
-        let (_copying, done) = std::sync::mpsc::channel::<()>();
-        let disk = self.files.parent().and_then(|staging| std::fs::File::open(staging).ok());
-        tokio::task::spawn_blocking(move || {
-            while done.recv_timeout(SYNC_EVERY) == Err(RecvTimeoutError::Timeout) {
-                disk.as_ref().map(rustix::fs::syncfs);
-            }
-        });
         Ok(Self { bytes: worker::run(task).await?, ..self })
     }
 }
@@ -99,6 +83,7 @@ impl Sandbox {
     pub(crate) async fn capture(&self) -> Result<(Staging, Image)> {
         let captured = async {
             let Copied { mut staging, mut image, files, bytes } = self.copy_files().await?;
+            worker::run::<()>(&Task::SyncLayer(files.clone())).await?;
             let layer = Layer { id: arenite_image::random_name(), bytes };
             image.layers.push(layer.clone());
             blocking(move || staging.add(&files, &layer).map(|()| (staging, image))).await

@@ -4,8 +4,10 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -17,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sync::lock;
 
 /// Applied in order. The database's `user_version` counts those that it has had.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, record TEXT NOT NULL) STRICT",
     // A name is unique only within its workspace, which the engine sees to.
     "CREATE TABLE records (id TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
@@ -26,6 +28,10 @@ const MIGRATIONS: [&str; 2] = [
      ALTER TABLE records RENAME TO sandboxes;
      CREATE TABLE workspaces (name TEXT PRIMARY KEY, quota TEXT NOT NULL) STRICT;
      CREATE TABLE tokens (id TEXT PRIMARY KEY, token TEXT NOT NULL) STRICT",
+    // A record does not say which dialect made it, so all that kept their home now keep everything.
+    "UPDATE sandboxes SET record = json_remove(
+         json_set(record, '$.settings.keep', iif(record ->> '$.settings.persistent', 'all', 'nothing')),
+         '$.settings.persistent', '$.settings.keeps_all')",
 ];
 
 /// The changes of this long reach the disk together.
@@ -39,6 +45,8 @@ pub struct Store {
     /// The write-ahead log.
     log: PathBuf,
     unsynced: mpsc::Sender<PathBuf>,
+    /// After a failed sync the kernel takes the pages for written, so to sync again would prove nothing.
+    sync_has_failed: Arc<AtomicBool>,
     ballast: Option<Ballast>,
 }
 
@@ -46,12 +54,18 @@ fn failed(cause: impl std::fmt::Display) -> Error {
     ErrorKind::Internal.error(format!("the sandbox database failed: {cause}"))
 }
 
-fn keep_syncing(paths: &mpsc::Receiver<PathBuf>) {
+fn keep_syncing(paths: &mpsc::Receiver<PathBuf>, has_failed: &AtomicBool) {
     while let Ok(first) = paths.recv() {
         std::thread::sleep(SYNC_DELAY);
         for path in paths.try_iter().chain([first]).collect::<BTreeSet<_>>() {
-            // A folder may have been deleted since.
-            let _ = File::open(path).and_then(|file| file.sync_all());
+            match File::open(&path).and_then(|file| file.sync_all()) {
+                // A folder may have been deleted since.
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                    has_failed.store(true, Ordering::SeqCst);
+                    tracing::error!(?path, %cause, "cannot write the sandboxes' records to the disk");
+                }
+                _ => {}
+            }
         }
     }
 }
@@ -75,9 +89,11 @@ impl Store {
         migration.pragma_update(None, "user_version", MIGRATIONS.len() as u32).map_err(failed)?;
         migration.commit().map_err(failed)?;
         let (unsynced, paths) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || keep_syncing(&paths)).map_err(failed)?;
-        let store =
-            Self { connection: connection.into(), log: path.with_extension("db-wal"), unsynced, ballast };
+        let sync_has_failed = Arc::new(AtomicBool::new(false));
+        let has_failed = sync_has_failed.clone();
+        std::thread::Builder::new().spawn(move || keep_syncing(&paths, &has_failed)).map_err(failed)?;
+        let log = path.with_extension("db-wal");
+        let store = Self { connection: connection.into(), log, unsynced, sync_has_failed, ballast };
         if let Some(log) =
             store.ballast.as_ref().and_then(|_| File::options().write(true).open(&store.log).ok())
         {
@@ -89,7 +105,22 @@ impl Store {
     }
 
     pub fn sync(&self) -> Result<()> {
-        tokio::task::block_in_place(|| File::open(&self.log)?.sync_all()).map_err(failed)
+        let synced = tokio::task::block_in_place(|| File::open(&self.log)?.sync_all());
+        self.sync_has_failed.fetch_or(synced.is_err(), Ordering::SeqCst);
+        synced.map_err(failed)
+    }
+
+    /// After a failed sync, writes the log's pages anew, into the database. Fails until that has worked.
+    pub fn check(&self) -> Result<()> {
+        if !self.sync_has_failed.swap(false, Ordering::SeqCst) {
+            return Ok(());
+        }
+        if let Err(error) = self.with(|db| db.execute_batch("PRAGMA wal_checkpoint(RESTART)")) {
+            self.sync_has_failed.store(true, Ordering::SeqCst);
+            return Err(error.during("write the sandboxes' records to the disk"));
+        }
+        tracing::warn!("the sandboxes' records are on the disk again");
+        Ok(())
     }
 
     /// For a folder that a record relies on.

@@ -187,7 +187,7 @@ impl Engine {
     }
 
     /// Makes the workspace if need be. What it holds already stays, even past the new quota.
-    pub fn set_quota(&self, workspace: &str, change: impl FnOnce(&mut Quota)) -> Result<Self> {
+    pub fn set_quota(&self, workspace: &str, change: impl Fn(&mut Quota)) -> Result<Self> {
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
         if !(1..=63).contains(&workspace.len())
             || !workspace.bytes().all(is_plain)
@@ -196,6 +196,13 @@ impl Engine {
             return Err(Error::invalid(
                 "invalid workspace: use 1 to 63 lower-case letters, digits, hyphens and underscores",
             ));
+        }
+        let mut asked = Quota::default();
+        change(&mut asked);
+        if let Some(what) = asked.unenforceable(self.shared.unenforced) {
+            return Err(Error::invalid(format!(
+                "a quota of {what} cannot be enforced, since this server enforces no {what} limit; `arenite doctor` says why"
+            )));
         }
         let engine = self.workspace(workspace);
         let turn = tokio::task::block_in_place(|| lock(&engine.workspace.changing_quota));

@@ -125,6 +125,7 @@ impl OneShot {
             mounts: job.furnishings.all_mounts(),
             hidden: hidden.clone(),
             life: Life::Tethered,
+            durable: false,
             online: !job.network.ceiling.is_none(),
         };
         let Launched { pid, tether, mut facts } = launch_on_the_first_that_works(&job, spec, &mut warnings)?;

@@ -177,12 +177,16 @@ fn copy_sparse(source: &File, copy: &File, size: u64) -> io::Result<()> {
     }
 }
 
+const WRITEBACK_STRIDE: u64 = 16 << 20;
+
 /// Where the file system can, the copy shares the source's blocks.
 fn copy_range(mut source: &File, mut copy: &File, mut at: u64, end: u64) -> io::Result<()> {
     while at < end {
-        let (mut to, len) = (at, (end - at).min(1 << 30) as usize);
+        let (mut to, len) = (at, (end - at).min(WRITEBACK_STRIDE) as usize);
         match fs::copy_file_range(source, Some(&mut at), copy, Some(&mut to), len) {
             Ok(0) => break,
+            // The copy has to reach the disk in the end, which takes as long again unless it starts now.
+            Ok(copied) if copied >= 1 << 20 => arenite_sys::disks::start_writeback(copy.as_fd())?,
             Ok(_) => {}
             Err(Errno::XDEV | Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => {
                 source.seek(io::SeekFrom::Start(at))?;

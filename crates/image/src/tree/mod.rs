@@ -1,4 +1,4 @@
-//! Work on whole trees of files: unpacking, copying and measuring.
+//! Work on whole trees of files: unpacking, copying, measuring and syncing.
 //!
 //! A tree may come from a stranger, or be changing under a sandbox's hands. So each step is relative
 //! to an open folder, and no link is followed. Without root, this runs in a user namespace in which
@@ -6,6 +6,7 @@
 
 mod copy;
 mod measure;
+mod sync;
 mod unpack;
 
 use std::io;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::copy::{Copier, Origin};
 pub use self::measure::{Size, measure};
+pub use self::sync::sync;
 pub use self::unpack::{Unpacked, Unpacking};
 
 /// The highest id that a sandbox has.

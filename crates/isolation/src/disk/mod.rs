@@ -14,7 +14,7 @@ use self::loop_image::Device;
 pub(crate) use self::loop_image::MOUNT_OPTIONS;
 pub(crate) use self::quota::lift as lift_quota;
 use crate::error::{Context, Error};
-use crate::{Ability, Backend, Life, Space, Spec};
+use crate::{Ability, Life, Space, Spec};
 
 /// The folder of an image's file system that holds the area, beside `lost+found`.
 pub(crate) const IN_IMAGE: &str = "files";
@@ -56,6 +56,10 @@ impl Area {
         self.0.with_extension("img")
     }
 
+    pub fn exists(&self) -> bool {
+        self.0.exists() || self.image().exists()
+    }
+
     /// Opens the area's top, whether or not its sandbox runs.
     pub fn open(&self) -> io::Result<OwnedFd> {
         match File::open(&self.0) {
@@ -88,14 +92,14 @@ pub(crate) struct Disks {
 
 impl Disks {
     pub fn provide(spec: &Spec, warnings: &mut Vec<String>) -> Result<Self, Error> {
-        let mut provide = |area: Area, space, lasting| {
+        let mut provide = |area: Area, space| {
             let step = format!("make the sandbox's disk in {}", area.0.display());
-            provide(area, space, lasting, spec.backend, warnings).step(step)
+            provide(area, space, spec, warnings).step(step)
         };
-        let rest = provide(spec.rest.clone(), spec.limits.disk, false)?;
+        let rest = provide(spec.rest.clone(), spec.limits.disk)?;
         let home =
             if let Life::Independent { home: Some(home) } = &spec.life { Some(home.clone()) } else { None };
-        Ok(Self { rest, home: home.map(|home| provide(home, spec.limits.home_disk, true)).transpose()? })
+        Ok(Self { rest, home: home.map(|home| provide(home, spec.limits.home_disk)).transpose()? })
     }
 
     /// Whether a write takes from the machine's disk only as it happens, however it is made.
@@ -127,13 +131,7 @@ const WATCHED: &str = "watched, without fallocate: a writer is killed past the l
                        25 MiB, and up to 82 MiB among 20,000 files";
 
 /// An area that exists already keeps its kind.
-fn provide(
-    area: Area,
-    space: Space,
-    lasting: bool,
-    backend: Backend,
-    warnings: &mut Vec<String>,
-) -> io::Result<Provided> {
+fn provide(area: Area, space: Space, spec: &Spec, warnings: &mut Vec<String>) -> io::Result<Provided> {
     let with = |guard, device| Ok(Provided { area: area.clone(), guard, device });
     if area.image().exists() {
         return with(Guard::LoopImage, Some(loop_image::attach(&area.image())?));
@@ -142,11 +140,11 @@ fn provide(
         let offered = quota::offered(&area.0);
         let is_whole =
             offered == Guard::ProjectQuota || (offered == Guard::QuotaGroup && space.inodes.is_none());
-        if space.asked() && !is_whole && backend.can(Ability::KernelDiskLimits) && !area.0.exists() {
-            match loop_image::make(&area.image(), space, lasting) {
+        if space.asked() && !is_whole && spec.backend.can(Ability::KernelDiskLimits) && !area.0.exists() {
+            match loop_image::make(&area.image(), space, spec.durable) {
                 Ok(device) => return with(Guard::LoopImage, Some(device)),
                 Err(cause) => {
-                    let whose = if lasting { "the home's" } else { "the" };
+                    let whose = if area.0 == spec.rest.0 { "the" } else { "the home's" };
                     warnings.push(format!(
                         "{whose} disk limit is watched, and not enforced by the kernel: {cause}"
                     ))

@@ -56,15 +56,16 @@ impl Plan {
         plan
     }
 
-    /// Writes go to `upper`. It is never synced: to unmount it would then sync the whole disk.
+    /// Writes go to `upper`. To unmount one that is not `volatile` syncs the whole disk: see [`crate::Unmounter`].
     pub(super) fn overlay(site: &Site<'_>, lower: &str, [upper, work]: &[String; 2], at: PathBuf) -> Step {
         // Only a mount made outside the user namespace can rename a lower layer's folders.
         let mode = if site.block.is_some() { "redirect_dir=on,metacopy=off" } else { "userxattr" };
+        let volatile = if site.spec.durable { "" } else { ",volatile" };
         mount(
             "overlay",
             at,
             PLAIN,
-            format!("lowerdir={lower},upperdir={upper},workdir={work},index=off,volatile,{mode}"),
+            format!("lowerdir={lower},upperdir={upper},workdir={work},index=off,{mode}{volatile}"),
         )
     }
 
@@ -87,7 +88,7 @@ impl Plan {
     }
 
     pub(super) fn ready([upper, work]: &[String; 2]) -> [Step; 3] {
-        // The kernel leaves this as a warning that the last mount was never synced.
+        // A volatile mount leaves this as a warning that it was never synced.
         let warning = format!("{work}/work/incompat");
         [folder(upper), folder(work), Step::Forget(warning.into())]
     }
@@ -282,6 +283,7 @@ mod tests {
             mounts: vec![],
             hidden: vec![],
             life: Life::Tethered,
+            durable: false,
             online: false,
         };
         Plan::new(

@@ -37,14 +37,16 @@ pub struct View {
     metadata: BTreeMap<String, String>,
 }
 
-pub fn view(Record { name, state, settings, created, executions, .. }: Record) -> View {
+pub fn view(record: Record) -> View {
+    let deleted_at = record.deleted_at();
+    let Record { name, state, settings, created, executions, .. } = record;
     View {
         id: name,
         user_id: "owner",
         ip: ADDRESS.to_string(),
         state: state.name(),
         started_at: write_microseconds(created),
-        expires_at: settings.expires.map(write_microseconds),
+        expires_at: deleted_at.map(write_microseconds),
         exec_count: executions,
         internet_access: !settings.network.is_none(),
         metadata: settings.tags,

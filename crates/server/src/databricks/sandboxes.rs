@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arenite_engine::images::user_of;
-use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
+use arenite_engine::managed::{Identity, Keep, Record, Settings, State as Lifecycle};
 use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY};
 use arenite_engine::{Limit, Limits, Result};
 use axum::Json;
@@ -102,8 +102,9 @@ fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
             u64::try_from(mebibytes).ok().and_then(|count| count.checked_mul(1 << 20)),
         )?;
     }
+    let is_persistent = storage.and_then(|storage| storage.persistence_enabled).unwrap_or(true);
     Ok(Settings {
-        persistent: storage.and_then(|storage| storage.persistence_enabled).unwrap_or(true),
+        keep: if is_persistent { Keep::Home } else { Keep::Nothing },
         idle_timeout: read_timeout(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
         display_name: display_name(sandbox.display_name)?,
         tags: tags(sandbox.metadata.and_then(|metadata| metadata.custom_tags).unwrap_or_default())?,
@@ -111,20 +112,22 @@ fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
     })
 }
 
-fn view(Record { name, state, settings, created, updated, .. }: Record) -> Sandbox {
+fn view(record: Record) -> Sandbox {
+    let unenforced = record.unenforced();
+    let Record { name, state, settings, created, updated, .. } = record;
     let state = match state {
         Lifecycle::Creating | Lifecycle::Starting => "PENDING",
         // Databricks has no such state, and the sandbox's memory is still there.
         Lifecycle::Running | Lifecycle::Paused => "RUNNING",
-        Lifecycle::Stopping | Lifecycle::Deleting => "STOPPING",
+        Lifecycle::Stopping | Lifecycle::Halting | Lifecycle::Deleting => "STOPPING",
         Lifecycle::Stopped => "STOPPED",
     };
     let compute = ComputeSpec {
-        cpu: settings.limits.cpus.map(Limit::value),
-        memory_mib: Some((settings.limits.memory_bytes.value() >> 20) as i64),
+        cpu: if unenforced.cpus { None } else { settings.limits.cpus.map(Limit::value) },
+        memory_mib: (!unenforced.memory).then_some((settings.limits.memory_bytes.value() >> 20) as i64),
         inactivity_timeout: settings.idle_timeout.map(wire::write_duration),
     };
-    let storage = wire::StorageSpec { persistence_enabled: Some(settings.persistent) };
+    let storage = wire::StorageSpec { persistence_enabled: Some(settings.keep != Keep::Nothing) };
     Sandbox {
         name: Some(format!("sandboxes/{name}")),
         display_name: settings.display_name,
@@ -248,7 +251,7 @@ async fn update_sandbox(
     Ok(Json(view(sandbox.record())))
 }
 
-/// Delete a sandbox, with its home
+/// Delete a sandbox, with its files
 #[utoipa::path(
     delete,
     path = "/api/2.0/sandboxes/{sandbox_id}",
@@ -267,10 +270,10 @@ async fn delete_sandbox(Named(sandbox): Named) -> ApiResult<Json<Empty>> {
     responses((status = OK, body = Sandbox))
 )]
 async fn start_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sandbox>> {
-    Ok(sandbox.start().await.map(|_| Json(view(sandbox.record())))?)
+    Ok(sandbox.start().await.map(|()| Json(view(sandbox.record())))?)
 }
 
-/// Stop a sandbox, keeping only its home
+/// Stop a sandbox; one that was made through these routes keeps only its home
 #[utoipa::path(
     post,
     path = "/api/2.0/sandboxes/{sandbox_id}/stop",

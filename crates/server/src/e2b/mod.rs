@@ -27,7 +27,7 @@ use axum::routing::{any, delete, get, post, put};
 use self::error::{ApiError, unsupported};
 pub(crate) use self::inside::divert;
 use self::keys::Keys;
-use self::templates::{boots, builds, catalogue};
+use self::templates::{builds, catalogue};
 use crate::{App, Shared, access, request};
 
 pub const ID_VARIABLE: &str = "E2B_SANDBOX_ID";
@@ -39,7 +39,8 @@ pub const LOCAL_DOMAIN: &str = "e2b.localhost";
 pub(crate) struct Dialect {
     app: App,
     keys: Arc<Keys>,
-    boots: Arc<boots::Boots>,
+    /// By the sandbox's id, so that a create which is sent again finds it either ready or absent.
+    creates: Arc<arenite_engine::Turns>,
     builds: Arc<builds::Builds>,
     watchers: Arc<inside::Watchers>,
 }
@@ -57,7 +58,7 @@ impl Dialect {
         Self {
             keys: Keys::new(owners_token, app.engine.clone()).into(),
             app,
-            boots: Arc::default(),
+            creates: Arc::default(),
             builds: Arc::default(),
             watchers: Arc::default(),
         }

@@ -17,9 +17,6 @@ pub struct Note {
     /// The outbound rules, as they were written.
     pub allow: Vec<String>,
     pub deny: Vec<String>,
-    /// The template's commands, for each start.
-    pub start: Option<String>,
-    pub ready: Option<String>,
 }
 
 impl Note {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::managed::{Identity, Lapse, Lease, Record, Sandbox, Settings};
+use arenite_engine::managed::{Identity, Lapse, Lease, Sandbox, Settings};
 use arenite_engine::{ErrorKind, Limit, Limits, Result};
 use axum::Json;
 use axum::body::Body;
@@ -129,8 +129,6 @@ impl NewSandbox {
             template: Some(template.name.clone()),
             public_ports: network.allow_public_traffic != Some(false),
             masked_host: network.mask_request_host.clone(),
-            start: template.label(templates::START).map(Into::into),
-            ready: template.label(templates::READY).map(Into::into),
             ..network.outbound()?
         };
         if !note.allow.is_empty() {
@@ -146,7 +144,6 @@ impl NewSandbox {
             tags,
             network: note.policy()?,
             lease: Some(lease),
-            keeps_all: true,
             sudo: true,
             ..Settings::new(template.user(), self.size.over(template.size().over(dialect.limits)?)?)
         };
@@ -164,16 +161,11 @@ async fn make(
 ) -> Result<Sandbox> {
     let id = identity.id.clone();
     let sandbox = match dialect.engine.create(identity, settings, template.stored.as_ref()).await {
-        Err(error) if error.kind == ErrorKind::AlreadyExists => {
-            dialect.boots.settled(&dialect.engine.get_by_id(&id)?).await?;
-            dialect.engine.get_by_id(&id)?
-        }
-        created => dialect.boots.first(created?).await?,
+        Err(error) if error.kind == ErrorKind::AlreadyExists => dialect.engine.get_by_id(&id)?,
+        created => created?,
     };
-    let Record { settings, facts, .. } = sandbox.record();
-    if settings.lease.is_some_and(|lease| lease.then == Lapse::Shelve)
-        && !facts.is_some_and(|facts| facts.can_snapshot)
-    {
+    let record = sandbox.record();
+    if record.settings.lease.is_some_and(|lease| lease.then == Lapse::Shelve) && !record.can_keep_all() {
         sandbox.delete().await?;
         let why = "a pause that keeps only files needs the native or gvisor back end, and a data folder that can carry an overlay";
         return Err(invalid("autoPauseMemory", why));
@@ -194,7 +186,14 @@ pub async fn create(
     };
     let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
     let (id, settings) = (identity.id.clone(), new.settings(&dialect, &identity.id, &template)?);
-    let sandbox = dialect.boots.create(id, make(dialect.clone(), identity, settings, template)).await?;
+    let (turn, making) =
+        (dialect.creates.take(id).await, make(dialect.clone(), identity, settings, template));
+    // The turn lasts as long as the work, even if the caller hangs up.
+    let made = tokio::spawn(async move {
+        let _turn = turn;
+        making.await
+    });
+    let sandbox = made.await.map_err(|cause| crate::failed("create the sandbox", cause))??;
     Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
 }
 
@@ -240,7 +239,7 @@ pub async fn connect(
             "they change only when a paused sandbox is resumed without its memory",
         ))?;
     }
-    dialect.boots.start(&sandbox).await?;
+    sandbox.start().await?;
     if was_paused {
         sandbox.change(move |settings| settings.lease.iter_mut().for_each(|lease| lease.renew(term))).await?;
     }
@@ -262,11 +261,7 @@ pub async fn set_timeout(Named(sandbox): Named, body: Body) -> ApiResult<StatusC
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn pause(
-    State(dialect): State<Dialect>,
-    Named(sandbox): Named,
-    body: Body,
-) -> ApiResult<StatusCode> {
+pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
     let memory = request::json::<Wishes>(body).await?.memory;
     if views::is_paused(&sandbox.record()) {
         return Err(ApiError::new(StatusCode::CONFLICT, "the sandbox is paused already"));
@@ -275,7 +270,7 @@ pub async fn pause(
         sandbox.shelve().await?;
     } else {
         if sandbox.instance().is_none() {
-            dialect.boots.start(&sandbox).await?;
+            sandbox.start().await?;
         }
         sandbox.pause().await?;
     }

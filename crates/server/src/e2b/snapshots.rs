@@ -1,17 +1,16 @@
 //! Snapshots and forks. They hold files, and no memory.
 
 use arenite_engine::images::Image;
-use arenite_engine::managed::{Identity, Lease, Settings};
+use arenite_engine::managed::{Identity, Lease, Sandbox, Settings};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
-use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{ApiError, ApiResult, unsupported};
+use super::error::{ApiResult, unsupported};
 use super::views::{self, Client};
 use super::{Dialect, Named, listing, sandboxes, templates};
 use crate::{forks, request};
@@ -84,14 +83,7 @@ pub async fn fork(
         forks::adapt(identity, settings);
         settings.lease.get_or_insert(Lease::new(term)).renew(term);
     };
-    let own = dialect.clone();
-    let booted = templates::boots::finish(async move {
-        let forks = own.engine.fork(&sandbox, count, adapt).await?;
-        Ok(join_all(forks.into_iter().map(|fork| own.boots.first(fork))).await)
-    });
-    let results = booted.await?.into_iter().map(|fork| match fork.map_err(ApiError::from) {
-        Ok(fork) => json!({"sandbox": views::connection(&dialect, &fork.record(), &client)}),
-        Err(ApiError { status, message }) => json!({"error": {"code": status.as_u16(), "message": message}}),
-    });
-    Ok((StatusCode::CREATED, Json(results.collect())))
+    let forks = dialect.engine.fork(&sandbox, count, adapt).await?;
+    let view = |fork: &Sandbox| json!({"sandbox": views::connection(&dialect, &fork.record(), &client)});
+    Ok((StatusCode::CREATED, Json(forks.iter().map(view).collect())))
 }

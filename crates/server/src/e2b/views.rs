@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::Limits;
 use arenite_engine::managed::{Lapse, Record, Sample, State as Lifecycle};
+use arenite_engine::{Limit, Limits};
 use axum::Json;
 use axum::extract::{FromRequestParts, State};
 use axum::http::Uri;
@@ -45,7 +45,9 @@ impl FromRequestParts<Dialect> for Client {
 
 /// One of ours that a stop of the server has stopped counts as running: its next use starts it.
 pub fn is_paused(record: &Record) -> bool {
-    record.aside.is_some() || (record.state == Lifecycle::Stopped && record.settings.lease.is_none())
+    record.aside.is_some()
+        || record.error.is_some()
+        || (record.state == Lifecycle::Stopped && record.settings.lease.is_none())
 }
 
 pub fn state(record: &Record) -> &'static str {
@@ -65,13 +67,29 @@ pub fn disk_bytes(limits: &Limits) -> u64 {
     limits.disk.bytes.value().saturating_add(limits.home_disk.bytes.value())
 }
 
+/// The SDKs need a number for each size. So where a limit is not enforced, this has the machine's
+/// memory and cores, and 0 for the disk.
+fn real_limits(record: &Record) -> Limits {
+    let (mut limits, unenforced) = (record.settings.limits, record.unenforced());
+    if unenforced.memory {
+        limits.memory_bytes = Limit::Default(arenite_engine::total_memory());
+    }
+    if unenforced.cpus {
+        limits.cpus = None;
+    }
+    if unenforced.disk {
+        (limits.disk.bytes, limits.home_disk.bytes) = (Limit::Default(0), Limit::Default(0));
+    }
+    limits
+}
+
 pub fn merged(mut view: Value, more: Value) -> Value {
     more.as_object().into_iter().flatten().for_each(|(name, value)| view[name] = value.clone());
     view
 }
 
 fn basics(record: &Record) -> Value {
-    let (limits, template) = (&record.settings.limits, template(record));
+    let (limits, template) = (&real_limits(record), template(record));
     json!({
         "sandboxID": record.id, "templateID": template, "alias": template, "clientID": "arenite",
         "envdVersion": ENVD_VERSION, "cpuCount": cpu_count(limits), "memoryMB": limits.memory_bytes.value() >> 20,
@@ -98,7 +116,7 @@ pub fn listed(record: &Record) -> Value {
         "state": state(record),
         "startedAt": write_time(record.created),
         "endAt": write_time(ends.into_iter().flatten().min().unwrap_or(record.created + CENTURY)),
-        "diskSizeMB": disk_bytes(&record.settings.limits) >> 20,
+        "diskSizeMB": disk_bytes(&real_limits(record)) >> 20,
         "metadata": record.settings.tags,
         "pausedRetentionSeconds": lease.and_then(|lease| lease.retention).map(|retention| retention.as_secs()),
         "expiresAt": record.retained_until().map(write_time),
@@ -144,7 +162,8 @@ pub async fn metrics(
     uri: Uri,
 ) -> ApiResult<Json<Vec<Value>>> {
     let (span, record) = (request::query::<Span>(&uri)?, sandbox.record());
-    let cpus = cpu_count(&record.settings.limits);
+    let limits = real_limits(&record);
+    let cpus = cpu_count(&limits);
     let view = |sample: Sample| {
         let second = sample.at.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
         (span.start.unwrap_or(0)..=span.end.unwrap_or(u64::MAX)).contains(&second).then(|| {
@@ -152,8 +171,8 @@ pub async fn metrics(
                 "timestamp": write_time(sample.at), "timestampUnix": second,
                 "cpuCount": cpus, "cpuUsedPct": (100.0 * sample.cores.unwrap_or(0.0) / cpus as f64).min(100.0),
                 "memUsed": sample.memory_bytes.unwrap_or(0), "memCache": sample.cache_bytes.unwrap_or(0),
-                "memTotal": record.settings.limits.memory_bytes.value(),
-                "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&record.settings.limits),
+                "memTotal": limits.memory_bytes.value(),
+                "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&limits),
             })
         })
     };

@@ -177,7 +177,7 @@ pub async fn on_stdio(provider: Provider) -> Result<()> {
 pub(crate) fn over_http(provider: Provider) -> Router {
     let (shared, mut sessions) =
         (Arc::new(Scope::shared(provider, Some(ABANDONED_AFTER))), LocalSessionManager::default());
-    tokio::spawn(shared.clone().clear_sessions_of_last_server());
+    shared.clear_snapshots_of_ended_sessions();
     sessions.session_config.keep_alive = Some(ABANDONED_AFTER);
     // The token keeps other sites out, under whatever name they reach us.
     let config = StreamableHttpServerConfig::default().disable_allowed_hosts().enforce_origin_validation();

@@ -1,6 +1,5 @@
 //! The sandboxes and snapshots of one client. It can name no others, so it cannot borrow their network or files.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -104,7 +103,6 @@ impl Scope {
         let settings = Settings {
             network: network.clone(),
             lease: self.lease.map(Lease::new),
-            keeps_all: true,
             notes: [(NOTE.into(), true.into())].into(),
             ..Settings::new(user, *limits)
         };
@@ -156,29 +154,27 @@ impl Scope {
         self.find(DEFAULT).ok()
     }
 
-    /// No session outlives its server, so nobody could name these again. They are found at once.
-    pub fn clear_sessions_of_last_server(self: Arc<Self>) -> impl Future<Output = ()> {
-        let sandboxes = self
-            .engine()
-            .select(|record| record.settings.notes.contains_key(NOTE))
-            .into_iter()
-            .map(|it| it.name);
-        let snapshots = self.engine().snapshots().into_iter().flatten().map(|image| image.name);
-        let prefix = |name: String| {
-            let (session, _) = name.strip_prefix("mcp-")?.split_once('-')?;
-            (session.len() == 8 && session.bytes().all(|byte| byte.is_ascii_hexdigit()))
-                .then(|| format!("mcp-{session}-"))
-        };
-        let prefixes: BTreeSet<_> = sandboxes.chain(snapshots).filter_map(prefix).collect();
-        async move {
-            for prefix in prefixes {
-                self.with_prefix(prefix).clear().await;
+    /// No session outlives its server. Its sandboxes stay until their time is up, for whoever wants their
+    /// files. Its snapshots have no such time, so they go once a server finds the sandboxes gone.
+    pub fn clear_snapshots_of_ended_sessions(&self) {
+        for snapshot in self.engine().snapshots().unwrap_or_default() {
+            let Some((session, _)) = snapshot.name.strip_prefix("mcp-").and_then(|rest| rest.split_once('-'))
+            else {
+                continue;
+            };
+            let is_of_a_session = session.len() == 8 && session.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if is_of_a_session && self.with_prefix(format!("mcp-{session}-")).records().is_empty() {
+                let _ = self.engine().remove_snapshot(&snapshot.name);
             }
         }
     }
 
     pub async fn clear(&self) {
         let _making = self.making.lock().await;
+        // Then it is the server that has ended the session, and not its client.
+        if self.engine().is_closing() {
+            return;
+        }
         for sandbox in self.records().iter().flat_map(|record| self.engine().get(&record.name)) {
             let _ = sandbox.delete().await;
         }

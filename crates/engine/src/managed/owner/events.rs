@@ -1,12 +1,11 @@
-//! What wakes an owner: a request, the agent's death, and the timers of idleness, lifetime and the count.
+//! What wakes an owner: a request, the agent's death, and the timers of idleness, lifetime and a failed delete.
 
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Owner;
-use crate::Instance;
+use super::{Owner, start_command};
 use crate::managed::lifecycle::Action;
 use crate::managed::sandbox::{Reply, Request};
 use crate::managed::{Lapse, State};
@@ -27,8 +26,12 @@ impl Owner {
                 continue;
             }
             let agent_exit = async { Some(self.agent_exit.as_ref()?.readable().await.map(drop)) };
+            let delete_at = self.delete_retry.map(|(at, _)| at);
             tokio::select! {
                 Some((request, reply)) = inbox.recv() => {
+                    if request.ends_start() {
+                        self.sandbox.pending_ends.send_modify(|count| *count -= 1);
+                    }
                     let retiring = matches!(request, Request::Retire);
                     let _ = reply.send(self.handle(request).await);
                     while retiring && let Some((_, reply)) = inbox.recv().await {
@@ -44,6 +47,9 @@ impl Owner {
                 // Only a figure is at stake, and the next change stores it too.
                 () = self.sandbox.counted.notified() => drop(self.commit(|_| {})),
                 () = sleep_until(idle_at.unwrap_or_else(Instant::now)), if idle_at.is_some() => self.stop_if_idle().await,
+                () = sleep_until(delete_at.unwrap_or_else(Instant::now)), if delete_at.is_some() => {
+                    self.carry_out_or_log(Action::Destroy).await;
+                }
                 () = sleep(time_left.unwrap_or_default().min(CLOCK_RECHECK)), if time_left.is_some() => {}
             }
         }
@@ -77,18 +83,22 @@ impl Owner {
         self.next_idle_check = now + timeout.clamp(BUSY_RECHECK / 10, BUSY_RECHECK);
         // No answer says nothing about the commands. An agent's death is noticed elsewhere.
         let Ok(usage) = usage else { return };
+        let is_busy = usage.running_commands > 1
+            || (usage.running_commands == 1 && !start_command::runs_alone(&instance).await);
         let idle = {
             let mut published = self.sandbox.published();
             let last_command = usage.since_last_command.and_then(|since| now.checked_sub(since));
             published.last_active = published.last_active.max(last_command.unwrap_or(published.last_active));
-            let idle = usage.running_commands == 0
-                && published.sessions == 0
-                && now.duration_since(published.last_active) >= timeout;
+            let idle =
+                !is_busy && published.sessions == 0 && now.duration_since(published.last_active) >= timeout;
             // Under the same lock, so that no session can slip in.
-            published.instance.take_if(|_| idle).inspect(Instance::let_go_of_network).is_some()
+            if idle {
+                published.record.state = State::Stopping;
+            }
+            idle
         };
         if idle {
-            self.carry_out_or_log(Action::Halt).await;
+            self.carry_out_or_log(Action::Stop).await;
         }
     }
 }

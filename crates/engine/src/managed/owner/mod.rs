@@ -1,24 +1,27 @@
 //! The task that owns one named sandbox. It alone changes the sandbox, one request at a time, and
 //! stores each state before it acts on it.
 
+mod ending;
 mod events;
+mod start_command;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use arenite_isolation::{Ability, Facts, Running};
 use tokio::io::unix::AsyncFd;
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
+pub use self::start_command::{READY_LABEL, START_LABEL};
 use super::lifecycle::{self, Action, Refusal, Verb};
 use super::pool::Spare;
 use super::sandbox::Request;
 use super::snapshots::{self, Copied};
-use super::{Folders, Record, Sandbox, Session, Shared, State, Workspace};
+use super::{Folders, Keep, Record, Sandbox, Session, Shared, State, Workspace};
 use crate::Instance;
 use crate::disk::{Start, Warden};
 use crate::error::{Context, ErrorKind, Result};
@@ -31,6 +34,8 @@ pub(super) struct Owner {
     folders: Folders,
     agent_exit: Option<AsyncFd<OwnedFd>>,
     next_idle_check: Instant,
+    /// After a delete has failed: when it is tried again, and how long the pause before that is.
+    delete_retry: Option<(Instant, Duration)>,
     destroyed: bool,
 }
 
@@ -46,13 +51,20 @@ impl Owner {
             folders,
             agent_exit: None,
             next_idle_check: Instant::now(),
+            delete_retry: None,
             destroyed: false,
         }
     }
 
     /// Brings a new sandbox up, or leaves nothing of it.
     pub async fn create(&mut self, image: Option<&Path>, spare: Option<Spare>) -> Result<()> {
-        let created = self.launch(State::Creating, image, spare).await;
+        let created = async {
+            self.launch(State::Creating, image, spare).await?;
+            self.check_quota_is_enforced()?;
+            self.run_start_command().await?;
+            self.mark_running("created")
+        };
+        let created = created.await;
         if created.is_err() {
             let _ = self.shared.discard(self.folders.id());
             self.carry_out_or_log(Action::Destroy).await;
@@ -68,7 +80,7 @@ impl Owner {
             tracing::warn!(sandbox = self.sandbox.record().name, %error, "it stays stopped");
         });
         // The last server may have died before it had stopped a sandbox that it was to shelve.
-        let state = if state == State::Running && aside.is_some() { State::Stopping } else { state };
+        let state = if state == State::Running && aside.is_some() { State::Halting } else { state };
         let alive = facts
             .filter(|_| allowed.is_ok())
             .is_some_and(|facts| self.take_hold(facts, Start::Adopted).is_ok());
@@ -80,23 +92,29 @@ impl Owner {
         {
             tracing::error!(sandbox = self.sandbox.record().name, %error);
         }
-        if self.carry_out(lifecycle::reconcile(state, alive)).await.is_err() {
-            self.carry_out_or_log(if state == State::Deleting { Action::Destroy } else { Action::Halt })
-                .await;
+        match lifecycle::reconcile(state, alive) {
+            action @ (Action::Freeze | Action::Thaw) => {
+                if self.carry_out(action).await.is_err() {
+                    self.carry_out_or_log(Action::Halt).await;
+                }
+            }
+            action => self.carry_out_or_log(action).await,
         }
     }
 
-    fn shelve(&mut self) -> Result<()> {
-        let Record { settings, facts, .. } = self.sandbox.record();
-        settings.backend.map_or(Ok(()), |backend| backend.require(Ability::KeepingAllFiles))?;
-        if !facts.is_some_and(|facts| facts.can_snapshot) {
+    async fn shelve(&mut self) -> Result<()> {
+        let record = self.sandbox.record();
+        if let Some(backend) = record.settings.backend {
+            backend.require(Ability::KeepingAllFiles)?;
+        }
+        if !record.can_keep_all() {
             return Err(crate::Error::invalid(snapshots::NEEDS_OVERLAY));
         }
         self.commit(|record| {
-            (record.settings.keeps_all, record.settings.persistent) = (true, true);
+            record.settings.keep = Keep::All;
             record.set_aside(true);
         })?;
-        self.halt()
+        self.halt().await
     }
 
     async fn handle(&mut self, request: Request) -> Result<Option<Session>> {
@@ -108,11 +126,11 @@ impl Owner {
                 let action =
                     lifecycle::decide(self.sandbox.state(), verb).map_err(|refusal| self.explain(refusal))?;
                 self.carry_out(action).await?;
-                Ok(if verb == Verb::Use || action == Action::Launch { self.sandbox.session() } else { None })
+                Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
             }
             Request::Retire => Ok(None),
             _ if self.sandbox.state() == State::Deleting => Err(self.sandbox.gone()),
-            Request::Shelve => self.shelve().map(|()| None),
+            Request::Shelve => self.shelve().await.map(|()| None),
             Request::Copy(sender) => {
                 let copied = self.copy_files().await.inspect(|_| self.sandbox.audit("copied"));
                 // If nobody waits for it, this removes it.
@@ -140,8 +158,7 @@ impl Owner {
     /// A server that dies meanwhile leaves the sandbox frozen, and stored as running: the next one thaws it.
     async fn copy_files(&self) -> Result<Copied> {
         let (record, instance) = (self.sandbox.record(), self.sandbox.instance());
-        let (copy, task) =
-            snapshots::prepare(&self.shared, &record, &self.folders, instance.is_some()).await?;
+        let (copy, task) = snapshots::prepare(&self.shared, &record, &self.folders).await?;
         let Some(instance) = instance.filter(|_| record.state == State::Running) else {
             return copy.fill(&task).await;
         };
@@ -185,13 +202,24 @@ impl Owner {
             Action::Nothing => return Ok(()),
             Action::Launch => {
                 self.shared.check_machine()?;
+                if self.sandbox.state() == State::Stopping {
+                    self.stop().await?;
+                }
                 self.workspace.admit_start(&self.sandbox)?;
                 if let Err(error) = self.launch(State::Starting, None, None).await {
-                    self.halt()?;
+                    self.halt().await?;
                     return Err(error);
                 }
+                // It runs on whatever becomes of the command, or nobody could reach its files again.
+                let ready = self.run_start_command().await;
+                if let Err(error) = self.mark_running("started") {
+                    self.halt().await?;
+                    return Err(error);
+                }
+                ready?;
             }
-            Action::Halt => self.halt()?,
+            Action::Stop => self.stop().await?,
+            Action::Halt => self.halt().await?,
             Action::Freeze | Action::Thaw => {
                 let instance = self.sandbox.instance().ok_or_else(|| self.explain(Refusal::IsStopped))?;
                 instance.set_paused(action == Action::Freeze).await?;
@@ -233,17 +261,19 @@ impl Owner {
         Ok(())
     }
 
-    /// A new sandbox is given the record of its `image`, or a `spare` that has its id.
+    /// Leaves the state at `meanwhile`. A new sandbox is given the record of its `image`, or a `spare` that has its id.
     async fn launch(&mut self, meanwhile: State, image: Option<&Path>, spare: Option<Spare>) -> Result<()> {
         self.shared.check_open()?;
         let began = Instant::now();
         self.commit(|record| record.state = meanwhile)?;
-        let settings = self.sandbox.record().settings;
+        let (started, before) = (SystemTime::now(), self.sandbox.record());
+        let settings = &before.settings;
+        let had_files = meanwhile == State::Starting && before.can_keep_all() && self.folders.rest().exists();
         let mut facts = match spare.and_then(|spare| self.claim(spare)) {
             Some(facts) => facts,
             None => {
                 self.prepare(image)?;
-                let facts = self.shared.launch(&self.folders, &settings).await?;
+                let facts = self.shared.launch(&self.folders, settings).await?;
                 self.take_hold(
                     facts.clone(),
                     if meanwhile == State::Creating { Start::Empty } else { Start::WithHome },
@@ -254,14 +284,38 @@ impl Owner {
         let unmet = self.shared.check_network(settings.backend).err().filter(|_| !settings.network.is_none());
         facts.warnings.extend(unmet.map(|error| error.message));
         self.connect()?;
+        let launched = Record { facts: Some(facts), started: Some(started), ..self.sandbox.record() };
+        if had_files && !launched.can_keep_all() {
+            return Err(ErrorKind::Internal.error(
+                "cannot start the sandbox with its files: the data folder's disk is full, or no longer carries an overlay",
+            ));
+        }
+        self.sandbox.published().record = launched;
+        super::audit::launched(began.elapsed());
+        Ok(())
+    }
+
+    fn mark_running(&self, event: &'static str) -> Result<()> {
         self.commit(|record| {
             record.take_up();
-            (record.state, record.facts, record.started) =
-                (State::Running, Some(facts), Some(SystemTime::now()))
+            record.state = State::Running;
         })?;
-        super::audit::launched(began.elapsed());
-        self.sandbox.audit(if meanwhile == State::Creating { "created" } else { "started" });
+        self.sandbox.published().last_active = Instant::now();
+        self.sandbox.audit(event);
         Ok(())
+    }
+
+    /// A quota adds up limits, so it means nothing for a sandbox that is not held to its own.
+    fn check_quota_is_enforced(&self) -> Result<()> {
+        let (quota, unenforced) = (*self.workspace.quota(), self.sandbox.record().unenforced());
+        match quota.unenforceable(unenforced) {
+            Some(what) => Err(crate::Error::invalid(format!(
+                "the workspace {:?} has a quota of {what}, and no {what} limit would be enforced for this sandbox; \
+                 choose another back end, or have the quota lifted",
+                self.workspace.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// `None` if it has died.
@@ -304,44 +358,6 @@ impl Owner {
         let mut published = self.sandbox.published();
         (published.instance, published.warden, published.last_active) =
             (Some(instance), warden, Instant::now());
-        Ok(())
-    }
-
-    /// Lets go of the running sandbox. A full disk must not stand in the way of what frees it, so the
-    /// new state takes effect even if it cannot be stored.
-    fn wind_down(&mut self, state: State) {
-        self.agent_exit = None;
-        let mut published = self.sandbox.published();
-        published.instance.take().inspect(Instance::let_go_of_network);
-        (published.warden, published.record.state) = (None, state);
-        drop(published);
-        if let Err(error) = self.commit(|_| {}) {
-            tracing::warn!(sandbox = self.sandbox.record().name, %error);
-        }
-    }
-
-    fn halt(&mut self) -> Result<()> {
-        self.wind_down(State::Stopping);
-        let record = self.sandbox.record();
-        block_in_place(|| self.folders.clear(record.settings.persistent, record.keeps_rest()))
-            .step("stop the sandbox")?;
-        let flush = self.shared.flush.as_ref().filter(|_| record.settings.persistent || record.keeps_rest());
-        flush.map_or(Ok(()), |flush| block_in_place(|| flush.now()))?;
-        self.sandbox.audit("stopped");
-        self.commit(|record| record.state = State::Stopped)
-    }
-
-    fn destroy(&mut self) -> Result<()> {
-        self.wind_down(State::Deleting);
-        self.list_secrets(&self.sandbox.record().settings.published);
-        block_in_place(|| self.folders.remove()).step("delete the sandbox's files")?;
-        let Record { id, name, settings, .. } = self.sandbox.record();
-        settings.image.inspect(|_| self.shared.garbage.notify_one());
-        self.shared.store.remove(&id)?;
-        self.shared.sandboxes().remove(&id);
-        self.workspace.sandboxes().remove(&name);
-        self.sandbox.audit("deleted");
-        self.destroyed = true;
         Ok(())
     }
 }

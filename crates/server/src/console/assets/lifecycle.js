@@ -8,19 +8,25 @@ import { badge, blank, button, field, input } from "./widgets.js";
 
 /** @typedef {import("./api.js").Sandbox} Sandbox */
 
-const TONES = { running: "good", paused: "warn", starting: "cool", stopping: "cool" };
+const TONES = { running: "good", paused: "warn", starting: "cool", stopping: "cool", deleting: "warn" };
 
 /** @param {Sandbox} sandbox */
 export const stateBadge = ({ state }) => badge(state, TONES[state]);
+
+const KEPT = {
+  all: "All its files are kept.",
+  home: "Its home is kept, and its other files are lost.",
+  nothing: "Its files are lost.",
+};
 
 const ACTIONS = {
   Start: ({ name }) => post(route`/api/2.0/sandboxes/${name}/start`),
   Pause: ({ name }) => post(route`/arenite/v1/sandboxes/${name}/pause`),
   Resume: ({ name }) => post(route`/arenite/v1/sandboxes/${name}/resume`),
-  Stop: ({ name, persistent }) =>
+  Stop: ({ name, keep }) =>
     ask({
       title: `Stop ${name}?`,
-      text: `Its processes end. ${persistent ? "Its home is kept, but other files may be lost." : "It is not persistent, so its files are lost."}`,
+      text: `Its processes end. ${KEPT[keep]}`,
       verb: "Stop",
       submit: () => post(route`/api/2.0/sandboxes/${name}/stop`),
     }),

@@ -3,10 +3,10 @@
 use std::time::SystemTime;
 
 use arenite_engine::images::user_of;
-use arenite_engine::managed::{Identity, Record, Settings};
+use arenite_engine::managed::{Identity, Keep, Record, Settings};
 use arenite_engine::network::Policy;
 use arenite_engine::units::{LEAST_DISK, LEAST_INODES};
-use arenite_engine::{Backend, Limit, Limits, Result};
+use arenite_engine::{Ability, Backend, Limit, Limits, Result};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -34,7 +34,10 @@ pub fn routes() -> OpenApiRouter<App> {
 }
 
 pub async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
-    let Record { id, name, state, settings, created, facts, executions, .. } = record;
+    let (keep, deleted_at, unenforced) = (record.keep(), record.deleted_at(), record.unenforced());
+    let Record { id, name, state, settings, created, facts, executions, error, .. } = record;
+    let limits = settings.limits;
+    let on_disk = |limit| (!unenforced.disk).then_some(limit);
     let mut published = std::collections::BTreeMap::new();
     for (port, secret) in &settings.published {
         published.insert(port.to_string(), app.published.url(secret, visitor).await?);
@@ -46,21 +49,23 @@ pub async fn view(app: &App, visitor: &Visitor, record: Record) -> Result<Sandbo
         backend: facts.as_ref().map(|facts| facts.backend.to_string()),
         user: settings.user,
         image: settings.image.unwrap_or("host".into()),
-        disk_bytes: settings.limits.disk.bytes.value(),
-        inodes: settings.limits.disk.inodes(),
-        home_disk_bytes: settings.limits.home_disk.bytes.value(),
-        home_inodes: settings.limits.home_disk.inodes(),
+        disk_bytes: on_disk(limits.disk.bytes.value()),
+        inodes: on_disk(limits.disk.inodes()),
+        home_disk_bytes: on_disk(limits.home_disk.bytes.value()),
+        home_inodes: on_disk(limits.home_disk.inodes()),
         home: facts.as_ref().map(|facts| facts.layout.home.display().to_string()),
-        memory_bytes: settings.limits.memory_bytes.value(),
-        cpus: settings.limits.cpus.map(Limit::value),
-        pids: settings.limits.tasks.value(),
+        memory_bytes: (!unenforced.memory).then_some(limits.memory_bytes.value()),
+        cpus: if unenforced.cpus { None } else { limits.cpus.map(Limit::value) },
+        pids: (!unenforced.tasks).then_some(limits.tasks.value()),
         idle_timeout: settings.idle_timeout.map(write_duration),
-        persistent: settings.persistent,
+        keep: keep.name().into(),
+        persistent: keep != Keep::Nothing,
+        error,
         display_name: settings.display_name,
         tags: settings.tags,
         envs: settings.env,
         create_time: write_time(created),
-        expire_time: settings.expires.map(write_time),
+        expire_time: deleted_at.map(write_time),
         network: settings.network,
         published,
         command_count: executions,
@@ -110,7 +115,12 @@ async fn create(
     };
     let backend =
         new.backend.as_deref().map_or(Ok(None), Backend::parse).map_err(|fix| invalid("backend", fix))?;
-    let backend = Some(app.engine.choose_backend(backend)?);
+    let backend = app.engine.choose_backend(backend)?;
+    let keep = new.keep.as_deref().map(Keep::parse).transpose().map_err(|fix| invalid("keep", fix))?;
+    if keep == Some(Keep::All) {
+        backend.require(Ability::KeepingAllFiles).map_err(|error| invalid("keep", error))?;
+    }
+    let backend = Some(backend);
     new.network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, backend))?;
     let mut settings = Settings {
         backend,
@@ -121,6 +131,9 @@ async fn create(
         network: new.network.unwrap_or(Policy::PUBLIC),
         ..Settings::new(base::USER, limits)
     };
+    if let Some(keep) = keep {
+        settings.keep = keep;
+    }
     let origin = match (&new.snapshot, new.image.as_deref()) {
         (Some(_), Some(_)) => Err(invalid("image", "a snapshot has its own, so leave it out"))?,
         (Some(snapshot), None) => Some(app.engine.find_snapshot(snapshot)?),
@@ -130,6 +143,10 @@ async fn create(
     let usual = if is_on_host { base::USER } else { "root" };
     settings.user = new.user.unwrap_or_else(|| user_of(origin.as_ref()).unwrap_or(usual).into());
     let created = app.engine.create(Identity::new(new.name), settings, origin.as_ref()).await?;
+    if keep == Some(Keep::All) && !created.record().can_keep_all() {
+        created.delete().await?;
+        Err(invalid("keep", "to keep all files needs a data folder whose file system can carry an overlay"))?;
+    }
     Ok(Json(view(&app, &visitor, created.record()).await?))
 }
 

@@ -1,6 +1,7 @@
 //! Snapshots and forks.
 
 use arenite_engine::images::Image;
+use arenite_engine::managed::{Identity, Settings};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -79,7 +80,12 @@ async fn fork(
 ) -> ApiResult<Json<SandboxPage>> {
     let count = forks::count(request.count.map(|count| count as usize))?;
     let mut sandboxes = Vec::new();
-    for fork in app.engine.fork(&sandbox, count, forks::adapt).await? {
+    let adapt = |identity: &mut Identity, settings: &mut Settings| {
+        forks::adapt(identity, settings);
+        // The client that renews the source's timeout knows nothing of the fork.
+        settings.lease = None;
+    };
+    for fork in app.engine.fork(&sandbox, count, adapt).await? {
         sandboxes.push(super::sandboxes::view(&app, &visitor, fork.record()).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token: None }))

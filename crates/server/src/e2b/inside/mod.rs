@@ -43,7 +43,7 @@ pub async fn divert(State(dialect): State<Dialect>, request: Request, next: Next
     let is_ours = [ENVD_PORT, INTERPRETER_PORT].contains(&port);
     let entered = async {
         let sandbox = admitted?;
-        enter(&dialect, &sandbox, is_ours).await.map(|session| (sandbox, session))
+        enter(&sandbox, is_ours).await.map(|session| (sandbox, session))
     };
     let (sandbox, session) = match entered.await {
         Ok(entered) => entered,
@@ -55,7 +55,7 @@ pub async fn divert(State(dialect): State<Dialect>, request: Request, next: Next
     // A request that a pause has overtaken counts as one that came after it.
     let lost = async {
         sandbox.paused().await;
-        while enter(&dialect, &sandbox, is_ours).await.is_ok() {
+        while enter(&sandbox, is_ours).await.is_ok() {
             sandbox.paused().await;
         }
     };
@@ -189,7 +189,7 @@ fn admit(dialect: &Dialect, sandbox: &Sandbox, port: u16, request: &Request) -> 
 }
 
 /// Wakes the sandbox, if its lease says so. One that is merely stopped is also started for a caller with its token.
-async fn enter(dialect: &Dialect, sandbox: &Sandbox, has_token: bool) -> ApiResult<Session> {
+async fn enter(sandbox: &Sandbox, has_token: bool) -> ApiResult<Session> {
     // A pause may come between any two of these steps.
     for _ in 0..2 {
         let record = sandbox.record();
@@ -197,7 +197,7 @@ async fn enter(dialect: &Dialect, sandbox: &Sandbox, has_token: bool) -> ApiResu
         let may_start = record.aside.map_or(wakes || has_token, |aside| wakes && !aside.shelved);
         let entered = match record.state == Lifecycle::Running && record.aside.is_none() {
             true => sandbox.enter().await,
-            false if may_start => dialect.boots.start(sandbox).and_then(|()| sandbox.enter()).await,
+            false if may_start => sandbox.start().and_then(|()| sandbox.enter()).await,
             false => break,
         };
         match entered {

@@ -1,6 +1,5 @@
 //! Templates: names for snapshots and images, and what their labels ask of a sandbox.
 
-pub mod boots;
 mod build_log;
 pub mod builds;
 pub mod catalogue;
@@ -18,8 +17,6 @@ pub const BASE: &str = "base";
 const STOCK: [&str; 2] = [BASE, "code-interpreter-v1"];
 const DEFAULT_TAG: &str = "default";
 
-pub const START: &str = "arenite.start";
-pub const READY: &str = "arenite.ready";
 const CPUS: &str = "arenite.cpus";
 const MEGABYTES: &str = "arenite.memory-mb";
 const BUILD: &str = "arenite.build";
@@ -90,17 +87,6 @@ impl Template {
             None => dialect.image("templateID", Some(&name), None).await?,
         };
         Ok(Self { name, stored })
-    }
-
-    pub fn label(&self, name: &str) -> Option<&str> {
-        self.stored
-            .as_ref()?
-            .image
-            .config
-            .labels
-            .get(name)
-            .map(String::as_str)
-            .filter(|value| !value.is_empty())
     }
 
     pub fn user(&self) -> &str {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use arenite_engine::Result;
 use arenite_engine::build::{Recipe, Step};
 use arenite_engine::images::{self, Credentials, Image, Listener, USUAL_MOST_BYTES};
+use arenite_engine::managed::{READY_LABEL, START_LABEL};
 use serde::Deserialize;
 
-use super::{BASE, READY, START, Template};
+use super::{BASE, Template};
 use crate::e2b::Dialect;
 use crate::request::invalid;
 
@@ -83,7 +84,10 @@ impl Definition {
             Ok((format!("{} {}", instruction.r#type, instruction.args.join(" ").trim_end()), step))
         };
         let commands = self.start_cmd.iter().flat_map(|start| {
-            [(START.into(), start.clone()), (READY.into(), self.ready_cmd.clone().unwrap_or_default())]
+            [
+                (START_LABEL.into(), start.clone()),
+                (READY_LABEL.into(), self.ready_cmd.clone().unwrap_or_default()),
+            ]
         });
         Ok(Recipe {
             base: Image::host(),

@@ -31,6 +31,8 @@ pub struct NewSandbox {
     pub inodes: Option<u64>,
     pub home_disk_bytes: Option<u64>,
     pub home_inodes: Option<u64>,
+    /// Which files outlive a stop: `all`, the default, `home` or `nothing`.
+    pub keep: Option<String>,
     pub idle_timeout: Option<String>,
     /// The sandbox is deleted after this long. None by default.
     pub lifetime: Option<String>,
@@ -43,26 +45,33 @@ pub struct NewSandbox {
 pub struct SandboxDetails {
     pub name: String,
     pub id: String,
-    /// `starting`, `running`, `paused`, `stopping` or `stopped`.
+    /// `starting`, `running`, `paused`, `stopping`, `stopped` or `deleting`.
     pub state: String,
+    /// Why its delete has failed. The server goes on trying.
+    pub error: Option<String>,
     pub backend: Option<String>,
     pub user: String,
     pub home: Option<String>,
-    pub memory_bytes: u64,
+    /// This and the other limits are null where they are not enforced.
+    pub memory_bytes: Option<u64>,
     pub cpus: Option<f64>,
-    pub pids: u32,
-    pub disk_bytes: u64,
-    pub inodes: u64,
-    pub home_disk_bytes: u64,
-    pub home_inodes: u64,
+    pub pids: Option<u32>,
+    pub disk_bytes: Option<u64>,
+    pub inodes: Option<u64>,
+    pub home_disk_bytes: Option<u64>,
+    pub home_inodes: Option<u64>,
     /// The name that its image or snapshot had.
     pub image: String,
     pub idle_timeout: Option<String>,
+    /// Which files outlive a stop: `all`, `home` or `nothing`.
+    pub keep: String,
+    /// Whether any do.
     pub persistent: bool,
     pub display_name: Option<String>,
     pub tags: BTreeMap<String, String>,
     pub envs: BTreeMap<String, String>,
     pub create_time: String,
+    /// When it is deleted, by whichever lifetime or timeout ends first.
     pub expire_time: Option<String>,
     #[schema(value_type = NetworkPolicy)]
     pub network: Policy,

@@ -1,0 +1,96 @@
+//! Brings one tree to the disk. Unlike `syncfs`, it does not wait for what others have written.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::SystemTime;
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, statat};
+use rustix::io::Errno;
+
+use super::{kind, open_folder};
+
+/// Each `fsync` ends with a flush of the disk's cache, and those that come together share one.
+const THREADS: usize = 16;
+
+/// How many files are open at once.
+const BATCH: usize = 64;
+
+/// Syncs `top`, and the files and folders below it that have changed `since`. Nothing may be writing there.
+/// `skip` and `deepest` are as for [`super::measure`].
+pub fn sync(top: OwnedFd, skip: &[&str], since: SystemTime, deepest: usize) -> io::Result<()> {
+    let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+    // With all the data under way first, the disk can write it in large runs.
+    each_changed(&top, skip, since, deepest, |file| arenite_sys::disks::start_writeback(file.as_fd()))?;
+    let mut batch = vec![File::from(top.try_clone()?)];
+    each_changed(&top, skip, since, deepest, |file| {
+        batch.push(file);
+        if batch.len() < BATCH { Ok(()) } else { sync_all(std::mem::take(&mut batch)) }
+    })?;
+    sync_all(batch)
+}
+
+/// Links and special files cannot be opened. They reach the disk with their folder.
+fn each_changed(
+    top: &OwnedFd,
+    skip: &[&str],
+    since: i64,
+    deepest: usize,
+    mut visit: impl FnMut(File) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut levels = vec![Dir::read_from(top)?];
+    loop {
+        let depth = levels.len();
+        let Some(level) = levels.last_mut() else { return Ok(()) };
+        let Some(entry) = level.read().transpose()? else {
+            levels.pop();
+            continue;
+        };
+        let name = entry.file_name();
+        let is_skipped = depth == 1 && skip.iter().any(|skip| skip.as_bytes() == name.to_bytes());
+        if name == c"." || name == c".." || is_skipped {
+            continue;
+        }
+        let found = statat(level.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let has_changed = found.st_ctime >= since;
+        match kind(&found) {
+            FileType::RegularFile if has_changed => {
+                let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                visit(openat(level.fd()?, name, flags, Mode::empty())?.into())?;
+            }
+            FileType::Directory if depth == deepest => return Err(Errno::NAMETOOLONG.into()),
+            FileType::Directory => {
+                let folder = open_folder(level.fd()?, name)?;
+                if has_changed {
+                    visit(folder.try_clone()?.into())?;
+                }
+                levels.push(Dir::new(folder)?);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn sync_all(files: Vec<File>) -> io::Result<()> {
+    let threads = files.len().min(THREADS);
+    let files = Mutex::new(files);
+    let next = || files.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    let drain = || {
+        while let Some(file) = next() {
+            file.sync_all()?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        // With fewer threads it only takes longer.
+        let helpers: Vec<_> =
+            (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, drain)).collect();
+        let mut outcome = drain();
+        for helper in helpers {
+            outcome = outcome.and(helper.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())));
+        }
+        outcome
+    })
+}

@@ -1,0 +1,21 @@
+//! `/healthz`: whether the server can do its work.
+
+use arenite_engine::ErrorKind;
+use arenite_engine::managed::Engine;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+pub fn routes(engine: Engine) -> Router {
+    let check = async move || match engine.check_health() {
+        Ok(()) => "ok\n".into_response(),
+        // The header tells what will pass from what is broken.
+        Err(error) if error.kind == ErrorKind::ShuttingDown => {
+            (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "1")], format!("{error}\n")).into_response()
+        }
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
+    };
+    Router::new().route("/healthz", get(check))
+}
