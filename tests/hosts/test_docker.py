@@ -30,6 +30,7 @@ from harness.namespace import Namespace
 from harness.registry import Registry, basic
 from harness.restriction import restricted
 from harness.server import Server, fresh_name
+from harness.teams import create, sh
 
 either_user = pytest.mark.parametrize("docker", ["docker-user", "docker-root"], indirect=True)
 
@@ -114,7 +115,8 @@ def test_an_images_settings_are_honoured(docker):
 def test_a_home_starts_as_the_images_outlasts_a_stop_and_goes_whoever_owns_its_files(docker):
     image = imported(docker)
     with Server(docker) as server:
-        app, root = (Sandbox.create(server, "--image", image, "--user", user) for user in ("app", "root"))
+        options = ["--image", image, "--keep", "home"]
+        app, root = (Sandbox.create(server, *options, "--user", user) for user in ("app", "root"))
         assert app.output("cat ~/.profile; rm ~/.profile; echo kept > ~/note") == "seed\n"
         root.output("cd; mkdir -p a/b; touch a/b/c /lost; chown -R 77:77 a; chmod 0 a/b a")
         server.output("stop", app.name)
@@ -195,6 +197,25 @@ def test_a_container_that_someone_removes_is_a_stopped_sandbox(docker):
         docker.engine.cli("rm", "--force", *docker.containers())
         wait_for(lambda: server.state(sandbox.name) == "stopped")
         assert sandbox.output("cat note") == "kept\n"
+        assert any("container has been removed" in warning for warning in sandbox.inspect()["warnings"])
+
+
+def test_files_in_the_root_and_in_a_volume_outlast_stops_and_shutdowns_and_go_with_the_sandbox(docker):
+    with Server(docker) as server:
+        name = create(server, image=imported(docker, "VOLUME /data"), user="user")["name"]
+        as_root = create(server, image=imported(docker, "VOLUME /data"))
+        for count, end in enumerate(["stop", "shutdown", None], 1):
+            counted = sh(server, as_root["name"], "echo | tee -a /log /data/log; cat /log /data/log | wc -l")
+            assert counted.split() == [str(2 * count)]
+            assert sh(server, name, "grep -c ^user: /etc/passwd") == "1\n"
+            if end == "stop":
+                server.output("stop", name, as_root["name"])
+            elif end == "shutdown":
+                server.end()
+                server.start()
+        assert len(docker.containers()) == 2
+    assert (docker.leftovers(), docker.engine.volumes()) == ({}, [])
+    assert as_root["id"] not in json.dumps(docker.engine.api("GET", "/images/json?all=1"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Ability, Host, Nap, Variant, need, processes, wait_for
+from harness import Host, Nap, Variant, need, processes, wait_for
 from harness.box import Box
 from harness.images import busybox, file, folder, layer, store
 from harness.server import Server, fresh_name
@@ -26,8 +26,6 @@ def details(server: Server, name: str) -> dict:
 def test_a_stop_keeps_every_file_unless_the_creator_says_otherwise(any_server):
     for keep, options in [("all", []), ("home", ["--keep", "home"]), ("nothing", ["--keep=Nothing"])]:
         name = any_server.output("create", *options).strip()
-        if not any_server.host.can(Ability.KEEPING_ALL_FILES) and keep == "all":
-            keep = "home"
         sh(any_server, name, WRITE)
         any_server.output("stop", name)
         found = details(any_server, name)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
@@ -78,9 +78,13 @@ fn carry_out(chore: Chore, host: &UnixStream, spared: &mut Spared) -> io::Result
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             let at_once = OFlags::NONBLOCK.bits() as i32;
             // Making a file follows no link that leads nowhere yet.
-            let mut file =
-                File::options().create_new(!path.exists()).append(true).custom_flags(at_once).open(path)?;
-            file.write_all(text.as_bytes())
+            let mut file = File::options()
+                .create_new(!path.exists())
+                .read(true)
+                .append(true)
+                .custom_flags(at_once)
+                .open(path)?;
+            arenite_protocol::append_account(&mut file, &text)
         }
         Chore::Reopen(path) => {
             fs::set_permissions(&path, fs::Permissions::from_mode(path.metadata()?.mode() | 0o700))

@@ -225,12 +225,15 @@ impl Commands {
             command.readers.clear();
         }
         self.resume();
-        let keepers =
+        let keepers: BTreeSet<_> =
             self.live().filter_map(|(_, command)| command.keeper.pid).map(Pid::as_raw_pid).collect();
         // `sudo` passes the signal on to its command.
         let under_sudo = self.deputies.iter().map(|(pid, _)| *pid).collect();
         let programs = Tree { except: under_sudo, ..tree::everything() };
-        programs.signal(Signal::TERM.as_raw(), &keepers);
+        // Parents come first, or one might see its child end, and exit before it has heard.
+        for pid in programs.members().filter(|pid| !keepers.contains(pid)) {
+            let _ = kill(pid, Signal::TERM.as_raw());
+        }
         tree::everything().signal(Signal::CONT.as_raw(), &BTreeSet::new());
     }
 

@@ -51,7 +51,8 @@ impl Tree {
         found
     }
 
-    fn members(&self) -> impl DoubleEndedIterator<Item = i32> {
+    /// Parents come before their children.
+    pub fn members(&self) -> impl DoubleEndedIterator<Item = i32> {
         self.scan().into_iter().skip(1).map(|process| process.pid)
     }
 

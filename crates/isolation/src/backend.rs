@@ -69,7 +69,7 @@ abilities! {
     StoredImages:         Yes    Yes     No     No        "build or run Arenite's own images and snapshots";
     Snapshots:            Yes    Yes     No     No        "take snapshots or forks";
     ExactSnapshots:       No     Yes     No     No        "keep FIFOs, extended attributes and every nanosecond in one";
-    KeepingAllFiles:      Yes    Yes     No     Yes       "keep the files outside the home through a stop";
+    KeepingAllFiles:      Yes    Yes     Yes    Yes       "keep the files outside the home through a stop";
     RenamingLowerFolders: AsRoot AsRoot  No     No        "rename a folder of the image";
     InstallingInUsr:      Yes    Yes     No     No        "add to the host image's /usr";
     ChangingUsr:          AsRoot AsRoot  No     No        "change the host's files in its copy of /usr";

@@ -1,5 +1,7 @@
 //! What a back end and the agent tell each other while a sandbox starts.
 
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
@@ -73,6 +75,16 @@ pub enum Chore {
     /// For each user who lacks `CAP_SYS_RESOURCE`.
     LimitTasks(u64),
     Filter(Vec<[u8; 8]>),
+}
+
+/// Adds a line to a table of users or groups. A sandbox that has kept its files has one of that name already,
+/// perhaps with another home or shell, and that stays.
+pub fn append_account(table: &mut File, line: &str) -> io::Result<()> {
+    let mut had = Vec::new();
+    table.take(1 << 20).read_to_end(&mut had)?;
+    let name = line.trim_start().split_inclusive(':').next().unwrap_or_default();
+    let is_there = had.split_inclusive(|byte| *byte == b'\n').any(|other| other.starts_with(name.as_bytes()));
+    if is_there { Ok(()) } else { table.write_all(line.as_bytes()) }
 }
 
 /// How the host's connections come in.

@@ -70,6 +70,7 @@ impl Area {
 
     pub fn remove(&self) -> io::Result<()> {
         crate::docker::remove_home(self)?;
+        crate::docker::remove_kept(self)?;
         match fs::remove_file(self.image()) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => crate::remove_tree(&self.0),

@@ -4,7 +4,8 @@
 //! with its connection.
 
 use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Take};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ const NEWEST: u32 = 47;
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(60);
-/// For pulling, and for removing what may be a great many files.
+/// For pulling, and for copying or removing what may be a great many files.
 const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
 /// More than any answer that is read whole.
@@ -121,18 +122,40 @@ impl Client {
     }
 
     pub fn at(socket: &Path) -> io::Result<Self> {
-        let answer = exchange(socket, "GET /_ping HTTP/1.0\r\n", &[], GREETING_PATIENCE)?.accepted()?;
+        let answer = exchange(socket, "GET /_ping HTTP/1.0\r\n", io::empty().take(0), GREETING_PATIENCE)?
+            .accepted()?;
         let version =
             answer.header("api-version").and_then(|version| version.strip_prefix("1.")?.parse::<u32>().ok());
         let version = version.ok_or_else(|| io::Error::other("what listens there is not Docker"))?;
         Ok(Self { socket: socket.into(), version: version.min(NEWEST) })
     }
 
+    /// As [`Self::at`], with an error that follows "cannot delete the sandbox's files".
+    pub fn for_removal(socket: &Path) -> io::Result<Self> {
+        Self::at(socket).map_err(|cause| {
+            io::Error::other(format!(
+                "only Docker can remove them, and it does not answer at {socket:?}: {cause}"
+            ))
+        })
+    }
+
+    pub fn send_file(&self, route: &str, mut file: &File) -> io::Result<Answer> {
+        file.rewind()?;
+        let head = format!("POST /v1.{}{route} HTTP/1.0\r\n", self.version);
+        exchange(&self.socket, &head, file.take(file.metadata()?.len()), LONG_PATIENCE)
+    }
+
     /// `headers` are whole lines.
     pub fn send(&self, method: &str, route: &str, headers: &str, body: &[u8]) -> io::Result<Answer> {
-        let is_long = method == "DELETE" || route.starts_with("/images/create") || route.contains("/wait");
+        let is_long = method == "DELETE"
+            || ["/images/create", "/commit", "/export", "/wait"].iter().any(|slow| route.contains(slow));
         let head = format!("{method} /v1.{}{route} HTTP/1.0\r\n{headers}", self.version);
-        exchange(&self.socket, &head, body, if is_long { LONG_PATIENCE } else { PATIENCE })
+        exchange(
+            &self.socket,
+            &head,
+            body.take(body.len() as u64),
+            if is_long { LONG_PATIENCE } else { PATIENCE },
+        )
     }
 
     pub fn ask(&self, method: &str, route: &str) -> io::Result<Answer> {
@@ -144,12 +167,12 @@ impl Client {
     }
 }
 
-fn exchange(socket: &Path, head: &str, body: &[u8], patience: Duration) -> io::Result<Answer> {
+fn exchange(socket: &Path, head: &str, body: Take<impl Read>, patience: Duration) -> io::Result<Answer> {
     let mut stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(patience))?;
     stream.set_write_timeout(Some(patience))?;
-    let head = format!("{head}Host: docker\r\nContent-Length: {}\r\n\r\n", body.len());
-    stream.write_all(&[head.as_bytes(), body].concat())?;
+    let head = format!("{head}Host: docker\r\nContent-Length: {}\r\n\r\n", body.limit());
+    io::copy(&mut head.as_bytes().chain(body), &mut stream)?;
     let mut body = BufReader::new(stream);
     let lines = body.by_ref().take(64 << 10).lines();
     let headers: Vec<_> =

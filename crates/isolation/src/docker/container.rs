@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::client::{Answer, Client, escape};
+use crate::Area;
 
 const NOTE: &str = "container";
 
@@ -20,6 +21,8 @@ struct Note {
     name: String,
     /// Whether the engine has answered the request to make it.
     answered: bool,
+    /// The area whose files it is to keep.
+    area: Option<Area>,
 }
 
 impl Note {
@@ -29,16 +32,40 @@ impl Note {
     }
 }
 
+/// Names, as `container`, the one that has an area's files.
+pub fn kept_file(area: &Area) -> PathBuf {
+    area.0.join("container.json")
+}
+
+fn has_kept_files(area: Option<&Area>, container: &str) -> io::Result<bool> {
+    let Some(area) = area else { return Ok(false) };
+    match fs::read(kept_file(area)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        kept => Ok(serde_json::from_slice::<Value>(&kept?)?["container"] == container),
+    }
+}
+
 pub struct Container<'a> {
     client: &'a Client,
-    name: String,
+    pub name: String,
 }
 
 impl<'a> Container<'a> {
-    pub fn create(client: &'a Client, folder: &Path, sandbox_id: &str, settings: &Value) -> io::Result<Self> {
+    pub fn named(client: &'a Client, name: &str) -> Self {
+        Self { client, name: name.into() }
+    }
+
+    pub fn create(
+        client: &'a Client,
+        folder: &Path,
+        sandbox_id: &str,
+        settings: &Value,
+        area: Option<&Area>,
+    ) -> io::Result<Self> {
         // The last of this sandbox may still be on its way out.
         let name = format!("arenite-{sandbox_id}-{}", &arenite_image::random_name()[..6]);
-        let note = Note { socket: client.socket.clone(), name: name.clone(), answered: false };
+        let note =
+            Note { socket: client.socket.clone(), name: name.clone(), answered: false, area: area.cloned() };
         note.write(folder)?;
         let answer = client.post(&format!("/containers/create?name={name}"), settings)?;
         Note { answered: true, ..note }.write(folder).and(answer.accepted())?;
@@ -49,9 +76,27 @@ impl<'a> Container<'a> {
         self.client.ask(method, &format!("/containers/{}{rest}", escape(&self.name)))
     }
 
-    /// The answer's body comes when the container has ended and is gone.
+    pub fn inspect(&self) -> io::Result<Value> {
+        self.ask("GET", "/json")?.json()
+    }
+
+    pub fn export(&self) -> io::Result<Answer> {
+        self.ask("GET", "/export")?.accepted()
+    }
+
+    /// Kills it if it runs, and returns once it has ended.
+    pub fn stop(&self) -> io::Result<()> {
+        // This is refused for one that has ended already.
+        self.ask("POST", "/kill")?;
+        match self.ask("POST", "/wait?condition=not-running")?.json::<Value>() {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// The answer's body comes when the container has ended.
     pub fn start(&self) -> io::Result<Answer> {
-        let end = self.ask("POST", "/wait?condition=removed")?.accepted()?;
+        let end = self.ask("POST", "/wait?condition=next-exit")?.accepted()?;
         self.ask("POST", "/start")?.accepted().map(|_| end)
     }
 
@@ -72,10 +117,10 @@ impl<'a> Container<'a> {
     }
 }
 
-/// Removes the container that `folder` names, if any.
+/// Ends the container that `folder` names, if any, and removes it unless it has files that are kept.
 pub fn release(folder: &Path) -> io::Result<()> {
     let note = fs::read(folder.join(NOTE)).ok().and_then(|note| serde_json::from_slice(&note).ok());
-    let Some(Note { socket, name, answered }) = note else { return Ok(()) };
+    let Some(Note { socket, name, answered, area }) = note else { return Ok(()) };
     match Client::at(&socket) {
         Ok(client) => {
             let container = Container { client: &client, name };
@@ -87,9 +132,13 @@ pub fn release(folder: &Path) -> io::Result<()> {
             {
                 std::thread::sleep(Duration::from_millis(20));
             }
-            container.remove()
+            if has_kept_files(area.as_ref(), &container.name)? {
+                container.stop()
+            } else {
+                container.remove()
+            }
         }
-        // An engine that has stopped removes it when it starts again.
+        // An engine that has stopped has ended it, and removes one that is not kept when it starts again.
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
             Ok(())
         }

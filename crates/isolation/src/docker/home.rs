@@ -31,11 +31,7 @@ pub fn remove(home: &Area) -> io::Result<()> {
     container::release(beside)?;
     if fs::remove_dir(&home.0).or_else(|_| crate::remove_tree(&home.0)).is_err() {
         let (socket, images): (PathBuf, PathBuf) = serde_json::from_slice(&marked)?;
-        let client = Client::at(&socket).map_err(|cause| {
-            io::Error::other(format!(
-                "only Docker can remove them, and it does not answer at {socket:?}: {cause}"
-            ))
-        })?;
+        let client = Client::for_removal(&socket)?;
         let skeleton = HostSkeleton::provide(&client, &images)?;
         let mut mounts =
             settings::system(&skeleton.folders, &super::mount_points()).map_err(io::Error::other)?;
@@ -43,7 +39,9 @@ pub fn remove(home: &Area) -> io::Result<()> {
         let argv = ["find", "/mnt", "-mindepth", "1", "-delete"];
         let rights = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
         let settings = settings::closed(&skeleton.name, &argv, rights, mounts);
-        Container::create(&client, beside, "removal", &settings)?.start()?.json::<Value>()?;
+        let remover = Container::create(&client, beside, "removal", &settings, None)?;
+        remover.start()?.json::<Value>()?;
+        remover.remove()?;
         fs::remove_dir(&home.0)?;
     }
     fs::remove_file(mark(home))

@@ -76,7 +76,7 @@ fn note(images: &Path, key: &str) -> PathBuf {
     images.join("docker").join(arenite_image::digest::of(key.as_bytes()))
 }
 
-fn keep(path: &Path, content: &impl serde::Serialize) -> io::Result<()> {
+pub fn keep(path: &Path, content: &impl serde::Serialize) -> io::Result<()> {
     let staging = path.with_extension(arenite_image::random_name());
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(&staging, serde_json::to_vec(content)?)?;
@@ -101,7 +101,7 @@ pub fn survey(client: &Client, spec: &Spec, image: &Image, id: &str) -> io::Resu
         return Ok(known);
     }
     let settings = json!({"Image": id, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}});
-    let container = Container::create(client, &spec.folder, &spec.id, &settings)?;
+    let container = Container::create(client, &spec.folder, &spec.id, &settings, None)?;
     let text = |path: &str| read_text(&container, path);
     let survey = Survey::take(image, text, |path| container.archive("HEAD", path).is_ok())?;
     container.remove()?;

@@ -7,6 +7,7 @@ mod client;
 mod container;
 mod home;
 mod images;
+mod kept;
 mod settings;
 
 use std::collections::BTreeSet;
@@ -28,6 +29,7 @@ pub use self::container::release;
 pub use self::home::remove as remove_home;
 use self::images::HostSkeleton;
 pub use self::images::find_image;
+pub use self::kept::remove as remove_kept;
 use crate::agent::{AGENT_INSIDE, Briefing, LAUNCH_PATIENCE, Tether};
 use crate::cgroup::{self, Cgroups, Version};
 use crate::error::{Context, Error};
@@ -83,7 +85,17 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         // Or there would be no ::1.
         settings["HostConfig"]["Sysctls"] = serde_json::json!({"net.ipv6.conf.lo.disable_ipv6": "0"});
     }
-    let container = Container::create(&client, &spec.folder, &spec.id, &settings).map_err(explain_refusal)?;
+    let area = spec.durable.then_some(&spec.rest);
+    let earlier = area.map(|_| kept::restore(&client, spec, &mut settings));
+    let earlier = earlier.transpose().step("take the files over from the sandbox's last container")?;
+    let container =
+        Container::create(&client, &spec.folder, &spec.id, &settings, area).map_err(explain_refusal)?;
+    if let Some(earlier) = earlier {
+        if earlier.is_lost {
+            warnings.push(kept::LOST.into());
+        }
+        kept::hand_over(&client, spec, earlier, &container).step("record the container")?;
+    }
     let socket = container.start().and_then(|end| meet(&boot, end)).step("start the container")?;
     let pid = arenite_sys::sockets::peer(socket.as_fd()).step("find the agent")?;
     let pid =

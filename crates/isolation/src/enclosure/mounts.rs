@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -188,13 +188,8 @@ fn tune(name: &str, value: &str) -> io::Result<()> {
 fn append(path: &Path, text: &str) -> io::Result<()> {
     let within = Within::new(ROOT, ResolveFlags::empty())?;
     within.find_or_make(path, false)?;
-    let (mut file, mut had) =
-        (fs::File::from(within.open(path, OFlags::RDWR | OFlags::APPEND | OFlags::NONBLOCK)?), Vec::new());
-    io::Read::take(&file, 1 << 20).read_to_end(&mut had)?;
-    // A sandbox that has kept its files has the line already, perhaps with another home or shell.
-    let start = text.trim_start().split_inclusive(':').next().unwrap_or_default();
-    let is_there = had.split_inclusive(|byte| *byte == b'\n').any(|line| line.starts_with(start.as_bytes()));
-    if is_there { Ok(()) } else { file.write_all(text.as_bytes()) }
+    let mut table = within.open(path, OFlags::RDWR | OFlags::APPEND | OFlags::NONBLOCK)?.into();
+    arenite_protocol::append_account(&mut table, text)
 }
 
 fn stage(at: &Path) -> io::Result<()> {

@@ -167,7 +167,7 @@ async fn make(
     let record = sandbox.record();
     if record.settings.lease.is_some_and(|lease| lease.then == Lapse::Shelve) && !record.can_keep_all() {
         sandbox.delete().await?;
-        let why = "a pause that keeps only files needs the native or gvisor back end, and a data folder that can carry an overlay";
+        let why = "a pause that keeps only files needs a data folder that can carry an overlay";
         return Err(invalid("autoPauseMemory", why));
     }
     Ok(sandbox)

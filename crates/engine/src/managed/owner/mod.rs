@@ -103,11 +103,7 @@ impl Owner {
     }
 
     async fn shelve(&mut self) -> Result<()> {
-        let record = self.sandbox.record();
-        if let Some(backend) = record.settings.backend {
-            backend.require(Ability::KeepingAllFiles)?;
-        }
-        if !record.can_keep_all() {
+        if !self.sandbox.record().can_keep_all() {
             return Err(crate::Error::invalid(snapshots::NEEDS_OVERLAY));
         }
         self.commit(|record| {

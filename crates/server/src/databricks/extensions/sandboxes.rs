@@ -6,7 +6,7 @@ use arenite_engine::images::user_of;
 use arenite_engine::managed::{Identity, Keep, Record, Settings};
 use arenite_engine::network::Policy;
 use arenite_engine::units::{LEAST_DISK, LEAST_INODES};
-use arenite_engine::{Ability, Backend, Limit, Limits, Result};
+use arenite_engine::{Backend, Limit, Limits, Result};
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -115,12 +115,8 @@ async fn create(
     };
     let backend =
         new.backend.as_deref().map_or(Ok(None), Backend::parse).map_err(|fix| invalid("backend", fix))?;
-    let backend = app.engine.choose_backend(backend)?;
+    let backend = Some(app.engine.choose_backend(backend)?);
     let keep = new.keep.as_deref().map(Keep::parse).transpose().map_err(|fix| invalid("keep", fix))?;
-    if keep == Some(Keep::All) {
-        backend.require(Ability::KeepingAllFiles).map_err(|error| invalid("keep", error))?;
-    }
-    let backend = Some(backend);
     new.network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, backend))?;
     let mut settings = Settings {
         backend,

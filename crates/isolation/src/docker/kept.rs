@@ -1,0 +1,147 @@
+//! A sandbox's files outside its home, from one start to the next.
+//!
+//! They stay in its stopped container. That is never started again: its mounts may be out of date, and its
+//! programs have seen the agent's path. The next container is made from an image of it, with its volumes.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::client::{Client, escape};
+use super::container::{Container, kept_file};
+use crate::{Area, Spec};
+
+const REPOSITORY: &str = "arenite-kept";
+
+/// Each start adds a layer, and Docker allows about 125. From this many on, they are merged into one.
+const MOST_LAYERS: usize = 100;
+
+pub const LOST: &str =
+    "the sandbox's stopped container has been removed from Docker, and with it the files outside the home";
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    socket: PathBuf,
+    /// The one that has the files.
+    container: String,
+    /// The one before, in case its removal was cut short.
+    previous: Option<String>,
+    image: String,
+    volumes: Vec<String>,
+}
+
+impl Kept {
+    fn read(area: &Area) -> io::Result<Option<Self>> {
+        match fs::read(kept_file(area)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => Ok(Some(serde_json::from_slice(&bytes?)?)),
+        }
+    }
+}
+
+/// What a new container takes over from the last.
+#[derive(Default)]
+pub struct Earlier {
+    container: Option<String>,
+    /// The id of an image that nothing needs once that container is gone.
+    merged_image: Option<String>,
+    volumes: Vec<String>,
+    pub is_lost: bool,
+}
+
+/// Changes the `settings` of a new container so that it has the files of the sandbox's last one.
+pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result<Earlier> {
+    settings["HostConfig"]["AutoRemove"] = false.into();
+    let Some(kept) = Kept::read(&spec.rest)? else { return Ok(Earlier::default()) };
+    if let Some(previous) = &kept.previous {
+        Container::named(client, previous).remove()?;
+    }
+    let container = Container::named(client, &kept.container);
+    let found = match container.inspect() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Ok(Earlier { is_lost: true, volumes: kept.volumes, ..Earlier::default() });
+        }
+        found => found?,
+    };
+    container.stop()?;
+
+    let base = found["Image"].as_str().unwrap_or_default();
+    let inspect_base = || client.ask("GET", &format!("/images/{}/json", escape(base)))?.json::<Value>();
+    let must_merge =
+        inspect_base()?["RootFS"]["Layers"].as_array().is_some_and(|layers| layers.len() >= MOST_LAYERS);
+    let name = format!("repo={REPOSITORY}&tag={}", spec.id);
+    if must_merge {
+        let mut archive =
+            File::options().read(true).write(true).create_new(true).open(spec.folder.join("export"))?;
+        io::copy(&mut container.export()?.body, &mut archive)?;
+        client.send_file(&format!("/images/create?fromSrc=-&{name}"), &archive)?.follow()?;
+        archive.set_len(0)?;
+    } else {
+        client
+            .post(&format!("/commit?container={}&{name}", escape(&kept.container)), &json!({}))?
+            .accepted()?;
+    }
+    settings["Image"] = kept.image.into();
+
+    // No image has what lies in a `VOLUME`, such as a database.
+    let mut volumes = kept.volumes;
+    if let Some(mounts) = settings["HostConfig"]["Mounts"].as_array_mut() {
+        for mount in found["Mounts"].as_array().into_iter().flatten() {
+            let is_ours = mounts.iter().any(|ours| ours["Target"] == mount["Destination"]);
+            if let (Some(volume), false) = (mount["Name"].as_str(), is_ours) {
+                mounts.push(json!({"Type": "volume", "Source": volume, "Target": mount["Destination"]}));
+                volumes.push(volume.into());
+            }
+        }
+    }
+    volumes.sort();
+    volumes.dedup();
+    // One that still has a name was not made here.
+    let merged_image = (must_merge && inspect_base()?["RepoTags"][0].is_null()).then(|| base.into());
+    Ok(Earlier { container: Some(kept.container), merged_image, volumes, is_lost: false })
+}
+
+/// From here on `container` has the sandbox's files, and the earlier one goes.
+pub fn hand_over(
+    client: &Client,
+    spec: &Spec,
+    earlier: Earlier,
+    container: &Container<'_>,
+) -> io::Result<()> {
+    let kept = Kept {
+        socket: client.socket.clone(),
+        container: container.name.clone(),
+        previous: earlier.container,
+        image: format!("{REPOSITORY}:{}", spec.id),
+        volumes: earlier.volumes,
+    };
+    super::images::keep(&kept_file(&spec.rest), &kept)?;
+    File::open(&spec.rest.0)?.sync_all()?;
+    if let Some(previous) = &kept.previous {
+        Container::named(client, previous).remove()?;
+    }
+    if let Some(image) = earlier.merged_image {
+        client.ask("DELETE", &format!("/images/{}", escape(&image)))?;
+    }
+    Ok(())
+}
+
+/// Removes all that Docker holds of an area.
+pub fn remove(area: &Area) -> io::Result<()> {
+    let Some(Kept { socket, container, previous, image, volumes }) = Kept::read(area)? else { return Ok(()) };
+    let client = Client::for_removal(&socket)?;
+    for container in previous.iter().chain([&container]) {
+        Container::named(&client, container).remove()?;
+    }
+    let volumes = volumes.iter().map(|volume| format!("/volumes/{}", escape(volume)));
+    for route in volumes.chain([format!("/images/{}", escape(&image))]) {
+        match client.ask("DELETE", &route)?.accepted() {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
