@@ -10,6 +10,9 @@ from harness import VARIANTS, Host, Variant, cgroups  # noqa: E402
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
+        "--all", action="store_true", help="run each case on every kind of host, even where none differs"
+    )
+    parser.addoption(
         "--all-cpython", action="store_true", help="compare all of the chosen CPython tests, which is slow"
     )
 
@@ -20,6 +23,22 @@ def pytest_configure() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def is_worth_running(item: pytest.Item) -> bool:
+    params = item.callspec.params.values() if hasattr(item, "callspec") else []
+    variants = [param for param in params if isinstance(param, Variant)]
+    if not variants or variants[0] == Variant.of_caller():
+        return True
+    if item.get_closest_marker("one_host"):
+        return False
+    return not item.get_closest_marker("two_hosts") or variants[0].name == "process-user"
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_worth_running(item)])
+        items[:] = filter(is_worth_running, items)
 
 
 @pytest.fixture(scope="session", params=VARIANTS, ids=lambda variant: variant.name)

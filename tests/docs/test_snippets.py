@@ -31,6 +31,7 @@ RUN = [name for name, block in BLOCKS.items() if block.language in ("sh", "pytho
 NEEDS_A_SERVER = {
     "command-line.md#a-projects-way-through-a-sandbox",
     "interpreter.md#the-code-interpreter",
+    "lifecycle.md#stops-restarts-and-deadlines",
     "network.md#network-2",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
@@ -41,6 +42,7 @@ PRINTS = {
     "command-line.md#a-projects-way-through-a-sandbox": "pytest 1",
     "interpreter.md#the-code-interpreter": '"42"',
     "network.md#network-2": "*.example.com",
+    "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
     "server.md#the-server": "hello\nhello\n",
     "teams.md#teams": "research",
 }

@@ -56,11 +56,13 @@ def folder(host):
 
 
 @pytest.mark.parametrize(("words", "cause", "fix"), CALLS, ids=[" ".join(call[0][:2]) for call in CALLS])
+@pytest.mark.one_host
 def test_a_wrong_call_names_the_cause_and_the_fix(host, folder, words, cause, fix):
     said = host.refusal(*words, cwd=folder)
     assert cause in said and fix in said
 
 
+@pytest.mark.one_host
 def test_a_wrong_call_prints_no_report(host):
     assert "missing.py" in host.refusal("--json", "missing.py")
 
@@ -70,6 +72,7 @@ def test_an_unknown_user_is_refused_with_a_way_out(host):
     assert 'no user "bob"; choose one of root, user' in said or "cannot run as a chosen user" in said
 
 
+@pytest.mark.one_host
 def test_an_endless_script_is_refused(host):
     assert "larger than 64 MiB" in host.refusal("--lang", "python", "/dev/zero")
 

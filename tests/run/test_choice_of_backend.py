@@ -97,6 +97,7 @@ def test_the_data_folder_may_have_any_name(host):
     assert data.stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.two_hosts
 def test_the_data_folder_is_under_xdg_data_home_by_default(host):
     shared = host.folder()
     host.output("--", "true", env={"ARENITE_DATA_DIR": None, "XDG_DATA_HOME": shared})
@@ -129,6 +130,7 @@ def test_doctor_says_what_is_enforced_for_this_user(fresh_host):
     assert fresh_host.leftovers() == {}
 
 
+@pytest.mark.two_hosts
 def test_doctor_has_a_form_for_people(host):
     done = host.call(["doctor"])
     assert done.returncode == 0

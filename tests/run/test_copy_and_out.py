@@ -28,6 +28,7 @@ def names(folder):
         ("12:30 é.txt", ["./12:30 é.txt"]),
     ],
 )
+@pytest.mark.two_hosts
 def test_copy_puts_files_where_cp_would(host, copy, expected):
     folder = host.tree({"data/a.txt": "a", "data/sub/.hidden": "b", "12:30 é.txt": "c"})
     assert host.output("--copy", copy, *LIST, cwd=folder).splitlines() == expected

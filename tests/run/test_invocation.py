@@ -19,6 +19,7 @@ def language(request):
     return request.param
 
 
+@pytest.mark.one_host
 def test_code_is_python_unless_told_otherwise(host):
     assert host.output("-c", "print(6 * 7)") == "42\n"
     assert host.output("-", input="print(6 * 7)") == "42\n"
@@ -29,16 +30,19 @@ def test_lang_chooses_the_language_of_code(host, language):
     assert host.output("--lang", language, "-", input=PROGRAMS[language]) == "42\n"
 
 
+@pytest.mark.two_hosts
 def test_a_scripts_extension_chooses_its_language(host, language):
     extension = {"python": "py", "javascript": "js", "bash": "sh"}[language]
     assert host.output(host.file(f"answer.{extension}", PROGRAMS[language])) == "42\n"
 
 
 @pytest.mark.parametrize("shebang", ["#!/bin/bash", "#!/usr/bin/env bash", "#! /usr/bin/env -S bash -e"])
+@pytest.mark.one_host
 def test_a_shebang_wins_over_the_extension(host, shebang):
     assert host.output(host.file("answer.py", f"{shebang}\n{PROGRAMS['bash']}")) == "42\n"
 
 
+@pytest.mark.one_host
 def test_lang_names_the_language_of_a_script_that_does_not(host):
     assert host.output("--lang", "bash", host.file("answer.txt", PROGRAMS["bash"])) == "42\n"
 
@@ -48,14 +52,17 @@ def test_a_compiled_program_runs_as_a_script(host):
     assert host.output(copy, "%s!", "hello") == "hello!"
 
 
+@pytest.mark.one_host
 def test_a_script_is_found_from_the_callers_folder(host):
     assert host.output("src/main.py", cwd=host.tree({"src/main.py": "print(1)"})) == "1\n"
 
 
+@pytest.mark.one_host
 def test_arguments_after_a_script_reach_it_untouched(host):
     assert json.loads(host.output(host.file("show.py", SHOW_ARGUMENTS), *ODD_ARGUMENTS)) == ODD_ARGUMENTS
 
 
+@pytest.mark.one_host
 def test_arguments_after_code_reach_it_untouched(host):
     assert json.loads(host.output("-c", SHOW_ARGUMENTS, *ODD_ARGUMENTS)) == ODD_ARGUMENTS
     assert json.loads(host.output("-", *ODD_ARGUMENTS, input=SHOW_ARGUMENTS)) == ODD_ARGUMENTS
@@ -82,6 +89,7 @@ def test_code_may_be_far_longer_than_an_argument(host, language, size):
     assert host.output("--lang", language, "-", input=code) == "42\n"
 
 
+@pytest.mark.one_host
 def test_empty_code_does_nothing(host, language):
     assert host.output("--lang", language, "-c", "") == ""
 
@@ -91,10 +99,12 @@ def test_empty_code_does_nothing(host, language):
     [("cat <<'END'\n$a `b`\nEND", "$a `b`\n"), ("echo a # comment", "a\n"), ("echo a;", "a\n")],
     ids=["here-document", "comment", "semicolon"],
 )
+@pytest.mark.one_host
 def test_shell_code_is_not_wrapped(host, code, printed):
     assert host.output("--lang", "bash", "-c", code) == printed
 
 
+@pytest.mark.one_host
 def test_an_unclosed_quote_fails_as_in_any_shell(host):
     report = host.report("--lang", "bash", "-c", "echo 'a")
     assert (report["status"], report["exit_code"]) == ("completed", 2)
@@ -107,6 +117,7 @@ def test_env_sets_a_variable_or_passes_the_callers(host):
     assert host.output(*options, "--", "sh", "-c", show, env={"B": "é b"}) == "1=2|é b||unset|new\n"
 
 
+@pytest.mark.one_host
 def test_env_overrides_a_default(host):
     assert host.output("--env", "LANG=C", "--", "printenv", "LANG") == "C\n"
 

@@ -61,10 +61,12 @@ def test_the_environment_is_first_on_path_for_programs_and_shebangs(host):
     assert host.output(host.file("tool", f"#!/usr/bin/python3\n{IMPORT[1]}"), env=env) == "active\n"
 
 
+@pytest.mark.two_hosts
 def test_a_conda_prefix_counts_as_active(host):
     assert host.output(*IMPORT, env={"CONDA_PREFIX": make_venv(host, host.folder(), "conda")}) == "conda\n"
 
 
+@pytest.mark.two_hosts
 def test_python_wins_over_the_active_environment(host):
     env = activated(host, make_venv(host, host.folder(), "active"))
     chosen = make_venv(host, host.folder(), "chosen")
@@ -96,6 +98,7 @@ def test_a_shim_leads_to_its_python_under_a_closed_home(host, pyenv):
     assert probe.outside(host, read) == ["ok"]
 
 
+@pytest.mark.two_hosts
 def test_a_change_of_the_shims_version_is_followed(host, pyenv):
     project = host.folder()
     assert host.output(*IMPORT, env=pyenv, cwd=project) == "one\n"
@@ -115,6 +118,7 @@ def test_an_environment_on_a_shims_python_works(host, pyenv):
         assert host.output(*user, "-c", code, env=env) == f"{home}/.pyenv/versions/one\n"
 
 
+@pytest.mark.two_hosts
 def test_a_broken_shim_gives_way_to_the_systems_python_with_a_warning(host, pyenv):
     report = host.report("-c", "print('ran')", env={**pyenv, "PYENV_VERSION": "absent"})
     assert report["stdout"] == "ran\n"

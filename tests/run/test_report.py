@@ -48,6 +48,7 @@ def test_the_warnings_are_those_that_the_back_end_calls_for(host):
 
 
 @pytest.mark.parametrize("code", [0, 1, 42, 124, 125, 127, 137, 255])
+@pytest.mark.two_hosts
 def test_the_exit_code_is_the_programs_own(host, code):
     words = ["--", "sh", "-c", f"exit {code}"]
     assert host.run(*words).returncode == code
@@ -95,16 +96,19 @@ def test_a_missing_interpreter_is_named(host):
         ("assert 1 + 1 == 3\n", "AssertionError"),
     ],
 )
+@pytest.mark.two_hosts
 def test_a_faulty_script_is_reported_with_its_name_and_line(host, code, error):
     report = host.report(host.file("check.py", f"# first\n{code}"))
     assert ending(report) == ("completed", 1, None, 1)
     assert error in report["stderr"] and 'check.py", line 2' in report["stderr"]
 
 
+@pytest.mark.one_host
 def test_bytes_that_are_not_text_still_give_valid_json(host):
     assert host.report("--", "printf", r"a\377\0\033é")["stdout"] == "a\ufffd\0\x1bé"
 
 
+@pytest.mark.one_host
 def test_a_character_split_between_writes_stays_whole(host):
     assert host.report("--", "sh", "-c", r"printf '\303'; sleep 0.1; printf '\251'")["stdout"] == "é"
 

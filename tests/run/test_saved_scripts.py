@@ -22,6 +22,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.one_host
 def test_the_encoding_and_line_ends_make_no_difference(host, name):
     if name.endswith(".js"):
         need("node")
@@ -29,6 +30,7 @@ def test_the_encoding_and_line_ends_make_no_difference(host, name):
     assert printed == dict.fromkeys(FORMS, "é\n")
 
 
+@pytest.mark.one_host
 def test_code_on_stdin_is_cleaned_too(host):
     assert host.output("-", input=FORMS["BOM and CRLF"](SCRIPTS["shell-by-shebang"])) == "é\n"
 
@@ -38,16 +40,19 @@ def test_code_on_stdin_is_cleaned_too(host):
     ["A.PY", "A.Sh", "A.JS", "mon café (1).py", "it's $a `b`;.sh", "-n.py", "a.b.c.py", "caf\udce9.py"],
     ids=ascii,
 )
+@pytest.mark.two_hosts
 def test_the_name_makes_no_difference(host, name):
     if name.endswith(".JS"):
         need("node")
     assert host.output(host.file(name, SCRIPTS[f"a{name[-3:].lower()}"])) == "é\n"
 
 
+@pytest.mark.one_host
 def test_a_declared_encoding_is_honoured(host):
     assert host.output(host.file("a.py", "# coding: latin-1\nprint('é')".encode("latin-1"))) == "é\n"
 
 
+@pytest.mark.one_host
 def test_a_link_to_a_script_runs_it(host):
     link = host.folder() / "link.py"
     link.symlink_to(host.file("a.py", SCRIPTS["a.py"]))

@@ -82,6 +82,7 @@ def test_input_that_is_there_from_the_start_always_arrives(host):
         assert Counter(pool.map(read_a_line, host.repeats(200))) == {0: len(host.repeats(200))}
 
 
+@pytest.mark.one_host
 def test_no_stdin_leaves_the_callers_input_unread(host):
     with host.file("input", "kept\n").open() as file:
         assert host.output("--no-stdin", "--", "cat", stdin=file) == ""
@@ -124,6 +125,7 @@ def test_a_closed_stdout_reaches_the_program(host):
         assert run.wait(120) == 128 + signal.SIGPIPE
 
 
+@pytest.mark.one_host
 def test_output_that_cannot_be_written_is_a_failure(host):
     with open("/dev/full", "w") as full:
         done = host.run("--", "echo", "a", stdout=full)
@@ -136,17 +138,20 @@ def test_max_output_cuts_each_stream_and_lets_the_program_finish(host):
     assert report["stdout"] == report["stderr"] == seq(1000)[:1024]
 
 
+@pytest.mark.one_host
 def test_output_of_exactly_the_limit_is_not_cut(host):
     report = host.report("--max-output", "1K", "--", "head", "-c", "1024", "/dev/zero")
     assert (len(report["stdout"]), report["truncated"]) == (1024, False)
 
 
+@pytest.mark.one_host
 def test_max_output_without_a_report_says_that_it_cut(host):
     done = host.run("--max-output", "10", "--", "seq", "1000")
     assert (done.returncode, done.stdout) == (0, seq(5))
     assert "raise --max-output" in done.stderr
 
 
+@pytest.mark.one_host
 def test_a_report_keeps_16_mib_of_a_stream(host):
     report = host.report("--", "sh", "-c", "yes abcdefg | head -c 20M; echo end >&2")
     assert (len(report["stdout"]), report["truncated"], report["stderr"]) == (16 << 20, True, "end\n")

@@ -48,6 +48,7 @@ def test_a_timeout_ends_the_program_while_nobody_reads_its_output(host):
         assert run.returncode == 124
 
 
+@pytest.mark.one_host
 def test_code_gets_15_seconds_while_a_program_and_timeout_0_get_no_limit(host):
     runs = {
         "code": ["--lang", "bash", "-c", "sleep 17"],
@@ -63,6 +64,7 @@ def test_code_gets_15_seconds_while_a_program_and_timeout_0_get_no_limit(host):
 
 
 @pytest.mark.parametrize("duration", ["90", "1h30m", "60000ms", "90.5s", "2m"])
+@pytest.mark.one_host
 def test_a_program_within_its_timeout_is_left_alone(host, duration):
     assert host.output("--timeout", duration, "--", "sh", "-c", "sleep 0.1; echo ok") == "ok\n"
 

@@ -259,6 +259,6 @@ def test_options_may_stand_in_a_file_saved_on_windows_and_flags_win(machine):
 
 
 def test_a_data_folder_of_a_newer_format_is_refused_untouched(machine):
-    newer = machine.tree({"format": "2\n"})
+    newer = machine.tree({"format": "1000\n"})
     assert "format" in refusal(machine, "serve", "--listen", "0", "--data-dir", newer)
     assert [path.name for path in newer.iterdir()] == ["format"]
