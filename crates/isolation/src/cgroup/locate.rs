@@ -4,14 +4,15 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::membership::{Place, read_membership, unified_path};
 use super::{Controller, Version};
 use crate::mount_table::MountEntry;
 
 /// A delegated version 2 cgroup to use in place of our own, or [`SCOPE`].
-const DELEGATED: &str = "ARENITE_CGROUP";
+pub(super) const DELEGATED: &str = "ARENITE_CGROUP";
 
 /// Asks systemd for one, even where our own would do.
-const SCOPE: &str = "scope";
+pub(super) const SCOPE: &str = "scope";
 
 /// Where this process moves to, since a version 2 cgroup with processes cannot limit its children.
 const OWN_LEAF: &str = "arenite-supervisor";
@@ -25,26 +26,30 @@ pub struct Parent {
 
 /// In version 2, gets this process a cgroup beneath which it can limit others, if it can.
 pub fn make_room() {
-    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let Some(own) = membership.strip_prefix("0::") else { return };
-    let (mounts, chosen) = (crate::mount_table::read(), std::env::var_os(DELEGATED).unwrap_or_default());
+    let (membership, mounts) = (read_membership(), crate::mount_table::read());
+    let is_unified = own_cgroups(&membership, &mounts).iter().any(|own| own.version == Version::V2);
+    let Some(own) = unified_path(&membership).filter(|_| is_unified) else { return };
+    let (place, chosen) = (Place::of(own), std::env::var_os(DELEGATED).unwrap_or_default());
     let suffices = || {
         let writable = |path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
         parents(&mounts)
             .iter()
             .any(|parent| parent.controllers.contains(&Controller::Memory) && writable(&parent.path))
     };
-    // A system service is not left unasked, since it may have limits of its own. A login's stay in force.
-    let login = own.strip_prefix("/user.slice/").and_then(|rest| rest.split('/').next());
-    if chosen == SCOPE || (!suffices() && chosen.is_empty() && login.is_some()) {
+    if chosen == SCOPE || (!suffices() && chosen.is_empty() && place != Place::Managed) {
+        // Root's scope is made by the system's manager, and has to be told to stay within the login's limits.
+        let slice = match place {
+            Place::Login { slice } if rustix::process::geteuid().is_root() => Some(slice),
+            _ => None,
+        };
         // If this fails, each launch says what is not enforced.
-        let _ = super::scope::enter(login.filter(|_| rustix::process::geteuid().is_root()));
+        let _ = super::scope::enter(slice);
         parents(&mounts);
     }
 }
 
 pub fn parents(mounts: &[MountEntry]) -> Vec<Parent> {
-    let mut parents = own_cgroups(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), mounts);
+    let mut parents = own_cgroups(&read_membership(), mounts);
     if let [parent @ Parent { version: Version::V2, .. }] = parents.as_mut_slice() {
         if let Some(delegated) = std::env::var_os(DELEGATED).filter(|path| !path.is_empty() && path != SCOPE)
         {
@@ -63,8 +68,8 @@ pub fn parents(mounts: &[MountEntry]) -> Vec<Parent> {
     parents
 }
 
-/// The version 1 cgroups of this process if it has any that we use, else its version 2 cgroup.
-fn own_cgroups(membership: &str, mounts: &[MountEntry]) -> Vec<Parent> {
+/// The version 1 cgroups of this process if that version has the limits, else its version 2 cgroup.
+pub(super) fn own_cgroups(membership: &str, mounts: &[MountEntry]) -> Vec<Parent> {
     let locate = |line: &str| {
         let (names, path) = line.split_once(':')?.1.split_once(':')?;
         let version = if names.is_empty() { Version::V2 } else { Version::V1 };
@@ -83,8 +88,14 @@ fn own_cgroups(membership: &str, mounts: &[MountEntry]) -> Vec<Parent> {
         Some(Parent { path, version, controllers })
     };
     let mut found: Vec<Parent> = membership.lines().filter_map(locate).collect();
-    if found.iter().any(|parent| parent.version == Version::V1) {
+    // A VPN or a container manager may mount one controller as version 1 on a machine that is otherwise unified.
+    let has_limits = |parent: &Parent| {
+        parent.controllers.contains(&Controller::Memory) || parent.controllers.contains(&Controller::Pids)
+    };
+    if found.iter().any(|parent| parent.version == Version::V1 && has_limits(parent)) {
         found.retain(|parent| parent.version == Version::V1);
+    } else if found.iter().any(|parent| parent.version == Version::V2) {
+        found.retain(|parent| parent.version == Version::V2);
     }
     found
 }
@@ -136,6 +147,20 @@ mod tests {
         };
         let shared = v1("/sys/fs/cgroup/cpu,cpuacct", &[Controller::Cpu, Controller::CpuAccounting]);
         assert_eq!(found, [v1("/my groups/job", &[Controller::Memory]), shared]);
+    }
+
+    #[test]
+    fn a_stray_version_1_hierarchy_does_not_hide_version_2() {
+        let mounts = parse(
+            b"30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n\
+              31 25 0:27 / /run/net_cls rw - cgroup cgroup rw,net_cls\n\
+              32 25 0:28 / /run/freezer rw - cgroup cgroup rw,freezer\n",
+        );
+        for stray in ["1:net_cls:/", "1:name=systemd:/", "2:freezer:/"] {
+            let found = own_cgroups(&format!("{stray}\n0::/job\n"), &mounts);
+            let (path, controllers) = ("/sys/fs/cgroup/job".into(), Controller::ALL.to_vec());
+            assert_eq!(found, [Parent { path, version: Version::V2, controllers }]);
+        }
     }
 
     #[test]

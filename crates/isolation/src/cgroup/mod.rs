@@ -4,8 +4,10 @@
 //! real limits. So a workload at its limit cannot starve or kill the agent. The agent is in the
 //! outer cgroup itself in version 1, and in a second child in version 2, which forbids that.
 
+mod advice;
 mod ceiling;
 mod locate;
+mod membership;
 mod out_of_memory;
 mod review;
 mod scope;
@@ -140,24 +142,13 @@ impl Cgroups {
     }
 
     pub fn review(&self, limits: &Limits) -> Result<Option<String>, Error> {
-        let fix = "no cgroup is delegated to this process; start it with `systemd-run --user --scope -p Delegate=yes` \
-                   (as root, without --user)";
-        let is_writable = || {
-            rustix::fs::statvfs("/sys/fs/cgroup/memory")
-                .or_else(|_| rustix::fs::statvfs("/sys/fs/cgroup"))
-                .is_ok_and(|it| !it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
-        };
-        // A virtual machine that was made from a container's image looks like a container too.
-        let in_container = || self.0.is_empty() && crate::container::in_container() && !is_writable();
-        review(
-            limits,
-            self.enforced(),
-            if in_container() {
-                "cgroups are read-only in this container; limit the container instead"
-            } else {
-                fix
-            },
-        )
+        let lacking: Vec<_> =
+            LIMITING.into_iter().filter(|controller| self.with(*controller).is_none()).collect();
+        if lacking.is_empty() {
+            return Ok(None);
+        }
+        let fix = advice::Machine::examine().advise(&lacking, lacking.len() < LIMITING.len());
+        review(limits, self.enforced(), &fix)
     }
 
     pub fn describe(&self) -> Option<(String, String)> {

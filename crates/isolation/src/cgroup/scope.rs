@@ -7,19 +7,25 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::membership::{read_membership, unified_path};
+
 const PATIENCE: Duration = Duration::from_secs(10);
 
 const METHOD_CALL: u8 = 1;
 const METHOD_RETURN: u8 = 2;
 const ERROR: u8 = 3;
 
+/// Of the system's manager for root, and of the user's own for anyone else.
+pub fn manager_socket() -> PathBuf {
+    match rustix::process::geteuid().as_raw() {
+        0 => "/run/systemd/private".into(),
+        uid => format!("/run/user/{uid}/systemd/private").into(),
+    }
+}
+
 /// Returns once this process is in a scope of its own, within `slice` if that is given.
 pub fn enter(slice: Option<&str>) -> io::Result<()> {
-    let (us, pid) = (rustix::process::geteuid(), std::process::id());
-    let socket = UnixStream::connect(match us.is_root() {
-        true => PathBuf::from("/run/systemd/private"),
-        false => format!("/run/user/{}/systemd/private", us.as_raw()).into(),
-    })?;
+    let (socket, pid) = (UnixStream::connect(manager_socket())?, std::process::id());
     socket.set_read_timeout(Some(PATIENCE))?;
     let name = format!("arenite-{pid}-{}.scope", &arenite_image::random_name()[..8]);
     (&socket).write_all(b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")?;
@@ -40,7 +46,7 @@ pub fn enter(slice: Option<&str>) -> io::Result<()> {
         }
     }
     let give_up = Instant::now() + PATIENCE;
-    while !std::fs::read_to_string("/proc/self/cgroup")?.trim_end().ends_with(&name) {
+    while !unified_path(&read_membership()).is_some_and(|path| path.ends_with(&name)) {
         if Instant::now() > give_up {
             return Err(io::ErrorKind::TimedOut.into());
         }
