@@ -30,6 +30,9 @@ def runsc() -> Path:
         bool(found) and year(found) >= GOOD_SINCE,
         f"runsc from {GOOD_SINCE} or later, as scripts/fetch-runsc gets",
     )
+    sidecars = Path(found).resolve().with_name("gvisor-bin")
+    if sidecars.is_dir():
+        shutil.copytree(sidecars, public_folder() / "gvisor-bin", dirs_exist_ok=True)
     return Path(shutil.copy(found, public_folder() / "runsc"))
 
 

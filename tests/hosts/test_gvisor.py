@@ -1,6 +1,7 @@
 """What only the gvisor back end has: finding runsc, its versions, and the namespaces around it."""
 
 import json
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from harness import Host, Variant, gvisor, need, processes, variant
 from harness.disks import Sandbox
+from harness.programs import compiled
 from harness.server import Server
 
 
@@ -57,6 +59,36 @@ def test_the_systems_runsc_works_and_warns_if_it_is_too_old(host):
     too_old = gvisor.year(system) < gvisor.GOOD_SINCE
     assert report["stdout"] == ("ran\n" if too_old else "ran\n/etc\n")
     assert ("this runsc is too old" in str(report["warnings"])) == too_old
+
+
+# As a current runsc does, it runs the program in `gvisor-bin` beside its own executable.
+RUNSC_WITH_SIDECARS = r"""
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int count, char **words) {
+    char path[4200] = {0};
+    if (readlink("/proc/self/exe", path, 4096) < 0) return 1;
+    strcpy(strrchr(path, '/'), "/gvisor-bin/gvisor_sentry");
+    execv(path, words);
+    perror(path);
+    return 1;
+}
+"""
+
+
+def test_a_runsc_finds_the_programs_that_ship_beside_it(host):
+    installed, on_path = host.folder(), host.folder()
+    shutil.copy(compiled("runsc-with-sidecars", RUNSC_WITH_SIDECARS, "gcc"), installed / "runsc")
+    (on_path / "runsc").symlink_to(installed / "runsc")
+    env = {"ARENITE_RUNSC": on_path / "runsc"}
+    assert "gvisor_sentry: No such file" in host.refusal("--", "true", env=env)
+    (installed / "gvisor-bin").mkdir(0o755)
+    (installed / "gvisor-bin/gvisor_sentry").symlink_to(need("runsc"))
+    assert host.output("--", "echo", "ran", env=env) == "ran\n"
+    env["GVISOR_SIDECAR_BINARIES_DIR"] = (installed / "gvisor-bin").rename(installed / "elsewhere")
+    assert host.output("--", "echo", "ran", env=env) == "ran\n"
 
 
 def test_without_runsc_it_is_an_error_and_no_fallback(default_host):

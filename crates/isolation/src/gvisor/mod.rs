@@ -21,11 +21,19 @@ use crate::enclosure::step::{
     AGENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, agent_at, bind, folder, mount, staged,
 };
 use crate::enclosure::{self, Child, Plan, Site, Tenant};
+use crate::error::Context;
 use crate::seccomp::Confinement;
 use crate::{ADDRESS, Access, Backend, Error, Launched, Limit, Limits, Mount, Spec};
 
 /// Names the `runsc` to use, in place of the one on `PATH`.
 const CHOSEN: &str = "ARENITE_RUNSC";
+
+/// The folder beside `runsc` in which it looks for its other programs, and its variable for another place.
+const SIDECARS: &str = "gvisor-bin";
+const SIDECARS_CHOSEN: &str = "GVISOR_SIDECAR_BINARIES_DIR";
+
+/// The one of those that is gVisor's kernel.
+const SENTRY: &str = "gvisor_sentry";
 
 const CELL: &str = "cell";
 
@@ -39,7 +47,25 @@ const OWN_TASKS: u32 = 512;
 const MTU: u32 = 1500;
 
 pub fn launch(spec: &Spec) -> Result<Launched, Error> {
-    enclosure::launch(spec, &Gvisor { runsc: find_runsc()? })
+    let runsc = find_runsc()?;
+    let sidecars = find_sidecars(&runsc)?;
+    enclosure::launch(spec, &Gvisor { runsc, sidecars })
+}
+
+/// The programs that come with `runsc`. An older one has none.
+fn find_sidecars(runsc: &Path) -> Result<Vec<PathBuf>, Error> {
+    let folder = match std::env::var_os(SIDECARS_CHOSEN) {
+        Some(chosen) if !chosen.is_empty() => std::path::absolute(chosen).step("find gVisor's programs")?,
+        _ => runsc.with_file_name(SIDECARS),
+    };
+    match fs::read_dir(&folder) {
+        Ok(entries) => Ok(entries.flatten().map(|entry| entry.path()).filter(|path| path.exists()).collect()),
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(cause) => Err(Error::unavailable(
+            Backend::Gvisor,
+            format_args!("cannot list {folder:?}: {cause}; make it readable, as runsc needs what is in it"),
+        )),
+    }
 }
 
 fn find_runsc() -> Result<PathBuf, Error> {
@@ -74,6 +100,7 @@ fn apart(number: usize, mount: &Mount) -> Option<String> {
 
 struct Gvisor {
     runsc: PathBuf,
+    sidecars: Vec<PathBuf>,
 }
 
 impl Tenant for Gvisor {
@@ -97,6 +124,11 @@ impl Tenant for Gvisor {
             bind("/dev/null", in_cell("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
             Step::FirstOf(vec![vec![Step::Append(PLACEHOLDER.into(), String::new())], vec![]]),
         ]);
+        // One by one, since each may be a link to a place that the cell lacks.
+        for sidecar in &self.sidecars {
+            let at = in_cell(SIDECARS).join(sidecar.file_name().unwrap_or_default());
+            plan.steps.push(bind(sidecar, at, READ_ONLY, None));
+        }
         plan.late_steps.push(bind(ROOT, in_cell(ROOT), SAFE, None));
     }
 
@@ -120,6 +152,9 @@ impl Tenant for Gvisor {
         // Were its code charged to the workload, it would be read over and over near the limit, and not be killed.
         let runsc = fs::File::open(in_cell("runsc")).during("open runsc")?;
         let _ = arenite_sys::memory::bring_in(&runsc);
+        if let Ok(sentry) = fs::File::open(in_cell(SIDECARS).join(SENTRY)) {
+            let _ = arenite_sys::memory::bring_in(&sentry);
+        }
         enclosure::enter(CELL).during("enter the new root")?;
         child.settle(|block| block.first)?;
         // `runsc` needs power over these two, so they are made within the user namespace.
