@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import socket
 import subprocess
 from collections.abc import Iterator
 
@@ -211,6 +212,48 @@ def test_without_an_engine_it_is_an_error_and_no_fallback(default_host, address,
     assert "the docker back end is unavailable" in said and words in said
     served = default_host.call(["serve", "--", "true"], env)
     assert served.returncode == 125 and words in served.stderr
+
+
+def with_system_socket(path) -> list[str]:
+    """The mounts that put `path` in the place of the machine's own engine."""
+    return ["mount -n -t tmpfs -o mode=755 tmpfs /run", f"ln -s {path} /run/docker.sock"]
+
+
+def test_a_user_who_may_not_use_the_systems_engine_gets_their_own(docker):
+    closed, runtime = docker.folder() / "closed.sock", docker.folder()
+    with socket.socket(socket.AF_UNIX) as system:
+        system.bind(str(closed))
+        closed.chmod(0o600)
+        options = {"env": {"DOCKER_HOST": None, "XDG_RUNTIME_DIR": runtime}}
+        options["mounts"] = with_system_socket(closed)
+        assert "join the group" in docker.refusal("--", "true", **options)
+        (runtime / "docker.sock").symlink_to(docker.engine.socket)
+        assert docker.output("--", "echo", "ran", **options) == "ran\n"
+
+
+def test_the_engine_is_that_of_the_docker_context(docker):
+    settings = docker.home / ".docker"
+
+    def cli(*words):
+        docker.engine.cli("context", *words, env={"DOCKER_CONFIG": str(settings), "DOCKER_HOST": ""})
+        docker.give(settings)
+
+    def run(**variables):
+        env = {"DOCKER_HOST": None, **variables}
+        done = docker.run("--", "echo", "ran", env=env, mounts=with_system_socket("/run/none"))
+        return done.stdout or done.stderr
+
+    cli("create", "mine", "--docker", f"host={docker.engine.url}")
+    cli("create", "remote", "--docker", "host=tcp://127.0.0.1:1")
+    assert "no engine answers" in run()
+    assert run(DOCKER_CONTEXT="mine") == "ran\n"
+    cli("use", "mine")
+    assert run() == "ran\n"
+    assert 'context "remote" is "tcp://127.0.0.1:1"' in run(DOCKER_CONTEXT="remote")
+    assert 'no Docker context "gone"' in run(DOCKER_CONTEXT="gone")
+    assert "no engine answers" in run(DOCKER_CONTEXT="default")
+    assert '"/run/chosen"' in run(DOCKER_CONTEXT="mine", DOCKER_HOST="unix:///run/chosen")
+    assert run(DOCKER_CONFIG=settings.rename(docker.home / "moved")) == "ran\n"
 
 
 def test_what_it_cannot_do_is_refused_by_name(docker):

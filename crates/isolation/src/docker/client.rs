@@ -5,7 +5,6 @@
 
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Backend;
-use crate::error::{Context, Error};
+use crate::error::Error;
 
 /// Of the API: that of Docker 20.10, and the last that this was written for.
 const OLDEST: u32 = 41;
@@ -89,35 +88,28 @@ pub fn unavailable(why: impl Display) -> Error {
 }
 
 impl Client {
-    /// The engine that `DOCKER_HOST` names, else the machine's, else the user's own.
+    /// The engine that the user has chosen, else the machine's if it lets us in, else the user's own.
     pub fn find() -> Result<Self, Error> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let socket = match variable("DOCKER_HOST") {
-            Some(host) => match host.as_bytes().trim_ascii().strip_prefix(b"unix://") {
-                Some(path) => {
-                    std::path::absolute(std::ffi::OsStr::from_bytes(path)).step("read DOCKER_HOST")?
+        let uid = rustix::process::geteuid().as_raw();
+        let mut failures = Vec::new();
+        for socket in super::endpoint::sockets(|name| std::env::var_os(name), uid).map_err(unavailable)? {
+            match Self::at(&socket) {
+                Ok(client) if client.version < OLDEST => {
+                    return Err(unavailable("it needs Docker 20.10 or later"));
                 }
-                None => {
-                    let why = "a sandbox shares folders with Arenite, so it takes an engine on this machine";
-                    return Err(unavailable(format_args!(
-                        "DOCKER_HOST is {host:?}, but {why}; set it to unix://PATH"
-                    )));
-                }
-            },
-            None => {
-                let usual = PathBuf::from("/var/run/docker.sock");
-                let own = variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("docker.sock"));
-                own.filter(|own| !usual.exists() && own.exists()).unwrap_or(usual)
+                Ok(client) => return Ok(client),
+                Err(cause) => failures.push((socket, cause)),
             }
+        }
+        // A user who has an engine of their own wants to hear of that one.
+        let (socket, cause) = failures.iter().rfind(|(socket, _)| socket.exists()).unwrap_or(&failures[0]);
+        let fix = match cause.kind() {
+            io::ErrorKind::PermissionDenied => {
+                "join the group that owns it, usually `docker`, or start a rootless engine"
+            }
+            _ => "start Docker, or set DOCKER_HOST",
         };
-        let client = Self::at(&socket).map_err(|cause| {
-            let fix = match cause.kind() {
-                io::ErrorKind::PermissionDenied => "join the group that owns it, usually `docker`",
-                _ => "start Docker, or set DOCKER_HOST",
-            };
-            unavailable(format_args!("no engine answers at {socket:?}: {cause}; {fix}"))
-        })?;
-        if client.version < OLDEST { Err(unavailable("it needs Docker 20.10 or later")) } else { Ok(client) }
+        Err(unavailable(format_args!("no engine answers at {socket:?}: {cause}; {fix}")))
     }
 
     pub fn at(socket: &Path) -> io::Result<Self> {

@@ -5,6 +5,7 @@
 
 mod client;
 mod container;
+mod endpoint;
 mod home;
 mod images;
 mod settings;
