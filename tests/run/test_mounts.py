@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import VARIANTS, Ability, Host, probe
+from harness import VARIANTS, Ability, Host, probe, variant
 
 
 @pytest.fixture
@@ -38,14 +38,37 @@ def test_an_rw_mount_takes_writes(host, mounted, user):
     folder = host.tree({"old": "original"})
     changes = ["write('/data/old')", "os.mkdir('/data/sub')", "write('/data/sub/new')"]
     if results := mounted(f"{folder}:/data:rw", *changes, options=("--user", user)):
-        if user == "user" and (host.is_root or not host.can(Ability.OWN_IDS)):
+        if user == "user" and not host.can(Ability.OWN_IDS):
             # The files show as someone else's, which only root inside may change.
             assert results[0] == "EACCES"
+            said = host.run("--mount", f"{folder}:/data:rw", "--user", user, "--", "true").stderr
+            assert f"cannot write to {folder}" in said
             return
         assert results == ["ok"] * 3
         assert (folder / "old").read_text() == (folder / "sub/new").read_text() == "x"
-        owner = 0 if not host.can(Ability.OWN_IDS) else 65534 if host.is_root else host.uid
+        owner = 0 if not host.can(Ability.OWN_IDS) else 65534 if host.is_root and user == "root" else host.uid
         assert (folder / "sub/new").stat().st_uid == owner
+
+
+@pytest.mark.parametrize("name", ["native-root", "gvisor-root"])
+def test_a_user_who_writes_to_roots_folder_gets_no_other_right_of_roots(name):
+    # CAP_SETUID, in the form that `setcap` writes.
+    capability = "bytes([1, 0, 0, 2, 128] + [0] * 15)"
+    with Host(variant(name)) as host:
+        folder = host.tree({"others": "original"})
+        os.chown(folder / "others", 4321, 4321)
+        allowed, *refused = probe.inside(
+            host,
+            "write('/data/new'); os.chmod('/data/new', 0o755); assert os.getuid() != 0",
+            "os.chmod('/data/new', 0o4755)",
+            f"os.setxattr('/data/new', 'security.capability', {capability})",
+            "os.mknod('/data/null', 0o20666, os.makedev(1, 3))",
+            "write('/data/others')",
+            "write('/etc/passwd')",
+            options=("--mount", f"{folder}:/data:rw", "--user", "user"),
+        )
+        assert allowed == "ok" and "ok" not in refused
+        assert ((folder / "new").stat().st_mode & 0o7777, os.listxattr(folder / "new")) == (0o755, [])
 
 
 def test_root_writes_to_another_users_folder_as_that_user():

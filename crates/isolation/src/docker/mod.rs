@@ -14,11 +14,11 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
-use arenite_protocol::{Chore, Door};
+use arenite_protocol::{Chore, Door, Ids};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 use serde_json::Value;
@@ -38,6 +38,9 @@ use crate::seccomp::{Confinement, Policy};
 use crate::{Access, Backend, Facts, Launched, Life, Spec, Unenforced, cores, executable, mount_table};
 
 const BOOT_SOCKET: &str = "boot.sock";
+
+/// The machine's UUID and serial numbers, which the host's root may read.
+const FIRMWARE_IDS: &str = "/sys/devices/virtual/dmi";
 
 const OPEN_USR: &str =
     "root inside is the host's root, and can read root's private files under /usr; give --user or --image";
@@ -75,6 +78,8 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     )?);
     warnings
         .extend((spec.image.is_none() && (inhabitant.user.uid == 0 || spec.sudo)).then(|| OPEN_USR.into()));
+
+    warnings.extend(closed_mounts(spec, inhabitant.layout.user));
 
     let (listener, boot) =
         (folder::listen(&spec.folder)?, listen_for_boot(spec).step("make the boot socket")?);
@@ -123,6 +128,23 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         },
     };
     Ok(Launched { pid, tether, facts })
+}
+
+/// Docker cannot map a mount's owner to the sandbox's user. Warns of each that the user then cannot write to.
+fn closed_mounts(spec: &Spec, user: Ids) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for mount in spec.mounts.iter().filter(|mount| mount.access == Access::Write) {
+        let Ok(found) = mount.source.metadata() else { continue };
+        let is_open = found.mode() & 0o002 != 0 || (found.gid() == user.gid && found.mode() & 0o020 != 0);
+        if user.uid != 0 && user.uid != found.uid() && !is_open {
+            warnings.push(format!(
+                "the sandbox's user cannot write to {}, as Docker cannot map its owner; use native, or give it to the id {}",
+                mount.source.display(),
+                user.uid
+            ));
+        }
+    }
+    warnings
 }
 
 fn explain_refusal(cause: io::Error) -> Error {
@@ -201,6 +223,11 @@ fn furnish(
             .and_then(|()| fs::set_permissions(&online, fs::Permissions::from_mode(0o644)))
             .step("list the cores")?;
         mounts.push(settings::bind(&online, "/sys/devices/system/cpu/online".as_ref(), false)?);
+    }
+    if fs::exists(FIRMWARE_IDS).unwrap_or_default() {
+        let empty = spec.folder.join("empty");
+        fs::create_dir_all(&empty).step("hide the machine's serial numbers")?;
+        mounts.push(settings::bind(&empty, FIRMWARE_IDS.as_ref(), false)?);
     }
     if let Life::Independent { home: Some(home) } = &spec.life {
         let is_new = home::provide(home, client, &spec.images).step("make the home")?;

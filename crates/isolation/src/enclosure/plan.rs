@@ -238,9 +238,12 @@ impl Plan {
             return self.steps.push(bound(None));
         };
         let map = |owner, user| match (owner, access) {
-            // The sandbox's user must not be the host's root. Root's files show as nobody's, which
-            // root inside may change all the same, and new files are the host's nobody's.
-            (0, Access::Write) => format!("0 {} 1\n{NOBODY} {user} 1\n", first + NOBODY),
+            // What root inside makes is the host's nobody's. It may change the host's root's files
+            // whoever they show as, so here they are nobody's.
+            (0, Access::Write) if user == first => format!("0 {} 1\n{NOBODY} {first} 1\n", first + NOBODY),
+            // Another user can write only as the owner. That gives it these files and no right of root's:
+            // its id on the host stays the sandbox's, and it can make no set-id file and no device.
+            (0, Access::Write) => format!("0 {user} 1\n{NOBODY} {first} 1\n"),
             _ => format!("{owner} {user} 1\n"),
         };
         self.id_maps.push(IdMap {
@@ -307,7 +310,7 @@ mod tests {
     }
 
     #[test]
-    fn the_sandboxs_user_is_never_the_hosts_root() {
+    fn root_inside_is_never_the_hosts_root() {
         assert_eq!(plan_for(Access::Write, 0, 0o755).id_maps[1].users, "0 765534 1\n65534 700000 1\n");
         assert_eq!(plan_for(Access::Write, 1234, 0o755).id_maps[1].users, "1234 700000 1\n");
     }
