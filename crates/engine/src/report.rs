@@ -105,6 +105,10 @@ fn start_error(outcome: Outcome, program: &str) -> Option<String> {
             "its arguments or variables are too long (128 KiB each); pass long text in a file or on stdin"
                 .into()
         }
+        (StartStep::Exec, _) if errno == rustix::io::Errno::NOEXEC.raw_os_error() => format!(
+            "{}: it is for another processor, or damaged, or a 32-bit program, which gVisor and some kernels cannot run",
+            plain(&cause)
+        ),
         (StartStep::Exec, _) => plain(&cause),
         (StartStep::Interpreter, _) => "the interpreter or loader that it names is not in the sandbox".into(),
         (StartStep::Workdir, _) => format!("cannot enter its working folder: {}", plain(&cause)),

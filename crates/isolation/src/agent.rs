@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::cgroup::AgentAccess;
 use crate::error::{Context, Error};
-use crate::seccomp::Policy;
+use crate::seccomp::{Policy, Preallocation};
 use crate::{Life, Spec};
 
 /// Where an agent lies that another program starts, or that is also `sudo`. No snapshot has `/dev`.
@@ -163,16 +163,28 @@ impl Handover {
         if let Some(ruleset) = bequest.landlock {
             arenite_sys::filters::enter_landlock(ruleset).during("enter the Landlock domain")?;
         }
+        let mut arguments = vec!["arenite-agent".to_owned(), self.sandbox_end.as_raw_fd().to_string()];
         if let Some(filter) = bequest.filter {
-            arenite_sys::filters::install_seccomp(&filter.for_agent())
-                .during("install the seccomp filter")?;
+            arguments.extend(install_filter(filter).during("install the seccomp filter")?);
         }
-        let arguments = [
-            c"arenite-agent".to_owned(),
-            CString::new(self.sandbox_end.as_raw_fd().to_string()).during("name a descriptor")?,
-        ];
+        let arguments: Result<Vec<_>, _> = arguments.into_iter().map(CString::new).collect();
+        let arguments = arguments.during("name a descriptor")?;
         Err(exec(Executable::Open(bequest.executable.as_fd()), &arguments, &[])).during("execute the agent")
     }
+}
+
+/// Returns the arguments that tell the agent to pace `fallocate`: the filter's listener, and the disk limit.
+fn install_filter(mut filter: Policy) -> io::Result<Vec<String>> {
+    if let Preallocation::Paced { disk_bytes } = filter.preallocation {
+        if let Ok(listener) = arenite_sys::seccomp_notify::install_with_listener(&filter.for_agent()) {
+            rustix::io::fcntl_setfd(&listener, FdFlags::empty())?;
+            return Ok(vec![listener.into_raw_fd().to_string(), disk_bytes.to_string()]);
+        }
+        // A process can have only one listener, and a container manager around us may have taken it.
+        filter.preallocation = Preallocation::Refused;
+    }
+    arenite_sys::filters::install_seccomp(&filter.for_agent())?;
+    Ok(Vec::new())
 }
 
 /// What an agent is told that another program starts, and that is root and PID 1 where it wakes.

@@ -76,11 +76,14 @@ abilities! {
     PrivateUsr:           Yes    Yes     No     NotAsRoot "hide the files of /usr that not everyone may read";
     DiskLimits:           Yes    Yes     No     Yes       "limit the disk";
     KernelDiskLimits:     AsRoot AsRoot  No     No        "make a write past a disk limit fail";
+    Fallocate:            No     Yes     Yes    Yes       "allow fallocate on a disk that is not a loop image";
     SurvivingOutOfMemory: No     Yes     Yes    Yes       "keep a sandbox running when a command runs out of memory";
     Freezer:              No     Yes     No     Yes       "pause without signals, given a cgroup";
     AgentsOwnLimits:      No     Yes     No     Yes       "keep the agent outside the programs' limits";
     VisibleLimits:        No     Yes     Yes    No        "show its limits in /sys/fs/cgroup";
     FixedAddresses:       No     Yes     No     Yes       "let a debugger turn address randomisation off";
+    ThirtyTwoBitPrograms: No     Yes     Yes    Yes       "run 32-bit x86 programs";
+    OwnBootId:            Yes    Yes     No     No        "give each start a boot id of its own";
     CallersView:          Yes    Yes     No     Yes       "use folders that only the caller's mount namespace has";
 }
 

@@ -13,6 +13,7 @@ pub mod mounts;
 pub mod namespaces;
 pub mod process;
 pub mod routes;
+pub mod seccomp_notify;
 pub mod signals;
 pub mod sockets;
 pub mod space;

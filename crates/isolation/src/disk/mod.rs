@@ -14,7 +14,8 @@ use self::loop_image::Device;
 pub(crate) use self::loop_image::MOUNT_OPTIONS;
 pub(crate) use self::quota::lift as lift_quota;
 use crate::error::{Context, Error};
-use crate::{Ability, Backend, Life, Space, Spec};
+use crate::seccomp::Preallocation;
+use crate::{Ability, Access, Backend, Life, Space, Spec};
 
 /// The folder of an image's file system that holds the area, beside `lost+found`.
 pub(crate) const IN_IMAGE: &str = "files";
@@ -98,9 +99,21 @@ impl Disks {
         Ok(Self { rest, home: home.map(|home| provide(home, spec.limits.home_disk, true)).transpose()? })
     }
 
-    /// Whether a write takes from the machine's disk only as it happens, however it is made.
-    pub fn are_images(&self) -> bool {
-        self.home.iter().chain([&self.rest]).all(|provided| provided.guard == Guard::LoopImage)
+    /// A quota holds a sandbox to its limit, but not out of the reserve, so only loop images need no pacing.
+    /// Space that is allocated in those takes nothing from the machine's disk until it is written.
+    pub fn preallocation(&self, spec: &Spec) -> Preallocation {
+        if self.home.iter().chain([&self.rest]).all(|provided| provided.guard == Guard::LoopImage) {
+            return Preallocation::Allowed;
+        }
+        let mut disk_bytes = spec.limits.disk.bytes.value();
+        if self.home.is_some() {
+            disk_bytes = disk_bytes.max(spec.limits.home_disk.bytes.value());
+        }
+        // No limit covers a mounted folder.
+        if spec.mounts.iter().any(|mount| mount.access == Access::Write) {
+            disk_bytes = u64::MAX;
+        }
+        Preallocation::Paced { disk_bytes }
     }
 
     pub fn guards(&self) -> [Guard; 2] {
@@ -123,7 +136,7 @@ impl Disks {
     }
 }
 
-const WATCHED: &str = "watched, without fallocate: a writer is killed past the limit, with a measured overshoot of 4 to \
+const WATCHED: &str = "watched: a writer is killed past the limit, with a measured overshoot of 4 to \
                        25 MiB, and up to 82 MiB among 20,000 files";
 
 /// An area that exists already keeps its kind.

@@ -34,7 +34,7 @@ use crate::cgroup::{self, Cgroups, Version};
 use crate::error::{Context, Error};
 use crate::folder::{self, Record};
 use crate::inhabitant::Inhabitant;
-use crate::seccomp::{Confinement, Policy};
+use crate::seccomp::{Confinement, Policy, Preallocation};
 use crate::{Access, Backend, Facts, Launched, Life, Spec, Unenforced, cores, executable, mount_table};
 
 const BOOT_SOCKET: &str = "boot.sock";
@@ -162,7 +162,7 @@ fn chores(spec: &Spec, inhabitant: &Inhabitant, cores: Option<Vec<usize>>) -> Ve
     let filter = Policy {
         confinement: Confinement::Namespaces,
         forbid_set_id: spec.mounts.iter().any(|mount| mount.access == Access::Write),
-        allow_preallocation: false,
+        preallocation: Preallocation::Below2GiB,
         feign_chown: false,
         agent_needs_clone3: false,
     };

@@ -103,7 +103,7 @@ pub fn launch<T: Tenant>(spec: &Spec, tenant: &T) -> Result<Launched, Error> {
     let filter = Policy {
         confinement: T::CONFINEMENT,
         forbid_set_id: spec.mounts.iter().any(|mount| mount.access == Access::Write),
-        allow_preallocation: disks.are_images(),
+        preallocation: disks.preallocation(spec),
         feign_chown: one_id && rootfs.host.is_none(),
         agent_needs_clone3: cgroups.is_unified(),
     };
@@ -177,6 +177,8 @@ impl Child<'_> {
     /// Carries out the plan's first steps, and joins the cgroups.
     pub fn build(&self) -> Result<(), Failure> {
         rustix::system::sethostname(HOSTNAME.as_bytes()).during("set the host name")?;
+        // A new namespace starts with the host's.
+        rustix::system::setdomainname(b"(none)").during("clear the NIS domain name")?;
         if let Some(block) = self.site.block {
             // From here on, changing ids leaves the capabilities alone.
             thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)

@@ -103,6 +103,10 @@ fn become_runsc(
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     rustix::stdio::dup2_stderr(output)?;
     signals::reset_all();
+    let filter = child.filter.for_own_kernel();
+    if !filter.is_empty() {
+        arenite_sys::filters::install_seccomp(&filter)?;
+    }
     Err(exec(Executable::Path(c"/runsc"), &bundle::command_line(child.site.spec), &[]))
 }
 

@@ -13,9 +13,11 @@ use crate::ids::Block;
 use crate::seccomp::Confinement;
 use crate::{Error, Launched, Spec, executable};
 
-/// The extra one is for cgroup namespaces. It also protects the agent where ids are shared: the
-/// kernel lets no process trace or reschedule one that has a capability that it lacks.
-const AGENT_CAPABILITIES: CapabilitySet = ROOT_CAPABILITIES.union(CapabilitySet::SYS_ADMIN);
+/// The extra ones are for cgroup namespaces, and for borrowing the file of a large `fallocate`. They also
+/// protect the agent where ids are shared: the kernel lets no process trace or reschedule one that has a
+/// capability that it lacks.
+const AGENT_CAPABILITIES: CapabilitySet =
+    ROOT_CAPABILITIES.union(CapabilitySet::SYS_ADMIN).union(CapabilitySet::SYS_PTRACE);
 
 pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     enclosure::launch(spec, &Native)

@@ -46,6 +46,11 @@ pub fn kernel_views(site: &Site<'_>, plan: &mut Plan) {
     plan.late_steps.push(Step::Tune("net/ipv4/ping_group_range", format!("{} {}", groups.0, groups.1)));
     // Root inside owns the agent's entries, and could raise its OOM score.
     plan.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));
+    // No namespace covers these. The kernel's command line can hold the machine's name, ids and addresses.
+    for (path, text) in [("/proc/sys/kernel/random/boot_id", new_boot_id()), ("/proc/cmdline", "\n".into())] {
+        let own = PathBuf::from(path.replace('/', "-"));
+        plan.steps.extend([Step::File(own.clone(), text), bind(own, staged(path), READ_ONLY, None)]);
+    }
     if site.block.is_none() {
         // It lists the keys of the user whose id the sandbox shares.
         plan.steps.push(Step::FirstOf(vec![
@@ -65,4 +70,10 @@ pub fn kernel_views(site: &Site<'_>, plan: &mut Plan) {
     let view =
         |(cgroup, name): &(PathBuf, &str)| bind(cgroup, staged("/sys/fs/cgroup").join(name), READ_ONLY, None);
     plan.late_steps.extend(site.cgroup_views.iter().map(view));
+}
+
+/// A random UUID, of version 4, as the kernel shows one.
+fn new_boot_id() -> String {
+    let hex = arenite_image::random_name();
+    format!("{}-{}-4{}-8{}-{}\n", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
 }

@@ -57,7 +57,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let filter = Policy {
         confinement: Confinement::None,
         forbid_set_id: true,
-        allow_preallocation: false,
+        preallocation: disks.preallocation(spec),
         feign_chown: false,
         agent_needs_clone3: cgroups.is_unified(),
     };
@@ -109,7 +109,9 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             groups: Default::default(),
             sudo: false,
         };
-        handover.become_agent(if as_nobody { TO_SWITCH_USERS | passage } else { passage }, bequest)
+        // The extra one is for borrowing the file of a large `fallocate`.
+        let for_root = TO_SWITCH_USERS | CapabilitySet::SYS_PTRACE;
+        handover.become_agent(if as_nobody { for_root | passage } else { passage }, bequest)
     };
     let fork = Fork { keep: &keep, cgroup: birthplace.as_ref().map(AsFd::as_fd), ..Fork::default() };
     let pid = fork.run(|| handover.in_child(confine)).step("start a process")?;

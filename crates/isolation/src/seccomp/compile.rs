@@ -11,6 +11,8 @@ pub enum Verdict {
     Fail(i32),
     /// The first refusal whose tests all hold gives its `errno`. Otherwise the call is allowed.
     AllowUnless(Vec<(Vec<Test>, i32)>),
+    /// If the test holds, the call waits for the answer of the filter's listener.
+    NotifyIf(Test, Box<Verdict>),
 }
 
 pub type Rules = BTreeMap<u32, Verdict>;
@@ -45,12 +47,20 @@ impl Test {
     pub fn in_high_half(self) -> Self {
         Self { word: self.word + 1, ..self }
     }
+
+    /// For an architecture that passes the low and the high half of a 64-bit argument as two arguments.
+    #[cfg(target_arch = "x86_64")]
+    pub fn move_argument(&mut self, argument: u32, halves: [u32; 2]) {
+        if self.word / 2 == argument {
+            self.word = 2 * halves[self.word as usize % 2];
+        }
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
-const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
+pub const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
 #[cfg(target_arch = "aarch64")]
-const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_AARCH64;
+pub const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_AARCH64;
 
 const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
 const AND: u32 = libc::BPF_ALU | libc::BPF_AND | libc::BPF_K;
@@ -78,22 +88,30 @@ fn fail(errno: i32) -> [u8; 8] {
     plain(RETURN, libc::SECCOMP_RET_ERRNO | errno as u32)
 }
 
-/// Calls of another architecture fail with `ENOSYS`. x32 calls are merely high numbers.
-pub fn compile(rules: &Rules, otherwise: Verdict) -> Program {
+/// Takes the rules of each architecture. Calls of any other fail with `ENOSYS`. x32 calls are merely high numbers.
+pub fn compile(architectures: &[(u32, Rules)], otherwise: &Verdict) -> Program {
+    let mut program = vec![plain(LOAD, ARCHITECTURE_AT)];
+    for (architecture, rules) in architectures {
+        let body = search(&ranges(rules, otherwise));
+        program.push(branch(IF_EQUAL, *architecture, 1, 0));
+        program.push(plain(JUMP, body.len() as u32 + 1));
+        program.push(plain(LOAD, NUMBER_AT));
+        program.extend(body);
+    }
+    program.push(fail(libc::ENOSYS));
+    program
+}
+
+/// Each run of call numbers that share a verdict, by its first number.
+fn ranges<'a>(rules: &'a Rules, otherwise: &'a Verdict) -> Vec<(u32, &'a Verdict)> {
     let mut ranges = Vec::<(u32, &Verdict)>::new();
     for number in 0..=rules.keys().last().map_or(0, |last| last + 1) {
-        let verdict = rules.get(&number).unwrap_or(&otherwise);
+        let verdict = rules.get(&number).unwrap_or(otherwise);
         if ranges.last().is_none_or(|(_, previous)| *previous != verdict) {
             ranges.push((number, verdict));
         }
     }
-    let start = [
-        plain(LOAD, ARCHITECTURE_AT),
-        branch(IF_EQUAL, ARCHITECTURE, 1, 0),
-        fail(libc::ENOSYS),
-        plain(LOAD, NUMBER_AT),
-    ];
-    start.into_iter().chain(search(&ranges)).collect()
+    ranges
 }
 
 fn search(ranges: &[(u32, &Verdict)]) -> Program {
@@ -118,6 +136,9 @@ fn decide(verdict: &Verdict) -> Program {
             let refusal = |(tests, errno): &(Vec<Test>, i32)| tests.iter().rfold(vec![fail(*errno)], guard);
             refusals.iter().flat_map(refusal).chain([allow]).collect()
         }
+        Verdict::NotifyIf(test, otherwise) => {
+            [guard(vec![plain(RETURN, libc::SECCOMP_RET_USER_NOTIF)], test), decide(otherwise)].concat()
+        }
     }
 }
 
@@ -136,7 +157,8 @@ fn guard(body: Program, test: &Test) -> Program {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Confinement, Policy};
+    use super::super::policy::tests::policies;
+    use super::super::with_32_bit_calls;
     use super::*;
 
     fn run(program: &Program, architecture: u32, number: u32, words: &[u32; 12]) -> u32 {
@@ -169,6 +191,8 @@ mod tests {
             Some(Verdict::AllowUnless(refusals)) => {
                 refusals.iter().find(|(tests, _)| tests.iter().all(holds)).map(|(_, errno)| *errno)
             }
+            Some(Verdict::NotifyIf(test, _)) if holds(test) => return libc::SECCOMP_RET_USER_NOTIF,
+            Some(Verdict::NotifyIf(_, otherwise)) => return expected(Some(otherwise), words),
         };
         errno.map_or(libc::SECCOMP_RET_ALLOW, |errno| libc::SECCOMP_RET_ERRNO | errno as u32)
     }
@@ -200,29 +224,22 @@ mod tests {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             telling[(state >> 33) as usize % telling.len()]
         };
-        for (confinement, forbid_set_id) in
-            [(Confinement::Namespaces, false), (Confinement::Namespaces, true), (Confinement::None, false)]
-        {
-            let policy = Policy {
-                confinement,
-                forbid_set_id,
-                allow_preallocation: forbid_set_id,
-                feign_chown: forbid_set_id,
-                agent_needs_clone3: false,
-            };
-            let (rules, program) = (policy.rules(), policy.for_agent());
-            for number in (0..600).chain([0x4000_0000, 0x4000_0001, u32::MAX]) {
-                let rounds =
-                    if matches!(rules.get(&number), Some(Verdict::AllowUnless(_))) { 3000 } else { 2 };
-                for _ in 0..rounds {
-                    let words = std::array::from_fn(|_| pick());
-                    assert_eq!(
-                        run(&program, ARCHITECTURE, number, &words),
-                        expected(rules.get(&number), &words),
-                        "call {number}, {words:?}"
-                    );
+        for policy in policies() {
+            let program = policy.for_agent();
+            for (architecture, rules) in with_32_bit_calls(policy.rules()) {
+                for number in (0..600).chain([0x4000_0000, 0x4000_0001, u32::MAX]) {
+                    let rule = rules.get(&number);
+                    let has_tests = matches!(rule, Some(Verdict::AllowUnless(_) | Verdict::NotifyIf(..)));
+                    for _ in 0..if has_tests { 3000 } else { 2 } {
+                        let words = std::array::from_fn(|_| pick());
+                        assert_eq!(
+                            run(&program, architecture, number, &words),
+                            expected(rule, &words),
+                            "call {number}, {words:?}"
+                        );
+                    }
+                    assert_eq!(run(&program, ARCHITECTURE ^ 1, number, &[0; 12]), expected(None, &[0; 12]));
                 }
-                assert_eq!(run(&program, ARCHITECTURE ^ 1, number, &[0; 12]), expected(None, &[0; 12]));
             }
         }
     }

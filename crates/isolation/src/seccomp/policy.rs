@@ -15,13 +15,27 @@ pub enum Confinement {
     None,
 }
 
+/// What becomes of `fallocate`, which can take disk space faster than anything can be watched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Preallocation {
+    Allowed,
+    /// The agent lets it take space no faster than writing would. A call for more than
+    /// `disk_bytes` of a disk fails at once.
+    Paced {
+        disk_bytes: u64,
+    },
+    /// Where the disk has no limit. One mistaken call should still not fill it.
+    Below2GiB,
+    /// Programs take this for a file system without the call, and most write instead.
+    Refused,
+}
+
 #[derive(Clone, Copy)]
 pub struct Policy {
     pub confinement: Confinement,
     /// For a sandbox that can write to a host folder, where a set-id file would outlive it.
     pub forbid_set_id: bool,
-    /// Space that is taken in an instant cannot be watched.
-    pub allow_preallocation: bool,
+    pub preallocation: Preallocation,
     /// Where there is only one id, an image's package manager would stop at the first file of another.
     pub feign_chown: bool,
     /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
@@ -44,12 +58,30 @@ const CHOWNS: &[u32] = &[
 
 /// Requests that take space without writing, or make a place that the sandbox's quota does not cover.
 #[rustfmt::skip]
-const AROUND_DISK_LIMITS: [u32; 10] = [
+const AROUND_DISK_LIMITS: [u32; 15] = [
     // FS_IOC_RESVSP and RESVSP64, ZERO_RANGE, XFS_IOC_ALLOCSP and ALLOCSP64, and FSSETXATTR with its size hints.
     0x4030_5828, 0x4030_582a, 0x4030_5839, 0x4030_580a, 0x4030_5824, 0x401c_5820,
+    // The first five again, as 32-bit programs have them.
+    0x402c_5828, 0x402c_582a, 0x402c_5839, 0x402c_580a, 0x402c_5824,
     // BTRFS_IOC_SUBVOL_CREATE and SNAP_CREATE, each in two versions.
     0x5000_940e, 0x5000_9418, 0x5000_9401, 0x5000_9417,
 ];
+
+impl Preallocation {
+    fn verdict(self) -> Verdict {
+        let takes_space = Test::is(1, &[0]).masked(libc::FALLOC_FL_PUNCH_HOLE as u32);
+        match self {
+            Self::Allowed => Verdict::Allow,
+            // Mode zero is that of `posix_fallocate`. The others are hints that programs can do without.
+            Self::Paced { .. } => Verdict::NotifyIf(Test::is(1, &[0]), Self::Refused.verdict().into()),
+            Self::Below2GiB => Verdict::AllowUnless(vec![
+                (vec![takes_space.clone(), Test::has_any(3, 1 << 31)], EOPNOTSUPP),
+                (vec![takes_space, Test::is_not(3, &[0]).in_high_half()], EOPNOTSUPP),
+            ]),
+            Self::Refused => Verdict::AllowUnless(vec![(vec![takes_space], EOPNOTSUPP)]),
+        }
+    }
+}
 
 impl Policy {
     pub(super) fn rules(&self) -> Rules {
@@ -109,17 +141,22 @@ impl Policy {
                 (__NR_ioprio_set, other_target(IOPRIO_WHO_PROCESS)),
             ]);
         }
+        rules.insert(__NR_fallocate, self.preallocation.verdict());
         rules.extend(self.file_rules());
         rules
     }
 
+    /// gVisor can hold no call back for the agent to pace. But it passes `fallocate` on to the host only
+    /// for files on a disk, so refusing the call out here leaves `/dev/shm` alone.
+    pub(super) fn own_kernel_rules(&self) -> Rules {
+        if self.preallocation == Preallocation::Allowed {
+            return Rules::new();
+        }
+        Rules::from([(__NR_fallocate, Preallocation::Refused.verdict())])
+    }
+
     fn file_rules(&self) -> Rules {
         let mut rules = Rules::new();
-        if !self.allow_preallocation {
-            // Programs take this for a file system without the call, and write instead.
-            let allocates = Test::is(1, &[0]).masked(libc::FALLOC_FL_PUNCH_HOLE as u32);
-            rules.insert(__NR_fallocate, Verdict::AllowUnless(vec![(vec![allocates], EOPNOTSUPP)]));
-        }
         if self.feign_chown {
             // An `errno` of zero skips the call, and reports success.
             rules.extend(CHOWNS.iter().map(|call| (*call, Verdict::Fail(0))));
@@ -212,4 +249,26 @@ fn set_id_rules() -> Vec<(u32, Verdict)> {
         (__NR_open, open(1)),
     ];
     rules.into()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    /// Between them, these have every rule of a filter in the host's kernel.
+    pub fn policies() -> [Policy; 4] {
+        [
+            (Confinement::Namespaces, false, Preallocation::Paced { disk_bytes: 1 << 30 }),
+            (Confinement::Namespaces, true, Preallocation::Allowed),
+            (Confinement::Namespaces, false, Preallocation::Below2GiB),
+            (Confinement::None, false, Preallocation::Refused),
+        ]
+        .map(|(confinement, forbid_set_id, preallocation)| Policy {
+            confinement,
+            forbid_set_id,
+            preallocation,
+            feign_chown: forbid_set_id,
+            agent_needs_clone3: false,
+        })
+    }
 }

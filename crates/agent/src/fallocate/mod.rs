@@ -1,0 +1,134 @@
+//! Paces `fallocate`, which could otherwise fill a disk between two looks of whoever watches it.
+//!
+//! The seccomp filter holds each call back until it is answered here. A small one goes ahead, and the next
+//! then waits for as long as writing that much would take. A large one is done by a worker, as many small
+//! ones. So a sandbox takes space no faster than it could by writing.
+
+mod large;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use arenite_sys::seccomp_notify::{Answer, Call, Listener};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+
+use self::large::Worker;
+use crate::commands::Commands;
+
+/// The most that is taken in an instant.
+const STEP_BYTES: u64 = 4 << 20;
+
+/// About a gigabyte a second.
+const TIME_PER_BYTE: Duration = Duration::from_nanos(1);
+
+/// A shorter wait is put off until several have added up.
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+
+/// The arguments of a call.
+#[derive(Clone, Copy)]
+struct Request {
+    descriptor: i32,
+    offset: u64,
+    len: u64,
+}
+
+impl Request {
+    fn of(call: &Call) -> Self {
+        let arguments = call.arguments;
+        let join = |low: u64, high: u64| u64::from(low as u32) | high << 32;
+        let (offset, len) = if call.is_32_bit {
+            (join(arguments[2], arguments[3]), join(arguments[4], arguments[5]))
+        } else {
+            (arguments[2], arguments[3])
+        };
+        Self { descriptor: arguments[0] as i32, offset, len }
+    }
+}
+
+pub struct Pacer {
+    listener: Listener,
+    disk_bytes: u64,
+    /// When all that has been let through would have been written.
+    busy_until: Instant,
+    /// Runs until then. Meanwhile no call is taken from the listener.
+    timer: OwnedFd,
+    is_waiting: bool,
+    workers: Vec<Worker>,
+}
+
+impl Pacer {
+    /// The agent's second and third arguments, if it has them, are the filter's listener and the disk limit.
+    pub fn from_arguments() -> io::Result<Option<Self>> {
+        let arguments: Vec<String> = std::env::args().skip(2).collect();
+        let [listener, disk_bytes] = &arguments[..] else { return Ok(None) };
+        Ok(Some(Self {
+            listener: Listener(arenite_sys::descriptors::inherit(listener.parse().or(Err(Errno::INVAL))?)?),
+            disk_bytes: disk_bytes.parse().or(Err(Errno::INVAL))?,
+            busy_until: Instant::now(),
+            timer: time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
+            is_waiting: false,
+            workers: Vec::new(),
+        }))
+    }
+
+    /// Call [`Self::serve`] when one of these is readable.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let own = if self.is_waiting { self.timer.as_fd() } else { self.listener.as_fd() };
+        self.workers.iter().map(|worker| worker.result.as_fd()).chain([own])
+    }
+
+    pub fn serve(&mut self, commands: &mut Commands) {
+        for worker in self.workers.extract_if(.., |worker| is_readable(&worker.result)) {
+            let _ = self.listener.answer(worker.call, Answer::Return(worker.errno()));
+        }
+        if self.is_waiting && !is_readable(&self.timer) {
+            return;
+        }
+        self.is_waiting = false;
+        if is_readable(&self.listener)
+            && let Ok(call) = self.listener.receive()
+            && let Err(errno) = self.admit(&call, commands)
+        {
+            let _ = self.listener.answer(call.id, Answer::Return(errno.raw_os_error()));
+        }
+    }
+
+    fn admit(&mut self, call: &Call, commands: &mut Commands) -> Result<(), Errno> {
+        let request = Request::of(call);
+        if request.len > STEP_BYTES {
+            self.workers.push(Worker::start(&self.listener, call, self.disk_bytes, commands)?);
+            return Ok(());
+        }
+        // A worker stops when the program that it works for has been killed.
+        if let Some(worker) = self.workers.iter().find(|worker| worker.pid == call.thread)
+            && !self.listener.is_waiting(worker.call)
+        {
+            return Err(Errno::INTR);
+        }
+        // Even one byte takes a block.
+        self.wait_for(request.len as u32 + 4096)?;
+        self.listener.answer(call.id, Answer::Proceed).or(Err(Errno::OPNOTSUPP))
+    }
+
+    /// Makes the next call wait for the time that this many bytes take.
+    fn wait_for(&mut self, bytes: u32) -> Result<(), Errno> {
+        let now = Instant::now();
+        self.busy_until = self.busy_until.max(now) + TIME_PER_BYTE * bytes;
+        let wait = self.busy_until - now;
+        if wait >= SHORTEST_WAIT {
+            let it_value = Timespec::try_from(wait).or(Err(Errno::INVAL))?;
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
+            self.is_waiting = true;
+        }
+        Ok(())
+    }
+}
+
+/// Also true of a pipe whose writer has gone.
+fn is_readable(descriptor: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
