@@ -65,7 +65,6 @@ fn abilities(json: bool) -> Result<String> {
         Support::Yes => "yes",
         Support::No => "-",
         Support::AsRoot => "root",
-        Support::NotAsRoot => "not root",
         Support::WithIds => "with ids",
     };
     let line = |cells: [&str; 4], text| cells.map(|cell| format!("{cell:<10}")).concat() + text;

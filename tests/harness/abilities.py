@@ -28,7 +28,6 @@ def abilities(backend: str, *, root: bool, subordinate_ids: bool, cgroups: bool)
         "yes": True,
         "no": False,
         "as_root": root,
-        "not_as_root": not root,
         "with_ids": root or subordinate_ids,
     }
     held = {name: holds[row[backend]] for name, row in table().items()}

@@ -7,12 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import Ability, Nap, binary, need, probe, small_usr, wait_for
+from harness import Ability, Host, Nap, binary, need, probe, small_usr, variant, wait_for
+from harness.restriction import restricted
 
 
 def hidden(host):
     """A container does not have the host's files; Landlock refuses them."""
     return "ENOENT" if host.can(Ability.CONTAINER) else "EACCES"
+
+
+def hidden_in_data_folder(host):
+    """Started by root, even the process back end has the data folder covered."""
+    return "ENOENT" if host.is_root else hidden(host)
 
 
 @pytest.fixture
@@ -37,7 +43,7 @@ def test_a_host_file_cannot_be_read(host):
 
 def test_the_data_folder_cannot_be_read(host):
     read = f"open('{host.data_dir}/format')"
-    assert probe.inside(host, read) == [hidden(host)]
+    assert probe.inside(host, read) == [hidden_in_data_folder(host)]
     assert probe.outside(host, read) == ["ok"]
 
 
@@ -90,6 +96,12 @@ def test_only_what_everyone_may_read_of_usr_can_be_read(host, planted_usr, name)
         assert report["stdout"] == "original" and "Permission denied" in report["stderr"]
     else:
         assert any("can read root's private files under /usr" in warning for warning in report["warnings"])
+
+
+def test_a_process_sandbox_of_a_root_who_cannot_mount_works_and_warns():
+    with Host(variant("process-root")) as host:
+        done = restricted(host, "run", "--", "sh", "-c", "echo ran > $PWD/file; cat $PWD/file")
+        assert done.stdout == "ran\n" and "can read root's private files under /usr" in done.stderr
 
 
 def test_root_inside_cannot_open_up_a_private_file_of_usr(host, planted_usr):
@@ -214,6 +226,9 @@ def test_one_sandbox_cannot_reach_anothers_files(host):
             else host.data_dir.glob("scratch/*/disk/workspace/mark")
         )
         assert mark.read_text() == ""
-        assert probe.inside(host, f"open('{mark}')", "open('mark')") == [hidden(host), "ENOENT"]
+        assert probe.inside(host, f"open('{mark}')", "open('mark')") == [
+            hidden_in_data_folder(host),
+            "ENOENT",
+        ]
         run.terminate()
         run.wait(60)

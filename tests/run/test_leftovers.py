@@ -25,7 +25,7 @@ def busy(host, *options, before=""):
 
 def test_a_live_run_shows_all_that_the_other_tests_look_for(fresh_host):
     expected = {"processes", "folders"}
-    expected |= {"mounts"} if fresh_host.can(Ability.CONTAINER) else set()
+    expected |= {"mounts"} if fresh_host.can(Ability.CONTAINER) or fresh_host.is_root else set()
     expected |= (
         {"containers" if fresh_host.engine else "cgroups"} if fresh_host.can(Ability.LIMITS) else set()
     )

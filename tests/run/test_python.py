@@ -92,7 +92,9 @@ def test_a_shim_leads_to_its_python_under_a_closed_home(host, pyenv):
     assert report["stdout"] == "one\n"
     assert report["interpreter"] == f"{pyenv['HOME']}/.pyenv/versions/one/bin/python3"
     read = f"open('{pyenv['HOME']}/secret')"
-    assert probe.inside(host, read, env=pyenv) == ["ENOENT" if host.can(Ability.CONTAINER) else "EACCES"]
+    assert probe.inside(host, read, env=pyenv) == [
+        "ENOENT" if host.can(Ability.CONTAINER) or host.is_root else "EACCES"
+    ]
     assert probe.outside(host, read) == ["ok"]
 
 

@@ -23,7 +23,6 @@ pub enum Support {
     Yes,
     No,
     AsRoot,
-    NotAsRoot,
     /// For root, and for a user with subordinate ids.
     WithIds,
 }
@@ -73,7 +72,7 @@ abilities! {
     RenamingLowerFolders: AsRoot AsRoot  No     No        "rename a folder of the image";
     InstallingInUsr:      Yes    Yes     No     No        "add to the host image's /usr";
     ChangingUsr:          AsRoot AsRoot  No     No        "change the host's files in its copy of /usr";
-    PrivateUsr:           Yes    Yes     No     NotAsRoot "hide the files of /usr that not everyone may read";
+    PrivateUsr:           Yes    Yes     No     Yes       "hide the files of /usr that not everyone may read";
     DiskLimits:           Yes    Yes     No     Yes       "limit the disk";
     KernelDiskLimits:     AsRoot AsRoot  No     No        "make a write past a disk limit fail";
     Fallocate:            No     Yes     Yes    Yes       "allow fallocate on a disk that is not a loop image";

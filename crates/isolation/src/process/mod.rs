@@ -2,6 +2,7 @@
 //! has them. It needs no privilege, and it is not a container.
 
 mod ruleset;
+mod shortcuts;
 
 use std::fs;
 use std::os::fd::AsFd;
@@ -13,7 +14,8 @@ use arenite_sys::process::Fork;
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
-use crate::agent::{Bequest, During, Handover};
+use self::shortcuts::Shortcuts;
+use crate::agent::{Bequest, During, Failure, Handover};
 use crate::cgroup::Cgroups;
 use crate::disk::Disks;
 use crate::error::{Context, Error};
@@ -23,6 +25,9 @@ use crate::seccomp::{Confinement, Policy};
 use crate::{Backend, Facts, Launched, Layout, Spec, cores, mount_table};
 
 const NOT_A_CONTAINER: &str = "the process back end is not a container: the program runs among the host's own processes, so do not give it hostile code";
+
+const OPEN_USR: &str = "started by root, where it cannot mount or with a Python that only root may read, the program \
+                        can read root's private files under /usr; run as an ordinary user";
 
 /// What an agent started by root needs to run commands as `nobody` and to end them.
 const TO_SWITCH_USERS: CapabilitySet = CapabilitySet::SETUID
@@ -41,12 +46,6 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     if is_kernels_root() && !as_nobody {
         warnings.push(
             "the program runs with root's id, as this process cannot change it; run as an ordinary user"
-                .into(),
-        );
-    }
-    if as_nobody {
-        warnings.push(
-            "started by root, the program can read root's private files under /usr; run as an ordinary user"
                 .into(),
         );
     }
@@ -78,24 +77,26 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     let handover = Handover::new(spec)?;
     let landlock = landlock.as_ref().map(AsFd::as_fd);
     let keep: Vec<_> = handover.descriptors().into_iter().chain(landlock).collect();
-    // The way to the workspace, and perhaps to Python, leads through folders that only root may enter.
-    // A default container has only the wider capability, which Landlock holds in since it guards truncation.
-    let passage = match (as_nobody, held.contains(CapabilitySet::DAC_READ_SEARCH)) {
-        (true, true) => CapabilitySet::DAC_READ_SEARCH,
-        (true, false) if landlock.is_some() && arenite_sys::filters::landlock_version() >= Some(3) => {
-            held & CapabilitySet::DAC_OVERRIDE
-        }
-        _ => CapabilitySet::empty(),
-    };
     let confine = || {
         handover.wait_for_parent()?;
         cgroups.join_as_agent().during("join the cgroups")?;
         let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
         cores.map_or(Ok(()), |cores| cores::pin(&cores)).during("set the CPU affinity")?;
         rustix::process::chdir("/").during("leave the caller's folder")?;
+        let (mut own_capabilities, mut user_capabilities) = (CapabilitySet::empty(), CapabilitySet::empty());
         if as_nobody {
             thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)
                 .during("keep capabilities")?;
+            if make_shortcuts(spec, &disks)? {
+                // This one permits nothing. But the host's other processes of `nobody` lack it, and so
+                // cannot trace the program or reach its files through `/proc`.
+                user_capabilities = held & CapabilitySet::NET_BROADCAST;
+            } else {
+                user_capabilities = right_to_pass(held, landlock.is_some());
+                handover.warn(OPEN_USR.into());
+            }
+            // The extra one is for borrowing the file of a large `fallocate`.
+            own_capabilities = TO_SWITCH_USERS | CapabilitySet::SYS_PTRACE | user_capabilities;
         }
         let bequest = Bequest {
             executable: crate::executable::in_memory().during("load the agent")?,
@@ -105,21 +106,20 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             filter,
             contained: false,
             root_capabilities: CapabilitySet::empty(),
-            user_capabilities: passage,
+            user_capabilities,
             groups: Default::default(),
             sudo: false,
         };
-        // The extra one is for borrowing the file of a large `fallocate`.
-        let for_root = TO_SWITCH_USERS | CapabilitySet::SYS_PTRACE;
-        handover.become_agent(if as_nobody { for_root | passage } else { passage }, bequest)
+        handover.become_agent(own_capabilities, bequest)
     };
     let fork = Fork { keep: &keep, cgroup: birthplace.as_ref().map(AsFd::as_fd), ..Fork::default() };
     let pid = fork.run(|| handover.in_child(confine)).step("start a process")?;
-    let (tether, _) = handover.see_through(
+    let (tether, more_warnings) = handover.see_through(
         pid,
         || record.note_agent(pid),
         |failure| Error::failed(failure.step, failure.cause),
     )?;
+    warnings.extend(more_warnings);
     Ok(Launched {
         pid,
         tether,
@@ -136,6 +136,37 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             unenforced: cgroups.unenforced(),
         },
     })
+}
+
+/// The way to the workspace, and perhaps to Python, leads through folders that only root may enter.
+/// Returns whether `nobody` now has one of its own.
+fn make_shortcuts(spec: &Spec, disks: &Disks) -> Result<bool, Failure> {
+    let rest = disks.rest.area.0.as_path();
+    let mut paths = vec![rest];
+    paths.extend(disks.home.as_ref().map(|home| home.area.0.as_path()));
+    for mount in &spec.mounts {
+        if !mount.source.metadata().is_ok_and(|found| found.permissions().mode() & 0o004 != 0) {
+            return Ok(false);
+        }
+        paths.push(&mount.source);
+    }
+    let Ok(shortcuts) = Shortcuts::prepare(&paths) else { return Ok(false) };
+    // The data folder keeps the host's users away.
+    fs::set_permissions(rest, fs::Permissions::from_mode(0o755)).during("open the sandbox's folder")?;
+    shortcuts.mount().during("mount the sandbox's folders")?;
+    Ok(true)
+}
+
+/// The capability that takes `nobody` through those folders where there are no shortcuts.
+fn right_to_pass(held: CapabilitySet, has_landlock: bool) -> CapabilitySet {
+    if held.contains(CapabilitySet::DAC_READ_SEARCH) {
+        return CapabilitySet::DAC_READ_SEARCH;
+    }
+    // A default container has only the wider one, which Landlock holds in since it guards truncation.
+    if has_landlock && arenite_sys::filters::landlock_version() >= Some(3) {
+        return held & CapabilitySet::DAC_OVERRIDE;
+    }
+    CapabilitySet::empty()
 }
 
 /// Whether this process's user namespace has that id at all.
