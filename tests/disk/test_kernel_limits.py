@@ -69,8 +69,8 @@ def test_the_home_the_rest_and_other_sandboxes_each_have_their_own(server):
     server.output("rm", first.name, second.name)
 
 
-def test_only_a_loop_image_lets_a_program_allocate_and_only_within_the_limit(limited):
-    if limited.server.host.kind == "btrfs":
+def test_a_program_can_allocate_only_within_the_limit(limited):
+    if (limited.server.host.kind, limited.server.host.backend) == ("btrfs", "gvisor"):
         assert "Operation not supported" in limited.report("fallocate", "-l", "8M", "small")["stderr"]
         return
     assert limited.output("fallocate -l 8M small; stat -c %s small") == f"{8 * MIB}\n"

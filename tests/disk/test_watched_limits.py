@@ -96,7 +96,7 @@ def test_one_limit_covers_all_the_files_of_a_run(native):
     assert_killed(native.host.report("--disk", "16M", "--", "sh", "-c", script))
 
 
-def test_nothing_is_allocated_in_an_instant(any_server):
+def test_only_the_allocation_that_can_be_paced_is_allowed(any_server):
     opened = "os.open('file', os.O_RDWR | os.O_CREAT)"
     statements = [
         f"checked(libc.fallocate({opened}, 0, ctypes.c_long(0), ctypes.c_long(4096)))",
@@ -107,13 +107,14 @@ def test_nothing_is_allocated_in_an_instant(any_server):
     ]
     assert probe.outside(any_server.host, *statements) == ["ok"] * 4
     verdicts = probe.inside(any_server.host, *statements)
-    assert (verdicts[:2], verdicts[2] != "ok", verdicts[3]) == (["ENOTSUP"] * 2, True, "ok")
+    plain = "ENOTSUP" if any_server.host.backend == "gvisor" else "ok"
+    assert (verdicts[:2], verdicts[2] != "ok", verdicts[3]) == ([plain, "ENOTSUP"], True, "ok")
 
 
 def test_the_default_limit_is_watched_for_root_too_without_quotas():
     with DiskHost(ROOT) as host:
-        done = host.run("--", "fallocate", "-l", "1M", "file")
-        assert (done.returncode, "not supported" in done.stderr) == (1, True)
+        done = host.run("--", "sh", "-c", "touch file; fallocate --keep-size -l 1M file")
+        assert (done.returncode, "unsupported" in done.stderr) == (1, True)
         assert "watched" in disk_row(host)
 
 

@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use crate::commands::Commands;
 use crate::connection::Connection;
 use crate::door::Door;
+use crate::fallocate::Pacer;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
 use crate::workload::{self, Workload};
@@ -28,6 +29,7 @@ enum Source {
     Children,
     Door,
     Sudo,
+    Fallocate,
     Lobby,
     Command(u64),
 }
@@ -44,6 +46,7 @@ enum Route {
 pub struct EventLoop {
     door: Door,
     sudo: Option<Sudo>,
+    pacer: Option<Pacer>,
     children: SignalQueue,
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
@@ -63,6 +66,7 @@ impl EventLoop {
         Ok(Self {
             door,
             sudo,
+            pacer: Pacer::from_arguments()?,
             children,
             commands: Commands::new(workload)?,
             lobby: Vec::new(),
@@ -93,6 +97,11 @@ impl EventLoop {
                     }
                     Source::Door => self.accept(),
                     Source::Sudo => self.sudo.iter().for_each(|sudo| sudo.admit(&mut self.commands)),
+                    Source::Fallocate => {
+                        if let Some(pacer) = &mut self.pacer {
+                            pacer.serve(&mut self.commands);
+                        }
+                    }
                     Source::Lobby => {
                         std::mem::take(&mut self.lobby).into_iter().for_each(|guest| self.attend(guest))
                     }
@@ -114,6 +123,9 @@ impl EventLoop {
         watch(Source::Children, self.children.as_fd(), PollFlags::IN);
         watch(Source::Door, self.door.as_fd(), PollFlags::IN);
         self.sudo.iter().for_each(|sudo| watch(Source::Sudo, sudo.as_fd(), PollFlags::IN));
+        for descriptor in self.pacer.iter().flat_map(Pacer::descriptors) {
+            watch(Source::Fallocate, descriptor, PollFlags::IN);
+        }
         for guest in &self.lobby {
             watch(
                 Source::Lobby,

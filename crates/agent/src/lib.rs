@@ -11,6 +11,7 @@ mod commands;
 mod connection;
 mod door;
 mod event_loop;
+mod fallocate;
 mod files;
 mod gauges;
 mod keeper;

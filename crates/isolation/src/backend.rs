@@ -23,7 +23,6 @@ pub enum Support {
     Yes,
     No,
     AsRoot,
-    NotAsRoot,
     /// For root, and for a user with subordinate ids.
     WithIds,
 }
@@ -73,14 +72,17 @@ abilities! {
     RenamingLowerFolders: AsRoot AsRoot  No     No        "rename a folder of the image";
     InstallingInUsr:      Yes    Yes     No     No        "add to the host image's /usr";
     ChangingUsr:          AsRoot AsRoot  No     No        "change the host's files in its copy of /usr";
-    PrivateUsr:           Yes    Yes     No     NotAsRoot "hide the files of /usr that not everyone may read";
+    PrivateUsr:           Yes    Yes     No     Yes       "hide the files of /usr that not everyone may read";
     DiskLimits:           Yes    Yes     No     Yes       "limit the disk";
     KernelDiskLimits:     AsRoot AsRoot  No     No        "make a write past a disk limit fail";
+    Fallocate:            No     Yes     Yes    Yes       "allow fallocate on a disk that is not a loop image";
     SurvivingOutOfMemory: No     Yes     Yes    Yes       "keep a sandbox running when a command runs out of memory";
     Freezer:              No     Yes     No     Yes       "pause without signals, given a cgroup";
     AgentsOwnLimits:      No     Yes     No     Yes       "keep the agent outside the programs' limits";
     VisibleLimits:        No     Yes     Yes    No        "show its limits in /sys/fs/cgroup";
     FixedAddresses:       No     Yes     No     Yes       "let a debugger turn address randomisation off";
+    ThirtyTwoBitPrograms: No     Yes     Yes    Yes       "run 32-bit x86 programs";
+    OwnBootId:            Yes    Yes     No     No        "give each start a boot id of its own";
     CallersView:          Yes    Yes     No     Yes       "use folders that only the caller's mount namespace has";
 }
 
