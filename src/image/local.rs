@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use arenite_engine::build::Build;
-use arenite_engine::images::{Images, Listener, Stored};
+use arenite_engine::build::{Build, USUAL_BUILD_TIMEOUT};
+use arenite_engine::images::{Image, Images, Listener, Stored};
 use arenite_engine::managed::{Backends, Engine, Foundation};
 use arenite_engine::network::Policy;
 use arenite_engine::{Backend, DataDir, Limits, Reserve, Scratch};
@@ -26,6 +26,16 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Rm { names } => names.iter().try_fold(0, |code, name| {
             Ok(crate::client::tell(name, images.remove(name).map_err(Into::into))?.max(code))
         }),
+        Command::Builds(_) | Command::Cancel { .. } => return super::remote::main(command),
+        Command::Share { names } => {
+            let chosen = BackendChoice::or_from_environment(None)?.and_then(|choice| choice.0);
+            let mut backends = [Backend::Native, Backend::Docker];
+            if chosen == Some(Backend::Docker) {
+                backends.reverse();
+            }
+            change_each(&names, async |name| images.share(name, &backends).await)
+        }
+        Command::Unshare { names } => change_each(&names, async |name| images.unshare(name).await),
         Command::Pull { name, bound } => {
             attend(async |listener| Ok(images.pull(&name, None, bound.bytes(), listener).await?))
         }
@@ -60,11 +70,20 @@ pub fn main(command: Command) -> Result<u8> {
     outcome
 }
 
+/// One failure does not stop the rest.
+fn change_each(names: &[String], change: impl AsyncFn(&str) -> arenite_engine::Result<Image>) -> Result<u8> {
+    let (runtime, mut code) = (tokio::runtime::Runtime::new()?, 0);
+    for name in names {
+        let outcome = runtime.block_on(change(name));
+        code = code.max(crate::client::tell(name, outcome.map(drop).map_err(Into::into))?);
+    }
+    Ok(code)
+}
+
 fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
     let (context, arguments) = options.inputs()?;
     let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
     let network = options.network.policy(Reach::Public)?;
-    let build = Build { name: options.tag.clone(), arguments, use_cache: !options.no_cache, network, limits };
     crate::network::take_all_descriptors()?;
     let scratch = Scratch::new(data)?;
     // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
@@ -76,6 +95,9 @@ fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
             Engine::open(foundation, limits, options.operator.bounds(Policy::PUBLIC), Reserve::Modest)
                 .await?;
         facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        let (name, use_cache) = (options.tag.clone(), !options.no_cache);
+        let running = engine.builds().start(None, &name, options.timeout.unwrap_or(USUAL_BUILD_TIMEOUT));
+        let build = Build { name, arguments, use_cache, network, limits, running };
         let built = engine.build(&build, &context, listener).await;
         engine.close(false).await;
         Ok(built?)

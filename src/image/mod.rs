@@ -8,11 +8,12 @@ mod remote;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use arenite_engine::build::Context;
 use arenite_engine::images::{self, Reference, USUAL_MOST_BYTES};
-use arenite_engine::units::{parse_size, show_size};
+use arenite_engine::units::{parse_duration, parse_size, show_size};
 use arenite_server::wire::ImageDetails;
 use clap::{Args, Subcommand};
 
@@ -57,6 +58,27 @@ enum Command {
         after_help = "RUN has a public network unless you say otherwise.\n\nExample:\n  arenite image build -t app ."
     )]
     Build(Box<BuildOptions>),
+    /// List the builds that are under way on the server
+    #[command(after_help = "Example:\n  arenite image builds --json")]
+    Builds(table::Form),
+    /// Cancel builds on the server, by their ids or their images' names
+    #[command(after_help = "Example:\n  arenite image cancel app")]
+    Cancel {
+        #[arg(value_name = "BUILD", required = true)]
+        builds: Vec<String>,
+    },
+    /// Let every workspace of the server use images
+    #[command(after_help = "Example:\n  arenite image share ghcr.io/team/app:1.0")]
+    Share {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
+    /// Keep images to the owner's workspace
+    #[command(after_help = "Example:\n  arenite image unshare ghcr.io/team/app:1.0")]
+    Unshare {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
     /// List images
     #[command(visible_alias = "list", after_help = "Example:\n  arenite image ls --json")]
     Ls(table::Form),
@@ -95,6 +117,9 @@ struct BuildOptions {
     /// Run every step anew
     #[arg(long)]
     no_cache: bool,
+    /// How long the build may take [default: 1h, or the server's --build-timeout]
+    #[arg(long, value_name = "DURATION", value_parser = parse_build_timeout)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     network: PolicyOptions,
     #[command(flatten)]
@@ -115,6 +140,17 @@ impl BuildOptions {
     }
 }
 
+pub fn parse_build_timeout(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        Duration::ZERO => Err("give a time above zero, such as 30m".into()),
+        timeout => Ok(timeout),
+    }
+}
+
+fn names_a_server() -> bool {
+    std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty())
+}
+
 fn parse_stored_name(name: &str) -> Result<Reference> {
     images::parse_name(name)?.context("name an image other than host, which is always there")
 }
@@ -125,15 +161,11 @@ pub fn main(Options { command }: Options) -> Result<u8> {
     {
         file.metadata().with_context(|| format!("cannot read {file:?}"))?;
     }
-    if std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty()) {
-        remote::main(command)
-    } else {
-        local::main(command)
-    }
+    if names_a_server() { remote::main(command) } else { local::main(command) }
 }
 
 fn list(images: &[ImageDetails], form: table::Form) -> Result<u8> {
-    form.print(images, ["NAME", "ID", "LAYERS", "SIZE", "AGE"], |image| {
+    form.print(images, ["NAME", "ID", "LAYERS", "SIZE", "AGE", "SHARED"], |image| {
         let own = |text: String| if image.name == images::Image::HOST { "-".into() } else { text };
         let age = image.create_time.as_deref().map(table::age).unwrap_or_default();
         let id = image.id.chars().take(12).collect();
@@ -143,6 +175,7 @@ fn list(images: &[ImageDetails], form: table::Form) -> Result<u8> {
             own(image.layers.to_string()),
             own(show_size(image.size_bytes)),
             own(age),
+            if image.shared { "yes" } else { "no" }.into(),
         ]
     })
 }

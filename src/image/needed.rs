@@ -1,6 +1,6 @@
 //! Finds the image that a launch needs, where its back end keeps them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use arenite_engine::images::{Images, Reference, Stored, parse_name};
 use arenite_engine::oneshot::backend_for_images;
 use arenite_engine::{Ability, Backend, DataDir, Reserve};
@@ -17,10 +17,26 @@ pub fn find_or_pull(
     Ok(parse_name(name)?.map(|name| stored(data, &name, backend)).transpose()?.transpose())
 }
 
+/// Asks in a process of its own, since that may take threads.
+fn is_snapshot_on_server(name: &Reference) -> bool {
+    if !super::names_a_server() || name.written.contains('/') {
+        return false;
+    }
+    let mut list = std::process::Command::new("/proc/self/exe");
+    let Ok(listed) = list.args(["snapshot", "ls", "--quiet"]).output() else { return false };
+    String::from_utf8_lossy(&listed.stdout).lines().any(|snapshot| snapshot == name.snapshot_name())
+}
+
 fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Result<Result<Stored, u8>> {
     let images = Images::new(data, Reserve::Modest.bytes(data.path())?);
-    if let Some(stored) = images.find(name)?.filter(|_| *backend != Some(Backend::Docker)) {
+    if let Some(stored) = images.find_stored(name)?.filter(|_| *backend != Some(Backend::Docker)) {
         return Ok(Ok(stored));
+    }
+    if is_snapshot_on_server(name) {
+        bail!(
+            "{0:?} is a snapshot on the server that ARENITE_URL names; use `arenite create --from {0}`",
+            name.written
+        );
     }
     let (chosen, why) = backend.map_or_else(|| backend_for_images(data), |chosen| Ok((chosen, None)))?;
     why.inspect(|why| streams::say(format_args!("warning: {why}")));

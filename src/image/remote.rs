@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use arenite_engine::CHUNK;
 use arenite_engine::images::{find_login, layout_folder};
-use arenite_server::wire::{ImageEvent, ImageList, PullRequest};
+use arenite_server::wire::{BuildList, ImageEvent, ImageList, PullRequest};
 use reqwest::{Body, Method, Response};
 use tokio::sync::mpsc;
 
 use super::Command;
 use super::progress::Display;
-use crate::client::{self, Api, Route};
+use crate::client::{self, Api, Route, table};
 use crate::network::Reach;
 use crate::streams;
 
@@ -20,6 +20,16 @@ pub fn main(command: Command) -> Result<u8> {
     client::with_server(async |api: &Api| match command {
         Command::Ls(form) => super::list(&api.own("images").get::<ImageList>().await?.images, form),
         Command::Rm { names } => client::delete_each(&names, &api.own("images")).await,
+        Command::Builds(form) => {
+            let BuildList { builds } = api.own("builds").get().await?;
+            form.print(&builds, ["ID", "IMAGE", "AGE", "STEP"], |build| {
+                let step = build.step.clone().unwrap_or_default();
+                [build.id.clone(), build.image.clone(), table::age(&build.create_time), step]
+            })
+        }
+        Command::Cancel { builds } => client::delete_each(&builds, &api.own("builds")).await,
+        Command::Share { names } => change_each(api, &names, "share").await,
+        Command::Unshare { names } => change_each(api, &names, "unshare").await,
         Command::Pull { name, bound } => {
             let request = PullRequest {
                 login: find_login(&name.registry)?,
@@ -46,6 +56,9 @@ pub fn main(command: Command) -> Result<u8> {
             let mut route =
                 api.own("images:build").with("name", &options.tag.written).with("no_cache", options.no_cache);
             route = route.with("args", serde_json::to_string(&arguments)?);
+            if let Some(timeout) = options.timeout {
+                route = route.with("timeout", arenite_server::databricks_wire::write_duration(timeout));
+            }
             if options.network.given() {
                 route =
                     route.with("network", serde_json::to_string(&options.network.policy(Reach::Public)?)?);
@@ -53,6 +66,16 @@ pub fn main(command: Command) -> Result<u8> {
             upload(route, |to| context.write_archive(to)).await
         }
     })
+}
+
+/// One failure does not stop the rest.
+async fn change_each(api: &Api, names: &[String], verb: &str) -> Result<u8> {
+    let mut code = 0;
+    for name in names {
+        let outcome = api.own("images").join(name).join(verb).send(Method::POST, |post| post).await;
+        code = code.max(client::tell(name, outcome.map(drop))?);
+    }
+    Ok(code)
 }
 
 /// Hands what is written to the request's body, and waits while that is behind.

@@ -46,7 +46,7 @@ class Request(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.server.serve(self)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
     def log_message(self, *_: object) -> None:
         pass
@@ -66,11 +66,11 @@ class Request(BaseHTTPRequestHandler):
 class Service:
     """An HTTP server in the host's network."""
 
-    def __init__(self, host: Host):
+    def __init__(self, host: Host, loopback: str = "127.0.0.1"):
         with host.in_network():
-            self._server = ThreadingHTTPServer(("127.0.0.1", 0), Request)
+            self._server = ThreadingHTTPServer((loopback, 0), Request)
         self._server.serve = self.serve
-        self.address = f"127.0.0.1:{self._server.server_port}"
+        self.address = f"{loopback}:{self._server.server_port}"
 
     def serve(self, request: Request) -> None:
         raise NotImplementedError
@@ -201,8 +201,8 @@ Fault = Callable[[Request, Blob], None]
 class StandIn(Service):
     """Serves from memory, and notes every request."""
 
-    def __init__(self, host: Host):
-        super().__init__(host)
+    def __init__(self, host: Host, loopback: str = "127.0.0.1"):
+        super().__init__(host, loopback)
         self.blobs: dict[str, Blob] = {}
         self.requests: list[tuple[str, Any]] = []
         # By digest or tag. Each is used once.

@@ -123,3 +123,47 @@ def test_a_redirect_to_another_server_carries_no_credentials(empty, stand_in):
         env = configured(empty, {"auths": {stand_in.address: {"auth": basic()}}})
         assert_pulls(empty, stand_in.offer(IMAGE), env)
         assert [headers["Authorization"] for headers in storage.asked_for(key)] == [None]
+
+
+@pytest.mark.parametrize("then", ["within itself", "back to the registry", "to a challenge"])
+def test_no_later_hop_of_a_redirect_gets_the_login(empty, stand_in, then):
+    key, stand_in.needs_password = IMAGE.layers[0].blob.digest, True
+    env = configured(empty, {"auths": {stand_in.address: {"auth": basic()}}})
+    with StandIn(empty) as storage:
+        storage.offer(IMAGE)
+        stand_in.faults[key] = [status(307, {"Location": f"http://{storage.address}/{key}"})]
+        storage.faults[key] = [
+            {
+                "within itself": status(307, {"Location": f"/again/{key}"}),
+                "back to the registry": status(302, {"Location": f"http://{stand_in.address}/chosen"}),
+                "to a challenge": status(
+                    401, {"WWW-Authenticate": f'Bearer realm="http://{storage.address}/t"'}
+                ),
+            }[then]
+        ]
+        done = empty.call(["image", "pull", stand_in.offer(IMAGE)], env)
+    assert (done.returncode == 0) == (then == "within itself"), done.stderr
+    later = [headers for _, headers in storage.requests] + stand_in.asked_for("chosen")
+    assert {headers["Authorization"] for headers in later} == {None}
+    assert stand_in.asked_for(key)[0]["Authorization"] == f"Basic {basic()}"
+
+
+@pytest.mark.parametrize(
+    "login", [{"auth": basic()}, {"identitytoken": "refresh"}], ids=["password", "token"]
+)
+def test_a_token_service_cannot_pass_the_login_on(empty, stand_in, login):
+    with StandIn(empty) as tokens, StandIn(empty) as other:
+        tokens.offer(IMAGE, "token"), other.offer(IMAGE, "token")
+        stand_in.faults["1"] = [
+            status(401, {"WWW-Authenticate": f'Bearer realm="http://{tokens.address}/token"'})
+        ]
+        tokens.faults["token"] = [status(307, {"Location": f"http://{other.address}/token"})]
+        other.faults["token"] = [status(308, {"Location": "/again/token"})]
+        assert_pulls(
+            empty, stand_in.offer(IMAGE, "1"), configured(empty, {"auths": {stand_in.address: login}})
+        )
+
+    def with_secret(service: StandIn) -> list[bool]:
+        return [bool(it["Authorization"] or it["Content-Length"]) for it in service.asked_for("token")]
+
+    assert (with_secret(tokens), with_secret(other)) == ([True], [False, False])

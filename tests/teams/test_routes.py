@@ -41,6 +41,8 @@ OWNERS = {
     ("POST", "/arenite/v1/tokens"),
     ("DELETE", "/arenite/v1/tokens/{name}"),
     ("PATCH", "/arenite/v1/workspaces/{name}"),
+    ("POST", "/arenite/v1/images/{name}/share"),
+    ("POST", "/arenite/v1/images/{name}/unshare"),
 }
 # These name nothing that exists yet.
 FREE_NAMES = {"/templates/{id}/files/{hash}"}
@@ -187,11 +189,18 @@ class Target:
                 return self.who.json("POST", f"{self.own}/contexts", {"language": "bash"})["id"]
             case "snapshots":
                 return self.who.json("POST", f"{self.own}/snapshots", {"name": self.sandbox})["name"]
+            case "images" if path.endswith("share"):
+                self.who.server.request("POST", "/arenite/v1/images:import", ARCHIVE, name="of-the-owner")
+                return "of-the-owner"
             case "images" | "templates" | "aliases":
                 self.who.request("POST", "/arenite/v1/images:import", ARCHIVE, name=self.sandbox)
                 return self.sandbox
             case "builds":
-                return json.loads(self.who.request("POST", "/v3/templates", {"name": "built"})[2])["buildID"]
+                build = json.loads(self.who.request("POST", "/v3/templates", {"name": "built"})[2])["buildID"]
+                if path.startswith("/arenite/"):
+                    hangs = {"fromTemplate": "base", "steps": [{"type": "RUN", "args": ["sleep 300"]}]}
+                    self.who.request("POST", f"/v2/templates/built/builds/{build}", hangs)
+                return build
         pytest.fail(f"{path}: say here how to make one of its {kind}")
 
 
@@ -229,6 +238,7 @@ def test_each_route_refuses_all_but_its_workspaces_token(owner, red, blue, join,
             assert status == 401 and b"the token is missing or wrong" in answer, (method, path, answer)
         if (method, path) in OWNERS:
             assert [send(bearing(who.token))[0] for who in (blue, red, owner)] == [403, 403, 200], path
+            owner.request("DELETE", "/arenite/v1/images/of-the-owner")
             continue
         if ("{" in path and path not in FREE_NAMES) or path == "/templates/tags":
             for stranger in (blue, owner):

@@ -184,23 +184,24 @@ def test_an_image_that_was_imported_or_built_is_seen_by_no_other(owner, red, blu
     assert says(red, "app") == b"red"
 
 
-def test_the_owners_pulls_are_shared_and_a_workspaces_are_not(owner, red, blue):
-    with StandIn(owner.host) as registry:
-        shared, private = registry.offer(saying("shared")), registry.offer(saying("private"))
-        owner.output("image", "pull", shared)
-        red.output("image", "pull", private)
-    try:
+def test_the_owners_pulls_with_no_login_are_shared_and_a_workspaces_are_not():
+    with team_server("--pool", "0", "--allow-private", "127.0.0.1") as owner:
+        red, blue = Member(owner), Member(owner)
+        with StandIn(owner.host) as registry:
+            shared, private = registry.offer(saying("shared")), registry.offer(saying("private"))
+            owner.output("image", "pull", shared)
+            red.output("image", "pull", private)
         assert names(owner, "images") == names(blue, "images") == ["host", shared]
         assert "who alone can remove it" in complaint(blue, "image", "rm", shared)
         red.output("image", "import", red.host.file("image.tar", saying("red").archive()), shared)
         assert [says(who, shared) for who in (owner, blue, red)] == [b"shared", b"shared", b"red"]
-    finally:
         owner.output("image", "rm", shared)
-    assert says(red, private) == b"private"
+        assert says(red, private) == b"private"
+        red.delete_all(), blue.delete_all()
 
 
 def test_a_workspace_pulls_without_the_owners_logins():
-    with team_server("--pool", "0") as owner, StandIn(owner.host) as registry:
+    with team_server("--pool", "0", "--allow-private", "127.0.0.1") as owner, StandIn(owner.host) as registry:
         registry.needs_password, reference = True, registry.offer(saying("private"))
         settings = owner.host.home / ".docker/config.json"
         settings.parent.mkdir()

@@ -1,6 +1,6 @@
 //! What the sandboxes of one process share: the operator's bounds, and the descriptors.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -40,6 +40,25 @@ impl Gateway {
         })
     }
 
+    /// Whether the server may look `name` up on a client's behalf. The error is the reason, for people.
+    pub fn check_name(&self, name: &str) -> Result<(), String> {
+        self.ask(&Policy::PUBLIC, |policy| policy.judge_name(name))
+    }
+
+    /// Whether the server may dial `address` on a client's behalf. `name` is the one that led to it.
+    pub fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String> {
+        let address = address.to_canonical();
+        let is_opened = self.bounds.private.iter().any(|range| range.contains(&address));
+        let public = match address {
+            IpAddr::V4(address) => self.check_public(address),
+            IpAddr::V6(_) if is_opened => Ok(()),
+            IpAddr::V6(_) => Err("an IPv6 address"),
+        };
+        public.map_err(|what| format!("it is {what}, which only the server's --allow-private opens"))?;
+        let names = Vec::from_iter(name.map(String::from));
+        self.ask(&Policy::PUBLIC, |policy| policy.judge_address(address, &names))
+    }
+
     /// Asks the operator's policy and a sandbox's own. The error is the reason, for people.
     pub(crate) fn ask(&self, own: &Policy, question: impl Fn(&Policy) -> Verdict<'_>) -> Result<(), String> {
         let ask = |policy, whose| {
@@ -54,7 +73,7 @@ impl Gateway {
     /// Whether `address` is public, or has been opened by the operator. The error follows "is".
     pub(crate) fn check_public(&self, address: Ipv4Addr) -> Result<(), &'static str> {
         // No range opens the block that Linux takes for the machine itself.
-        let opened = self.bounds.private.iter().any(|range| range.contains(&std::net::IpAddr::V4(address)));
+        let opened = self.bounds.private.iter().any(|range| range.contains(&IpAddr::V4(address)));
         if opened && address.octets()[0] != 0 {
             return Ok(());
         }

@@ -142,6 +142,17 @@ pub fn each_entry<R: Read>(
     Ok(if archive.into_inner().ran_dry { Ending::Unmarked } else { Ending::Marked })
 }
 
+/// About what a layer's archive unpacks to. It is read no further than `most_bytes`.
+pub fn unpacked_size(archive: &Extent, most_bytes: u64) -> io::Result<u64> {
+    const BLOCK: u64 = 4096;
+    let mut bytes = 0u64;
+    each_entry(decompress(archive.open()?)?.0, |_, entry| {
+        bytes = bytes.saturating_add(entry.size().div_ceil(BLOCK).max(1).saturating_mul(BLOCK));
+        Ok(bytes <= most_bytes)
+    })?;
+    Ok(bytes)
+}
+
 pub fn damaged(cause: io::Error) -> io::Error {
     if cause.raw_os_error().is_some() {
         return cause;

@@ -17,7 +17,7 @@ mod view;
 
 pub use allow_list::shared_settings;
 pub use host::HostImage;
-pub use record::{Config, Image, Layer, MOST_LAYERS};
+pub use record::{Config, Image, Layer, MOST_LAYERS, Sharing};
 pub use skeleton::{HOSTNAME, RESOLVER, SCRIPTS, USUAL_PATH, WORKSPACE, search_path, shell};
 pub use view::View;
 

@@ -24,6 +24,28 @@ pub struct Image {
     pub digest: Option<String>,
     /// For a snapshot: the sandbox that it was taken of, and that sandbox's image.
     pub source: Option<(String, String)>,
+    #[serde(default)]
+    pub sharing: Sharing,
+}
+
+/// Whether other workspaces may use one of the owner's images.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sharing {
+    #[default]
+    Private,
+    /// The owner pulled it with no login.
+    Public,
+    /// By `image share`.
+    Shared,
+    /// By `image unshare`. The name stays so when it is pulled again.
+    Unshared,
+}
+
+impl Sharing {
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Public | Self::Shared)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +74,17 @@ impl Image {
 
     pub fn new(name: &str, layers: Vec<Layer>, config: Config) -> Self {
         let (name, created) = (name.into(), SystemTime::now());
-        Self { name, on_host: false, layers, config, callers_id: 0, created, digest: None, source: None }
+        Self {
+            name,
+            on_host: false,
+            layers,
+            config,
+            callers_id: 0,
+            created,
+            digest: None,
+            source: None,
+            sharing: Sharing::Private,
+        }
     }
 
     /// The `host` image, as something to put layers on.

@@ -20,6 +20,9 @@ const STEP_LIFE: Duration = Duration::from_secs(7 * 86_400);
 /// In a staging folder: the layers that its work needs.
 const HELD: &str = "held.json";
 
+/// The folder of [`Store::fixed_record`].
+const FIXED: &str = "fixed-records";
+
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
@@ -33,10 +36,11 @@ struct Needs {
     layers: Vec<Layer>,
 }
 
+/// Whose cached build steps go, unless an image has their layers anyway.
 #[derive(Clone, Copy, PartialEq)]
-pub enum BuildCache {
+pub enum BuildCache<'a> {
     Keep,
-    Drop,
+    DropOf(&'a str),
 }
 
 /// Where the files of a stored layer lie.
@@ -62,6 +66,14 @@ fn read<T: serde::de::DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     }
 }
 
+/// One that is gone already is no error.
+pub fn remove_record(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
 impl Store {
     pub fn new(root: PathBuf, remove: fn(&Path) -> io::Result<()>) -> Self {
         Self { root, remove }
@@ -71,8 +83,14 @@ impl Store {
         Shelf(self.root.join("names"))
     }
 
-    pub fn build_steps(&self) -> Shelf {
-        Shelf(self.root.join("steps"))
+    /// Records of the Docker engine's images that the owner has shared.
+    pub fn docker_shares(&self) -> Shelf {
+        Shelf(self.root.join("docker-shares"))
+    }
+
+    /// A workspace's build cache.
+    pub fn build_steps(&self, workspace: &str) -> Shelf {
+        Shelf(self.root.join("build-cache").join(workspace))
     }
 
     pub fn files(&self, layer: &Layer) -> PathBuf {
@@ -91,6 +109,15 @@ impl Store {
         let _lock = self.lock(File::lock_shared)?;
         fs::hard_link(record, to).or_else(|_| fs::copy(record, to).map(drop))?;
         Stored::read(to)?.map(|stored| stored.image).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    /// A record of `image` that never changes, as the one under its name may before it is pinned. It keeps no layer.
+    pub fn fixed_record(&self, image: Image) -> io::Result<Stored> {
+        let (shelf, key) = (Shelf(self.root.join(FIXED)), serde_json::to_string(&image)?);
+        match shelf.get(&key)? {
+            Some(stored) => Ok(stored),
+            None => self.stage()?.publish(image, &shelf, &key, IfTaken::Replace),
+        }
     }
 
     pub fn stage(&self) -> io::Result<Staging> {
@@ -121,7 +148,7 @@ impl Store {
     /// Removes the layers that no record lists. `others` gives the records that lie outside the store.
     pub fn collect(
         &self,
-        cache: BuildCache,
+        cache: BuildCache<'_>,
         others: impl FnOnce() -> io::Result<Vec<PathBuf>>,
     ) -> io::Result<()> {
         self.sweep()?;
@@ -135,13 +162,23 @@ impl Store {
         for record in [entries(&self.images().0)?, staged.collect(), others()?].concat() {
             needed.extend(ids(&record)?);
         }
-        for step in entries(&self.build_steps().0)? {
-            let recent = step.metadata()?.modified()?.elapsed().is_ok_and(|age| age < STEP_LIFE);
-            match ids(&step) {
-                Ok(ids) if (recent && cache == BuildCache::Keep) || ids.is_subset(&needed) => {
-                    needed.extend(ids)
+        let mut cached = BTreeSet::new();
+        for folder in entries(&self.root.join("build-cache"))? {
+            let is_dropped = matches!(cache, BuildCache::DropOf(workspace) if folder.ends_with(workspace));
+            for step in entries(&folder)? {
+                // Its workspace may have evicted it just now.
+                let Ok(written) = step.metadata().and_then(|found| found.modified()) else { continue };
+                let is_recent = written.elapsed().unwrap_or_default() < STEP_LIFE;
+                match ids(&step) {
+                    Ok(ids) if (is_recent && !is_dropped) || ids.is_subset(&needed) => cached.extend(ids),
+                    _ => remove_record(&step)?,
                 }
-                _ => fs::remove_file(step)?,
+            }
+        }
+        needed.extend(cached);
+        for record in entries(&self.root.join(FIXED))? {
+            if !ids(&record).is_ok_and(|ids| ids.is_subset(&needed)) {
+                remove_record(&record)?;
             }
         }
         let bin = self.new_staging()?;
@@ -302,7 +339,7 @@ mod tests {
             (Store::new(folder.path().into(), |path| fs::remove_dir_all(path)), folder.path().join("pin"));
         let layer = Layer { id: "a".into(), bytes: 0 };
         let stays = || {
-            store.collect(BuildCache::Drop, || Ok(vec![pin.clone()])).unwrap();
+            store.collect(BuildCache::Keep, || Ok(vec![pin.clone()])).unwrap();
             store.files(&layer).exists()
         };
         let mut staging = store.stage().unwrap();
@@ -319,5 +356,21 @@ mod tests {
         assert!(stays());
         fs::remove_file(&pin).unwrap();
         assert!(!stays());
+    }
+
+    #[test]
+    fn a_fixed_record_stays_the_same_when_its_name_is_given_to_another_image() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path().into(), |path| fs::remove_dir_all(path));
+        let publish = |user: &str| {
+            let image =
+                Image::new("x", Vec::new(), crate::Config { user: Some(user.into()), ..Default::default() });
+            store.stage().unwrap().publish(image, &store.images(), "x", IfTaken::Replace).unwrap()
+        };
+        let named = publish("old");
+        let fixed = store.fixed_record(named.image).unwrap();
+        publish("new");
+        let pin = |record, to| store.pin(record, &folder.path().join(to)).unwrap().config.user.unwrap();
+        assert_eq!([pin(&fixed.path, "a"), pin(&named.path, "b")], ["old", "new"]);
     }
 }

@@ -51,7 +51,10 @@ pub async fn default_image(
     name: Option<&str>,
     backend: Option<Backend>,
 ) -> Result<Option<Stored>> {
-    named_image(&engine.workspace(DEFAULT_WORKSPACE), field, name.unwrap_or_default(), backend).await
+    let (owner, name) = (engine.workspace(DEFAULT_WORKSPACE), name.unwrap_or_default());
+    let image = named_image(&owner, field, name, backend).await?;
+    owner.images().set_server_default(name)?;
+    Ok(image)
 }
 
 async fn named_image(

@@ -3,6 +3,7 @@
 
 mod context;
 mod recipe;
+mod running;
 mod step;
 
 use std::collections::BTreeMap;
@@ -12,14 +13,17 @@ use arenite_egress::Policy;
 use arenite_image::contents::Contents;
 use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
 use arenite_image::store::{IfTaken, Staging};
-use arenite_image::{ARCHITECTURE, USUAL_PATH, archive, digest};
+use arenite_image::{ARCHITECTURE, Layer, USUAL_PATH, archive};
 use arenite_isolation::Limits;
 
 pub use self::context::Context;
 pub use self::recipe::{Recipe, Step};
+pub use self::running::{BuildStatus, Builds, RunningBuild, USUAL_BUILD_TIMEOUT};
 use self::step::{Copy, Work};
 use crate::error::{Error, Result};
-use crate::images::{Image, Listener, Progress, Reference, Stored, on_disk, parse_name};
+use crate::images::{
+    Claim, CollectOnDrop, Growth, Image, Listener, Progress, Reference, Stored, on_disk, parse_name,
+};
 use crate::managed::Engine;
 
 pub struct Build {
@@ -28,6 +32,8 @@ pub struct Build {
     pub use_cache: bool,
     pub network: Policy,
     pub limits: Limits,
+    /// Its place among the workspace's builds.
+    pub running: RunningBuild,
 }
 
 struct Builder<'a> {
@@ -41,6 +47,9 @@ struct Builder<'a> {
     use_cache: bool,
     /// Holds the layers of `image`.
     staging: Staging,
+    /// Counts those layers against the quota.
+    claim: Claim,
+    _collect: CollectOnDrop,
     /// `None` before FROM.
     image: Option<Image>,
     /// What ARG has declared before FROM, and in the part that is being read.
@@ -51,6 +60,15 @@ struct Builder<'a> {
 
 impl Engine {
     pub async fn build(&self, build: &Build, context: &Context, listener: &Listener) -> Result<Stored> {
+        build.running.supervise(self.follow_dockerfile(build, context, listener)).await?
+    }
+
+    async fn follow_dockerfile(
+        &self,
+        build: &Build,
+        context: &Context,
+        listener: &Listener,
+    ) -> Result<Stored> {
         let Dockerfile { lines, escape } = context.dockerfile()?;
         let mut builder = Builder { escape, ..Builder::new(self, build, &context.files, listener).await? };
         for (line, number) in lines.iter().zip(1..) {
@@ -67,7 +85,8 @@ impl Engine {
         builder.publish()
     }
 
-    /// A failure comes with the number of its step, where the first is 1.
+    /// A failure comes with the number of its step, where the first is 1. The caller
+    /// [supervises](RunningBuild::supervise) this.
     pub async fn cook(
         &self,
         build: &Build,
@@ -135,6 +154,8 @@ impl<'a> Builder<'a> {
             by_recipe: false,
             use_cache: build.use_cache,
             staging: engine.images().stage().await?,
+            claim: Claim::default(),
+            _collect: engine.images().collect_on_drop(),
             image: None,
             global: BTreeMap::new(),
             declared: platform_arguments(),
@@ -168,6 +189,7 @@ impl<'a> Builder<'a> {
     }
 
     async fn perform(&mut self, line: &Line, announce: impl Fn(bool) -> Progress) -> Result<()> {
+        self.build.running.reach(&line.text);
         let variables = self.variables();
         let words = Words { variables: Some(&variables), escape: self.escape };
         let work = self.read(&line.action, &words).map_err(Error::invalid)?;
@@ -178,23 +200,27 @@ impl<'a> Builder<'a> {
                 _ => Ok(()),
             };
         };
-        // What a step makes may be a secret, so workspaces do not share it.
-        let key = format!("{} {} {}", self.engine.workspace_name(), image.id(), work.fingerprint()?);
-        let (images, key) = (self.engine.images(), digest::of(key.as_bytes()));
-        let earlier = on_disk(|| match images.store.build_steps().get(&key)?.filter(|_| self.use_cache) {
+        // What a step makes may be a secret, so each workspace has a cache of its own.
+        let (images, key) = (self.engine.images(), format!("{} {}", image.id(), work.fingerprint()?));
+        let claim_room = |layers: &[Layer]| images.claim(&self.claim, Growth { layers, ..Growth::default() });
+        let earlier = on_disk(|| match images.build_cache().get(&key)?.filter(|_| self.use_cache) {
             Some(Stored { image, .. }) if self.staging.claim(&image.layers)? => Ok(Some(image.layers)),
             _ => Ok(None),
         })?;
         let _ = self.listener.send(announce(earlier.is_some())).await;
         image.layers = match earlier {
-            Some(layers) => layers,
+            Some(layers) => {
+                claim_room(&layers)?;
+                layers
+            }
             None => {
                 let origin = on_disk(|| self.staging.record(image.clone()))?;
                 let (holder, made) =
                     work.perform(self.engine, self.build, self.by_recipe, &origin, self.listener).await?;
+                claim_room(&made.layers)?;
                 on_disk(|| {
                     self.staging.claim(&made.layers)?;
-                    holder.publish(made, &images.store.build_steps(), &key, IfTaken::Replace)
+                    holder.publish(made, &images.build_cache(), &key, IfTaken::Replace)
                 })?
                 .image
                 .layers
@@ -221,6 +247,7 @@ impl<'a> Builder<'a> {
                 image.name
             )));
         }
+        self.engine.images().claim(&self.claim, Growth { layers: &image.layers, ..Growth::default() })?;
         (self.image, self.global) = (Some(image), std::mem::take(&mut self.declared));
         Ok(())
     }

@@ -10,8 +10,8 @@ use arenite_image::store::Staging;
 use arenite_image::{accounts, digest};
 use arenite_protocol::{Event, FileTime, Ids, Scope, Stdio, WriteOptions};
 
-use super::Build;
-use crate::error::{Error, ErrorKind, Result};
+use super::{Build, RunningBuild};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::images::{Image, Listener, Progress, Stored, on_disk};
 use crate::managed::{Engine, Identity, Sandbox, Settings};
 use crate::{Command, Environment, Files, Instance, Status, Update};
@@ -31,13 +31,28 @@ pub struct Copy<'a> {
     pub mode: Option<u32>,
 }
 
-/// Deletes the sandbox if the build is dropped halfway.
-struct Temporary(Sandbox);
+/// Deletes the sandbox if the build is dropped halfway. The build stays listed until that is done.
+struct Temporary(Sandbox, RunningBuild);
+
+impl Temporary {
+    async fn create(engine: &Engine, settings: Settings, origin: &Stored, build: &Build) -> Result<Self> {
+        let (engine, origin, running) = (engine.clone(), origin.clone(), build.running.clone());
+        // A create goes on if its caller is dropped. This task then drops the result, which deletes the sandbox.
+        let create = tokio::spawn(async move {
+            let sandbox = engine.create(Identity::new(None), settings, Some(&origin)).await?;
+            Ok(Self(sandbox, running))
+        });
+        create.await.step("start the step's sandbox")?
+    }
+}
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        let sandbox = self.0.clone();
-        tokio::spawn(async move { sandbox.delete().await });
+        let (sandbox, running) = (self.0.clone(), self.1.clone());
+        tokio::spawn(async move {
+            let _ = sandbox.delete().await;
+            drop(running);
+        });
     }
 }
 
@@ -85,7 +100,7 @@ impl Work<'_> {
             network: build.network.clone(),
             ..Settings::new(user.unwrap_or("root"), limits)
         };
-        let sandbox = Temporary(engine.create(Identity::new(None), settings, Some(origin)).await?);
+        let sandbox = Temporary::create(engine, settings, origin, build).await?;
         let done = async {
             let session = sandbox.0.enter().await?;
             match self {

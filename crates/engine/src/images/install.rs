@@ -1,19 +1,24 @@
 //! Turns archives into stored layers, and those into an image.
 
+use std::collections::HashSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arenite_image::archive::{self, Extent};
 use arenite_image::oci::{self, Form, LayerOutline, Source};
 use arenite_image::store::{IfTaken, Staging};
 use arenite_image::tree::{Unpacked, Unpacking};
-use arenite_image::{Config, Layer, digest, frame};
+use arenite_image::{Config, Layer, Sharing, digest, frame};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinSet, block_in_place};
 
-use super::{Contents, Image, Images, Listener, Progress, Reference, Stage, Stored, blocking};
-use crate::error::{Error, Result};
+use super::claim::WORKING_ROOM;
+use super::{
+    Claim, CollectOnDrop, Contents, Growth, Image, Images, Listener, Progress, Reference, Stage, Stored,
+    blocking, sharing,
+};
+use crate::error::{Context, Error, Result};
 use crate::units::show_size;
 use crate::worker::{self, Task};
 
@@ -30,6 +35,13 @@ struct Stack<'a> {
     staging: Staging,
     layers: Vec<Layer>,
     most_bytes: u64,
+    /// The ids of the stored layers that it may take without being given their content. Knowing a digest is no
+    /// right to a layer, so any other is read and unpacked just as if it were not stored.
+    reusable: HashSet<String>,
+    claim: Claim,
+    /// The size of its archives, which count against the quota only until they are unpacked.
+    archive_bytes: u64,
+    _collect: CollectOnDrop,
 }
 
 /// A layer is stored under the digest of its archive, and so shared by all images that have it. The few
@@ -41,24 +53,65 @@ fn chained_id(below: &[Layer], diff_id: &str) -> String {
 }
 
 impl<'a> Stack<'a> {
-    async fn new(images: &'a Images, most_bytes: u64) -> Result<Self> {
-        let mut stack = Self { images, staging: images.stage().await?, layers: Vec::new(), most_bytes };
+    async fn new(images: &'a Images, most_bytes: u64, archive_bytes: u64) -> Result<Self> {
+        let mut stack = Self {
+            images,
+            staging: images.stage().await?,
+            layers: Vec::new(),
+            most_bytes,
+            reusable: HashSet::new(),
+            claim: Claim::default(),
+            archive_bytes,
+            _collect: images.collect_on_drop(),
+        };
         stack.add_own(frame::floor()).await.map(|()| stack)
     }
 
-    /// Puts the layer on top, if it is stored.
-    fn reuse(&mut self, diff_id: &str) -> Result<bool> {
-        for id in [&chained_id(&self.layers, diff_id), diff_id] {
-            if let Some(layer) = on_disk(|| self.staging.claim_by_id(id))? {
-                self.layers.push(layer);
-                return Ok(true);
+    /// The layer with that digest, if it is stored and may be reused. `below` is what it would lie on, if known.
+    fn find(&mut self, below: Option<&[Layer]>, diff_id: &str) -> Result<Option<Layer>> {
+        for id in below.map(|below| chained_id(below, diff_id)).into_iter().chain([diff_id.into()]) {
+            if self.reusable.contains(&id)
+                && let Some(layer) = on_disk(|| self.staging.claim_by_id(&id))?
+            {
+                return Ok(Some(layer));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
-    /// Without a digest to go by, only its end mark shows that an archive is whole.
-    async fn add(&mut self, archive: Extent, diff_id: Option<&str>, most_bytes: u64) -> Result<()> {
+    /// Puts the layer on top, if [`Self::find`] has it.
+    fn reuse(&mut self, diff_id: &str) -> Result<bool> {
+        let Some(layer) = self.find(Some(&self.layers.clone()), diff_id)? else { return Ok(false) };
+        self.layers.push(layer);
+        Ok(true)
+    }
+
+    fn claim_bytes(&self, bytes: u64, excused: u64) -> Result<()> {
+        self.images.claim(&self.claim, Growth { layers: &[], bytes, excused: excused + WORKING_ROOM })
+    }
+
+    /// As [`Self::unpack`], once the quota has room for the files.
+    async fn add(&mut self, archive: Extent, diff_id: Option<&str>) -> Result<()> {
+        let Some(quota) = self.images.disk_quota() else {
+            return self.unpack(archive, diff_id, self.most_bytes, 0).await;
+        };
+        let (most_bytes, measured) =
+            (self.most_bytes.min(quota.saturating_add(WORKING_ROOM)), archive.clone());
+        let reserved =
+            blocking(move || archive::unpacked_size(&measured, most_bytes)).await?.min(self.most_bytes);
+        self.claim_bytes(reserved, self.archive_bytes)?;
+        self.unpack(archive, diff_id, most_bytes, reserved).await
+    }
+
+    /// Without a digest to go by, only its end mark shows that an archive is whole. The layer takes the place of
+    /// `reserved` bytes of the claim.
+    async fn unpack(
+        &mut self,
+        archive: Extent,
+        diff_id: Option<&str>,
+        most_bytes: u64,
+        reserved: u64,
+    ) -> Result<()> {
         let into = self.staging.fresh_path();
         let lowers = self.layers.iter().map(|layer| self.images.store.files(layer)).collect();
         let (marks, reserve) = (arenite_isolation::overlay_marks(), self.images.reserve);
@@ -72,7 +125,11 @@ impl<'a> Stack<'a> {
         }
         let layer =
             Layer { id: if needs_lowers { chained_id(&self.layers, &digest) } else { digest }, bytes };
+        self.claim.release(reserved);
+        let growth = Growth { layers: std::slice::from_ref(&layer), bytes: 0, excused: self.archive_bytes };
+        self.images.claim(&self.claim, growth)?;
         on_disk(|| self.staging.add(&into, &layer))?;
+        self.reusable.insert(layer.id.clone());
         self.layers.push(layer);
         Ok(())
     }
@@ -81,22 +138,21 @@ impl<'a> Stack<'a> {
         let (archive, path) = (on_disk(|| archive)?, self.staging.fresh_path());
         // Made with nothing below it, so that no image has a say in its folders.
         let below = std::mem::take(&mut self.layers);
-        if !self.reuse(&digest::of(&archive))? {
-            self.add(
-                on_disk(|| std::fs::write(&path, archive).and_then(|()| Extent::whole(&path)))?,
-                None,
-                u64::MAX,
-            )
-            .await?;
+        let diff_id = digest::of(&archive);
+        self.reusable.extend([chained_id(&[], &diff_id), diff_id.clone()]);
+        if !self.reuse(&diff_id)? {
+            let archive = on_disk(|| std::fs::write(&path, archive).and_then(|()| Extent::whole(&path)))?;
+            self.unpack(archive, None, u64::MAX, 0).await?;
         }
         self.layers.splice(..0, below);
         Ok(())
     }
 
-    async fn finish(mut self, name: &Reference, config: Config, digest: Option<String>) -> Result<Stored> {
+    /// `image` lacks only its layers.
+    async fn finish(mut self, name: &Reference, image: Image) -> Result<Stored> {
         self.add_own(frame::lid()).await?;
-        let image = Image { digest, ..Image::new(&name.written, self.layers, config) };
-        self.images.publish(self.staging, image, name)
+        let image = Image { layers: self.layers, ..image };
+        self.images.publish_excusing(self.staging, image, name, self.archive_bytes)
     }
 }
 
@@ -107,10 +163,23 @@ fn progress(layer: &LayerOutline, stage: Stage, bytes: u64) -> Progress {
 impl Images {
     /// Gives an image its name, and frees the layers of any that had it before.
     pub(crate) fn publish(&self, staging: Staging, image: Image, name: &Reference) -> Result<Stored> {
-        let allowed = self.gate.as_ref().map_or(Ok(None), |gate| gate(&image));
-        let stored = allowed.and_then(|_claim| {
-            on_disk(|| staging.publish(image, &self.names, &name.key(), IfTaken::Replace))
-        });
+        self.publish_excusing(staging, image, name, 0)
+    }
+
+    fn publish_excusing(
+        &self,
+        staging: Staging,
+        mut image: Image,
+        name: &Reference,
+        excused: u64,
+    ) -> Result<Stored> {
+        if let Ok(Some(earlier)) = self.names.get(&name.key()) {
+            image.sharing = sharing::after_replacing(&earlier.image, &image);
+        }
+        let claim = Claim::default();
+        let allowed = self.claim(&claim, Growth { layers: &image.layers, bytes: 0, excused });
+        let stored = allowed
+            .and_then(|()| on_disk(|| staging.publish(image, &self.names, &name.key(), IfTaken::Replace)));
         block_in_place(|| drop(staging));
         let _ = block_in_place(|| self.collect());
         stored
@@ -118,17 +187,32 @@ impl Images {
 
     /// An empty image, whose layers `staging` then holds.
     pub(crate) async fn scratch(&self, staging: &mut Staging) -> Result<Image> {
-        let mut stack = Stack::new(self, 0).await?;
+        let mut stack = Stack::new(self, 0, 0).await?;
         stack.add_own(frame::lid()).await?;
         on_disk(|| staging.claim(&stack.layers))?;
         Ok(Image::new("scratch", stack.layers, Config::default()))
     }
 
+    /// The layers that an image from `source` may have without supplying them.
+    fn reusable_layers(&self, source: &Source) -> Result<HashSet<String>> {
+        let mut images = self.shared()?;
+        // What the owner pulls with no login is shared, so it must bring all that is not shared already.
+        if self.is_guest() || !source.is_anonymous() {
+            images.extend(self.own()?);
+            for shelf in &self.snapshots {
+                images.extend(shelf.all().step("read the snapshots")?);
+            }
+        }
+        Ok(images.into_iter().flat_map(|image| image.layers).map(|layer| layer.id).collect())
+    }
+
+    /// `archive_bytes` is the size of the upload that `source` reads, if it reads one.
     pub(super) async fn install(
         &self,
         source: Source,
         name: &Reference,
         most_bytes: u64,
+        archive_bytes: u64,
         listener: &Listener,
     ) -> Result<Stored> {
         let outline = source.outline(name).await.map_err(|cause| Error::from_cause(&cause))?;
@@ -139,10 +223,17 @@ impl Images {
             )));
         }
         let (source, turns) = (Arc::new(source), Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)));
-        let mut stack = Stack::new(self, most_bytes).await?;
+        let mut stack = Stack::new(self, most_bytes, archive_bytes).await?;
+        stack.reusable.extend(block_in_place(|| self.reusable_layers(&source))?);
+        let is_download = matches!(*source, Source::Registry(_));
         // Declared after the stack, so that the downloads end before their folder goes.
         let mut downloads = JoinSet::new();
-        let mut fetch = |layer: &LayerOutline, spool: PathBuf| {
+        let mut fetch = |layer: &LayerOutline, stack: &mut Stack<'_>| {
+            if is_download {
+                stack.claim_bytes(layer.size, 0)?;
+                stack.archive_bytes += layer.size;
+            }
+            let spool = stack.staging.fresh_path();
             let (source, turns, layer, listener, reserve) =
                 (source.clone(), turns.clone(), layer.clone(), listener.clone(), self.reserve);
             let (sender, archive) = oneshot::channel();
@@ -151,30 +242,34 @@ impl Images {
                 let tell = |bytes| drop(listener.try_send(progress(&layer, Stage::Downloading, bytes)));
                 let _ = sender.send(source.archive(&layer, &spool, reserve, tell).await);
             });
-            archive
+            Ok::<_, Error>(archive)
         };
         // Whether a layer is stored under a chained id shows only once all below it are known.
         let (mut early, mut stored) = (Vec::new(), Some(stack.layers.clone()));
         for layer in &outline.layers {
-            let ids =
-                stored.iter().map(|below| chained_id(below, &layer.diff_id)).chain([layer.diff_id.clone()]);
-            let found = on_disk(|| {
-                ids.filter_map(|id| stack.staging.claim_by_id(&id).transpose()).next().transpose()
-            })?;
+            let found = stack.find(stored.as_deref(), &layer.diff_id)?;
             let repeated = outline.layers[..early.len()].iter().any(|lower| lower.diff_id == layer.diff_id);
-            early.push((found.is_none() && !repeated).then(|| fetch(layer, stack.staging.fresh_path())));
+            early.push(if found.is_none() && !repeated { Some(fetch(layer, &mut stack)?) } else { None });
             stored = stored.zip(found).map(|(below, found)| [below, vec![found]].concat());
         }
         for (layer, early) in outline.layers.iter().zip(early) {
             let mut stage = Stage::AlreadyStored;
             if !stack.reuse(&layer.diff_id)? {
                 let added = async {
-                    let archive = early.unwrap_or_else(|| fetch(layer, stack.staging.fresh_path())).await;
+                    let archive = match early {
+                        Some(archive) => archive.await,
+                        None => fetch(layer, &mut stack)?.await,
+                    };
                     let archive = on_disk(|| archive.map_err(io::Error::other)?)?;
                     let _ = listener.send(progress(layer, Stage::Unpacking, layer.size)).await;
-                    let download = matches!(*source, Source::Registry(_)).then(|| archive.file.clone());
-                    stack.add(archive, Some(&layer.diff_id), stack.most_bytes).await?;
-                    on_disk(|| download.map_or(Ok(()), std::fs::remove_file))
+                    let file = archive.file.clone();
+                    stack.add(archive, Some(&layer.diff_id)).await?;
+                    if is_download {
+                        on_disk(|| std::fs::remove_file(file))?;
+                        stack.claim.release(layer.size);
+                        stack.archive_bytes -= layer.size;
+                    }
+                    Ok::<_, Error>(())
                 };
                 added
                     .await
@@ -183,7 +278,10 @@ impl Images {
             }
             let _ = listener.send(progress(layer, stage, layer.size)).await;
         }
-        stack.finish(name, outline.config, outline.digest).await
+        let sharing =
+            if source.is_anonymous() && !self.is_guest() { Sharing::Public } else { Sharing::Private };
+        let image = Image::new(&name.written, Vec::new(), outline.config);
+        stack.finish(name, Image { digest: outline.digest, sharing, ..image }).await
     }
 
     /// `path` is a `docker save` archive, an OCI layout as a folder or an archive, or a root file system's archive.
@@ -195,14 +293,16 @@ impl Images {
         most_bytes: u64,
         listener: &Listener,
     ) -> Result<Stored> {
-        let mut spool = None;
+        let (mut spool, mut archive_bytes) = (None, on_disk(|| path.metadata())?.len());
         let contents = match on_disk(|| {
             if path.is_dir() { Ok(None) } else { oci::sniff(path, most_bytes).map(Some) }
         })? {
             None => on_disk(|| layout_folder(path))?,
             Some(Form::Image) => on_disk(|| Contents::of_archive(path))?,
             Some(Form::CompressedImage) => {
-                let (mut plain, path) = (self.spool(most_bytes.saturating_mul(5)).await?, path.to_owned());
+                let (mut plain, path) =
+                    (self.spool_for_import(most_bytes.saturating_mul(5)).await?, path.to_owned());
+                plain.excused += archive_bytes;
                 let plain = spool.insert(
                     blocking(move || {
                         io::copy(&mut archive::decompress(std::fs::File::open(path)?)?.0, &mut plain)
@@ -211,15 +311,16 @@ impl Images {
                     })
                     .await?,
                 );
+                archive_bytes += on_disk(|| plain.path().metadata())?.len();
                 on_disk(|| Contents::of_archive(plain.path()))?
             }
             Some(Form::RootFileSystem) => {
-                let mut stack = Stack::new(self, most_bytes).await?;
-                stack.add(on_disk(|| Extent::whole(path))?, None, most_bytes).await?;
-                return stack.finish(name, Config::default(), None).await;
+                let mut stack = Stack::new(self, most_bytes, archive_bytes).await?;
+                stack.add(on_disk(|| Extent::whole(path))?, None).await?;
+                return stack.finish(name, Image::new(&name.written, Vec::new(), Config::default())).await;
             }
         };
-        self.install(Source::Saved(contents), name, most_bytes, listener).await
+        self.install(Source::Saved(contents), name, most_bytes, archive_bytes, listener).await
     }
 }
 

@@ -1,26 +1,31 @@
 //! The stored images of a data folder, which `run`, the `image` commands and any server share.
 
+mod claim;
 mod install;
+mod sharing;
 mod spool;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-pub use arenite_image::Image;
+use arenite_egress::Gateway;
 pub use arenite_image::contents::{Choice, Contents};
-use arenite_image::oci::Source;
 pub use arenite_image::oci::{Credentials, Reference};
+use arenite_image::oci::{Firewall, Source};
 pub use arenite_image::store::Stored;
 use arenite_image::store::{BuildCache, Shelf, Staging, Store};
+pub use arenite_image::{Image, Sharing};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+pub(crate) use self::claim::{Claim, Claimed, CollectOnDrop, DiskQuota, Growth};
 pub use self::install::layout_folder;
 pub(crate) use self::install::on_disk;
 pub use self::spool::Spool;
 use crate::data_dir::{SANDBOXES, SCRATCH};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::managed::DEFAULT_WORKSPACE;
 use crate::{Backend, DataDir, Turns};
 
 /// In a sandbox's folder: a link to the record of its image, which keeps the layers.
@@ -54,19 +59,18 @@ pub fn unheard() -> Listener {
     mpsc::channel(1).0
 }
 
-/// While this lives, an image counts against its workspace's quota.
-pub(crate) type Claim = Option<Arc<Image>>;
-
-/// May refuse a name to an image.
-type Gate = Arc<dyn Fn(&Image) -> Result<Claim> + Send + Sync>;
-
+/// As one workspace sees them.
 #[derive(Clone)]
 pub struct Images {
     pub(crate) store: Store,
+    workspace: String,
     names: Shelf,
-    /// Whether `names` are a workspace's own. It then also sees what the owner has pulled, and has none of the owner's logins.
-    is_guest: bool,
-    gate: Option<Gate>,
+    /// A temporary server's owner has those of the data folder too.
+    snapshots: Vec<Shelf>,
+    quota: Option<Arc<dyn DiskQuota>>,
+    firewall: Option<Arc<dyn Firewall>>,
+    /// The key of the server's `--image`.
+    server_default: Arc<OnceLock<String>>,
     data: PathBuf,
     pub(crate) reserve: u64,
     /// So that a hundred creates of one new image pull it once.
@@ -112,6 +116,10 @@ fn images_in(workspace: &Path) -> Shelf {
     Shelf(workspace.join("names"))
 }
 
+fn no_such_image(name: &str) -> Error {
+    ErrorKind::NotFound.error(format!("there is no image {name:?}; `arenite image ls` lists them"))
+}
+
 /// Runs work on the disk off the runtime's threads.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -124,8 +132,11 @@ impl Images {
         let store = Store::new(data.images(), arenite_isolation::remove_tree);
         Self {
             names: store.images(),
-            is_guest: false,
-            gate: None,
+            workspace: DEFAULT_WORKSPACE.into(),
+            snapshots: vec![snapshots_in(data.path())],
+            quota: None,
+            firewall: None,
+            server_default: Arc::default(),
             store,
             data: data.path().into(),
             reserve,
@@ -133,19 +144,56 @@ impl Images {
         }
     }
 
-    /// `folder` is a workspace's own, unless that is the owner's.
-    pub(crate) fn for_workspace(&self, folder: Option<&Path>, gate: Gate) -> Self {
-        let names = folder.map_or(self.store.images(), images_in);
-        Self { names, is_guest: folder.is_some(), gate: Some(gate), pulls: Arc::default(), ..self.clone() }
+    /// `folder` has the workspace's records. The owner's images are not among them, but lie in the store.
+    pub(crate) fn for_workspace(
+        &self,
+        name: &str,
+        folder: &Path,
+        quota: Arc<dyn DiskQuota>,
+        gateway: Arc<Gateway>,
+    ) -> Self {
+        let mut images =
+            Self { workspace: name.into(), quota: Some(quota), pulls: Arc::default(), ..self.clone() };
+        if images.is_guest() {
+            images.names = images_in(folder);
+            images.snapshots.clear();
+            images.firewall = Some(Arc::new(sharing::Ceiling(gateway)));
+        }
+        images.snapshots.insert(0, snapshots_in(folder));
+        images
+    }
+
+    /// A guest is any workspace but the owner's. It also sees the shared images, and has none of the owner's logins.
+    fn is_guest(&self) -> bool {
+        self.workspace != DEFAULT_WORKSPACE
+    }
+
+    pub(crate) fn build_cache(&self) -> Shelf {
+        self.store.build_steps(&self.workspace)
     }
 
     pub fn find(&self, reference: &Reference) -> Result<Option<Stored>> {
-        let on = |shelf: &Shelf| shelf.get(&reference.key()).step("read the stored images");
-        match on(&self.names)? {
-            None if self.is_guest => {
-                Ok(on(&self.store.images())?.filter(|stored| stored.image.digest.is_some()))
-            }
+        match self.names.get(&reference.key()).step("read the stored images")? {
+            None if self.is_guest() => self.find_shared(reference),
             own => Ok(own),
+        }
+    }
+
+    /// The snapshot that an image's name stands for, if no image has that name.
+    pub fn find_snapshot(&self, reference: &Reference) -> Result<Option<Stored>> {
+        for shelf in &self.snapshots {
+            if let Some(snapshot) = shelf.get(reference.snapshot_name()).step("read the snapshots")? {
+                return Ok(Some(snapshot));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The image of that name, or else the snapshot.
+    pub fn find_stored(&self, reference: &Reference) -> Result<Option<Stored>> {
+        match self.find(reference)? {
+            None => self.find_snapshot(reference),
+            image => Ok(image),
         }
     }
 
@@ -153,22 +201,13 @@ impl Images {
         self.names.all().step("read the stored images")
     }
 
-    /// Those of the owner's that a guest sees.
-    pub(crate) fn shared(&self) -> Result<Vec<Image>> {
-        let owners = if self.is_guest {
-            self.store.images().all().step("read the stored images")?
-        } else {
-            Vec::new()
-        };
-        Ok(owners.into_iter().filter(|image| image.digest.is_some()).collect())
-    }
-
     /// `host`, then the others by name.
     pub fn list(&self) -> Result<Vec<Image>> {
-        let mut stored = [self.own()?, self.shared()?].concat();
+        let mut stored =
+            if self.is_guest() { [self.own()?, self.shared()?].concat() } else { self.owners()? };
         stored.sort_by(|first, second| first.name.cmp(&second.name));
         stored.dedup_by(|later, earlier| later.name == earlier.name);
-        Ok([vec![Image::host()], stored].concat())
+        Ok([vec![Image { sharing: Sharing::Shared, ..Image::host() }], stored].concat())
     }
 
     /// Gives an image one more name, which it takes from any other.
@@ -179,7 +218,7 @@ impl Images {
                 ErrorKind::NotFound.error(format!("the image {:?} has just been removed", image.name))
             );
         }
-        self.publish(staging, Image { name: name.written.clone(), ..image }, name)
+        self.publish(staging, Image { name: name.written.clone(), sharing: Sharing::Private, ..image }, name)
     }
 
     /// Its layers go once nothing else needs them.
@@ -192,11 +231,15 @@ impl Images {
                     "the image {name:?} is shared by the server's owner, who alone can remove it"
                 ))
             }
-            io::ErrorKind::NotFound => ErrorKind::NotFound
-                .error(format!("there is no image {name:?}; `arenite image ls` lists them")),
+            io::ErrorKind::NotFound if matches!(self.store.docker_shares().get(&reference.key()), Ok(Some(_))) => {
+                Error::invalid(format!(
+                    "the image {name:?} is Docker's; the server's owner can run `arenite image unshare` and `docker rmi`"
+                ))
+            }
+            io::ErrorKind::NotFound => no_such_image(name),
             _ => Error::of_file(format_args!("remove the image {name:?}"), &cause),
         })?;
-        self.collect_with(BuildCache::Drop)
+        self.collect_with(BuildCache::DropOf(&self.workspace))
     }
 
     /// Removes what killed processes have left, and the layers that nothing needs.
@@ -204,7 +247,7 @@ impl Images {
         if self.data.join("images/layers").exists() { self.collect_with(BuildCache::Keep) } else { Ok(()) }
     }
 
-    fn collect_with(&self, cache: BuildCache) -> Result<()> {
+    fn collect_with(&self, cache: BuildCache<'_>) -> Result<()> {
         let within = |folder: PathBuf| Shelf(folder).records();
         let records = || {
             let mut records = Vec::new();
@@ -246,23 +289,33 @@ impl Images {
     }
 
     /// Docker's image of that name, which it pulls first if it has none. Blocks, and starts no thread.
-    pub fn ensure_in_docker(&self, reference: &Reference, before_pull: impl FnOnce()) -> Result<Stored> {
+    pub fn ensure_in_docker(&self, reference: &Reference, before_pull: impl Fn()) -> Result<Stored> {
+        let is_snapshot = self.find_snapshot(reference)?.is_some();
+        let snapshot = || format!("{:?} is a snapshot, which only native and gvisor run", reference.written);
+        if self.is_guest() {
+            let found = self.find_shared_in_docker(reference);
+            return if found.is_err() && is_snapshot { Err(Error::invalid(snapshot())) } else { found };
+        }
         let login = || {
             // What a registry has under that name would be a stranger's.
+            if is_snapshot {
+                return Err(io::Error::other(snapshot()));
+            }
             if self.names.get(&reference.key())?.is_some_and(|ours| ours.image.digest.is_none()) {
                 return Err(io::Error::other(
                     "the name is that of one of Arenite's own, which only native and gvisor run",
                 ));
             }
             before_pull();
-            if self.is_guest { Ok(None) } else { find_login(&reference.registry) }
+            find_login(&reference.registry)
         };
-        Ok(arenite_isolation::find_docker_image(&self.data.join("images"), reference, login)?)
+        let found = arenite_isolation::find_docker_image(&self.data.join("images"), reference, Some(&login))?;
+        found.ok_or_else(|| no_such_image(&reference.written))
     }
 
-    /// The stored image of that name, which is pulled first if there is none.
+    /// The stored image or snapshot of that name. If there is neither, an image is pulled first.
     pub async fn ensure(&self, reference: &Reference, listener: &Listener) -> Result<Stored> {
-        if let Some(stored) = self.find(reference)? {
+        if let Some(stored) = self.find_stored(reference)? {
             return Ok(stored);
         }
         let _turn = self.pulls.take(reference.key()).await;
@@ -272,7 +325,7 @@ impl Images {
         }
     }
 
-    /// Without `login`, this process's own Docker settings are looked in.
+    /// Without `login`, the owner's pull looks in this process's Docker settings.
     pub async fn pull(
         &self,
         reference: &Reference,
@@ -283,10 +336,11 @@ impl Images {
         let pulled = async {
             let mut remark = String::new();
             let find = || Credentials::find(&reference.registry, crate::text::normalise, &mut remark);
-            let login = if login.is_some() || self.is_guest { login } else { on_disk(find)? };
+            let login = if login.is_some() || self.is_guest() { login } else { on_disk(find)? };
             let remark = if login.is_some() { "" } else { &remark };
-            let source = Source::registry(reference, login).map_err(|cause| Error::from_cause(&cause))?;
-            self.install(source, reference, most_bytes, listener).await.map_err(|error| match error.kind {
+            let source = Source::registry(reference, login, self.firewall.clone())
+                .map_err(|cause| Error::from_cause(&cause))?;
+            self.install(source, reference, most_bytes, 0, listener).await.map_err(|error| match error.kind {
                 ErrorKind::PermissionDenied => error.kind.error(error.message + remark),
                 _ => error,
             })

@@ -1,4 +1,4 @@
-//! An upload on its way to the disk, where it lasts as long as this does.
+//! An upload on its way to the disk, where it lasts, and counts against the quota, as long as this does.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,16 +7,21 @@ use std::path::{Path, PathBuf};
 use arenite_image::store::Staging;
 use arenite_image::tree::Budget;
 
-use super::Images;
-use crate::error::{Error, Result};
+use super::claim::WORKING_ROOM;
+use super::{Claim, Growth, Images};
+use crate::error::{Error, ErrorKind, Result};
 use crate::units::show_size;
 
 pub struct Spool {
+    images: Images,
     path: PathBuf,
     file: File,
     budget: Budget,
     most_bytes: u64,
+    /// By how much it may pass the quota.
+    pub(super) excused: u64,
     _staging: Staging,
+    claim: Claim,
 }
 
 impl Images {
@@ -25,7 +30,13 @@ impl Images {
         let path = staging.fresh_path();
         let opened = File::create(&path).and_then(|file| Ok((file, Budget::new(&path, self.reserve)?)));
         let (file, budget) = opened.map_err(|cause| Error::of_file("store the archive", &cause))?;
-        Ok(Spool { path, file, budget, most_bytes, _staging: staging })
+        let (images, claim) = (self.clone(), Claim::default());
+        Ok(Spool { images, path, file, budget, most_bytes, excused: 0, _staging: staging, claim })
+    }
+
+    /// For an archive that is about to be imported.
+    pub async fn spool_for_import(&self, most_bytes: u64) -> Result<Spool> {
+        Ok(Spool { excused: WORKING_ROOM, ..self.spool(most_bytes).await? })
     }
 }
 
@@ -42,6 +53,11 @@ impl Write for Spool {
             let message = format!("the archive is over {}", show_size(self.most_bytes));
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }
+        let growth = Growth { layers: &[], bytes: bytes.len() as u64, excused: self.excused };
+        self.images.claim(&self.claim, growth).map_err(|error| match error.kind {
+            ErrorKind::Exhausted => io::Error::new(io::ErrorKind::QuotaExceeded, error),
+            _ => io::Error::other(error),
+        })?;
         self.file.write_all(bytes).map(|()| bytes.len())
     }
 

@@ -2,16 +2,20 @@
 
 mod credentials;
 mod documents;
+mod firewall;
 mod reference;
 mod registry;
 mod saved;
+mod transport;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use self::credentials::Credentials;
 pub use self::documents::RunConfig;
 use self::documents::{Descriptor, ImageConfig, Manifest};
+pub use self::firewall::Firewall;
 pub use self::reference::Reference;
 use self::registry::Registry;
 pub use self::saved::{Form, sniff};
@@ -49,8 +53,18 @@ enum Place {
 }
 
 impl Source {
-    pub fn registry(reference: &Reference, credentials: Option<Credentials>) -> io::Result<Self> {
-        Ok(Self::Registry(Registry::new(reference.clone(), credentials)?.into()))
+    /// Without a `firewall`, the pull may connect to any address.
+    pub fn registry(
+        reference: &Reference,
+        credentials: Option<Credentials>,
+        firewall: Option<Arc<dyn Firewall>>,
+    ) -> io::Result<Self> {
+        Ok(Self::Registry(Registry::new(reference.clone(), credentials, firewall)?.into()))
+    }
+
+    /// Whether this is a registry that has been given no login so far.
+    pub fn is_anonymous(&self) -> bool {
+        matches!(self, Self::Registry(registry) if !registry.used_login())
     }
 
     /// `reference` also chooses among the images of a file that has several.

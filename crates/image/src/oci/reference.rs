@@ -25,6 +25,12 @@ impl Reference {
         )
     }
 
+    /// What a snapshot that this stands for is called. E2B's SDKs add the tag `default` to a snapshot's name.
+    pub fn snapshot_name(&self) -> &str {
+        let name = &self.written;
+        name.strip_suffix(":latest").or(name.strip_suffix(":default")).unwrap_or(name)
+    }
+
     pub fn has_digest(&self) -> bool {
         self.digest.is_some()
     }

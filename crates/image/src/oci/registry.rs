@@ -5,17 +5,19 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
-use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::documents::parse;
 use super::reference::DOCKER_HUB;
-use super::{Credentials, LONGEST_DOCUMENT, Reference};
+use super::transport::{Answer, SendError, Transport};
+use super::{Credentials, Firewall, LONGEST_DOCUMENT, Reference};
 use crate::tree::Budget;
 use crate::{digest, refused};
 
@@ -23,8 +25,10 @@ const TRIES: u32 = 5;
 
 pub struct Registry {
     reference: Reference,
-    http: Client,
+    http: Transport,
     credentials: Option<Credentials>,
+    /// Whether the credentials have been sent.
+    used_login: AtomicBool,
     /// Only a registry on this machine may do without TLS. It is tried that way first.
     plain: AtomicBool,
     pass: Mutex<Pass>,
@@ -65,6 +69,15 @@ impl From<reqwest::Error> for Fault {
     }
 }
 
+impl From<SendError> for Fault {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Http(error) => error.into(),
+            SendError::Refused(error) => error.into(),
+        }
+    }
+}
+
 fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default();
     host == "localhost"
@@ -101,22 +114,24 @@ async fn small_body(mut response: Response) -> Result<Vec<u8>, Fault> {
 }
 
 impl Registry {
-    pub(super) fn new(reference: Reference, credentials: Option<Credentials>) -> io::Result<Self> {
-        #[allow(deprecated, reason = "unlike the other provider, ring needs no cmake")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+    pub(super) fn new(
+        reference: Reference,
+        credentials: Option<Credentials>,
+        firewall: Option<Arc<dyn Firewall>>,
+    ) -> io::Result<Self> {
         let local = Url::parse(&format!("http://{}", reference.registry)).is_ok_and(|url| is_local(&url));
-        let client = || {
-            let http = Client::builder()
-                .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(Duration::from_secs(15))
-                .read_timeout(Duration::from_secs(60));
-            // Elsewhere, TLS keeps a redirect from leading our requests to the services of this network.
-            if local { http.no_proxy() } else { http.https_only(true) }
-        };
-        // A machine with no authorities can still have a registry of its own.
-        let http =
-            client().build().or_else(|_| client().tls_certs_only([]).build()).map_err(io::Error::other)?;
-        Ok(Self { reference, http, credentials, plain: local.into(), pass: Mutex::new(Pass::None) })
+        Ok(Self {
+            reference,
+            http: Transport::new(local, firewall)?,
+            credentials,
+            used_login: false.into(),
+            plain: local.into(),
+            pass: Mutex::new(Pass::None),
+        })
+    }
+
+    pub(super) fn used_login(&self) -> bool {
+        self.used_login.load(Ordering::Relaxed)
     }
 
     pub(super) async fn manifest(&self, version: &str) -> io::Result<Vec<u8>> {
@@ -185,53 +200,47 @@ impl Registry {
     }
 
     async fn get(&self, path: &str, from: u64) -> Result<Response, Fault> {
-        let mut response = self.send(path, from).await;
+        let mut answer = self.send(path, from).await;
         // This is how a server that speaks TLS takes plain HTTP.
-        let wants_tls = match &response {
-            Ok(response) => response.status() == StatusCode::BAD_REQUEST,
-            Err(error) => error.is_request() && format!("{error:?}").contains("Parse"),
+        let wants_tls = match &answer {
+            Ok(answer) => answer.response.status() == StatusCode::BAD_REQUEST && !answer.left_origin,
+            Err(SendError::Http(error)) => error.is_request() && format!("{error:?}").contains("Parse"),
+            Err(SendError::Refused(_)) => false,
         };
         if wants_tls && self.plain.swap(false, Ordering::Relaxed) {
-            response = self.send(path, from).await;
+            answer = self.send(path, from).await;
         }
-        let mut response = response?;
-        if response.status() == StatusCode::UNAUTHORIZED && self.is_own(response.url()) {
-            *self.pass.lock().await = self.earn_pass(&response).await?;
-            response = self.send(path, from).await?;
+        let mut answer = answer?;
+        // A host that the registry has sent us on to has no claim to the login.
+        if answer.response.status() == StatusCode::UNAUTHORIZED && !answer.left_origin {
+            *self.pass.lock().await = self.earn_pass(&answer.response).await?;
+            answer = self.send(path, from).await?;
         }
-        self.accept(response)
+        self.accept(answer.response)
     }
 
     fn host(&self) -> &str {
         if self.reference.registry == DOCKER_HUB { "registry-1.docker.io" } else { &self.reference.registry }
     }
 
-    /// A host that the registry has sent us on to has no claim to the login.
-    fn is_own(&self, url: &Url) -> bool {
-        Url::parse(&format!("{}://{}", url.scheme(), self.host()))
-            .is_ok_and(|own| own.origin() == url.origin())
-    }
-
-    async fn send(&self, path: &str, from: u64) -> reqwest::Result<Response> {
+    async fn send(&self, path: &str, from: u64) -> Result<Answer, SendError> {
         let scheme = if self.plain.load(Ordering::Relaxed) { "http" } else { "https" };
         let url = format!("{scheme}://{}/v2/{}/{path}", self.host(), self.reference.repository);
-        let request = self.http.get(url).header(ACCEPT, super::documents::MANIFESTS);
+        let request = self.http.client.get(url).header(ACCEPT, super::documents::MANIFESTS);
         let request = if from > 0 { request.header(RANGE, format!("bytes={from}-")) } else { request };
         let pass = self.pass.lock().await.clone();
-        match pass {
+        let request = match pass {
             Pass::None => request,
             Pass::Login => self.with_login(request),
             Pass::Token(token) => request.bearer_auth(token),
-        }
-        .send()
-        .await
+        };
+        self.http.send(request).await
     }
 
     fn with_login(&self, request: RequestBuilder) -> RequestBuilder {
-        match &self.credentials {
-            Some(Credentials { username, password }) => request.basic_auth(username, Some(password)),
-            None => request,
-        }
+        let Some(Credentials { username, password }) = &self.credentials else { return request };
+        self.used_login.store(true, Ordering::Relaxed);
+        request.basic_auth(username, Some(password))
     }
 
     fn accept(&self, response: Response) -> Result<Response, Fault> {
@@ -288,11 +297,16 @@ impl Registry {
                     .extend_pairs(fields)
                     .extend_pairs(grant)
                     .finish();
-                self.http.post(realm).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form)
+                self.used_login.store(true, Ordering::Relaxed);
+                self.http
+                    .client
+                    .post(realm)
+                    .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                    .body(form)
             }
             _ => {
                 realm.query_pairs_mut().extend_pairs(fields);
-                self.with_login(self.http.get(realm))
+                self.with_login(self.http.client.get(realm))
             }
         };
         #[derive(Deserialize)]
@@ -300,8 +314,8 @@ impl Registry {
             token: Option<String>,
             access_token: Option<String>,
         }
-        let grant: Grant =
-            parse("the registry's token", &small_body(self.accept(request.send().await?)?).await?)?;
+        let response = self.accept(self.http.send(request).await?.response)?;
+        let grant: Grant = parse("the registry's token", &small_body(response).await?)?;
         Ok(grant
             .token
             .filter(|token| !token.is_empty())

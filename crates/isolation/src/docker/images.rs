@@ -33,23 +33,26 @@ fn inspect(client: &Client, name: &str) -> io::Result<Option<Inspection>> {
     }
 }
 
-/// A record of one of Docker's images, which it pulls first if it has none. The record has no layers, and
-/// its digest is the image's id. `before_pull` gives the login.
+/// A record of one of Docker's images. The record has no layers, and its digest is the image's id. If Docker has
+/// none, it pulls one with the login that `before_pull` gives, or without that the answer is `None`.
 pub fn find_image(
     images: &Path,
     reference: &Reference,
-    before_pull: impl FnOnce() -> io::Result<Option<Credentials>>,
-) -> Result<Stored, Error> {
+    before_pull: Option<&dyn Fn() -> io::Result<Option<Credentials>>>,
+) -> Result<Option<Stored>, Error> {
     let (client, name) = (Client::find()?, &reference.written);
-    let found = match inspect(&client, name).step("look among Docker's images")? {
-        Some(found) => found,
-        None => before_pull()
+    let mut found = inspect(&client, name).step("look among Docker's images")?;
+    if found.is_none()
+        && let Some(before_pull) = before_pull
+    {
+        found = before_pull()
             .and_then(|login| pull(&client, reference, login))
-            .and_then(|()| inspect(&client, name)?.ok_or(io::ErrorKind::NotFound.into()))
+            .and_then(|()| inspect(&client, name))
             .map_err(|cause| {
                 Error::refused(format!("Docker has no image {name}, and cannot pull it: {cause}"))
-            })?,
-    };
+            })?;
+    }
+    let Some(found) = found else { return Ok(None) };
     let config =
         Config::try_from(found.config.unwrap_or_default()).step(format_args!("use the image {name}"))?;
     let image = Image { digest: Some(found.id.clone()), ..Image::new(name, Vec::new(), config) };
@@ -57,7 +60,7 @@ pub fn find_image(
     if !path.exists() {
         keep(&path, &image).step("keep a record of the image")?;
     }
-    Ok(Stored { path, image })
+    Ok(Some(Stored { path, image }))
 }
 
 fn pull(client: &Client, reference: &Reference, login: Option<Credentials>) -> io::Result<()> {
@@ -84,9 +87,11 @@ fn keep(path: &Path, content: &impl serde::Serialize) -> io::Result<()> {
     fs::rename(staging, path)
 }
 
-/// The id that a record stands for. If that image has been removed, the one that now has its name.
+/// The id that a record stands for. If that image has been removed, the one that now has its name,
+/// unless the record is of a share, which was for that content only.
 pub fn id_of(client: &Client, image: &Image) -> Result<String, Error> {
-    for name in image.digest.iter().chain([&image.name]) {
+    let by_name = if image.sharing.is_shared() { None } else { Some(&image.name) };
+    for name in image.digest.iter().chain(by_name) {
         if let Some(found) = inspect(client, name).step("look among Docker's images")? {
             return Ok(found.id);
         }

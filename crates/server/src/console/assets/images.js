@@ -9,7 +9,7 @@ import { watch } from "./watching.js";
 import { blank, button, clipped, field, input, row, table, when } from "./widgets.js";
 
 async function pull() {
-  const status = h("p.muted", { role: "status" }, "The server pulls it, with its own Docker logins.");
+  const status = h("p.muted", { role: "status" }, "The server pulls it. Its Docker logins are for the owner only.");
   const cancelled = new AbortController();
   async function submit({ name }) {
     const layers = new Map();
@@ -31,7 +31,7 @@ async function pull() {
   cancelled.abort();
 }
 
-function imageRow({ name, id, size_bytes, layers, create_time }, changed) {
+function imageRow({ name, id, size_bytes, layers, create_time, shared }, changed) {
   const discard = () =>
     ask({
       title: `Delete ${name}?`,
@@ -50,6 +50,7 @@ function imageRow({ name, id, size_bytes, layers, create_time }, changed) {
     stored && bytes(size_bytes),
     stored && count(layers),
     stored && when(create_time),
+    shared ? "Yes" : "No",
     h(
       "td.actions",
       {},
@@ -61,7 +62,7 @@ function imageRow({ name, id, size_bytes, layers, create_time }, changed) {
 
 /** @param {AbortSignal} signal */
 export function imagesView(signal) {
-  const list = table("Images", ["Name", "Id", "Size", "Layers", "Created", ""], blank("No images"));
+  const list = table("Images", ["Name", "Id", "Size", "Layers", "Created", "Shared", ""], blank("No images"));
   const refresh = watch(signal, 5000, async (signal) => {
     const { images } = await get("/arenite/v1/images", { signal });
     list.show(images.map((image) => imageRow(image, refresh)));

@@ -1,4 +1,4 @@
-//! Images: pulled, imported, built, listed and removed. Long work streams its progress, and ends if the
+//! Images: pulled, imported, built, listed, shared and removed. Long work streams its progress, and ends if the
 //! client goes.
 
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::io::Write;
 use arenite_engine::build::{Build, Context};
 use arenite_engine::images::{Listener, Spool, Stored, USUAL_MOST_BYTES, parse_name, parse_new_name};
 use arenite_engine::network::Policy;
-use arenite_engine::{Error, Result};
+use arenite_engine::{Backend, Error, Result};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -20,10 +20,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::lines;
-use super::wire::{ImageEvent, ImageList, PullRequest};
+use super::wire::{ImageDetails, ImageEvent, ImageList, PullRequest};
 use crate::databricks::error::ApiResult;
 use crate::databricks::extract::{JsonBody, Name, Query};
-use crate::databricks::wire::Empty;
+use crate::databricks::wire::{Empty, read_timeout};
 use crate::request::{self, invalid};
 use crate::{App, transfer};
 
@@ -31,6 +31,8 @@ pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list_images))
         .routes(routes!(delete_image))
+        .routes(routes!(share_image))
+        .routes(routes!(unshare_image))
         .routes(routes!(pull_image))
         .routes(routes!(import_image))
         .routes(routes!(build_image))
@@ -51,6 +53,35 @@ async fn list_images(State(app): State<App>) -> ApiResult<Json<ImageList>> {
 )]
 async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
     Ok(block_in_place(|| app.engine.images().remove(&name)).map(|()| Json(Empty {}))?)
+}
+
+/// Let every workspace use an image, whose name has its slashes escaped; only for the owner's workspace
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images/{name}/share",
+    params(("name" = String, Path)),
+    responses((status = OK, body = ImageDetails))
+)]
+async fn share_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
+    let usual = app.engine.choose_backend(None)?;
+    let mut backends = vec![usual];
+    if usual == Backend::Docker {
+        backends.push(Backend::Native);
+    } else if app.engine.choose_backend(Some(Backend::Docker)).is_ok() {
+        backends.push(Backend::Docker);
+    }
+    Ok(Json(app.engine.images().share(&name, &backends).await?.into()))
+}
+
+/// Keep an image to the owner's workspace; the sandboxes that others have made of it go on
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images/{name}/unshare",
+    params(("name" = String, Path)),
+    responses((status = OK, body = ImageDetails))
+)]
+async fn unshare_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
+    Ok(Json(app.engine.images().unshare(&name).await?.into()))
 }
 
 fn events<F>(work: impl FnOnce(Listener) -> F) -> Response
@@ -90,12 +121,13 @@ async fn pull_image(State(app): State<App>, JsonBody(request): JsonBody<PullRequ
 }
 
 /// Reads the whole body even after a failure, or the client would not see the answer.
-async fn receive<T>(app: &App, request: ApiResult<(T, u64)>, body: Body) -> ApiResult<(T, Spool)> {
+async fn receive<T>(
+    request: impl Future<Output = ApiResult<(T, Spool)>>,
+    body: Body,
+) -> ApiResult<(T, Spool)> {
     let mut body = body.into_data_stream();
     let received = async {
-        let (request, most_bytes) = request?;
-        let (mut spool, mut chunks) =
-            (app.engine.images().spool(most_bytes).await?, transfer::chunks(&mut body));
+        let ((request, mut spool), mut chunks) = (request.await?, transfer::chunks(&mut body));
         while let Some(chunk) = chunks.next().await {
             spool.write_all(&chunk?).map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
         }
@@ -127,11 +159,12 @@ async fn import_image(
     query: ApiResult<Query<ImportQuery>>,
     body: Body,
 ) -> ApiResult<Response> {
-    let request = query.and_then(|Query(query)| {
-        let most_bytes = query.max_bytes.unwrap_or(USUAL_MOST_BYTES);
-        Ok(((parse_new_name(&query.name)?, most_bytes), most_bytes.saturating_mul(4)))
-    });
-    let ((name, most_bytes), spool) = receive(&app, request, body).await?;
+    let request = async {
+        let Query(query) = query?;
+        let (name, most_bytes) = (parse_new_name(&query.name)?, query.max_bytes.unwrap_or(USUAL_MOST_BYTES));
+        Ok(((name, most_bytes), app.engine.images().spool_for_import(most_bytes.saturating_mul(4)).await?))
+    };
+    let ((name, most_bytes), spool) = receive(request, body).await?;
     Ok(events(|listener| async move {
         app.engine
             .images()
@@ -150,6 +183,8 @@ struct BuildQuery {
     /// A network policy for RUN, in JSON. Public by default.
     network: Option<String>,
     no_cache: Option<bool>,
+    /// Such as `600s`. By default, and at most, the server's `--build-timeout`.
+    timeout: Option<String>,
 }
 
 /// Build an image from an uncompressed tar archive that has a Dockerfile
@@ -165,7 +200,9 @@ async fn build_image(
     query: ApiResult<Query<BuildQuery>>,
     body: Body,
 ) -> ApiResult<Response> {
-    let request = query.and_then(|Query(query)| {
+    let request = async {
+        let Query(query) = query?;
+        let timeout = app.engine.builds().timeout(read_timeout("timeout", query.timeout.as_deref())?)?;
         let arguments = request::parse_json(query.args.unwrap_or_default().as_bytes())
             .map_err(|error| invalid("args", error))?;
         let network = query
@@ -173,15 +210,18 @@ async fn build_image(
             .map(|text| request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error)));
         let network = network.transpose()?;
         network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, None))?;
-        Ok(((parse_new_name(&query.name)?, arguments, network, query.no_cache), USUAL_MOST_BYTES))
-    });
-    let ((name, arguments, network, no_cache), spool) = receive(&app, request, body).await?;
+        let request = (parse_new_name(&query.name)?, arguments, network, query.no_cache, timeout);
+        Ok((request, app.engine.images().spool(USUAL_MOST_BYTES).await?))
+    };
+    let ((name, arguments, network, no_cache, timeout), spool) = receive(request, body).await?;
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
     let (network, use_cache) = (network.unwrap_or(Policy::PUBLIC), no_cache != Some(true));
-    let build = Build { name, arguments, use_cache, network, limits: app.limits };
+    let running = app.engine.builds().start(None, &name, timeout);
+    let build = Build { name, arguments, use_cache, network, limits: app.limits, running };
     Ok(events(|listener| async move {
-        // The context is read from it.
-        let _spool = spool;
-        app.engine.build(&build, &context, &listener).await
+        let built = app.engine.build(&build, &context, &listener).await;
+        // The build is listed until its context has given its room back.
+        block_in_place(|| drop(spool));
+        built
     }))
 }

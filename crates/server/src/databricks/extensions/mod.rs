@@ -1,5 +1,6 @@
 //! What Databricks lacks, in the same style under `/arenite/v1/`.
 
+mod builds;
 mod commands;
 mod images;
 mod interpreter;
@@ -22,6 +23,7 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         transfer::routes(),
         network::routes(),
         images::routes(),
+        builds::routes(),
         snapshots::routes(),
         interpreter::routes(),
         screen::routes(),

@@ -1,53 +1,41 @@
-//! Builds of templates: their uploads and their runs. None of this outlasts the server.
+//! Builds of templates: their runs and their logs. None of this outlasts the server.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use arenite_engine::build::{Build, Recipe};
-use arenite_engine::images::{Reference, Spool, USUAL_MOST_BYTES};
+use arenite_engine::build::{Build, Recipe, RunningBuild};
+use arenite_engine::images::{Reference, Spool};
 use arenite_engine::network::Policy;
 use arenite_engine::{Error, ErrorKind, Result, random_hex};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, Uri};
-use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::build_log::BuildLog;
 use super::catalogue::as_uuid;
 use super::steps::Definition;
+use super::uploads::Uploads;
+pub use super::uploads::{upload, upload_link};
 use super::{BUILD, CPUS, DEFAULT_TAG, MEGABYTES, split};
 use crate::e2b::error::ApiResult;
 use crate::e2b::sandboxes::Size;
 use crate::e2b::{Dialect, Id};
-use crate::listener::Encrypted;
-use crate::request::{self, authority_of, invalid};
+use crate::request::{self, invalid};
 use crate::time::write_time;
-use crate::transfer;
 
 /// How long an upload waits for its build, and a build's log for its reader.
-const KEPT_FOR: Duration = Duration::from_secs(3600);
-const MOST_KEPT: usize = 1024;
+pub(super) const KEPT_FOR: Duration = Duration::from_secs(3600);
+pub(super) const MOST_KEPT: usize = 1024;
 const ENTRIES_AT_ONCE: usize = 1000;
 
 #[derive(Default)]
-pub struct Builds(Mutex<Tables>);
-
-#[derive(Default)]
-struct Tables {
-    jobs: HashMap<String, Job>,
-    /// By the secret in their address.
-    uploads: HashMap<String, Upload>,
-}
-
-struct Upload {
-    hash: String,
-    spool: Option<Arc<Spool>>,
-    touched: Instant,
+pub struct Builds {
+    jobs: Mutex<HashMap<String, Job>>,
+    pub(super) uploads: Uploads,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -80,25 +68,24 @@ impl Job {
 }
 
 impl Builds {
-    fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn jobs(&self) -> MutexGuard<'_, HashMap<String, Job>> {
+        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn with_room(&self) -> Result<MutexGuard<'_, Tables>> {
-        let mut tables = self.tables();
-        tables.jobs.retain(|_, job| job.status == Status::Building || job.touched.elapsed() < KEPT_FOR);
-        tables.uploads.retain(|_, upload| upload.touched.elapsed() < KEPT_FOR);
-        if tables.jobs.len().max(tables.uploads.len()) >= MOST_KEPT {
+    fn add(&self, id: String, job: Job) -> Result<()> {
+        let mut jobs = self.jobs();
+        jobs.retain(|_, job| job.status == Status::Building || job.touched.elapsed() < KEPT_FOR);
+        if jobs.len() >= MOST_KEPT {
             return Err(ErrorKind::Exhausted
-                .error(format!("there have been {MOST_KEPT} builds or uploads in an hour; try later")));
+                .error(format!("there have been {MOST_KEPT} builds in an hour; try later")));
         }
-        Ok(tables)
+        jobs.insert(id, job);
+        Ok(())
     }
 
     fn job<T>(&self, id: &str, work: impl FnOnce(&mut Job) -> T) -> Result<T> {
-        let mut tables = self.tables();
-        let job = tables
-            .jobs
+        let mut jobs = self.jobs();
+        let job = jobs
             .get_mut(id)
             .ok_or_else(|| ErrorKind::NotFound.error(format!("there is no build {id:?}; start it again")))?;
         job.touched = Instant::now();
@@ -133,49 +120,8 @@ pub async fn request(State(dialect): State<Dialect>, body: Body) -> ApiResult<(S
         log: BuildLog::default(),
         touched: Instant::now(),
     };
-    dialect.builds.with_room()?.jobs.insert(id, job);
+    dialect.builds.add(id, job)?;
     Ok((StatusCode::ACCEPTED, Json(view)))
-}
-
-/// The builder's cache goes by the files themselves, so they are always asked for.
-pub async fn upload_link(
-    State(dialect): State<Dialect>,
-    request: Request,
-) -> ApiResult<(StatusCode, Json<Value>)> {
-    let (mut parts, _) = request.into_parts();
-    let hash = request::path_parameter(&mut parts, "hash").await?;
-    let secret = format!("{}.{}", dialect.engine.workspace_name(), random_hex::<16>());
-    let host = authority_of(&parts.uri, &parts.headers).ok_or_else(|| invalid("Host", "it is missing"))?;
-    let secure = parts.extensions.get::<Encrypted>().is_some()
-        || request::header(&parts.headers, "x-forwarded-proto") == "https";
-    let url = format!("{}://{host}/template-uploads/{secret}", if secure { "https" } else { "http" });
-    dialect.builds.with_room()?.uploads.insert(secret, Upload { hash, spool: None, touched: Instant::now() });
-    Ok((StatusCode::CREATED, Json(json!({"present": false, "url": url}))))
-}
-
-pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, body: Body) -> ApiResult<StatusCode> {
-    let unknown = || ErrorKind::NotFound.error("this address takes no upload; ask for another");
-    if !dialect.builds.tables().uploads.contains_key(&secret) {
-        request::discard(body).await;
-        return Err(unknown().into());
-    }
-    let (mut spool, mut body) =
-        (dialect.engine.images().spool(USUAL_MOST_BYTES).await?, body.into_data_stream());
-    let (mut rest, mut start) = (transfer::chunks(&mut body), Vec::new());
-    while start.len() < 2
-        && let Some(chunk) = rest.next().await
-    {
-        start.extend(chunk?);
-    }
-    let is_packed = start.starts_with(&[0x1f, 0x8b]);
-    let sent = stream::iter([Ok(start.into())]).chain(rest);
-    let mut content = if is_packed { transfer::gunzip(sent).boxed() } else { sent.boxed() };
-    while let Some(chunk) = content.next().await.transpose()? {
-        tokio::task::block_in_place(|| spool.write_all(&chunk))
-            .map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
-    }
-    dialect.builds.tables().uploads.get_mut(&secret).ok_or_else(unknown)?.spool = Some(spool.into());
-    Ok(StatusCode::OK)
 }
 
 pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResult<StatusCode> {
@@ -184,11 +130,8 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         (request::json::<Definition>(body).await?, request::path_parameter(&mut parts, "build").await?);
     let mut spools = HashMap::<String, Arc<Spool>>::new();
     let mut recipe = definition.recipe(|hash| {
-        // Each upload serves one build.
-        let uploads = &mut dialect.builds.tables().uploads;
-        let taken = uploads.extract_if(|_, upload| upload.hash == hash && upload.spool.is_some()).next();
-        if let Some((_, Upload { hash, spool: Some(spool), .. })) = taken {
-            spools.entry(hash).or_insert(spool);
+        if let Some(spool) = dialect.builds.uploads.take(hash, &dialect.engine) {
+            spools.entry(hash.into()).or_insert(spool);
         }
         spools.get(hash).map(|spool| spool.path().into())
     })?;
@@ -201,8 +144,10 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         .labels
         .extend(sizes.into_iter().filter_map(|(label, value)| Some((label.into(), value?.to_string()))));
     recipe.labels.insert(BUILD.into(), id.clone());
+    let builds = dialect.engine.builds();
+    let running = builds.start(Some(&id), &names[0], builds.timeout(None)?);
     tokio::spawn(async move {
-        let outcome = run(&dialect, &id, &definition, recipe, &names).await;
+        let outcome = run(&dialect, &id, &running, &definition, recipe, &names).await;
         tokio::task::block_in_place(|| drop(spools));
         dialect.builds.job(&id, |job| {
             job.status = if outcome.is_ok() { Status::Ready } else { Status::Error };
@@ -218,6 +163,7 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
 async fn run(
     dialect: &Dialect,
     id: &str,
+    running: &RunningBuild,
     definition: &Definition,
     recipe: Recipe,
     names: &[Reference],
@@ -232,6 +178,7 @@ async fn run(
             use_cache,
             network: Policy::PUBLIC,
             limits: dialect.limits,
+            running: running.clone(),
         };
         let built = dialect.engine.cook(&build, Recipe { base, ..recipe }, &listener).await?;
         for name in &names[1..] {
@@ -239,6 +186,7 @@ async fn run(
         }
         Ok(())
     };
+    let building = async { running.supervise(building).await.map_err(|error| (0, error))? };
     let logging = async {
         while let Some(progress) = news.recv().await {
             let _ = dialect.builds.job(id, |job| job.log.hear(progress));

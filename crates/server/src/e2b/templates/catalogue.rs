@@ -96,8 +96,15 @@ fn remove(dialect: &Dialect, name: &str) -> Result<bool> {
     Ok(!images.is_empty() || !snapshots.is_empty())
 }
 
+/// Also ends the template's builds, and discards the files that wait for one.
 pub async fn delete(State(dialect): State<Dialect>, Id(name): Id) -> ApiResult<StatusCode> {
-    if remove(&dialect, &name)? { Ok(StatusCode::NO_CONTENT) } else { Err(missing(&name).into()) }
+    let mut found = dialect.builds.uploads.discard(&name);
+    for build in dialect.engine.builds().list() {
+        if covers(&name, &build.image.written) {
+            found |= dialect.engine.builds().cancel(&build.id).await.is_ok();
+        }
+    }
+    if remove(&dialect, &name)? || found { Ok(StatusCode::NO_CONTENT) } else { Err(missing(&name).into()) }
 }
 
 #[derive(Deserialize)]

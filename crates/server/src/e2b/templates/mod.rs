@@ -5,6 +5,7 @@ mod build_log;
 pub mod builds;
 pub mod catalogue;
 mod steps;
+mod uploads;
 
 use arenite_engine::images::{self, Image, Reference, Stored};
 use arenite_engine::{Ability, Error, ErrorKind, Result};

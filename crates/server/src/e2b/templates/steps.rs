@@ -101,9 +101,10 @@ impl Definition {
             (None, _) => Template::find(dialect, self.from_template.as_deref().unwrap_or(BASE)).await?.stored,
             (Some(None), _) => None,
             (Some(Some(name)), None) => Some(images.ensure(&name, listener).await?),
-            (Some(Some(name)), Some(Ok(login))) => {
-                Some(images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await?)
-            }
+            (Some(Some(name)), Some(Ok(login))) => match images.find_snapshot(&name)? {
+                None => Some(images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await?),
+                snapshot => snapshot,
+            },
             (_, Some(Err(_))) => {
                 return Err(invalid(
                     "fromImageRegistry",

@@ -25,6 +25,9 @@ pub struct ImageDetails {
     pub command: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub exposed_ports: Vec<String>,
+    /// Whether every workspace may use it.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 impl From<Image> for ImageDetails {
@@ -36,6 +39,7 @@ impl From<Image> for ImageDetails {
             layers: image.layers.len().saturating_sub(if image.on_host { 0 } else { 2 }),
             create_time: (image.name != Image::HOST).then(|| crate::time::write_time(image.created)),
             command: image.command(),
+            shared: image.sharing.is_shared(),
             name: image.name,
             digest: image.digest,
             user: image.config.user,
@@ -56,11 +60,28 @@ pub struct ImageList {
 #[serde(deny_unknown_fields)]
 pub struct PullRequest {
     pub name: String,
-    /// `username` and `password`. By default, what the server's own Docker settings have.
+    /// `username` and `password`. The owner's default is what the server's own Docker settings have.
     #[schema(value_type = Option<Object>)]
     pub login: Option<Credentials>,
     /// What one layer may unpack to. 32 GiB by default.
     pub max_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BuildDetails {
+    pub id: String,
+    /// The name that the image or the template will have.
+    pub image: String,
+    /// The start of the step that it has reached.
+    pub step: Option<String>,
+    pub create_time: String,
+    /// When it times out.
+    pub expire_time: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BuildList {
+    pub builds: Vec<BuildDetails>,
 }
 
 /// One line of the answer to a pull, an import or a build. The last is `image` or `error`.

@@ -32,7 +32,7 @@ pub struct Amounts {
     pub sandboxes: Option<u64>,
     /// The limits of the sandboxes that are not stopped.
     pub memory_bytes: Option<u64>,
-    /// The limits of all sandboxes, and the sizes of snapshots and images.
+    /// The limits of all sandboxes, and the sizes of snapshots, images, the build cache and uploads.
     pub disk_bytes: Option<u64>,
 }
 

@@ -1,0 +1,84 @@
+//! Keeps a pull to the hosts and addresses that it may reach.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use reqwest::Url;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+/// Says where a pull may connect. An error is the reason, for people.
+pub trait Firewall: Send + Sync {
+    /// Whether `name` may be looked up.
+    fn check_name(&self, name: &str) -> Result<(), String>;
+
+    /// `name` is the one that led to the address, if any did.
+    fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String>;
+}
+
+/// Gives the HTTP client the very addresses that were checked, so a name cannot change its answer in between.
+pub(super) struct CheckedResolver {
+    firewall: Arc<dyn Firewall>,
+    permitted: Mutex<HashMap<String, Vec<SocketAddr>>>,
+}
+
+async fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
+    Ok(tokio::net::lookup_host((name, 0)).await?.collect())
+}
+
+impl CheckedResolver {
+    pub fn new(firewall: Arc<dyn Firewall>) -> Self {
+        Self { firewall, permitted: Mutex::default() }
+    }
+
+    /// Must come before each request.
+    pub async fn check(&self, url: &Url) -> io::Result<()> {
+        let host = url.host_str().unwrap_or_default();
+        let checked = match host.trim_matches(['[', ']']).parse() {
+            Ok(address) => self.firewall.check_address(address, None),
+            Err(_) => self.check_name(host).await,
+        };
+        checked.map_err(|reason| {
+            io::Error::new(io::ErrorKind::PermissionDenied, format!("{host} may not be reached: {reason}"))
+        })
+    }
+
+    async fn check_name(&self, host: &str) -> Result<(), String> {
+        let name = host.trim_end_matches('.');
+        self.firewall.check_name(name)?;
+        // A name with no address fails when it is dialled, unless a proxy looks it up instead.
+        let mut found = look_up(host).await.unwrap_or_default();
+        found.sort_by_key(SocketAddr::is_ipv6);
+        let (mut permitted, mut refusals) = (Vec::new(), Vec::new());
+        for address in found {
+            match self.firewall.check_address(address.ip(), Some(name)) {
+                Ok(()) => permitted.push(address),
+                Err(reason) => refusals.push(reason),
+            }
+        }
+        if permitted.is_empty() && !refusals.is_empty() {
+            return Err(refusals.remove(0));
+        }
+        self.permitted.lock().unwrap_or_else(PoisonError::into_inner).insert(host.into(), permitted);
+        Ok(())
+    }
+}
+
+impl Resolve for CheckedResolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let checked =
+            self.permitted.lock().unwrap_or_else(PoisonError::into_inner).get(name.as_str()).cloned();
+        Box::pin(async move {
+            let addresses = match checked {
+                Some(addresses) => addresses,
+                // Each request's own host has been checked, so this is the operator's proxy.
+                None => look_up(name.as_str()).await?,
+            };
+            if addresses.is_empty() {
+                return Err(format!("no address was found for {}", name.as_str()).into());
+            }
+            Ok(Box::new(addresses.into_iter()) as Addrs)
+        })
+    }
+}
