@@ -37,6 +37,7 @@ pub fn main(mut options: Options) -> Result<u8> {
     let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest }, on_wait)?;
     foundation.furnish(furnishings, base);
     foundation.memory_reserve = options.memory_reserve.unwrap_or(foundation.memory_reserve);
+    foundation.build_timeout = options.build_timeout.unwrap_or(foundation.build_timeout);
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {

@@ -79,6 +79,7 @@ impl Options {
             "home-inodes" => fill(&mut self.home.home_inodes, parse_inodes(&text?)?),
             "disk-reserve" => fill(&mut self.disk_reserve, parse_size(&text?)?),
             "memory-reserve" => fill(&mut self.memory_reserve, parse_size(&text?)?),
+            "build-timeout" => fill(&mut self.build_timeout, crate::image::parse_build_timeout(&text?)?),
             "pool" => fill(&mut self.pool, parse_pool(&text?)?),
             "tls-cert" => fill(&mut self.tls_cert, folder.join(text?)),
             "tls-key" => fill(&mut self.tls_key, folder.join(text?)),

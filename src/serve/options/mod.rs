@@ -60,6 +60,9 @@ pub struct Options {
     /// Start no sandbox while less memory is free [default: a twentieth of what is free at the start, from 64M to 1G]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_reserve: Option<u64>,
+    /// How long the build of an image or a template may take [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = crate::image::parse_build_timeout)]
+    pub build_timeout: Option<std::time::Duration>,
     /// How many sandboxes are started before anyone asks [default: 4]
     #[arg(long, value_name = "N", value_parser = parse_pool)]
     pool: Option<usize>,

@@ -1,6 +1,6 @@
 //! Named sandboxes: they are stored, can be stopped and started, and outlive the server.
 //!
-//! Locks are taken in this order: the turn to change a quota, a workspace's quota or claims, an index of
+//! Locks are taken in this order: the turn to change a quota, a workspace's quota or ledger, an index of
 //! sandboxes, then what one sandbox has published.
 
 mod audit;
@@ -88,6 +88,7 @@ struct Shared {
     /// On the usual back end.
     unenforced: Unenforced,
     memory_reserve: u64,
+    build_timeout: std::time::Duration,
     /// Where each published port's secret leads.
     secrets: Mutex<HashMap<String, (Sandbox, u16)>>,
     gateway: Arc<Gateway>,

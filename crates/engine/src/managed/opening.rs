@@ -38,6 +38,8 @@ pub struct Foundation {
     ballast: Option<Ballast>,
     /// No sandbox is started while the machine has less memory free.
     pub memory_reserve: u64,
+    /// The longest that a client's build may take.
+    pub build_timeout: Duration,
 }
 
 impl Foundation {
@@ -66,6 +68,7 @@ impl Foundation {
             fittings: Fittings::default(),
             ballast,
             memory_reserve,
+            build_timeout: crate::build::USUAL_BUILD_TIMEOUT,
         })
     }
 
@@ -88,8 +91,17 @@ impl Engine {
         bounds: Bounds,
         reserve: Reserve,
     ) -> Result<(Self, Facts)> {
-        let Foundation { data, shared_data, backends, launchers, lock, fittings, ballast, memory_reserve } =
-            foundation;
+        let Foundation {
+            data,
+            shared_data,
+            backends,
+            launchers,
+            lock,
+            fittings,
+            ballast,
+            memory_reserve,
+            ..
+        } = foundation;
         let store = Store::open(&data.join("sandboxes.db"), ballast.clone())?;
         let records = store.all()?;
         clear_strays(&data, &records)?;
@@ -103,6 +115,7 @@ impl Engine {
             stops: Semaphore::new(32),
             unenforced: Unenforced::default(),
             memory_reserve,
+            build_timeout: foundation.build_timeout,
             pool: Pool::default(),
             workspaces: Mutex::default(),
             tokens: Mutex::new(
