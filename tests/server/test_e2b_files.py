@@ -78,7 +78,7 @@ def test_a_name_in_a_form_keeps_a_tab_but_not_an_escaped_quote(sandbox):
     assert [entry.name for entry in sandbox.files.list(HOME) if entry.name[0] != "."] == ["a\tb", 'c"d']
 
 
-def test_an_upload_is_in_place(sandbox):
+def test_an_upload_keeps_the_mode_and_goes_through_soft_and_hard_links(sandbox):
     output(sandbox, "echo a longer text > a; chmod 750 a; ln a hard; ln -s a soft")
     sandbox.files.write("soft", "short")
     assert output(sandbox, "cat hard; stat -c ' %a %h' a; readlink soft") == "short 750 2\na\n"

@@ -6,7 +6,7 @@ import pytest
 from databricks.sdk import errors
 from databricks.sdk.service.sandbox import SandboxFileType as Kind
 
-from harness import Ability, wait_for
+from harness import wait_for
 from harness.box import HOME, Box
 
 NOTE = f"{HOME}/note"
@@ -79,11 +79,7 @@ def test_a_broken_upload_leaves_the_old_file_whole(server, box):
     connection = server.connection()
     headers = {"Authorization": f"Bearer {server.token}", "Content-Length": str(64 << 20)}
     connection.request("PUT", f"{content_route(box)}?path={NOTE}", bytes(32 << 20), headers)
-    # gVisor has no nameless files.
-    assert (
-        box.output("cat note; ls" if server.host.can(Ability.OWN_KERNEL) else "cat note; ls -A")
-        == "oldnote\n"
-    )
+    assert box.output("cat note; ls -A") == "oldnote\n"
     assert "arenite-files" in box.output("cat /proc/[0-9]*/comm; true")
     connection.close()
     wait_for(lambda: "arenite-files" not in box.output("cat /proc/[0-9]*/comm; true"))

@@ -63,7 +63,7 @@ pub enum FileRequest {
         owner: crate::Ids,
         mode: Option<u32>,
     },
-    /// As `Write`, but in place, as `>` does. The file becomes the user's, and has just these labels.
+    /// As `Write`, but the file has just these labels, and its hard links show the new content too.
     Overwrite {
         path: ByteBuf,
         labels: Vec<(String, String)>,

@@ -34,3 +34,17 @@ pub fn replace(file: &File, prefix: &str, labels: &[(String, String)]) -> io::Re
     }
     Ok(())
 }
+
+/// Gives `file` those extended attributes of `old` that can be copied, its access control list among them.
+pub fn inherit_attributes(old: &Path, file: &File) {
+    /// The kernel's limit, for the list of names and for one value.
+    const LONGEST: usize = 64 * 1024;
+    let (mut list, mut value) = (vec![0; LONGEST], vec![0; LONGEST]);
+    let len = rustix::fs::listxattr(old, &mut list[..]).unwrap_or(0);
+    // A write takes a program's capabilities away.
+    for name in named(&list[..len], "").filter(|name| !name.is_empty() && *name != "security.capability") {
+        if let Ok(len) = rustix::fs::getxattr(old, name, &mut value[..]) {
+            let _ = rustix::fs::fsetxattr(file, name, &value[..len], XattrFlags::empty());
+        }
+    }
+}

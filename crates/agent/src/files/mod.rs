@@ -3,24 +3,26 @@
 
 mod describe;
 mod labels;
+mod listing;
 mod relocation;
+mod staging;
 mod upload;
 mod watch;
 
-use std::collections::BinaryHeap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use arenite_protocol::{CHUNK, FileKind, FileRequest, IN_FLIGHT, Refusal, Reply, frame};
+use arenite_protocol::{CHUNK, FileKind, FileRequest, IN_FLIGHT, Refusal, Reply, WriteOptions, frame};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use self::describe::Describer;
+use self::listing::Lister;
 use self::upload::Upload;
 use self::watch::Watch;
 use crate::accounts;
@@ -33,8 +35,14 @@ pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
     }
     let _ = rustix::thread::set_name(c"arenite-files");
     let mut requests = early.chain(host);
-    let mut worker =
-        Worker { host, describer: Describer::default(), writing: None, opened: None, watch: None };
+    let mut worker = Worker {
+        host,
+        describer: Describer::default(),
+        lister: Lister::default(),
+        upload: None,
+        opened: None,
+        watch: None,
+    };
     loop {
         if let Some(watch) = worker.watch.as_mut().filter(|_| requests.get_ref().0.is_empty()) {
             watch.collect_until(host, false, &mut worker.describer)?;
@@ -43,7 +51,7 @@ pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
             Ok(None) => {}
             Ok(Some(reply)) => frame::send(host, &reply)?,
             // The rest of a failed upload may be on its way, and nothing could be done with it.
-            Err(refusal) if worker.writing.take().is_some() => {
+            Err(refusal) if worker.upload.take().is_some() => {
                 return frame::send(host, &Reply::Refused(refusal));
             }
             Err(refusal) => frame::send(host, &Reply::Refused(refusal))?,
@@ -54,14 +62,10 @@ pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
 struct Worker<'a> {
     host: &'a UnixStream,
     describer: Describer,
-    writing: Option<Writing>,
+    lister: Lister,
+    upload: Option<Upload>,
     opened: Option<File>,
     watch: Option<Watch>,
-}
-
-enum Writing {
-    Whole(Upload),
-    InPlace { file: File, replaced: bool },
 }
 
 fn as_path(bytes: &[u8]) -> &Path {
@@ -89,31 +93,23 @@ impl Worker<'_> {
             }
             FileRequest::Remove { path, recursive } => remove(as_path(&path), recursive)?,
             FileRequest::Write { path, options } => {
-                self.writing = Some(Writing::Whole(Upload::begin(as_path(&path), options)?))
+                self.upload = Some(Upload::begin(as_path(&path), options)?)
             }
             FileRequest::Overwrite { path, labels } => {
-                let (file, replaced) = upload::in_place(as_path(&path))?;
+                let options = WriteOptions { overwrite: true, mode: None, modified: None };
+                let mut upload = Upload::begin(as_path(&path), options)?;
+                upload.keep_hard_links();
                 if let Some(prefix) = &self.describer.label_prefix {
-                    labels::replace(&file, prefix, &labels)?;
+                    upload.set_labels(prefix, labels);
                 }
-                // Only now, so that a label which does not fit costs no content.
-                if replaced && file.metadata()?.len() > 0 {
-                    file.set_len(0)?;
-                }
-                self.writing = Some(Writing::InPlace { file, replaced });
+                self.upload = Some(upload);
             }
             FileRequest::Data(bytes) => {
-                match self.writing.as_mut().ok_or(Refusal::Malformed)? {
-                    Writing::Whole(upload) => upload.write(&bytes)?,
-                    Writing::InPlace { file, .. } => file.write_all(&bytes)?,
-                }
+                self.upload.as_mut().ok_or(Refusal::Malformed)?.write(&bytes)?;
                 return Ok(None);
             }
             FileRequest::Commit => {
-                let replaced = match self.writing.take().ok_or(Refusal::Malformed)? {
-                    Writing::Whole(upload) => upload.commit()?,
-                    Writing::InPlace { replaced, .. } => replaced,
-                };
+                let replaced = self.upload.take().ok_or(Refusal::Malformed)?.commit()?;
                 return Ok(Some(Reply::Written { replaced }));
             }
             FileRequest::Open { path } => {
@@ -155,19 +151,27 @@ impl Worker<'_> {
     }
 
     fn list(&mut self, folder: &Path, after: &[u8], limit: usize) -> io::Result<()> {
-        let mut page = BinaryHeap::new();
-        for entry in fs::read_dir(folder)? {
-            page.extend(Some(entry?.file_name().into_vec()).filter(|name| name.as_slice() > after));
-            if page.len() > limit {
-                page.pop();
+        let mut after = after.to_vec();
+        let mut wanted = limit;
+        // A short page would read as the last one, so others take the place of names that have gone.
+        while wanted > 0 {
+            let names = self.lister.page(folder, &after, wanted)?;
+            let is_last = names.len() < wanted;
+            for name in names {
+                let info = match self.describer.at(&folder.join(as_path(&name)), &name) {
+                    Ok(info) => Some(info),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                    Err(_) => Some(describe::unknown(&name)),
+                };
+                if let Some(info) = info {
+                    frame::send(self.host, &Reply::Entry(info))?;
+                    wanted -= 1;
+                }
+                after = name;
             }
-        }
-        for name in page.into_sorted_vec() {
-            let info = self
-                .describer
-                .at(&folder.join(as_path(&name)), &name)
-                .unwrap_or_else(|_| describe::unknown(&name));
-            frame::send(self.host, &Reply::Entry(info))?;
+            if is_last {
+                break;
+            }
         }
         Ok(())
     }

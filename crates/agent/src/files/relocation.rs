@@ -27,7 +27,7 @@ pub fn relocate(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_symlink() && to.parent().unwrap_or(to).canonicalize()?.starts_with(from.canonicalize()?) {
         return Err(Errno::INVAL.into());
     }
-    let staging = super::upload::staging_beside(to)?;
+    let staging = super::staging::random_name_beside(to, ".move-")?;
     if let Err(error) = copy(from, &staging).and_then(|()| fs::rename(&staging, to)) {
         let _ = super::remove(&staging, true);
         return Err(error);

@@ -1,6 +1,6 @@
 //! Collects the changes in a folder, with inotify.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
@@ -16,6 +16,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::describe::Describer;
+use super::staging;
 
 const KINDS: [(ReadFlags, ChangeKind); 5] = [
     (ReadFlags::CREATE.union(ReadFlags::MOVED_TO), ChangeKind::Created),
@@ -32,6 +33,8 @@ pub struct Watch {
     describe: bool,
     /// Each with its path from the top.
     folders: BTreeMap<i32, PathBuf>,
+    /// The cookies of renames from an upload's temporary name, whose second event has yet to be read.
+    upload_renames: BTreeSet<u32>,
     /// An error stays: the reader has missed something.
     changes: Result<Vec<Change>, Refusal>,
 }
@@ -40,7 +43,8 @@ impl Watch {
     pub fn begin(top: &Path, recursive: bool, describe: bool) -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let (top, folders, changes) = (top.canonicalize()?, BTreeMap::new(), Ok(Vec::new()));
-        let mut watch = Self { inotify, top, recursive, describe, folders, changes };
+        let mut watch =
+            Self { inotify, top, recursive, describe, folders, upload_renames: BTreeSet::new(), changes };
         watch.add(PathBuf::new(), |_| {}).map(|()| watch)
     }
 
@@ -61,7 +65,9 @@ impl Watch {
             for entry in self.recursive.then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten()
             {
                 let name = folder.join(entry.file_name());
-                found(&name);
+                if !staging::is_temporary(&entry.file_name()) {
+                    found(&name);
+                }
                 waiting.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(name));
             }
         }
@@ -98,12 +104,12 @@ impl Watch {
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         while let Ok(event) = reader.next() {
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()).to_owned());
-            events.push((event.wd(), event.events(), name));
+            events.push((event.wd(), event.events(), event.cookie(), name));
             if events.len() > MOST_CHANGES && reader.is_buffer_empty() {
                 break;
             }
         }
-        for (folder, flags, name) in events {
+        for (folder, flags, cookie, name) in events {
             if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.changes = Err(Refusal::Overflow);
             } else if flags.contains(ReadFlags::IGNORED) {
@@ -115,12 +121,31 @@ impl Watch {
                 self.folders.get(&folder).zip(name).map(|(folder, name)| folder.join(name))
                 && let Some((_, kind)) = KINDS.iter().find(|(events, _)| flags.intersects(*events))
             {
-                self.note(&name, *kind, describer);
+                if self.is_unfinished_upload(&name, *kind) {
+                    if flags.contains(ReadFlags::MOVED_FROM) {
+                        self.upload_renames.insert(cookie);
+                    }
+                    continue;
+                }
+                let is_upload = flags.contains(ReadFlags::MOVED_TO) && self.upload_renames.remove(&cookie);
+                self.note(&name, if is_upload { ChangeKind::Written } else { *kind }, describer);
                 if self.recursive && flags.contains(ReadFlags::ISDIR) {
                     self.follow_folder(name, flags, describer);
                 }
             }
         }
+    }
+
+    /// The kernel calls a file that has no name yet `#` and its inode's number.
+    fn is_unfinished_upload(&self, path: &Path, kind: ChangeKind) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        if staging::is_temporary(name) {
+            return true;
+        }
+        let inode = name.to_str().and_then(|name| name.strip_prefix('#'));
+        inode.is_some_and(|inode| inode.parse::<u64>().is_ok())
+            && matches!(kind, ChangeKind::Written | ChangeKind::Attributes)
+            && self.top.join(path).symlink_metadata().is_err()
     }
 
     fn follow_folder(&mut self, name: PathBuf, flags: ReadFlags, describer: &mut Describer) {

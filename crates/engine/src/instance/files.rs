@@ -119,7 +119,7 @@ impl Files {
         self.order("write", path, FileRequest::Write { path: bytes(path), options }).await
     }
 
-    /// As [`Self::create`], but in place. The file then has just these labels.
+    /// As [`Self::create`], but the file has just these labels, and its hard links show the new content too.
     pub async fn overwrite(&mut self, path: &Path, labels: Vec<(String, String)>) -> Result<()> {
         self.0.step = format!("write {path:?}");
         self.check_room()?;
