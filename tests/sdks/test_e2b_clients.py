@@ -1,4 +1,4 @@
-"""E2B clients that need an environment of their own: an old Python SDK, the JavaScript SDKs, and agent
+"""E2B clients that need an environment of their own: old Python SDKs, the JavaScript SDKs, and agent
 frameworks. Each is a suite in a folder beside this file. Where root runs it, its network has only loopback.
 
 A known failure is a strict `xfail` in its suite, with the reason. The counts here are those in the docs.
@@ -57,6 +57,7 @@ def report_of(*suite: Word) -> str:
 PYTHON_SUITES = {
     "e2b_2_31/checks.py": "32 passed",
     "e2b_2_31/openai_agents_checks.py": "11 passed",
+    "e2b_2_45/checks.py": "2 passed",
     "e2b_frameworks/langchain_checks.py": "86 passed",
     "e2b_frameworks/smolagents_checks.py": "10 passed",
 }

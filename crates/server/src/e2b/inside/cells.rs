@@ -13,7 +13,7 @@ use axum::extract::Request;
 use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -94,15 +94,28 @@ async fn execute(session: Session, wishes: Wishes) -> Result<Response> {
     let lines =
         stream::unfold((WholeLines { events, next: None }, instance), async |(mut events, instance)| {
             let event = events.next().await?;
-            // Only a broken stream makes the SDKs ask whether the sandbox has gone.
-            let line = if matches!(event, CellEvent::Error(_)) && instance.usage().await.is_err() {
-                Err("the sandbox has stopped")
+            let lines = if matches!(event, CellEvent::Error(_)) && instance.usage().await.is_err() {
+                sandbox_gone().right_stream()
             } else {
-                Ok(translate(event).iter().map(write_line).collect::<String>())
+                stream::iter([Ok(translate(event).iter().map(write_line).collect::<String>())]).left_stream()
             };
-            Some((line, (events, instance)))
+            Some((lines, (events, instance)))
         });
+    let lines = lines.flatten();
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+/// An error line that says so, and then a break. No line makes the SDKs raise: after a stream that ends well
+/// they would return the cell as if it had merely failed, and only after a break do they ask after the sandbox.
+fn sandbox_gone() -> impl futures_util::Stream<Item = Result<String, &'static str>> {
+    const WHY: &str = "the sandbox was killed or stopped during the cell";
+    let line = json!({"type": "error", "name": "SandboxStopped", "value": WHY, "traceback": ""});
+    let break_off = async {
+        // Lets the connection send the line.
+        tokio::task::yield_now().await;
+        Err(WHY)
+    };
+    stream::iter([Ok(write_line(&line))]).chain(stream::once(break_off))
 }
 
 /// Callers join pieces of output with line ends, so one `print` must not come as two.

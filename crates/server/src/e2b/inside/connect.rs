@@ -1,14 +1,12 @@
 //! The Connect protocol in JSON, and the methods that it carries.
-//!
-//! It is written out here because a stream has to break off, with no end, when its sandbox dies: only then do
-//! the SDKs ask what has become of it.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use arenite_engine::managed::{Sandbox, Session};
+use arenite_engine::managed::{Sandbox, Session, State};
 use arenite_engine::{Account, Error, ErrorKind};
 use axum::Json;
-use axum::body::{Body, BodyDataStream, Bytes};
+use axum::body::{Body, BodyDataStream};
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -27,6 +25,7 @@ use crate::request::{self, header, invalid};
 const STREAMED: &str = "application/connect+json";
 const LONGEST_MESSAGE: usize = 16 << 20;
 const END_OF_STREAM: u8 = 2;
+const GONE: &str = "the sandbox was not found: it was killed, stopped or paused during the call";
 
 pub type RpcResult<T> = Result<T, RpcError>;
 pub type Messages = BoxStream<'static, RpcResult<Value>>;
@@ -110,7 +109,8 @@ impl Call {
 }
 
 enum Answer {
-    One(Value),
+    /// As JSON text.
+    One(Vec<u8>),
     /// With what to send when there has been nothing else, and when to stop.
     Many(Messages, Value, Option<Duration>),
 }
@@ -125,7 +125,9 @@ async fn dispatch(dialect: &Dialect, sandbox: &Sandbox, method: &str, call: &mut
         "/filesystem.Filesystem/WatchDir" => {
             Answer::Many(watchers.stream(sandbox, call).await?, watch_beat, timeout)
         }
-        _ => Answer::One(match method {
+        "/filesystem.Filesystem/ListDir" => Answer::One(filesystem::list(call).await?),
+        "/filesystem.Filesystem/GetWatcherEvents" => Answer::One(watchers.drain(sandbox, call).await?),
+        _ => Answer::One(encode(&match method {
             "/process.Process/List" => processes::list(call).await?,
             "/process.Process/SendInput" => processes::send_input(call).await?,
             "/process.Process/StreamInput" => processes::stream_input(call).await?,
@@ -133,15 +135,13 @@ async fn dispatch(dialect: &Dialect, sandbox: &Sandbox, method: &str, call: &mut
             "/process.Process/SendSignal" => processes::signal(call).await?,
             "/process.Process/Update" => processes::resize(call).await?,
             "/filesystem.Filesystem/Stat" => filesystem::stat(call).await?,
-            "/filesystem.Filesystem/ListDir" => filesystem::list(call).await?,
             "/filesystem.Filesystem/MakeDir" => filesystem::make_dir(call).await?,
             "/filesystem.Filesystem/Move" => filesystem::rename(call).await?,
             "/filesystem.Filesystem/Remove" => filesystem::remove(call).await?,
             "/filesystem.Filesystem/CreateWatcher" => watchers.create(sandbox, call).await?,
-            "/filesystem.Filesystem/GetWatcherEvents" => watchers.drain(sandbox, call).await?,
             "/filesystem.Filesystem/RemoveWatcher" => watchers.remove(sandbox, call).await?,
             _ => return Err(Code("unimplemented", 501).error(format!("there is no method {method}"))),
-        }),
+        })),
     })
 }
 
@@ -181,7 +181,8 @@ pub async fn serve(dialect: &Dialect, sandbox: &Sandbox, session: Session, reque
                 beat: Duration::from_secs(beat.unwrap_or(90)),
                 deadline: limit.map(|limit| Instant::now() + limit),
             };
-            ([(CONTENT_TYPE, STREAMED)], pace.body(messages, call)).into_response()
+            ([(CONTENT_TYPE, STREAMED)], pace.body(until_gone(messages, sandbox.clone()), call))
+                .into_response()
         }
         Ok(Answer::One(message)) => reply(Ok(message), is_streamed),
         Err(error) => {
@@ -191,21 +192,41 @@ pub async fn serve(dialect: &Dialect, sandbox: &Sandbox, session: Session, reque
     }
 }
 
-fn frame(flag: u8, message: &Value) -> Vec<u8> {
-    let text = message.to_string();
-    [&[flag][..], &(text.len() as u32).to_be_bytes(), text.as_bytes()].concat()
+/// Ends a stream with an error that says so when its sandbox is killed, stopped or paused. The SDKs know that
+/// error by its words.
+fn until_gone(messages: Messages, sandbox: Sandbox) -> Messages {
+    let messages = messages.take_until(Box::pin(sandbox.paused()));
+    let explained = stream::unfold((messages, sandbox), async |(mut messages, sandbox)| {
+        let gone = || Err(Code::UNAVAILABLE.error(GONE));
+        let message = match messages.next().await {
+            Some(Err(RpcError(Code::UNAVAILABLE, _))) if sandbox.state() != State::Running => gone(),
+            Some(message) => message,
+            None if messages.take_result().is_some() => gone(),
+            None => return None,
+        };
+        Some((message, (messages, sandbox)))
+    });
+    explained.boxed()
+}
+
+fn encode(message: &Value) -> Vec<u8> {
+    message.to_string().into_bytes()
+}
+
+fn frame(flag: u8, message: &[u8]) -> Vec<u8> {
+    [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat()
 }
 
 fn last_frame(error: Option<RpcError>) -> Vec<u8> {
-    frame(END_OF_STREAM, &error.map_or(json!({}), |error| json!({"error": error.view()})))
+    frame(END_OF_STREAM, &encode(&error.map_or(json!({}), |error| json!({"error": error.view()}))))
 }
 
-fn reply(outcome: RpcResult<Value>, is_streamed: bool) -> Response {
+fn reply(outcome: RpcResult<Vec<u8>>, is_streamed: bool) -> Response {
     match outcome {
         Ok(message) if is_streamed => {
             ([(CONTENT_TYPE, STREAMED)], [frame(0, &message), last_frame(None)].concat()).into_response()
         }
-        Ok(message) => Json(message).into_response(),
+        Ok(message) => ([(CONTENT_TYPE, "application/json")], message).into_response(),
         Err(error) if is_streamed => ([(CONTENT_TYPE, STREAMED)], last_frame(Some(error))).into_response(),
         Err(error) => {
             (StatusCode::from_u16(error.0.1).unwrap_or_default(), Json(error.view())).into_response()
@@ -222,8 +243,8 @@ struct Pace {
 impl Pace {
     /// The call keeps the sandbox from counting as idle.
     fn body(self, messages: Messages, call: Call) -> Body {
-        Body::from_stream(stream::try_unfold(Some((self, messages, call)), async |state| {
-            let Some((pace, mut messages, call)) = state else { return Ok(None) };
+        let frames = stream::unfold(Some((self, messages, call)), async |state| {
+            let (pace, mut messages, call) = state?;
             let wake = pace.deadline.into_iter().fold(Instant::now() + pace.beat, Instant::min);
             let next = tokio::time::timeout_at(wake, messages.next()).await;
             let error = match next.unwrap_or_else(|_| Some(Ok(pace.filler.clone()))) {
@@ -231,12 +252,12 @@ impl Pace {
                     Some(Code::DEADLINE.error("the timeout has passed"))
                 }
                 Some(Ok(message)) => {
-                    return Ok(Some((Bytes::from(frame(0, &message)), Some((pace, messages, call)))));
+                    return Some((frame(0, &encode(&message)), Some((pace, messages, call))));
                 }
-                Some(Err(RpcError(Code::UNAVAILABLE, why))) => return Err(why),
                 last => last.and_then(Result::err),
             };
-            Ok(Some((last_frame(error).into(), None)))
-        }))
+            Some((last_frame(error), None))
+        });
+        Body::from_stream(frames.map(Ok::<_, Infallible>))
     }
 }

@@ -44,6 +44,38 @@ pub fn name(path: &Path) -> String {
     path.file_name().map_or("/".into(), |name| name.to_string_lossy().into())
 }
 
+/// A JSON array that is written out as it grows. As `Value`s, its items would take six times the memory, in
+/// pieces too small for the allocator to give back.
+pub struct JsonArray {
+    text: Vec<u8>,
+    is_empty: bool,
+    closing: &'static str,
+}
+
+impl JsonArray {
+    pub fn bare() -> Self {
+        Self { text: "[".into(), is_empty: true, closing: "]" }
+    }
+
+    /// As the only field of an object.
+    pub fn in_field(name: &str) -> Self {
+        Self { text: format!("{{\"{name}\":[").into(), is_empty: true, closing: "]}" }
+    }
+
+    pub fn push(&mut self, item: &Value) {
+        if !self.is_empty {
+            self.text.push(b',');
+        }
+        self.is_empty = false;
+        self.text.extend_from_slice(item.to_string().as_bytes());
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.text.extend_from_slice(self.closing.as_bytes());
+        self.text
+    }
+}
+
 pub fn view(path: &Path, info: &FileInfo) -> Value {
     let modified = jiff::Timestamp::new(info.modified.seconds, info.modified.nanos as i32).ok();
     let target = info.leads_to.as_ref().map(|(target, _)| target).or(info.link_target.as_ref());

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::connect::{Call, Code, RpcResult};
-use super::entries::{self, resolve, resolve_named};
+use super::entries::{self, JsonArray, resolve, resolve_named};
 
 const PAGE: u32 = 4096;
 
@@ -75,46 +75,60 @@ pub async fn remove(call: &mut Call) -> RpcResult<Value> {
     Ok(json!({}))
 }
 
-/// Last name first. `room` is what the listing may still hold.
-async fn children(
-    files: &mut Files,
-    folder: &Path,
-    depth: u32,
-    room: &mut usize,
-) -> Result<Vec<(PathBuf, FileInfo, u32)>> {
-    let mut all = Vec::<(PathBuf, FileInfo, u32)>::new();
-    loop {
-        let page = files.list(folder, all.last().map_or(&[], |(_, last, _)| &last.name[..]), PAGE).await?;
-        let is_last = page.len() < PAGE as usize;
-        for info in page {
-            let path = folder.join(OsStr::from_bytes(&info.name));
-            *room = room.checked_sub(256 + info.weight() + path.as_os_str().len()).ok_or_else(|| {
+/// A folder that is being listed. Only one page of it is held at a time.
+struct OpenFolder {
+    path: PathBuf,
+    page: std::vec::IntoIter<FileInfo>,
+    /// The name after which the next page starts, if there may be one.
+    next_page_after: Option<Vec<u8>>,
+}
+
+impl OpenFolder {
+    fn new(path: PathBuf) -> Self {
+        Self { path, page: Default::default(), next_page_after: Some(Vec::new()) }
+    }
+
+    /// `room` is what the listing may still hold.
+    async fn next(&mut self, files: &mut Files, room: &mut usize) -> Result<Option<FileInfo>> {
+        if self.page.as_slice().is_empty()
+            && let Some(after) = self.next_page_after.take()
+        {
+            let page = files.list(&self.path, &after, PAGE).await?;
+            let path_len = self.path.as_os_str().len();
+            let weight = page.iter().map(|info| 256 + info.weight() + path_len + 1 + info.name.len()).sum();
+            *room = room.checked_sub(weight).ok_or_else(|| {
                 ErrorKind::Exhausted.error("the listing is over 64 MiB; list less deeply, or use `find`")
             })?;
-            all.push((path, info, depth));
+            if page.len() == PAGE as usize {
+                self.next_page_after = page.last().map(|last| last.name.to_vec());
+            }
+            self.page = page.into_iter();
         }
-        if is_last {
-            all.reverse();
-            return Ok(all);
-        }
+        Ok(self.page.next())
     }
 }
 
-pub async fn list(call: &mut Call) -> RpcResult<Value> {
+pub async fn list(call: &mut Call) -> RpcResult<Vec<u8>> {
     let (target, mut files) = begin(call).await?;
-    let (top, mut room) = (resolve(&call.session, &call.user, &target.path)?, HEAVIEST_LISTING);
-    let (mut waiting, mut views) = (children(&mut files, &top, 1, &mut room).await?, Vec::new());
-    while let Some((path, info, depth)) = waiting.pop() {
-        views.push(entries::view(&path, &info));
-        if info.kind() == FileKind::Folder && depth < target.depth {
-            match children(&mut files, &path, depth + 1, &mut room).await {
-                Err(error) if matches!(error.kind, ErrorKind::Exhausted | ErrorKind::Interrupted) => {
-                    Err(error)?
-                }
-                // One odd entry fails no listing.
-                below => waiting.extend(below.unwrap_or_default()),
-            }
+    let mut room = HEAVIEST_LISTING;
+    let mut views = JsonArray::in_field("entries");
+    // From the top down to the one that is being listed.
+    let mut folders = vec![OpenFolder::new(resolve(&call.session, &call.user, &target.path)?)];
+    while let Some(mut folder) = folders.pop() {
+        let info = match folder.next(&mut files, &mut room).await {
+            Ok(Some(info)) => info,
+            Ok(None) => continue,
+            Err(error) if folders.is_empty() => Err(error)?,
+            Err(error) if matches!(error.kind, ErrorKind::Exhausted | ErrorKind::Interrupted) => Err(error)?,
+            // One odd entry fails no listing.
+            Err(_) => continue,
+        };
+        let path = folder.path.join(OsStr::from_bytes(&info.name));
+        views.push(&entries::view(&path, &info));
+        folders.push(folder);
+        if info.kind() == FileKind::Folder && folders.len() < target.depth as usize {
+            folders.push(OpenFolder::new(path));
         }
     }
-    Ok(Value::from_iter([("entries", views)]))
+    Ok(views.finish())
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use arenite_engine::managed::Session;
 use arenite_engine::{Account, Files, Result};
-use axum::Json;
 use axum::body::BodyDataStream;
 use axum::extract::Request;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
@@ -13,9 +12,9 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::entries;
+use super::entries::{self, JsonArray};
 use crate::e2b::error::{ApiError, ApiResult};
 use crate::multipart::{self, Form, Stop};
 use crate::request::{self, header, invalid};
@@ -46,7 +45,8 @@ pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
             }
             Method::POST => {
                 let stored = upload(&session, &user, &target.path, &parts.headers, &mut body).await;
-                stored.map(|entries| Json(entries).into_response()).map_err(ApiError::of_file)
+                let entries = stored.map_err(ApiError::of_file)?.finish();
+                Ok(([(CONTENT_TYPE, "application/json")], entries).into_response())
             }
             _ => Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "/files takes GET and POST")),
         }
@@ -81,7 +81,7 @@ struct Uploads {
     files: Files,
     metadata: BTreeMap<String, String>,
     paths: BTreeSet<PathBuf>,
-    views: Vec<Value>,
+    views: JsonArray,
 }
 
 impl Uploads {
@@ -96,7 +96,7 @@ impl Uploads {
         if !self.metadata.is_empty() {
             view["metadata"] = json!(self.metadata);
         }
-        self.views.push(view);
+        self.views.push(&view);
         self.files.overwrite(&path, self.metadata.clone().into_iter().collect()).await
     }
 }
@@ -107,14 +107,14 @@ async fn upload(
     path: &str,
     headers: &HeaderMap,
     body: &mut BodyDataStream,
-) -> Result<Vec<Value>> {
+) -> Result<JsonArray> {
     let mut content = match header(headers, CONTENT_ENCODING.as_str()).to_ascii_lowercase().as_str() {
         "" | "identity" => transfer::chunks(body).boxed(),
         "gzip" => transfer::gunzip(transfer::chunks(body)).boxed(),
         _ => return Err(invalid("Content-Encoding", "only gzip is supported")),
     };
     let (metadata, files) = (metadata(headers)?, entries::open(session, user).await?);
-    let mut uploads = Uploads { files, metadata, paths: BTreeSet::new(), views: Vec::new() };
+    let mut uploads = Uploads { files, metadata, paths: BTreeSet::new(), views: JsonArray::bare() };
     let kind = header(headers, CONTENT_TYPE.as_str());
     let Some(boundary) = multipart::boundary(kind) else {
         if kind.to_ascii_lowercase().starts_with("multipart/") {

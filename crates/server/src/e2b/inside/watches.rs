@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connect::{Call, Code, Messages, RpcError, RpcResult};
-use super::entries;
+use super::entries::{self, JsonArray};
 
 /// Of one sandbox. Each is a process in there.
 const MOST_WATCHERS: usize = 64;
@@ -48,8 +48,9 @@ impl Watch {
         Ok(Self { files, path, _place: place })
     }
 
-    async fn events(&mut self, wait: bool) -> RpcResult<Vec<Value>> {
-        let view = |Change { name, kind, entry }| {
+    async fn events(&mut self, wait: bool) -> RpcResult<impl Iterator<Item = Value> + use<>> {
+        let folder = self.path.clone();
+        let view = move |Change { name, kind, entry }| {
             let kind = match kind {
                 ChangeKind::Created => "EVENT_TYPE_CREATE",
                 ChangeKind::Written => "EVENT_TYPE_WRITE",
@@ -59,11 +60,11 @@ impl Watch {
             };
             let mut view = json!({"name": String::from_utf8_lossy(&name), "type": kind});
             entry.inspect(|entry| {
-                view["entry"] = entries::view(&self.path.join(OsStr::from_bytes(&name)), entry)
+                view["entry"] = entries::view(&folder.join(OsStr::from_bytes(&name)), entry)
             });
             view
         };
-        Ok(self.files.changes(wait).await?.into_iter().map(view).collect())
+        Ok(self.files.changes(wait).await?.into_iter().map(view))
     }
 }
 
@@ -102,8 +103,7 @@ impl Watchers {
     pub async fn stream(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Messages> {
         let batches =
             stream::try_unfold(Watch::begin(call, self.place(sandbox)?).await?, async |mut watch| {
-                let events =
-                    watch.events(true).await?.into_iter().map(|event| Ok(json!({"filesystem": event})));
+                let events = watch.events(true).await?.map(|event| Ok(json!({"filesystem": event})));
                 Ok::<_, RpcError>(Some((stream::iter(events), watch)))
             });
         Ok(stream::iter([Ok(json!({"start": {}}))]).chain(batches.try_flatten()).boxed())
@@ -118,13 +118,17 @@ impl Watchers {
         Ok(json!({"watcherId": id}))
     }
 
-    pub async fn drain(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Value> {
+    pub async fn drain(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Vec<u8>> {
         let id = call.message::<Wishes>().await?.watcher_id;
         let watch = self.all().get(&sandbox.record().id).and_then(|kept| kept.watches.get(&id).cloned());
         let watch = watch.ok_or_else(|| unknown(&id))?;
         // A request that is dropped must not leave half an answer for the next.
         let events = tokio::spawn(async move { watch.lock().await.events(false).await });
-        Ok(json!({"events": events.await.map_err(|_| unknown(&id))??}))
+        let mut views = JsonArray::in_field("events");
+        for event in events.await.map_err(|_| unknown(&id))?? {
+            views.push(&event);
+        }
+        Ok(views.finish())
     }
 
     pub async fn remove(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Value> {
