@@ -22,8 +22,11 @@ pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Error {
 }
 
 pub async fn json<T: DeserializeOwned>(body: Body) -> Result<T> {
-    let too_long = || invalid("request body", "it is over 16 MiB; upload long text as a file");
-    parse_json(&read(body).await?.ok_or_else(too_long)?)
+    parse_json(&json_text(body).await?)
+}
+
+pub async fn json_text(body: Body) -> Result<Vec<u8>> {
+    read(body).await?.ok_or_else(|| invalid("request body", "it is over 16 MiB; upload long text as a file"))
 }
 
 /// `None` for a body that is longer than any JSON that we take.

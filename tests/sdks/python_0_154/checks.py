@@ -11,6 +11,7 @@ import grpc
 import pytest
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.common.types.fieldmask import FieldMask
+from databricks.sdk.config import Config
 from databricks.sdk.errors import AlreadyExists, InvalidParameterValue, NotFound, Unauthenticated
 from databricks.sdk.mixins.sandbox import StreamMode
 from databricks.sdk.service.sandbox import (
@@ -278,3 +279,10 @@ def test_streaming_from_what_is_missing_fails_with_the_status_not_found(api, box
         with pytest.raises(grpc.RpcError) as raised:
             call()
         assert raised.value.code() == grpc.StatusCode.NOT_FOUND
+
+
+def test_a_command_runs_once_though_this_version_resends_it_after_a_timeout(api, create):
+    name = create().name
+    impatient = WorkspaceClient(config=Config(http_timeout_seconds=1)).sandbox
+    result = impatient.execute_command_sync(name, "sh", args=["-c", "echo x >> f; sleep 1.5; cat f"])
+    assert (result.stdout, api.execute_command_sync(name, "cat", args=["f"]).stdout) == ("x\n", "x\n")

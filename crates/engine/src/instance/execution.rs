@@ -46,6 +46,8 @@ pub struct Captured {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub truncated: bool,
+    /// Whether the log had dropped some of it, which happens only while nobody reads.
+    pub has_gap: bool,
 }
 
 impl Captured {
@@ -143,7 +145,7 @@ impl Execution {
                 }
                 Update::Event { event: Event::Ended(ending), .. } => return Ok((captured, ending)),
                 Update::Event { event: Event::Started { .. }, .. } => {}
-                Update::Dropped { .. } => captured.truncated = true,
+                Update::Dropped { .. } => (captured.truncated, captured.has_gap) = (true, true),
             }
         }
     }

@@ -21,6 +21,7 @@ mod sandbox;
 mod snapshots;
 mod store;
 mod tokens;
+mod unanswered;
 mod workspace;
 
 use std::collections::{BTreeMap, HashMap};
@@ -52,6 +53,8 @@ pub use self::samples::Sample;
 pub use self::sandbox::{Sandbox, Session};
 use self::store::Store;
 pub use self::tokens::{Token, new_secret};
+pub use self::unanswered::PendingAnswer;
+use self::unanswered::Unanswered;
 pub use self::workspace::DEFAULT_WORKSPACE;
 use self::workspace::Workspace;
 use crate::disk::{self, Watch};
@@ -74,6 +77,7 @@ struct Shared {
     fittings: Fittings,
     store: Store,
     pool: Pool,
+    unanswered: Unanswered,
     workspaces: Mutex<BTreeMap<String, Arc<Workspace>>>,
     /// By the digest of their secrets.
     tokens: Mutex<HashMap<String, Token>>,

@@ -111,6 +111,7 @@ impl Engine {
             flush: ballast.as_ref().map(|_| Flush::of(data.path())).transpose()?,
             memory_reserve,
             pool: Pool::default(),
+            unanswered: super::Unanswered::new(&data),
             workspaces: Mutex::default(),
             tokens: Mutex::new(
                 store.tokens()?.into_iter().map(|token| (token.digest.clone(), token)).collect(),
@@ -137,6 +138,7 @@ impl Engine {
             *shared.workspace(&name).quota() = quota;
         }
         adopt(&shared, records).await;
+        super::unanswered::recover(&shared);
         Ok((Self { workspace: shared.workspace(DEFAULT_WORKSPACE), shared }, facts))
     }
 

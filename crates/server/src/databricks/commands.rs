@@ -3,17 +3,25 @@
 use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
-use arenite_engine::{Command, CommandInfo, ErrorKind, Instance, Outcome, Result, Status, TerminalSize};
+use arenite_engine::{
+    Captured, Command, CommandInfo, Ending, Error, ErrorKind, Instance, Outcome, Result, Status,
+    TerminalSize, Verdict,
+};
 use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::error::ApiResult;
-use super::extract::{JsonBody, Named, Query, SandboxPath};
+use super::error::{ApiError, ApiResult};
+use super::extract::{Named, Query, SandboxPath};
 use super::paging::{self, Paging};
+use super::resends;
 use super::wire::{self, ExecuteCommandSyncRequest, ExecuteCommandSyncResponse, ListCommandsResponse};
 use crate::App;
-use crate::request::{check_variables, invalid};
+use crate::request::{self, check_variables, invalid};
 
 const KEPT_OUTPUT: usize = 512 * 1024;
 
@@ -92,9 +100,14 @@ pub fn view(info: &CommandInfo) -> wire::Command {
     responses((status = OK, body = ExecuteCommandSyncResponse))
 )]
 async fn execute_command_sync(
+    State(app): State<App>,
     Named(sandbox): Named,
-    JsonBody(request): JsonBody<ExecuteCommandSyncRequest>,
-) -> ApiResult<Json<ExecuteCommandSyncResponse>> {
+    headers: HeaderMap,
+    body: Body,
+) -> ApiResult<Response> {
+    let body = request::json_text(body).await?;
+    let request: ExecuteCommandSyncRequest = request::parse_json(&body)?;
+    let program = request.cmd.clone().unwrap_or_default();
     let mut command =
         command(request.cmd, request.args.unwrap_or_default(), request.envs.unwrap_or_default())?;
     let timeout = wire::read_duration("execution_timeout", request.execution_timeout.as_deref())?
@@ -103,10 +116,45 @@ async fn execute_command_sync(
         Err(invalid("execution_timeout", "it must be more than zero"))?;
     }
     command.timeout = Some(timeout.min(MAX_TIMEOUT));
+    let fingerprint = resends::fingerprint(&sandbox.record().id, &headers, &body);
+    drop(body);
+    let pending = app.engine.expect_answer(fingerprint, resends::follows_a_timeout(&headers));
+    let outcome = if pending.is_resend() {
+        rejoin(&sandbox, pending.command_id())
+            .await
+            .map(|(captured, ending)| (captured, Verdict::new(&ending, &program)))
+    } else {
+        command.id = Some(pending.command_id().into());
+        run(&sandbox, command).await
+    };
+    let response = match outcome {
+        Ok((captured, verdict)) => Json(result(pending.command_id(), &captured, &verdict)).into_response(),
+        Err(error) => ApiError::from(error).into_response(),
+    };
+    Ok(resends::deliver(response, pending))
+}
+
+async fn run(sandbox: &Sandbox, command: Command) -> Result<(Captured, Verdict)> {
     let session = sandbox.enter().await?;
     let mut execution = session.start(command).await?;
     let (captured, ending) = execution.capture(KEPT_OUTPUT).await?;
-    let verdict = execution.verdict(&ending);
+    Ok((captured, execution.verdict(&ending)))
+}
+
+/// Waits for the command that the first request started. No error from here makes the SDK try again.
+async fn rejoin(sandbox: &Sandbox, command_id: &str) -> Result<(Captured, Ending)> {
+    let lost = |cause: Error| {
+        ErrorKind::Interrupted.error(format!(
+            "the connection was lost during this command, and its result is gone ({cause}); \
+             it may have run, in whole or in part, so it was not run again"
+        ))
+    };
+    let session = sandbox.enter().await.map_err(lost)?;
+    let mut execution = session.attach(command_id, 0, true).await.map_err(lost)?;
+    execution.capture(KEPT_OUTPUT).await.map_err(lost)
+}
+
+fn result(command_id: &str, captured: &Captured, verdict: &Verdict) -> ExecuteCommandSyncResponse {
     let status = match verdict.status {
         Status::TimedOut => "EXECUTE_COMMAND_STATUS_TIMED_OUT",
         Status::FailedToStart => "EXECUTE_COMMAND_STATUS_FAILED",
@@ -114,16 +162,17 @@ async fn execute_command_sync(
     };
     let mut stderr = String::from_utf8_lossy(&captured.stderr).into_owned();
     stderr.extend(verdict.remark().map(|remark| format!("arenite: {remark}\n")));
-    let stdout = String::from_utf8_lossy(&captured.stdout).into_owned();
-    let (command_id, exit_code) = (execution.id, verdict.exit_code);
-    Ok(Json(ExecuteCommandSyncResponse {
-        command_id,
+    if captured.has_gap {
+        stderr.push_str("arenite: the start of the output was dropped while the connection was lost\n");
+    }
+    ExecuteCommandSyncResponse {
+        command_id: command_id.into(),
         status,
-        exit_code,
-        stdout,
+        exit_code: verdict.exit_code,
+        stdout: String::from_utf8_lossy(&captured.stdout).into_owned(),
         stderr,
         truncated: captured.truncated,
-    }))
+    }
 }
 
 /// List running and finished commands, newest first

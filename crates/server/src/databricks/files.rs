@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use arenite_engine::managed::Sandbox;
 use arenite_engine::{ErrorKind, FileInfo, FileKind, WriteOptions};
-use axum::Json;
 use axum::body::Body;
 use axum::http::header::{
     ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -19,6 +19,7 @@ use utoipa_axum::routes;
 use super::conditions::{Answer, Conditions, Version};
 use super::error::{ApiError, ApiResult};
 use super::extract::{JsonBody, Named, Query, SandboxPath};
+use super::listings::OpenListings;
 use super::paging::{self, Paging};
 use super::wire::{self, Empty, SandboxFileInfo, SandboxFileType};
 use crate::App;
@@ -33,6 +34,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(rename_path))
         .routes(routes!(delete_path))
         .routes(routes!(upload_file, download_file))
+        .layer(Extension(OpenListings::default()))
 }
 
 fn view(path: &Path, info: FileInfo) -> SandboxFileInfo {
@@ -88,6 +90,7 @@ async fn create_directory(
     responses((status = OK, body = wire::ListDirectoryContentsResponse))
 )]
 async fn list_directory_contents(
+    Extension(listings): Extension<OpenListings>,
     Named(sandbox): Named,
     Query(query): Query<PathQuery>,
     Query(paging): Query<Paging>,
@@ -95,9 +98,28 @@ async fn list_directory_contents(
     let (path, size) = (absolute("path", query.path)?, paging.size(1000, 1000)?);
     let listing = format!("{} {}", sandbox.record().id, path.display());
     let after = paging.cursor(&listing, Some)?.unwrap_or_default();
-    let mut entries = open(&sandbox).await?.0.list(&path, &after, size + 1).await?;
+    let session = sandbox.enter().await?;
+    let mut listed = None;
+    if let Some(mut files) = paging.page_token.and_then(|token| listings.take(&token)) {
+        // The worker is gone if the sandbox has been restarted since the last page.
+        listed = files.list(&path, &after, size + 1).await.ok().map(|entries| (files, entries));
+    }
+    let (files, mut entries) = match listed {
+        Some(listed) => listed,
+        None => {
+            let mut files = session.files().await?;
+            let entries = files.list(&path, &after, size + 1).await?;
+            (files, entries)
+        }
+    };
     let next_page_token =
         (entries.len() > size as usize).then(|| paging::token(&listing, &entries[size as usize - 1].name));
+    // Many callers want only the first page.
+    if let Some(token) = &next_page_token
+        && !after.is_empty()
+    {
+        listings.keep(token.clone(), files);
+    }
     entries.truncate(size as usize);
     let contents = entries
         .into_iter()
