@@ -135,7 +135,7 @@ fn view(Record { name, state, settings, created, updated, .. }: Record) -> Sandb
             identity: None,
         }),
         metadata: (!settings.tags.is_empty())
-            .then_some(wire::SandboxMetadata { custom_tags: Some(settings.tags) }),
+            .then_some(wire::SandboxMetadata { display_name: None, custom_tags: Some(settings.tags) }),
         status: Some(wire::SandboxStatus { state: Some(format!("SANDBOX_STATE_{state}")) }),
         create_time: Some(crate::time::write_time(created)),
         update_time: Some(crate::time::write_time(updated)),
@@ -169,8 +169,9 @@ struct CreateQuery {
 async fn create_sandbox(
     State(app): State<App>,
     Query(query): Query<CreateQuery>,
-    JsonBody(sandbox): JsonBody<Sandbox>,
+    JsonBody(mut sandbox): JsonBody<Sandbox>,
 ) -> ApiResult<Json<Sandbox>> {
+    sandbox.display_name = given_name(&sandbox);
     check_name("sandbox_id", &query.sandbox_id)?;
     let image = sandbox.spec.as_ref().and_then(|spec| spec.environment.as_ref()?.image_uri.clone());
     let mut settings = settings(sandbox, app.limits)?;
@@ -213,6 +214,11 @@ struct UpdateQuery {
     update_mask: String,
 }
 
+fn given_name(sandbox: &Sandbox) -> Option<String> {
+    let in_metadata = sandbox.metadata.as_ref().and_then(|metadata| metadata.display_name.clone());
+    sandbox.display_name.clone().or(in_metadata)
+}
+
 /// Change a sandbox's display name or inactivity timeout
 #[utoipa::path(
     patch,
@@ -226,11 +232,14 @@ async fn update_sandbox(
     Named(sandbox): Named,
     JsonBody(new): JsonBody<Sandbox>,
 ) -> ApiResult<Json<Sandbox>> {
+    let new_name = given_name(&new);
     let timeout_text = new.spec.and_then(|spec| spec.compute?.inactivity_timeout);
     let (mut name, mut timeout) = (None, None);
     for path in query.update_mask.split(',').map(str::trim) {
         match path {
-            "display_name" | "displayName" => name = Some(display_name(new.display_name.clone())?),
+            "display_name" | "displayName" | "metadata.display_name" | "metadata.displayName" => {
+                name = Some(display_name(new_name.clone())?)
+            }
             TIMEOUT_FIELD | "spec.compute.inactivityTimeout" => {
                 timeout = Some(read_timeout(TIMEOUT_FIELD, timeout_text.as_deref())?)
             }

@@ -1,9 +1,10 @@
 //! The gRPC service: commands with live output, input and terminals.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
-use arenite_engine::{ErrorKind, Event, Execution, Input, Result, Stdio, Stream, Update};
+use arenite_engine::{ErrorKind, Event, Execution, Input, Result, Scope, Stdio, Stream, Update};
 use connectrpc::{
     CompressionPolicy, ConnectError, ConnectRpcService, InboundStream, Limits, RequestContext, Response,
     ServiceRequest, ServiceResult, ServiceStream,
@@ -26,6 +27,11 @@ mod generated {
 
 /// The SDK sends each write to stdin as one message, however large.
 const MAX_MESSAGE: usize = 256 << 20;
+
+const SIGKILL: i32 = 9;
+
+/// The agent reports the end of a killed command within 3 s, unless the sandbox is paused.
+const KILL_WAIT: Duration = Duration::from_secs(5);
 
 const SANDBOX_KEY: &str = "x-databricks-sandbox-name";
 
@@ -68,6 +74,21 @@ impl Service {
         let after =
             after.try_into().map_err(|_| invalid("last_sequence_number", "it must not be negative"))?;
         commands::holder_of(&self.sandbox(context)?, id)?.attach(id, after, true).await
+    }
+
+    /// Kills all that the command started, and waits for its end. One that has ended already is no error.
+    async fn terminate(&self, context: &RequestContext, id: &str) -> Result<()> {
+        if id.is_empty() {
+            return Err(invalid("command_id", "it is missing"));
+        }
+        let instance = commands::holder_of(&self.sandbox(context)?, id)?;
+        match instance.signal(id, SIGKILL, Scope::Tree).await {
+            Err(error) if error.kind == ErrorKind::WrongState => return Ok(()),
+            sent => sent?,
+        }
+        let ended = async { instance.attach(id, 0, true).await?.capture(0).await };
+        let _ = tokio::time::timeout(KILL_WAIT, ended).await;
+        Ok(())
     }
 
     /// Input for a command that no longer takes any is let go, as a pipe's reader may always leave.
@@ -158,6 +179,15 @@ impl SandboxService for Service {
         async { commands::holder_of(&self.sandbox(&context)?, id)?.resize(id, size?).await }
             .await
             .map_err(to_grpc)?;
+        Response::ok(pb::Nothing::default())
+    }
+
+    async fn terminate_command(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, pb::TerminateCommandRequest>,
+    ) -> ServiceResult<pb::Nothing> {
+        self.terminate(&context, request.command_id.unwrap_or_default()).await.map_err(to_grpc)?;
         Response::ok(pb::Nothing::default())
     }
 

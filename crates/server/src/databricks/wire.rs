@@ -67,6 +67,9 @@ pub struct StorageSpec {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct SandboxMetadata {
+    /// Where early versions of the Java SDK send the sandbox's `display_name`.
+    #[serde(alias = "displayName", skip_serializing_if = "Option::is_none")]
+    pub display_name: Option<String>,
     #[serde(alias = "customTags")]
     pub custom_tags: Option<BTreeMap<String, String>>,
 }
