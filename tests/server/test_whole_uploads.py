@@ -7,9 +7,10 @@ import signal
 import pytest
 from e2b import Sandbox, SandboxException
 
-from harness import Ability, need, wait_for
+from harness import Ability, Host, need, variant, wait_for
 from harness.box import Box
-from harness.e2b_sdk import HOME, output
+from harness.e2b_sdk import HOME, E2b, output
+from harness.server import Server
 
 CONTENT = random.Random(1).randbytes(2 << 20)
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
@@ -69,13 +70,14 @@ def test_uploads_that_lose_their_server_change_nothing(own_server, own_e2b, numb
         connection.close()
 
 
-def test_a_write_past_the_disk_limit_keeps_the_old_file(e2b):
-    name = e2b.server.output("create", "--disk", "16M").strip()
-    sandbox = Sandbox.connect(name)
-    output(sandbox, "mkdir d; printf old > d/old")
-    with pytest.raises(SandboxException, match=r"(?i)disk|space|quota"):
-        sandbox.files.write("d/old", (CONTENT for _ in range(2000)))
-    assert_untouched(sandbox)
+@pytest.mark.parametrize("name", ["native-root", "native-user", "process-user"])
+def test_a_write_past_the_disk_limit_keeps_the_old_file(name):
+    with Host(variant(name)) as host, Server(host) as server, E2b(server):
+        sandbox = Sandbox.connect(server.output("create", "--disk", "16M").strip())
+        output(sandbox, "mkdir d; printf old > d/old")
+        with pytest.raises(SandboxException, match=r"(?i)disk|space|quota"):
+            sandbox.files.write("d/old", (CONTENT for _ in range(100)))
+        assert_untouched(sandbox)
 
 
 @pytest.mark.every_backend
