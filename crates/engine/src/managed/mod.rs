@@ -21,6 +21,7 @@ mod server_lock;
 mod snapshots;
 mod store;
 mod tokens;
+mod unanswered;
 mod workspace;
 
 use std::collections::{BTreeMap, HashMap};
@@ -53,6 +54,8 @@ use self::server_lock::ServerLock;
 pub use self::server_lock::ServerStatus;
 use self::store::Store;
 pub use self::tokens::{Token, new_secret};
+pub use self::unanswered::PendingAnswer;
+use self::unanswered::Unanswered;
 pub use self::workspace::DEFAULT_WORKSPACE;
 use self::workspace::Workspace;
 use crate::disk::{self, Watch};
@@ -75,6 +78,7 @@ struct Shared {
     fittings: Fittings,
     store: Store,
     pool: Pool,
+    unanswered: Unanswered,
     workspaces: Mutex<BTreeMap<String, Arc<Workspace>>>,
     /// By the digest of their secrets.
     tokens: Mutex<HashMap<String, Token>>,

@@ -117,6 +117,7 @@ impl Engine {
             memory_reserve,
             build_timeout: foundation.build_timeout,
             pool: Pool::default(),
+            unanswered: super::Unanswered::new(&data),
             workspaces: Mutex::default(),
             tokens: Mutex::new(
                 store.tokens()?.into_iter().map(|token| (token.digest.clone(), token)).collect(),
@@ -144,6 +145,7 @@ impl Engine {
             *shared.workspace(&name).quota() = quota;
         }
         adopt(&shared, records).await;
+        super::unanswered::recover(&shared);
         Ok((Self { workspace: shared.workspace(DEFAULT_WORKSPACE), shared }, facts))
     }
 
