@@ -81,7 +81,7 @@ def test_a_write_past_the_disk_limit_keeps_the_old_file(name):
 
 
 @pytest.mark.every_backend
-def test_a_replaced_file_keeps_its_mode_and_owner(server, sandbox):
+def test_a_replaced_file_keeps_its_mode_and_but_for_e2b_its_owner(server, sandbox):
     need(server.host.can(Ability.MANY_IDS), "subordinate ids")
     script = "mkdir -m 777 open; mkdir closed; for f in open/a open/b closed/c; do seq 9 > $f; done"
     output(sandbox, f"cd /tmp; {script}; chmod 666 open/* closed/*; chmod 640 open/a", user="root")
@@ -91,7 +91,7 @@ def test_a_replaced_file_keeps_its_mode_and_owner(server, sandbox):
     box.write("/tmp/open/b", b"2")
     box.write("/tmp/closed/c", CONTENT)
     listed = output(sandbox, "cd /tmp; find open closed -type f | sort | xargs stat -c '%n %U %a %s'")
-    assert listed == f"closed/c root 666 {len(CONTENT)}\nopen/a root 640 1\nopen/b root 666 1\n"
+    assert listed == f"closed/c root 666 {len(CONTENT)}\nopen/a user 640 1\nopen/b root 666 1\n"
     assert box.read("/tmp/closed/c") == CONTENT
 
 

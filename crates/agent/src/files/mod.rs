@@ -99,6 +99,7 @@ impl Worker<'_> {
                 let options = WriteOptions { overwrite: true, mode: None, modified: None };
                 let mut upload = Upload::begin(as_path(&path), options)?;
                 upload.keep_hard_links();
+                upload.take_ownership();
                 if let Some(prefix) = &self.describer.label_prefix {
                     upload.set_labels(prefix, labels);
                 }

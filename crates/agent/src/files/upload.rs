@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use arenite_protocol::{Refusal, WriteOptions};
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
 
 use super::labels;
 use super::staging::{Staged, move_content};
@@ -29,6 +30,8 @@ struct Target {
     labels: Option<(String, Vec<(String, String)>)>,
     /// Whether the old file's other names are to show the new content too.
     keeps_hard_links: bool,
+    /// Whether a replaced file becomes ours, or keeps its owner.
+    takes_ownership: bool,
     /// Whether no file can be made beside it.
     folder_is_closed: bool,
 }
@@ -55,7 +58,14 @@ impl Upload {
             }
             Err(error) => return Err(error.into()),
         };
-        let target = Target { path, options, labels: None, keeps_hard_links: false, folder_is_closed };
+        let target = Target {
+            path,
+            options,
+            labels: None,
+            keeps_hard_links: false,
+            takes_ownership: false,
+            folder_is_closed,
+        };
         Ok(Self { staged, target })
     }
 
@@ -65,6 +75,10 @@ impl Upload {
 
     pub fn keep_hard_links(&mut self) {
         self.target.keeps_hard_links = true;
+    }
+
+    pub fn take_ownership(&mut self) {
+        self.target.takes_ownership = true;
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -116,7 +130,7 @@ impl Target {
         let (file, name) = staged.into_named(&self.path)?;
         labels::inherit_attributes(&self.path, &file);
         self.apply_labels(&file)?;
-        if !take_owner(&file, old)? && check_writable(&self.path).is_ok() {
+        if !self.takes_ownership && !copy_owner(&file, old)? && check_writable(&self.path).is_ok() {
             drop(name);
             return self.copy_in(&file, old);
         }
@@ -146,6 +160,10 @@ impl Target {
         move_content(content, &file, 0)?;
         if len < old.len() {
             file.set_len(len)?;
+        }
+        if self.takes_ownership {
+            // Some files, such as those in /proc, keep their owner.
+            let _ = fchown(&file, Some(geteuid().as_raw()), Some(getegid().as_raw()));
         }
         if self.options.mode.is_some() || self.options.modified.is_some() {
             // Only its owner may set these.
@@ -177,7 +195,7 @@ impl Target {
     /// The file had its content before it had its name, so watchers have seen only its creation. Setting the
     /// owner and the modification time again gives them the other events of an ordinary write.
     fn announce_write(&self) {
-        let _ = lchown(&self.path, Some(rustix::process::geteuid().as_raw()), None);
+        let _ = lchown(&self.path, Some(geteuid().as_raw()), None);
         let last_modification = match self.options.modified {
             Some(time) => Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() },
             None => Timespec { tv_sec: 0, tv_nsec: UTIME_NOW },
@@ -189,7 +207,7 @@ impl Target {
 }
 
 /// Gives `file` the owner and group of `old`, and says whether that could be done.
-fn take_owner(file: &File, old: &Metadata) -> io::Result<bool> {
+fn copy_owner(file: &File, old: &Metadata) -> io::Result<bool> {
     let new = file.metadata()?;
     if (new.uid(), new.gid()) == (old.uid(), old.gid()) {
         return Ok(true);
