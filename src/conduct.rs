@@ -155,7 +155,7 @@ async fn run(
 
 /// Where nothing listens yet, the client sees its connection close.
 async fn carry(mut client: TcpStream, instance: Instance, port: u16) {
-    if let Ok((mut app, early)) = instance.dial(port).await
+    if let Ok((mut app, early, _)) = instance.dial(port).await
         && client.write_all(&early).await.is_ok()
     {
         let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut app, 64 << 10, 64 << 10).await;

@@ -8,6 +8,7 @@ from harness import need, wait_for
 from harness.dns import Type, query
 from harness.internet import OTHER, WEB
 from harness.server import Server
+from harness.teams import Member
 from harness.visitor import REFUSED, RESOLVER, in_run, in_sandbox, tally
 
 ATTEMPTS, MOST = 3000, 1024
@@ -85,3 +86,20 @@ def test_the_resolver_cannot_use_them_up_either(fresh_machine, internet):
             assert descriptors_of(server) <= 256
             with in_sandbox(fresh_machine, server.output("create").strip()) as modest:
                 assert modest.echo("listed.example.net") == "ok"
+
+
+def test_the_greedy_sandboxes_of_one_workspace_leave_connections_for_another(fresh_machine, internet):
+    with (
+        Server(fresh_machine, "--pool", "0", wrapper=limited_to(512)) as server,
+        internet.idle_listener(ATTEMPTS) as listener,
+    ):
+        with contextlib.ExitStack() as stack:
+            for _ in range(5):
+                greedy = stack.enter_context(in_sandbox(fresh_machine, server.output("create").strip()))
+                results = greedy.hold_many(40, WEB, listener.getsockname()[1])
+            assert set(results) == {REFUSED}
+            other = Member(server)
+            name = other.output("create").strip()
+            connect = f"import socket; socket.create_connection({(WEB, listener.getsockname()[1])}, 20)"
+            other.output("exec", name, "--", "python3", "-c", connect)
+        other.delete_all()

@@ -270,7 +270,7 @@ def test_a_workspace_has_256_tokens(server):
     assert server.json("POST", route, body)["token"]
 
 
-def test_connections_take_a_quarter_of_the_servers_descriptors():
+def test_a_workspaces_connections_take_a_quarter_of_the_servers_descriptors():
     with (
         Host(Variant.of_caller()) as host,
         Server(host, wrapper=[need("prlimit"), "--nofile=512"]) as server,
@@ -279,7 +279,7 @@ def test_connections_take_a_quarter_of_the_servers_descriptors():
 
             def ask() -> tuple[int, str | None, bytes]:
                 connection = held.enter_context(contextlib.closing(server.connection()))
-                connection.request("GET", "/healthz")
+                connection.request("GET", "/arenite/v1/sandboxes", headers={"X-API-Key": server.token})
                 response = connection.getresponse()
                 return response.status, response.getheader("Retry-After"), response.read()
 

@@ -60,7 +60,13 @@ impl Egress {
         self.sending.closed().await;
     }
 
-    pub(crate) fn refuse(&self, protocol: Protocol, destination: &str, reason: String) {
+    /// How many more connections all sandboxes together can have.
+    pub fn free_connections(&self) -> usize {
+        self.gateway.slots.available_permits()
+    }
+
+    /// Adds to [`Self::refusals`].
+    pub fn refuse(&self, protocol: Protocol, destination: &str, reason: String) {
         self.refusals.lock().unwrap_or_else(PoisonError::into_inner).add(protocol, destination, reason);
     }
 

@@ -34,16 +34,27 @@ pub fn descriptor_limit() -> usize {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24) as usize
 }
 
-/// Fails unless that many sixteenths are left: launches stop first, then commands, and the last is for deletes.
-pub(crate) fn check_descriptors(sixteenths: u64) -> Result<()> {
+/// How many more can be opened before only that many sixteenths are left.
+fn descriptors_above(sixteenths: u64) -> u64 {
     const OPEN: &str = "/proc/self/fd";
     let limit = descriptor_limit() as u64;
     // Since Linux 6.2 the folder's size is their number.
     let open = fs::metadata(OPEN).map(|found| found.len()).ok().filter(|count| *count > 0);
     let open = open.or_else(|| Some(fs::read_dir(OPEN).ok()?.count() as u64)).unwrap_or(0);
-    if open < limit - sixteenths * (limit / 16).max(24).min(limit / 4) {
+    (limit - sixteenths * (limit / 16).max(24).min(limit / 4)).saturating_sub(open)
+}
+
+/// How many more can be opened before sandboxes can no longer be started.
+pub fn spare_descriptors() -> usize {
+    descriptors_above(2) as usize
+}
+
+/// Fails unless that many sixteenths are left: launches stop first, then commands, and the last is for deletes.
+pub(crate) fn check_descriptors(sixteenths: u64) -> Result<()> {
+    if descriptors_above(sixteenths) > 0 {
         return Ok(());
     }
+    let limit = descriptor_limit();
     Err(ErrorKind::Exhausted.error(format!(
         "the server is near its limit of {limit} file descriptors; stop or delete sandboxes, or start it with a higher `ulimit -n`"
     )))

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine, new_secret};
+use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine, Token, new_secret};
 use arenite_engine::{DataDir, Error, Result, write_private};
 use axum::extract::Request;
 use axum::http::header::WWW_AUTHENTICATE;
@@ -38,12 +38,29 @@ pub fn trim(token_file: &str) -> &str {
     token_file.trim_start_matches('\u{feff}').trim()
 }
 
+/// What a request was admitted with. E2B's sandbox tokens and signed URLs count as the token that asked for them.
+#[derive(Clone)]
+pub enum Credential {
+    /// The owner's token.
+    Owner,
+    Token(Token),
+    /// Only the address of a port that is published or public.
+    Address,
+}
+
+impl Credential {
+    pub fn is_revoked(&self) -> bool {
+        matches!(self, Self::Token(token) if token.is_revoked())
+    }
+}
+
 /// Whose token a request bears. One that bears none, or a wrong one, has no such extension.
 #[derive(Clone)]
 pub struct Caller {
     pub workspace: String,
     /// The token's id, or `None` for the owner's.
     pub token: Option<String>,
+    pub credential: Credential,
     /// Whether `X-API-Key` holds a token of ours.
     pub has_api_key: bool,
 }
@@ -56,12 +73,15 @@ impl Caller {
             .map(|(_, secret)| secret.trim());
         let holder = |secret: &str| match secret {
             "" => None,
-            _ if is_same(secret, owners_token) => Some((DEFAULT_WORKSPACE.into(), None)),
-            _ => engine.token_for(secret).map(|token| (token.workspace, Some(token.id))),
+            _ if is_same(secret, owners_token) => Some((DEFAULT_WORKSPACE.into(), None, Credential::Owner)),
+            _ => engine
+                .token_for(secret)
+                .map(|token| (token.workspace.clone(), Some(token.id.clone()), Credential::Token(token))),
         };
         let by_key = holder(request::header(headers, "x-api-key"));
         let has_api_key = by_key.is_some();
-        bearer.and_then(holder).or(by_key).map(|(workspace, token)| Self { workspace, token, has_api_key })
+        let (workspace, token, credential) = bearer.and_then(holder).or(by_key)?;
+        Some(Self { workspace, token, credential, has_api_key })
     }
 
     pub fn is_owner(&self) -> bool {

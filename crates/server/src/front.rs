@@ -16,7 +16,7 @@ use hyper_util::service::TowerToHyperService;
 
 use crate::access::{self, Caller};
 use crate::metrics::{self, Metrics};
-use crate::{App, Shared, concave, console, databricks, e2b, mcp, published};
+use crate::{App, Shared, concave, console, databricks, e2b, exchange, mcp, published};
 
 struct Front {
     owners_token: String,
@@ -52,6 +52,10 @@ pub fn routes(app: &App, owners_token: String, mcp_network: Policy) -> Router {
 async fn dispatch(State(front): State<Arc<Front>>, mut request: Request) -> Response {
     let routes = match Caller::of(request.headers(), &front.owners_token, &front.app.engine) {
         Some(caller) => {
+            request = match exchange::admit(request, &caller.workspace, &caller.credential).await {
+                Ok(request) => request,
+                Err(refusal) => return refusal,
+            };
             let routes = front.routes_of(&caller.workspace);
             request.extensions_mut().insert(caller);
             routes

@@ -8,15 +8,16 @@ use std::time::Duration;
 use arenite_engine::{Error, Result};
 use axum::Router;
 use axum::http::StatusCode;
-use axum::http::header::{CONNECTION, RETRY_AFTER};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+
+use crate::connections::{Connection, Connections};
+use crate::exchange;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -26,9 +27,6 @@ const GREETING: Duration = Duration::from_secs(30);
 /// Longer than clients keep an idle connection, so that it is they who close it. A POST that meets a
 /// closing connection is sent again, and might run twice.
 const KEEP_ALIVE: Duration = Duration::from_secs(900);
-
-/// How long a connection that is one too many may take to hear so.
-const REFUSAL: Duration = Duration::from_secs(2);
 
 /// How a listener treats its connections.
 #[derive(Clone)]
@@ -60,28 +58,21 @@ pub fn bind(address: SocketAddr) -> Result<TcpSocket> {
 }
 
 pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
-    let most = arenite_engine::descriptor_limit() / 4;
-    let (places, queue) = (Arc::new(Semaphore::new(most)), Arc::new(Semaphore::new(most / 8 + 1)));
-    let why = format!(
-        "the server has {most} connections, a quarter of its descriptors; close some, or raise its `ulimit -n`\n"
-    );
-    let headers = [(RETRY_AFTER, "1"), (CONNECTION, "close")];
-    let refusal = Router::new().fallback(async move || (StatusCode::SERVICE_UNAVAILABLE, headers, why));
+    let connections = Connections::new();
     loop {
         match socket.accept().await {
-            Ok((stream, _)) => {
-                let (place, routes, patience) = if let Ok(place) = places.clone().try_acquire_owned() {
-                    (place, routes.clone(), Duration::MAX)
-                } else if let Ok(place) = queue.clone().try_acquire_owned() {
-                    (place, refusal.clone(), REFUSAL)
-                } else {
-                    continue;
-                };
-                let talk = timeout(patience, greet(stream, door.clone(), routes));
+            Ok((stream, peer)) => {
+                let connection = connections.add(peer.ip()).await;
+                let evicted = connection.evicted();
+                let talk = greet(stream, connection, door.clone(), routes.clone());
                 tokio::spawn(async move {
-                    let _place = place;
-                    talk.await
+                    tokio::select! {
+                        _ = talk => {}
+                        () = evicted => {}
+                    }
                 });
+                // A connection that was evicted for this one closes before the next is accepted.
+                tokio::task::yield_now().await;
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -91,7 +82,12 @@ pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
     }
 }
 
-async fn greet(stream: TcpStream, Door { tls, behind_proxy }: Door, routes: Router) -> io::Result<()> {
+async fn greet(
+    stream: TcpStream,
+    connection: Arc<Connection>,
+    Door { tls, behind_proxy }: Door,
+    routes: Router,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // With megabytes queued here, a slow reader's progress would not show for a long time.
     socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024)?;
@@ -101,23 +97,27 @@ async fn greet(stream: TcpStream, Door { tls, behind_proxy }: Door, routes: Rout
     if first == [TLS_HANDSHAKE] {
         let routes = routes.layer(axum::Extension(Encrypted));
         let routes = if from_this_machine { routes } else { routes.layer(axum::Extension(FromAfar)) };
-        converse(timeout(GREETING, tls.accept(stream)).await??, routes).await;
+        converse(timeout(GREETING, tls.accept(stream)).await??, connection, routes).await;
     } else if from_this_machine || behind_proxy {
-        converse(stream, routes).await;
+        converse(stream, connection, routes).await;
     } else {
         let refusal = "other machines must use https, unless the server runs with --behind-proxy\n";
-        converse(stream, Router::new().fallback(async move || (StatusCode::FORBIDDEN, refusal))).await;
+        converse(stream, connection, Router::new().fallback(async move || (StatusCode::FORBIDDEN, refusal)))
+            .await;
     }
     Ok(())
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    connection: Arc<Connection>,
+    routes: Router,
+) {
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).preserve_header_case(true);
     http.http2().timer(TokioTimer::new()).max_concurrent_streams(1024);
-    if let Err(error) =
-        http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(routes)).await
-    {
+    let service = service_fn(move |request| exchange::serve(connection.clone(), routes.clone(), request));
+    if let Err(error) = http.serve_connection_with_upgrades(TokioIo::new(stream), service).await {
         tracing::debug!(%error, "a connection failed");
     }
 }

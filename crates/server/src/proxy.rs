@@ -2,20 +2,25 @@
 //! unbuffered and undecoded.
 
 use std::io::{self, Cursor};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use arenite_engine::managed::Session;
+use arenite_engine::share::Charge;
 use arenite_engine::{CHUNK, ErrorKind, Result};
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::{CONNECTION, HOST, UPGRADE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, Version};
 use axum::response::Response;
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
+
+use crate::exchange;
 
 const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -23,9 +28,25 @@ pub async fn dial(
     session: &Session,
     port: u16,
 ) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
-    let (stream, early) = session.dial(port).await?;
+    let (stream, early, charge) = session.dial(port).await?;
     let (reader, writer) = stream.into_split();
-    Ok(tokio::io::join(Cursor::new(early).chain(reader), writer))
+    Ok(tokio::io::join(Charged { reader: Cursor::new(early).chain(reader), _charge: charge }, writer))
+}
+
+/// Counts against its workspace for as long as it is open.
+struct Charged<R> {
+    reader: R,
+    _charge: Option<Charge>,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for Charged<R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.reader).poll_read(context, buffer)
+    }
 }
 
 /// Sends `request` on with `target` as its path and query. The sandbox is in use until the exchange
@@ -54,14 +75,15 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
     request.headers_mut().entry(HOST).or_insert(authority.unwrap_or(HeaderValue::from_static("localhost")));
     (*request.uri_mut(), *request.version_mut()) = (target, Version::HTTP_11);
     drop_hop_headers(request.headers_mut());
-    let client = hyper::upgrade::on(&mut request);
+    let client = exchange::upgrade(&mut request);
     let mut response = sender.send_request(request).await.map_err(failed)?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let app = hyper::upgrade::on(&mut response);
         tokio::spawn(async move {
             let withdrawn = session.withdrawn();
+            let app = TokioIo::new(app.await.map_err(io::Error::other)?);
             tokio::select! {
-                ended = splice(client, TokioIo::new(app.await.map_err(io::Error::other)?), session) => ended,
+                ended = client.run(|client, in_use| splice(client, app, (session, in_use))) => ended,
                 () = withdrawn => Ok(()),
             }
         });
@@ -75,13 +97,8 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
 ///
 /// A client that has stopped sending may be waiting for an answer, or may be gone, and only a write
 /// would tell. So from then on it does not count as activity, and the app may not stay silent for ever.
-pub async fn splice(
-    client: OnUpgrade,
-    app: impl AsyncRead + AsyncWrite,
-    in_use: impl Send,
-) -> io::Result<()> {
-    let (from_client, mut to_client) =
-        tokio::io::split(TokioIo::new(client.await.map_err(io::Error::other)?));
+pub async fn splice(client: Upgraded, app: impl AsyncRead + AsyncWrite, in_use: impl Send) -> io::Result<()> {
+    let (from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
     let (mut from_app, mut to_app) = tokio::io::split(app);
     let client_done = AtomicBool::new(false);
     let up = async {

@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::share::Charge;
 
 /// How long an agent may take over something that involves no waiting.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -20,11 +21,12 @@ pub struct Link {
     inbox: Vec<u8>,
     /// What the current operation does, in words that follow "cannot".
     pub step: String,
+    charge: Option<Charge>,
 }
 
 impl Link {
-    pub fn new(stream: UnixStream, step: String) -> Self {
-        Self { stream, inbox: Vec::new(), step }
+    pub fn new(stream: UnixStream, step: String, charge: Option<Charge>) -> Self {
+        Self { stream, inbox: Vec::new(), step, charge }
     }
 
     /// Makes room for a file.
@@ -93,8 +95,8 @@ impl Link {
     }
 
     /// The socket, and what has been read from it past the last frame.
-    pub fn into_raw(self) -> (UnixStream, Vec<u8>) {
-        (self.stream, self.inbox)
+    pub fn into_raw(self) -> (UnixStream, Vec<u8>, Option<Charge>) {
+        (self.stream, self.inbox, self.charge)
     }
 
     pub fn broken(&self) -> Error {

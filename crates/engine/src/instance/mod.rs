@@ -12,8 +12,8 @@ mod users;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
@@ -35,6 +35,7 @@ use self::network::Network;
 pub(crate) use self::network::check_network;
 use crate::error::{Context, ErrorKind, Result};
 use crate::interpreter::Contexts;
+use crate::share::{Charge, Purpose, Share};
 
 struct Shared {
     running: Arc<Running>,
@@ -46,6 +47,8 @@ struct Shared {
     pauses: AtomicU64,
     disk_is_full: Arc<AtomicBool>,
     contexts: Contexts,
+    /// Of its workspace, if it is a server's sandbox.
+    share: OnceLock<Arc<Share>>,
 }
 
 #[derive(Clone)]
@@ -69,7 +72,30 @@ impl Instance {
             pauses: AtomicU64::new(0),
             disk_is_full: Arc::default(),
             contexts: Contexts::default(),
+            share: OnceLock::new(),
         }))
+    }
+
+    /// From now on, the descriptors that the sandbox's streams and connections take count for `workspace`.
+    pub(crate) fn charge_to(&self, workspace: &str) {
+        self.0.share.get_or_init(|| Share::of(workspace));
+    }
+
+    /// Empty unless it is a server's sandbox.
+    pub fn workspace(&self) -> &str {
+        self.0.share.get().map_or("", |share| share.workspace())
+    }
+
+    /// A request that is answered at once is free, so a workspace can always signal and list its commands.
+    fn charge_for(&self, request: &Request) -> Result<Option<Charge>> {
+        let purpose = match request {
+            Request::Start(_) | Request::Attach { .. } | Request::Input { .. } | Request::Files { .. } => {
+                Purpose::Call
+            }
+            Request::Dial { .. } => Purpose::Port,
+            _ => return Ok(None),
+        };
+        self.0.share.get().map(|share| share.take(purpose)).transpose()
     }
 
     pub fn facts(&self) -> &Facts {
@@ -115,6 +141,7 @@ impl Instance {
     }
 
     async fn open(&self, request: Request, step: String) -> Result<Link> {
+        let charge = self.charge_for(&request)?;
         let give_up = tokio::time::Instant::now() + link::PATIENCE;
         let stream = loop {
             match self.0.running.connect() {
@@ -131,7 +158,7 @@ impl Instance {
                 connected => break connected.and_then(UnixStream::from_std).step(&step)?,
             }
         };
-        let mut link = Link::new(stream, step);
+        let mut link = Link::new(stream, step, charge);
         link.send(&Opening { version: VERSION, request }).await?;
         Ok(link)
     }
@@ -229,8 +256,9 @@ impl Instance {
             .map(|link| Files::new(link, self.0.disk_is_full.clone()))
     }
 
-    /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent.
-    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>)> {
+    /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent, and
+    /// the charge to keep while the connection is open.
+    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>, Option<Charge>)> {
         self.order(Request::Dial { port }, format!("connect to port {port} in the sandbox"))
             .await
             .map(Link::into_raw)
@@ -244,7 +272,7 @@ impl Instance {
 
     /// Takes effect at once, for open connections too. Needs a Tokio runtime.
     pub(crate) fn set_network(&self, policy: Policy) -> Result<()> {
-        self.0.network.set_policy(&self.0.running, policy)
+        self.0.network.set_policy(&self.0.running, policy, self.0.share.get().cloned())
     }
 
     /// Takes away a route that an earlier server left, if this one would answer nothing on it.

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use arenite_egress::{Egress, Failure, Gateway, Policy};
+use arenite_egress::{Egress, Failure, Gateway, Policy, Protocol};
 use arenite_isolation::{Ability, Attempt, Backend, Capture, Rejection, Running};
 use tokio::task::JoinSet;
 
 use crate::error::{Context, Error, Result, plain};
+use crate::share::{Charge, Purpose, Share};
 use crate::sync::lock;
 
 /// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
@@ -26,7 +27,12 @@ impl Network {
     }
 
     /// With a policy that permits nothing, the sandbox has no route if it can do without, and nothing here reads its packets.
-    pub fn set_policy(&self, sandbox: &Arc<Running>, policy: Policy) -> Result<()> {
+    pub fn set_policy(
+        &self,
+        sandbox: &Arc<Running>,
+        policy: Policy,
+        share: Option<Arc<Share>>,
+    ) -> Result<()> {
         let mut serving = lock(&self.serving);
         self.egress.set_policy(policy);
         if self.is_closed() {
@@ -42,7 +48,7 @@ impl Network {
                     fix.unwrap_or("try again, or with --net none")
                 ))
             })?;
-            serving.spawn(serve(Arc::new(capture), self.egress.clone()));
+            serving.spawn(serve(Arc::new(capture), self.egress.clone(), share));
         }
         Ok(())
     }
@@ -65,7 +71,7 @@ pub fn check_network(backend: Backend) -> Result<()> {
     Ok(backend.require(Ability::Network)?)
 }
 
-async fn serve(capture: Arc<Capture>, egress: Arc<Egress>) {
+async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, share: Option<Arc<Share>>) {
     let (mut tasks, mut connections) = (JoinSet::new(), HashSet::new());
     loop {
         tokio::select! {
@@ -74,8 +80,11 @@ async fn serve(capture: Arc<Capture>, egress: Arc<Egress>) {
             caught = capture.next(), if tasks.len() < MOST_AT_ONCE => match caught {
                 Ok((attempt, _)) if attempt.is_connection() && !connections.insert(attempt) => {}
                 Ok((attempt, content)) => {
-                    let (capture, egress) = (capture.clone(), egress.clone());
-                    tasks.spawn(async move { (attend(&capture, &egress, &attempt, &content).await, attempt).1 });
+                    let (capture, egress, share) = (capture.clone(), egress.clone(), share.clone());
+                    tasks.spawn(async move {
+                        attend(&capture, &egress, share.as_ref(), &attempt, &content).await;
+                        attempt
+                    });
                 }
                 Err(error) => return tracing::error!(%error, "a sandbox has lost its network"),
             },
@@ -83,9 +92,29 @@ async fn serve(capture: Arc<Capture>, egress: Arc<Egress>) {
     }
 }
 
-async fn attend(capture: &Capture, egress: &Arc<Egress>, attempt: &Attempt, content: &[u8]) {
+/// Leaves some of the server's outbound connections, and of its descriptors, to other workspaces.
+fn charge_connection(share: &Arc<Share>, egress: &Egress, attempt: &Attempt) -> Result<Charge, Failure> {
+    const MULTIPLE_OF_FREE: usize = 8;
+    if share.outbound_connections() < MULTIPLE_OF_FREE * egress.free_connections()
+        && let Ok(charge) = share.take(Purpose::Outbound)
+    {
+        return Ok(charge);
+    }
+    let reason = "the server is at its limit of connections for this workspace; raise `ulimit -n`";
+    egress.refuse(Protocol::Tcp, &attempt.to.to_string(), reason.into());
+    Err(Failure::Refused)
+}
+
+async fn attend(
+    capture: &Capture,
+    egress: &Arc<Egress>,
+    share: Option<&Arc<Share>>,
+    attempt: &Attempt,
+    content: &[u8],
+) {
     let outcome = async {
         if attempt.is_connection() {
+            let _charge = share.map(|share| charge_connection(share, egress, attempt)).transpose()?;
             let connection = egress.dial(attempt.to).await?;
             connection.carry(capture.accept(attempt).await.map_err(|_| Failure::Unreachable)?).await;
         } else {

@@ -5,6 +5,7 @@ use std::sync::MutexGuard;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use super::Engine;
 use crate::error::{ErrorKind, Result};
@@ -21,6 +22,20 @@ pub struct Token {
     pub created: SystemTime,
     /// A secret has 160 random bits, so a plain SHA-256 is enough.
     pub(super) digest: String,
+    /// Shared by all clones.
+    #[serde(skip)]
+    revocation: watch::Sender<bool>,
+}
+
+impl Token {
+    pub fn is_revoked(&self) -> bool {
+        *self.revocation.borrow()
+    }
+
+    /// Ends once the token is revoked, or at once if it has been.
+    pub async fn revoked(&self) {
+        let _ = self.revocation.subscribe().wait_for(|revoked| *revoked).await;
+    }
 }
 
 /// Some E2B clients take no key of another form.
@@ -60,6 +75,7 @@ impl Engine {
             workspace: workspace.into(),
             created: SystemTime::now(),
             digest,
+            revocation: watch::Sender::default(),
         };
         self.shared.store.save_token(&token)?;
         self.tokens_by_digest().insert(token.digest.clone(), token.clone());
@@ -77,6 +93,7 @@ impl Engine {
             .store
             .remove_token(id)
             .inspect_err(|_| drop(self.tokens_by_digest().insert(token.digest.clone(), token.clone())))?;
+        token.revocation.send_replace(true);
         tracing::info!(event = "token revoked", workspace = token.workspace, token = id, "audit");
         Ok(())
     }

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use ring::{digest, hmac};
 
-use crate::access::is_same;
+use crate::access::{Credential, is_same};
 
 #[derive(Clone, Copy)]
 pub enum Purpose {
@@ -36,18 +36,26 @@ impl Keys {
         self.derive(&format!("{purpose}:{id}:{}", holder.unwrap_or_default()))
     }
 
-    /// Whether `holds` is true of any token that the sandbox has now.
-    pub fn any(&self, purpose: Purpose, workspace: &str, id: &str, holds: impl Fn(&str) -> bool) -> bool {
-        (workspace == DEFAULT_WORKSPACE && holds(&self.issue(purpose, id, None)))
-            || self
-                .engine
-                .tokens(Some(workspace))
-                .iter()
-                .any(|token| holds(&self.issue(purpose, id, Some(&token.id))))
+    /// Tries each token that the sandbox has now, and returns whom the one that `matches` was issued to.
+    pub fn find(
+        &self,
+        purpose: Purpose,
+        workspace: &str,
+        id: &str,
+        matches: impl Fn(&str) -> bool,
+    ) -> Option<Credential> {
+        if workspace == DEFAULT_WORKSPACE && matches(&self.issue(purpose, id, None)) {
+            return Some(Credential::Owner);
+        }
+        let mut tokens = self.engine.tokens(Some(workspace)).into_iter();
+        tokens.find(|token| matches(&self.issue(purpose, id, Some(&token.id)))).map(Credential::Token)
     }
 
-    pub fn accepts(&self, purpose: Purpose, workspace: &str, id: &str, given: &str) -> bool {
-        !given.is_empty() && self.any(purpose, workspace, id, |own| is_same(given, own))
+    pub fn holder_of(&self, purpose: Purpose, workspace: &str, id: &str, given: &str) -> Option<Credential> {
+        if given.is_empty() {
+            return None;
+        }
+        self.find(purpose, workspace, id, |own| is_same(given, own))
     }
 
     /// So that a create which is sent twice names one sandbox.

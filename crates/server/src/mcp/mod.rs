@@ -6,6 +6,7 @@ mod management;
 mod picture;
 mod running;
 mod scope;
+mod sessions;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,6 +15,8 @@ use arenite_engine::managed::Engine;
 use arenite_engine::network::Policy;
 use arenite_engine::{Error, Limits, Result};
 use axum::Router;
+use axum::http::request::Parts;
+use axum::middleware::from_fn_with_state;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     InitializeRequestParams, InitializeResult, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
@@ -27,6 +30,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use self::scope::Scope;
+use crate::exchange::Exchange;
 use crate::request;
 
 /// Over HTTP a client may vanish without a word. Its sandboxes are deleted when they have not been used for this long.
@@ -156,7 +160,16 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         let (scope, arguments) =
             (self.own.get().unwrap_or(&self.shared), serde_json::json!(request.arguments).to_string());
-        let done = context.ct.run_until_cancelled(call(scope, &request.name, arguments.as_bytes())).await;
+        let work = context.ct.run_until_cancelled(call(scope, &request.name, arguments.as_bytes()));
+        // Over HTTP a call runs in its session's task, and would outlive the request that made it.
+        let done =
+            match context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Exchange>()) {
+                Some(exchange) => tokio::select! {
+                    done = work => done,
+                    () = exchange.revoked() => None,
+                },
+                None => work.await,
+            };
         let unknown = || ErrorData::invalid_params(format!("there is no tool {:?}", request.name), None);
         let done = done.unwrap_or(Some(Err(Error::invalid("the call was cancelled")))).ok_or_else(unknown)?;
         Ok(done.unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(error.message)])).into())
@@ -182,10 +195,13 @@ pub(crate) fn over_http(provider: Provider) -> Router {
     // The token keeps other sites out, under whatever name they reach us.
     let config = StreamableHttpServerConfig::default().disable_allowed_hosts().enforce_origin_validation();
     let handler = move || Ok(Handler { shared: shared.clone(), has_sessions: true, own: OnceLock::new() });
+    let sessions = Arc::new(sessions);
     let service = StreamableHttpService::new(
         handler,
-        sessions.into(),
+        sessions.clone(),
         config.with_max_request_body_bytes(LONGEST_REQUEST),
     );
-    Router::new().route_service("/mcp", service)
+    Router::new()
+        .route_service("/mcp", service)
+        .route_layer(from_fn_with_state(sessions, sessions::end_at_revocation))
 }

@@ -7,8 +7,9 @@ use axum::http::header::{CACHE_CONTROL, HOST, LOCATION, REFERER};
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 
-use crate::proxy;
+use crate::access::Credential;
 use crate::request::{header, host_of};
+use crate::{exchange, proxy};
 
 pub async fn by_host(engine: &Engine, secret: &str, request: Request) -> Response {
     let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();
@@ -74,10 +75,14 @@ async fn relay(engine: &Engine, secret: &str, target: &str, request: Request) ->
     let Ok(target) = target.parse() else { return not_found() };
     let answer = async {
         let (session, port) = engine.enter_published(secret)?;
-        proxy::forward(session, port, target, request).await
+        match exchange::admit(request, session.workspace(), &Credential::Address).await {
+            Ok(request) => proxy::forward(session, port, target, request).await,
+            Err(refusal) => Ok(refusal),
+        }
     };
     answer.await.unwrap_or_else(|error| match error.kind {
         ErrorKind::NotFound => not_found(),
+        ErrorKind::Exhausted => refusal(StatusCode::SERVICE_UNAVAILABLE, &error.message),
         _ => refusal(StatusCode::BAD_GATEWAY, &error.message),
     })
 }

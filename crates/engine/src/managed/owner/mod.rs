@@ -296,6 +296,7 @@ impl Owner {
         );
         let workdir = facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone();
         let instance = Instance::new(running, facts, env, workdir, self.shared.gateway.clone());
+        instance.charge_to(&self.sandbox.workspace());
         let (rest, home) = (self.folders.rest(), self.folders.home(&settings));
         let warden =
             Warden::appoint(&self.shared.disk, instance.clone(), rest, home, &settings.limits, start);

@@ -99,7 +99,7 @@ async fn open_tunnel(
     }
     let session = sandbox.enter().await?;
     let app = proxy::dial(&session, port).await.map_err(ports::bad_gateway)?;
-    let client = hyper::upgrade::on(&mut request);
-    tokio::spawn(proxy::splice(client, app, session));
+    let client = crate::exchange::upgrade(&mut request);
+    tokio::spawn(client.run(|client, in_use| proxy::splice(client, app, (session, in_use))));
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "tcp")]))
 }

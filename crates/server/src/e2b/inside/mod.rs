@@ -28,9 +28,9 @@ use super::Dialect;
 use super::error::{ApiError, ApiResult};
 use super::keys::{self, Purpose};
 use super::note::Note;
-use crate::access::is_same;
-use crate::proxy;
+use crate::access::{Credential, is_same};
 use crate::request::{self, header, host_of};
+use crate::{exchange, proxy};
 
 const ENVD_PORT: u16 = 49983;
 const INTERPRETER_PORT: u16 = 49999;
@@ -39,18 +39,20 @@ const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
 /// On the server's own port: whatever is for a sandbox never reaches the API.
 pub async fn divert(State(dialect): State<Dialect>, request: Request, next: Next) -> Response {
     let Some((sandbox, port)) = addressee(&dialect, &request) else { return next.run(request).await };
-    let admitted = sandbox.and_then(|sandbox| admit(&dialect, &sandbox, port, &request).map(|()| sandbox));
-    let is_ours = [ENVD_PORT, INTERPRETER_PORT].contains(&port);
-    let entered = async {
-        let sandbox = admitted?;
-        enter(&dialect, &sandbox, is_ours).await.map(|session| (sandbox, session))
+    let checked =
+        sandbox.and_then(|sandbox| Ok((authenticate(&dialect, &sandbox, port, &request)?, sandbox)));
+    let (credential, sandbox) = match checked {
+        Ok(checked) => checked,
+        Err(error) => return refuse(request, error).await,
     };
-    let (sandbox, session) = match entered.await {
-        Ok(entered) => entered,
-        Err(error) => {
-            request::discard(request.into_body()).await;
-            return error.into_response();
-        }
+    let request = match exchange::admit(request, &sandbox.workspace(), &credential).await {
+        Ok(request) => request,
+        Err(refusal) => return refusal,
+    };
+    let is_ours = [ENVD_PORT, INTERPRETER_PORT].contains(&port);
+    let session = match enter(&dialect, &sandbox, is_ours).await {
+        Ok(session) => session,
+        Err(error) => return refuse(request, error).await,
     };
     // A request that a pause has overtaken counts as one that came after it.
     let lost = async {
@@ -72,6 +74,11 @@ pub async fn divert(State(dialect): State<Dialect>, request: Request, next: Next
         }
         _ => response,
     }
+}
+
+async fn refuse(request: Request, error: ApiError) -> Response {
+    request::discard(request.into_body()).await;
+    error.into_response()
 }
 
 async fn answer(
@@ -136,8 +143,8 @@ impl Signed {
         Some((signed, if request.method() == Method::POST { "write" } else { "read" }))
     }
 
-    fn is_by(&self, dialect: &Dialect, workspace: &str, id: &str, verb: &str) -> bool {
-        dialect.keys.any(Purpose::Access, workspace, id, |token| {
+    fn signer(&self, dialect: &Dialect, workspace: &str, id: &str, verb: &str) -> Option<Credential> {
+        dialect.keys.find(Purpose::Access, workspace, id, |token| {
             let own = keys::signature(token, &self.path, verb, &self.username, self.signature_expiration);
             is_same(&self.signature.replace(' ', "+"), &own)
         })
@@ -153,39 +160,54 @@ fn signer(dialect: &Dialect, request: &Request) -> ApiResult<Sandbox> {
     // Each token of each sandbox has to be tried.
     let found = Signed::of(request).and_then(|(signed, verb)| {
         tokio::task::block_in_place(|| {
-            dialect.engine.search_anywhere(|workspace, id| signed.is_by(dialect, workspace, id, verb))
+            dialect
+                .engine
+                .search_anywhere(|workspace, id| signed.signer(dialect, workspace, id, verb).is_some())
         })
     });
     found.ok_or_else(|| unauthorised("the signature is missing or invalid, or its sandbox has been killed"))
 }
 
-fn admit(dialect: &Dialect, sandbox: &Sandbox, port: u16, request: &Request) -> ApiResult<()> {
+fn authenticate(dialect: &Dialect, sandbox: &Sandbox, port: u16, request: &Request) -> ApiResult<Credential> {
     let (record, headers, path) = (sandbox.record(), request.headers(), request.uri().path());
-    let bears =
-        |purpose, name| dialect.keys.accepts(purpose, &record.workspace, &record.id, header(headers, name));
-    let has_traffic_token = || bears(Purpose::Traffic, TRAFFIC_TOKEN);
+    let holder =
+        |purpose, name| dialect.keys.holder_of(purpose, &record.workspace, &record.id, header(headers, name));
     if ![ENVD_PORT, INTERPRETER_PORT].contains(&port) {
         let why = "this sandbox's ports need its traffic token, in the header E2B-Traffic-Access-Token";
-        let is_open = Note::of(&record.settings).public_ports || has_traffic_token();
-        return if is_open { Ok(()) } else { Err(ApiError::new(StatusCode::FORBIDDEN, why)) };
+        return match holder(Purpose::Traffic, TRAFFIC_TOKEN) {
+            Some(credential) => Ok(credential),
+            None if Note::of(&record.settings).public_ports => Ok(Credential::Address),
+            None => Err(ApiError::new(StatusCode::FORBIDDEN, why)),
+        };
     }
-    if bears(Purpose::Access, "x-access-token")
-        || (port == INTERPRETER_PORT && path.starts_with("/contexts") && has_traffic_token())
-        || (path == "/health" && record.state == Lifecycle::Running)
+    if let Some(credential) = holder(Purpose::Access, "x-access-token") {
+        return Ok(credential);
+    }
+    if port == INTERPRETER_PORT
+        && path.starts_with("/contexts")
+        && let Some(credential) = holder(Purpose::Traffic, TRAFFIC_TOKEN)
     {
-        return Ok(());
+        return Ok(credential);
     }
-    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    match Signed::of(request).filter(|(signed, verb)| {
-        port == ENVD_PORT && signed.is_by(dialect, &record.workspace, &record.id, verb)
-    }) {
-        Some((signed, _)) if signed.signature_expiration.is_some_and(|expiry| expiry < now) => {
-            Err(unauthorised("signature is already expired"))
+    if path == "/health" {
+        return if record.state == Lifecycle::Running {
+            Ok(Credential::Address)
+        } else {
+            Err(ApiError::gone())
+        };
+    }
+    if port == ENVD_PORT
+        && let Some((signed, verb)) = Signed::of(request)
+        && let Some(credential) = signed.signer(dialect, &record.workspace, &record.id, verb)
+    {
+        let now =
+            SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        if signed.signature_expiration.is_some_and(|expiry| expiry < now) {
+            return Err(unauthorised("signature is already expired"));
         }
-        Some(_) => Ok(()),
-        None if path == "/health" => Err(ApiError::gone()),
-        None => Err(unauthorised("the sandbox's access token or the signature is missing or invalid")),
+        return Ok(credential);
     }
+    Err(unauthorised("the sandbox's access token or the signature is missing or invalid"))
 }
 
 /// Wakes the sandbox, if its lease says so. One that is merely stopped is also started for a caller with its token.
