@@ -1,5 +1,6 @@
 """Limits that Arenite watches, where the kernel cannot enforce them."""
 
+import ctypes
 from collections.abc import Iterator
 
 import pytest
@@ -58,25 +59,53 @@ def wait_for_room(sandbox: Sandbox) -> None:
     wait_for(lambda: sandbox.report("sh", "-c", "echo > probe")["exit_code"] == 0, "room", timeout=20)
 
 
-def test_past_the_limit_all_is_killed_and_nothing_grows_until_enough_is_deleted(any_server):
-    sandbox, bystander = (Sandbox.create(any_server, "--disk", "16M") for _ in range(2))
-    inside, beside = Nap(), Nap()
-    sandbox.detach(*inside.command.split())
-    bystander.detach(*beside.command.split())
-    home = sandbox.inspect()["home"]
-    assert_killed(overfill(sandbox))
-    wait_for(lambda: not inside.count())
-    assert (any_server.state(sandbox.name), beside.count()) == ("running", 1)
-    for path in ("big", "new"):
-        assert outcome(sandbox.python(FILL, path, MIB)) == (0, "EFBIG")
-    assert upload(sandbox, f"{home}/sent", 1000) == "RESOURCE_EXHAUSTED"
-    assert sandbox.output("sleep 1; head -c 5 big | wc -c") == "5\n"
-    sandbox.output("rm big")
-    wait_for_room(sandbox)
-    assert outcome(sandbox.python(FILL, "new", 4 * MIB)) == (4 * MIB, "ok")
-    assert upload(sandbox, f"{home}/sent", 1000) == "ok"
-    assert_killed(overfill(sandbox))
-    any_server.output("rm", sandbox.name, bystander.name)
+def can_refuse_by_path(server: Server) -> bool:
+    """Whether a sandbox's kernel has Landlock, in its second version or later."""
+    return server.host.backend != "gvisor" and ctypes.CDLL(None).syscall(444, 0, 0, 1) >= 2
+
+
+def folders(sandbox: Sandbox) -> dict[str, str]:
+    """One in each area."""
+    return dict(zip(("home", "rest"), sandbox.output('echo "$HOME" "${TMPDIR:-/tmp}"').split(), strict=True))
+
+
+@pytest.mark.parametrize(("filled", "spared"), [("home", "rest"), ("rest", "home")])
+def test_past_a_limit_the_writer_is_killed_and_the_other_area_is_untouched(any_server, filled, spared):
+    sandbox = Sandbox.create(any_server, "--disk", "16M")
+    full, other, nap = *map(folders(sandbox).get, (filled, spared)), Nap()
+    sandbox.output(f"echo old > {full}/keep; echo old > {other}/keep; ln -s {full} {other}/link")
+    # It has a log open in each area, and goes on writing to the one that has room.
+    ticks = f"exec 3> {full}/log 4> {other}/log; echo >&3; while sleep 0.05; do echo >&4; done & exec {nap}"
+    sandbox.detach("sh", "-c", ticks)
+    wait_for(nap.count)
+    assert_killed(overfill(sandbox, f"{full}/big"))
+    assert sandbox.output(f"cd {other}; echo edited > keep; mkdir d; mv keep d; cat d/keep") == "edited\n"
+    assert outcome(sandbox.python(FILL, f"{other}/new", 4 * MIB)) == (4 * MIB, "ok")
+    assert upload(sandbox, f"{other}/sent", MIB) == "ok"
+    for path in (f"{full}/keep", f"{other}/link/new/sent"):
+        assert upload(sandbox, path, 1000) == "RESOURCE_EXHAUSTED"
+    if can_refuse_by_path(any_server):
+        refused = sandbox.report("sh", "-c", f"echo edited > {full}/keep")
+        assert refused["exit_code"] != 0 and "out of disk" in refused["message"], refused
+        assert outcome(sandbox.python(FILL, f"{full}/big", MIB)) == (0, "EACCES")
+    else:
+        assert_killed(sandbox.report("python3", "-c", FILL + LINGER, f"{full}/big", str(4 * MIB)))
+    assert (sandbox.output(f"cat {full}/keep"), nap.count()) == ("old\n", 1)
+    sandbox.output(f"rm {full}/big 2> /dev/null")
+    wait_for(lambda: upload(sandbox, f"{full}/sent", 1000) == "ok", "room", timeout=20)
+    assert outcome(sandbox.python(FILL, f"{full}/new", 4 * MIB)) == (4 * MIB, "ok")
+    assert_killed(overfill(sandbox, f"{full}/big"))
+    assert nap.count() == 1
+    sandbox.do("rm")
+
+
+def test_a_deleted_file_counts_for_its_own_area(any_server):
+    sandbox = Sandbox.create(any_server, "--disk", "16M", "--home-disk", "64M")
+    home, rest = folders(sandbox).values()
+    hold = "exec 3> {0}/big; rm {0}/big; head -c 24M /dev/zero >&3; sleep {1}"
+    assert sandbox.report("sh", "-ec", hold.format(home, 1.2))["exit_code"] == 0
+    assert_killed(sandbox.report("sh", "-ec", hold.format(rest, 20)))
+    sandbox.do("rm")
 
 
 def test_a_run_is_killed_past_its_limit_and_not_within_it(any_server):
@@ -144,9 +173,10 @@ def test_what_is_out_of_sight_counts(limited, way):
     assert limited.output("echo ok") == "ok\n"
 
 
-def test_the_files_of_other_users_count():
+@pytest.mark.parametrize("hide", ["", "rm /tmp/own/big;"], ids=["named", "deleted"])
+def test_the_files_of_other_users_count(hide):
     with DiskHost(DELEGATED) as host:
-        script = "mkdir -m 700 /tmp/own; head -c 24M /dev/zero > /tmp/own/big; sleep 20"
+        script = f"mkdir -m 700 /tmp/own; exec > /tmp/own/big; {hide} head -c 24M /dev/zero; sleep 20"
         other = ["setpriv", "--reuid", "4321", "--regid", "4321", "--clear-groups", "sh", "-c", script]
         assert_killed(host.report("--disk", "16M", "--", *other))
 
@@ -160,10 +190,13 @@ def test_holes_links_and_a_snapshots_files_do_not_count(limited):
     fork.do("rm")
 
 
-def test_a_command_that_goes_on_making_files_past_the_limit_is_killed_again(limited):
-    for folder in ("first", "second"):
-        assert_killed(limited.report("python3", "-c", BREED + LINGER, folder, "1000"), "--inodes")
-    limited.output("rm -r first second")
+def test_past_the_limit_on_inodes_no_more_are_made(native, limited):
+    assert_killed(limited.report("python3", "-c", BREED + LINGER, "first", "1000"), "--inodes")
+    if can_refuse_by_path(native):
+        assert outcome(limited.python(BREED, "second", 1000)) == (0, "EACCES")
+    else:
+        assert_killed(limited.report("python3", "-c", BREED + LINGER, "second", "1000"), "--inodes")
+    limited.output("rm -rf first second")
     wait_for_room(limited)
 
 
@@ -179,7 +212,10 @@ def test_a_full_sandbox_stays_full_over_a_stop_and_a_crash():
         assert_killed(overfill(full))
         for interruption in (lambda: full.do("stop", "start"), server.crash_and_restart):
             interruption()
-            wait_for(lambda: "EFBIG" in full.report("python3", "-c", FILL, "more", "1")["stdout"], timeout=20)
+            more = f"{full.inspect()['home']}/more"
+            wait_for(lambda more=more: upload(full, more, 1) == "RESOURCE_EXHAUSTED", timeout=20)
+            if can_refuse_by_path(server):
+                assert outcome(full.python(FILL, "more", 1)) == (0, "EACCES")
         full.output("rm big")
         wait_for_room(full)
         assert_killed(overfill(adopted))

@@ -83,7 +83,7 @@ impl Command {
             cpu_nanos: spec.cpu_time.and_then(|_| gauges.cpu_nanos.read()),
             oom_kills: gauges.oom_kills.read().unwrap_or(0),
             refused_forks: gauges.refused_forks.read().unwrap_or(0),
-            disk_was_full: workload.disk_is_full,
+            disk_was_full: workload.disk.is_full(),
         };
         let started = stdio::open(spec.stdio, spec.user)
             .map_err(|error| failure(StartStep::Confine, error))
@@ -132,6 +132,10 @@ impl Command {
 
     pub fn running(&self) -> bool {
         self.ending.is_none()
+    }
+
+    pub fn age(&self) -> Duration {
+        self.started.0.elapsed()
     }
 
     pub fn ended_at(&self) -> Option<Instant> {

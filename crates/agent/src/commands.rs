@@ -8,12 +8,16 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use arenite_protocol::{CommandSpec, Only, Outcome, Refusal, Reply, Scope, Usage, frame};
+use arenite_protocol::{
+    CommandSpec, DiskAreas, DiskKill, Only, Outcome, Refusal, Reply, Scope, Usage, frame,
+};
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::command::Command;
+use crate::disk::Mounts;
+use crate::disk::writers::{self, Suspect};
 use crate::keeper::exit_of;
 use crate::output_log::Pages;
 use crate::outputs::READ_SIZE;
@@ -44,6 +48,8 @@ pub struct Commands {
     /// The CPU time of what has been reaped since then, of the commands that have no keeper.
     reaped_cpu: Duration,
     more_to_reap: bool,
+    /// When a child of the agent last ended.
+    last_exit: Option<Instant>,
     workers: Vec<Pid>,
     /// The workers that run something for a command, and die with it.
     deputies: Vec<(Pid, u64)>,
@@ -63,6 +69,7 @@ impl Commands {
             emptied: 0,
             reaped_cpu: Duration::ZERO,
             more_to_reap: false,
+            last_exit: None,
             workers: Vec::new(),
             deputies: Vec::new(),
             pages,
@@ -219,6 +226,31 @@ impl Commands {
         }
     }
 
+    /// Ends the commands that write to a full area, each with all that it has started.
+    pub fn kill_writers(&mut self, areas: &DiskAreas, how: DiskKill) {
+        tree::while_stopped(|| {
+            let mut suspects = Vec::new();
+            for (serial, command) in &self.all {
+                let pids: Vec<_> = self.tree(*serial).iter().flat_map(Tree::members).collect();
+                if !pids.is_empty() {
+                    suspects.push(Suspect { serial: *serial, pids, age: command.age() });
+                }
+            }
+            // An upload, or a child that has ended and is yet to be reaped, may be the writer too.
+            let others_run = self.workers.len() > self.deputies.len() || tree::has_ended_child();
+            let alone_for = match self.last_exit {
+                _ if others_run => Duration::ZERO,
+                Some(exit) => exit.elapsed(),
+                None => Duration::MAX,
+            };
+            for serial in writers::choose(&suspects, alone_for, &Mounts::read(areas), how) {
+                if let Some(tree) = self.tree(serial) {
+                    self.get(serial).kill(&tree, Outcome::OutOfDisk);
+                }
+            }
+        });
+    }
+
     /// Holds the deadlines, and with `by_signal` the processes too.
     pub fn pause(&mut self, by_signal: bool) {
         self.pause.get_or_insert_with(|| {
@@ -255,6 +287,7 @@ impl Commands {
                 }
                 continue;
             }
+            self.last_exit = Some(Instant::now());
             self.workers.retain(|worker| *worker != reaped.pid);
             self.deputies.retain(|(deputy, _)| *deputy != reaped.pid);
             self.reaped_cpu += if own { Duration::ZERO } else { reaped.cpu };

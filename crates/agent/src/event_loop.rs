@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use arenite_protocol::{Ids, Opening, Outcome, Refusal, Reply, Request, VERSION};
+use arenite_protocol::{DiskKill, Ids, Opening, Outcome, Refusal, Reply, Request, VERSION};
 use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -13,6 +13,7 @@ use rustix::io::Errno;
 
 use crate::commands::Commands;
 use crate::connection::Connection;
+use crate::disk::Full;
 use crate::door::Door;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
@@ -182,14 +183,15 @@ impl EventLoop {
             Request::Usage => return Ok(Route::Answer(Reply::Usage(commands.usage()))),
             Request::Files { user, as_root } => {
                 let keep = [guest.as_fd()];
-                let body = |entered: io::Result<()>| {
+                let body = |workload: &Workload, entered: io::Result<()>| {
                     let entered =
                         entered.and_then(|()| if as_root { workload::act_for(user) } else { Ok(()) });
                     i32::from(files::serve(guest, entered).is_err())
                 };
                 return commands
                     .add_worker(|workload| {
-                        workload.fork(if as_root { Ids::ROOT } else { user }, None, &keep, body)
+                        let ids = if as_root { Ids::ROOT } else { user };
+                        workload.fork(ids, None, &keep, |entered| body(workload, entered))
                     })
                     .map(|()| Route::Worker);
             }
@@ -217,9 +219,17 @@ impl EventLoop {
             Request::Resume => commands.resume(),
             Request::Shutdown => self.shutting_down = true,
             Request::Disk { full, kill } => {
-                commands.workload.disk_is_full = full;
                 if kill {
                     commands.kill_all(Outcome::OutOfDisk);
+                }
+                commands.workload.disk.set(if full { Full::Everything } else { Full::Nothing })?;
+            }
+            Request::DiskAreas { areas, kill } => {
+                commands.workload.disk.set(Full::Areas(areas.clone()))?;
+                match kill {
+                    DiskKill::Nobody => {}
+                    DiskKill::Culprit(_) | DiskKill::Writers(_) => commands.kill_writers(&areas, kill),
+                    DiskKill::Everyone => commands.kill_all(Outcome::OutOfDisk),
                 }
             }
         }

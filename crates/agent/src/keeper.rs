@@ -60,7 +60,7 @@ impl Keeper {
                 if apart {
                     let _ = frame::send(&birth, &Birth::Ok(process::getpid().as_raw_pid() as u32));
                 }
-                let Err(failure) = become_program(spec, &stdio, workload.disk_is_full, entered);
+                let Err(failure) = become_program(spec, &stdio, &workload.disk, entered);
                 let _ = frame::send(&birth, &Birth::Err(failure));
                 127
             })

@@ -9,6 +9,7 @@ mod arrival;
 mod command;
 mod commands;
 mod connection;
+mod disk;
 mod door;
 mod event_loop;
 mod files;

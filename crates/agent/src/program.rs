@@ -12,6 +12,8 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 
+use crate::disk::Disk;
+
 pub type Failure = (StartStep, i32);
 
 pub fn failure(step: StartStep, error: impl Into<io::Error>) -> Failure {
@@ -21,7 +23,7 @@ pub fn failure(step: StartStep, error: impl Into<io::Error>) -> Failure {
 pub fn become_program(
     spec: &CommandSpec,
     stdio: &[OwnedFd],
-    disk_is_full: bool,
+    disk: &Disk,
     entered: io::Result<()>,
 ) -> Result<std::convert::Infallible, Failure> {
     entered
@@ -34,12 +36,7 @@ pub fn become_program(
     };
     let (mut argv, env) = (strings(&spec.argv)?, strings(&spec.env)?);
     let _code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
-    if disk_is_full {
-        // A write then fails with an error, as on a disk that really is full.
-        arenite_sys::signals::ignore(process::Signal::XFSZ);
-        let nothing = Rlimit { current: Some(0), maximum: Some(0) };
-        process::setrlimit(Resource::Fsize, nothing).map_err(|error| failure(StartStep::Confine, error))?;
-    }
+    disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
     let program = spec.argv.first().ok_or(invalid)?;
     let mut verdict = failure(StartStep::Exec, Errno::NOENT);
     for candidate in candidates(program, &spec.env) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arenite_sys::process::{kill, reap};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getpid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, getpid, waitid};
 
 /// `__WALL`: also one that was cloned with no exit signal.
 pub const ANY_CHILD: u32 = 0x4000_0000;
@@ -50,7 +50,7 @@ impl Tree {
         found
     }
 
-    fn members(&self) -> impl DoubleEndedIterator<Item = i32> {
+    pub fn members(&self) -> impl DoubleEndedIterator<Item = i32> {
         self.scan().into_iter().skip(1).map(|process| process.pid)
     }
 
@@ -106,11 +106,20 @@ impl Tree {
         if !getpid().is_init() {
             return self.kill();
         }
-        let already_stopped = everything().stopped();
-        let _ = kill(-1, Signal::STOP.as_raw());
-        self.kill();
-        everything().signal(Signal::CONT.as_raw(), &already_stopped);
+        while_stopped(|| self.kill());
     }
+}
+
+/// Holds every process still during `work`. Those that were stopped before stay so.
+pub fn while_stopped(work: impl FnOnce()) {
+    let already_stopped = everything().stopped();
+    if getpid().is_init() {
+        let _ = kill(-1, Signal::STOP.as_raw());
+    } else {
+        everything().stop();
+    }
+    work();
+    everything().signal(Signal::CONT.as_raw(), &already_stopped);
 }
 
 pub fn everything() -> Tree {
@@ -138,12 +147,16 @@ pub fn end_everything() {
 }
 
 pub fn has_children() -> bool {
-    use rustix::process::{WaitId, WaitIdOptions, waitid};
+    !matches!(peek_at_children(), Err(Errno::CHILD))
+}
+
+pub fn has_ended_child() -> bool {
+    matches!(peek_at_children(), Ok(Some(_)))
+}
+
+fn peek_at_children() -> Result<Option<WaitIdStatus>, Errno> {
     let any = WaitIdOptions::from_bits_retain(ANY_CHILD);
-    !matches!(
-        waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT | any),
-        Err(Errno::CHILD)
-    )
+    waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT | any)
 }
 
 fn read_stat(pid: i32) -> Option<(i32, Process)> {

@@ -13,12 +13,13 @@ use rustix::process::{self, DumpableBehavior, Gid, Pid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::arrival::Estate;
+use crate::disk::Disk;
 use crate::gauges::Gauges;
 
 pub struct Workload {
     pub gauges: Gauges,
     pub keepers: bool,
-    pub disk_is_full: bool,
+    pub disk: Disk,
     task_lists: Vec<OwnedFd>,
     birthplace: Option<OwnedFd>,
     cgroup_namespace: bool,
@@ -38,7 +39,7 @@ impl Workload {
         Ok(Self {
             gauges: Gauges::new(boot.gauges, estate)?,
             keepers: boot.keepers,
-            disk_is_full: false,
+            disk: Disk::new()?,
             task_lists: task_lists
                 .into_iter()
                 .map(|number| estate.take(number))
@@ -56,7 +57,7 @@ impl Workload {
     /// `others`, and what a process must keep open to call [`Self::fork`].
     pub fn descriptors<'a>(&'a self, others: &[BorrowedFd<'a>]) -> Vec<BorrowedFd<'a>> {
         let own = self.task_lists.iter().chain(&self.birthplace).chain(&self.landlock);
-        own.map(AsFd::as_fd).chain(others.iter().copied()).collect()
+        own.map(AsFd::as_fd).chain([self.disk.as_fd()]).chain(others.iter().copied()).collect()
     }
 
     /// Forks a child that becomes part of the workload, as `user`. `body` is told whether it did.

@@ -1,31 +1,107 @@
-//! What the processes of an enclosure do to the disk that no walk of its folders shows. It is read
-//! from the enclosure's own `/proc`, as far as this process may.
+//! What the processes of a sandbox do to the disk that no walk of its folders shows. It is read
+//! from `/proc`, as far as this process may.
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::Running;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::{Ability, Backend, Running};
+
+pub struct Processes {
+    /// In `/proc`.
+    folders: Vec<PathBuf>,
+    /// Those whose list of descriptors is closed to this process, as they have another id.
+    closed: Vec<Pid>,
+    /// Where they see the sandbox's root.
+    root: PathBuf,
+}
 
 impl Running {
-    fn processes(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn processes(&self, backend: Backend) -> Processes {
+        let folders = if backend.can(Ability::Container) {
+            self.contained()
+        } else {
+            self.descendants().into_iter().map(folder_of).collect()
+        };
+        let mut closed = Vec::new();
+        if !crate::ids::is_kernels_root() {
+            closed.extend(
+                self.descendants()
+                    .into_iter()
+                    .filter(|pid| fs::read_dir(folder_of(*pid).join("fd")).is_err()),
+            );
+        }
+        let root = if backend == Backend::Gvisor {
+            Path::new("/").join(crate::enclosure::step::ROOT)
+        } else {
+            "/".into()
+        };
+        Processes { folders, closed, root }
+    }
+
+    /// An enclosure has a `/proc` of its own.
+    fn contained(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(format!("/proc/{}/root/proc", self.pid())).into_iter().flatten().flatten();
         // The first is the agent.
         let is_process = |entry: &fs::DirEntry| {
             entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) > Some(1)
         };
-        entries.filter(is_process).map(|entry| entry.path())
+        entries.filter(is_process).map(|entry| entry.path()).collect()
     }
 
+    /// The agent is a subreaper, so no process of the sandbox can leave these.
+    fn descendants(&self) -> HashSet<Pid> {
+        let (mut found, mut parents) = (HashSet::new(), vec![PathBuf::from(format!("/proc/{}", self.pid()))]);
+        while let Some(parent) = parents.pop() {
+            for thread in fs::read_dir(parent.join("task")).into_iter().flatten().flatten() {
+                let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+                for child in children.split_whitespace().flat_map(str::parse).filter_map(Pid::from_raw) {
+                    if found.insert(child) {
+                        parents.push(folder_of(child));
+                    }
+                }
+            }
+        }
+        found
+    }
+}
+
+fn folder_of(pid: Pid) -> PathBuf {
+    format!("/proc/{}", pid.as_raw_pid()).into()
+}
+
+/// The owner of a user namespace may copy the descriptors of every process in it.
+fn copied_descriptors(pid: Pid) -> impl Iterator<Item = OwnedFd> {
+    let process = pidfd_open(pid, PidfdFlags::empty()).ok();
+    let entries = fs::read_dir(folder_of(pid).join("fdinfo")).into_iter().flatten().flatten();
+    entries.filter_map(move |entry| {
+        let number = entry.file_name().to_str()?.parse().ok()?;
+        pidfd_getfd(process.as_ref()?, number, PidfdGetfdFlags::empty()).ok()
+    })
+}
+
+impl Processes {
     /// The bytes in open or mapped files that have no name: outside `home`, and in it.
     pub fn nameless_bytes(&self, home: &Path) -> [u64; 2] {
+        let home = self.root.join(home.strip_prefix("/").unwrap_or(home));
         let (mut seen, mut bytes) = (HashSet::new(), [0u64; 2]);
         let mut count = |inode: u64, was: &Path, size: u64| {
-            let total = &mut bytes[usize::from(was.starts_with(home))];
+            let total = &mut bytes[usize::from(was.starts_with(&home))];
             *total = total.saturating_add(if seen.insert((inode, was.to_owned())) { size } else { 0 });
         };
-        for process in self.processes() {
+        for copy in self.closed.iter().copied().flat_map(copied_descriptors) {
+            let link = PathBuf::from(format!("/proc/self/fd/{}", copy.as_raw_fd()));
+            if let Ok(Some(file)) = nameless_file(&link)
+                && let Ok(was) = fs::read_link(&link)
+            {
+                count(file.ino(), &was, file.blocks() * 512);
+            }
+        }
+        for process in &self.folders {
             for open in fs::read_dir(process.join("fd")).into_iter().flatten().flatten() {
                 if let (Ok(Some(file)), Ok(was)) = (nameless_file(&open.path()), fs::read_link(open.path())) {
                     count(file.ino(), &was, file.blocks() * 512);
@@ -62,7 +138,7 @@ impl Running {
                 after_name.split_whitespace().skip(11).take(2).flat_map(str::parse::<u64>).sum::<u64>() << 17,
             )
         };
-        self.processes().filter_map(|process| counted(&process).or_else(|| guessed(&process))).sum()
+        self.folders.iter().filter_map(|process| counted(process).or_else(|| guessed(process))).sum()
     }
 }
 

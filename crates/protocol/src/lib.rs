@@ -12,11 +12,13 @@
 
 mod boot;
 mod command;
+mod disk;
 mod files;
 pub mod frame;
 
 pub use boot::*;
 pub use command::*;
+pub use disk::*;
 pub use files::*;
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
@@ -89,7 +91,7 @@ pub enum Request {
     Resume,
     /// Ends every process, then the agent.
     Shutdown,
-    /// While the disk is `full`, new commands can make no file longer. `kill` ends all that run now.
+    /// While the disk is `full`, new commands can write to no file. `kill` ends all that run now.
     Disk {
         full: bool,
         kill: bool,
@@ -99,6 +101,11 @@ pub enum Request {
     Network(NetworkRequest),
     /// Is answered with the ids of the [`Stdio::Driven`] commands that run.
     Driven,
+    /// As `Disk`, for each area apart. Either replaces the other.
+    DiskAreas {
+        areas: DiskAreas,
+        kill: DiskKill,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

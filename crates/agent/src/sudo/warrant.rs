@@ -114,7 +114,7 @@ fn run(plea: Plea, stdio: &[OwnedFd; 3], workload: &Workload, root: Ids) -> Resu
         cpu_time: None,
     };
     let entered = workload.become_user(spec.user, spec.groups.as_deref());
-    let Err((step, errno)) = become_program(&spec, stdio, workload.disk_is_full, entered);
+    let Err((step, errno)) = become_program(&spec, stdio, &workload.disk, entered);
     let (program, cause) = (String::from_utf8_lossy(&spec.argv[0]), io::Error::from_raw_os_error(errno));
     Err(match step {
         StartStep::Exec if cause.kind() == io::ErrorKind::NotFound => format!("{program}: command not found"),

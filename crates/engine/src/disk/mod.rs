@@ -5,6 +5,7 @@
 //! the file system has grown by as much as it had left. Deletions elsewhere can mask that, so it is also
 //! measured now and then while anything changes at all.
 
+mod overrun;
 mod warden;
 
 use std::path::Path;
@@ -101,7 +102,7 @@ impl Watch {
                 let level = watch.look();
                 let changed = std::mem::replace(&mut seen, level.changes) != level.changes;
                 if changed || watch.hurry.swap(false, Ordering::Relaxed) {
-                    watch.make_rounds(&level);
+                    watch.start_due_checks(&level);
                 }
                 pause = if changed || watch.hurry.load(Ordering::Relaxed) { QUICK } else { SLOW };
             }
@@ -133,10 +134,10 @@ impl Watch {
         self.owed.store(wardens.iter().map(|warden| warden.owed()).sum(), Ordering::Relaxed);
     }
 
-    fn make_rounds(&self, level: &Level) {
+    fn start_due_checks(&self, level: &Level) {
         lock(&self.wardens).retain(|warden| {
             let warden = warden.upgrade();
-            if warden.as_ref().is_some_and(|warden| warden.visit(level)) {
+            if warden.as_ref().is_some_and(|warden| warden.check_if_due(level)) {
                 self.hurry.store(true, Ordering::Relaxed);
             }
             warden.is_some()

@@ -19,7 +19,8 @@ use std::time::Duration;
 use arenite_egress::{Gateway, Policy, Refusal};
 use arenite_isolation::{Ability, Facts, Running};
 use arenite_protocol::{
-    Account, CommandInfo, Only, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION,
+    Account, CommandInfo, DiskAreas, DiskKill, Only, Opening, Reply, Request, Scope, Stream, TerminalSize,
+    Usage, VERSION,
 };
 use tokio::net::UnixStream;
 
@@ -299,14 +300,28 @@ impl Instance {
         self.order(Request::Disk { full, kill }, "hold the sandbox to its disk".into()).await.map(drop)
     }
 
+    /// As [`Self::set_disk_full`], but an area that has room is left alone.
+    pub(crate) async fn set_disk_areas(&self, areas: DiskAreas, kill: DiskKill) -> Result<()> {
+        match self.order(Request::DiskAreas { areas, kill }, "hold the sandbox to its disk".into()).await {
+            // An adopted agent may not know the request, and the limit has to hold all the same.
+            Err(error) if error.kind == ErrorKind::Invalid => {
+                self.set_disk_full(true, kill != DiskKill::Nobody).await
+            }
+            told => {
+                self.0.disk_is_full.store(told.is_err(), Ordering::Relaxed);
+                told.map(drop)
+            }
+        }
+    }
+
     /// The bytes in files that have no name, outside the home and in it, and if asked for, a count of all writes.
     pub(crate) async fn unseen_writes(&self, count: bool) -> ([u64; 2], u64) {
-        // Elsewhere the sandbox's /proc is the machine's.
-        if !self.0.facts.backend.can(Ability::Container) {
-            return Default::default();
-        }
         let (running, home) = (self.0.running.clone(), self.0.facts.layout.home.clone());
-        let look = move || (running.nameless_bytes(&home), if count { running.bytes_written() } else { 0 });
+        let backend = self.0.facts.backend;
+        let look = move || {
+            let processes = running.processes(backend);
+            (processes.nameless_bytes(&home), if count { processes.bytes_written() } else { 0 })
+        };
         tokio::task::spawn_blocking(look).await.unwrap_or_default()
     }
 
