@@ -51,12 +51,13 @@ def test_the_present_format_has_a_sample(owner):
     assert (SAMPLES / (owner.host.data_dir / "format").read_text().strip() / "sandboxes.sql").is_file()
 
 
-def test_the_sample_of_format_1_opens_whole(machine):
-    restore(SAMPLES / "1", machine)
+@pytest.mark.parametrize("number", ["1", "2"])
+def test_the_sample_of_a_format_opens_whole(machine, number):
+    restore(SAMPLES / number, machine)
     with Server(machine, "--pool", "0") as owner:
         assert [it["workspace"] for it in owner.json("GET", "/arenite/v1/tokens")["tokens"]] == ["red"]
         red = Member(owner, "red")
-        red.token = (SAMPLES / "1/secret").read_text().strip()
+        red.token = (SAMPLES / number / "secret").read_text().strip()
         assert (names(owner), names(red)) == (["limited", "same"], ["on-image", "same"])
         assert (names(owner, "images"), names(red, "images")) == (["host"], ["host", "tiny"])
         quota = {"sandboxes": 4, "memory_bytes": 1 << 30, "disk_bytes": 2 << 30}
@@ -66,6 +67,8 @@ def test_the_sample_of_format_1_opens_whole(machine):
             same = who.json("GET", f"{SANDBOXES}/same")
             assert (same["state"], same["display_name"]) == ("stopped", f"Of {team}")
             assert same["tags"] == {"team": team}
+            # Format 1 does not say that Databricks made it.
+            assert same["keep"] == ("all" if number == "1" else "home")
             assert sh(who, "same", HOME) == f"{team}\n640 sandbox-agent\nnote\n"
         assert (names(owner, "snapshots"), names(red, "snapshots")) == (["ready"], ["silent"])
         create(owner, "copy", snapshot="ready"), create(red, "copy", snapshot="silent")
@@ -78,6 +81,12 @@ def test_the_sample_of_format_1_opens_whole(machine):
         assert (limited["idle_timeout"], list(limited["published"])) == ("3600s", ["8000"])
         assert limited["network"] == {"public": False, "allow": ["example.com"], "deny": []}
         assert sh(owner, "limited", "echo $A >> note; cat note") == "limited\n1\n"
+        if number != "1":
+            assert sh(owner, "limited", "cat /tmp/note") == "outside\n"
+            assert b"NOT_FOUND" in read(red, "on-image", "/says")
+        sh(owner, "limited", "echo new > /tmp/new")
+        owner.output("stop", "limited")
+        assert sh(owner, "limited", "cat /tmp/new") == "new\n"
 
         create(red, "new", image="tiny")
         assert read(red, "on-image", "/root/note") == read(red, "new", "/says") == b"tiny\n"
@@ -93,7 +102,8 @@ def test_a_database_of_the_first_schema_is_migrated(machine):
         with database(machine) as connection:
             ((id, text),) = connection.execute("SELECT id, record FROM sandboxes")
         record = json.loads(text)
-        del record["workspace"]
+        del record["workspace"], record["settings"]["keep"]
+        record["settings"]["persistent"] = True
         (machine.data_dir / "sandboxes.db").unlink()
         with database(machine) as connection:
             columns = "id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, record TEXT NOT NULL"

@@ -297,6 +297,7 @@ def test_each_grpc_method_refuses_all_but_its_workspaces_token(owner, red, blue)
         "AttachCommand": command,
         "StreamInput": field(1, command),
         "ResizeCommand": command + bytes([2 << 3, 80, 3 << 3, 24]),
+        "TerminateCommand": command,
         "ListCommands": b"",
     }
 

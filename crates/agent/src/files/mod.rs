@@ -27,8 +27,9 @@ use self::upload::Upload;
 use self::watch::Watch;
 use crate::accounts;
 use crate::connection::Connection;
+use crate::disk::uploads::RoomCheck;
 
-pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
+pub fn serve(guest: &Connection, entered: io::Result<()>, mut room: RoomCheck<'_>) -> io::Result<()> {
     let (host, early) = guest.blocking()?;
     if let Err(error) = entered {
         return frame::send(host, &Reply::Refused(error.into()));
@@ -47,7 +48,8 @@ pub fn serve(guest: &Connection, entered: io::Result<()>) -> io::Result<()> {
         if let Some(watch) = worker.watch.as_mut().filter(|_| requests.get_ref().0.is_empty()) {
             watch.collect_until(host, false, &mut worker.describer)?;
         }
-        match worker.handle(frame::receive(&mut requests, frame::MAX_REQUEST)?) {
+        let request = frame::receive(&mut requests, frame::MAX_REQUEST)?;
+        match room.check(&request).and_then(|()| worker.handle(request)) {
             Ok(None) => {}
             Ok(Some(reply)) => frame::send(host, &reply)?,
             // The rest of a failed upload may be on its way, and nothing could be done with it.

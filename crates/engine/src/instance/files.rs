@@ -1,5 +1,7 @@
 //! A sandbox's files, reached through a worker that runs inside as the sandbox's user.
 
+mod in_flight;
+
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,11 +11,18 @@ use arenite_protocol::{
     Account, ByteBuf, CHUNK, Change, FileInfo, FileRequest, Ids, MOST_CHANGES, Reply, WriteOptions,
 };
 
+use self::in_flight::CountedUpload;
+pub(super) use self::in_flight::UploadsInFlight;
 use super::link::Link;
 use crate::error::{Error, ErrorKind, Result};
 
 /// One operation at a time. Dropping this during a write leaves the old file as it was.
-pub struct Files(Link, Arc<AtomicBool>);
+pub struct Files {
+    link: Link,
+    disk_is_full: Arc<AtomicBool>,
+    uploads: Arc<UploadsInFlight>,
+    upload: Option<CountedUpload>,
+}
 
 pub const DISK_IS_FULL: &str =
     "out of disk: the sandbox is past a disk limit, or the machine's disk is nearly full; delete some files";
@@ -28,40 +37,40 @@ fn bytes(path: &Path) -> ByteBuf {
 }
 
 impl Files {
-    pub(super) fn new(link: Link, disk_is_full: Arc<AtomicBool>) -> Self {
+    pub(super) fn new(link: Link, disk_is_full: Arc<AtomicBool>, uploads: Arc<UploadsInFlight>) -> Self {
         link.widen();
-        Self(link, disk_is_full)
+        Self { link, disk_is_full, uploads, upload: None }
     }
 
     fn check_room(&self) -> Result<()> {
-        let full = self.1.load(Ordering::Relaxed);
-        if full { Err(ErrorKind::Exhausted.error(DISK_IS_FULL).during(&self.0.step)) } else { Ok(()) }
+        let full = self.disk_is_full.load(Ordering::Relaxed);
+        if full { Err(ErrorKind::Exhausted.error(DISK_IS_FULL).during(&self.link.step)) } else { Ok(()) }
     }
 
     async fn begin(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
-        self.0.step = format!("{verb} {path:?}");
+        self.link.step = format!("{verb} {path:?}");
         if path.as_os_str().as_encoded_bytes().contains(&0) {
-            return Err(Error::invalid(format!("cannot {}: a path has no NUL bytes", self.0.step)));
+            return Err(Error::invalid(format!("cannot {}: a path has no NUL bytes", self.link.step)));
         }
-        self.0.send(&request).await
+        self.link.send(&request).await
     }
 
     async fn order(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
         self.begin(verb, path, request).await?;
-        let reply = self.0.receive().await?;
-        self.0.expect_done(reply)
+        let reply = self.link.receive().await?;
+        self.link.expect_done(reply)
     }
 
     /// The next entry of a listing or a walk.
     pub async fn next_entry(&mut self) -> Result<Option<FileInfo>> {
-        match self.0.receive().await? {
+        match self.link.receive().await? {
             Reply::Entry(info) => Ok(Some(info)),
-            reply => self.0.expect_done(reply).map(|()| None),
+            reply => self.link.expect_done(reply).map(|()| None),
         }
     }
 
     async fn one_entry(&mut self) -> Result<FileInfo> {
-        self.next_entry().await?.ok_or_else(|| self.0.nonsense())
+        self.next_entry().await?.ok_or_else(|| self.link.nonsense())
     }
 
     pub async fn make_dir(&mut self, path: &Path, parents: bool) -> Result<()> {
@@ -102,7 +111,7 @@ impl Files {
         let mut entries = Vec::new();
         while let Some(entry) = self.next_entry().await? {
             if entries.len() == limit as usize || entry.weight() > HEAVIEST_ENTRY {
-                return Err(self.0.nonsense());
+                return Err(self.link.nonsense());
             }
             entries.push(entry);
         }
@@ -116,27 +125,29 @@ impl Files {
 
     /// Begins a file, which [`Self::append`] fills and [`Self::commit`] puts in place.
     pub async fn create(&mut self, path: &Path, options: WriteOptions) -> Result<()> {
+        self.upload = Some(self.uploads.begin(path));
         self.order("write", path, FileRequest::Write { path: bytes(path), options }).await
     }
 
     /// As [`Self::create`], but the file has just these labels, and its hard links show the new content too.
     pub async fn overwrite(&mut self, path: &Path, labels: Vec<(String, String)>) -> Result<()> {
-        self.0.step = format!("write {path:?}");
+        self.link.step = format!("write {path:?}");
         self.check_room()?;
+        self.upload = Some(self.uploads.begin(path));
         self.order("write", path, FileRequest::Overwrite { path: bytes(path), labels }).await
     }
 
     /// From here on, entries say where links lead, and a file's labels are its extended attributes with this prefix.
     pub async fn elaborate(&mut self, prefix: &str) -> Result<()> {
-        self.0.send(&FileRequest::Elaborate { prefix: prefix.into() }).await
+        self.link.send(&FileRequest::Elaborate { prefix: prefix.into() }).await
     }
 
     pub(super) async fn account(&mut self, name: &str) -> Result<Account> {
         self.begin("find the user", name.as_ref(), FileRequest::Account { name: name.into() }).await?;
-        if let Reply::Account(account) = self.0.receive().await? {
+        if let Reply::Account(account) = self.link.receive().await? {
             Ok(account)
         } else {
-            Err(self.0.nonsense())
+            Err(self.link.nonsense())
         }
     }
 
@@ -147,30 +158,38 @@ impl Files {
 
     /// Those since the last call. With `wait`, at least one.
     pub async fn changes(&mut self, wait: bool) -> Result<Vec<Change>> {
-        self.0.send(&FileRequest::Changes { wait }).await?;
+        self.link.send(&FileRequest::Changes { wait }).await?;
         let (mut changes, mut weight) = (Vec::new(), 0);
         loop {
-            match self.0.receive().await? {
+            match self.link.receive().await? {
                 Reply::Change(change) if changes.len() < MOST_CHANGES && weight < HEAVIEST_CHANGES => {
                     weight += change.name.len() + change.entry.as_ref().map_or(0, FileInfo::weight);
                     changes.push(change);
                 }
-                reply => return self.0.expect_done(reply).map(|()| changes),
+                reply => return self.link.expect_done(reply).map(|()| changes),
             }
         }
     }
 
     pub async fn append(&mut self, content: &[u8]) -> Result<()> {
         self.check_room()?;
-        self.0.send_bytes(&FileRequest::Data(ByteBuf::new()), content).await
+        for chunk in content.chunks(CHUNK) {
+            self.link.send_bytes(&FileRequest::Data(ByteBuf::new()), chunk).await?;
+            if let Some(upload) = &mut self.upload {
+                upload.add(chunk.len());
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether a file was replaced.
     pub async fn commit(&mut self) -> Result<bool> {
-        self.0.send(&FileRequest::Commit).await?;
-        match self.0.receive().await? {
+        // From here on, a walk of the folders may find the file.
+        self.upload = None;
+        self.link.send(&FileRequest::Commit).await?;
+        match self.link.receive().await? {
             Reply::Written { replaced } => Ok(replaced),
-            _ => Err(self.0.nonsense()),
+            _ => Err(self.link.nonsense()),
         }
     }
 
@@ -203,7 +222,7 @@ impl Files {
 
     /// Begins to read the open file. The bytes come from [`Self::next_chunk`].
     pub async fn read(&mut self, offset: u64, len: u64) -> Result<()> {
-        self.0.send(&FileRequest::Read { offset, len }).await
+        self.link.send(&FileRequest::Read { offset, len }).await
     }
 
     /// The content of the open file, or `None` if it is longer than `limit`.
@@ -220,9 +239,9 @@ impl Files {
     }
 
     pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
-        match self.0.receive().await? {
+        match self.link.receive().await? {
             Reply::Data(bytes) => Ok(Some(bytes.into_vec())),
-            reply => self.0.expect_done(reply).map(|()| None),
+            reply => self.link.expect_done(reply).map(|()| None),
         }
     }
 }

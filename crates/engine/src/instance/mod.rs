@@ -12,14 +12,15 @@ mod users;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arenite_egress::{Gateway, Policy, Refusal};
 use arenite_isolation::{Ability, Facts, HeldMounts, Running};
 use arenite_protocol::{
-    Account, CommandInfo, Only, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION,
+    Account, CommandInfo, DiskAreas, DiskKill, Only, Opening, Reply, Request, Scope, Stream, TerminalSize,
+    Usage, VERSION,
 };
 use tokio::net::UnixStream;
 
@@ -30,11 +31,13 @@ pub use self::environment::{Environment, check_variable};
 pub use self::execution::{Captured, Execution, Input, Update};
 pub(crate) use self::files::DISK_IS_FULL;
 pub use self::files::Files;
+use self::files::UploadsInFlight;
 use self::link::Link;
 use self::network::Network;
 pub(crate) use self::network::check_network;
 use crate::error::{Context, ErrorKind, Result};
 use crate::interpreter::Contexts;
+use crate::share::{Charge, Purpose, Share};
 
 struct Shared {
     running: Arc<Running>,
@@ -45,7 +48,10 @@ struct Shared {
     /// Counts pauses and resumes, so it is odd while the sandbox is paused.
     pauses: AtomicU64,
     disk_is_full: Arc<AtomicBool>,
+    uploads: Arc<UploadsInFlight>,
     contexts: Contexts,
+    /// Of its workspace, if it is a server's sandbox.
+    share: OnceLock<Arc<Share>>,
 }
 
 #[derive(Clone)]
@@ -63,13 +69,37 @@ impl Instance {
         Self(Arc::new(Shared {
             running,
             network,
+            uploads: UploadsInFlight::new(&facts.layout.home),
             facts,
             environment,
             workdir,
             pauses: AtomicU64::new(0),
             disk_is_full: Arc::default(),
             contexts: Contexts::default(),
+            share: OnceLock::new(),
         }))
+    }
+
+    /// From now on, the descriptors that the sandbox's streams and connections take count for `workspace`.
+    pub(crate) fn charge_to(&self, workspace: &str) {
+        self.0.share.get_or_init(|| Share::of(workspace));
+    }
+
+    /// Empty unless it is a server's sandbox.
+    pub fn workspace(&self) -> &str {
+        self.0.share.get().map_or("", |share| share.workspace())
+    }
+
+    /// A request that is answered at once is free, so a workspace can always signal and list its commands.
+    fn charge_for(&self, request: &Request) -> Result<Option<Charge>> {
+        let purpose = match request {
+            Request::Start(_) | Request::Attach { .. } | Request::Input { .. } | Request::Files { .. } => {
+                Purpose::Call
+            }
+            Request::Dial { .. } => Purpose::Port,
+            _ => return Ok(None),
+        };
+        self.0.share.get().map(|share| share.take(purpose)).transpose()
     }
 
     pub fn facts(&self) -> &Facts {
@@ -126,6 +156,7 @@ impl Instance {
     }
 
     async fn open(&self, request: Request, step: String) -> Result<Link> {
+        let charge = self.charge_for(&request)?;
         let give_up = tokio::time::Instant::now() + link::PATIENCE;
         let stream = loop {
             match self.0.running.connect() {
@@ -142,7 +173,7 @@ impl Instance {
                 connected => break connected.and_then(UnixStream::from_std).step(&step)?,
             }
         };
-        let mut link = Link::new(stream, step);
+        let mut link = Link::new(stream, step, charge);
         link.send(&Opening { version: VERSION, request }).await?;
         Ok(link)
     }
@@ -237,11 +268,12 @@ impl Instance {
     async fn open_files(&self, user: arenite_protocol::Ids, as_root: bool) -> Result<Files> {
         self.open(Request::Files { user, as_root }, "reach the sandbox's files".into())
             .await
-            .map(|link| Files::new(link, self.0.disk_is_full.clone()))
+            .map(|link| Files::new(link, self.0.disk_is_full.clone(), self.0.uploads.clone()))
     }
 
-    /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent.
-    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>)> {
+    /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent, and
+    /// the charge to keep while the connection is open.
+    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>, Option<Charge>)> {
         self.order(Request::Dial { port }, format!("connect to port {port} in the sandbox"))
             .await
             .map(Link::into_raw)
@@ -255,7 +287,7 @@ impl Instance {
 
     /// Takes effect at once, for open connections too. Needs a Tokio runtime.
     pub(crate) fn set_network(&self, policy: Policy) -> Result<()> {
-        self.0.network.set_policy(&self.0.running, policy)
+        self.0.network.set_policy(&self.0.running, policy, self.0.share.get().cloned())
     }
 
     /// Takes away a route that an earlier server left, if this one would answer nothing on it.
@@ -282,15 +314,34 @@ impl Instance {
         self.order(Request::Disk { full, kill }, "hold the sandbox to its disk".into()).await.map(drop)
     }
 
+    /// As [`Self::set_disk_full`], but an area that has room is left alone.
+    pub(crate) async fn set_disk_areas(&self, areas: DiskAreas, kill: DiskKill) -> Result<()> {
+        match self.order(Request::DiskAreas { areas, kill }, "hold the sandbox to its disk".into()).await {
+            // An adopted agent may not know the request, and the limit has to hold all the same.
+            Err(error) if error.kind == ErrorKind::Invalid => {
+                self.set_disk_full(true, kill != DiskKill::Nobody).await
+            }
+            told => {
+                self.0.disk_is_full.store(told.is_err(), Ordering::Relaxed);
+                told.map(drop)
+            }
+        }
+    }
+
     /// The bytes in files that have no name, outside the home and in it, and if asked for, a count of all writes.
     pub(crate) async fn unseen_writes(&self, count: bool) -> ([u64; 2], u64) {
-        // Elsewhere the sandbox's /proc is the machine's.
-        if !self.0.facts.backend.can(Ability::Container) {
-            return Default::default();
-        }
         let (running, home) = (self.0.running.clone(), self.0.facts.layout.home.clone());
-        let look = move || (running.nameless_bytes(&home), if count { running.bytes_written() } else { 0 });
+        let backend = self.0.facts.backend;
+        let look = move || {
+            let processes = running.processes(backend);
+            (processes.nameless_bytes(&home), if count { processes.bytes_written() } else { 0 })
+        };
         tokio::task::spawn_blocking(look).await.unwrap_or_default()
+    }
+
+    /// The bytes of unfinished uploads, outside the home and in it.
+    pub(crate) fn bytes_being_uploaded(&self) -> [u64; 2] {
+        self.0.uploads.bytes()
     }
 
     /// Freezes or thaws the workload, with a cgroup where there is one and with signals elsewhere.

@@ -174,7 +174,8 @@ impl Engine {
         let mut halts = JoinSet::new();
         let mut running = 0;
         for engine in self.workspaces() {
-            for sandbox in engine.workspace.sandboxes().values().cloned() {
+            for sandbox in engine.workspace.sandboxes().values() {
+                let sandbox = sandbox.clone();
                 running += usize::from(sandbox.state() != State::Stopped);
                 halts.spawn(async move {
                     let halted = if keep_running { Ok(()) } else { sandbox.halt().await };

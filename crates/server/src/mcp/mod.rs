@@ -14,6 +14,7 @@ use arenite_engine::managed::Engine;
 use arenite_engine::network::Policy;
 use arenite_engine::{Error, Limits, Result};
 use axum::Router;
+use axum::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     InitializeRequestParams, InitializeResult, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
@@ -27,6 +28,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use self::scope::Scope;
+use crate::exchange::Exchange;
 use crate::request;
 
 /// Over HTTP a client may vanish without a word. Its sandboxes are deleted when they have not been used for this long.
@@ -156,7 +158,16 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         let (scope, arguments) =
             (self.own.get().unwrap_or(&self.shared), serde_json::json!(request.arguments).to_string());
-        let done = context.ct.run_until_cancelled(call(scope, &request.name, arguments.as_bytes())).await;
+        let work = context.ct.run_until_cancelled(call(scope, &request.name, arguments.as_bytes()));
+        // Over HTTP a call runs in its session's task, and would outlive the request that made it.
+        let done =
+            match context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Exchange>()) {
+                Some(exchange) => tokio::select! {
+                    done = work => done,
+                    () = exchange.revoked() => None,
+                },
+                None => work.await,
+            };
         let unknown = || ErrorData::invalid_params(format!("there is no tool {:?}", request.name), None);
         let done = done.unwrap_or(Some(Err(Error::invalid("the call was cancelled")))).ok_or_else(unknown)?;
         Ok(done.unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(error.message)])).into())

@@ -130,7 +130,7 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         (request::json::<Definition>(body).await?, request::path_parameter(&mut parts, "build").await?);
     let mut spools = HashMap::<String, Arc<Spool>>::new();
     let mut recipe = definition.recipe(|hash| {
-        if let Some(spool) = dialect.builds.uploads.take(hash, &dialect.engine) {
+        if let Some(spool) = dialect.builds.uploads.take(hash) {
             spools.entry(hash.into()).or_insert(spool);
         }
         spools.get(hash).map(|spool| spool.path().into())

@@ -9,20 +9,21 @@ use arenite_engine::images::{Spool, USUAL_MOST_BYTES};
 use arenite_engine::managed::Engine;
 use arenite_engine::{Error, ErrorKind, Result, random_hex};
 use axum::Json;
-use axum::body::{Body, BodyDataStream};
+use axum::body::BodyDataStream;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::task::{JoinHandle, block_in_place};
 
 use super::builds::{KEPT_FOR, MOST_KEPT};
-use crate::access::Caller;
+use crate::access::{Caller, Credential};
 use crate::e2b::error::ApiResult;
 use crate::e2b::{Dialect, Id};
 use crate::listener::Encrypted;
 use crate::request::{self, authority_of, invalid};
-use crate::transfer;
+use crate::{exchange, transfer};
 
 /// How soon the files of an address that has ended give their room back.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -39,8 +40,8 @@ pub struct Uploads {
 struct Upload {
     template: String,
     hash: String,
-    /// The id of the token that got the address, or `None` for the owner's.
-    token: Option<String>,
+    /// What asked for the address.
+    credential: Credential,
     spool: Option<Arc<Spool>>,
     issued: Instant,
 }
@@ -60,32 +61,28 @@ fn remove(table: &Mutex<Table>, unwanted: impl Fn(&Upload) -> bool) -> bool {
 }
 
 /// Removes the addresses that have expired, or whose token has been revoked.
-fn remove_ended(table: &Mutex<Table>, engine: &Engine) {
-    let (checked, tokens) = (Instant::now(), engine.tokens(Some(engine.workspace_name())));
-    remove(table, |upload| {
-        let is_revoked = upload.token.as_ref().is_some_and(|id| tokens.iter().all(|token| token.id != *id));
-        // A later address may be that of a later token.
-        (is_revoked && upload.issued < checked) || upload.issued.elapsed() > KEPT_FOR
-    });
+fn remove_ended(table: &Mutex<Table>) {
+    remove(table, |upload| upload.credential.is_revoked() || upload.issued.elapsed() > KEPT_FOR);
 }
 
-async fn sweep(table: Weak<Mutex<Table>>, engine: Engine) {
+async fn sweep(table: Weak<Mutex<Table>>) {
     while let Some(table) = table.upgrade() {
-        remove_ended(&table, &engine);
+        remove_ended(&table);
         drop(table);
         tokio::time::sleep(SWEEP_EVERY).await;
     }
 }
 
 impl Uploads {
-    fn is_open(&self, secret: &str, engine: &Engine) -> bool {
-        remove_ended(&self.table, engine);
-        lock(&self.table).contains_key(secret)
+    /// `None` if the address has ended.
+    fn credential_of(&self, secret: &str) -> Option<Credential> {
+        remove_ended(&self.table);
+        lock(&self.table).get(secret).map(|upload| upload.credential.clone())
     }
 
     /// Each upload serves one build.
-    pub fn take(&self, hash: &str, engine: &Engine) -> Option<Arc<Spool>> {
-        remove_ended(&self.table, engine);
+    pub fn take(&self, hash: &str) -> Option<Arc<Spool>> {
+        remove_ended(&self.table);
         let is_wanted = |upload: &Upload| upload.hash == hash && upload.spool.is_some();
         lock(&self.table).extract_if(|_, upload| is_wanted(upload)).next()?.1.spool
     }
@@ -104,32 +101,34 @@ pub async fn upload_link(
     let (mut parts, _) = request.into_parts();
     let template = request::path_parameter(&mut parts, "id").await?;
     let hash = request::path_parameter(&mut parts, "hash").await?;
-    let token = parts.extensions.get::<Caller>().and_then(|caller| caller.token.clone());
+    let credential = parts.extensions.get::<Caller>().map_or(Credential::Address, |it| it.credential.clone());
     let secret = format!("{}.{}", dialect.engine.workspace_name(), random_hex::<16>());
     let host = authority_of(&parts.uri, &parts.headers).ok_or_else(|| invalid("Host", "it is missing"))?;
     let secure = parts.extensions.get::<Encrypted>().is_some()
         || request::header(&parts.headers, "x-forwarded-proto") == "https";
     let url = format!("{}://{host}/template-uploads/{secret}", if secure { "https" } else { "http" });
     let uploads = &dialect.builds.uploads;
-    uploads
-        .sweeper
-        .get_or_init(|| tokio::spawn(sweep(Arc::downgrade(&uploads.table), dialect.engine.clone())));
+    uploads.sweeper.get_or_init(|| tokio::spawn(sweep(Arc::downgrade(&uploads.table))));
     let mut table = lock(&uploads.table);
     if table.len() >= MOST_KEPT {
         let why = format!("{MOST_KEPT} uploads are waiting for their builds; try later");
         return Err(ErrorKind::Exhausted.error(why).into());
     }
-    table.insert(secret, Upload { template, hash, token, spool: None, issued: Instant::now() });
+    table.insert(secret, Upload { template, hash, credential, spool: None, issued: Instant::now() });
     Ok((StatusCode::CREATED, Json(json!({"present": false, "url": url}))))
 }
 
-pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, body: Body) -> ApiResult<StatusCode> {
+pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, request: Request) -> ApiResult<Response> {
     let unknown = || ErrorKind::NotFound.error("this address takes no upload; ask for another");
     let (uploads, engine) = (&dialect.builds.uploads, &dialect.engine);
-    if !uploads.is_open(&secret, engine) {
-        request::discard(body).await;
+    let Some(credential) = uploads.credential_of(&secret) else {
+        request::discard(request.into_body()).await;
         return Err(unknown().into());
-    }
+    };
+    let body = match exchange::admit(request, engine.workspace_name(), &credential).await {
+        Ok(request) => request.into_body(),
+        Err(refusal) => return Ok(refusal),
+    };
     let ended = async {
         while lock(&uploads.table).contains_key(&secret) {
             tokio::time::sleep(SWEEP_EVERY).await;
@@ -145,10 +144,10 @@ pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, body: Body) 
         spool = received => spool?,
         () = ended => return Err(unknown().into()),
     };
-    remove_ended(&uploads.table, engine);
+    remove_ended(&uploads.table);
     let earlier = lock(&uploads.table).get_mut(&secret).ok_or_else(unknown)?.spool.replace(spool.into());
     block_in_place(|| drop(earlier));
-    Ok(StatusCode::OK)
+    Ok(StatusCode::OK.into_response())
 }
 
 async fn receive(engine: &Engine, body: &mut BodyDataStream) -> Result<Spool> {
