@@ -17,7 +17,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def pytest_configure() -> None:
+def pytest_configure(config: pytest.Config) -> None:
+    Host.repeats_everywhere = config.getoption("--all")
     cgroups.claim()
     # A background job, or one under `nohup`, starts with these ignored, and every child would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -32,7 +33,11 @@ def is_worth_running(item: pytest.Item) -> bool:
         return True
     if item.get_closest_marker("one_host"):
         return False
-    return not item.get_closest_marker("two_hosts") or variants[0].name == "process-user"
+    if item.get_closest_marker("two_hosts"):
+        return variants[0].name == "process-user"
+    if item.get_closest_marker("one_user"):
+        return variants[0].name in ("process-user", "gvisor-root", "docker-user")
+    return True
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from harness import Nap, wait_for
+from harness import Ability, Nap, wait_for
 from harness.disks import (
     DELEGATED,
     GVISOR_USER,
@@ -82,8 +82,18 @@ def test_a_writer_that_cannot_be_found_is_killed_with_the_rest_and_no_file_is_em
     sandbox.output("echo old > keep; echo old > /tmp/keep")
     sandbox.detach(*Nap().command.split())
     assert_killed(sandbox.report("python3", "-c", UNSEEN))
-    # gVisor shows its files all the same, so there it is found at times, and has to try again.
-    wait_for(lambda: running_commands(sandbox) == 0 or not sandbox.report("python3", "-c", UNSEEN))
+
+    def all_were_killed() -> bool:
+        """At times the writer is found all the same, and has to try again. Where the full area then
+        refuses it, that takes room."""
+        if running_commands(sandbox) == 0:
+            return True
+        if not sandbox.server.host.can(Ability.OWN_KERNEL):
+            sandbox.output("rm -f /tmp/part*")
+        sandbox.report("python3", "-c", UNSEEN)
+        return False
+
+    wait_for(all_were_killed)
     assert int(sandbox.output("du -sk /tmp | cut -f1")) << 10 < 128 * MIB
     assert sandbox.report("sh", "-c", "echo edited > /tmp/keep")["exit_code"] != 0
     is_edited = sandbox.report("sh", "-c", "echo edited > keep")["exit_code"] == 0

@@ -109,8 +109,9 @@ def test_a_full_sandbox_can_be_stopped_started_and_forked(limited):
     of_stopped = limited.fork()
     limited.do("start")
     for sandbox in (limited, of_stopped):
-        assert sandbox.output("md5sum big; ls /tmp") == digests.splitlines(keepends=True)[0]
+        assert sandbox.output("md5sum big /tmp/big") == digests
     assert outcome(limited.python(FILL, "more", 4 * MIB))[1] in FULL
+    limited.output("rm /tmp/big")
     assert_stopped_near(LIMIT, limited.python(FILL, "/tmp/big", 4 * LIMIT))
     limited.server.output("rm", fork.name, of_stopped.name)
 

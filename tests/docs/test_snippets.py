@@ -24,6 +24,7 @@ NOT_RUN = {
     "linux-differences.md#how-a-sandbox-differs-from-plain-linux": "runs this suite",
     "mcp.md#the-skill": "needs the npm registry",
     "network.md#network": "needs the internet",
+    "teams.md#images": "needs a registry with a login; tests/teams/test_sealed_images.py stands in",
 }
 RUN = [name for name, block in BLOCKS.items() if block.language in ("sh", "python") and name not in NOT_RUN]
 

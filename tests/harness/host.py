@@ -82,6 +82,9 @@ class Host:
     """Root plays an ordinary user under a spare id. An ordinary user can only play themself.
     With a `network`, everything starts in that namespace."""
 
+    # Set by `--all`.
+    repeats_everywhere = False
+
     def __init__(self, variant: Variant, network: Namespace | None = None):
         themself = variant == Variant.of_caller() or (variant.backend == "process" and not variant.root)
         need(IS_ROOT or themself, f"root, to set up {variant.name}")
@@ -143,8 +146,11 @@ class Host:
         return ability in self._abilities
 
     def repeats(self, count: int) -> range:
-        """For a test of many runs. Where a start takes thirty times as long, they are fewer."""
-        return range(0, count, 10 if self.backend in ("gvisor", "docker") else 1)
+        """For a test of many runs. Where a start takes thirty times as long, they are fewer.
+        Without `--all`, so are they on all hosts but the usual one."""
+        step = 10 if self.backend in ("gvisor", "docker") else 1
+        in_full = self.repeats_everywhere or self.variant == Variant.of_caller()
+        return range(0, count, step if in_full else 4 * step)
 
     def folder(self, mode: int = 0o755) -> Path:
         """A fresh folder that this user owns."""

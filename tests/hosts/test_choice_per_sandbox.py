@@ -52,7 +52,9 @@ def test_a_sandbox_below_a_raised_floor_is_stopped_and_does_not_start(host):
         sandbox = Sandbox.create(server)
         server.end()
         server.start("--backend", "native")
-        assert (server.state(sandbox.name), host.containers()) == ("stopped", [])
+        (container,) = host.containers()
+        assert not host.engine.api("GET", f"/containers/{container}/json")["State"]["Running"]
+        assert server.state(sandbox.name) == "stopped"
         assert "no back end weaker than native" in refusal(server, "start", sandbox.name)
 
 

@@ -37,10 +37,10 @@ def test_runsc_has_no_id_or_file_of_the_hosts_and_gvisor_does_the_networking(hos
 def test_a_sandbox_that_runs_out_of_memory_stops_and_the_next_command_starts_it(host):
     with Server(host) as server:
         sandbox = Sandbox.create(server, "--memory", "64M")
-        sandbox.output("echo kept > note; touch /tmp/lost")
+        sandbox.output("echo kept > note; touch /tmp/also")
         for _ in range(3):
             assert sandbox.report("python3", "-c", "b'x' * (300 << 20)")["status"] == "out_of_memory"
-            assert sandbox.output("cat note; ls /tmp") == "kept\n"
+            assert sandbox.output("cat note; ls /tmp") == "kept\nalso\n"
 
 
 def test_a_mount_shows_what_the_host_changes_meanwhile(host):

@@ -362,6 +362,7 @@ def test_a_start_command_that_fails_is_reported_and_leaves_no_sandbox(e2b):
 
 
 @pytest.mark.parametrize("image", ["busybox", "debian"])
+@pytest.mark.one_user
 def test_sudo_works_in_an_image_that_has_none(any_e2b, image):
     host = any_e2b.server.host
     if image == "debian":

@@ -291,6 +291,7 @@ def test_the_dockerfile_may_lie_elsewhere(caller):
     )
 
 
+@pytest.mark.one_host
 def test_only_the_steps_after_a_change_run_again(native):
     lines = [
         "FROM base",

@@ -44,13 +44,13 @@ def inside(server: Server, name: str, script: str) -> str:
     return server.output("exec", name, "--", "sh", "-ec", script)
 
 
-def test_a_sandbox_has_the_images_settings_and_keeps_only_its_home(empty_native):
+def test_a_sandbox_has_the_images_settings_and_can_keep_only_its_home(empty_native):
     host = empty_native
     files = [file(f"home/app/{name}", "image's ", uid=1234) for name in ("kept", "changed", "gone")]
     files += [folder("srv", uid=1234), file("srv/file", "image's ", uid=1234)]
     store(host, "app", busybox(layer(*files), User="app", WorkingDir="/srv", Env=["A=1", "B=2"]))
     with Server(host) as server:
-        server.output("create", "box", "--image", "app", "--env", "B=mine")
+        server.output("create", "box", "--image", "app", "--env", "B=mine", "--keep", "home")
         assert inside(server, "box", "echo $(id -u) $PWD $HOME $A $B") == "1234 /srv /home/app 1 mine\n"
         inside(server, "box", "echo -n 'new ' | tee file ~/changed ~/new /tmp/new; rm ~/gone")
         server.output("stop", "box")

@@ -73,6 +73,7 @@ def complete(caller, tests, name):
     return caller.give(folder)
 
 
+@pytest.mark.one_host
 def test_a_module_of_cpythons_tests_gives_the_same_results_inside(caller, module, record_property):
     tests, name, user = debians_tests(caller), f"test_{module}", "root" if caller.is_root else "user"
     words, options = [PYTHON, "-m", "test", *LEFT_OUT, "--junit-xml", "results.xml", name], ["--user", user]

@@ -1,8 +1,9 @@
 """Real input: OpenAI's HumanEval problems, each run with its own checks."""
 
+import pytest
 from human_eval.data import read_problems
 
-from harness import Variant
+pytestmark = pytest.mark.one_user
 
 PROBLEMS = read_problems()
 
@@ -12,12 +13,9 @@ def check(host, problem, solution):
     return host.report("-", input=program + "print('checked')")
 
 
-def test_the_reference_solutions_pass(host, pytestconfig):
+def test_the_reference_solutions_pass(host):
     assert len(PROBLEMS) == 164
-    is_whole = pytestconfig.getoption("--all") or host.variant == Variant.of_caller()
-    chosen = [
-        PROBLEMS[f"HumanEval/{number}"] for number in (host.repeats(164) if is_whole else range(0, 164, 20))
-    ]
+    chosen = [PROBLEMS[f"HumanEval/{number}"] for number in host.repeats(164)]
     reports = {problem["task_id"]: check(host, problem, problem["canonical_solution"]) for problem in chosen}
     passed = {name for name, report in reports.items() if report["stdout"].endswith("checked\n")}
     assert {

@@ -7,6 +7,8 @@ import pytest
 
 from harness import Ability, need
 
+pytestmark = pytest.mark.one_user
+
 SHOW_ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 ODD_ARGUMENTS = ["a b", "", "--json", "-c", "--", "$HOME", "*", "é\n'\""]
 PROGRAMS = {"python": "print(6 * 7)", "javascript": "console.log('' + 6 * 7)", "bash": "echo $((6 * 7))"}

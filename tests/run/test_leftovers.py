@@ -53,6 +53,7 @@ def test_nothing_is_left_after_a_failed_start(fresh_host):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"])
+@pytest.mark.one_user
 def test_a_signal_reaches_the_program_and_leaves_nothing(fresh_host, name):
     number = getattr(signal, name)
     with busy(fresh_host, "--json") as run:
@@ -62,6 +63,7 @@ def test_a_signal_reaches_the_program_and_leaves_nothing(fresh_host, name):
     assert fresh_host.leftovers() == {}
 
 
+@pytest.mark.one_user
 def test_ctrl_c_to_the_whole_process_group_reaches_the_program_once(fresh_host):
     code = """
 import signal
@@ -78,6 +80,7 @@ input()
     assert fresh_host.leftovers() == {}
 
 
+@pytest.mark.one_user
 def test_a_second_ctrl_c_ends_a_program_that_ignores_the_first(fresh_host):
     code = "trap 'echo caught' INT; echo ready; while :; do sleep 0.1; done"
     with fresh_host.running(["run", "--timeout", "120", "--", "sh", "-c", code]) as run:
@@ -88,6 +91,7 @@ def test_a_second_ctrl_c_ends_a_program_that_ignores_the_first(fresh_host):
     assert fresh_host.leftovers() == {}
 
 
+@pytest.mark.one_user
 def test_sigterm_ends_a_program_that_ignores_it(fresh_host):
     with busy(fresh_host, before="trap '' TERM") as run:
         run.terminate()
@@ -130,7 +134,7 @@ def test_an_agent_that_ends_its_processes_one_by_one_answers_until_they_are_gone
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_a_signal_at_any_moment_of_the_start_leaves_nothing(fresh_host, name):
     nap, number = Nap(), getattr(signal, name)
-    for step in range(40) if len(fresh_host.repeats(40)) == 40 else range(0, 800, 50):
+    for step in range(40) if fresh_host.backend in ("native", "process") else range(0, 800, 50):
         with fresh_host.running(["run", "--timeout", "20", "--", *nap.command.split()]) as run:
             # The shell that starts arenite can lose a SIGINT as it execs.
             while not processes.command_line(run.pid).startswith(str(binary())):

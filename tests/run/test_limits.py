@@ -172,6 +172,7 @@ def test_limits_are_not_made_of_rlimits(host):
     assert host.output("-c", code) == host.outside(["python3", "-c", code]).stdout
 
 
+@pytest.mark.two_hosts
 def test_a_flood_of_output_does_not_grow_arenite(host):
     nap = Nap()
     code = f"head -c 500M /dev/zero; {nap}"

@@ -4,9 +4,12 @@ import contextlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import Ability, Nap, wait_for
 
 
+@pytest.mark.two_hosts
 def test_30_runs_start_at_once_on_a_new_data_folder_and_each_keeps_its_own_files(fresh_host):
     code = "echo $0 > mine; echo $0 > ~/mine; echo ready; read line; cat mine ~/mine; ls; exit $0"
     with contextlib.ExitStack() as stack:

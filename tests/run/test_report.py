@@ -7,6 +7,8 @@ import pytest
 
 from harness import Ability
 
+pytestmark = pytest.mark.one_user
+
 
 def ending(report):
     return report["status"], report["exit_code"], report["signal"], report["returncode"]

@@ -12,6 +12,8 @@ import pytest
 
 from harness import Nap, binary, wait_for
 
+pytestmark = pytest.mark.one_user
+
 
 def seq(last):
     return "".join(f"{number}\n" for number in range(1, last + 1))
@@ -89,6 +91,7 @@ def test_no_stdin_leaves_the_callers_input_unread(host):
         assert host.output("--", "cat", stdin=file) == "kept\n"
 
 
+@pytest.mark.two_hosts
 def test_64_mib_of_stdin_pass_without_loss_or_deadlock(host):
     data = random.Random(0).randbytes(1 << 20) * 64
     digest = hashlib.sha256(data).hexdigest()
@@ -106,6 +109,7 @@ def test_a_program_may_leave_most_of_its_input_unread(host):
     assert host.output("--", "head", "-c", "3", input="x" * (8 << 20)) == "xxx"
 
 
+@pytest.mark.two_hosts
 def test_a_slow_reader_holds_the_program_back_and_loses_nothing(host):
     size, nap = 100 << 20, Nap()
     code = f"{nap} & head -c {size} /dev/zero; kill $!; wait; exit 0"

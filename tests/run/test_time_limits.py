@@ -6,6 +6,8 @@ import pytest
 
 from harness import Nap, wait_for
 
+pytestmark = pytest.mark.one_user
+
 
 def test_a_timeout_keeps_the_output_and_ends_processes_that_left_the_session(host):
     nap = Nap()

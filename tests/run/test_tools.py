@@ -2,6 +2,8 @@
 
 import zipfile
 
+import pytest
+
 from harness import Ability, need
 
 GO = """
@@ -53,12 +55,14 @@ def test_gcc_builds_a_threaded_program(host):
     assert report["stdout"] == "10\n", report
 
 
+@pytest.mark.one_host
 def test_go_builds_a_threaded_program(host):
     need("go")
     report = shell(host, "go run main.go", {"main.go": GO})
     assert (report["exit_code"], report["stderr"]) == (0, "10\n")
 
 
+@pytest.mark.two_hosts
 def test_java_runs_threads(host):
     need("javac")
     report = shell(host, "java Sum.java", {"Sum.java": JAVA})
@@ -96,6 +100,7 @@ def test_gdb_stops_and_inspects_its_own_child(host):
     assert ("randomization" not in report["stderr"]) == host.can(Ability.FIXED_ADDRESSES)
 
 
+@pytest.mark.two_hosts
 def test_headless_chromium_renders_a_page(host):
     need("chromium")
     page = "<p id=p></p><script>p.textContent = 6 * 7</script>"

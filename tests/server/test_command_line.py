@@ -178,6 +178,7 @@ def test_a_command_that_dies_in_a_pause_is_seen_to_have_ended(server, box):
     wait_for(lambda: commands(server, box)[started]["finished"])
 
 
+@pytest.mark.one_user
 def test_a_pause_holds_processes_and_their_timeouts_on_every_back_end(any_server):
     server, api = any_server, any_server.client().sandbox
     box = Box.create(api)

@@ -194,11 +194,6 @@ def test_a_pause_of_files_only_keeps_every_file_and_ends_the_processes(e2b, sand
     nap = Nap()
     output(sandbox, f"{nap} &")
     wait_for(nap.count)
-    if not e2b.server.host.can(Ability.SNAPSHOTS):
-        with pytest.raises(SandboxException, match=r"^400: .*docker"):
-            sandbox.pause(mode="filesystem")
-        assert sandbox.is_running() and nap.count()
-        return
     leave_notes(sandbox)
     for turn in ("first", "second"):
         sandbox.files.write(f"/data/{turn}", turn)

@@ -107,8 +107,8 @@ def test_forks_and_their_source_are_independent(native):
     assert untouched.output(look).split() == ["changed", "deleted", "base"] * 2
 
 
-def test_a_stop_keeps_changes_to_the_home_and_returns_the_rest_to_the_snapshot(native):
-    source = Sandbox.create(native)
+def test_a_stop_that_keeps_only_the_home_returns_the_rest_to_the_snapshot(native):
+    source = Sandbox.create(native, "--keep", "home")
     source.output("for d in ~ /tmp; do cd $d; echo old > a; mkdir b c; touch b/1 c/2; done")
     fork = source.fork()
     fork.output("for d in ~ /tmp; do cd $d; echo new > a; rm -r b; mv c d; done")

@@ -70,7 +70,7 @@ def test_a_claimed_sandbox_is_its_creators_through_adoption_and_a_stop(small):
     small.crash_and_restart()
     assert sh(small, name, look) == "user mine /home/user home tmp user\n"
     small.output("stop", name)
-    assert sh(small, name, look) == "user mine /home/user home user\n"
+    assert sh(small, name, look) == "user mine /home/user home tmp user\n"
     assert details(small, name)["id"] == before["id"]
 
 

@@ -189,3 +189,15 @@ def test_a_sandbox_whose_start_command_breaks_can_still_be_reached_and_one_that_
             wait_for(nap.count)
             server.output("rm", "box")
             assert b"stopped before it was ready" in starting.communicate()[1]
+
+
+def test_a_connection_outlives_a_refusal_that_comes_before_the_body(server):
+    with contextlib.closing(server.connection()) as connection:
+        for _ in range(3):
+            connection.putrequest("POST", "/sandboxes/missing/connect")
+            connection.putheader("X-API-Key", server.token)
+            connection.putheader("Content-Length", "2")
+            connection.endheaders()
+            response = connection.getresponse()
+            assert (response.status, response.will_close) == (404, False) and response.read()
+            connection.send(b"{}")

@@ -190,7 +190,7 @@ with open("mapped", "w+b") as file:
     assert source.copy().output("head -c5 mapped") == "dirty"
 
 
-def test_a_paused_source_stays_paused_and_a_stopped_one_gives_its_home(native):
+def test_a_paused_source_stays_paused_and_a_stopped_one_gives_what_it_kept(native):
     source, nap = Sandbox.create(native), Nap()
     source.output("echo home > a; echo rest > /tmp/b")
     source.detach(*nap.command.split())
@@ -198,7 +198,7 @@ def test_a_paused_source_stays_paused_and_a_stopped_one_gives_its_home(native):
     assert source.copy().output("cat a /tmp/b") == "home\nrest\n"
     assert native.state(source.name) == "paused" and is_frozen(native.host, nap)
     source.do("resume", "stop")
-    assert source.copy().output("cat a; ls /tmp") == "home\n"
+    assert source.copy().output("cat a /tmp/b") == "home\nrest\n"
     assert native.state(source.name) == "stopped"
 
 

@@ -67,6 +67,7 @@ def test_a_timeout_ends_its_own_tree_and_no_other(box):
     assert "Z" not in box.output("cut -d' ' -f3 /proc/[0-9]*/stat")
 
 
+@pytest.mark.one_user
 def test_the_first_commands_timeout_spares_those_that_came_later(any_server):
     box, ours, other = Box.create(any_server.client().sandbox), Nap(), Nap()
     with ThreadPoolExecutor() as pool:

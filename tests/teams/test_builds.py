@@ -207,6 +207,6 @@ def test_an_upload_address_ends_with_the_token_that_got_it(red, join):
     with half_sent(colleague, "PUT", busy, bytes(2048), {}) as finish:
         wait_for(lambda: colleague.used()["disk_bytes"] == M + 1024, "the first half")
         red.revoke()
-        assert finish() == 404
+        assert finish() == 401
     assert [put(colleague, address, b"files")[0] for address in (unused, filled, others)] == [404, 404, 200]
     wait_for(lambda: colleague.used()["disk_bytes"] == len(b"files"), "the revoked token's files to go")

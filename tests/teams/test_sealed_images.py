@@ -207,7 +207,10 @@ def test_on_docker_a_workspace_runs_only_shared_images_and_no_snapshot():
             assert f"`arenite image share {hidden}`" in refusal(red, hidden)
         assert sh(red, create(red, image=default)["name"], "cat /says") == "default"
         owner.output("image", "share", name)
-        assert is_shared(red, name) and read(red, create(red, "box", image=name)["name"]) == b"private"
+        assert (
+            is_shared(red, name)
+            and read(red, create(red, "box", image=name, keep="home")["name"]) == b"private"
+        )
         red.output("stop", "box")
         host.engine.api("DELETE", f"/images/{name}")
         imported(name, "newer")

@@ -244,13 +244,14 @@ impl Commands {
         tree::everything().signal(Signal::CONT.as_raw(), &BTreeSet::new());
     }
 
-    /// Sends SIGHUP to the shells on terminals that have no job left.
-    pub fn hang_up_idle_shells(&self) {
+    /// Sends SIGHUP to the shells on terminals that have no job left. A second one would cut their exit short,
+    /// so `hung_up` collects those that have had it.
+    pub fn hang_up_idle_shells(&self, hung_up: &mut BTreeSet<i32>) {
         let on_terminals = self.live().filter(|(_, command)| command.terminal);
         for tree in on_terminals.filter_map(|(serial, _)| self.tree(serial)) {
             for pid in tree.childless() {
                 let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-                if name.ends_with(b"sh\n") {
+                if name.ends_with(b"sh\n") && hung_up.insert(pid) {
                     let _ = kill(pid, Signal::HUP.as_raw());
                 }
             }

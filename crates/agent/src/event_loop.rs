@@ -1,5 +1,6 @@
 //! The agent's one loop: waits on every descriptor, and routes each new connection's request.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -79,6 +80,7 @@ impl EventLoop {
 
     /// Runs until the host says to stop, or lets go of `tether`.
     pub fn run(&mut self, tether: Option<UnixStream>) -> io::Result<()> {
+        let mut hung_up = BTreeSet::new();
         while !self.shutting_down {
             let mut wake = self.commands.keep_time();
             if let Some(since) = self.terminating_since {
@@ -86,7 +88,7 @@ impl EventLoop {
                     break;
                 }
                 if since.elapsed() >= HANG_UP_AFTER {
-                    self.commands.hang_up_idle_shells();
+                    self.commands.hang_up_idle_shells(&mut hung_up);
                 }
                 wake = wake.into_iter().chain([Instant::now() + HANG_UP_AFTER]).min();
             }

@@ -55,6 +55,6 @@ pub use instance::*;
 pub use language::Language;
 pub use project::Project;
 pub use report::{Status, Verdict};
-pub use room::{descriptor_limit, free_memory, spare_descriptors, total_memory};
+pub use room::{descriptor_limit, free_memory, spare_descriptors, total_disk, total_memory};
 pub use scratch::Scratch;
 pub use turns::Turns;

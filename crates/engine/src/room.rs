@@ -25,6 +25,11 @@ pub fn total_memory() -> u64 {
     machine.totalram * u64::from(machine.mem_unit)
 }
 
+/// The size of the machine's root file system.
+pub fn total_disk() -> u64 {
+    rustix::fs::statvfs("/").map_or(0, |disk| disk.f_blocks * disk.f_frsize)
+}
+
 pub(crate) fn check_memory(reserve: u64) -> Result<()> {
     if free_memory() >= reserve {
         return Ok(());

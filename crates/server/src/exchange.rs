@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use arenite_engine::Result;
 use arenite_engine::managed::Token;
@@ -22,6 +23,7 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::service::Service;
 use hyper::upgrade::Upgraded;
 use hyper_util::service::TowerToHyperService;
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use crate::access::Credential;
@@ -29,6 +31,9 @@ use crate::connections::{Connection, InUse};
 use crate::request;
 
 const REVOKED: &str = "the token has been revoked; ask the server's owner for another";
+
+const SHORT_BODY: u64 = 64 << 10;
+const SHORT_BODY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An extension of every request.
 #[derive(Clone)]
@@ -85,7 +90,8 @@ pub async fn serve(
     let exchange = Exchange { connection: Arc::downgrade(&connection), token: watch::Sender::default() };
     let content_type = request::header(request.headers(), CONTENT_TYPE.as_str());
     let is_grpc = content_type == "application/grpc" || content_type.starts_with("application/grpc+");
-    let mut request = request.map(|body| RequestBody { body, revoked: Some(exchange.revoked().boxed()) });
+    let mut request =
+        request.map(|body| RequestBody { body: Some(body), revoked: Some(exchange.revoked().boxed()) });
     request.extensions_mut().insert(exchange.clone());
     let routes = TowerToHyperService::new(routes);
     let response = tokio::select! {
@@ -93,6 +99,10 @@ pub async fn serve(
         () = exchange.revoked() => return Ok(refusal(is_grpc)),
         response = routes.call(request) => response?,
     };
+    // The route may have met the revocation first, as a body that broke off.
+    if !response.status().is_success() && exchange.token.borrow().as_ref().is_some_and(Token::is_revoked) {
+        return Ok(refusal(is_grpc));
+    }
     Ok(response.map(|body| Body::new(ResponseBody::new(body, in_use, &exchange, is_grpc))))
 }
 
@@ -155,7 +165,8 @@ type Polled = Poll<Option<Result<Frame<Bytes>, axum::Error>>>;
 
 /// Fails after a revocation, so that no reader takes a part for the whole.
 struct RequestBody {
-    body: Incoming,
+    /// `None` only while this is dropped.
+    body: Option<Incoming>,
     /// `None` once it has ended.
     revoked: Option<BoxFuture<'static, ()>>,
 }
@@ -169,15 +180,28 @@ impl HttpBody for RequestBody {
             self.revoked = None;
             return Poll::Ready(Some(Err(axum::Error::new(REVOKED))));
         }
-        Pin::new(&mut self.body).poll_frame(context).map_err(axum::Error::new)
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        Pin::new(body).poll_frame(context).map_err(axum::Error::new)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.body.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.body.as_ref().map(Incoming::size_hint).unwrap_or_default()
+    }
+}
+
+/// A route may answer before a body has arrived, as with a 404. The connection would then be closed under a
+/// client that has its next request on the way. So a short body is read to its end.
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        let is_short = self.size_hint().exact().is_some_and(|left| (1..=SHORT_BODY).contains(&left));
+        if is_short && let (Some(body), Ok(runtime)) = (self.body.take(), Handle::try_current()) {
+            let read = axum::body::to_bytes(Body::new(body), SHORT_BODY as usize);
+            runtime.spawn(async { tokio::time::timeout(SHORT_BODY_PATIENCE, read).await });
+        }
     }
 }
 

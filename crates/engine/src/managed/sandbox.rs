@@ -55,7 +55,7 @@ pub struct Sandbox {
     requests: mpsc::Sender<(Request, Reply)>,
     /// Tells the owner that the count of executions is to be stored.
     pub(super) counted: Arc<Notify>,
-    /// Fires when the settings have changed, or the sandbox was paused.
+    /// Fires when the settings have changed, or the sandbox was launched, paused or ended.
     pub(super) changes: watch::Sender<()>,
     /// How many of the requests that wait for the owner would end a start.
     pub(super) pending_ends: watch::Sender<usize>,
@@ -185,6 +185,9 @@ impl Sandbox {
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
         crate::room::check_descriptors(1)?;
+        let mut changes = self.changes.subscribe();
+        // Its owner may not answer until a start command is ready, but the launch is enough.
+        while self.is_being_created() && changes.changed().await.is_ok() {}
         let held_still = self.published().held_still;
         let session = match self.session().filter(|_| !held_still) {
             Some(session) => session,
@@ -195,6 +198,11 @@ impl Sandbox {
             warden.refresh().await;
         }
         Ok(session)
+    }
+
+    fn is_being_created(&self) -> bool {
+        let record = &self.published().record;
+        record.state == State::Creating && record.started.is_none()
     }
 
     /// Ends once the sandbox is paused, when nothing that was asked of it would be answered.

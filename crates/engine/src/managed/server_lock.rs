@@ -68,6 +68,12 @@ impl ServerLock {
     }
 }
 
+impl Drop for ServerLock {
+    fn drop(&mut self) {
+        let _ = self.0.set_len(0);
+    }
+}
+
 impl AsFd for ServerLock {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

@@ -32,9 +32,9 @@ impl Note {
     }
 }
 
-/// Names, as `container`, the one that has an area's files.
+/// Names, as `container`, the one that has an area's files. It lies beside the area, where no sandbox can write.
 pub fn kept_file(area: &Area) -> PathBuf {
-    area.0.join("container.json")
+    area.0.with_extension("container")
 }
 
 fn has_kept_files(area: Option<&Area>, container: &str) -> io::Result<bool> {

@@ -118,8 +118,10 @@ pub fn hand_over(
         image: format!("{REPOSITORY}:{}", spec.id),
         volumes: earlier.volumes,
     };
+    // The folder stays empty, and says that the area exists.
+    fs::create_dir_all(&spec.rest.0)?;
     super::images::keep(&kept_file(&spec.rest), &kept)?;
-    File::open(&spec.rest.0)?.sync_all()?;
+    File::open(spec.rest.0.parent().unwrap_or(&spec.rest.0))?.sync_all()?;
     if let Some(previous) = &kept.previous {
         Container::named(client, previous).remove()?;
     }
@@ -143,5 +145,5 @@ pub fn remove(area: &Area) -> io::Result<()> {
             _ => {}
         }
     }
-    Ok(())
+    fs::remove_file(kept_file(area))
 }

@@ -67,8 +67,7 @@ pub fn disk_bytes(limits: &Limits) -> u64 {
     limits.disk.bytes.value().saturating_add(limits.home_disk.bytes.value())
 }
 
-/// The SDKs need a number for each size. So where a limit is not enforced, this has the machine's
-/// memory and cores, and 0 for the disk.
+/// The SDKs need a number for each size. So where a limit is not enforced, this has the machine's size.
 fn real_limits(record: &Record) -> Limits {
     let (mut limits, unenforced) = (record.settings.limits, record.unenforced());
     if unenforced.memory {
@@ -78,7 +77,8 @@ fn real_limits(record: &Record) -> Limits {
         limits.cpus = None;
     }
     if unenforced.disk {
-        (limits.disk.bytes, limits.home_disk.bytes) = (Limit::Default(0), Limit::Default(0));
+        limits.disk.bytes = Limit::Default(arenite_engine::total_disk());
+        limits.home_disk.bytes = Limit::Default(0);
     }
     limits
 }

@@ -158,6 +158,7 @@ impl Owner {
     /// A full disk must not stand in the way of what frees it, so the state holds even if it cannot be stored.
     fn set_state(&self, state: State) {
         self.sandbox.published().record.state = state;
+        self.sandbox.changes.send_replace(());
         if let Err(error) = self.commit(|_| {}) {
             tracing::warn!(sandbox = self.sandbox.record().name, %error);
         }

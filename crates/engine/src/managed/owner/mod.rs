@@ -287,6 +287,7 @@ impl Owner {
             ));
         }
         self.sandbox.published().record = launched;
+        self.sandbox.changes.send_replace(());
         super::audit::launched(began.elapsed());
         Ok(())
     }
