@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
@@ -32,12 +33,12 @@ def ends_in(sbx: Sandbox, seconds: int) -> bool:
     return -20 < sbx.get_info().end_at.timestamp() - time.time() - seconds < 2
 
 
-def leave_notes(sbx: Sandbox) -> None:
-    sbx.files.write_files([{"path": path, "data": path} for path in PLACES])
+def leave_notes(sbx: Sandbox, places: Sequence[str] = PLACES) -> None:
+    sbx.files.write_files([{"path": path, "data": path} for path in places])
 
 
-def has_notes(sbx: Sandbox) -> bool:
-    return output(sbx, f"cat {' '.join(PLACES)}") == "".join(PLACES)
+def has_notes(sbx: Sandbox, places: Sequence[str] = PLACES) -> bool:
+    return output(sbx, f"cat {' '.join(places)}") == "".join(places)
 
 
 def test_a_sandbox_is_described_as_it_was_made(e2b):
@@ -194,11 +195,13 @@ def test_a_pause_of_files_only_keeps_every_file_and_ends_the_processes(e2b, sand
     nap = Nap()
     output(sandbox, f"{nap} &")
     wait_for(nap.count)
-    leave_notes(sandbox)
+    has_usr = e2b.server.host.can(Ability.INSTALLING_IN_USR)
+    places = [path for path in PLACES if has_usr or not path.startswith("/usr/")]
+    leave_notes(sandbox, places)
     for turn in ("first", "second"):
         sandbox.files.write(f"/data/{turn}", turn)
         assert sandbox.pause(mode="filesystem") and (sandbox.get_info().state, nap.count()) == (PAUSED, 0)
-        assert has_notes(sandbox.connect()) and sandbox.commands.list() == []
+        assert has_notes(sandbox.connect(), places) and sandbox.commands.list() == []
         assert output(sandbox, f"sudo mv /data/{turn} .; ls /data; cat {turn}") == turn
 
 

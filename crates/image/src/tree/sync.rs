@@ -1,8 +1,9 @@
-//! Brings one tree to the disk. Unlike `syncfs`, it does not wait for what others have written.
+//! Brings one tree to the disk, at a cost that follows that tree and not what others have written.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::SystemTime;
@@ -15,6 +16,8 @@ use super::{kind, open_folder};
 /// Each `fsync` ends with a flush of the disk's cache, and those that come together share one.
 const THREADS: usize = 16;
 
+const MANY_FILES: u64 = 1000;
+
 /// How many files are open at once.
 const BATCH: usize = 64;
 
@@ -22,6 +25,16 @@ const BATCH: usize = 64;
 /// `skip` and `deepest` are as for [`super::measure`].
 pub fn sync(top: OwnedFd, skip: &[&str], since: SystemTime, deepest: usize) -> io::Result<()> {
     let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+    let (mut files, mut bytes) = (0, 0);
+    each_changed(&top, skip, since, deepest, |file| {
+        files += 1;
+        bytes += file.metadata()?.blocks() * 512;
+        Ok(())
+    })?;
+    // For many files one call is far quicker, if the rest of the machine has little waiting for the disk.
+    if files > MANY_FILES && unwritten_bytes().is_some_and(|unwritten| unwritten <= 2 * bytes) {
+        return Ok(rustix::fs::syncfs(top)?);
+    }
     // With all the data under way first, the disk can write it in large runs.
     each_changed(&top, skip, since, deepest, |file| arenite_sys::disks::start_writeback(file.as_fd()))?;
     let mut batch = vec![File::from(top.try_clone()?)];
@@ -30,6 +43,16 @@ pub fn sync(top: OwnedFd, skip: &[&str], since: SystemTime, deepest: usize) -> i
         if batch.len() < BATCH { Ok(()) } else { sync_all(std::mem::take(&mut batch)) }
     })?;
     sync_all(batch)
+}
+
+/// What the whole machine has yet to write to its disks.
+fn unwritten_bytes() -> Option<u64> {
+    let figures = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |name| {
+        let rest = figures.lines().find_map(|line| line.strip_prefix(name))?;
+        rest.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    Some((kibibytes("Dirty:")? + kibibytes("Writeback:")?) << 10)
 }
 
 /// Links and special files cannot be opened. They reach the disk with their folder.
