@@ -32,7 +32,8 @@ pub fn sync(top: OwnedFd, skip: &[&str], since: SystemTime, deepest: usize) -> i
         Ok(())
     })?;
     // For many files one call is far quicker, if the rest of the machine has little waiting for the disk.
-    if files > MANY_FILES && unwritten_bytes().is_some_and(|unwritten| unwritten <= 2 * bytes) {
+    // A copy has its source waiting too, and both have their metadata.
+    if files > MANY_FILES && unwritten_bytes().is_some_and(|unwritten| unwritten <= 3 * bytes) {
         return Ok(rustix::fs::syncfs(top)?);
     }
     // With all the data under way first, the disk can write it in large runs.
