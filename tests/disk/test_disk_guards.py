@@ -31,13 +31,16 @@ for start in range(0, len(holes), 16384):
     time.sleep(0.05)
 """
 
-# It has no file open for long, and keeps /proc closed.
+# Its children write and are gone at once. It waits for none, so their writes are not counted as its own.
 UNSEEN = """
-import ctypes, os, time
+import ctypes, os, signal, time
 ctypes.CDLL(None).prctl(4, 0)
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 for number in range(400):
-    with open(f"/tmp/part{os.getpid()}.{number}", "wb") as file:
-        file.write(bytes(512 << 10))
+    if os.fork() == 0:
+        with open(f"/tmp/part{os.getpid()}.{number}", "wb") as file:
+            file.write(bytes(512 << 10))
+        os._exit(0)
     time.sleep(0.02)
 """
 

@@ -274,12 +274,12 @@ impl Owner {
                     facts.clone(),
                     if meanwhile == State::Creating { Start::Empty } else { Start::WithHome },
                 )?;
+                self.connect()?;
                 facts
             }
         };
         let unmet = self.shared.check_network(settings.backend).err().filter(|_| !settings.network.is_none());
         facts.warnings.extend(unmet.map(|error| error.message));
-        self.connect()?;
         let launched = Record { facts: Some(facts), started: Some(started), ..self.sandbox.record() };
         if had_files && !launched.can_keep_all() {
             return Err(ErrorKind::Internal.error(
@@ -321,7 +321,14 @@ impl Owner {
         if moved.is_err() {
             self.shared.discard(&id).ok()?;
         }
-        self.take_hold(facts.clone(), Start::Empty).ok().map(|()| facts)
+        self.take_hold(facts.clone(), Start::Empty).ok()?;
+        // A dying agent keeps its socket until its file systems are unmounted, but not its namespaces.
+        let is_alive = self.sandbox.instance()?.hold_mounts().is_some();
+        if is_alive && self.connect().is_ok() {
+            return Some(facts);
+        }
+        self.sandbox.published().instance.take()?.let_go_of_network();
+        None
     }
 
     fn prepare(&self, image: Option<&Path>) -> Result<()> {
