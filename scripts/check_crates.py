@@ -12,8 +12,9 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 
 IMPORTS = {
-    "arenite": {"server", "engine", "sys"},
-    "server": {"engine"},
+    "arenite": {"api", "server", "engine", "sys"},
+    "server": {"api", "engine"},
+    "api": {"engine"},
     "engine": {"isolation", "image", "egress", "protocol", "sys"},
     "isolation": {"image", "protocol", "sys"},
     "egress": {"sys"},

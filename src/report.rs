@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use arenite_api::Refused;
 use arenite_engine::units::{show_duration, show_size};
 use arenite_engine::{Captured, Status, Verdict};
-use arenite_server::wire::Refused;
 use serde::Serialize;
 
 use crate::streams;

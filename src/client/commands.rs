@@ -1,9 +1,9 @@
 //! `ps`, `logs` and `kill`.
 
 use anyhow::Result;
+use arenite_api::{CommandDetails, CommandPage, Scope, SignalRequest};
 use arenite_engine::Status;
 use arenite_engine::units::parse_signal;
-use arenite_server::wire::{CommandDetails, CommandPage, Scope, SignalRequest};
 use clap::Args;
 use reqwest::Method;
 

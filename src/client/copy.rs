@@ -7,13 +7,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use arenite_api::{NewLink, SandboxDetails};
 use arenite_engine::CHUNK;
 use arenite_engine::copy::{self, Destination, Item, ItemKind};
 use arenite_server::databricks_wire::{
     CreateDirectoryRequest, GetMetadataResponse, ListDirectoryContentsResponse, SandboxFileInfo,
     SandboxFileType, read_file_time, write_file_time,
 };
-use arenite_server::wire::{NewLink, SandboxDetails};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Body, Method};

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use arenite_api::{self as wire, CloseOutputRequest, Event, SignalRequest};
 use arenite_engine::{Scope, Stream, Verdict};
-use arenite_server::wire::{self, CloseOutputRequest, Event, SignalRequest};
 use reqwest::{Method, Response};
 use rustix::process::Signal;
 

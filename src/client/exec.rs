@@ -5,10 +5,10 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use arenite_api::{Event, NewCommand, SandboxDetails, Started};
 use arenite_engine::Captured;
 use arenite_engine::units::parse_duration;
 use arenite_server::databricks_wire::write_duration;
-use arenite_server::wire::{Event, NewCommand, SandboxDetails, Started};
 use clap::Args;
 use reqwest::Method;
 use tokio::signal::unix::{SignalKind, signal};

@@ -1,7 +1,7 @@
 //! `forward`: a port of this machine's loopback that leads to one inside a sandbox.
 
 use anyhow::Result;
-use arenite_server::wire::SandboxDetails;
+use arenite_api::SandboxDetails;
 use clap::Args;
 use reqwest::Method;
 use reqwest::header::{CONNECTION, UPGRADE};

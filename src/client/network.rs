@@ -1,8 +1,8 @@
 //! `net`, `publish` and `unpublish`.
 
 use anyhow::Result;
+use arenite_api::{Network, Publication, Withdrawal};
 use arenite_server::databricks_wire::Empty;
-use arenite_server::wire::{Network, Publication, Withdrawal};
 use clap::Args;
 
 use super::api::{Api, Route};

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
+use arenite_api::{NewSandbox, SandboxDetails, SandboxPage, Usage};
 use arenite_engine::managed::Keep;
 use arenite_engine::units::{parse_duration, show_size};
 use arenite_server::databricks_wire::{Empty, write_duration};
-use arenite_server::wire::{NewSandbox, SandboxDetails, SandboxPage, Usage};
 use clap::Args;
 use serde::Serialize;
 

@@ -1,8 +1,8 @@
 //! `snapshot` and `fork`.
 
 use anyhow::Result;
+use arenite_api::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
 use arenite_engine::units::show_size;
-use arenite_server::wire::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
 use clap::{Args, Subcommand};
 
 use super::api::Api;

@@ -1,6 +1,6 @@
 //! The user's own terminal, while a sandbox's program has it.
 
-use arenite_server::wire::Size;
+use arenite_api::Size;
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 

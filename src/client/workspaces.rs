@@ -1,8 +1,8 @@
 //! `token` and `workspace`.
 
 use anyhow::Result;
+use arenite_api::{Amounts, NewToken, Token, TokenList, Workspace, WorkspaceList};
 use arenite_engine::units::{parse_size, show_size};
-use arenite_server::wire::{Amounts, NewToken, Token, TokenList, Workspace, WorkspaceList};
 use clap::{Args, Subcommand};
 
 use super::api::Api;

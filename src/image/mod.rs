@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use arenite_api::ImageDetails;
 use arenite_engine::build::Context;
 use arenite_engine::images::{self, Reference, USUAL_MOST_BYTES};
 use arenite_engine::units::{parse_duration, parse_size, show_size};
-use arenite_server::wire::ImageDetails;
 use clap::{Args, Subcommand};
 
 use crate::client::table;

@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use arenite_api::{BuildList, ImageEvent, ImageList, PullRequest};
 use arenite_engine::CHUNK;
 use arenite_engine::images::{find_login, layout_folder};
-use arenite_server::wire::{BuildList, ImageEvent, ImageList, PullRequest};
 use reqwest::{Body, Method, Response};
 use tokio::sync::mpsc;
 

@@ -3,8 +3,8 @@
 use arenite_engine::Result;
 use arenite_engine::managed::{Identity, Settings};
 
+use crate::compat::{concave, e2b};
 use crate::request::invalid;
-use crate::{concave, e2b};
 
 const MOST: usize = 1000;
 

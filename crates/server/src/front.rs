@@ -14,8 +14,9 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use crate::access::{self, Caller};
+use crate::compat::{concave, databricks, e2b};
 use crate::metrics::{self, Metrics};
-use crate::{App, Shared, concave, console, databricks, e2b, exchange, health, mcp, published};
+use crate::{App, Shared, console, exchange, health, mcp, published};
 
 struct Front {
     owners_token: String,

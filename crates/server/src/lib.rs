@@ -4,11 +4,9 @@
 mod access;
 mod address;
 mod app;
-mod concave;
+mod compat;
 mod connections;
 mod console;
-mod databricks;
-mod e2b;
 mod exchange;
 mod forks;
 mod front;
@@ -20,15 +18,17 @@ mod multipart;
 mod proxy;
 mod published;
 mod request;
+mod rest;
 mod status;
-mod time;
 mod tls;
 mod transfer;
+mod v1;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arenite_api::time;
 use arenite_engine::managed::{Engine, Foundation, Settings};
 use arenite_engine::network::{Bounds, Policy};
 use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
@@ -36,8 +36,9 @@ use tokio::task::JoinHandle;
 
 pub use self::address::Address;
 use self::app::{App, Shared};
-pub use self::databricks::{extensions::wire, wire as databricks_wire};
-pub use self::e2b::LOCAL_DOMAIN;
+use self::compat::databricks;
+pub use self::compat::databricks::wire as databricks_wire;
+pub use self::compat::e2b::LOCAL_DOMAIN;
 use self::listener::Door;
 pub use self::published::Domain;
 use self::published::Published;

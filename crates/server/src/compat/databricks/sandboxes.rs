@@ -1,0 +1,294 @@
+//! The lifecycle routes.
+
+use std::collections::BTreeMap;
+
+use arenite_engine::images::user_of;
+use arenite_engine::managed::{Identity, Keep, Record, Settings, State as Lifecycle};
+use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY};
+use arenite_engine::{Limit, Limits, Result};
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::wire::{self, ComputeSpec, Empty, ListSandboxesResponse, Sandbox, SandboxSpec, read_timeout};
+use crate::App;
+use crate::request::invalid;
+use crate::rest::error::ApiResult;
+use crate::rest::extract::{JsonBody, Named, Query, SandboxPath};
+use crate::rest::paging::{self, Paging};
+
+pub const USER: &str = "sandbox-agent";
+
+const TIMEOUT_FIELD: &str = "spec.compute.inactivity_timeout";
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_sandbox, list_sandboxes))
+        .routes(routes!(get_sandbox, update_sandbox, delete_sandbox))
+        .routes(routes!(start_sandbox))
+        .routes(routes!(stop_sandbox))
+}
+
+pub fn check_name(field: &str, name: &str) -> Result<()> {
+    let allowed = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if !allowed
+        || name.len() > 63
+        || !name.starts_with(|c: char| c.is_ascii_lowercase())
+        || name.ends_with('-')
+    {
+        return Err(invalid(
+            field,
+            "use 1 to 63 lower-case letters, digits and hyphens, with a letter first and no hyphen last",
+        ));
+    }
+    let is_uuid = name.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
+    if is_uuid { Err(invalid(field, "it must not be shaped like a UUID")) } else { Ok(()) }
+}
+
+pub fn cpu_limit(field: &str, cpus: f64) -> Result<Limit<f64>> {
+    let fits = (LEAST_CPUS..=65_536.0).contains(&cpus);
+    fits.then_some(Limit::Asked(cpus))
+        .ok_or_else(|| invalid(field, format_args!("it must be from {LEAST_CPUS} to 65536")))
+}
+
+pub fn memory_limit(field: &str, bytes: Option<u64>) -> Result<Limit<u64>> {
+    let bytes = bytes.filter(|bytes| (LEAST_MEMORY..1 << 60).contains(bytes));
+    bytes.map(Limit::Asked).ok_or_else(|| {
+        invalid(field, format_args!("it must be at least {} MiB, and fit a machine", LEAST_MEMORY >> 20))
+    })
+}
+
+fn display_name(name: Option<String>) -> Result<Option<String>> {
+    let too_long = name.as_ref().is_some_and(|name| name.chars().count() > 256);
+    if too_long {
+        Err(invalid("display_name", "it is over 256 characters"))
+    } else {
+        Ok(name.filter(|name| !name.is_empty()))
+    }
+}
+
+fn tags(tags: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    let fits = |(key, value): (&String, &String)| {
+        (1..=512).contains(&key.chars().count()) && value.chars().count() <= 256
+    };
+    if tags.len() > 54 || !tags.iter().all(fits) {
+        return Err(invalid(
+            "metadata.custom_tags",
+            "give at most 54, with keys of 1 to 512 characters and values of up to 256",
+        ));
+    }
+    Ok(tags)
+}
+
+fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
+    let SandboxSpec { compute, identity, storage, .. } = sandbox.spec.unwrap_or_default();
+    let compute = compute.unwrap_or_default();
+    if identity.and_then(|identity| identity.api_scopes).is_some_and(|scopes| !scopes.is_empty()) {
+        return Err(invalid(
+            "spec.identity.api_scopes",
+            "a sandbox here holds no Databricks credentials; leave it empty",
+        ));
+    }
+    if let Some(cpus) = compute.cpu {
+        limits.cpus = Some(cpu_limit("spec.compute.cpu", cpus)?);
+    }
+    if let Some(mebibytes) = compute.memory_mib {
+        limits.memory_bytes = memory_limit(
+            "spec.compute.memory_mib",
+            u64::try_from(mebibytes).ok().and_then(|count| count.checked_mul(1 << 20)),
+        )?;
+    }
+    let is_persistent = storage.and_then(|storage| storage.persistence_enabled).unwrap_or(true);
+    Ok(Settings {
+        keep: if is_persistent { Keep::Home } else { Keep::Nothing },
+        idle_timeout: read_timeout(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
+        display_name: display_name(sandbox.display_name)?,
+        tags: tags(sandbox.metadata.and_then(|metadata| metadata.custom_tags).unwrap_or_default())?,
+        ..Settings::new(USER, limits)
+    })
+}
+
+fn view(record: Record) -> Sandbox {
+    let unenforced = record.unenforced();
+    let Record { name, state, settings, created, updated, .. } = record;
+    let state = match state {
+        Lifecycle::Creating | Lifecycle::Starting => "PENDING",
+        // Databricks has no such state, and the sandbox's memory is still there.
+        Lifecycle::Running | Lifecycle::Paused => "RUNNING",
+        Lifecycle::Stopping | Lifecycle::Halting | Lifecycle::Deleting => "STOPPING",
+        Lifecycle::Stopped => "STOPPED",
+    };
+    let compute = ComputeSpec {
+        cpu: if unenforced.cpus { None } else { settings.limits.cpus.map(Limit::value) },
+        memory_mib: (!unenforced.memory).then_some((settings.limits.memory_bytes.value() >> 20) as i64),
+        inactivity_timeout: settings.idle_timeout.map(wire::write_duration),
+    };
+    let storage = wire::StorageSpec { persistence_enabled: Some(settings.keep != Keep::Nothing) };
+    Sandbox {
+        name: Some(format!("sandboxes/{name}")),
+        display_name: settings.display_name,
+        spec: Some(SandboxSpec {
+            compute: Some(compute),
+            storage: Some(storage),
+            environment: settings.image.map(|name| wire::EnvironmentSpec { image_uri: Some(name) }),
+            identity: None,
+        }),
+        metadata: (!settings.tags.is_empty())
+            .then_some(wire::SandboxMetadata { display_name: None, custom_tags: Some(settings.tags) }),
+        status: Some(wire::SandboxStatus { state: Some(format!("SANDBOX_STATE_{state}")) }),
+        create_time: Some(crate::time::write_time(created)),
+        update_time: Some(crate::time::write_time(updated)),
+    }
+}
+
+/// One page of records, and the token of the next.
+pub fn page(app: &App, paging: &Paging) -> Result<(Vec<Record>, Option<String>)> {
+    let size = paging.size(1000, 5000)? as usize;
+    let after = paging.cursor("sandboxes", |name| String::from_utf8(name).ok())?;
+    let mut records = app.engine.list(&after.unwrap_or_default(), size + 1);
+    let next = (records.len() > size).then(|| paging::token("sandboxes", records[size - 1].name.as_bytes()));
+    records.truncate(size);
+    Ok((records, next))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct CreateQuery {
+    sandbox_id: String,
+}
+
+/// Create a sandbox, and wait until it runs
+#[utoipa::path(
+    post,
+    path = "/api/2.0/sandboxes",
+    params(CreateQuery),
+    request_body = Sandbox,
+    responses((status = OK, body = Sandbox))
+)]
+async fn create_sandbox(
+    State(app): State<App>,
+    Query(query): Query<CreateQuery>,
+    JsonBody(mut sandbox): JsonBody<Sandbox>,
+) -> ApiResult<Json<Sandbox>> {
+    sandbox.display_name = given_name(&sandbox);
+    check_name("sandbox_id", &query.sandbox_id)?;
+    let image = sandbox.spec.as_ref().and_then(|spec| spec.environment.as_ref()?.image_uri.clone());
+    let mut settings = settings(sandbox, app.limits)?;
+    let image = app.image("spec.environment.image_uri", image.as_deref(), None).await?;
+    settings.user = user_of(image.as_ref()).unwrap_or(USER).into();
+    let created = app.engine.create(Identity::new(Some(query.sandbox_id)), settings, image.as_ref()).await?;
+    Ok(Json(view(created.record())))
+}
+
+/// List sandboxes, by name
+#[utoipa::path(
+    get,
+    path = "/api/2.0/sandboxes",
+    params(Paging),
+    responses((status = OK, body = ListSandboxesResponse))
+)]
+async fn list_sandboxes(
+    State(app): State<App>,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Json<ListSandboxesResponse>> {
+    let (records, next_page_token) = page(&app, &paging)?;
+    Ok(Json(ListSandboxesResponse { sandboxes: records.into_iter().map(view).collect(), next_page_token }))
+}
+
+/// Get a sandbox
+#[utoipa::path(
+    get,
+    path = "/api/2.0/sandboxes/{sandbox_id}",
+    params(SandboxPath),
+    responses((status = OK, body = Sandbox))
+)]
+async fn get_sandbox(Named(sandbox): Named) -> Json<Sandbox> {
+    Json(view(sandbox.record()))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct UpdateQuery {
+    /// `display_name`, `spec.compute.inactivity_timeout`, or both with a comma between.
+    update_mask: String,
+}
+
+fn given_name(sandbox: &Sandbox) -> Option<String> {
+    let in_metadata = sandbox.metadata.as_ref().and_then(|metadata| metadata.display_name.clone());
+    sandbox.display_name.clone().or(in_metadata)
+}
+
+/// Change a sandbox's display name or inactivity timeout
+#[utoipa::path(
+    patch,
+    path = "/api/2.0/sandboxes/{sandbox_id}",
+    params(SandboxPath, UpdateQuery),
+    request_body = Sandbox,
+    responses((status = OK, body = Sandbox))
+)]
+async fn update_sandbox(
+    Query(query): Query<UpdateQuery>,
+    Named(sandbox): Named,
+    JsonBody(new): JsonBody<Sandbox>,
+) -> ApiResult<Json<Sandbox>> {
+    let new_name = given_name(&new);
+    let timeout_text = new.spec.and_then(|spec| spec.compute?.inactivity_timeout);
+    let (mut name, mut timeout) = (None, None);
+    for path in query.update_mask.split(',').map(str::trim) {
+        match path {
+            "display_name" | "displayName" | "metadata.display_name" | "metadata.displayName" => {
+                name = Some(display_name(new_name.clone())?)
+            }
+            TIMEOUT_FIELD | "spec.compute.inactivityTimeout" => {
+                timeout = Some(read_timeout(TIMEOUT_FIELD, timeout_text.as_deref())?)
+            }
+            other => Err(invalid(
+                "update_mask",
+                format_args!("{other:?} cannot be updated; name display_name or {TIMEOUT_FIELD}"),
+            ))?,
+        }
+    }
+    let change = move |settings: &mut Settings| {
+        settings.display_name = name.unwrap_or(settings.display_name.take());
+        settings.idle_timeout = timeout.unwrap_or(settings.idle_timeout);
+    };
+    sandbox.change(change).await?;
+    Ok(Json(view(sandbox.record())))
+}
+
+/// Delete a sandbox, with its files
+#[utoipa::path(
+    delete,
+    path = "/api/2.0/sandboxes/{sandbox_id}",
+    params(SandboxPath),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_sandbox(Named(sandbox): Named) -> ApiResult<Json<Empty>> {
+    Ok(sandbox.delete().await.map(|()| Json(Empty {}))?)
+}
+
+/// Start a stopped sandbox, and wait until it runs
+#[utoipa::path(
+    post,
+    path = "/api/2.0/sandboxes/{sandbox_id}/start",
+    params(SandboxPath),
+    responses((status = OK, body = Sandbox))
+)]
+async fn start_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sandbox>> {
+    Ok(sandbox.start().await.map(|()| Json(view(sandbox.record())))?)
+}
+
+/// Stop a sandbox; one that was made through these routes keeps only its home
+#[utoipa::path(
+    post,
+    path = "/api/2.0/sandboxes/{sandbox_id}/stop",
+    params(SandboxPath),
+    responses((status = OK, body = Sandbox))
+)]
+async fn stop_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sandbox>> {
+    Ok(sandbox.stop().await.map(|()| Json(view(sandbox.record())))?)
+}

@@ -1,0 +1,227 @@
+//! Images: pulled, imported, built, listed, shared and removed. Long work streams its progress, and ends if the
+//! client goes.
+
+use std::io::Write;
+
+use arenite_engine::build::{Build, Context};
+use arenite_engine::images::{Listener, Spool, Stored, USUAL_MOST_BYTES, parse_name, parse_new_name};
+use arenite_engine::network::Policy;
+use arenite_engine::{Backend, Error, Result};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use futures_util::{FutureExt, StreamExt, stream};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::task::block_in_place;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::lines;
+use crate::compat::databricks::wire::{Empty, read_timeout};
+use crate::request::{self, invalid};
+use crate::rest::error::ApiResult;
+use crate::rest::extract::{JsonBody, Name, Query};
+use crate::{App, transfer};
+use arenite_api::{ImageDetails, ImageEvent, ImageList, PullRequest};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_images))
+        .routes(routes!(delete_image))
+        .routes(routes!(share_image))
+        .routes(routes!(unshare_image))
+        .routes(routes!(pull_image))
+        .routes(routes!(import_image))
+        .routes(routes!(build_image))
+}
+
+/// List the stored images, after `host`
+#[utoipa::path(get, path = "/arenite/v1/images", responses((status = OK, body = ImageList)))]
+async fn list_images(State(app): State<App>) -> ApiResult<Json<ImageList>> {
+    Ok(Json(ImageList { images: app.engine.images().list()?.into_iter().map(Into::into).collect() }))
+}
+
+/// Remove an image's name, with its slashes escaped; its layers go once nothing needs them
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/images/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
+    Ok(block_in_place(|| app.engine.images().remove(&name)).map(|()| Json(Empty {}))?)
+}
+
+/// Let every workspace use an image, whose name has its slashes escaped; only for the owner's workspace
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images/{name}/share",
+    params(("name" = String, Path)),
+    responses((status = OK, body = ImageDetails))
+)]
+async fn share_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
+    let usual = app.engine.choose_backend(None)?;
+    let mut backends = vec![usual];
+    if usual == Backend::Docker {
+        backends.push(Backend::Native);
+    } else if app.engine.choose_backend(Some(Backend::Docker)).is_ok() {
+        backends.push(Backend::Docker);
+    }
+    Ok(Json(app.engine.images().share(&name, &backends).await?.into()))
+}
+
+/// Keep an image to the owner's workspace; the sandboxes that others have made of it go on
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images/{name}/unshare",
+    params(("name" = String, Path)),
+    responses((status = OK, body = ImageDetails))
+)]
+async fn unshare_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
+    Ok(Json(app.engine.images().unshare(&name).await?.into()))
+}
+
+fn events<F>(work: impl FnOnce(Listener) -> F) -> Response
+where
+    F: Future<Output = Result<Stored>> + Send + 'static,
+{
+    let (listener, mut heard) = mpsc::channel(64);
+    let mut task = tokio::task::JoinSet::new();
+    task.spawn(work(listener));
+    let last = async move {
+        match task.join_next().await {
+            Some(Ok(Ok(stored))) => ImageEvent::Image(Box::new(stored.image.into())),
+            Some(Ok(Err(Error { message, .. }))) => ImageEvent::Error { message },
+            _ => ImageEvent::Error { message: "the work was cut short".into() },
+        }
+    };
+    let events = stream::poll_fn(move |context| heard.poll_recv(context))
+        .map(ImageEvent::Progress)
+        .chain(last.into_stream());
+    lines::respond(events)
+}
+
+/// Pull an image from its registry
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:pull",
+    request_body = PullRequest,
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn pull_image(State(app): State<App>, JsonBody(request): JsonBody<PullRequest>) -> ApiResult<Response> {
+    let reference =
+        parse_name(&request.name)?.ok_or_else(|| invalid("name", "name an image other than host"))?;
+    let most_bytes = request.max_bytes.unwrap_or(USUAL_MOST_BYTES);
+    Ok(events(|listener| async move {
+        app.engine.images().pull(&reference, request.login, most_bytes, &listener).await
+    }))
+}
+
+/// Reads the whole body even after a failure, or the client would not see the answer.
+async fn receive<T>(
+    request: impl Future<Output = ApiResult<(T, Spool)>>,
+    body: Body,
+) -> ApiResult<(T, Spool)> {
+    let mut body = body.into_data_stream();
+    let received = async {
+        let ((request, mut spool), mut chunks) = (request.await?, transfer::chunks(&mut body));
+        while let Some(chunk) = chunks.next().await {
+            spool.write_all(&chunk?).map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
+        }
+        Ok((request, spool))
+    };
+    let received = received.await;
+    transfer::drain(body).await;
+    received
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ImportQuery {
+    name: String,
+    /// What one layer may unpack to. 32 GiB by default.
+    max_bytes: Option<u64>,
+}
+
+/// Import a `docker save` archive, an OCI layout's archive, or a root file system's
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:import",
+    params(ImportQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn import_image(
+    State(app): State<App>,
+    query: ApiResult<Query<ImportQuery>>,
+    body: Body,
+) -> ApiResult<Response> {
+    let request = async {
+        let Query(query) = query?;
+        let (name, most_bytes) = (parse_new_name(&query.name)?, query.max_bytes.unwrap_or(USUAL_MOST_BYTES));
+        Ok(((name, most_bytes), app.engine.images().spool_for_import(most_bytes.saturating_mul(4)).await?))
+    };
+    let ((name, most_bytes), spool) = receive(request, body).await?;
+    Ok(events(|listener| async move {
+        app.engine
+            .images()
+            .import(spool.path(), &name, most_bytes, &listener)
+            .await
+            .map_err(|error| error.during("import the archive"))
+    }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct BuildQuery {
+    name: String,
+    /// A JSON object of values for ARG.
+    args: Option<String>,
+    /// A network policy for RUN, in JSON. Public by default.
+    network: Option<String>,
+    no_cache: Option<bool>,
+    /// Such as `600s`. By default, and at most, the server's `--build-timeout`.
+    timeout: Option<String>,
+}
+
+/// Build an image from an uncompressed tar archive that has a Dockerfile
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:build",
+    params(BuildQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn build_image(
+    State(app): State<App>,
+    query: ApiResult<Query<BuildQuery>>,
+    body: Body,
+) -> ApiResult<Response> {
+    let request = async {
+        let Query(query) = query?;
+        let timeout = app.engine.builds().timeout(read_timeout("timeout", query.timeout.as_deref())?)?;
+        let arguments = request::parse_json(query.args.unwrap_or_default().as_bytes())
+            .map_err(|error| invalid("args", error))?;
+        let network = query
+            .network
+            .map(|text| request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error)));
+        let network = network.transpose()?;
+        network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, None))?;
+        let request = (parse_new_name(&query.name)?, arguments, network, query.no_cache, timeout);
+        Ok((request, app.engine.images().spool(USUAL_MOST_BYTES).await?))
+    };
+    let ((name, arguments, network, no_cache, timeout), spool) = receive(request, body).await?;
+    let context = block_in_place(|| Context::of_archive(spool.path()))?;
+    let (network, use_cache) = (network.unwrap_or(Policy::PUBLIC), no_cache != Some(true));
+    let running = app.engine.builds().start(None, &name, timeout);
+    let build = Build { name, arguments, use_cache, network, limits: app.limits, running };
+    Ok(events(|listener| async move {
+        let built = app.engine.build(&build, &context, &listener).await;
+        // The build is listed until its context has given its room back.
+        block_in_place(|| drop(spool));
+        built
+    }))
+}

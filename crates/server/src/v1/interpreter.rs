@@ -1,0 +1,125 @@
+//! The code interpreter: contexts, and cells that run in them.
+
+use arenite_engine::interpreter::{self as engine, Cell, CellError, Context};
+use arenite_engine::{Language, Result, Stream};
+use axum::Json;
+use axum::response::Response;
+use futures_util::{StreamExt, stream};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::lines;
+use crate::App;
+use crate::compat::databricks::wire::{Empty, read_timeout};
+use crate::request::{check_variables, invalid};
+use crate::rest::error::ApiResult;
+use crate::rest::extract::{ContextPath, JsonBody, Name, Named, SandboxPath};
+use arenite_api::{CellEvent, ContextDetails, ContextList, NewCell, NewContext};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(run_cell))
+        .routes(routes!(create_context, list_contexts))
+        .routes(routes!(delete_context))
+        .routes(routes!(restart_context))
+}
+
+fn language(name: Option<&str>) -> Result<Language> {
+    let unknown = || invalid("language", "choose python, javascript or bash");
+    name.map_or(Some(Language::Python), Language::named).ok_or_else(unknown)
+}
+
+fn view(Context { id, language, cwd }: Context) -> ContextDetails {
+    ContextDetails { id, language: language.name().into(), cwd }
+}
+
+/// Run a cell, and stream its events, one a line; closing the stream interrupts it
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/cells:run",
+    params(SandboxPath),
+    request_body = NewCell,
+    responses((status = OK, body = CellEvent, content_type = "application/x-ndjson"))
+)]
+async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> ApiResult<Response> {
+    let context = match (new.context_id, new.language) {
+        (Some(_), Some(_)) => Err(invalid("language", "a context has its own, so leave it out"))?,
+        (Some(id), None) => id,
+        (None, name) => language(name.as_deref())?.name().into(),
+    };
+    check_variables("envs", &new.envs)?;
+    let timeout = read_timeout("timeout", new.timeout.as_deref())?;
+    let cell = Cell { code: new.code, env: new.envs, timeout };
+    let mut events = sandbox.enter().await?.run_cell(&context, cell).await?;
+    let events = stream::poll_fn(move |waker| events.poll_recv(waker));
+    Ok(lines::respond(events.map(|event| serde_json::json!(translate(event)))))
+}
+
+fn translate(event: engine::CellEvent) -> CellEvent {
+    match event {
+        engine::CellEvent::Begun { count, restarted } => {
+            CellEvent::Start { execution_count: count, restarted }
+        }
+        engine::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
+        engine::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
+        engine::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },
+        engine::CellEvent::Error(CellError { name, value, traceback }) => {
+            CellEvent::Error { name, value, traceback }
+        }
+        engine::CellEvent::Ended { status, restarted } => CellEvent::End { status, restarted },
+    }
+}
+
+/// Make a context, whose state is apart from every other's
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/contexts",
+    params(SandboxPath),
+    request_body = NewContext,
+    responses((status = OK, body = ContextDetails))
+)]
+async fn create_context(
+    Named(sandbox): Named,
+    JsonBody(new): JsonBody<NewContext>,
+) -> ApiResult<Json<ContextDetails>> {
+    let language = language(new.language.as_deref())?;
+    Ok(Json(view(sandbox.enter().await?.create_context(language, new.cwd.as_deref()).await?)))
+}
+
+/// List contexts, oldest first; a stopped sandbox has none
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/contexts",
+    params(SandboxPath),
+    responses((status = OK, body = ContextList))
+)]
+async fn list_contexts(Named(sandbox): Named) -> ApiResult<Json<ContextList>> {
+    let Some(instance) = sandbox.instance() else { return Ok(Json(ContextList { contexts: Vec::new() })) };
+    Ok(Json(ContextList { contexts: instance.contexts().await?.into_iter().map(view).collect() }))
+}
+
+/// Delete a context, and end all that its cells have started
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/contexts/{name}",
+    params(ContextPath),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_context(Named(sandbox): Named, Name(id): Name) -> ApiResult<Json<Empty>> {
+    Ok(sandbox.enter().await?.delete_context(&id).await.map(|()| Json(Empty {}))?)
+}
+
+/// Give a context a fresh state, and end all that its cells have started
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/contexts/{name}/restart",
+    params(ContextPath),
+    responses((status = OK, body = Empty))
+)]
+async fn restart_context(
+    Named(sandbox): Named,
+    Name(id): Name,
+    _: JsonBody<Empty>,
+) -> ApiResult<Json<Empty>> {
+    Ok(sandbox.enter().await?.restart_context(&id).await.map(|()| Json(Empty {}))?)
+}

@@ -1,0 +1,114 @@
+//! Workspaces and their tokens, which the owner manages.
+
+use arenite_engine::managed::{self, Engine, Holdings, Quota};
+use arenite_engine::{ErrorKind, Result};
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
+use axum::{Extension, Json};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::App;
+use crate::access::Caller;
+use crate::compat::databricks::wire::Empty;
+use crate::rest::error::{ApiError, ApiResult};
+use crate::rest::extract::{JsonBody, Name};
+use crate::time::write_time;
+use arenite_api::{Amounts, NewToken, Token, TokenList, Workspace, WorkspaceList};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_token, list_tokens))
+        .routes(routes!(revoke_token))
+        .routes(routes!(list_workspaces))
+        .routes(routes!(set_quota))
+}
+
+/// The engine, for a request that bears the owner's token.
+struct Owner(Engine);
+
+impl FromRequestParts<App> for Owner {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> ApiResult<Self> {
+        let why = "only the server's owner manages tokens and quotas; on its machine, `arenite env` prints that token";
+        let is_owner = parts.extensions.get().is_some_and(Caller::is_owner);
+        is_owner
+            .then(|| Self(app.engine.clone()))
+            .ok_or_else(|| ErrorKind::PermissionDenied.error(why).into())
+    }
+}
+
+fn token_view(token: managed::Token, secret: Option<String>) -> Token {
+    Token { id: token.id, workspace: token.workspace, create_time: write_time(token.created), token: secret }
+}
+
+fn view(engine: &Engine) -> Result<Workspace> {
+    let (Quota { sandboxes, memory_bytes, disk_bytes }, held) = engine.quota()?;
+    let quota = Amounts { sandboxes, memory_bytes, disk_bytes };
+    let Holdings { sandboxes, memory_bytes, disk_bytes } = held;
+    let used = Amounts {
+        sandboxes: Some(sandboxes),
+        memory_bytes: Some(memory_bytes),
+        disk_bytes: Some(disk_bytes),
+    };
+    Ok(Workspace { name: engine.workspace_name().into(), quota, used })
+}
+
+/// Make a token for a workspace; only for the owner
+#[utoipa::path(post, path = "/arenite/v1/tokens", request_body = NewToken, responses((status = OK, body = Token)))]
+async fn create_token(Owner(engine): Owner, JsonBody(new): JsonBody<NewToken>) -> ApiResult<Json<Token>> {
+    let (token, secret) = engine.create_token(&new.workspace)?;
+    Ok(Json(token_view(token, Some(secret))))
+}
+
+/// List tokens, oldest first, without their secrets; only for the owner
+#[utoipa::path(get, path = "/arenite/v1/tokens", responses((status = OK, body = TokenList)))]
+async fn list_tokens(Owner(engine): Owner) -> Json<TokenList> {
+    Json(TokenList { tokens: engine.tokens(None).into_iter().map(|token| token_view(token, None)).collect() })
+}
+
+/// Revoke a token, by its id; only for the owner
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/tokens/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Empty))
+)]
+async fn revoke_token(Owner(engine): Owner, Name(id): Name) -> ApiResult<Json<Empty>> {
+    Ok(engine.revoke_token(&id).map(|()| Json(Empty {}))?)
+}
+
+/// List workspaces with their quotas: all for the owner, and else the caller's own
+#[utoipa::path(get, path = "/arenite/v1/workspaces", responses((status = OK, body = WorkspaceList)))]
+async fn list_workspaces(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+) -> ApiResult<Json<WorkspaceList>> {
+    let seen = if caller.is_owner() { app.engine.workspaces() } else { vec![app.engine.clone()] };
+    Ok(Json(WorkspaceList { workspaces: seen.iter().map(view).collect::<Result<_>>()? }))
+}
+
+/// Change a workspace's quotas, and make it if need be; only for the owner
+#[utoipa::path(
+    patch,
+    path = "/arenite/v1/workspaces/{name}",
+    params(("name" = String, Path)),
+    request_body = Amounts,
+    responses((status = OK, body = Workspace))
+)]
+async fn set_quota(
+    Owner(engine): Owner,
+    Name(name): Name,
+    JsonBody(new): JsonBody<Amounts>,
+) -> ApiResult<Json<Workspace>> {
+    let over = |new: Option<u64>, old: Option<u64>| new.or(old).filter(|amount| *amount > 0);
+    let change = |quota: &mut Quota| {
+        *quota = Quota {
+            sandboxes: over(new.sandboxes, quota.sandboxes),
+            memory_bytes: over(new.memory_bytes, quota.memory_bytes),
+            disk_bytes: over(new.disk_bytes, quota.disk_bytes),
+        }
+    };
+    Ok(Json(view(&engine.set_quota(&name, change)?)?))
+}
