@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 IMPORTS = {
     "arenite": {"api", "server", "engine", "sys"},
     "server": {"api", "engine"},
-    "api": {"engine"},
+    "api": set(),
     "engine": {"isolation", "image", "egress", "protocol", "sys"},
     "isolation": {"image", "protocol", "sys"},
     "egress": {"sys"},

@@ -134,7 +134,9 @@ async fn run(
             "the program went past its disk limit just before it ended; raise --disk or --inodes".into(),
         );
     }
-    report.refused = online.then(|| sandbox.instance.refusals().into_iter().map(Into::into).collect());
+    report.refused = online.then(|| {
+        sandbox.instance.refusals().into_iter().map(arenite_server::convert::refusal_to_api).collect()
+    });
     if harvests {
         let harvest = match interrupts.or(sandbox.harvest(&local.id)).await {
             Ok(harvest) => harvest,

@@ -4,12 +4,25 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use arenite_api::ErrorBody;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 const NEXT_SERVER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs a command of the command line against the server.
+pub fn with_server(work: impl AsyncFnOnce(&Api) -> Result<u8>) -> Result<u8> {
+    // A thread that looks up a host name must not take a signal that is meant for the program.
+    let block_signals = || arenite_sys::signals::block(&crate::signals::stopping());
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().on_thread_start(block_signals).enable_all().build()?;
+    let outcome = runtime.block_on(async { work(&Api::connect()?).await });
+    // A thread may be stuck on our own output.
+    runtime.shutdown_background();
+    outcome
+}
 
 #[derive(Clone)]
 pub struct Api {
@@ -18,9 +31,9 @@ pub struct Api {
     token: String,
 }
 
-/// The server's own word on why it did not do something.
+/// The server answered with an error.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ServerError {
     pub status: StatusCode,
     message: String,
 }
@@ -29,7 +42,7 @@ pub struct Refusal {
 #[derive(Debug)]
 pub struct Unreachable(String);
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ServerError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.message)
     }
@@ -42,12 +55,12 @@ impl fmt::Display for Unreachable {
 }
 
 pub fn is_not_found(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
+    error.downcast_ref::<ServerError>().is_some_and(|error| error.status == StatusCode::NOT_FOUND)
 }
 
 /// The server answers so only before a request has had any effect.
 fn is_unavailable(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::SERVICE_UNAVAILABLE)
+    error.downcast_ref::<ServerError>().is_some_and(|error| error.status == StatusCode::SERVICE_UNAVAILABLE)
 }
 
 impl Api {
@@ -60,8 +73,10 @@ impl Api {
                 variable("ARENITE_TOKEN")
                     .context("ARENITE_URL is set without ARENITE_TOKEN; `arenite env` prints both")?,
             ),
-            None => crate::env::find_server(None)
-                .map(|found| (found.url, variable("ARENITE_TOKEN").unwrap_or(found.token)))?,
+            None => {
+                let found = crate::env::find_server(None)?;
+                (found.url, variable("ARENITE_TOKEN").unwrap_or(found.token))
+            }
         };
         let _ = arenite_server::cryptography().install_default();
         // The token goes to the server alone: through no proxy, and after no redirect.
@@ -102,18 +117,19 @@ impl Api {
     }
 
     fn route(&self, segments: &[&str]) -> Route {
-        segments
-            .iter()
-            .fold(Route { api: self.clone(), url: self.base.clone() }, |route, segment| route.join(segment))
+        let mut route = Route { api: self.clone(), url: self.base.clone() };
+        for segment in segments {
+            route = route.join(segment);
+        }
+        route
     }
 
-    /// A collection among Arenite's own routes.
-    pub fn own(&self, collection: &str) -> Route {
+    pub fn collection(&self, collection: &str) -> Route {
         self.route(&["arenite", "v1", collection])
     }
 
     pub fn sandboxes(&self) -> Route {
-        self.own("sandboxes")
+        self.collection("sandboxes")
     }
 
     pub fn sandbox(&self, name: &str) -> Route {
@@ -122,15 +138,6 @@ impl Api {
 
     pub fn command(&self, sandbox: &str, id: &str) -> Route {
         self.sandbox(sandbox).join("commands").join(id)
-    }
-
-    /// The sandbox among the Databricks routes.
-    pub fn resource(&self, name: &str) -> Route {
-        self.route(&["api", "2.0", "sandboxes", name])
-    }
-
-    pub fn files(&self, name: &str) -> Route {
-        self.route(&["api", "2.0", "sandbox-files", "sandboxes", name])
     }
 }
 
@@ -176,36 +183,20 @@ impl Route {
 
     async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
         let server = self.api.base.as_str().trim_end_matches('/');
-        let response = request.send().await.map_err(|error| {
-            match (error.is_connect(), anyhow!(error).root_cause().to_string()) {
-                (true, cause) if cause.contains("certificate") => anyhow!(
-                    "cannot trust the server at {server}: {cause}; use what `arenite env --export` writes"
-                ),
-                (true, cause) => anyhow!(Unreachable(format!(
-                    "cannot reach a server at {server}: {cause}; start one with `arenite serve`"
-                ))),
-                (false, cause) => anyhow!("the request to {server} failed: {cause}"),
-            }
-        })?;
+        let response = request.send().await.map_err(|error| connection_error(server, error))?;
         let status = response.status();
         if status.is_success() || status.is_informational() {
             return Ok(response);
         }
-        #[derive(Deserialize)]
-        struct Body {
-            message: String,
-        }
         let text = response.text().await.unwrap_or_default();
-        let foreign = |_| {
-            format!(
-                "the server at {server} answered {status}: {}",
-                text.trim().chars().take(200).collect::<String>()
-            )
+        let message = match serde_json::from_str::<ErrorBody>(&text) {
+            Ok(body) => body.message,
+            Err(_) => {
+                let excerpt: String = text.trim().chars().take(200).collect();
+                format!("the server at {server} answered {status}: {excerpt}")
+            }
         };
-        Err(anyhow!(Refusal {
-            status,
-            message: serde_json::from_str(&text).map_or_else(foreign, |body: Body| body.message)
-        }))
+        Err(anyhow!(ServerError { status, message }))
     }
 
     pub async fn get<T: DeserializeOwned>(&self) -> Result<T> {
@@ -228,8 +219,8 @@ impl Route {
         self.send(Method::DELETE, |request| request).await.map(drop)
     }
 
-    /// A POST whose answer says nothing.
-    pub async fn order(&self, body: &impl Serialize) -> Result<()> {
+    /// A POST whose answer is not needed.
+    pub async fn post_only(&self, body: &impl Serialize) -> Result<()> {
         self.post::<serde::de::IgnoredAny>(body).await.map(drop)
     }
 
@@ -246,6 +237,31 @@ impl Route {
         }
         Ok(items)
     }
+}
+
+fn connection_error(server: &str, error: reqwest::Error) -> anyhow::Error {
+    let (is_connect, is_untrusted) = (error.is_connect(), is_bad_certificate(&error));
+    let cause = anyhow!(error).root_cause().to_string();
+    if is_untrusted {
+        anyhow!("cannot trust the server at {server}: {cause}; use what `arenite env --export` writes")
+    } else if is_connect {
+        anyhow!(Unreachable(format!(
+            "cannot reach a server at {server}: {cause}; start one with `arenite serve`"
+        )))
+    } else {
+        anyhow!("the request to {server} failed: {cause}")
+    }
+}
+
+fn is_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
+    if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
+        return true;
+    }
+    // The `source` of an I/O error skips the error that it wraps.
+    if let Some(wrapped) = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        return is_bad_certificate(wrapped);
+    }
+    error.source().is_some_and(is_bad_certificate)
 }
 
 async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {

@@ -1,8 +1,7 @@
 //! `ps`, `logs` and `kill`.
 
 use anyhow::Result;
-use arenite_api::{CommandDetails, CommandPage, Scope, SignalRequest};
-use arenite_engine::Status;
+use arenite_api::{CommandDetails, CommandPage, CommandStatus, Scope, SignalRequest};
 use arenite_engine::units::parse_signal;
 use clap::Args;
 use reqwest::Method;
@@ -29,8 +28,10 @@ impl Ps {
         table::print(&commands, self.json, ["ID", "PID", "STATE", "AGE", "COMMAND"], |command| {
             let pid = command.pid.map_or("-".into(), |pid| pid.to_string());
             let line = [std::slice::from_ref(&command.cmd), &command.args].concat().join(" ");
-            let shown =
-                line.char_indices().nth(80).map_or(line.clone(), |(cut, _)| format!("{}…", &line[..cut]));
+            let shown = match line.char_indices().nth(80) {
+                Some((cut, _)) => format!("{}…", &line[..cut]),
+                None => line,
+            };
             [command.command_id.clone(), pid, state(command), table::age(&command.start_time), shown]
         })
     }
@@ -39,11 +40,11 @@ impl Ps {
 fn state(command: &CommandDetails) -> String {
     let Some(result) = &command.result else { return "running".into() };
     match result.status {
-        Status::Completed => format!("exited ({})", result.shell_code),
-        Status::Killed => format!("killed ({})", result.signal.unwrap_or_default()),
-        Status::TimedOut => "timed out".into(),
-        Status::OutOfMemory => "out of memory".into(),
-        Status::FailedToStart => "failed to start".into(),
+        CommandStatus::Completed => format!("exited ({})", result.shell_code),
+        CommandStatus::Killed => format!("killed ({})", result.signal.unwrap_or_default()),
+        CommandStatus::TimedOut => "timed out".into(),
+        CommandStatus::OutOfMemory => "out of memory".into(),
+        CommandStatus::FailedToStart => "failed to start".into(),
     }
 }
 
@@ -88,6 +89,7 @@ pub struct Kill {
 impl Kill {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let request = SignalRequest { signal: Some(self.signal.to_string()), scope: Scope::Tree };
-        api.command(&self.name, &self.command_id).join("signal").order(&request).await.map(|()| 0)
+        api.command(&self.name, &self.command_id).join("signal").post_only(&request).await?;
+        Ok(0)
     }
 }

@@ -7,18 +7,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use arenite_api::{NewLink, SandboxDetails};
-use arenite_engine::CHUNK;
+use arenite_api::{FileEntry, FilePage, FileType, NewFolder, NewLink, SandboxDetails};
 use arenite_engine::copy::{self, Destination, Item, ItemKind};
-use arenite_server::databricks_wire::{
-    CreateDirectoryRequest, GetMetadataResponse, ListDirectoryContentsResponse, SandboxFileInfo,
-    SandboxFileType, read_file_time, write_file_time,
-};
+use arenite_engine::{CHUNK, WriteOptions};
+use arenite_server::convert::{file_time_from_api, file_time_to_api};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Body, Method};
 
-use super::api::{Api, Refusal, Route, is_not_found};
+use super::api::{Api, Route, ServerError, is_not_found};
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
@@ -50,6 +47,14 @@ fn text(path: &Path) -> Result<&str> {
     path.to_str().with_context(|| format!("cannot copy {path:?}: its name is not UTF-8; send it with `tar c … | arenite exec -i NAME -- tar x`"))
 }
 
+/// Where `source` goes if `destination` is a folder that receives it by name. `None` if it has no name to give.
+fn path_within(destination: &Path, source: &Path) -> Option<PathBuf> {
+    if ends_with(source, "/.") {
+        return None;
+    }
+    Some(destination.join(source.file_name()?))
+}
+
 impl Options {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let (name, inside, inward) = match (in_sandbox(&self.source), in_sandbox(&self.destination)) {
@@ -58,17 +63,11 @@ impl Options {
             _ => bail!("exactly one of the two paths must be in a sandbox, written NAME:PATH"),
         };
         let home = api.sandbox(name).get::<SandboxDetails>().await?.home.unwrap_or_default();
-        let inside = Path::new(&home).join(if inside == "~" {
-            ""
-        } else {
-            inside.strip_prefix("~/").unwrap_or(inside)
-        });
+        let from_home = if inside == "~" { "" } else { inside.strip_prefix("~/").unwrap_or(inside) };
+        let inside = Path::new(&home).join(from_home);
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")?;
-        let copier = Copier {
-            sandbox: api.sandbox(name),
-            files: api.files(name),
-            progress: ProgressBar::no_length().with_style(style),
-        };
+        let copier =
+            Copier { sandbox: api.sandbox(name), progress: ProgressBar::no_length().with_style(style) };
         let copy = async {
             if inward {
                 copier.copy_in(self.source.as_ref(), &inside).await
@@ -79,34 +78,30 @@ impl Options {
         // Ctrl-C must let a half-written file be removed.
         let outcome = Interrupts::divert()?.or(copy).await;
         copier.progress.finish_and_clear();
-        outcome.map_or_else(|signal| Ok(signals::exit_code(signal)), |copied| copied.map(|()| 0))
+        match outcome {
+            Ok(copied) => copied.map(|()| 0),
+            Err(signal) => Ok(signals::exit_code(signal)),
+        }
     }
 }
 
 struct Copier {
     sandbox: Route,
-    files: Route,
     progress: ProgressBar,
 }
 
 impl Copier {
-    async fn describe(&self, path: &Path) -> Result<SandboxFileInfo> {
-        Ok(self
-            .files
-            .join("paths:describe")
-            .with("path", text(path)?)
-            .get::<GetMetadataResponse>()
-            .await?
-            .file)
+    async fn describe(&self, path: &Path) -> Result<FileEntry> {
+        self.sandbox.join("files:stat").with("path", text(path)?).get().await
     }
 
     /// Follows a link, as a last slash makes the kernel do.
     async fn is_folder(&self, path: &Path) -> Result<bool> {
         match self.describe(path).await {
-            Ok(found) if found.file_type == SandboxFileType::Symlink => {
+            Ok(found) if found.file_type == FileType::Symlink => {
                 Ok(self.describe(&path.join("")).await.is_ok())
             }
-            Ok(found) => Ok(found.file_type == SandboxFileType::Directory),
+            Ok(found) => Ok(found.file_type == FileType::Directory),
             Err(error) if is_not_found(&error) => Ok(false),
             Err(error) => Err(error),
         }
@@ -114,40 +109,43 @@ impl Copier {
 
     async fn copy_in(&self, source: &Path, destination: &Path) -> Result<()> {
         let into = self.is_folder(destination).await? || (ends_with(destination, "/") && !source.is_dir());
-        let own_name = source.file_name().filter(|_| into && !ends_with(source, "/."));
-        let items =
-            copy::survey(source, &own_name.map_or(destination.into(), |name| destination.join(name)))?;
-        items.iter().try_for_each(|item| text(&item.destination).map(drop))?;
-        self.progress.set_length(
-            items.iter().map(|item| if let ItemKind::File { size, .. } = item.kind { size } else { 0 }).sum(),
-        );
+        let within = if into { path_within(destination, source) } else { None };
+        let items = copy::survey(source, within.as_deref().unwrap_or(destination))?;
+        let mut total_bytes = 0;
+        for item in &items {
+            // A name that cannot be sent is refused before anything is copied.
+            text(&item.destination)?;
+            if let ItemKind::File { size, .. } = item.kind {
+                total_bytes += size;
+            }
+        }
+        self.progress.set_length(total_bytes);
         for Item { source, destination, kind } in items {
             let path = text(&destination)?.to_owned();
             match kind {
                 ItemKind::Folder => {
-                    self.files
-                        .join("directories:make")
-                        .order(&CreateDirectoryRequest { path: Some(path), parents: None })
-                        .await?
+                    self.sandbox.join("files:mkdir").post_only(&NewFolder { path, parents: None }).await?
                 }
                 ItemKind::Link(target) => {
-                    self.sandbox.join("links").order(&NewLink { path, target: text(&target)?.into() }).await?
+                    self.sandbox
+                        .join("links")
+                        .post_only(&NewLink { path, target: text(&target)?.into() })
+                        .await?
                 }
-                ItemKind::File { options, .. } => {
-                    let mut route = self
-                        .sandbox
-                        .join("content")
-                        .with("path", path)
-                        .with("mode", options.mode.unwrap_or(0o644) & 0o777);
-                    if let Some(time) = options.modified.and_then(write_file_time) {
-                        route = route.with("modify_time", time);
-                    }
-                    let body =
-                        self.body_of(File::open(&source).with_context(|| format!("cannot read {source:?}"))?);
-                    route.send(Method::PUT, |request| request.body(body)).await?;
-                }
+                ItemKind::File { options, .. } => self.upload(&source, &path, options).await?,
             }
         }
+        Ok(())
+    }
+
+    async fn upload(&self, source: &Path, path: &str, options: WriteOptions) -> Result<()> {
+        let mode = options.mode.unwrap_or(0o644) & 0o777;
+        let mut route = self.sandbox.join("content").with("path", path).with("mode", mode);
+        if let Some(time) = options.modified.and_then(file_time_to_api) {
+            route = route.with("modify_time", time);
+        }
+        let body = self.body_of(File::open(source).with_context(|| format!("cannot read {source:?}"))?);
+        route.send(Method::PUT, |request| request.body(body)).await?;
         Ok(())
     }
 
@@ -155,11 +153,11 @@ impl Copier {
         let mut reader = self.progress.wrap_read(file);
         let next = move || {
             let mut chunk = Vec::with_capacity(CHUNK);
-            (&mut reader)
-                .take(CHUNK as u64)
-                .read_to_end(&mut chunk)
-                .map(|len| (len > 0).then_some(chunk))
-                .transpose()
+            match reader.by_ref().take(CHUNK as u64).read_to_end(&mut chunk) {
+                Ok(0) => None,
+                Ok(_) => Some(Ok(chunk)),
+                Err(error) => Some(Err(error)),
+            }
         };
         Body::wrap_stream(futures_util::stream::iter(std::iter::from_fn(next)))
     }
@@ -168,20 +166,16 @@ impl Copier {
         let top = self.describe(source).await?;
         let is_folder = self.is_folder(source).await?;
         let into = destination.is_dir() || (ends_with(destination, "/") && !is_folder);
-        let own_name = source.file_name().filter(|_| into && !ends_with(source, "/."));
+        let within = if into { path_within(destination, source) } else { None };
         if is_folder {
             // The sandbox chose nothing of this name, so the folder is an ordinary path of the user's.
-            return self
-                .copy_folder_out(
-                    source,
-                    &Destination::open(&own_name.map_or(destination.into(), |name| destination.join(name)))?,
-                )
-                .await;
+            let folder = Destination::open(within.as_deref().unwrap_or(destination))?;
+            return self.copy_folder_out(source, &folder).await;
         }
-        let target = own_name.map_or_else(
-            || destination.canonicalize().unwrap_or(destination.into()),
-            |name| destination.join(name),
-        );
+        let target = match within {
+            Some(path) => path,
+            None => destination.canonicalize().unwrap_or(destination.into()),
+        };
         ensure!(
             target.is_file() || !target.exists(),
             "cannot write to {target:?}, which is not a file; use `arenite exec NAME -- cat`"
@@ -192,52 +186,72 @@ impl Copier {
             .with_context(|| format!("{destination:?} does not name a file"))?;
         self.progress.set_length(top.size);
         // A link's own mode and time are not those of its file.
-        let top = if top.file_type == SandboxFileType::Symlink {
-            SandboxFileInfo { mode: 0o644, modify_time: None, ..top }
+        let top = if top.file_type == FileType::Symlink {
+            FileEntry { mode: 0o644, modify_time: None, ..top }
         } else {
             top
         };
         self.download(source, &top, &Destination::open(&Path::new(".").join(folder))?, name.as_ref()).await
     }
 
-    async fn copy_folder_out(&self, source: &Path, destination: &Destination) -> Result<()> {
+    fn warn(&self, message: &str) {
+        self.progress.suspend(|| streams::say(format_args!("warning: {message}")));
+    }
+
+    /// One entry that the sandbox will not give up does not cost the others. Any other error ends the copy.
+    fn skip(&self, error: anyhow::Error, skipped: &mut usize) -> Result<()> {
+        self.warn(&error.downcast::<ServerError>()?.to_string());
+        *skipped += 1;
+        Ok(())
+    }
+
+    /// Everything below `top`, each with its path from there, and a folder before its content.
+    async fn list_tree(&self, top: &Path, skipped: &mut usize) -> Result<Vec<(PathBuf, FileEntry)>> {
         let (mut entries, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-        let leave_out = |why: String| self.progress.suspend(|| streams::say(format_args!("warning: {why}")));
-        // One entry that the sandbox will not give up does not cost the others.
-        let mut failures = 0;
-        let mut carry_on = |error: anyhow::Error| {
-            failures += 1;
-            error.downcast::<Refusal>().map(|refusal| leave_out(refusal.to_string()))
-        };
         while let Some(folder) = folders.pop() {
-            let listing = self.files.join("directory-entries").with("path", text(&source.join(&folder))?);
-            let listed = listing
-                .all(|page: ListDirectoryContentsResponse| (page.contents, page.next_page_token))
-                .await;
-            for entry in listed.or_else(|error| carry_on(error).map(|()| Vec::new()))? {
+            let listing = self.sandbox.join("files").with("path", text(&top.join(&folder))?);
+            let listed = match listing.all(|page: FilePage| (page.entries, page.next_page_token)).await {
+                Ok(listed) => listed,
+                Err(error) => {
+                    self.skip(error, skipped)?;
+                    continue;
+                }
+            };
+            for entry in listed {
                 let name = folder.join(&entry.name);
                 ensure!(
                     name.parent() == Some(&folder) && name.file_name().is_some(),
                     "the sandbox lists an impossible name, {:?}",
                     entry.name
                 );
-                folders.extend((entry.file_type == SandboxFileType::Directory).then(|| name.clone()));
+                if entry.file_type == FileType::Directory {
+                    folders.push(name.clone());
+                }
                 entries.push((name, entry));
             }
         }
-        let files = entries.iter().filter(|(_, entry)| entry.file_type == SandboxFileType::File);
+        Ok(entries)
+    }
+
+    async fn copy_folder_out(&self, source: &Path, destination: &Destination) -> Result<()> {
+        let mut failures = 0;
+        let entries = self.list_tree(source, &mut failures).await?;
+        let files = entries.iter().filter(|(_, entry)| entry.file_type == FileType::File);
         self.progress.set_length(files.fold(0, |total: u64, (_, entry)| total.saturating_add(entry.size)));
         for (name, entry) in &entries {
             match (entry.file_type, &entry.symlink_target) {
-                (SandboxFileType::Directory, _) => destination.folder(name)?,
-                (SandboxFileType::File, _) => self
-                    .download(&source.join(name), entry, destination, name)
-                    .await
-                    .or_else(&mut carry_on)?,
-                (SandboxFileType::Symlink, Some(target)) => {
-                    destination.link(name, target.as_ref()).unwrap_or_else(|error| leave_out(error.message))
+                (FileType::Directory, _) => destination.folder(name)?,
+                (FileType::File, _) => {
+                    if let Err(error) = self.download(&source.join(name), entry, destination, name).await {
+                        self.skip(error, &mut failures)?;
+                    }
                 }
-                _ => leave_out(format!("{name:?} was left out: it is not a file, a folder or a link")),
+                (FileType::Symlink, Some(target)) => {
+                    if let Err(error) = destination.link(name, target.as_ref()) {
+                        self.warn(&error.message);
+                    }
+                }
+                _ => self.warn(&format!("{name:?} was left out: it is not a file, a folder or a link")),
             }
         }
         ensure!(
@@ -250,12 +264,12 @@ impl Copier {
     async fn download(
         &self,
         source: &Path,
-        entry: &SandboxFileInfo,
+        entry: &FileEntry,
         destination: &Destination,
         name: &Path,
     ) -> Result<()> {
         let mut response = self
-            .files
+            .sandbox
             .join("content")
             .with("path", text(source)?)
             .send(Method::GET, |request| request)
@@ -267,6 +281,6 @@ impl Copier {
             incoming.append(&chunk)?;
             self.progress.inc(chunk.len() as u64);
         }
-        Ok(incoming.finish(entry.modify_time.as_deref().and_then(read_file_time))?)
+        Ok(incoming.finish(entry.modify_time.as_deref().and_then(file_time_from_api))?)
     }
 }

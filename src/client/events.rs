@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use arenite_api::{self as wire, CloseOutputRequest, Event, SignalRequest};
 use arenite_engine::{Scope, Stream, Verdict};
+use arenite_server::convert::{stream_from_api, stream_to_api, verdict_from_api};
 use reqwest::{Method, Response};
 use rustix::process::Signal;
 
@@ -15,7 +16,7 @@ use crate::attend::{Controls, Events, Piece};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Tries again while there is no server to hear the request.
-async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+async fn retry_while_unreachable<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     let give_up = Instant::now() + PATIENCE;
     loop {
         match attempt().await {
@@ -71,7 +72,8 @@ impl EventStream {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let route = route.clone().with("after", self.last);
                     self.response =
-                        persist(async || route.send(Method::GET, |request| request).await).await?;
+                        retry_while_unreachable(async || route.send(Method::GET, |request| request).await)
+                            .await?;
                     self.buffer.clear();
                     searched = 0;
                 }
@@ -88,11 +90,12 @@ impl Events for EventStream {
         loop {
             return Ok(match self.next_event().await? {
                 Some(Event::Start { .. } | Event::Error { .. }) => continue,
-                Some(Event::Output { stream, data, .. }) => {
-                    Piece::Output(stream.into(), data.decode().context("the server sent malformed output")?)
-                }
+                Some(Event::Output { stream, data, .. }) => Piece::Output(
+                    stream_from_api(stream),
+                    data.decode().context("the server sent malformed output")?,
+                ),
                 Some(Event::Dropped { .. }) => Piece::Gap,
-                Some(Event::End { result, .. }) => Piece::End(Some(result)),
+                Some(Event::End { result, .. }) => Piece::End(Some(verdict_from_api(result))),
                 None => Piece::End(None),
             });
         }
@@ -100,21 +103,19 @@ impl Events for EventStream {
 }
 
 #[derive(Clone)]
-pub struct Remote(pub Route);
+pub struct RemoteCommand(pub Route);
 
-impl Remote {
+impl RemoteCommand {
     /// One request a piece, so that input carries on after the server's restart.
     pub async fn pass_stdin(&self) -> Result<()> {
         let mut chunks = crate::streams::read_stdin();
         loop {
             let chunk = chunks.recv().await;
             let route = self.0.join("stdin").with("close", chunk.is_none());
-            persist(async || {
+            let send = async || {
                 route.send(Method::POST, |request| request.body(chunk.clone().unwrap_or_default())).await
-            })
-            .await?
-            .bytes()
-            .await?;
+            };
+            retry_while_unreachable(send).await?.bytes().await?;
             if chunk.is_none() {
                 return Ok(());
             }
@@ -122,17 +123,21 @@ impl Remote {
     }
 }
 
-impl Controls for Remote {
+impl Controls for RemoteCommand {
     async fn signal(&self, signal: Signal, scope: Scope) {
         let scope = if scope == Scope::Tree { wire::Scope::Tree } else { wire::Scope::Group };
         let _ = self
             .0
             .join("signal")
-            .order(&SignalRequest { signal: Some(signal.as_raw().to_string()), scope })
+            .post_only(&SignalRequest { signal: Some(signal.as_raw().to_string()), scope })
             .await;
     }
 
     async fn close_output(&self, stream: Stream) {
-        let _ = self.0.join("close-output").order(&CloseOutputRequest { stream: stream.into() }).await;
+        let _ = self
+            .0
+            .join("close-output")
+            .post_only(&CloseOutputRequest { stream: stream_to_api(stream) })
+            .await;
     }
 }

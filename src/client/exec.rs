@@ -5,16 +5,17 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use arenite_api::time::write_duration;
 use arenite_api::{Event, NewCommand, SandboxDetails, Started};
-use arenite_engine::Captured;
 use arenite_engine::units::parse_duration;
-use arenite_server::databricks_wire::write_duration;
+use arenite_engine::{Captured, Verdict};
+use arenite_server::convert::verdict_from_api;
 use clap::Args;
 use reqwest::Method;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::api::{Api, Refusal};
-use super::events::{EventStream, Remote};
+use super::api::{Api, Route, ServerError};
+use super::events::{EventStream, RemoteCommand};
 use super::terminal::{self, RawMode};
 use crate::attend::{Attended, Handling, attend};
 use crate::options::{text_environment, unless_zero};
@@ -27,6 +28,7 @@ const EPILOGUE: &str = "The exit code and the report are those of `arenite run`.
 Examples:
   arenite exec dev -- python3 -V
   tar c src | arenite exec -i dev -- tar x
+  arenite exec -u root dev -- apt-get update
   arenite exec -d dev -- python3 -m http.server 8000";
 
 #[derive(Args, Default)]
@@ -44,6 +46,9 @@ pub struct Exec {
     /// Set a variable, or with only a name pass yours in
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
+    /// Run it as this user of the sandbox, by name or number [default: the sandbox's]
+    #[arg(short, long)]
+    user: Option<String>,
     /// The working folder [default: the home]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
@@ -85,7 +90,9 @@ impl Shell {
 impl Exec {
     fn command(&self) -> Result<NewCommand> {
         let mut envs = text_environment(&self.env)?;
-        if let Some(kind) = std::env::var("TERM").ok().filter(|_| self.tty) {
+        if self.tty
+            && let Ok(kind) = std::env::var("TERM")
+        {
             envs.entry("TERM".into()).or_insert(kind);
         }
         Ok(NewCommand {
@@ -97,6 +104,8 @@ impl Exec {
             stdin: self.interactive,
             merge_stderr: !self.json && !self.detach && streams::outputs_coincide(),
             pty: self.tty.then(terminal::size),
+            user: self.user.clone(),
+            ..NewCommand::default()
         })
     }
 
@@ -116,27 +125,22 @@ impl Exec {
             disk_bytes: None,
         };
         let mut interrupts = Interrupts::divert()?;
-        let start = async {
-            let mut events = EventStream::new(
-                sandbox.join("commands:run").send(Method::POST, |request| request.json(&command)).await?,
-            );
-            events.next_event().await.map(|first| (first, events))
-        };
-        let (verdict, captured) = match interrupts.or(start).await {
+        let (first, events) = match interrupts.or(start(&sandbox, &command)).await {
+            Ok(started) => started?,
             Err(signal) => return Ok(signals::exit_code(signal)),
-            Ok(started) => match started? {
-                (Some(Event::End { result, .. }), _) => (result, Captured::default()),
-                (Some(Event::Start { command_id, .. }), events) => match self
-                    .stay(Remote(api.command(&self.name, &command_id)), events, &mut interrupts)
-                    .await?
-                {
+        };
+        let (verdict, captured) = match first {
+            Some(Event::End { result, .. }) => (verdict_from_api(result), Captured::default()),
+            Some(Event::Start { command_id, .. }) => {
+                let remote = RemoteCommand(api.command(&self.name, &command_id));
+                match self.follow(remote, events, &mut interrupts).await? {
                     Attended::Ended(verdict, captured) => {
                         (verdict.context("the server did not say how the program ended")?, captured)
                     }
                     Attended::Abandoned(signal) => return Ok(signals::exit_code(signal)),
-                },
-                _ => bail!("the server did not say whether the program started"),
-            },
+                }
+            }
+            _ => bail!("the server did not say whether the program started"),
         };
         let mut report = Report::new(verdict, &captured, &details.backend.unwrap_or_default(), &bounds);
         if captured.truncated && !self.json {
@@ -147,29 +151,30 @@ impl Exec {
         report.after(details.warnings.clone()).deliver(self.json)
     }
 
-    async fn stay(
+    async fn follow(
         &self,
-        remote: Remote,
+        remote: RemoteCommand,
         mut events: EventStream,
         interrupts: &mut Interrupts,
-    ) -> Result<Attended<Option<arenite_engine::Verdict>>> {
+    ) -> Result<Attended<Option<Verdict>>> {
         events.resume_at = Some(remote.0.join("events"));
         let mut resizes = signal(SignalKind::window_change())?;
         let _raw = (self.tty && self.interactive).then(RawMode::enter);
         let follow_size = async {
             while self.tty && resizes.recv().await.is_some() {
-                let _ = remote.0.join("resize").order(&terminal::size()).await;
+                let _ = remote.0.join("resize").post_only(&terminal::size()).await;
             }
             std::future::pending().await
         };
         let pass_stdin = async {
-            match if self.interactive { remote.pass_stdin().await } else { Ok(()) } {
-                // A refusal means that the program takes no more input, which is its right.
-                Err(error) if !error.is::<Refusal>() => {
-                    error.context("cannot tell how much input arrived; the program is still running")
-                }
-                _ => std::future::pending().await,
+            // An error from the server means that the program takes no more input, which is its right.
+            if self.interactive
+                && let Err(error) = remote.pass_stdin().await
+                && !error.is::<ServerError>()
+            {
+                return error.context("cannot tell how much input arrived; the program is still running");
             }
+            std::future::pending().await
         };
         let handling = Handling { collect: self.json, limit: self.json.then_some(REPORT_OUTPUT) };
         tokio::select! {
@@ -178,4 +183,11 @@ impl Exec {
             never = follow_size => never,
         }
     }
+}
+
+/// Returns the command's first event, and the stream of the rest.
+async fn start(sandbox: &Route, command: &NewCommand) -> Result<(Option<Event>, EventStream)> {
+    let response = sandbox.join("commands:run").send(Method::POST, |request| request.json(command)).await?;
+    let mut events = EventStream::new(response);
+    Ok((events.next_event().await?, events))
 }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use arenite_api::SandboxDetails;
 use clap::Args;
-use reqwest::Method;
 use reqwest::header::{CONNECTION, UPGRADE};
+use reqwest::{Method, Upgraded};
 use tokio::net::TcpStream;
 
 use super::api::{Api, Route};
@@ -29,7 +29,7 @@ impl Options {
         let mut interrupts = Interrupts::divert()?;
         for forward in self.ports {
             let tunnel = sandbox.join("ports").join(&forward.inside.to_string()).join("tunnel");
-            let address = forward.serve(move |client| carry(client, tunnel.clone())).await?;
+            let address = forward.serve(move |client| relay(client, tunnel.clone())).await?;
             streams::print(format_args!("Forwarding from {address} -> {}", forward.inside))?;
         }
         interrupts.next().await;
@@ -37,16 +37,16 @@ impl Options {
     }
 }
 
-async fn carry(mut client: TcpStream, tunnel: Route) {
-    let opened = async {
-        Ok(tunnel
-            .send(Method::GET, |request| request.header(CONNECTION, "upgrade").header(UPGRADE, "tcp"))
-            .await?
-            .upgrade()
-            .await?)
-    };
-    match opened.await as Result<_> {
+async fn relay(mut client: TcpStream, tunnel: Route) {
+    match open(&tunnel).await {
         Ok(mut app) => drop(tokio::io::copy_bidirectional(&mut client, &mut app).await),
         Err(error) => streams::say(format_args!("{error:#}")),
     }
+}
+
+async fn open(tunnel: &Route) -> Result<Upgraded> {
+    let response = tunnel
+        .send(Method::GET, |request| request.header(CONNECTION, "upgrade").header(UPGRADE, "tcp"))
+        .await?;
+    Ok(response.upgrade().await?)
 }

@@ -1,8 +1,9 @@
-//! The commands that work against a running server. They use only its public routes.
+//! The commands that work against a running server. They use only its API, `/arenite/v1`.
 
 mod api;
 mod commands;
 mod copy;
+pub mod each;
 mod events;
 mod exec;
 mod forward;
@@ -10,14 +11,15 @@ mod network;
 mod sandboxes;
 mod snapshots;
 pub mod table;
+mod tags;
 mod terminal;
+mod update;
 mod workspaces;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-pub use self::api::{Api, Route};
-use crate::streams;
+pub use self::api::{Api, Route, with_server};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -29,6 +31,8 @@ pub enum Command {
     Ls(sandboxes::List),
     /// Print a sandbox's settings and usage, as JSON
     Inspect(sandboxes::Inspect),
+    /// Change a sandbox's limits, timeouts or tags
+    Update(update::Update),
     /// Start stopped sandboxes
     #[command(after_help = "Example:\n  arenite start dev")]
     Start(sandboxes::Names),
@@ -81,10 +85,11 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Create(options) => options.run(api).await,
         Command::Ls(options) => options.run(api).await,
         Command::Inspect(options) => options.run(api).await,
-        Command::Start(names) => names.post(|name| api.resource(name).join("start")).await,
-        Command::Stop(names) => names.post(|name| api.resource(name).join("stop")).await,
-        Command::Pause(names) => names.post(|name| api.sandbox(name).join("pause")).await,
-        Command::Resume(names) => names.post(|name| api.sandbox(name).join("resume")).await,
+        Command::Update(options) => options.run(api).await,
+        Command::Start(names) => names.post(api, "start").await,
+        Command::Stop(names) => names.post(api, "stop").await,
+        Command::Pause(names) => names.post(api, "pause").await,
+        Command::Resume(names) => names.post(api, "resume").await,
         Command::Rm(options) => options.run(api).await,
         Command::Exec(options) => options.run(api).await,
         Command::Shell(options) => options.run(api).await,
@@ -101,39 +106,4 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Token(options) => options.run(api).await,
         Command::Workspace(options) => options.run(api).await,
     })
-}
-
-pub fn with_server(work: impl AsyncFnOnce(&Api) -> Result<u8>) -> Result<u8> {
-    // A thread that looks up a host name must not take a signal that is meant for the program.
-    let deafen = || arenite_sys::signals::block(&crate::signals::stopping());
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().on_thread_start(deafen).enable_all().build()?;
-    let outcome = runtime.block_on(async { work(&Api::connect()?).await });
-    // A thread may be stuck on our own output.
-    runtime.shutdown_background();
-    outcome
-}
-
-/// For a command that takes several names: prints one that it was done to, or else why not. Returns an exit code.
-pub fn tell(name: &str, outcome: Result<()>) -> Result<u8> {
-    match outcome {
-        Ok(()) => Ok(streams::print(name).map(|()| 0)?),
-        Err(error) => {
-            streams::say(format_args!("{error:#}"));
-            Ok(crate::FAILED)
-        }
-    }
-}
-
-/// One failure does not stop the rest.
-async fn each(names: &[String], action: impl AsyncFn(&str) -> Result<()>) -> Result<u8> {
-    let mut code = 0;
-    for name in names {
-        code = code.max(tell(name, action(name).await)?);
-    }
-    Ok(code)
-}
-
-pub async fn delete_each(names: &[String], among: &Route) -> Result<u8> {
-    each(names, async |name| among.join(name).delete().await).await
 }

@@ -1,8 +1,8 @@
 //! `net`, `publish` and `unpublish`.
 
 use anyhow::Result;
-use arenite_api::{Network, Publication, Withdrawal};
-use arenite_server::databricks_wire::Empty;
+use arenite_api::{Empty, Network, Publication, Withdrawal};
+use arenite_server::convert::{policy_from_api, policy_to_api};
 use clap::Args;
 
 use super::api::{Api, Route};
@@ -33,7 +33,7 @@ impl Net {
         let route = api.sandbox(&self.name).join("network");
         let mut network: Network = route.get().await?;
         if self.policy.given() {
-            let mut policy = self.policy.policy(Reach::None)?;
+            let mut policy = policy_to_api(&self.policy.policy(Reach::None)?);
             if self.policy.net.is_none() && self.policy.allow.is_empty() {
                 (policy.public, policy.allow) = (network.policy.public, network.policy.allow);
             }
@@ -43,10 +43,10 @@ impl Net {
             streams::print(serde_json::to_string(&network)?)?;
             return Ok(0);
         }
-        streams::print(format_args!("policy: {}", network.policy))?;
-        network
-            .ceiling
-            .map_or(Ok(()), |ceiling| streams::print(format_args!("the server's ceiling: {ceiling}")))?;
+        streams::print(format_args!("policy: {}", policy_from_api("", &network.policy)?))?;
+        if let Some(ceiling) = &network.ceiling {
+            streams::print(format_args!("the server's ceiling: {}", policy_from_api("", ceiling)?))?;
+        }
         if network.refused.is_empty() {
             return Ok(0);
         }

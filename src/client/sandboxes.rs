@@ -4,15 +4,18 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
+use arenite_api::time::write_duration;
 use arenite_api::{NewSandbox, SandboxDetails, SandboxPage, Usage};
 use arenite_engine::managed::Keep;
 use arenite_engine::units::{parse_duration, show_size};
-use arenite_server::databricks_wire::{Empty, write_duration};
+use arenite_server::convert::policy_to_api;
 use clap::Args;
 use serde::Serialize;
 
-use super::api::{Api, Route, is_not_found};
+use super::api::{Api, is_not_found};
+use super::each::{for_each, post_each};
 use super::table;
+use super::tags::{filter_parameter, parse_tag};
 use crate::network::{PolicyOptions, Reach};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::streams;
@@ -36,6 +39,12 @@ pub struct Create {
     /// The user inside [default: the image's; else root, or on host sandbox-agent]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
+    /// Let that user become root with sudo
+    #[arg(long)]
+    sudo: bool,
+    /// Add a tag, by which `ls --filter` can find it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_tag)]
+    tag: Vec<(String, String)>,
     /// Which files outlive a stop: all, home or nothing [default: all]
     #[arg(long, value_name = "FILES", value_parser = Keep::parse)]
     keep: Option<Keep>,
@@ -60,6 +69,10 @@ impl Create {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let LimitOptions { memory: memory_bytes, cpus, pids, disk: disk_bytes, inodes } = self.limits;
         let (envs, idle_timeout) = (text_environment(&self.env)?, self.idle_timeout.map(write_duration));
+        let mut network = None;
+        if self.network.given() {
+            network = Some(policy_to_api(&self.network.policy(Reach::Public)?));
+        }
         let new = NewSandbox {
             name: self.name,
             image: self.image,
@@ -77,18 +90,28 @@ impl Create {
             keep: self.keep.map(|keep| keep.name().into()),
             idle_timeout,
             lifetime: self.lifetime.map(write_duration),
-            network: self.network.given().then(|| self.network.policy(Reach::Public)).transpose()?,
+            network,
+            sudo: self.sudo,
+            tags: self.tag.into_iter().collect(),
+            ..NewSandbox::default()
         };
         let created: SandboxDetails = api.sandboxes().post(&new).await?;
-        created.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        for warning in &created.warnings {
+            streams::say(format_args!("warning: {warning}"));
+        }
         streams::print(created.name)?;
         Ok(0)
     }
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  arenite rm $(arenite ls -q)")]
+#[command(
+    after_help = "Examples:\n  arenite ls --filter state=running\n  arenite rm $(arenite ls -q --filter team=ml)"
+)]
 pub struct List {
+    /// Only those with this tag, or with this `state` or `image`; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = parse_tag)]
+    filter: Vec<(String, String)>,
     #[command(flatten)]
     form: table::Form,
     /// Taken out of habit: stopped sandboxes are always listed
@@ -98,8 +121,12 @@ pub struct List {
 
 impl List {
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let sandboxes =
-            api.sandboxes().all(|page: SandboxPage| (page.sandboxes, page.next_page_token)).await?;
+        let mut listing = api.sandboxes();
+        for (key, value) in &self.filter {
+            let (parameter, value) = filter_parameter(key, value);
+            listing = listing.with(parameter, value);
+        }
+        let sandboxes = listing.all(|page: SandboxPage| (page.sandboxes, page.next_page_token)).await?;
         for sandbox in &sandboxes {
             if let Some(error) = &sandbox.error {
                 streams::say(format_args!("warning: {}: {error}; the server goes on trying", sandbox.name));
@@ -143,11 +170,9 @@ impl Inspect {
         }
         let route = api.sandbox(&self.name);
         let found = Inspection { details: route.get().await?, usage: route.join("usage").get().await? };
-        streams::print(if self.json {
-            serde_json::to_string(&found)
-        } else {
-            serde_json::to_string_pretty(&found)
-        }?)?;
+        let text =
+            if self.json { serde_json::to_string(&found)? } else { serde_json::to_string_pretty(&found)? };
+        streams::print(text)?;
         Ok(0)
     }
 }
@@ -159,8 +184,8 @@ pub struct Names {
 }
 
 impl Names {
-    pub async fn post(self, route: impl Fn(&str) -> Route) -> Result<u8> {
-        super::each(&self.names, async |name| route(name).order(&Empty {}).await).await
+    pub async fn post(self, api: &Api, verb: &str) -> Result<u8> {
+        post_each(&self.names, &api.sandboxes(), verb).await
     }
 }
 
@@ -176,10 +201,10 @@ pub struct Remove {
 
 impl Remove {
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let delete = async |name: &str| match api.resource(name).delete().await {
+        let delete = async |name: &str| match api.sandbox(name).delete().await {
             Err(error) if self.force && is_not_found(&error) => Ok(()),
             deleted => deleted,
         };
-        super::each(&self.names.names, delete).await
+        for_each(&self.names.names, delete).await
     }
 }

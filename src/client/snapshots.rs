@@ -6,6 +6,7 @@ use arenite_engine::units::show_size;
 use clap::{Args, Subcommand};
 
 use super::api::Api;
+use super::each::delete_each;
 use super::table;
 use crate::streams;
 
@@ -20,7 +21,13 @@ pub struct Options {
 enum Command {
     /// Save a sandbox's whole file system, but not its processes
     #[command(after_help = "Example:\n  arenite snapshot create dev ready")]
-    Create { name: String, snapshot: String },
+    Create {
+        name: String,
+        snapshot: String,
+        /// Replace a snapshot of that name
+        #[arg(long)]
+        replace: bool,
+    },
     /// List snapshots
     #[command(visible_alias = "list", after_help = "Example:\n  arenite snapshot ls --json")]
     Ls(table::Form),
@@ -35,13 +42,17 @@ enum Command {
 impl Options {
     pub async fn run(self, api: &Api) -> Result<u8> {
         match self.command {
-            Command::Create { name, snapshot } => {
-                let made: Snapshot =
-                    api.sandbox(&name).join("snapshots").post(&NewSnapshot { name: snapshot }).await?;
-                Ok(streams::print(made.name).map(|()| 0)?)
+            Command::Create { name, snapshot, replace } => {
+                let made: Snapshot = api
+                    .sandbox(&name)
+                    .join("snapshots")
+                    .post(&NewSnapshot { name: snapshot, replace })
+                    .await?;
+                streams::print(made.name)?;
+                Ok(0)
             }
             Command::Ls(form) => {
-                let SnapshotList { snapshots } = api.own("snapshots").get().await?;
+                let SnapshotList { snapshots } = api.collection("snapshots").get().await?;
                 form.print(&snapshots, ["NAME", "SOURCE", "IMAGE", "SIZE", "AGE"], |it| {
                     [
                         it.name.clone(),
@@ -52,7 +63,7 @@ impl Options {
                     ]
                 })
             }
-            Command::Rm { snapshots } => super::delete_each(&snapshots, &api.own("snapshots")).await,
+            Command::Rm { snapshots } => delete_each(&snapshots, &api.collection("snapshots")).await,
         }
     }
 }
@@ -70,11 +81,19 @@ pub struct Fork {
 
 impl Fork {
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let forks: SandboxPage =
-            api.sandbox(&self.name).join("fork").post(&ForkRequest { count: Some(self.count) }).await?;
-        let warnings = forks.sandboxes.iter().take(1).flat_map(|fork| &fork.warnings);
-        warnings.for_each(|warning| streams::say(format_args!("warning: {warning}")));
-        forks.sandboxes.iter().try_for_each(|fork| streams::print(&fork.name))?;
+        let forks: SandboxPage = api
+            .sandbox(&self.name)
+            .join("fork")
+            .post(&ForkRequest { count: Some(self.count), timeout: None })
+            .await?;
+        if let Some(first) = forks.sandboxes.first() {
+            for warning in &first.warnings {
+                streams::say(format_args!("warning: {warning}"));
+            }
+        }
+        for fork in &forks.sandboxes {
+            streams::print(&fork.name)?;
+        }
         Ok(0)
     }
 }

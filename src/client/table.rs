@@ -26,7 +26,9 @@ impl Form {
         if !self.quiet {
             return print(items, self.json, headings, row);
         }
-        items.iter().try_for_each(|item| streams::print(&row(item)[0]))?;
+        for item in items {
+            streams::print(&row(item)[0])?;
+        }
         Ok(0)
     }
 }

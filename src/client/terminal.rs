@@ -9,10 +9,10 @@ pub fn size() -> Size {
         .into_iter()
         .flat_map(tcgetwinsize)
         .find(|size| size.ws_col > 0 && size.ws_row > 0);
-    known.map_or(Size { cols: 80, rows: 24 }, |size| Size {
-        cols: size.ws_col.into(),
-        rows: size.ws_row.into(),
-    })
+    match known {
+        Some(size) => Size { cols: size.ws_col.into(), rows: size.ws_row.into() },
+        None => Size { cols: 80, rows: 24 },
+    }
 }
 
 /// Passes every key on untouched, until it is dropped.
@@ -24,7 +24,8 @@ impl RawMode {
         let before = tcgetattr(stdin()).ok()?;
         let mut raw = before.clone();
         raw.make_raw();
-        tcsetattr(stdin(), OptionalActions::Now, &raw).ok().map(|()| Self(before))
+        tcsetattr(stdin(), OptionalActions::Now, &raw).ok()?;
+        Some(Self(before))
     }
 }
 

@@ -6,6 +6,7 @@ use arenite_engine::units::{parse_size, show_size};
 use clap::{Args, Subcommand};
 
 use super::api::Api;
+use super::each::delete_each;
 use super::table;
 use crate::streams;
 
@@ -36,16 +37,17 @@ impl Tokens {
     pub async fn run(self, api: &Api) -> Result<u8> {
         match self.command {
             TokenCommand::Create { workspace } => {
-                let made: Token = api.own("tokens").post(&NewToken { workspace }).await?;
-                Ok(streams::print(made.token.unwrap_or_default()).map(|()| 0)?)
+                let made: Token = api.collection("tokens").post(&NewToken { workspace }).await?;
+                streams::print(made.token.unwrap_or_default())?;
+                Ok(0)
             }
             TokenCommand::Ls(form) => {
-                let TokenList { tokens } = api.own("tokens").get().await?;
+                let TokenList { tokens } = api.collection("tokens").get().await?;
                 form.print(&tokens, ["ID", "WORKSPACE", "AGE"], |it| {
                     [it.id.clone(), it.workspace.clone(), table::age(&it.create_time)]
                 })
             }
-            TokenCommand::Revoke { ids } => super::delete_each(&ids, &api.own("tokens")).await,
+            TokenCommand::Revoke { ids } => delete_each(&ids, &api.collection("tokens")).await,
         }
     }
 }
@@ -84,13 +86,15 @@ impl Workspaces {
     pub async fn run(self, api: &Api) -> Result<u8> {
         match self.command {
             WorkspaceCommand::Ls(form) => {
-                let WorkspaceList { workspaces } = api.own("workspaces").get().await?;
+                let WorkspaceList { workspaces } = api.collection("workspaces").get().await?;
                 form.print(&workspaces, ["NAME", "SANDBOXES", "MEMORY", "DISK"], row)
             }
             WorkspaceCommand::Set { workspace, sandboxes, memory, disk } => {
                 let amounts = Amounts { sandboxes, memory_bytes: memory, disk_bytes: disk };
-                let changed: Workspace = api.own("workspaces").join(&workspace).patch(&amounts).await?;
-                Ok(streams::print(changed.name).map(|()| 0)?)
+                let changed: Workspace =
+                    api.collection("workspaces").join(&workspace).patch(&amounts).await?;
+                streams::print(changed.name)?;
+                Ok(0)
             }
         }
     }

@@ -8,9 +8,11 @@ use arenite_engine::images::{Image, Images, Listener, Stored};
 use arenite_engine::managed::{Backends, Engine, Foundation};
 use arenite_engine::network::Policy;
 use arenite_engine::{Backend, DataDir, Limits, Reserve, Scratch};
+use arenite_server::convert::{image_to_api, progress_to_api};
 
 use super::progress::Display;
 use super::{BuildOptions, Command};
+use crate::client::each::print_outcome;
 use crate::network::Reach;
 use crate::options::BackendChoice;
 use crate::signals::{self, Interrupts};
@@ -21,10 +23,10 @@ pub fn main(command: Command) -> Result<u8> {
     let images = Images::new(&data, Reserve::Modest.bytes(data.path())?);
     let outcome = match command {
         Command::Ls(form) => {
-            super::list(&images.list()?.into_iter().map(Into::into).collect::<Vec<_>>(), form)
+            super::list(&images.list()?.into_iter().map(image_to_api).collect::<Vec<_>>(), form)
         }
         Command::Rm { names } => names.iter().try_fold(0, |code, name| {
-            Ok(crate::client::tell(name, images.remove(name).map_err(Into::into))?.max(code))
+            Ok(print_outcome(name, images.remove(name).map_err(Into::into))?.max(code))
         }),
         Command::Builds(_) | Command::Cancel { .. } => return super::remote::main(command),
         Command::Share { names } => {
@@ -75,7 +77,7 @@ fn change_each(names: &[String], change: impl AsyncFn(&str) -> arenite_engine::R
     let (runtime, mut code) = (tokio::runtime::Runtime::new()?, 0);
     for name in names {
         let outcome = runtime.block_on(change(name));
-        code = code.max(crate::client::tell(name, outcome.map(drop).map_err(Into::into))?);
+        code = code.max(print_outcome(name, outcome.map(drop).map_err(Into::into))?);
     }
     Ok(code)
 }
@@ -112,7 +114,7 @@ fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Stored>) -> Result<u8> {
     let shown = runtime.spawn(async move {
         let mut display = Display::default();
         while let Some(progress) = heard.recv().await {
-            display.show(progress);
+            display.show(progress_to_api(progress));
         }
     });
     let outcome = runtime.block_on(async {

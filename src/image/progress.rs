@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use arenite_engine::images::{Progress, Stage};
+use arenite_api::{LayerStage, Progress};
 use arenite_engine::units::show_size;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -43,13 +43,13 @@ impl Display {
         self.bars.suspend(|| streams::say(message));
     }
 
-    fn layer(&mut self, id: &str, stage: Stage, bytes: u64, total: u64) {
+    fn layer(&mut self, id: &str, stage: LayerStage, bytes: u64, total: u64) {
         let doing = match stage {
-            Stage::Downloading => "downloading",
-            Stage::Unpacking => "unpacking",
-            Stage::AlreadyStored | Stage::Done => {
+            LayerStage::Downloading => "downloading",
+            LayerStage::Unpacking => "unpacking",
+            LayerStage::AlreadyStored | LayerStage::Done => {
                 self.layers.remove(id);
-                let outcome = if stage == Stage::Done { "stored" } else { "already stored" };
+                let outcome = if stage == LayerStage::Done { "stored" } else { "already stored" };
                 return self.say(format!("layer {id} ({}): {outcome}", show_size(total)));
             }
         };

@@ -3,18 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use arenite_engine::Verdict;
 use base64::Engine;
 use base64::engine::Simd;
 use base64::engine::general_purpose::PAD;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// Give one of `cmd`, `shell` and `code`.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewCommand {
+    /// A program, which runs with `args` and no shell.
     pub cmd: Option<String>,
     pub args: Vec<String>,
+    /// A line for bash, or for `sh` in an image without bash.
+    pub shell: Option<String>,
+    /// Source code, which runs in a new process. For state that lasts, run a cell.
+    pub code: Option<String>,
+    /// Of `code`: `python`, which is the default, `javascript` or `bash`.
+    pub language: Option<String>,
+    /// Any user of the sandbox, by name or number. By default the sandbox's own.
+    pub user: Option<String>,
+    /// Made up by default. An id that is in use is refused, so a request that has one is safe to send again.
+    pub command_id: Option<String>,
     pub envs: BTreeMap<String, String>,
     /// Absolute, or relative to the home.
     pub working_dir: Option<String>,
@@ -49,9 +60,56 @@ pub struct CommandDetails {
     pub pty: bool,
     pub finished: bool,
     pub start_time: String,
-    /// Null while it runs. `status`, `exit_code`, `signal` and the figures are those of a report.
-    #[schema(value_type = Option<Object>)]
-    pub result: Option<Verdict>,
+    /// Pass it as `after` to read only the events that come later.
+    #[serde(default)]
+    pub last_sequence_number: u64,
+    /// Null while it runs.
+    pub result: Option<CommandResult>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandStatus {
+    Completed,
+    TimedOut,
+    OutOfMemory,
+    Killed,
+    FailedToStart,
+}
+
+/// How a command ended.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct CommandResult {
+    pub status: CommandStatus,
+    /// The program's own, if it exited.
+    pub exit_code: Option<u8>,
+    pub signal: Option<u8>,
+    /// The code that a shell would give: the program's own, 124, 126, 127, or 128 plus a signal.
+    pub shell_code: u8,
+    /// Why the program could not start.
+    pub error: Option<String>,
+    pub duration_ms: f64,
+    pub cpu_ms: f64,
+    pub peak_memory_bytes: u64,
+    /// Whether it was the CPU time that ran out, and not the timeout.
+    pub out_of_cpu_time: bool,
+    /// How often the sandbox reached its memory limit while the command ran.
+    pub oom_kills: u64,
+    /// How often it reached its process limit.
+    pub refused_forks: u64,
+    /// Whether it was killed at a disk limit, or was started past one and could not write.
+    pub out_of_disk: bool,
+}
+
+/// A command that has ended. Bytes that are not UTF-8 become U+FFFD; its events have the exact bytes.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct CommandOutput {
+    pub command_id: String,
+    pub stdout: String,
+    pub stderr: String,
+    /// Whether some output is missing. Each stream is cut at 16 MiB.
+    pub truncated: bool,
+    pub result: CommandResult,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -80,8 +138,7 @@ pub enum Event {
     },
     End {
         sequence_number: u64,
-        #[schema(value_type = Object)]
-        result: Verdict,
+        result: CommandResult,
     },
     /// The stream ends here, though the command may not have.
     Error {
@@ -150,26 +207,6 @@ pub enum Scope {
 #[serde(deny_unknown_fields)]
 pub struct CloseOutputRequest {
     pub stream: OutputStream,
-}
-
-impl From<arenite_engine::Stream> for OutputStream {
-    fn from(stream: arenite_engine::Stream) -> Self {
-        match stream {
-            arenite_engine::Stream::Stdout | arenite_engine::Stream::Side => Self::Stdout,
-            arenite_engine::Stream::Stderr => Self::Stderr,
-            arenite_engine::Stream::Terminal => Self::Pty,
-        }
-    }
-}
-
-impl From<OutputStream> for arenite_engine::Stream {
-    fn from(stream: OutputStream) -> Self {
-        match stream {
-            OutputStream::Stdout => Self::Stdout,
-            OutputStream::Stderr => Self::Stderr,
-            OutputStream::Pty => Self::Terminal,
-        }
-    }
 }
 
 #[cfg(test)]

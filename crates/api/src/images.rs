@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use arenite_engine::images::{Credentials, Image, Progress};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -30,27 +29,6 @@ pub struct ImageDetails {
     pub shared: bool,
 }
 
-impl From<Image> for ImageDetails {
-    fn from(image: Image) -> Self {
-        Self {
-            id: image.id(),
-            size_bytes: image.bytes(),
-            // Two of an image's layers are ours.
-            layers: image.layers.len().saturating_sub(if image.on_host { 0 } else { 2 }),
-            create_time: (image.name != Image::HOST).then(|| crate::time::write_time(image.created)),
-            command: image.command(),
-            shared: image.sharing.is_shared(),
-            name: image.name,
-            digest: image.digest,
-            user: image.config.user,
-            working_dir: image.config.workdir,
-            envs: image.config.env,
-            labels: image.config.labels,
-            exposed_ports: image.config.exposed_ports,
-        }
-    }
-}
-
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ImageList {
     pub images: Vec<ImageDetails>,
@@ -60,11 +38,25 @@ pub struct ImageList {
 #[serde(deny_unknown_fields)]
 pub struct PullRequest {
     pub name: String,
-    /// `username` and `password`. The owner's default is what the server's own Docker settings have.
-    #[schema(value_type = Option<Object>)]
-    pub login: Option<Credentials>,
+    /// The owner's default is what the server's own Docker settings have.
+    pub login: Option<Login>,
     /// What one layer may unpack to. 32 GiB by default.
     pub max_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Login {
+    #[serde(alias = "Username")]
+    pub username: String,
+    #[serde(alias = "Secret")]
+    pub password: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TagRequest {
+    /// The new name, such as `app:v2`. An image that has it loses it.
+    pub name: String,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -84,22 +76,52 @@ pub struct BuildList {
     pub builds: Vec<BuildDetails>,
 }
 
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Layer {
+        id: String,
+        stage: LayerStage,
+        bytes: u64,
+        total_bytes: u64,
+    },
+    /// A build has reached a step.
+    Step {
+        number: usize,
+        of: usize,
+        text: String,
+        cached: bool,
+    },
+    /// What a step prints.
+    Output(String),
+    Note(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LayerStage {
+    AlreadyStored,
+    Downloading,
+    Unpacking,
+    Done,
+}
+
 /// One line of the answer to a pull, an import or a build. The last is `image` or `error`.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ImageEvent {
-    #[schema(value_type = Object)]
     Progress(Progress),
     Image(Box<ImageDetails>),
-    Error {
-        message: String,
-    },
+    Error { message: String },
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSnapshot {
     pub name: String,
+    /// Whether to replace a snapshot of that name. False by default.
+    #[serde(default)]
+    pub replace: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -123,4 +145,6 @@ pub struct SnapshotList {
 pub struct ForkRequest {
     /// One by default, and 1,000 at most.
     pub count: Option<u32>,
+    /// Gives each fork a renewable timeout, which ends as the source's does. None by default.
+    pub timeout: Option<String>,
 }

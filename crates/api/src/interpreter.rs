@@ -57,17 +57,24 @@ pub enum CellEvent {
     Result {
         is_main: bool,
         #[schema(value_type = Object)]
-        formats: arenite_engine::interpreter::Formats,
+        formats: serde_json::Map<String, serde_json::Value>,
     },
     Error {
         name: String,
         value: String,
         traceback: String,
     },
-    /// Always the last. `status` is `completed`, `failed` or `timed_out`.
+    /// Always the last.
     End {
-        #[schema(value_type = String)]
-        status: arenite_engine::interpreter::CellStatus,
+        status: CellStatus,
         restarted: bool,
     },
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CellStatus {
+    Completed,
+    Failed,
+    TimedOut,
 }

@@ -1,21 +1,34 @@
-//! The JSON of the `/arenite/v1/` routes, for the server and its command-line client. Durations read
-//! `90s`, and times follow RFC 3339. An unknown field in a request is refused.
+//! The JSON of the `/arenite/v1/` routes, for the server and its clients. Durations are written `90s`,
+//! and times follow RFC 3339. An unknown field in a request is refused.
 
 mod commands;
+mod files;
 mod images;
 mod interpreter;
 mod network;
 mod sandboxes;
 mod screen;
 pub mod time;
-mod transfer;
 mod workspaces;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 pub use self::commands::*;
+pub use self::files::*;
 pub use self::images::*;
 pub use self::interpreter::*;
 pub use self::network::*;
 pub use self::sandboxes::*;
 pub use self::screen::*;
-pub use self::transfer::*;
 pub use self::workspaces::*;
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Empty {}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorBody {
+    /// Such as `NOT_FOUND` or `INVALID_PARAMETER_VALUE`. Programs should branch on this.
+    pub error_code: String,
+    pub message: String,
+}

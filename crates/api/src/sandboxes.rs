@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use arenite_engine::network::Policy;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::NetworkPolicy;
+use crate::network::NetworkPolicy;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -20,6 +19,12 @@ pub struct NewSandbox {
     pub backend: Option<String>,
     /// By default the image's; else root, or on `host` sandbox-agent.
     pub user: Option<String>,
+    /// Whether the user may become root with `sudo`. False by default.
+    pub sudo: bool,
+    /// Any text of up to 256 characters.
+    pub display_name: Option<String>,
+    /// Up to 64 KiB in all. A listing can filter by them.
+    pub tags: BTreeMap<String, String>,
     /// Given to every command.
     pub envs: BTreeMap<String, String>,
     pub memory_bytes: Option<u64>,
@@ -33,12 +38,79 @@ pub struct NewSandbox {
     pub home_inodes: Option<u64>,
     /// Which files outlive a stop: `all`, the default, `home` or `nothing`.
     pub keep: Option<String>,
+    /// The sandbox is stopped after this long without use. None by default.
     pub idle_timeout: Option<String>,
     /// The sandbox is deleted after this long. None by default.
     pub lifetime: Option<String>,
+    /// Like `lifetime`, but it does not run while the sandbox is paused, and ends as `on_timeout` says.
+    pub timeout: Option<String>,
+    /// `delete` by default.
+    pub on_timeout: Option<OnTimeout>,
+    /// Whether a command, a file call or a connection resumes the sandbox if it is paused. False by default.
+    pub wake_on_use: Option<bool>,
+    /// The sandbox is deleted once it has been paused for this long. None by default.
+    pub paused_retention: Option<String>,
     /// Public by default.
-    #[schema(value_type = Option<NetworkPolicy>)]
-    pub network: Option<Policy>,
+    pub network: Option<NetworkPolicy>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnTimeout {
+    Delete,
+    Pause,
+    /// Ends the processes and keeps all files, as a pause with `keep_memory: false` does.
+    PauseWithoutMemory,
+}
+
+/// A field that is left out stays as it is. A duration is removed by `null` or `0s`.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxUpdate {
+    /// `null` or an empty name removes it.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub display_name: Option<Option<String>>,
+    /// Sets these tags, and removes those that are `null`. Other tags stay.
+    pub tags: BTreeMap<String, Option<String>>,
+    pub memory_bytes: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
+    /// Outside the home, and in it too unless `home_disk_bytes` is given.
+    pub disk_bytes: Option<u64>,
+    pub inodes: Option<u64>,
+    pub home_disk_bytes: Option<u64>,
+    pub home_inodes: Option<u64>,
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub idle_timeout: Option<Option<String>>,
+    /// Counts from now.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub lifetime: Option<Option<String>>,
+    /// Counts from now, even if that makes it end sooner.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Option<String>>,
+    pub on_timeout: Option<OnTimeout>,
+    pub wake_on_use: Option<bool>,
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub paused_retention: Option<Option<String>>,
+}
+
+/// Tells a field that is `null` from one that is left out.
+fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StartRequest {
+    /// Extends the renewable timeout, if the sandbox has one with less than this left.
+    pub timeout: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct PauseRequest {
+    /// True by default. False ends the processes and keeps all files, whatever `keep` says.
+    pub keep_memory: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -51,6 +123,8 @@ pub struct SandboxDetails {
     pub error: Option<String>,
     pub backend: Option<String>,
     pub user: String,
+    #[serde(default)]
+    pub sudo: bool,
     pub home: Option<String>,
     /// This and the other limits are null where they are not enforced.
     pub memory_bytes: Option<u64>,
@@ -63,6 +137,14 @@ pub struct SandboxDetails {
     /// The name that its image or snapshot had.
     pub image: String,
     pub idle_timeout: Option<String>,
+    /// What the renewable timeout was last set to.
+    pub timeout: Option<String>,
+    /// When it ends. Null while the sandbox is paused.
+    pub timeout_time: Option<String>,
+    pub on_timeout: Option<OnTimeout>,
+    #[serde(default)]
+    pub wake_on_use: bool,
+    pub paused_retention: Option<String>,
     /// Which files outlive a stop: `all`, `home` or `nothing`.
     pub keep: String,
     /// Whether any do.
@@ -71,10 +153,13 @@ pub struct SandboxDetails {
     pub tags: BTreeMap<String, String>,
     pub envs: BTreeMap<String, String>,
     pub create_time: String,
+    /// When its settings last changed.
+    pub update_time: Option<String>,
+    /// When it was last started.
+    pub start_time: Option<String>,
     /// When it is deleted, by whichever lifetime or timeout ends first.
     pub expire_time: Option<String>,
-    #[schema(value_type = NetworkPolicy)]
-    pub network: Policy,
+    pub network: NetworkPolicy,
     /// The address of each published port.
     pub published: BTreeMap<String, String>,
     /// Over all its starts.

@@ -10,6 +10,9 @@ use arenite_engine::{Backend, ErrorKind, Limits, Result};
 use crate::published::Published;
 use crate::request::invalid;
 
+/// The user of a sandbox on the `host` image.
+pub const USER: &str = "sandbox-agent";
+
 #[derive(Clone)]
 pub struct Shared {
     pub engine: Engine,

@@ -16,7 +16,7 @@ use hyper_util::service::TowerToHyperService;
 use crate::access::{self, Caller};
 use crate::compat::{concave, databricks, e2b};
 use crate::metrics::{self, Metrics};
-use crate::{App, Shared, console, exchange, health, mcp, published};
+use crate::{App, Shared, console, exchange, health, mcp, published, rest, v1};
 
 struct Front {
     owners_token: String,
@@ -92,6 +92,7 @@ impl Front {
             .merge(self.metrics.routes())
             .merge(console::routes())
             .merge(self.e2b.for_app(app.clone()).routes())
-            .merge(databricks::routes(app))
+            .merge(databricks::discovery())
+            .merge(rest::router::serve(app.clone(), v1::routes().merge(databricks::routes(app))))
     }
 }

@@ -1,5 +1,5 @@
-//! The server: one port, and a folder for each dialect. A dialect only translates between
-//! its wire format and the engine.
+//! The server: one port, with Arenite's own API in [`v1`] and other vendors' in [`compat`]. Each only
+//! translates between its wire format and the engine.
 
 mod access;
 mod address;
@@ -7,6 +7,7 @@ mod app;
 mod compat;
 mod connections;
 mod console;
+pub mod convert;
 mod exchange;
 mod forks;
 mod front;
@@ -22,6 +23,7 @@ mod rest;
 mod status;
 mod tls;
 mod transfer;
+mod tree;
 mod v1;
 
 use std::net::SocketAddr;
@@ -36,8 +38,6 @@ use tokio::task::JoinHandle;
 
 pub use self::address::Address;
 use self::app::{App, Shared};
-use self::compat::databricks;
-pub use self::compat::databricks::wire as databricks_wire;
 pub use self::compat::e2b::LOCAL_DOMAIN;
 use self::listener::Door;
 pub use self::published::Domain;
@@ -103,7 +103,7 @@ impl Server {
         ));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         let pool = if config.image.is_none() { config.pool } else { 0 };
-        app.engine.keep_pool(pool, Settings::new(databricks::USER, config.limits));
+        app.engine.keep_pool(pool, Settings::new(app::USER, config.limits));
         Ok(Self { address, facts, announced, app, accepting })
     }
 

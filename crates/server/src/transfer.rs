@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use arenite_engine::managed::{Sandbox, Session};
 use arenite_engine::{CHUNK, Files, Result, WriteOptions, paths};
 use axum::body::{Body, BodyDataStream, Bytes};
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_ENCODING;
 use flate2::write::MultiGzDecoder;
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, stream};
 
-use crate::request::invalid;
+use crate::request::{header, invalid};
 
 /// Files in /proc claim to be empty, and those in /sys to fill a page, whatever they hold.
 const NOMINAL_SIZES: [u64; 2] = [0, 4096];
@@ -36,6 +39,18 @@ pub fn chunks(body: &mut BodyDataStream) -> impl Stream<Item = Result<Bytes>> {
     body.map(|chunk| chunk.map_err(|cause| invalid("request body", cause)))
 }
 
+/// As [`chunks`], with the request's `Content-Encoding` undone.
+pub fn decoded<'a>(
+    headers: &HeaderMap,
+    body: &'a mut BodyDataStream,
+) -> Result<BoxStream<'a, Result<Bytes>>> {
+    match header(headers, CONTENT_ENCODING.as_str()).to_ascii_lowercase().as_str() {
+        "" | "identity" => Ok(chunks(body).boxed()),
+        "gzip" => Ok(gunzip(chunks(body)).boxed()),
+        _ => Err(invalid("Content-Encoding", "only gzip is supported")),
+    }
+}
+
 /// Reads the rest of a failed upload. A client that is cut off while it sends sees no answer.
 pub async fn drain(mut body: BodyDataStream) {
     while body.next().await.is_some_and(|chunk| chunk.is_ok()) {}
@@ -48,12 +63,22 @@ pub async fn store(
     options: WriteOptions,
     content: impl Stream<Item = Result<Bytes>>,
 ) -> Result<bool> {
-    if path.as_ref().is_some_and(|path| ["/", "/.", "/.."].iter().any(|end| path.ends_with(end))) {
-        return Err(invalid("path", "it must end with the file's name"));
-    }
+    check_file_name(path.as_deref().unwrap_or_default())?;
     let path = absolute("path", path)?;
     let (mut files, _session) = open(sandbox).await?;
     files.create(&path, options).await?;
+    fill(&mut files, content).await
+}
+
+pub fn check_file_name(path: &str) -> Result<()> {
+    if ["/", "/.", "/.."].iter().any(|end| path.ends_with(end)) {
+        return Err(invalid("path", "it must end with the file's name"));
+    }
+    Ok(())
+}
+
+/// Writes the content of the file that has been begun, and puts it in place. Returns whether it replaced one.
+pub async fn fill(files: &mut Files, content: impl Stream<Item = Result<Bytes>>) -> Result<bool> {
     tokio::pin!(content);
     while let Some(chunk) = content.next().await {
         files.append(&chunk?).await?;

@@ -1,7 +1,5 @@
 //! Code and shell strings as commands. Each runs in the working folder, and can import from there.
 
-use std::time::Duration;
-
 use arenite_protocol::Stdio;
 
 use super::{Command, Execution, Instance};
@@ -12,13 +10,8 @@ use crate::error::{Error, Result};
 pub(crate) const MAX_ARGUMENT: usize = 127 * 1024;
 
 impl Instance {
-    /// For [`Language::Bash`], an image without bash uses its `sh`.
-    pub async fn start_code(
-        &self,
-        language: Language,
-        code: &str,
-        timeout: Option<Duration>,
-    ) -> Result<Execution> {
+    /// `options` has all but the program. For [`Language::Bash`], an image without bash uses its `sh`.
+    pub async fn start_code(&self, language: Language, code: &str, options: Command) -> Result<Execution> {
         if code.contains('\0') {
             return Err(Error::invalid("the code has a NUL character; write it as an escape"));
         }
@@ -27,14 +20,22 @@ impl Instance {
         let on_stdin = language == Language::JavaScript && code.len() >= MAX_ARGUMENT;
         // Without the space, code that starts with a dash would be taken for an option.
         let spaced = if code.starts_with(['-', '+']) { format!(" {code}") } else { code.into() };
-        let mut command = match language {
+        let program = match language {
             Language::Bash => Command::new([shell, "-c".as_ref(), spaced.as_ref()]),
             Language::Python => Command::new(["python3", "-c", code]),
             Language::JavaScript if on_stdin => Command::new(["node", "-"]),
             // As one argument with its option, the code would be passed on to each `fork`.
             Language::JavaScript => Command::new(["node", "-e", &spaced]),
         };
-        (command.timeout, command.stdio) = (timeout, Stdio::Pipes { stdin: on_stdin, merged: false });
+        let mut command = Command { argv: program.argv, ..options };
+        if on_stdin {
+            let Stdio::Pipes { stdin: false, merged } = command.stdio else {
+                return Err(Error::invalid(
+                    "JavaScript of over 127 KiB cannot read stdin; upload it as a file",
+                ));
+            };
+            command.stdio = Stdio::Pipes { stdin: true, merged };
+        }
         let execution = self.start(command).await?;
         if on_stdin {
             // If the command has not started, or has ended, its own events say so.

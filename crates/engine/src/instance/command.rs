@@ -28,6 +28,13 @@ pub struct Command {
     pub cpu_time: Option<Duration>,
 }
 
+/// With no program yet.
+impl Default for Command {
+    fn default() -> Self {
+        Self::new(Vec::<OsString>::new())
+    }
+}
+
 impl Command {
     /// A command with no input and no limits.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {

@@ -106,7 +106,8 @@ impl Instance {
         &self.0.facts
     }
 
-    pub(crate) fn workdir(&self) -> &std::path::Path {
+    /// Where commands start.
+    pub fn workdir(&self) -> &std::path::Path {
         &self.0.workdir
     }
 

@@ -249,13 +249,8 @@ impl Session {
         self.instance.start(command).await.inspect(|_| self.count("command", &text))
     }
 
-    pub async fn start_code(
-        &self,
-        language: Language,
-        code: &str,
-        timeout: Option<std::time::Duration>,
-    ) -> Result<Execution> {
-        self.instance.start_code(language, code, timeout).await.inspect(|_| self.count("command", code))
+    pub async fn start_code(&self, language: Language, code: &str, options: Command) -> Result<Execution> {
+        self.instance.start_code(language, code, options).await.inspect(|_| self.count("command", code))
     }
 
     /// Returns at once. The cell then waits for the context's earlier ones.

@@ -1,24 +1,16 @@
-//! The engine's errors, in this dialect's REST and gRPC terms.
+//! The engine's errors, as a status and a JSON body.
 //!
-//! The SDK sends a request again after a 429 or a 503, even a POST. So only an error that came before
+//! An SDK sends a request again after a 429 or a 503, even a POST. So only an error that came before
 //! any effect, and that will pass, may have either status.
 
+use arenite_api::ErrorBody;
 use arenite_engine::{Error, ErrorKind};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
-use connectrpc::ConnectError;
-use serde::Serialize;
-use utoipa::ToSchema;
 
 pub type ApiResult<T> = Result<T, ApiError>;
-
-#[derive(Debug, Serialize, ToSchema)]
-pub struct ErrorBody {
-    error_code: &'static str,
-    message: String,
-}
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -28,7 +20,7 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, error_code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, body: ErrorBody { error_code, message: message.into() } }
+        Self { status, body: ErrorBody { error_code: error_code.into(), message: message.into() } }
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {
@@ -60,19 +52,5 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
         (self.status, retry, Json(self.body)).into_response()
-    }
-}
-
-pub fn to_grpc(Error { kind, message }: Error) -> ConnectError {
-    match kind {
-        ErrorKind::Invalid => ConnectError::invalid_argument(message),
-        ErrorKind::NotFound => ConnectError::not_found(message),
-        ErrorKind::AlreadyExists => ConnectError::already_exists(message),
-        ErrorKind::PermissionDenied => ConnectError::permission_denied(message),
-        ErrorKind::WrongState => ConnectError::failed_precondition(message),
-        ErrorKind::Exhausted => ConnectError::resource_exhausted(message),
-        ErrorKind::Interrupted => ConnectError::aborted(message),
-        ErrorKind::ShuttingDown => ConnectError::unavailable(message),
-        ErrorKind::Internal => ConnectError::internal(message),
     }
 }

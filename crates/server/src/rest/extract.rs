@@ -1,4 +1,4 @@
-//! The parts of a request, with this dialect's errors.
+//! The parts of a request, with errors in JSON.
 
 use arenite_engine::managed::Sandbox;
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -6,7 +6,7 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
-use crate::App;
+use crate::app::App;
 use crate::request::{self, path_parameter};
 
 pub struct JsonBody<T>(pub T);

@@ -1,17 +1,16 @@
-//! The builds that are under way, of Dockerfiles and of E2B's templates alike.
+//! The builds that are under way, whichever API started them.
 
+use arenite_api::time::write_time;
+use arenite_api::{BuildDetails, BuildList, Empty};
 use arenite_engine::build::BuildStatus;
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::compat::databricks::wire::Empty;
+use crate::app::App;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::Name;
-use crate::time::write_time;
-use arenite_api::{BuildDetails, BuildList};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(list_builds)).routes(routes!(cancel_build))

@@ -1,9 +1,17 @@
-//! Commands over plain HTTP: detached or streamed, in a chosen folder, with input and signals.
+//! Commands: detached, waited for or streamed, with input, terminals and signals.
 
 use std::time::SystemTime;
 
+use arenite_api::time::write_time;
+use arenite_api::{
+    CloseOutputRequest, CommandDetails, CommandOutput, CommandPage, Empty, Event, NewCommand, Scope,
+    SignalRequest, Size, Started,
+};
 use arenite_engine::managed::Sandbox;
-use arenite_engine::{self as engine, Error, ErrorKind, Execution, Result, Stdio, Update, Verdict};
+use arenite_engine::{
+    self as engine, Command, CommandInfo, Error, ErrorKind, Execution, Language, Only, Result, Stdio, Update,
+    Verdict,
+};
 use axum::Json;
 use axum::body::Body;
 use axum::response::Response;
@@ -13,23 +21,30 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::extract::{Named, find_user};
 use super::lines::{self, Line, line};
-use crate::App;
-use crate::compat::databricks::commands::{self as base, holder_of};
-use crate::compat::databricks::wire::{Empty, read_timeout};
-use crate::request::invalid;
+use crate::app::App;
+use crate::convert::{stream_from_api, stream_to_api, verdict_to_api};
+use crate::request::{check_variables, invalid};
+use crate::rest::commands::{self, instance_of, terminal_size};
 use crate::rest::error::ApiResult;
-use crate::rest::extract::{CommandId, CommandPath, JsonBody, Named, Query, SandboxPath};
+use crate::rest::extract::{CommandId, CommandPath, JsonBody, Query, SandboxPath};
+use crate::rest::fields::{language, read_timeout};
 use crate::rest::paging::Paging;
-use crate::time::write_time;
-use arenite_api::{
-    CloseOutputRequest, CommandDetails, CommandPage, Event, NewCommand, Scope, SignalRequest, Size, Started,
-};
+
+/// Of each stream, in an answer that waits for the command's end.
+const KEPT_OUTPUT: usize = 16 << 20;
+
+/// Far more than an agent keeps. A search must end, whatever the sandbox answers.
+const MOST_HISTORY_PAGES: usize = 1024;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(start_command, command_history))
+        .routes(routes!(exec_command))
         .routes(routes!(run_command))
+        .routes(routes!(get_command))
+        .routes(routes!(wait_for_command))
         .routes(routes!(read_events))
         .routes(routes!(write_stdin))
         .routes(routes!(signal_command))
@@ -37,16 +52,63 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(close_output))
 }
 
-async fn start(sandbox: &Sandbox, new: NewCommand) -> Result<Execution> {
-    let mut command = base::command(new.cmd, new.args, new.envs)?;
-    if new.working_dir.as_ref().is_some_and(|folder| folder.contains('\0')) {
-        return Err(invalid("working_dir", "a path has no NUL"));
+/// The request's shell line or code, with its language. `None` if it names a program.
+fn code_of(new: &NewCommand) -> Result<Option<(Language, String)>> {
+    if new.language.is_some() && new.code.is_none() {
+        return Err(invalid("language", "it goes only with code"));
     }
-    command.workdir = new.working_dir.map(Into::into);
+    let code = match (&new.cmd, &new.shell, &new.code) {
+        (_, None, None) => return Ok(None),
+        (None, Some(line), None) => (Language::Bash, line.clone()),
+        (None, None, Some(code)) => (language(new.language.as_deref())?, code.clone()),
+        _ => return Err(invalid("cmd", "give only one of cmd, shell and code")),
+    };
+    if !new.args.is_empty() {
+        return Err(invalid("args", "they go only with cmd"));
+    }
+    Ok(Some(code))
+}
+
+fn check_command_id(id: &str) -> Result<()> {
+    let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+    if !is_plain || !(1..=128).contains(&id.len()) {
+        return Err(invalid("command_id", "use 1 to 128 letters, digits, hyphens and underscores"));
+    }
+    Ok(())
+}
+
+async fn start(sandbox: &Sandbox, new: NewCommand) -> Result<Execution> {
+    let code = code_of(&new)?;
+    let mut command = if code.is_some() {
+        check_variables("envs", &new.envs)?;
+        let env = new.envs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Command { env, ..Command::default() }
+    } else {
+        commands::command(new.cmd, new.args, new.envs)?
+    };
+    if let Some(folder) = new.working_dir {
+        if folder.contains('\0') {
+            return Err(invalid("working_dir", "a path has no NUL"));
+        }
+        command.workdir = Some(folder.into());
+    }
+    if let Some(id) = new.command_id {
+        check_command_id(&id)?;
+        command.id = Some(id);
+    }
     command.timeout = read_timeout("timeout", new.timeout.as_deref())?;
-    let size = new.pty.map(|size| base::terminal_size(size.cols, size.rows, u16::MAX)).transpose()?;
-    command.stdio = size.map_or(Stdio::Pipes { stdin: new.stdin, merged: new.merge_stderr }, Stdio::Terminal);
-    sandbox.enter().await?.start(command).await
+    command.stdio = match new.pty {
+        Some(size) => Stdio::Terminal(terminal_size(size.cols, size.rows, u16::MAX)?),
+        None => Stdio::Pipes { stdin: new.stdin, merged: new.merge_stderr },
+    };
+    let session = sandbox.enter().await?;
+    if let Some(name) = &new.user {
+        command.user = Some(find_user(&session, name).await?);
+    }
+    match code {
+        Some((language, code)) => session.start_code(language, &code, command).await,
+        None => session.start(command).await,
+    }
 }
 
 /// Start a command, and leave it running
@@ -69,9 +131,47 @@ async fn start_command(
         Some(Update::Event { event: engine::Event::Ended(ending), .. }) => execution.verdict(&ending).error,
         _ => None,
     };
-    Err(failure
-        .map_or_else(|| ErrorKind::Interrupted.error("the command ended before it started"), Error::invalid)
-        .into())
+    match failure {
+        Some(why) => Err(Error::invalid(why).into()),
+        None => Err(ErrorKind::Interrupted.error("the command ended before it started").into()),
+    }
+}
+
+/// Start a command, and answer at its end with its output; closing the connection kills nothing
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/commands:exec",
+    params(SandboxPath),
+    request_body = NewCommand,
+    responses((status = OK, body = CommandOutput))
+)]
+async fn exec_command(
+    Named(sandbox): Named,
+    JsonBody(new): JsonBody<NewCommand>,
+) -> ApiResult<Json<CommandOutput>> {
+    output_of(&sandbox, start(&sandbox, new).await?).await
+}
+
+/// Wait for a command's end, and get the output that its log still holds
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/commands/{command_id}/output",
+    params(CommandPath),
+    responses((status = OK, body = CommandOutput))
+)]
+async fn wait_for_command(Named(sandbox): Named, CommandId(id): CommandId) -> ApiResult<Json<CommandOutput>> {
+    output_of(&sandbox, instance_of(&sandbox, &id)?.attach(&id, 0, true).await?).await
+}
+
+async fn output_of(sandbox: &Sandbox, mut execution: Execution) -> ApiResult<Json<CommandOutput>> {
+    let (captured, ending) = execution.capture(KEPT_OUTPUT).await.map_err(|error| sandbox.blame(error))?;
+    Ok(Json(CommandOutput {
+        result: verdict_to_api(execution.verdict(&ending)),
+        command_id: execution.id,
+        stdout: String::from_utf8_lossy(&captured.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&captured.stderr).into_owned(),
+        truncated: captured.truncated,
+    }))
 }
 
 /// Start a command, and stream its events, one a line; closing the stream kills nothing
@@ -107,7 +207,7 @@ async fn read_events(
     CommandId(id): CommandId,
     Query(query): Query<EventsQuery>,
 ) -> ApiResult<Response> {
-    let (instance, after) = (holder_of(&sandbox, &id)?, query.after.unwrap_or(0));
+    let (instance, after) = (instance_of(&sandbox, &id)?, query.after.unwrap_or(0));
     Ok(event_stream(instance.attach(&id, after, query.follow.unwrap_or(true)).await?))
 }
 
@@ -131,42 +231,84 @@ fn translate(update: Update, execution: &Execution) -> Line {
         engine::Event::Started { pid } => {
             line(&Event::Start { sequence_number, command_id: execution.id.clone(), pid })
         }
-        engine::Event::Output { stream, bytes } => Event::output_line(sequence_number, stream.into(), &bytes),
+        engine::Event::Output { stream, bytes } => {
+            Event::output_line(sequence_number, stream_to_api(stream), &bytes)
+        }
         engine::Event::Ended(ending) => {
-            line(&Event::End { sequence_number, result: execution.verdict(&ending) })
+            line(&Event::End { sequence_number, result: verdict_to_api(execution.verdict(&ending)) })
         }
     }
+}
+
+fn details(info: &CommandInfo) -> CommandDetails {
+    let mut words = info.argv.iter().map(|word| String::from_utf8_lossy(word).into_owned());
+    let cmd = words.next().unwrap_or_default();
+    let started = SystemTime::UNIX_EPOCH.checked_add(info.started).unwrap_or(SystemTime::UNIX_EPOCH);
+    CommandDetails {
+        command_id: info.id.clone(),
+        result: info.ending.map(|ending| verdict_to_api(Verdict::new(&ending, &cmd))),
+        cmd,
+        args: words.collect(),
+        pid: info.pid,
+        pty: info.terminal,
+        finished: info.ending.is_some(),
+        start_time: write_time(started),
+        last_sequence_number: info.last_event,
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct HistoryQuery {
+    /// Whether to leave out those that have ended. False by default.
+    running: Option<bool>,
+    /// Only those whose main process has or had this id.
+    pid: Option<u32>,
 }
 
 /// List running and finished commands, newest first
 #[utoipa::path(
     get,
     path = "/arenite/v1/sandboxes/{sandbox_id}/commands",
-    params(SandboxPath, Paging),
+    params(SandboxPath, HistoryQuery, Paging),
     responses((status = OK, body = CommandPage))
 )]
 async fn command_history(
     Named(sandbox): Named,
+    Query(query): Query<HistoryQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<CommandPage>> {
-    let (commands, next_page_token) = base::history(&sandbox, &paging).await?;
-    let details = |info: &engine::CommandInfo| {
-        let plain = base::view(info);
-        let result = info.ending.map(|ending| Verdict::new(&ending, &plain.cmd));
-        let start_time =
-            write_time(SystemTime::UNIX_EPOCH.checked_add(info.started).unwrap_or(SystemTime::UNIX_EPOCH));
-        CommandDetails {
-            command_id: plain.command_id,
-            cmd: plain.cmd,
-            args: plain.args,
-            pid: info.pid,
-            pty: info.terminal,
-            finished: plain.finished,
-            start_time,
-            result,
-        }
+    let only = match (query.pid, query.running == Some(true)) {
+        (Some(_), true) => return Err(invalid("pid", "give it or running, not both").into()),
+        (Some(pid), false) => Only::WithPid(pid),
+        (None, true) => Only::Running,
+        (None, false) => Only::Any,
     };
+    let (commands, next_page_token) = commands::history(&sandbox, &paging, only).await?;
     Ok(Json(CommandPage { commands: commands.iter().map(details).collect(), next_page_token }))
+}
+
+/// Get a command
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/commands/{command_id}",
+    params(CommandPath),
+    responses((status = OK, body = CommandDetails))
+)]
+async fn get_command(Named(sandbox): Named, CommandId(id): CommandId) -> ApiResult<Json<CommandDetails>> {
+    let instance = instance_of(&sandbox, &id)?;
+    let mut before = None;
+    for _ in 0..MOST_HISTORY_PAGES {
+        let (page, more) = instance.commands(before, 1000, Only::Any).await?;
+        if let Some(found) = page.iter().find(|command| command.id == id) {
+            return Ok(Json(details(found)));
+        }
+        if !more {
+            break;
+        }
+        before = page.last().map(|last| last.serial);
+    }
+    Err(ErrorKind::NotFound.error(format!("the sandbox has no command {id:?}")).into())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -190,7 +332,7 @@ async fn write_stdin(
     Query(query): Query<StdinQuery>,
     body: Body,
 ) -> ApiResult<Json<Empty>> {
-    let (mut input, mut chunks) = (holder_of(&sandbox, &id)?.input(&id).await?, body.into_data_stream());
+    let (mut input, mut chunks) = (instance_of(&sandbox, &id)?.input(&id).await?, body.into_data_stream());
     while let Some(chunk) = chunks.next().await {
         input.write(&chunk.map_err(|cause| invalid("request body", cause))?).await?;
     }
@@ -219,7 +361,7 @@ async fn signal_command(
         Scope::Tree => engine::Scope::Tree,
         Scope::Group => engine::Scope::Group,
     };
-    Ok(holder_of(&sandbox, &id)?.signal(&id, signal, scope).await.map(|()| Json(Empty {}))?)
+    Ok(instance_of(&sandbox, &id)?.signal(&id, signal, scope).await.map(|()| Json(Empty {}))?)
 }
 
 /// Resize a command's terminal
@@ -235,8 +377,8 @@ async fn resize_terminal(
     CommandId(id): CommandId,
     JsonBody(size): JsonBody<Size>,
 ) -> ApiResult<Json<Empty>> {
-    let size = base::terminal_size(size.cols, size.rows, u16::MAX)?;
-    Ok(holder_of(&sandbox, &id)?.resize(&id, size).await.map(|()| Json(Empty {}))?)
+    let size = terminal_size(size.cols, size.rows, u16::MAX)?;
+    Ok(instance_of(&sandbox, &id)?.resize(&id, size).await.map(|()| Json(Empty {}))?)
 }
 
 /// Close an output pipe, so that the command's next write to it meets SIGPIPE
@@ -252,5 +394,8 @@ async fn close_output(
     CommandId(id): CommandId,
     JsonBody(request): JsonBody<CloseOutputRequest>,
 ) -> ApiResult<Json<Empty>> {
-    Ok(holder_of(&sandbox, &id)?.close_output(&id, request.stream.into()).await.map(|()| Json(Empty {}))?)
+    Ok(instance_of(&sandbox, &id)?
+        .close_output(&id, stream_from_api(request.stream))
+        .await
+        .map(|()| Json(Empty {}))?)
 }

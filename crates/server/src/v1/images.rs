@@ -3,10 +3,13 @@
 
 use std::io::Write;
 
+use arenite_api::{Empty, ImageDetails, ImageEvent, ImageList, PullRequest, TagRequest};
 use arenite_engine::build::{Build, Context};
-use arenite_engine::images::{Listener, Spool, Stored, USUAL_MOST_BYTES, parse_name, parse_new_name};
+use arenite_engine::images::{
+    Credentials, Image, Listener, Spool, Stored, USUAL_MOST_BYTES, parse_name, parse_new_name,
+};
 use arenite_engine::network::Policy;
-use arenite_engine::{Backend, Error, Result};
+use arenite_engine::{Backend, Error, ErrorKind, Result};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -20,17 +23,19 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::lines;
-use crate::compat::databricks::wire::{Empty, read_timeout};
+use crate::app::App;
+use crate::convert::{image_to_api, policy_from_api, progress_to_api};
 use crate::request::{self, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Name, Query};
-use crate::{App, transfer};
-use arenite_api::{ImageDetails, ImageEvent, ImageList, PullRequest};
+use crate::rest::fields::read_timeout;
+use crate::transfer;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list_images))
-        .routes(routes!(delete_image))
+        .routes(routes!(get_image, delete_image))
+        .routes(routes!(tag_image))
         .routes(routes!(share_image))
         .routes(routes!(unshare_image))
         .routes(routes!(pull_image))
@@ -41,7 +46,50 @@ pub fn routes() -> OpenApiRouter<App> {
 /// List the stored images, after `host`
 #[utoipa::path(get, path = "/arenite/v1/images", responses((status = OK, body = ImageList)))]
 async fn list_images(State(app): State<App>) -> ApiResult<Json<ImageList>> {
-    Ok(Json(ImageList { images: app.engine.images().list()?.into_iter().map(Into::into).collect() }))
+    Ok(Json(ImageList { images: app.engine.images().list()?.into_iter().map(image_to_api).collect() }))
+}
+
+/// The image of that name, or else the snapshot.
+fn find(app: &App, name: &str) -> Result<Image> {
+    let Some(reference) = parse_name(name)? else { return Ok(Image::host()) };
+    match app.engine.images().find_stored(&reference)? {
+        Some(stored) => Ok(stored.image),
+        None => {
+            Err(ErrorKind::NotFound.error(format!("there is no image {name:?}; pull, import or build it")))
+        }
+    }
+}
+
+/// Get a stored image, whose name has its slashes escaped
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/images/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = ImageDetails))
+)]
+async fn get_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
+    Ok(Json(image_to_api(find(&app, &name)?)))
+}
+
+/// Give an image, or a snapshot, another name as an image
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images/{name}/tag",
+    params(("name" = String, Path)),
+    request_body = TagRequest,
+    responses((status = OK, body = ImageDetails))
+)]
+async fn tag_image(
+    State(app): State<App>,
+    Name(name): Name,
+    request: ApiResult<JsonBody<TagRequest>>,
+) -> ApiResult<Json<ImageDetails>> {
+    let image = find(&app, &name)?;
+    if image.name == Image::HOST {
+        return Err(invalid("name", "name an image other than host").into());
+    }
+    let new_name = parse_new_name(&request?.0.name)?;
+    Ok(Json(image_to_api(app.engine.images().tag(image, &new_name).await?.image)))
 }
 
 /// Remove an image's name, with its slashes escaped; its layers go once nothing needs them
@@ -70,7 +118,7 @@ async fn share_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json
     } else if app.engine.choose_backend(Some(Backend::Docker)).is_ok() {
         backends.push(Backend::Docker);
     }
-    Ok(Json(app.engine.images().share(&name, &backends).await?.into()))
+    Ok(Json(image_to_api(app.engine.images().share(&name, &backends).await?)))
 }
 
 /// Keep an image to the owner's workspace; the sandboxes that others have made of it go on
@@ -81,7 +129,7 @@ async fn share_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json
     responses((status = OK, body = ImageDetails))
 )]
 async fn unshare_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
-    Ok(Json(app.engine.images().unshare(&name).await?.into()))
+    Ok(Json(image_to_api(app.engine.images().unshare(&name).await?)))
 }
 
 fn events<F>(work: impl FnOnce(Listener) -> F) -> Response
@@ -93,13 +141,13 @@ where
     task.spawn(work(listener));
     let last = async move {
         match task.join_next().await {
-            Some(Ok(Ok(stored))) => ImageEvent::Image(Box::new(stored.image.into())),
+            Some(Ok(Ok(stored))) => ImageEvent::Image(Box::new(image_to_api(stored.image))),
             Some(Ok(Err(Error { message, .. }))) => ImageEvent::Error { message },
             _ => ImageEvent::Error { message: "the work was cut short".into() },
         }
     };
     let events = stream::poll_fn(move |context| heard.poll_recv(context))
-        .map(ImageEvent::Progress)
+        .map(|progress| ImageEvent::Progress(progress_to_api(progress)))
         .chain(last.into_stream());
     lines::respond(events)
 }
@@ -114,10 +162,11 @@ where
 async fn pull_image(State(app): State<App>, JsonBody(request): JsonBody<PullRequest>) -> ApiResult<Response> {
     let reference =
         parse_name(&request.name)?.ok_or_else(|| invalid("name", "name an image other than host"))?;
+    let login = request.login.map(|login| Credentials { username: login.username, password: login.password });
     let most_bytes = request.max_bytes.unwrap_or(USUAL_MOST_BYTES);
-    Ok(events(|listener| async move {
-        app.engine.images().pull(&reference, request.login, most_bytes, &listener).await
-    }))
+    Ok(events(
+        |listener| async move { app.engine.images().pull(&reference, login, most_bytes, &listener).await },
+    ))
 }
 
 /// Reads the whole body even after a failure, or the client would not see the answer.
@@ -205,17 +254,18 @@ async fn build_image(
         let timeout = app.engine.builds().timeout(read_timeout("timeout", query.timeout.as_deref())?)?;
         let arguments = request::parse_json(query.args.unwrap_or_default().as_bytes())
             .map_err(|error| invalid("args", error))?;
-        let network = query
-            .network
-            .map(|text| request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error)));
-        let network = network.transpose()?;
-        network.as_ref().map_or(Ok(()), |policy| app.check_policy(policy, None))?;
+        let mut network = Policy::PUBLIC;
+        if let Some(text) = query.network {
+            let policy = request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error))?;
+            network = policy_from_api("network.", &policy)?;
+            app.check_policy(&network, None)?;
+        }
         let request = (parse_new_name(&query.name)?, arguments, network, query.no_cache, timeout);
         Ok((request, app.engine.images().spool(USUAL_MOST_BYTES).await?))
     };
     let ((name, arguments, network, no_cache, timeout), spool) = receive(request, body).await?;
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
-    let (network, use_cache) = (network.unwrap_or(Policy::PUBLIC), no_cache != Some(true));
+    let use_cache = no_cache != Some(true);
     let running = app.engine.builds().start(None, &name, timeout);
     let build = Build { name, arguments, use_cache, network, limits: app.limits, running };
     Ok(events(|listener| async move {

@@ -1,20 +1,21 @@
 //! The code interpreter: contexts, and cells that run in them.
 
+use arenite_api::{CellEvent, CellStatus, ContextDetails, ContextList, Empty, NewCell, NewContext};
+use arenite_engine::Stream;
 use arenite_engine::interpreter::{self as engine, Cell, CellError, Context};
-use arenite_engine::{Language, Result, Stream};
 use axum::Json;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::extract::Named;
 use super::lines;
-use crate::App;
-use crate::compat::databricks::wire::{Empty, read_timeout};
+use crate::app::App;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
-use crate::rest::extract::{ContextPath, JsonBody, Name, Named, SandboxPath};
-use arenite_api::{CellEvent, ContextDetails, ContextList, NewCell, NewContext};
+use crate::rest::extract::{ContextPath, JsonBody, Name, SandboxPath};
+use crate::rest::fields::{language, read_timeout};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -22,11 +23,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(create_context, list_contexts))
         .routes(routes!(delete_context))
         .routes(routes!(restart_context))
-}
-
-fn language(name: Option<&str>) -> Result<Language> {
-    let unknown = || invalid("language", "choose python, javascript or bash");
-    name.map_or(Some(Language::Python), Language::named).ok_or_else(unknown)
 }
 
 fn view(Context { id, language, cwd }: Context) -> ContextDetails {
@@ -43,7 +39,9 @@ fn view(Context { id, language, cwd }: Context) -> ContextDetails {
 )]
 async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> ApiResult<Response> {
     let context = match (new.context_id, new.language) {
-        (Some(_), Some(_)) => Err(invalid("language", "a context has its own, so leave it out"))?,
+        (Some(_), Some(_)) => {
+            return Err(invalid("language", "a context has its own, so leave it out").into());
+        }
         (Some(id), None) => id,
         (None, name) => language(name.as_deref())?.name().into(),
     };
@@ -66,7 +64,14 @@ fn translate(event: engine::CellEvent) -> CellEvent {
         engine::CellEvent::Error(CellError { name, value, traceback }) => {
             CellEvent::Error { name, value, traceback }
         }
-        engine::CellEvent::Ended { status, restarted } => CellEvent::End { status, restarted },
+        engine::CellEvent::Ended { status, restarted } => {
+            let status = match status {
+                engine::CellStatus::Completed => CellStatus::Completed,
+                engine::CellStatus::Failed => CellStatus::Failed,
+                engine::CellStatus::TimedOut => CellStatus::TimedOut,
+            };
+            CellEvent::End { status, restarted }
+        }
     }
 }
 

@@ -1,32 +1,42 @@
-//! What Databricks lacks, in the same style under `/arenite/v1/`.
+//! Arenite's own API, under `/arenite/v1/`. Its JSON is in the `arenite-api` crate.
 
 mod builds;
 mod commands;
+mod create;
+mod details;
+mod extract;
+mod files;
 mod images;
 mod interpreter;
 mod lines;
+mod listing;
 mod network;
+mod ports;
 mod sandboxes;
 mod screen;
+mod settings;
 mod snapshots;
-mod transfer;
+mod update;
 mod workspaces;
 
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::App;
+use crate::app::App;
 
-pub(crate) fn routes() -> OpenApiRouter<App> {
-    let parts = [
-        commands::routes(),
-        transfer::routes(),
-        network::routes(),
-        images::routes(),
-        builds::routes(),
-        snapshots::routes(),
-        interpreter::routes(),
-        screen::routes(),
-        workspaces::routes(),
-    ];
-    parts.into_iter().fold(sandboxes::routes(), OpenApiRouter::merge)
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .merge(create::routes())
+        .merge(listing::routes())
+        .merge(sandboxes::routes())
+        .merge(update::routes())
+        .merge(commands::routes())
+        .merge(screen::routes())
+        .merge(interpreter::routes())
+        .merge(files::routes())
+        .merge(network::routes())
+        .merge(ports::routes())
+        .merge(snapshots::routes())
+        .merge(images::routes())
+        .merge(builds::routes())
+        .merge(workspaces::routes())
 }

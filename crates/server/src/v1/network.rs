@@ -1,5 +1,6 @@
-//! A sandbox's outbound policy, what it was refused, and its published ports.
+//! A sandbox's outbound policy, and what it was refused.
 
+use arenite_api::{Network, NetworkPolicy};
 use arenite_engine::managed::Sandbox;
 use arenite_engine::network::Policy;
 use axum::Json;
@@ -7,26 +8,22 @@ use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::compat::databricks::wire::Empty;
-use crate::published::Visitor;
+use super::extract::Named;
+use crate::app::App;
+use crate::convert::{policy_from_api, policy_to_api, refusal_to_api};
 use crate::rest::error::ApiResult;
-use crate::rest::extract::{JsonBody, Named, Port, SandboxPath};
-use arenite_api::{Network, NetworkPolicy, Publication, Withdrawal};
+use crate::rest::extract::{JsonBody, SandboxPath};
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(get_network, set_network))
-        .routes(routes!(publish))
-        .routes(routes!(unpublish))
+    OpenApiRouter::new().routes(routes!(get_network, set_network))
 }
 
 fn view(app: &App, sandbox: &Sandbox) -> Json<Network> {
     let refused = sandbox.instance().map(|instance| instance.refusals()).unwrap_or_default();
     Json(Network {
-        policy: sandbox.record().settings.network,
-        ceiling: Some(app.ceiling.clone()).filter(|ceiling| *ceiling != Policy::PUBLIC),
-        refused: refused.into_iter().map(Into::into).collect(),
+        policy: policy_to_api(&sandbox.record().settings.network),
+        ceiling: (app.ceiling != Policy::PUBLIC).then(|| policy_to_api(&app.ceiling)),
+        refused: refused.into_iter().map(refusal_to_api).collect(),
     })
 }
 
@@ -52,41 +49,10 @@ async fn get_network(State(app): State<App>, Named(sandbox): Named) -> Json<Netw
 async fn set_network(
     State(app): State<App>,
     Named(sandbox): Named,
-    JsonBody(policy): JsonBody<Policy>,
+    JsonBody(policy): JsonBody<NetworkPolicy>,
 ) -> ApiResult<Json<Network>> {
+    let policy = policy_from_api("", &policy)?;
     app.check_policy(&policy, sandbox.record().settings.backend)?;
     sandbox.change(move |settings| settings.network = policy).await?;
     Ok(view(&app, &sandbox))
-}
-
-/// Give a port inside an address that needs no token
-#[utoipa::path(
-    post,
-    path = "/arenite/v1/sandboxes/{sandbox_id}/ports/{port}/publish",
-    params(SandboxPath, ("port" = u16, Path)),
-    responses((status = OK, body = Publication))
-)]
-async fn publish(
-    State(app): State<App>,
-    Named(sandbox): Named,
-    Port(port): Port,
-    visitor: Visitor,
-    _: JsonBody<Empty>,
-) -> ApiResult<Json<Publication>> {
-    Ok(Json(Publication { url: app.published.publish(&sandbox, port, &visitor).await? }))
-}
-
-/// End a port's address, and the connections that came by it
-#[utoipa::path(
-    post,
-    path = "/arenite/v1/sandboxes/{sandbox_id}/ports/{port}/unpublish",
-    params(SandboxPath, ("port" = u16, Path)),
-    responses((status = OK, body = Withdrawal))
-)]
-async fn unpublish(
-    Named(sandbox): Named,
-    Port(port): Port,
-    _: JsonBody<Empty>,
-) -> ApiResult<Json<Withdrawal>> {
-    Ok(Json(Withdrawal { was_published: sandbox.unpublish(port).await? }))
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use arenite_api::{Frame, Line, Span, Style};
 use arenite_engine::{Event, Execution, Update};
 use axum::response::Response;
 use futures_util::stream;
@@ -12,13 +13,13 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::extract::Named;
 use super::lines;
-use crate::App;
-use crate::compat::databricks::commands::holder_of;
+use crate::app::App;
 use crate::request::invalid;
+use crate::rest::commands::instance_of;
 use crate::rest::error::ApiResult;
-use crate::rest::extract::{CommandId, CommandPath, Named, Query};
-use arenite_api::{Frame, Line, Span, Style};
+use crate::rest::extract::{CommandId, CommandPath, Query};
 
 const SCROLLBACK: usize = 1000;
 
@@ -87,13 +88,12 @@ async fn read_screen(
     CommandId(id): CommandId,
     Query(query): Query<ScreenQuery>,
 ) -> ApiResult<Response> {
-    let side = |field, len| {
-        NonZeroU16::new(len)
-            .filter(|_| (2..=500).contains(&len))
-            .ok_or_else(|| invalid(field, "it must be from 2 to 500"))
+    let side = |field, len| match NonZeroU16::new(len) {
+        Some(side) if (2..=500).contains(&len) => Ok(side),
+        _ => Err(invalid(field, "it must be from 2 to 500")),
     };
     let parser = vt100::Parser::new(side("rows", query.rows)?, side("cols", query.cols)?, SCROLLBACK);
-    let execution = holder_of(&sandbox, &id)?.attach(&id, 0, true).await?;
+    let execution = instance_of(&sandbox, &id)?.attach(&id, 0, true).await?;
     let screen = Screen {
         execution,
         parser,
@@ -106,14 +106,14 @@ async fn read_screen(
         if screen.ended {
             return None;
         }
-        screen.take_in().await;
+        screen.read_output().await;
         Some((screen.frame(), screen))
     });
     Ok(lines::respond(frames))
 }
 
 impl Screen {
-    async fn take_in(&mut self) {
+    async fn read_output(&mut self) {
         let mut update = self.execution.next().await;
         let until = Instant::now() + FRAME_TIME;
         loop {

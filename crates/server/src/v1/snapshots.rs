@@ -1,26 +1,30 @@
 //! Snapshots and forks.
 
+use arenite_api::time::write_time;
+use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
 use arenite_engine::images::Image;
-use arenite_engine::managed::{Identity, Settings};
+use arenite_engine::managed::{Identity, Lease, Settings};
 use axum::Json;
 use axum::extract::State;
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::compat::databricks::sandboxes::check_name;
-use crate::compat::databricks::wire::Empty;
+use super::details::details;
+use super::extract::Named;
+use crate::app::App;
+use crate::forks;
 use crate::published::Visitor;
 use crate::rest::error::ApiResult;
-use crate::rest::extract::{JsonBody, Name, Named, SandboxPath};
-use crate::time::write_time;
-use crate::{App, forks};
-use arenite_api::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
+use crate::rest::extract::{JsonBody, Name, Query, SandboxPath};
+use crate::rest::fields::{check_name, read_timeout};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(create_snapshot))
         .routes(routes!(list_snapshots))
-        .routes(routes!(delete_snapshot))
+        .routes(routes!(get_snapshot, delete_snapshot))
         .routes(routes!(fork))
 }
 
@@ -44,13 +48,43 @@ async fn create_snapshot(
     JsonBody(new): JsonBody<NewSnapshot>,
 ) -> ApiResult<Json<Snapshot>> {
     check_name("name", &new.name)?;
-    Ok(Json(view(app.engine.snapshot(&sandbox, &new.name, false).await?)))
+    Ok(Json(view(app.engine.snapshot(&sandbox, &new.name, new.replace).await?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SnapshotQuery {
+    /// Only those that were taken of the sandbox with this name.
+    source: Option<String>,
 }
 
 /// List snapshots, by name
-#[utoipa::path(get, path = "/arenite/v1/snapshots", responses((status = OK, body = SnapshotList)))]
-async fn list_snapshots(State(app): State<App>) -> ApiResult<Json<SnapshotList>> {
-    Ok(Json(SnapshotList { snapshots: app.engine.snapshots()?.into_iter().map(view).collect() }))
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/snapshots",
+    params(SnapshotQuery),
+    responses((status = OK, body = SnapshotList))
+)]
+async fn list_snapshots(
+    State(app): State<App>,
+    Query(query): Query<SnapshotQuery>,
+) -> ApiResult<Json<SnapshotList>> {
+    let mut snapshots: Vec<_> = app.engine.snapshots()?.into_iter().map(view).collect();
+    if let Some(source) = query.source {
+        snapshots.retain(|snapshot| snapshot.source == source);
+    }
+    Ok(Json(SnapshotList { snapshots }))
+}
+
+/// Get a snapshot
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/snapshots/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Snapshot))
+)]
+async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Snapshot>> {
+    Ok(Json(view(app.engine.find_snapshot(&name)?.image)))
 }
 
 /// Delete a snapshot; the sandboxes that were made from it keep their files
@@ -80,13 +114,17 @@ async fn fork(
 ) -> ApiResult<Json<SandboxPage>> {
     let count = forks::count(request.count.map(|count| count as usize))?;
     let mut sandboxes = Vec::new();
-    let adapt = |identity: &mut Identity, settings: &mut Settings| {
+    let timeout = read_timeout("timeout", request.timeout.as_deref())?;
+    let adapt = move |identity: &mut Identity, settings: &mut Settings| {
         forks::adapt(identity, settings);
-        // The client that renews the source's timeout knows nothing of the fork.
-        settings.lease = None;
+        match timeout {
+            Some(timeout) => settings.lease.get_or_insert(Lease::new(timeout)).renew(timeout),
+            // The client that renews the source's timeout knows nothing of the fork.
+            None => settings.lease = None,
+        }
     };
     for fork in app.engine.fork(&sandbox, count, adapt).await? {
-        sandboxes.push(super::sandboxes::view(&app, &visitor, fork.record()).await?);
+        sandboxes.push(details(&app, &visitor, fork.record()).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token: None }))
 }

@@ -1,5 +1,7 @@
 //! Workspaces and their tokens, which the owner manages.
 
+use arenite_api::time::write_time;
+use arenite_api::{Amounts, Empty, NewToken, Token, TokenList, Workspace, WorkspaceList};
 use arenite_engine::managed::{self, Engine, Holdings, Quota};
 use arenite_engine::{ErrorKind, Result};
 use axum::extract::{FromRequestParts, State};
@@ -8,13 +10,10 @@ use axum::{Extension, Json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
 use crate::access::Caller;
-use crate::compat::databricks::wire::Empty;
+use crate::app::App;
 use crate::rest::error::{ApiError, ApiResult};
 use crate::rest::extract::{JsonBody, Name};
-use crate::time::write_time;
-use arenite_api::{Amounts, NewToken, Token, TokenList, Workspace, WorkspaceList};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -32,10 +31,10 @@ impl FromRequestParts<App> for Owner {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> ApiResult<Self> {
         let why = "only the server's owner manages tokens and quotas; on its machine, `arenite env` prints that token";
-        let is_owner = parts.extensions.get().is_some_and(Caller::is_owner);
-        is_owner
-            .then(|| Self(app.engine.clone()))
-            .ok_or_else(|| ErrorKind::PermissionDenied.error(why).into())
+        if !parts.extensions.get().is_some_and(Caller::is_owner) {
+            return Err(ErrorKind::PermissionDenied.error(why).into());
+        }
+        Ok(Self(app.engine.clone()))
     }
 }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
 use arenite_engine::units::show_duration;
-use arenite_engine::{ErrorKind, Event, Execution, Language, Result, Status, Stream, Update, Verdict};
+use arenite_engine::{
+    Command, ErrorKind, Event, Execution, Language, Result, Status, Stream, Update, Verdict,
+};
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -70,7 +72,8 @@ impl Work {
         let timeout = self.milliseconds.filter(|count| *count > 0.0).map_or(default, |count| {
             Duration::from_secs_f64((count / 1000.0).min(MAX_TIMEOUT.as_secs_f64()))
         });
-        Ok((sandbox.enter().await?.start_code(language, &text, Some(timeout)).await?, timeout))
+        let options = Command { timeout: Some(timeout), ..Command::default() };
+        Ok((sandbox.enter().await?.start_code(language, &text, options).await?, timeout))
     }
 }
 

@@ -1,11 +1,10 @@
-//! Synchronous commands and the history, and what the other ways of running a command share.
+//! Synchronous commands and the history.
 
 use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
 use arenite_engine::{
-    Captured, Command, CommandInfo, Ending, Error, ErrorKind, Instance, Outcome, Result, Status,
-    TerminalSize, Verdict,
+    Captured, Command, CommandInfo, Ending, Error, ErrorKind, Only, Outcome, Result, Status, Verdict,
 };
 use axum::Json;
 use axum::body::Body;
@@ -18,10 +17,12 @@ use utoipa_axum::routes;
 use super::resends;
 use super::wire::{self, ExecuteCommandSyncRequest, ExecuteCommandSyncResponse, ListCommandsResponse};
 use crate::App;
-use crate::request::{self, check_variables, invalid};
+use crate::request::{self, invalid};
+use crate::rest::commands::{command, history};
 use crate::rest::error::{ApiError, ApiResult};
 use crate::rest::extract::{Named, Query, SandboxPath};
-use crate::rest::paging::{self, Paging};
+use crate::rest::fields::read_duration;
+use crate::rest::paging::Paging;
 
 const KEPT_OUTPUT: usize = 512 * 1024;
 
@@ -31,50 +32,6 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(execute_command_sync)).routes(routes!(list_commands))
-}
-
-pub fn command(
-    cmd: Option<String>,
-    args: Vec<String>,
-    envs: impl IntoIterator<Item = (String, String)>,
-) -> Result<Command> {
-    let cmd = cmd
-        .filter(|cmd| !cmd.is_empty() && !cmd.contains('\0'))
-        .ok_or_else(|| invalid("cmd", "name a program"))?;
-    if args.iter().any(|argument| argument.contains('\0')) {
-        return Err(invalid("args", "an argument cannot hold a NUL"));
-    }
-    let mut command = Command::new([cmd].into_iter().chain(args));
-    command.env = envs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    check_variables("envs", &command.env)?;
-    Ok(command)
-}
-
-pub fn terminal_size(cols: i64, rows: i64, most: u16) -> Result<TerminalSize> {
-    let cells = |field, count: i64| {
-        let count = u16::try_from(count).ok().filter(|count| (1..=most).contains(count));
-        count.ok_or_else(|| invalid(field, format_args!("it must be from 1 to {most}")))
-    };
-    Ok(TerminalSize { columns: cells("cols", cols)?, rows: cells("rows", rows)? })
-}
-
-/// For a call about an earlier command, which starting the sandbox would not bring back.
-pub fn holder_of(sandbox: &Sandbox, command_id: &str) -> Result<Instance> {
-    let stopped =
-        || ErrorKind::NotFound.error(format!("the sandbox has no command {command_id:?}: it is stopped"));
-    sandbox.instance().ok_or_else(stopped)
-}
-
-/// One page of the history, and the token of the next.
-pub async fn history(sandbox: &Sandbox, paging: &Paging) -> Result<(Vec<CommandInfo>, Option<String>)> {
-    let size = paging.size(100, 1000)?;
-    let listing = format!("commands of {}", sandbox.record().id);
-    let before = paging.cursor(&listing, |serial| serial.try_into().ok().map(u64::from_le_bytes))?;
-    let Some(instance) = sandbox.instance() else { return Ok(Default::default()) };
-    let (commands, more) = instance.commands(before, size, arenite_engine::Only::Any).await?;
-    let next =
-        commands.last().filter(|_| more).map(|last| paging::token(&listing, &last.serial.to_le_bytes()));
-    Ok((commands, next))
 }
 
 pub fn view(info: &CommandInfo) -> wire::Command {
@@ -110,8 +67,8 @@ async fn execute_command_sync(
     let program = request.cmd.clone().unwrap_or_default();
     let mut command =
         command(request.cmd, request.args.unwrap_or_default(), request.envs.unwrap_or_default())?;
-    let timeout = wire::read_duration("execution_timeout", request.execution_timeout.as_deref())?
-        .unwrap_or(DEFAULT_TIMEOUT);
+    let timeout =
+        read_duration("execution_timeout", request.execution_timeout.as_deref())?.unwrap_or(DEFAULT_TIMEOUT);
     if timeout.is_zero() {
         Err(invalid("execution_timeout", "it must be more than zero"))?;
     }
@@ -186,6 +143,6 @@ async fn list_commands(
     Named(sandbox): Named,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<ListCommandsResponse>> {
-    let (commands, next_page_token) = history(&sandbox, &paging).await?;
+    let (commands, next_page_token) = history(&sandbox, &paging, Only::Any).await?;
     Ok(Json(ListCommandsResponse { commands: commands.iter().map(view).collect(), next_page_token }))
 }

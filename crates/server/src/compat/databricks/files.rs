@@ -2,28 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{ErrorKind, FileInfo, FileKind, WriteOptions};
+use arenite_api::Empty;
+use arenite_engine::{FileInfo, FileKind, WriteOptions};
 use axum::body::Body;
-use axum::http::header::{
-    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED,
-};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::wire::{self, Empty, SandboxFileInfo, SandboxFileType};
+use super::wire::{self, SandboxFileInfo, SandboxFileType};
 use crate::App;
-use crate::request::invalid;
-use crate::rest::conditions::{Answer, Conditions, Version};
-use crate::rest::error::{ApiError, ApiResult};
+use crate::convert::file_time_to_api;
+use crate::rest::conditions::Conditions;
+use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Named, Query, SandboxPath};
+use crate::rest::files;
 use crate::rest::listings::OpenListings;
-use crate::rest::paging::{self, Paging};
+use crate::rest::paging::Paging;
 use crate::transfer::{self, absolute, open};
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -34,7 +32,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(rename_path))
         .routes(routes!(delete_path))
         .routes(routes!(upload_file, download_file))
-        .layer(Extension(OpenListings::default()))
 }
 
 fn view(path: &Path, info: FileInfo) -> SandboxFileInfo {
@@ -51,7 +48,7 @@ fn view(path: &Path, info: FileInfo) -> SandboxFileInfo {
         size: info.size.min(i64::MAX as u64),
         mode: info.mode & 0o7777,
         permissions: info.permissions(),
-        modify_time: wire::write_file_time(info.modified),
+        modify_time: file_time_to_api(info.modified),
         symlink_target: info.link_target.map(|target| String::from_utf8_lossy(&target).into_owned()),
         owner: info.owner,
         group: info.group,
@@ -95,32 +92,11 @@ async fn list_directory_contents(
     Query(query): Query<PathQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<wire::ListDirectoryContentsResponse>> {
-    let (path, size) = (absolute("path", query.path)?, paging.size(1000, 1000)?);
+    let path = absolute("path", query.path)?;
     let listing = format!("{} {}", sandbox.record().id, path.display());
-    let after = paging.cursor(&listing, Some)?.unwrap_or_default();
     let session = sandbox.enter().await?;
-    let mut listed = None;
-    if let Some(mut files) = paging.page_token.and_then(|token| listings.take(&token)) {
-        // The worker is gone if the sandbox has been restarted since the last page.
-        listed = files.list(&path, &after, size + 1).await.ok().map(|entries| (files, entries));
-    }
-    let (files, mut entries) = match listed {
-        Some(listed) => listed,
-        None => {
-            let mut files = session.files().await?;
-            let entries = files.list(&path, &after, size + 1).await?;
-            (files, entries)
-        }
-    };
-    let next_page_token =
-        (entries.len() > size as usize).then(|| paging::token(&listing, &entries[size as usize - 1].name));
-    // Many callers want only the first page.
-    if let Some(token) = &next_page_token
-        && !after.is_empty()
-    {
-        listings.keep(token.clone(), files);
-    }
-    entries.truncate(size as usize);
+    let (entries, next_page_token) =
+        files::list_page(&listings, &listing, &path, &paging, session.files()).await?;
     let contents = entries
         .into_iter()
         .map(|info| view(&path.join(&*String::from_utf8_lossy(&info.name)), info))
@@ -173,12 +149,7 @@ async fn delete_path(
     Named(sandbox): Named,
     JsonBody(request): JsonBody<wire::DeletePathRequest>,
 ) -> ApiResult<Json<Empty>> {
-    let path = absolute("path", request.path)?;
-    if path.file_name().is_none() {
-        Err(invalid("path", "it must end with the name of what to remove"))?;
-    }
-    // With a last slash, a link would stand for the folder that it points to.
-    let path: PathBuf = path.components().collect();
+    let path = files::path_to_remove(&absolute("path", request.path)?)?;
     open(&sandbox).await?.0.remove(&path, request.recursive.unwrap_or(false)).await?;
     Ok(Json(Empty {}))
 }
@@ -209,44 +180,22 @@ async fn upload_file(
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<StatusCode> {
-    let target = query.and_then(|Query(query)| {
-        let overwrite = match (query.overwrite, headers.get(IF_NONE_MATCH)) {
-            (None | Some(false), Some(tags)) if tags == "*" => false,
-            (_, Some(_)) => Err(invalid(
-                "overwrite",
-                "it conflicts with If-None-Match, which here can only be * and means false",
-            ))?,
-            (overwrite, None) => overwrite.unwrap_or(true),
-        };
-        Ok((sandbox?.0, query.path, WriteOptions { overwrite, mode: None, modified: None }))
-    });
-    upload(target, body).await
-}
-
-/// Reads the whole body even after a failure. A client that is cut off while it sends sees no answer,
-/// and tries again for minutes.
-pub async fn upload(
-    target: ApiResult<(Sandbox, Option<String>, WriteOptions)>,
-    body: Body,
-) -> ApiResult<StatusCode> {
-    let mut chunks = body.into_data_stream();
-    let outcome = match target {
-        Ok((sandbox, path, options)) => {
-            transfer::store(&sandbox, path, options, transfer::chunks(&mut chunks)).await.map_err(|error| {
-                match error.kind {
-                    ErrorKind::AlreadyExists => {
-                        ApiError::from(error).with_status(StatusCode::PRECONDITION_FAILED)
-                    }
-                    _ => error.into(),
-                }
-            })
+    let (Named(sandbox), Query(query)) = match (sandbox, query) {
+        (Ok(sandbox), Ok(query)) => (sandbox, query),
+        (_, Err(error)) | (Err(error), _) => {
+            transfer::drain(body.into_data_stream()).await;
+            return Err(error);
         }
-        Err(error) => Err(error),
     };
-    if outcome.is_err() {
-        transfer::drain(chunks).await;
-    }
-    Ok(if outcome? { StatusCode::NO_CONTENT } else { StatusCode::CREATED })
+    let mut chunks = body.into_data_stream();
+    let stored = async {
+        let overwrite = files::may_overwrite(query.overwrite, &headers)?;
+        let options = WriteOptions { overwrite, mode: None, modified: None };
+        transfer::store(&sandbox, query.path, options, transfer::chunks(&mut chunks)).await
+    };
+    let stored = stored.await;
+    transfer::drain(chunks).await;
+    files::upload_status(stored)
 }
 
 /// Read a file, or one range of it, following links
@@ -267,47 +216,6 @@ async fn download_file(
     headers: HeaderMap,
 ) -> ApiResult<Response> {
     let (path, conditions) = (absolute("path", query.path)?, conditions.with_headers(&headers)?);
-    let (mut files, session) = open(&sandbox).await?;
-    let version = Version::of(&files.open(&path).await?);
-    let size = version.size;
-    let validators = (
-        [(ETAG, version.tag.clone())],
-        version.modified.map(|time| [(LAST_MODIFIED, httpdate::fmt_http_date(time))]),
-    );
-    let (status, range, first, len) = match conditions.answer(&version)? {
-        Answer::Whole => (StatusCode::OK, None, 0, size),
-        Answer::Part(first, last) => (
-            StatusCode::PARTIAL_CONTENT,
-            Some([(CONTENT_RANGE, format!("bytes {first}-{last}/{size}"))]),
-            first,
-            last - first + 1,
-        ),
-        Answer::NotModified => return Ok((StatusCode::NOT_MODIFIED, validators, ()).into_response()),
-        Answer::Failed(field) => {
-            return Err(ApiError::new(
-                StatusCode::PRECONDITION_FAILED,
-                "FAILED_PRECONDITION",
-                format!("{path:?} does not meet {field}"),
-            ));
-        }
-        Answer::Unsatisfiable => {
-            let error = ApiError::new(
-                StatusCode::RANGE_NOT_SATISFIABLE,
-                "OUT_OF_RANGE",
-                format!("byte_range lies past the end of {path:?}, which has {size} bytes"),
-            );
-            return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], error).into_response());
-        }
-    };
-    let (len, body) = if range.is_none() {
-        transfer::whole(files, session, size).await?
-    } else {
-        (len, transfer::part(files, session, first, len).await?)
-    };
-    let described = [
-        (CONTENT_TYPE, "application/octet-stream".into()),
-        (ACCEPT_RANGES, "bytes".into()),
-        (CONTENT_LENGTH, len.to_string()),
-    ];
-    Ok((status, described, validators, range, body).into_response())
+    let (files, session) = open(&sandbox).await?;
+    files::download(files, session, &path, &conditions).await
 }

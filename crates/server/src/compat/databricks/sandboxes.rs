@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use arenite_api::Empty;
+use arenite_api::time::write_duration;
 use arenite_engine::images::user_of;
 use arenite_engine::managed::{Identity, Keep, Record, Settings, State as Lifecycle};
-use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY};
 use arenite_engine::{Limit, Limits, Result};
 use axum::Json;
 use axum::extract::State;
@@ -13,14 +14,13 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::wire::{self, ComputeSpec, Empty, ListSandboxesResponse, Sandbox, SandboxSpec, read_timeout};
-use crate::App;
+use super::wire::{self, ComputeSpec, ListSandboxesResponse, Sandbox, SandboxSpec};
+use crate::app::{App, USER};
 use crate::request::invalid;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Named, Query, SandboxPath};
+use crate::rest::fields::{check_name, cpu_limit, display_name, memory_limit, read_timeout};
 use crate::rest::paging::{self, Paging};
-
-pub const USER: &str = "sandbox-agent";
 
 const TIMEOUT_FIELD: &str = "spec.compute.inactivity_timeout";
 
@@ -30,45 +30,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(get_sandbox, update_sandbox, delete_sandbox))
         .routes(routes!(start_sandbox))
         .routes(routes!(stop_sandbox))
-}
-
-pub fn check_name(field: &str, name: &str) -> Result<()> {
-    let allowed = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if !allowed
-        || name.len() > 63
-        || !name.starts_with(|c: char| c.is_ascii_lowercase())
-        || name.ends_with('-')
-    {
-        return Err(invalid(
-            field,
-            "use 1 to 63 lower-case letters, digits and hyphens, with a letter first and no hyphen last",
-        ));
-    }
-    let is_uuid = name.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
-    if is_uuid { Err(invalid(field, "it must not be shaped like a UUID")) } else { Ok(()) }
-}
-
-pub fn cpu_limit(field: &str, cpus: f64) -> Result<Limit<f64>> {
-    let fits = (LEAST_CPUS..=65_536.0).contains(&cpus);
-    fits.then_some(Limit::Asked(cpus))
-        .ok_or_else(|| invalid(field, format_args!("it must be from {LEAST_CPUS} to 65536")))
-}
-
-pub fn memory_limit(field: &str, bytes: Option<u64>) -> Result<Limit<u64>> {
-    let bytes = bytes.filter(|bytes| (LEAST_MEMORY..1 << 60).contains(bytes));
-    bytes.map(Limit::Asked).ok_or_else(|| {
-        invalid(field, format_args!("it must be at least {} MiB, and fit a machine", LEAST_MEMORY >> 20))
-    })
-}
-
-fn display_name(name: Option<String>) -> Result<Option<String>> {
-    let too_long = name.as_ref().is_some_and(|name| name.chars().count() > 256);
-    if too_long {
-        Err(invalid("display_name", "it is over 256 characters"))
-    } else {
-        Ok(name.filter(|name| !name.is_empty()))
-    }
 }
 
 fn tags(tags: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
@@ -125,7 +86,7 @@ fn view(record: Record) -> Sandbox {
     let compute = ComputeSpec {
         cpu: if unenforced.cpus { None } else { settings.limits.cpus.map(Limit::value) },
         memory_mib: (!unenforced.memory).then_some((settings.limits.memory_bytes.value() >> 20) as i64),
-        inactivity_timeout: settings.idle_timeout.map(wire::write_duration),
+        inactivity_timeout: settings.idle_timeout.map(write_duration),
     };
     let storage = wire::StorageSpec { persistence_enabled: Some(settings.keep != Keep::Nothing) };
     Sandbox {
@@ -146,7 +107,7 @@ fn view(record: Record) -> Sandbox {
 }
 
 /// One page of records, and the token of the next.
-pub fn page(app: &App, paging: &Paging) -> Result<(Vec<Record>, Option<String>)> {
+fn page(app: &App, paging: &Paging) -> Result<(Vec<Record>, Option<String>)> {
     let size = paging.size(1000, 5000)? as usize;
     let after = paging.cursor("sandboxes", |name| String::from_utf8(name).ok())?;
     let mut records = app.engine.list(&after.unwrap_or_default(), size + 1);

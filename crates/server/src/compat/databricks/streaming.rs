@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arenite_engine::managed::Sandbox;
-use arenite_engine::{ErrorKind, Event, Execution, Input, Result, Scope, Stdio, Stream, Update};
+use arenite_engine::{Error, ErrorKind, Event, Execution, Input, Only, Result, Scope, Stdio, Stream, Update};
 use connectrpc::{
     CompressionPolicy, ConnectError, ConnectRpcService, InboundStream, Limits, RequestContext, Response,
     ServiceRequest, ServiceResult, ServiceStream,
@@ -14,10 +14,10 @@ use futures_util::{StreamExt, stream};
 use self::generated::databricks::sandbox::{
     self as pb, SandboxService, data_event, process_event, stream_input_request,
 };
-use super::commands;
+use super::commands::view;
 use crate::App;
 use crate::request::invalid;
-use crate::rest::error::to_grpc;
+use crate::rest::commands;
 use crate::rest::paging::Paging;
 
 #[allow(clippy::all, unused)]
@@ -73,7 +73,7 @@ impl Service {
     async fn attach(&self, context: &RequestContext, id: &str, after: i64) -> Result<Execution> {
         let after =
             after.try_into().map_err(|_| invalid("last_sequence_number", "it must not be negative"))?;
-        commands::holder_of(&self.sandbox(context)?, id)?.attach(id, after, true).await
+        commands::instance_of(&self.sandbox(context)?, id)?.attach(id, after, true).await
     }
 
     /// Kills all that the command started, and waits for its end. One that has ended already is no error.
@@ -81,7 +81,7 @@ impl Service {
         if id.is_empty() {
             return Err(invalid("command_id", "it is missing"));
         }
-        let instance = commands::holder_of(&self.sandbox(context)?, id)?;
+        let instance = commands::instance_of(&self.sandbox(context)?, id)?;
         match instance.signal(id, SIGKILL, Scope::Tree).await {
             Err(error) if error.kind == ErrorKind::WrongState => return Ok(()),
             sent => sent?,
@@ -109,7 +109,7 @@ impl Service {
                     let id = start.command_id.unwrap_or_default();
                     let instance = self
                         .sandbox(context)
-                        .and_then(|sandbox| commands::holder_of(&sandbox, &id))
+                        .and_then(|sandbox| commands::instance_of(&sandbox, &id))
                         .map_err(to_grpc)?;
                     input = Some(instance.input(&id).await.map_err(to_grpc)?);
                     Ok(())
@@ -176,7 +176,7 @@ impl SandboxService for Service {
             request.rows.unwrap_or(0).into(),
             u16::MAX,
         );
-        async { commands::holder_of(&self.sandbox(&context)?, id)?.resize(id, size?).await }
+        async { commands::instance_of(&self.sandbox(&context)?, id)?.resize(id, size?).await }
             .await
             .map_err(to_grpc)?;
         Response::ok(pb::Nothing::default())
@@ -201,8 +201,10 @@ impl SandboxService for Service {
             page_token: request.page_token.map(Into::into),
         };
         let (found, next_page_token) =
-            async { commands::history(&self.sandbox(&context)?, &paging).await }.await.map_err(to_grpc)?;
-        let commands = found.iter().map(commands::view).map(|command| pb::Command {
+            async { commands::history(&self.sandbox(&context)?, &paging, Only::Any).await }
+                .await
+                .map_err(to_grpc)?;
+        let commands = found.iter().map(view).map(|command| pb::Command {
             command_id: Some(command.command_id),
             cmd: Some(command.cmd),
             args: command.args,
@@ -280,4 +282,18 @@ fn data(stream: Stream, bytes: Vec<u8>) -> process_event::Event {
         Stream::Terminal => data_event::Output::Pty(bytes),
     };
     pb::DataEvent { output: Some(output), ..Default::default() }.into()
+}
+
+fn to_grpc(Error { kind, message }: Error) -> ConnectError {
+    match kind {
+        ErrorKind::Invalid => ConnectError::invalid_argument(message),
+        ErrorKind::NotFound => ConnectError::not_found(message),
+        ErrorKind::AlreadyExists => ConnectError::already_exists(message),
+        ErrorKind::PermissionDenied => ConnectError::permission_denied(message),
+        ErrorKind::WrongState => ConnectError::failed_precondition(message),
+        ErrorKind::Exhausted => ConnectError::resource_exhausted(message),
+        ErrorKind::Interrupted => ConnectError::aborted(message),
+        ErrorKind::ShuttingDown => ConnectError::unavailable(message),
+        ErrorKind::Internal => ConnectError::internal(message),
+    }
 }

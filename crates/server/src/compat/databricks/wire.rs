@@ -1,16 +1,9 @@
 //! The JSON of the Databricks routes. Unknown fields are ignored, as newer SDKs may send more.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use arenite_engine::{FileTime, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
-
-use crate::request::invalid;
-
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-pub struct Empty {}
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Sandbox {
@@ -193,67 +186,4 @@ fn int64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::E
     value
         .map(|value| number(value).ok_or_else(|| serde::de::Error::custom("expected a whole number")))
         .transpose()
-}
-
-pub fn read_duration(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
-    const TEN_THOUSAND_YEARS: u64 = 315_576_000_000;
-    let parse = |text: &str| {
-        let number = text.strip_suffix('s')?;
-        let (seconds, fraction) = number.split_once('.').unwrap_or((number, "0"));
-        let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-        let seconds = seconds.parse().ok().filter(|whole| digits(seconds) && *whole <= TEN_THOUSAND_YEARS)?;
-        let nanos =
-            format!("{fraction:0<9}").parse().ok().filter(|_| digits(fraction) && fraction.len() <= 9)?;
-        Some(Duration::new(seconds, nanos))
-    };
-    text.map(|text| {
-        parse(text)
-            .ok_or_else(|| invalid(field, "write seconds that are not negative, as in \"90s\" or \"0.5s\""))
-    })
-    .transpose()
-}
-
-/// Zero is the same as none.
-pub fn read_timeout(field: &str, text: Option<&str>) -> Result<Option<Duration>> {
-    Ok(read_duration(field, text)?.filter(|timeout| !timeout.is_zero()))
-}
-
-pub fn write_duration(duration: Duration) -> String {
-    let fraction = format!(".{:09}", duration.subsec_nanos());
-    format!("{}{}s", duration.as_secs(), fraction.trim_end_matches("000").trim_end_matches('.'))
-}
-
-/// `None` for a time that RFC 3339 cannot express, which a sandbox is free to give a file.
-pub fn write_file_time(time: FileTime) -> Option<String> {
-    const YEAR_ONE: i64 = -62_135_596_800;
-    let time = jiff::Timestamp::new(
-        Some(time.seconds).filter(|seconds| *seconds >= YEAR_ONE)?,
-        time.nanos.try_into().ok()?,
-    )
-    .ok()?;
-    Some(time.to_string())
-}
-
-pub fn read_file_time(text: &str) -> Option<FileTime> {
-    let nanos = text.parse::<jiff::Timestamp>().ok()?.as_nanosecond();
-    Some(FileTime {
-        seconds: nanos.div_euclid(1_000_000_000) as i64,
-        nanos: nanos.rem_euclid(1_000_000_000) as u32,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_protobufs() {
-        for text in ["0s", "3600s", "0.500s", "1.000000001s"] {
-            assert_eq!(write_duration(read_duration("d", Some(text)).unwrap().unwrap()), text);
-        }
-        for text in ["", "s", "5", "5m", "-1s", "+1s", "1.s", ".5s", "1.0000000001s", "1e3s", "999999999999s"]
-        {
-            assert!(read_duration("d", Some(text)).is_err(), "{text}");
-        }
-    }
 }

@@ -13,12 +13,12 @@ const PAGE = 500;
 const FOLDER_ICON = "M1.5 3h4.6l1.6 1.8h6.8V13h-13z";
 const FILE_ICON = "M3.5 1.5h5.5l3.5 3.5v9.5h-9zM9 1.5V5h3.5";
 
-const is = (entry, type) => entry.file_type === `SANDBOX_FILE_TYPE_${type}`;
+const is = (entry, type) => entry.type === type;
 const join = (folder, name) => `${folder.replace(/\/+$/, "")}/${name}`;
 const parentOf = (folder) => folder.replace(/\/*[^/]*\/*$/, "") || "/";
 
 function entryRow(entry, current, { open, save, discard }) {
-  const folder = is(entry, "DIRECTORY");
+  const folder = is(entry, "directory");
   const icon = h(
     folder ? "svg.folder" : "svg",
     { viewBox: "0 0 16 16", "aria-hidden": "true" },
@@ -28,12 +28,12 @@ function entryRow(entry, current, { open, save, discard }) {
   const element = row(
     entry.path,
     h("button.plain.entry", { onclick: () => open(entry) }, icon, label),
-    is(entry, "FILE") && h("span.muted", {}, bytes(entry.size)),
+    is(entry, "file") && h("span.muted", {}, bytes(entry.size)),
     entry.modify_time && when(entry.modify_time),
     h(
       "td.actions",
       {},
-      is(entry, "FILE") && button("Download", () => save(entry)),
+      is(entry, "file") && button("Download", () => save(entry)),
       button("Delete", () => discard(entry), ".danger"),
     ),
   );
@@ -43,7 +43,7 @@ function entryRow(entry, current, { open, save, discard }) {
 
 /** @type {import("./sandbox.js").Tab} */
 export function filesTab(signal, sandbox) {
-  const base = route`/api/2.0/sandbox-files/sandboxes/${sandbox.name}`;
+  const base = route`/arenite/v1/sandboxes/${sandbox.name}`;
   const [listings, previews] = [slot(signal), slot(signal)];
   const address = input({ "aria-label": "Folder", required: true }, ".grow.mono");
   const list = table(
@@ -65,12 +65,12 @@ export function filesTab(signal, sandbox) {
 
   async function go(path, page_token) {
     const query = { path, page_size: PAGE, page_token };
-    const page = await get(`${base}/directory-entries`, { query, signal: listings.next() });
+    const page = await get(`${base}/files`, { query, signal: listings.next() });
     const focused = list.element.contains(document.activeElement);
     if (path !== folder) list.element.scrollTop = 0;
     folder = address.value = path;
-    entries = [...(page_token ? entries : []), ...(page.contents ?? [])];
-    entries.sort((a, b) => is(b, "DIRECTORY") - is(a, "DIRECTORY"));
+    entries = [...(page_token ? entries : []), ...page.entries];
+    entries.sort((a, b) => is(b, "directory") - is(a, "directory"));
     nextPage = page.next_page_token;
     more.hidden = !nextPage;
     draw();
@@ -92,19 +92,19 @@ export function filesTab(signal, sandbox) {
 
   const actions = {
     open(entry) {
-      if (is(entry, "DIRECTORY")) go(entry.path).catch(complain);
+      if (is(entry, "directory")) go(entry.path).catch(complain);
       // Only trying tells what a link leads to.
-      else if (is(entry, "SYMLINK")) go(entry.path).catch((error) => error.status && showFile(entry));
+      else if (is(entry, "symlink")) go(entry.path).catch((error) => error.status && showFile(entry));
       else showFile(entry);
     },
     save: (entry) => download(`${base}/content`, entry),
     async discard(entry) {
       const done = await ask({
         title: `Delete ${visible(entry.name)}?`,
-        text: `${is(entry, "DIRECTORY") ? "All that is in it goes too. " : ""}This cannot be undone.`,
+        text: `${is(entry, "directory") ? "All that is in it goes too. " : ""}This cannot be undone.`,
         verb: "Delete",
         danger: true,
-        submit: () => post(`${base}/paths:remove`, { path: entry.path, recursive: is(entry, "DIRECTORY") }),
+        submit: () => post(`${base}/files:remove`, { path: entry.path, recursive: is(entry, "directory") }),
       });
       if (!done) return;
       if (chosen === entry.path) closePreview();
@@ -134,7 +134,7 @@ export function filesTab(signal, sandbox) {
       fields: [field("Name", input({ name: "name", required: true }))],
       verb: "Create",
       submit: ({ name }) =>
-        post(`${base}/directories:make`, { path: join(folder, name) }).then(() => go(folder)),
+        post(`${base}/files:mkdir`, { path: join(folder, name) }).then(() => go(folder)),
     });
 
   const receive = (files) => attempt(uploadButton, () => upload(files));

@@ -20,7 +20,7 @@ const KEPT = {
 };
 
 const ACTIONS = {
-  Start: ({ name }) => post(route`/api/2.0/sandboxes/${name}/start`),
+  Start: ({ name }) => post(route`/arenite/v1/sandboxes/${name}/start`),
   Pause: ({ name }) => post(route`/arenite/v1/sandboxes/${name}/pause`),
   Resume: ({ name }) => post(route`/arenite/v1/sandboxes/${name}/resume`),
   Stop: ({ name, keep }) =>
@@ -28,7 +28,7 @@ const ACTIONS = {
       title: `Stop ${name}?`,
       text: `Its processes end. ${KEPT[keep]}`,
       verb: "Stop",
-      submit: () => post(route`/api/2.0/sandboxes/${name}/stop`),
+      submit: () => post(route`/arenite/v1/sandboxes/${name}/stop`),
     }),
   Fork: ({ name }) =>
     ask({
@@ -65,7 +65,7 @@ const ACTIONS = {
       text: "Its processes end and all its files go. This cannot be undone.",
       verb: "Delete",
       danger: true,
-      submit: () => remove(route`/api/2.0/sandboxes/${name}`),
+      submit: () => remove(route`/arenite/v1/sandboxes/${name}`),
     }),
 };
 

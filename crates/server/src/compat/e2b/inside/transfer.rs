@@ -7,7 +7,7 @@ use arenite_engine::managed::Session;
 use arenite_engine::{Account, Files, Result};
 use axum::body::BodyDataStream;
 use axum::extract::Request;
-use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
@@ -108,11 +108,7 @@ async fn upload(
     headers: &HeaderMap,
     body: &mut BodyDataStream,
 ) -> Result<JsonArray> {
-    let mut content = match header(headers, CONTENT_ENCODING.as_str()).to_ascii_lowercase().as_str() {
-        "" | "identity" => transfer::chunks(body).boxed(),
-        "gzip" => transfer::gunzip(transfer::chunks(body)).boxed(),
-        _ => return Err(invalid("Content-Encoding", "only gzip is supported")),
-    };
+    let mut content = transfer::decoded(headers, body)?;
     let (metadata, files) = (metadata(headers)?, entries::open(session, user).await?);
     let mut uploads = Uploads { files, metadata, paths: BTreeSet::new(), views: JsonArray::bare() };
     let kind = header(headers, CONTENT_TYPE.as_str());
