@@ -1,10 +1,11 @@
-"""The console in a real Chromium. Any error that a page logs or throws fails its test."""
+"""The console in a real Chromium. Any error that a page logs or throws fails its test, and so does a call of
+the console's to any route but those of /arenite/v1."""
 
 import shutil
 from collections.abc import Callable, Iterator
 
 import pytest
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Page, Request, expect, sync_playwright
 
 from harness import Host, Variant
 from harness.basics import need
@@ -51,7 +52,15 @@ def statuses() -> set[int]:
 def page(tab: Page, server: Server, statuses: set[int]) -> Iterator[Page]:
     """Signed out, and away from the console."""
     errors: list[str] = []
+
+    def check_route(request: Request) -> None:
+        is_of_console = request.frame.url.startswith(f"{server.url}/console")
+        is_call = request.resource_type in ("fetch", "xhr")
+        if is_of_console and is_call and not request.url.startswith(f"{server.url}/arenite/v1/"):
+            errors.append(f"the console called {request.url}")
+
     listeners = {
+        "request": check_route,
         "console": lambda message: message.type == "error" and errors.append(message.text),
         "pageerror": lambda error: errors.append(f"{error}\n{error.stack}"),
     }

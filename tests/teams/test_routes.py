@@ -26,12 +26,14 @@ Route = tuple[str, str]
 
 # What each file of the server registers, beyond what `in_source` and /openapi.json give.
 PROXY = "/sandbox-proxy/sandboxes/{sandbox_id}/ports/{port}"
+OWN_PROXY = SANDBOXES + "/{sandbox_id}/ports/{port}/http"
 CONSOLE = ["/console", "/console/", "/console/{file}"]
 BY_HAND = {
     "console/mod.rs": 3,
-    "databricks/ports.rs": 1,
-    "databricks/mod.rs": 1,  # gRPC
-    "e2b/mod.rs": 1,  # What is not supported
+    "v1/ports.rs": 1,  # The proxy
+    "compat/databricks/ports.rs": 1,
+    "compat/databricks/mod.rs": 1,  # gRPC
+    "compat/e2b/mod.rs": 1,  # What is not supported
     "mcp/mod.rs": 1,
 }
 PUBLIC = {"/healthz", "/openapi.json", "/.well-known/databricks-config"}
@@ -54,6 +56,7 @@ BODIES = {
     "/exec-sync": {"cmd": "true"},
     "/commands": {"cmd": "true"},
     "/commands:run": {"cmd": "true"},
+    "/commands:exec": {"cmd": "true"},
     "/cells:run": {"code": "true", "language": "bash"},
     "/contexts": {"language": "bash"},
     "/close-output": {"stream": "stdout"},
@@ -62,6 +65,10 @@ BODIES = {
     "/directories:make": {"path": "/tmp/new"},
     "/paths:remove": {"path": "/tmp/file"},
     "/paths:rename": {"source": "/tmp/file", "destination": "/tmp/new"},
+    "/files:mkdir": {"path": "/tmp/new"},
+    "/files:remove": {"path": "/tmp/file"},
+    "/files:move": {"source": "/tmp/file", "destination": "/tmp/new"},
+    "/tag": {"name": "another"},
     "/links": {"path": "/tmp/new", "target": "file"},
     "/snapshots": {"name": "another"},
     "/images:build": ARCHIVE,
@@ -88,6 +95,9 @@ BODIES = {
     "/sandboxes": {"templateID": "base"},
 }
 QUERIES = {
+    "/{sandbox_id}/files": {"path": "/tmp"},
+    "/files:stat": {"path": "/tmp"},
+    "/files:watch": {"path": "/tmp"},
     "/content": {"path": "/tmp/file", "overwrite": "true"},
     "/files": {"path": "/tmp/file", "overwrite": "true"},
     "/paths:describe": {"path": "/tmp"},
@@ -136,6 +146,7 @@ def routes_of(server: Server) -> list[Route]:
     paths = server.json("GET", "/openapi.json")["paths"]
     found = [(method.upper(), path) for path, methods in paths.items() for method in methods]
     found += [route for calls in sources().values() for call in calls for route in call or []]
+    found += [("GET", OWN_PROXY + rest) for rest in ("", "/")]
     return found + [("GET", PROXY + rest) for rest in ("", "/", "/index.html")]
 
 
@@ -165,7 +176,7 @@ class Target:
             self.who.json("POST", f"{self.own}/pause")
         if path.endswith("/unpublish"):
             self.who.json("POST", f"{self.own}/ports/8000/publish")
-        if path.endswith("/tunnel") or path.startswith(PROXY):
+        if path.endswith("/tunnel") or path.startswith((PROXY, OWN_PROXY)):
             sh(self.who, self.sandbox, f"touch index.html; {need('busybox')} httpd -p 127.0.0.1:8000")
         return re.sub(r"(\w+)/\{\w+\}", lambda found: f"{found[1]}/{self.make(found[1], path)}", path)
 
@@ -175,6 +186,8 @@ class Target:
                 return self.sandbox
             case "ports":
                 return "8000"
+            case "http":
+                return "index.html"
             case "files":
                 return "hash"
             case "workspaces":
@@ -183,7 +196,7 @@ class Target:
                 return Member(self.who.server, self.who.workspace).token_id
             case "commands":
                 terminal = {"pty": {"cols": 80, "rows": 24}} if path.endswith(("resize", "screen")) else {}
-                command = {"cmd": "cat", "stdin": True, **terminal}
+                command = {"cmd": "cat", "stdin": not path.endswith("/output"), **terminal}
                 return self.who.json("POST", f"{self.own}/commands", command)["command_id"]
             case "contexts":
                 return self.who.json("POST", f"{self.own}/contexts", {"language": "bash"})["id"]
@@ -255,7 +268,9 @@ def test_each_route_refuses_all_but_its_workspaces_token(owner, red, blue, join,
 
 
 def test_what_leads_nowhere_needs_a_token_too(owner, red):
-    unsupported = re.findall(r'\("(/[^"]*)", (?:volumes|secrets|missing)', code_of(SOURCE / "e2b/mod.rs"))
+    unsupported = re.findall(
+        r'\("(/[^"]*)", (?:volumes|secrets|missing)', code_of(SOURCE / "compat/e2b/mod.rs")
+    )
     rest = [path for method, path in routes_of(owner) if method == "ANY"]
     assert unsupported and rest
     for path in [*unsupported, *rest, "/", "/nowhere"]:
@@ -318,7 +333,7 @@ def test_each_grpc_method_refuses_all_but_its_workspaces_token(owner, red, blue)
 
 def test_each_route_inside_an_e2b_sandbox_needs_that_sandboxs_token(owner, red, blue):
     """No workspace's key opens these, and the control is only that the token lets the request in."""
-    inside = SOURCE / "e2b/inside"
+    inside = SOURCE / "compat/e2b/inside"
     calls = re.findall(r'"(/\w+\.\w+/\w+)" =>', code_of(inside / "connect.rs"))
     cells = re.findall(r"\(&Method::(\w+), \[(.*?)\]\)", code_of(inside / "cells.rs"))
     plain = re.findall(r'PORT, "(/\w+)"\) =>', code_of(inside / "mod.rs"))
