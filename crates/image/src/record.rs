@@ -92,6 +92,11 @@ impl Image {
         Self { on_host: true, ..Self::new(Self::HOST, Vec::new(), Config::default()) }
     }
 
+    /// Whether it is the `host` image as it is, with nothing of its own.
+    pub fn is_host(&self) -> bool {
+        self.name == Self::HOST && self.layers.is_empty()
+    }
+
     /// The same for two images with the same layers and settings.
     pub fn id(&self) -> String {
         crate::digest::of(serde_json::json!([self.on_host, self.layers, self.config]).to_string().as_bytes())

@@ -1,0 +1,240 @@
+//! The part of a build's step that happens in a sandbox.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use arenite_catalog::Settings;
+use arenite_common::{Context, Error, ErrorKind, Result};
+use arenite_image::{accounts, digest};
+use arenite_image::contents::Kind;
+use arenite_image::dockerfile::Selection;
+use arenite_image::store::Staging;
+use arenite_node::{Identity, Node, Sandbox};
+use arenite_protocol::{Event, FileTime, Ids, Scope, Stdio, WriteOptions};
+use arenite_sandbox::{Command, Environment, Files, Instance, Status, Update};
+
+use crate::images::{Image, Listener, Progress, on_disk};
+use super::{Build, RunningBuild};
+
+pub enum Work<'a> {
+    MakeWorkdir(PathBuf),
+    Run { argv: Vec<String>, env: Environment, workdir: PathBuf },
+    Copy(Copy<'a>),
+}
+
+pub struct Copy<'a> {
+    pub selection: Selection<'a>,
+    pub destination: PathBuf,
+    pub names_folder: bool,
+    pub several: bool,
+    pub owner: Option<String>,
+    pub mode: Option<u32>,
+}
+
+/// Deletes the sandbox if the build is dropped halfway. The build stays listed until that is done.
+struct Temporary(Sandbox, RunningBuild);
+
+impl Temporary {
+    async fn create(engine: &Node, settings: Settings, origin: &Stored, build: &Build) -> Result<Self> {
+        let (engine, origin, running) = (engine.clone(), origin.clone(), build.running.clone());
+        // A create goes on if its caller is dropped. This task then drops the result, which deletes the sandbox.
+        let create = tokio::spawn(async move {
+            let sandbox = engine.create(Identity::new(None), settings, Some(&origin)).await?;
+            Ok(Self(sandbox, running))
+        });
+        create.await.step("start the step's sandbox")?
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let (sandbox, running) = (self.0.clone(), self.1.clone());
+        tokio::spawn(async move {
+            let _ = sandbox.delete().await;
+            drop(running);
+        });
+    }
+}
+
+impl Work<'_> {
+    /// The same for work that would give the same layer on the same image.
+    pub fn fingerprint(&self) -> Result<String> {
+        let Self::Copy(Copy { selection, destination, names_folder, owner, mode, .. }) = self else {
+            return Ok(if let Self::Run { argv, env, .. } = self {
+                format!("run {argv:?} {env:?}")
+            } else {
+                "workdir".into()
+            });
+        };
+        let mut hasher = digest::Hasher::default();
+        for (name, entry) in &selection.entries {
+            let content = match &entry.kind {
+                Kind::Folder => String::new(),
+                Kind::File(content) => on_disk(|| digest::of_stream(content.open()?))
+                    .map_err(|error| error.during(format_args!("read {name:?}")))?,
+                Kind::Link(target) => format!("{target:?}"),
+            };
+            hasher.add(format!("{name:?} {:o} {content}\n", entry.mode).as_bytes());
+        }
+        Ok(format!(
+            "copy {destination:?} {names_folder} {} {owner:?} {mode:?} {}",
+            selection.lone_file,
+            hasher.finish()
+        ))
+    }
+
+    /// Returns the image that comes of it, and what holds that image's layers.
+    pub async fn perform(
+        self,
+        engine: &Node,
+        build: &Build,
+        sudo: bool,
+        origin: &Stored,
+        listener: &Listener,
+    ) -> Result<(Staging, Image)> {
+        let user = origin.image.config.user.as_deref().filter(|_| !matches!(self, Self::Copy(_)));
+        let limits = arenite_isolation::Limits { disk: build.limits.home_disk, ..build.limits };
+        let settings = Settings {
+            for_build: true,
+            sudo,
+            network: build.network.clone(),
+            ..Settings::new(user.unwrap_or("root"), limits)
+        };
+        let sandbox = Temporary::create(engine, settings, origin, build).await?;
+        let done = async {
+            let session = sandbox.0.enter().await?;
+            match self {
+                // The launch has made it, unless something is in the way.
+                Self::MakeWorkdir(folder) => {
+                    make_folders(&mut session.files().await?, &folder).await.map(drop)?
+                }
+                Self::Run { argv, env, workdir } => {
+                    let stdio = Stdio::Pipes { stdin: false, merged: true };
+                    run(
+                        &session,
+                        Command { env, workdir: Some(workdir), stdio, ..Command::new(argv) },
+                        listener,
+                    )
+                    .await?
+                }
+                Self::Copy(copy) => copy.perform(&mut session.files().await?).await?,
+            }
+            sandbox.0.capture().await
+        };
+        let done = done.await;
+        sandbox.0.delete().await.and(done)
+    }
+}
+
+async fn run(instance: &Instance, command: Command, listener: &Listener) -> Result<()> {
+    let (mut execution, mut pending) = (instance.start(command).await?, Vec::new());
+    let verdict = loop {
+        let ended = match execution
+            .next()
+            .await?
+            .ok_or_else(|| ErrorKind::Interrupted.error("the command has no end"))?
+        {
+            Update::Event { event: Event::Output { bytes, .. }, .. } => {
+                pending.extend(bytes);
+                None
+            }
+            Update::Event { event: Event::Ended(ending), .. } => Some(execution.verdict(&ending)),
+            _ => None,
+        };
+        // A character may have been cut in two.
+        let cut =
+            pending.utf8_chunks().last().filter(|_| ended.is_none()).map_or(0, |last| last.invalid().len());
+        let rest = pending.split_off(pending.len() - cut);
+        if !pending.is_empty() {
+            let _ = listener.send(Progress::Output(String::from_utf8_lossy(&pending).into_owned())).await;
+        }
+        pending = rest;
+        if let Some(verdict) = ended {
+            break verdict;
+        }
+    };
+    let _ = instance.signal(&execution.id, rustix::process::Signal::KILL.as_raw(), Scope::Tree).await;
+    if (verdict.status, verdict.shell_code) == (Status::Completed, 0) {
+        return Ok(());
+    }
+    for refusal in instance.refusals().iter().take(10) {
+        let _ = listener
+            .send(Progress::Note(format!("refused {}: {}", refusal.destination, refusal.reason)))
+            .await;
+    }
+    Err(Error::invalid(
+        verdict.remark().map_or(format!("RUN failed with exit code {}", verdict.shell_code), Into::into),
+    ))
+}
+
+impl Copy<'_> {
+    async fn perform(self, files: &mut Files) -> Result<()> {
+        let owner = match &self.owner {
+            Some(owner) => Some(look_up(files, owner).await?),
+            None => None,
+        };
+        let is_folder = files.describe(&self.destination.join(".")).await.is_ok();
+        if self.several && !self.names_folder && !is_folder {
+            return Err(Error::invalid(format!(
+                "several sources need a folder; end {:?} with a slash",
+                self.destination
+            )));
+        }
+        let renames = self.selection.lone_file && !self.names_folder && !is_folder;
+        let folder = self.destination.parent().filter(|_| renames).unwrap_or(&self.destination);
+        for new in &make_folders(files, folder).await? {
+            files.change(new, owner.unwrap_or(Ids::ROOT), None).await?;
+        }
+        for (name, entry) in &self.selection.entries {
+            let path = if renames { self.destination.clone() } else { self.destination.join(name) };
+            let mode = self.mode.unwrap_or(entry.mode);
+            match &entry.kind {
+                Kind::Folder => files.make_dir(&path, true).await?,
+                Kind::Link(target) => files.symlink(&path, target).await?,
+                Kind::File(content) => {
+                    // A write would go through a link, where COPY takes its place.
+                    files.remove(&path, false).await?;
+                    let modified = Some(FileTime { seconds: entry.modified, nanos: 0 });
+                    files
+                        .put(
+                            &path,
+                            WriteOptions { overwrite: true, mode: Some(mode), modified },
+                            content.open(),
+                        )
+                        .await?;
+                }
+            }
+            if owner.is_some() || mode > 0o777 || matches!(entry.kind, Kind::Folder) {
+                files.change(&path, owner.unwrap_or(Ids::ROOT), Some(mode)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes a folder, and also those that links on the way lead to. Returns the ones that are new.
+async fn make_folders(files: &mut Files, folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut reached, mut new) = (PathBuf::new(), Vec::new());
+    for name in folder {
+        reached.push(name);
+        match files.describe(&reached).await.map(|found| found.link_target) {
+            Ok(None) => {}
+            Ok(Some(target)) => reached = reached.with_file_name(OsStr::from_bytes(&target)),
+            Err(_) => new.push(reached.clone()),
+        }
+    }
+    files.make_dir(&reached, true).await.map(|()| new)
+}
+
+/// As with Docker, a number alone stands for the group too.
+async fn look_up(files: &mut Files, owner: &str) -> Result<Ids> {
+    let mut tables = Vec::new();
+    for table in ["/etc/passwd", "/etc/group"] {
+        let text = if files.open(Path::new(table)).await.is_ok() { files.load(4 << 20).await? } else { None };
+        tables.push(String::from_utf8_lossy(&text.unwrap_or_default()).into_owned());
+    }
+    let whole = if owner.parse::<u64>().is_ok() { format!("{owner}:{owner}") } else { owner.into() };
+    let user = accounts::resolve(&whole, &tables[0], &tables[1], "".as_ref()).map_err(Error::invalid)?;
+    Ok(Ids { uid: user.uid, gid: user.gid })
+}

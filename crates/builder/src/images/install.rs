@@ -1,0 +1,332 @@
+//! Turns archives into stored layers, and those into an image.
+
+use std::io;
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use arenite_common::{Context, Error, Result};
+use arenite_common::units::show_size;
+use arenite_image::{Config, Layer, Sharing, digest, frame};
+use arenite_image::archive::{Extent, self};
+use arenite_image::oci::{Form, LayerOutline, Source, self};
+use arenite_image::store::{IfTaken, Staging};
+use arenite_image::tree::{Unpacked, Unpacking};
+use arenite_sandbox::worker::{Task, self};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{JoinSet, block_in_place};
+
+use super::{Claim, CollectOnDrop, Contents, Growth, Image, Images, Listener, Progress, Reference, Stage, Stored, blocking, sharing};
+use super::claim::WORKING_ROOM;
+
+const DOWNLOADS_AT_ONCE: usize = 3;
+
+/// As `blocking`, for work that borrows. Needs the multi-threaded runtime.
+pub fn on_disk<T>(work: impl FnOnce() -> io::Result<T>) -> Result<T> {
+    block_in_place(work).map_err(|cause| Error::from_cause(&cause))
+}
+
+/// The layers of an image in the making.
+struct Stack<'a> {
+    images: &'a Images,
+    staging: Staging,
+    layers: Vec<Layer>,
+    most_bytes: u64,
+    /// The ids of the stored layers that it may take without being given their content. Knowing a digest is no
+    /// right to a layer, so any other is read and unpacked just as if it were not stored.
+    reusable: HashSet<String>,
+    claim: Claim,
+    /// The size of its archives, which count against the quota only until they are unpacked.
+    archive_bytes: u64,
+    _collect: CollectOnDrop,
+}
+
+/// A layer is stored under the digest of its archive, and so shared by all images that have it. The few
+/// whose files depend on what lies below are stored under a digest of that too.
+fn chained_id(below: &[Layer], diff_id: &str) -> String {
+    digest::of(
+        below.iter().map(|layer| layer.id.as_str()).chain([diff_id]).collect::<Vec<_>>().join(" ").as_bytes(),
+    )
+}
+
+impl<'a> Stack<'a> {
+    async fn new(images: &'a Images, most_bytes: u64, archive_bytes: u64) -> Result<Self> {
+        let mut stack = Self {
+            images,
+            staging: images.stage().await?,
+            layers: Vec::new(),
+            most_bytes,
+            reusable: HashSet::new(),
+            claim: Claim::default(),
+            archive_bytes,
+            _collect: images.collect_on_drop(),
+        };
+        stack.add_own(frame::floor()).await.map(|()| stack)
+    }
+
+    /// The layer with that digest, if it is stored and may be reused. `below` is what it would lie on, if known.
+    fn find(&mut self, below: Option<&[Layer]>, diff_id: &str) -> Result<Option<Layer>> {
+        for id in below.map(|below| chained_id(below, diff_id)).into_iter().chain([diff_id.into()]) {
+            if self.reusable.contains(&id)
+                && let Some(layer) = on_disk(|| self.staging.claim_by_id(&id))?
+            {
+                return Ok(Some(layer));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts the layer on top, if [`Self::find`] has it.
+    fn reuse(&mut self, diff_id: &str) -> Result<bool> {
+        let Some(layer) = self.find(Some(&self.layers.clone()), diff_id)? else { return Ok(false) };
+        self.layers.push(layer);
+        Ok(true)
+    }
+
+    fn claim_bytes(&self, bytes: u64, excused: u64) -> Result<()> {
+        self.images.claim(&self.claim, Growth { layers: &[], bytes, excused: excused + WORKING_ROOM })
+    }
+
+    /// As [`Self::unpack`], once the quota has room for the files.
+    async fn add(&mut self, archive: Extent, diff_id: Option<&str>) -> Result<()> {
+        let Some(quota) = self.images.disk_quota() else {
+            return self.unpack(archive, diff_id, self.most_bytes, 0).await;
+        };
+        let (most_bytes, measured) =
+            (self.most_bytes.min(quota.saturating_add(WORKING_ROOM)), archive.clone());
+        let reserved =
+            blocking(move || archive::unpacked_size(&measured, most_bytes)).await?.min(self.most_bytes);
+        self.claim_bytes(reserved, self.archive_bytes)?;
+        self.unpack(archive, diff_id, most_bytes, reserved).await
+    }
+
+    /// Without a digest to go by, only its end mark shows that an archive is whole. The layer takes the place of
+    /// `reserved` bytes of the claim.
+    async fn unpack(
+        &mut self,
+        archive: Extent,
+        diff_id: Option<&str>,
+        most_bytes: u64,
+        reserved: u64,
+    ) -> Result<()> {
+        let into = self.staging.fresh_path();
+        let lowers = self.layers.iter().map(|layer| self.images.store.files(layer)).collect();
+        let (marks, reserve) = (arenite_isolation::overlay_marks(), self.images.reserve);
+        let task =
+            Task::Unpack(Unpacking { archive, into: into.clone(), lowers, marks, most_bytes, reserve });
+        let Unpacked { digest, bytes, has_end_mark, needs_lowers } = worker::run(&task).await?;
+        match diff_id {
+            Some(expected) => on_disk(|| digest::check("its content", expected, &digest))?,
+            None if has_end_mark => {}
+            None => return Err(Error::invalid("it is cut short, or not a tar archive")),
+        }
+        let layer =
+            Layer { id: if needs_lowers { chained_id(&self.layers, &digest) } else { digest }, bytes };
+        self.claim.release(reserved);
+        let growth = Growth { layers: std::slice::from_ref(&layer), bytes: 0, excused: self.archive_bytes };
+        self.images.claim(&self.claim, growth)?;
+        on_disk(|| self.staging.add(&into, &layer))?;
+        self.reusable.insert(layer.id.clone());
+        self.layers.push(layer);
+        Ok(())
+    }
+
+    async fn add_own(&mut self, archive: io::Result<Vec<u8>>) -> Result<()> {
+        let (archive, path) = (on_disk(|| archive)?, self.staging.fresh_path());
+        // Made with nothing below it, so that no image has a say in its folders.
+        let below = std::mem::take(&mut self.layers);
+        let diff_id = digest::of(&archive);
+        self.reusable.extend([chained_id(&[], &diff_id), diff_id.clone()]);
+        if !self.reuse(&diff_id)? {
+            let archive = on_disk(|| std::fs::write(&path, archive).and_then(|()| Extent::whole(&path)))?;
+            self.unpack(archive, None, u64::MAX, 0).await?;
+        }
+        self.layers.splice(..0, below);
+        Ok(())
+    }
+
+    /// `image` lacks only its layers.
+    async fn finish(mut self, name: &Reference, image: Image) -> Result<Stored> {
+        self.add_own(frame::lid()).await?;
+        let image = Image { layers: self.layers, ..image };
+        self.images.publish_excusing(self.staging, image, name, self.archive_bytes)
+    }
+}
+
+fn progress(layer: &LayerOutline, stage: Stage, bytes: u64) -> Progress {
+    Progress::Layer { id: layer.diff_id[..12].into(), stage, bytes, total_bytes: layer.size }
+}
+
+impl Images {
+    /// Gives an image its name, and frees the layers of any that had it before.
+    pub(crate) fn publish(&self, staging: Staging, image: Image, name: &Reference) -> Result<Stored> {
+        self.publish_excusing(staging, image, name, 0)
+    }
+
+    fn publish_excusing(
+        &self,
+        staging: Staging,
+        mut image: Image,
+        name: &Reference,
+        excused: u64,
+    ) -> Result<Stored> {
+        if let Ok(Some(earlier)) = self.names.get(&name.key()) {
+            image.sharing = sharing::after_replacing(&earlier.image, &image);
+        }
+        let claim = Claim::default();
+        let allowed = self.claim(&claim, Growth { layers: &image.layers, bytes: 0, excused });
+        let stored = allowed
+            .and_then(|()| on_disk(|| staging.publish(image, &self.names, &name.key(), IfTaken::Replace)));
+        block_in_place(|| drop(staging));
+        let _ = block_in_place(|| self.collect());
+        stored
+    }
+
+    /// An empty image, whose layers `staging` then holds.
+    pub(crate) async fn scratch(&self, staging: &mut Staging) -> Result<Image> {
+        let mut stack = Stack::new(self, 0, 0).await?;
+        stack.add_own(frame::lid()).await?;
+        on_disk(|| staging.claim(&stack.layers))?;
+        Ok(Image::new("scratch", stack.layers, Config::default()))
+    }
+
+    /// The layers that an image from `source` may have without supplying them.
+    fn reusable_layers(&self, source: &Source) -> Result<HashSet<String>> {
+        let mut images = self.shared()?;
+        // What the owner pulls with no login is shared, so it must bring all that is not shared already.
+        if self.is_guest() || !source.is_anonymous() {
+            images.extend(self.own()?);
+            for shelf in &self.snapshots {
+                images.extend(shelf.all().step("read the snapshots")?);
+            }
+        }
+        Ok(images.into_iter().flat_map(|image| image.layers).map(|layer| layer.id).collect())
+    }
+
+    /// `archive_bytes` is the size of the upload that `source` reads, if it reads one.
+    pub(super) async fn install(
+        &self,
+        source: Source,
+        name: &Reference,
+        most_bytes: u64,
+        archive_bytes: u64,
+        listener: &Listener,
+    ) -> Result<Stored> {
+        let outline = source.outline(name).await.map_err(|cause| Error::from_cause(&cause))?;
+        if let Some(large) = outline.layers.iter().find(|layer| layer.size > most_bytes) {
+            let (size, most) = (show_size(large.size), show_size(most_bytes));
+            return Err(Error::invalid(format!(
+                "a layer has {size}, which is over {most}; allow more with --max-size"
+            )));
+        }
+        let (source, turns) = (Arc::new(source), Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)));
+        let mut stack = Stack::new(self, most_bytes, archive_bytes).await?;
+        stack.reusable.extend(block_in_place(|| self.reusable_layers(&source))?);
+        let is_download = matches!(*source, Source::Registry(_));
+        // Declared after the stack, so that the downloads end before their folder goes.
+        let mut downloads = JoinSet::new();
+        let mut fetch = |layer: &LayerOutline, stack: &mut Stack<'_>| {
+            if is_download {
+                stack.claim_bytes(layer.size, 0)?;
+                stack.archive_bytes += layer.size;
+            }
+            let spool = stack.staging.fresh_path();
+            let (source, turns, layer, listener, reserve) =
+                (source.clone(), turns.clone(), layer.clone(), listener.clone(), self.reserve);
+            let (sender, archive) = oneshot::channel();
+            downloads.spawn(async move {
+                let _turn = turns.acquire().await;
+                let tell = |bytes| drop(listener.try_send(progress(&layer, Stage::Downloading, bytes)));
+                let _ = sender.send(source.archive(&layer, &spool, reserve, tell).await);
+            });
+            Ok::<_, Error>(archive)
+        };
+        // Whether a layer is stored under a chained id shows only once all below it are known.
+        let (mut early, mut stored) = (Vec::new(), Some(stack.layers.clone()));
+        for layer in &outline.layers {
+            let found = stack.find(stored.as_deref(), &layer.diff_id)?;
+            let repeated = outline.layers[..early.len()].iter().any(|lower| lower.diff_id == layer.diff_id);
+            early.push(if found.is_none() && !repeated { Some(fetch(layer, &mut stack)?) } else { None });
+            stored = stored.zip(found).map(|(below, found)| [below, vec![found]].concat());
+        }
+        for (layer, early) in outline.layers.iter().zip(early) {
+            let mut stage = Stage::AlreadyStored;
+            if !stack.reuse(&layer.diff_id)? {
+                let added = async {
+                    let archive = match early {
+                        Some(archive) => archive.await,
+                        None => fetch(layer, &mut stack)?.await,
+                    };
+                    let archive = on_disk(|| archive.map_err(io::Error::other)?)?;
+                    let _ = listener.send(progress(layer, Stage::Unpacking, layer.size)).await;
+                    let file = archive.file.clone();
+                    stack.add(archive, Some(&layer.diff_id)).await?;
+                    if is_download {
+                        on_disk(|| std::fs::remove_file(file))?;
+                        stack.claim.release(layer.size);
+                        stack.archive_bytes -= layer.size;
+                    }
+                    Ok::<_, Error>(())
+                };
+                added
+                    .await
+                    .map_err(|error| error.kind.error(format!("layer {}: {error}", &layer.diff_id[..12])))?;
+                stage = Stage::Done;
+            }
+            let _ = listener.send(progress(layer, stage, layer.size)).await;
+        }
+        let sharing =
+            if source.is_anonymous() && !self.is_guest() { Sharing::Public } else { Sharing::Private };
+        let image = Image::new(&name.written, Vec::new(), outline.config);
+        stack.finish(name, Image { digest: outline.digest, sharing, ..image }).await
+    }
+
+    /// `path` is a `docker save` archive, an OCI layout as a folder or an archive, or a root file system's archive.
+    /// An error does not name the file, which may be an upload.
+    pub async fn import(
+        &self,
+        path: &Path,
+        name: &Reference,
+        most_bytes: u64,
+        listener: &Listener,
+    ) -> Result<Stored> {
+        let (mut spool, mut archive_bytes) = (None, on_disk(|| path.metadata())?.len());
+        let contents = match on_disk(|| {
+            if path.is_dir() { Ok(None) } else { oci::sniff(path, most_bytes).map(Some) }
+        })? {
+            None => on_disk(|| layout_folder(path))?,
+            Some(Form::Image) => on_disk(|| Contents::of_archive(path))?,
+            Some(Form::CompressedImage) => {
+                let (mut plain, path) =
+                    (self.spool_for_import(most_bytes.saturating_mul(5)).await?, path.to_owned());
+                plain.excused += archive_bytes;
+                let plain = spool.insert(
+                    blocking(move || {
+                        io::copy(&mut archive::decompress(std::fs::File::open(path)?)?.0, &mut plain)
+                            .map_err(archive::damaged)?;
+                        Ok(plain)
+                    })
+                    .await?,
+                );
+                archive_bytes += on_disk(|| plain.path().metadata())?.len();
+                on_disk(|| Contents::of_archive(plain.path()))?
+            }
+            Some(Form::RootFileSystem) => {
+                let mut stack = Stack::new(self, most_bytes, archive_bytes).await?;
+                stack.add(on_disk(|| Extent::whole(path))?, None).await?;
+                return stack.finish(name, Image::new(&name.written, Vec::new(), Config::default())).await;
+            }
+        };
+        self.install(Source::Saved(contents), name, most_bytes, archive_bytes, listener).await
+    }
+}
+
+/// The files of an OCI layout, or of an unpacked `docker save` archive.
+pub fn layout_folder(path: &Path) -> io::Result<Contents> {
+    if !["index.json", "manifest.json"].iter().any(|name| path.join(name).exists()) {
+        return Err(io::Error::other(format!(
+            "{path:?} is a folder, but no OCI layout; give a root file system as a tar archive"
+        )));
+    }
+    Contents::of_folder(path, |_| super::Choice::Take)
+}

@@ -1,0 +1,169 @@
+//! A connection to a data folder's SQLite database. Several processes may have one at once. All of this blocks.
+//!
+//! A change survives the process's death at once, and a power cut within [`SYNC_DELAY`] or after [`Log::sync`].
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use arenite_common::{Context, Error, Result};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+
+use crate::emergency_space::EmergencySpace;
+use crate::migration::{self, OLDEST_VERSION};
+use crate::schema::{self, Outcome};
+
+const FILE: &str = "sandboxes.db";
+/// How long to wait for another process's transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The changes of this long reach the disk together.
+const SYNC_DELAY: Duration = Duration::from_millis(100);
+/// A little over the pages after which the log starts again from its beginning.
+const LOG_BYTES: u64 = 2200 << 10;
+
+/// Makes or migrates the database if need be.
+pub fn open(data: &Path) -> Result<Connection> {
+    let give_up = Instant::now() + BUSY_TIMEOUT;
+    let mut has_made_room = false;
+    loop {
+        let failure = match try_open(data) {
+            Ok(connection) => return Ok(connection),
+            Err(failure) => failure,
+        };
+        match failure.code() {
+            // SQLite does not wait by itself while another process turns the log on.
+            Some(ErrorCode::DatabaseBusy) if Instant::now() < give_up => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            Some(ErrorCode::DiskFull | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure) if !has_made_room => {
+                let _ = EmergencySpace::of(data).adjust();
+                has_made_room = true;
+            }
+            _ => return Err(failure.into()),
+        }
+    }
+}
+
+/// For looking into a temporary server's database. `None` if it has no tables, or has just gone.
+pub fn open_existing(data: &Path) -> Result<Option<Connection>> {
+    let path = data.join(FILE);
+    let open = || -> Outcome<_> {
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        connection.busy_timeout(Duration::from_secs(1))?;
+        Ok((version(&connection)? != 0).then_some(connection))
+    };
+    match open() {
+        Err(_) if !path.exists() => Ok(None),
+        opened => Ok(opened?),
+    }
+}
+
+fn version(connection: &Connection) -> rusqlite::Result<u32> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+fn try_open(data: &Path) -> Outcome<Connection> {
+    let path = data.join(FILE);
+    let mut connection = Connection::open(&path)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    let found = version(&connection)?;
+    if found > schema::VERSION {
+        return Err(Error::invalid(format!("{path:?} was written by a newer arenite; upgrade this one")).into());
+    }
+    if (1..OLDEST_VERSION).contains(&found) {
+        return Err(Error::invalid(format!("{path:?} was written by no released arenite; move it away")).into());
+    }
+    connection
+        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 400")?;
+    if found < schema::VERSION {
+        upgrade(&mut connection, data)?;
+    }
+    Ok(connection)
+}
+
+fn upgrade(connection: &mut Connection, data: &Path) -> Outcome<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another process may have got there first.
+    let found = version(&transaction)?;
+    if found == schema::VERSION {
+        return Ok(());
+    }
+    let obsolete = migration::migrate(&transaction, found, data)?;
+    transaction.commit()?;
+    if obsolete.iter().any(|path| path.exists()) {
+        Log::of(data).sync()?;
+        if let Err(cause) = migration::remove_old_files(data, &obsolete) {
+            tracing::warn!(%cause, "cannot remove the records that the database now has");
+        }
+    }
+    Ok(())
+}
+
+/// The database's write-ahead log. A change is safe from a power cut once that is synced.
+#[derive(Clone)]
+pub struct Log {
+    data: PathBuf,
+    /// After a failed sync the kernel takes the pages for written, so to sync again would prove nothing.
+    sync_has_failed: Arc<AtomicBool>,
+}
+
+impl Log {
+    pub fn of(data: &Path) -> Self {
+        Self { data: data.into(), sync_has_failed: Arc::default() }
+    }
+
+    fn path(&self) -> PathBuf {
+        self.data.join(FILE).with_extension("db-wal")
+    }
+
+    /// With blocks of its own, the log can take a delete on a disk that is full.
+    pub fn preallocate(&self) {
+        if let Ok(log) = File::options().write(true).open(self.path()) {
+            let _ = rustix::fs::fallocate(log, rustix::fs::FallocateFlags::KEEP_SIZE, 0, LOG_BYTES);
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        // The log itself may be new.
+        let synced = [self.path(), self.data.clone()].iter().try_for_each(|path| File::open(path)?.sync_all());
+        self.sync_has_failed.fetch_or(synced.is_err(), Ordering::SeqCst);
+        synced.step("write the database to the disk")
+    }
+
+    /// Starts a thread that syncs the log soon after each message, until the sender is dropped.
+    pub fn sync_in_background(&self) -> Result<mpsc::Sender<()>> {
+        let (sender, changes) = mpsc::channel();
+        let log = self.clone();
+        let keep_syncing = move || {
+            while changes.recv().is_ok() {
+                std::thread::sleep(SYNC_DELAY);
+                while changes.try_recv().is_ok() {}
+                if log.path().exists()
+                    && let Err(error) = log.sync()
+                {
+                    tracing::error!(%error, "cannot write the sandboxes' records to the disk");
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(keep_syncing).step("start a thread")?;
+        Ok(sender)
+    }
+
+    pub fn sync_has_failed(&self) -> bool {
+        self.sync_has_failed.load(Ordering::SeqCst)
+    }
+
+    /// After a failed sync: writes the log's pages anew, into the database.
+    pub fn recover(&self, connection: &Connection) -> Outcome<()> {
+        self.sync_has_failed.store(false, Ordering::SeqCst);
+        if let Err(cause) = connection.execute_batch("PRAGMA wal_checkpoint(RESTART)") {
+            self.sync_has_failed.store(true, Ordering::SeqCst);
+            return Err(cause.into());
+        }
+        tracing::warn!("the sandboxes' records are on the disk again");
+        Ok(())
+    }
+}

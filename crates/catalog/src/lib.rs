@@ -1,0 +1,30 @@
+//! The catalog: the records of sandboxes, images, snapshots, quotas and tokens.
+//!
+//! Each method of [`Catalog`] is one transaction, which checks names and quotas itself. So two callers cannot
+//! both take a name, or the last of a quota. All SQL is in this crate.
+
+mod catalog;
+mod database;
+mod emergency_space;
+mod holdings;
+mod images;
+mod layers;
+mod life;
+mod migration;
+mod quota;
+mod record;
+mod reservation;
+mod sandboxes;
+mod schema;
+mod shelf;
+mod workspaces;
+
+pub use catalog::Catalog;
+pub use emergency_space::EmergencySpace;
+pub use images::{IfTaken, NewImage, layers_in_use};
+pub use life::{Deadline, Keep, Life, OnExpiry, State, Timer};
+pub use quota::{Holdings, Quota};
+pub use record::{DEFAULT_WORKSPACE, Record, Settings};
+pub use reservation::{Growth, Reservation};
+pub use shelf::Shelf;
+pub use workspaces::TokenRecord;

@@ -1,0 +1,89 @@
+//! What is stored of a named sandbox. This is part of the data format: a new field needs a default.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arenite_egress::Policy;
+use arenite_image::Image;
+use arenite_isolation::{Ability, Backend, Facts, Limits, Unenforced};
+use serde::{Deserialize, Serialize};
+
+use crate::life::{Keep, Life, State};
+
+/// The owner's workspace. `run` and the `image` commands use its images too.
+pub const DEFAULT_WORKSPACE: &str = "default";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub backend: Backend,
+    /// An account of the image. Its home is the working folder, unless the image names one.
+    pub user: String,
+    pub sudo: bool,
+    pub limits: Limits,
+    pub network: Policy,
+    pub env: BTreeMap<String, String>,
+    /// The variables of `env` that hold the sandbox's id. A fork gets its own id in them.
+    pub id_variables: Vec<String>,
+    pub life: Life,
+    pub display_name: Option<String>,
+    pub tags: BTreeMap<String, String>,
+    /// The secret of each published port.
+    pub published: BTreeMap<u16, String>,
+    /// What a dialect keeps for itself, under its own name.
+    pub notes: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub id: String,
+    pub name: String,
+    pub workspace: String,
+    pub state: State,
+    pub settings: Settings,
+    /// The image or snapshot that it was made from. `None` is the `host` image. It never changes, and is
+    /// stored apart.
+    #[serde(skip)]
+    pub image: Option<Arc<Image>>,
+    pub created: SystemTime,
+    /// When the settings last changed.
+    pub updated: SystemTime,
+    /// Of the latest launch.
+    pub facts: Option<Facts>,
+    pub started: Option<SystemTime>,
+    /// How many commands it has been given, over all its starts. It is stored apart.
+    #[serde(skip)]
+    pub executions: u64,
+    /// Why its delete has failed, if it has.
+    pub error: Option<String>,
+}
+
+impl Record {
+    /// The name that its image or snapshot had.
+    pub fn image_name(&self) -> &str {
+        self.image.as_ref().map_or(Image::HOST, |image| &image.name)
+    }
+
+    /// Whether the files outside the home lie where they outlive the sandbox's processes.
+    pub fn can_keep_all(&self) -> bool {
+        let Some(facts) = &self.facts else { return true };
+        let is_in_memory = facts.backend.can(Ability::Snapshots) && !facts.can_snapshot;
+        facts.backend.can(Ability::KeepingAllFiles) && !is_in_memory
+    }
+
+    /// What a stop really keeps.
+    pub fn keep(&self) -> Keep {
+        let wanted = self.settings.life.keep;
+        if self.can_keep_all() { wanted } else { wanted.min(Keep::Home) }
+    }
+
+    /// As of the latest launch.
+    pub fn unenforced(&self) -> Unenforced {
+        self.facts.as_ref().map(|facts| facts.unenforced).unwrap_or_default()
+    }
+
+    /// One that is being deleted comes back into view if that fails.
+    pub fn is_listed(&self) -> bool {
+        self.state != State::Deleting || self.error.is_some()
+    }
+}

@@ -1,0 +1,107 @@
+//! The data folder: where it is, who may enter it, and what lies where in it.
+
+use std::fs::{DirBuilder, File, Permissions, self};
+use std::io::{Write, self};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Error, Result, plain};
+
+/// An older folder is given this number when it is opened. Its catalog is migrated at the first use.
+const FORMAT: u32 = 3;
+
+/// Has a folder for each named sandbox.
+pub const SANDBOXES: &str = "sandboxes";
+/// Has a folder for each one-shot sandbox, and for each temporary server.
+pub const SCRATCH: &str = "scratch";
+
+#[derive(Clone, Debug)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    /// Where the folder is, without making it: `chosen`, else `ARENITE_DATA_DIR`, else the default.
+    pub fn locate(chosen: Option<&Path>) -> PathBuf {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let us = rustix::process::geteuid().as_raw();
+        // Under `sudo -E` or `setpriv`, the variables may still name another user's home.
+        let ours = |path: &PathBuf| {
+            path.is_absolute()
+                && path
+                    .ancestors()
+                    .find_map(|folder| folder.metadata().ok())
+                    .is_some_and(|found| found.uid() == us)
+        };
+        let shared = || {
+            variable("XDG_DATA_HOME")
+                .filter(ours)
+                .or_else(|| Some(variable("HOME")?.join(".local/share")).filter(ours))
+        };
+        let default = || {
+            shared().map_or_else(|| format!("/var/tmp/arenite-{us}").into(), |shared| shared.join("arenite"))
+        };
+        chosen.map(Path::to_owned).or_else(|| variable("ARENITE_DATA_DIR")).unwrap_or_else(default)
+    }
+
+    /// Opens the folder at `path`, and makes it if need be.
+    pub fn open(path: &Path) -> Result<Self> {
+        let unusable = |cause: &str| {
+            Error::invalid(format!(
+                "cannot use the data folder {path:?}: {cause}; choose another with ARENITE_DATA_DIR"
+            ))
+        };
+        let found = path.metadata().or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.metadata())
+        });
+        let found = found.map_err(|cause| unusable(&plain(&cause)))?;
+        if !found.is_dir() {
+            return Err(unusable("it is not a folder"));
+        }
+        if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o1000 != 0 {
+            return Err(unusable("it belongs to another user, or is shared with others"));
+        }
+        if found.mode() & 0o777 != 0o700 {
+            fs::set_permissions(path, Permissions::from_mode(0o700))
+                .map_err(|cause| unusable(&plain(&cause)))?;
+        }
+        let folder = Self(path.canonicalize().map_err(|cause| unusable(&plain(&cause)))?);
+        if folder.0.to_str().is_none() {
+            return Err(unusable("its path is not UTF-8"));
+        }
+        match fs::read_to_string(folder.join("format")) {
+            Ok(text) if text.trim().parse() == Ok(FORMAT) => {}
+            Ok(text) if !text.trim().parse().is_ok_and(|format| (1..FORMAT).contains(&format)) => {
+                return Err(unusable(&format!(
+                    "it has format {:?}, and this version of arenite knows formats up to {FORMAT}",
+                    text.trim()
+                )));
+            }
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                return Err(unusable(&format!("its format file cannot be read ({})", plain(&cause))));
+            }
+            _ => write_private(&folder.join("format"), format!("{FORMAT}\n").as_bytes())
+                .step(format_args!("write in {path:?}"))?,
+        }
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.join("images")
+    }
+}
+
+/// Replaces a file in one step, with one that only its owner can read.
+pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    let staging = path.with_extension(crate::id::random_hex::<8>());
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staging)?;
+    let written =
+        file.write_all(content).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&staging, path));
+    written.inspect_err(|_| drop(fs::remove_file(&staging)))
+}

@@ -1,0 +1,18 @@
+//! What the crates on the host's side share: the error type, the data folder, and units and text as people
+//! write them.
+
+mod blocking;
+mod data_dir;
+mod error;
+mod id;
+mod sync;
+pub mod text;
+mod turns;
+pub mod units;
+
+pub use blocking::{blocking, off_runtime, on_disk};
+pub use data_dir::{DataDir, SANDBOXES, SCRATCH, write_private};
+pub use error::{Context, Error, ErrorKind, Result, plain};
+pub use id::{random_hex, sandbox_id};
+pub use sync::lock;
+pub use turns::Turns;

@@ -1,0 +1,88 @@
+//! An image's start command, which runs at every start of a sandbox, and the command that says when it is ready.
+
+use std::time::Duration;
+
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_protocol::Only;
+use arenite_sandbox::{Command, Execution, Instance};
+use tokio::time::Instant;
+
+use crate::audit::command_line;
+use super::Owner;
+
+/// The image's labels that hold the two, each a line for the shell.
+pub const START_LABEL: &str = "arenite.start";
+pub const READY_LABEL: &str = "arenite.ready";
+
+/// The start command's id among the sandbox's commands.
+const ID: &str = "start-command";
+
+/// The SDKs wait a minute for a create.
+const READY_PATIENCE: Duration = Duration::from_secs(55);
+
+impl Owner {
+    /// Returns once the sandbox is ready.
+    pub(super) async fn run_start_command(&self) -> Result<()> {
+        let settings = self.sandbox.record().settings;
+        let (Some(instance), Some(image)) = (self.sandbox.instance(), self.folders.image(&settings)?) else {
+            return Ok(());
+        };
+        let label = |name| image.config.labels.get(name).filter(|line| !line.is_empty());
+        let Some(start) = label(START_LABEL).filter(|_| !settings.for_build) else { return Ok(()) };
+
+        let (began, mut pending_ends) = (Instant::now(), self.sandbox.pending_ends.subscribe());
+        let command = Command { id: Some(ID.into()), ..in_shell(&instance, start) };
+        self.sandbox.audit_execution("command", &command_line(&command.argv));
+        let started = instance.start(command).await?;
+        let Some(ready) = label(READY_LABEL) else { return Ok(()) };
+        let outcome = tokio::select! {
+            failure = failure_of(started) => failure,
+            ready = wait_until_ready(&instance, ready) => ready,
+            _ = pending_ends.wait_for(|count| *count > 0) => {
+                Err(ErrorKind::Interrupted.error("the sandbox was stopped before it was ready"))
+            }
+        };
+        // The wait is not the caller's time.
+        if let Some(lease) = &mut self.sandbox.published().record.settings.lease {
+            lease.until += began.elapsed();
+        }
+        outcome
+    }
+}
+
+/// The start command may serve for ever, so it does not keep a sandbox from being idle.
+pub(super) async fn runs_alone(instance: &Instance) -> bool {
+    let running = instance.commands(None, 2, Only::Running).await;
+    running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if only.id == ID))
+}
+
+fn in_shell(instance: &Instance, line: &str) -> Command {
+    Command::new([&instance.own_account().shell, "-l", "-c", line])
+}
+
+/// Never returns if the command goes on, or succeeds.
+async fn failure_of(mut started: Execution) -> Result<()> {
+    let (output, ending) = started.capture(4096).await?;
+    match started.verdict(&ending).shell_code {
+        0 => std::future::pending().await,
+        code => Err(Error::invalid(format!(
+            "the template's start command failed with exit code {code}: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        ))),
+    }
+}
+
+async fn wait_until_ready(instance: &Instance, ready: &str) -> Result<()> {
+    let give_up = Instant::now() + READY_PATIENCE;
+    while let Some(left) = give_up.checked_duration_since(Instant::now()) {
+        let mut check = instance.start(Command { timeout: Some(left), ..in_shell(instance, ready) }).await?;
+        let (_, ending) = check.capture(0).await?;
+        if check.verdict(&ending).shell_code == 0 {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Err(Error::invalid(format!(
+        "the template's ready command did not succeed within {READY_PATIENCE:?}: {ready}"
+    )))
+}

@@ -1,0 +1,298 @@
+//! The handle to a named sandbox. It reads the published record, and sends requests to the owner.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use arenite_common::{Error, ErrorKind, Result, lock};
+use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language};
+use arenite_sandbox::interpreter::{Cell, CellEvents};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::{Record, Sample, Settings, State};
+use super::lifecycle::Verb;
+use super::snapshots::Copied;
+
+const MOST_PUBLISHED: usize = 256;
+
+pub(super) enum Request {
+    Do(Verb),
+    Shelve,
+    Change(Box<dyn FnOnce(&mut Settings) + Send>),
+    Copy(oneshot::Sender<Result<Copied>>),
+    /// The server is about to exit: do nothing more.
+    Retire,
+}
+
+impl Request {
+    /// Whether it makes it pointless to wait for the sandbox to become ready.
+    pub fn ends_start(&self) -> bool {
+        matches!(self, Self::Do(Verb::Stop | Verb::Halt | Verb::Delete) | Self::Retire)
+    }
+}
+
+pub(super) type Reply = oneshot::Sender<Result<Option<Session>>>;
+
+/// Only the owner writes `instance` and `record`, but for the count of executions.
+pub(super) struct Published {
+    pub record: Record,
+    /// Present while the sandbox runs or is paused.
+    pub instance: Option<Instance>,
+    pub enforcer: Option<Arc<DiskEnforcer>>,
+    /// While its files are being copied, new work waits for the owner.
+    pub held_still: bool,
+    pub sessions: usize,
+    pub last_active: Instant,
+    pub samples: VecDeque<Sample>,
+}
+
+#[derive(Clone)]
+pub struct Sandbox {
+    published: Arc<Mutex<Published>>,
+    requests: mpsc::Sender<(Request, Reply)>,
+    /// Tells the owner that the count of executions is to be stored.
+    pub(super) counted: Arc<Notify>,
+    /// Fires when the settings have changed, or the sandbox was launched, paused or ended.
+    pub(super) changes: watch::Sender<()>,
+    /// How many of the requests that wait for the owner would end a start.
+    pub(super) pending_ends: watch::Sender<usize>,
+}
+
+impl Sandbox {
+    pub(super) fn new(record: Record) -> (Self, mpsc::Receiver<(Request, Reply)>) {
+        let (requests, inbox) = mpsc::channel(16);
+        let published = Published {
+            record,
+            instance: None,
+            enforcer: None,
+            held_still: false,
+            sessions: 0,
+            last_active: Instant::now(),
+            samples: VecDeque::new(),
+        };
+        let (counted, changes, pending_ends) = Default::default();
+        (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes, pending_ends }, inbox)
+    }
+
+    pub(super) fn published(&self) -> MutexGuard<'_, Published> {
+        lock(&self.published)
+    }
+
+    pub fn record(&self) -> Record {
+        self.published().record.clone()
+    }
+
+    pub fn workspace(&self) -> String {
+        self.published().record.workspace.clone()
+    }
+
+    pub fn state(&self) -> State {
+        self.published().record.state
+    }
+
+    /// The request is carried out even if the caller stops waiting.
+    async fn ask(&self, request: Request) -> Result<Option<Session>> {
+        let (reply, answer) = oneshot::channel();
+        let place = self.requests.reserve().await.map_err(|_| self.gone())?;
+        if request.ends_start() {
+            self.pending_ends.send_modify(|count| *count += 1);
+        }
+        place.send((request, reply));
+        answer.await.map_err(|_| self.gone())?
+    }
+
+    pub(super) fn gone(&self) -> Error {
+        super::not_found(&self.published().record.name)
+    }
+
+    /// Says so if an operation was interrupted because the sandbox was deleted.
+    pub fn blame(&self, error: Error) -> Error {
+        if error.kind == ErrorKind::Interrupted && self.state() == State::Deleting {
+            self.gone()
+        } else {
+            error
+        }
+    }
+
+    pub(super) async fn retire(&self) {
+        let _ = self.ask(Request::Retire).await;
+    }
+
+    /// Starts or resumes it, unless it runs.
+    pub async fn start(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Start)).await.map(drop)
+    }
+
+    pub(super) async fn halt(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Halt)).await.map(drop)
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Stop)).await.map(drop)
+    }
+
+    pub async fn pause(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Pause)).await.map(drop)
+    }
+
+    /// Stops it and sets it aside, with all of its files.
+    pub async fn shelve(&self) -> Result<()> {
+        self.ask(Request::Shelve).await.map(drop)
+    }
+
+    pub async fn resume(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Resume)).await.map(drop)
+    }
+
+    /// Succeeds too if another delete got there first.
+    pub async fn delete(&self) -> Result<()> {
+        match self.ask(Request::Do(Verb::Delete)).await {
+            Err(error) if error.kind != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn change(&self, change: impl FnOnce(&mut Settings) + Send + 'static) -> Result<()> {
+        self.ask(Request::Change(Box::new(change))).await.map(drop)
+    }
+
+    /// Returns the port's secret, which is new unless the port was published already.
+    pub async fn publish(&self, port: u16) -> Result<String> {
+        let (sender, secret) = oneshot::channel();
+        self.change(move |settings| {
+            let room = settings.published.len() < MOST_PUBLISHED || settings.published.contains_key(&port);
+            let _ = sender.send(
+                room.then(|| settings.published.entry(port).or_insert_with(arenite_common::random_hex::<16>).clone()),
+            );
+        })
+        .await?;
+        secret.await.ok().flatten().ok_or_else(|| {
+            ErrorKind::Exhausted
+                .error(format!("the sandbox has {MOST_PUBLISHED} published ports; unpublish one"))
+        })
+    }
+
+    /// Returns whether the port was published.
+    pub async fn unpublish(&self, port: u16) -> Result<bool> {
+        let (sender, secret) = oneshot::channel();
+        self.change(move |settings| drop(sender.send(settings.published.remove(&port)))).await?;
+        Ok(secret.await.is_ok_and(|secret| secret.is_some()))
+    }
+
+    /// Gives access to the running sandbox, and starts it first if it is stopped.
+    pub async fn enter(&self) -> Result<Session> {
+        arenite_sandbox::room::check_descriptors(1)?;
+        let mut changes = self.changes.subscribe();
+        // Its owner may not answer until a start command is ready, but the launch is enough.
+        while self.is_being_created() && changes.changed().await.is_ok() {}
+        let held_still = self.published().held_still;
+        let session = match self.session().filter(|_| !held_still) {
+            Some(session) => session,
+            None => self.ask(Request::Do(Verb::Use)).await?.ok_or_else(|| self.gone())?,
+        };
+        let enforcer = self.published().enforcer.clone();
+        if let Some(enforcer) = enforcer {
+            enforcer.refresh().await;
+        }
+        Ok(session)
+    }
+
+    fn is_being_created(&self) -> bool {
+        let record = &self.published().record;
+        record.state == State::Creating && record.started.is_none()
+    }
+
+    /// Ends once the sandbox is paused, when nothing that was asked of it would be answered.
+    pub fn paused(&self) -> impl Future<Output = ()> + use<> {
+        let (sandbox, mut changes) = (self.clone(), self.changes.subscribe());
+        async move { while sandbox.state() != State::Paused && changes.changed().await.is_ok() {} }
+    }
+
+    pub(super) async fn copy_files(&self) -> Result<Copied> {
+        let (sender, copied) = oneshot::channel();
+        self.ask(Request::Copy(sender)).await?;
+        copied.await.map_err(|_| self.gone())?
+    }
+
+    /// For looking on: neither starts the sandbox nor counts as activity.
+    pub fn instance(&self) -> Option<Instance> {
+        self.published().instance.clone()
+    }
+
+    pub(super) fn session(&self) -> Option<Session> {
+        let mut published = self.published();
+        let instance = published.instance.clone().filter(|instance| {
+            let Record { state, started, aside, .. } = &published.record;
+            // One can look into a new sandbox whose start command is slow to become ready.
+            let is_up = *state == State::Running || (*state == State::Creating && started.is_some());
+            is_up && aside.is_none() && !instance.is_lost()
+        })?;
+        published.sessions += 1;
+        Some(Session { instance, sandbox: self.clone(), secret: None })
+    }
+}
+
+/// A running sandbox in use. While one exists, the sandbox is not idle.
+pub struct Session {
+    instance: Instance,
+    sandbox: Sandbox,
+    /// Of the published port by which it was entered.
+    pub(super) secret: Option<String>,
+}
+
+impl Session {
+    pub async fn start(&self, command: Command) -> Result<Execution> {
+        let text = super::audit::command_line(&command.argv);
+        self.instance.start(command).await.inspect(|_| self.count("command", &text))
+    }
+
+    pub async fn start_code(
+        &self,
+        language: Language,
+        code: &str,
+        timeout: Option<std::time::Duration>,
+    ) -> Result<Execution> {
+        self.instance.start_code(language, code, timeout).await.inspect(|_| self.count("command", code))
+    }
+
+    /// Returns at once. The cell then waits for the context's earlier ones.
+    pub async fn run_cell(self, context: &str, cell: Cell) -> Result<CellEvents> {
+        let accepted = self.instance.accept_cell(context, cell).await?;
+        self.count("cell", &accepted.cell.code);
+        Ok(accepted.run(self))
+    }
+
+    fn count(&self, kind: &'static str, text: &str) {
+        self.sandbox.audit_execution(kind, text);
+        self.sandbox.published().record.executions += 1;
+        self.sandbox.counted.notify_one();
+    }
+
+    /// Ends once the published port by which the session was entered is published no more.
+    pub fn withdrawn(&self) -> impl Future<Output = ()> + use<> {
+        let (sandbox, secret) = (self.sandbox.clone(), self.secret.clone());
+        async move {
+            let mut changes = sandbox.changes.subscribe();
+            let stands =
+                |secret| sandbox.published().record.settings.published.values().any(|own| own == secret);
+            while secret.as_ref().is_none_or(stands) && changes.changed().await.is_ok() {}
+        }
+    }
+}
+
+impl Deref for Session {
+    type Target = Instance;
+
+    fn deref(&self) -> &Instance {
+        &self.instance
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let mut published = self.sandbox.published();
+        published.sessions -= 1;
+        published.last_active = Instant::now();
+    }
+}

@@ -1,0 +1,263 @@
+//! The host's side of copying trees into and out of a sandbox.
+
+use std::io;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata, self};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+
+use arenite_common::{Error, Result};
+use arenite_protocol::{FileTime, WriteOptions};
+use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps, mkdirat, openat, renameat, symlinkat, unlinkat};
+use rustix::io::Errno;
+
+/// Something of the host's to copy in.
+#[derive(Clone)]
+pub struct Item {
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    pub kind: ItemKind,
+}
+
+#[derive(Clone)]
+pub enum ItemKind {
+    Folder,
+    File { size: u64, options: WriteOptions },
+    Link(PathBuf),
+}
+
+/// Lists `source` and all below it, folders first. Only a link at `source` itself is followed, so
+/// nothing outside it is taken along. Sockets, FIFOs and devices are left out.
+pub fn survey(source: &Path, destination: &Path) -> Result<Vec<Item>> {
+    let failed = |path: &Path, cause| Error::of_file(format_args!("copy {path:?}"), &cause);
+    let classify = |path: &Path, found: Metadata| -> io::Result<Option<ItemKind>> {
+        let modified = Some(FileTime { seconds: found.mtime(), nanos: found.mtime_nsec() as u32 });
+        let options = WriteOptions { overwrite: true, mode: Some(found.mode()), modified };
+        Ok(match found.file_type() {
+            kind if kind.is_dir() => Some(ItemKind::Folder),
+            kind if kind.is_file() => Some(ItemKind::File { size: found.len(), options }),
+            kind if kind.is_symlink() => Some(ItemKind::Link(fs::read_link(path)?)),
+            _ => None,
+        })
+    };
+    let top =
+        source.metadata().and_then(|found| classify(source, found)).map_err(|cause| failed(source, cause))?;
+    let kind = top.ok_or_else(|| {
+        Error::invalid(format!("cannot copy {source:?}: it is neither a file nor a folder"))
+    })?;
+    let mut items = vec![Item { source: source.into(), destination: destination.into(), kind }];
+    let mut next = 0;
+    while let Some(Item { source, destination, kind }) = items.get(next) {
+        next += 1;
+        if !matches!(kind, ItemKind::Folder) {
+            continue;
+        }
+        let (folder, within) = (source.clone(), destination.clone());
+        for entry in fs::read_dir(&folder).map_err(|cause| failed(&folder, cause))? {
+            let entry = entry.map_err(|cause| failed(&folder, cause))?;
+            let source = entry.path();
+            let kind = entry
+                .metadata()
+                .and_then(|found| classify(&source, found))
+                .map_err(|cause| failed(&source, cause))?;
+            items.extend(kind.map(|kind| Item { source, destination: within.join(entry.file_name()), kind }));
+        }
+    }
+    Ok(items)
+}
+
+/// A host folder that receives a sandbox's files. The sandbox chooses the names, so each is resolved
+/// one folder at a time, through no link, and nothing lands outside.
+pub struct Destination {
+    root: OwnedFd,
+    path: PathBuf,
+}
+
+impl Destination {
+    pub fn open(path: &Path) -> Result<Self> {
+        let root = fs::create_dir_all(path).and_then(|()| File::open(path));
+        let root = root.map_err(|cause| match cause.kind() {
+            io::ErrorKind::AlreadyExists => {
+                Error::invalid(format!("cannot write into {path:?}: it is not a folder"))
+            }
+            _ => Error::of_file(format_args!("write into {path:?}"), &cause),
+        })?;
+        Ok(Self { root: root.into(), path: path.into() })
+    }
+
+    fn failed(&self, name: &Path, cause: impl Into<io::Error>) -> Error {
+        Error::of_file(format_args!("write {:?}", self.path.join(name)), &cause.into())
+    }
+
+    fn descend(&self, folders: &Path) -> io::Result<OwnedFd> {
+        folders.components().try_fold(self.root.try_clone()?, |parent, component| {
+            let Component::Normal(name) = component else { return Err(Errno::INVAL.into()) };
+            match mkdirat(&parent, name, Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+            Ok(openat(&parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+        })
+    }
+
+    fn parent_of<'a>(&self, name: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let (parent, last) = name.parent().zip(name.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.descend(parent)?, last))
+    }
+
+    pub fn folder(&self, name: &Path) -> Result<()> {
+        self.descend(name).map(drop).map_err(|cause| self.failed(name, cause))
+    }
+
+    /// Makes a link, unless it could lead out of the folder and so trap whoever opens it.
+    pub fn link(&self, name: &Path, target: &Path) -> Result<()> {
+        // A `..` after a name may climb out through another link, so only leading ones count.
+        let mut components =
+            target.components().filter(|component| *component != Component::CurDir).peekable();
+        let climbs = std::iter::from_fn(|| components.next_if_eq(&Component::ParentDir)).count();
+        if climbs >= name.components().count()
+            || !components.all(|component| matches!(component, Component::Normal(_)))
+        {
+            return Err(Error::invalid(format!(
+                "the link {name:?} was left out: it points outside, to {target:?}"
+            )));
+        }
+        let made = self.parent_of(name).and_then(|(parent, last)| {
+            let _ = unlinkat(&parent, last, AtFlags::empty());
+            Ok(symlinkat(target, &parent, last)?)
+        });
+        made.map_err(|cause| self.failed(name, cause))
+    }
+
+    /// Begins a file. It never gets a set-id bit, and the umask applies.
+    pub fn file(&self, name: &Path, mode: u32) -> Result<Incoming<'_>> {
+        let begun = self.parent_of(name).and_then(|(parent, _)| {
+            let staging = format!(".arenite-{}", arenite_common::random_hex::<8>());
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let file = openat(&parent, &staging, flags, Mode::from_raw_mode(mode & 0o777 | 0o600))?.into();
+            Ok(Incoming { destination: self, name: name.into(), parent, staging, file, len: 0 })
+        });
+        begun.map_err(|cause| self.failed(name, cause))
+    }
+}
+
+/// A file on its way out of a sandbox. It takes its place only when whole.
+pub struct Incoming<'a> {
+    destination: &'a Destination,
+    name: PathBuf,
+    parent: OwnedFd,
+    staging: String,
+    file: File,
+    len: u64,
+}
+
+impl Incoming<'_> {
+    /// Zeros become a hole, so a sparse file takes no more room here than it did inside.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        if bytes.iter().any(|byte| *byte != 0) {
+            self.file
+                .write_all_at(bytes, self.len)
+                .map_err(|cause| self.destination.failed(&self.name, cause))?;
+        }
+        self.len += bytes.len() as u64;
+        Ok(())
+    }
+
+    pub fn finish(self, modified: Option<FileTime>) -> Result<()> {
+        let finished = self.file.set_len(self.len).and_then(|()| {
+            if let Some(time) =
+                modified.map(|time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() })
+            {
+                let _ = rustix::fs::futimens(
+                    &self.file,
+                    &Timestamps { last_access: time, last_modification: time },
+                );
+            }
+            Ok(renameat(
+                &self.parent,
+                &self.staging,
+                &self.parent,
+                self.name.file_name().unwrap_or_default(),
+            )?)
+        });
+        finished.map_err(|cause| self.destination.failed(&self.name, cause))
+    }
+}
+
+impl Drop for Incoming<'_> {
+    fn drop(&mut self) {
+        let _ = unlinkat(&self.parent, &self.staging, AtFlags::empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_or_link_leads_out_of_a_destination() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (inside, outside) = (scratch.path().join("inside"), scratch.path().join("outside"));
+        let destination = Destination::open(&inside).unwrap();
+        fs::create_dir(&outside).unwrap();
+        std::os::unix::fs::symlink(&outside, inside.join("planted")).unwrap();
+        for name in [
+            Path::new("../outside/x"),
+            &outside.join("x"),
+            Path::new("planted/x"),
+            Path::new("a/../../x"),
+            Path::new(""),
+        ] {
+            assert!(destination.file(name, 0o644).is_err(), "{name:?}");
+        }
+        for (name, target, allowed) in [
+            ("a/l", "../b", true),
+            ("a/l", "./b/c", true),
+            ("l", "../outside", false),
+            ("l", "/etc", false),
+            ("a/l", "up/../..", false),
+        ] {
+            assert_eq!(
+                destination.link(name.as_ref(), target.as_ref()).is_ok(),
+                allowed,
+                "{name} -> {target}"
+            );
+        }
+        destination.file("a/b/x".as_ref(), 0o6755).unwrap().finish(None).unwrap();
+        assert_eq!(inside.join("a/b/x").metadata().unwrap().mode() & 0o7000, 0);
+        assert_eq!(fs::read_dir(&outside).unwrap().count(), 0);
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), cases: 128, ..ProptestConfig::default() })]
+
+        /// Without a target, an entry is a file.
+        #[test]
+        fn whatever_a_sandbox_names_nothing_lands_or_leads_outside(
+            entries in prop::collection::vec((r"((a|b|\.\.)/){0,2}(a|b)", prop::option::of(r"((a|b|\.|\.\.)/){1,4}")), 1..12)
+        ) {
+            let around = tempfile::tempdir()?;
+            let top = around.path().canonicalize()?.join("x/y/out");
+            let destination = Destination::open(&top)?;
+            for (name, target) in &entries {
+                let _ = match target {
+                    Some(target) => destination.link(name.as_ref(), target.as_ref()),
+                    None => destination.file(name.as_ref(), 0o644).and_then(|file| file.finish(None)),
+                };
+            }
+            for Item { source, .. } in survey(&around.path().canonicalize()?, "".as_ref())? {
+                let is_inside = source.canonicalize().map_or(true, |real| real.starts_with(&top));
+                prop_assert!(top.starts_with(&source) || (source.starts_with(&top) && is_inside), "{source:?}");
+            }
+        }
+    }
+}

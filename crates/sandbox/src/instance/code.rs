@@ -1,0 +1,51 @@
+//! Code and shell strings as commands. Each runs in the working folder, and can import from there.
+
+use std::time::Duration;
+
+use arenite_common::{Error, Result};
+use arenite_protocol::Stdio;
+
+use crate::language::Language;
+use super::{Command, Execution, Instance};
+
+/// The longest code that is passed as an argument, just under the kernel's limit for one.
+pub(crate) const MAX_ARGUMENT: usize = 127 * 1024;
+
+impl Instance {
+    /// For [`Language::Bash`], an image without bash uses its `sh`.
+    pub async fn start_code(
+        &self,
+        language: Language,
+        code: &str,
+        timeout: Option<Duration>,
+    ) -> Result<Execution> {
+        if code.contains('\0') {
+            return Err(Error::invalid("the code has a NUL character; write it as an escape"));
+        }
+        let shell = self.facts().layout.shell.as_os_str();
+        // The agent passes long code to a shell or to Python by itself.
+        let on_stdin = language == Language::JavaScript && code.len() >= MAX_ARGUMENT;
+        // Without the space, code that starts with a dash would be taken for an option.
+        let spaced = if code.starts_with(['-', '+']) { format!(" {code}") } else { code.into() };
+        let mut command = match language {
+            Language::Bash => Command::new([shell, "-c".as_ref(), spaced.as_ref()]),
+            Language::Python => Command::new(["python3", "-c", code]),
+            Language::JavaScript if on_stdin => Command::new(["node", "-"]),
+            // As one argument with its option, the code would be passed on to each `fork`.
+            Language::JavaScript => Command::new(["node", "-e", &spaced]),
+        };
+        (command.timeout, command.stdio) = (timeout, Stdio::Pipes { stdin: on_stdin, merged: false });
+        let execution = self.start(command).await?;
+        if on_stdin {
+            // If the command has not started, or has ended, its own events say so.
+            let feed = async {
+                let mut input = self.input(&execution.id).await?;
+                input.write(code.as_bytes()).await?;
+                input.close().await?;
+                input.flush().await
+            };
+            let _ = feed.await;
+        }
+        Ok(execution)
+    }
+}

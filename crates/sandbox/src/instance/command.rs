@@ -1,0 +1,96 @@
+//! A command to run, as callers describe it.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use arenite_common::{Error, Result};
+use arenite_protocol::{Account, CommandSpec, Ids, LONGEST_NOTE, Stdio};
+
+use super::environment::{Environment, check_variable};
+
+pub struct Command {
+    /// The program, then its arguments. No shell is involved.
+    pub argv: Vec<OsString>,
+    /// Made up if absent.
+    pub id: Option<String>,
+    /// Laid over the sandbox's variables, for this command alone.
+    pub env: Environment,
+    /// Relative to the sandbox's working folder.
+    pub workdir: Option<PathBuf>,
+    /// In place of the sandbox's own.
+    pub user: Option<Account>,
+    /// Listings give it back. One over 16 KiB is dropped.
+    pub note: String,
+    pub stdio: Stdio,
+    pub timeout: Option<Duration>,
+    pub cpu_time: Option<Duration>,
+}
+
+impl Command {
+    /// A command with no input and no limits.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let (argv, stdio) =
+            (argv.into_iter().map(Into::into).collect(), Stdio::Pipes { stdin: false, merged: false });
+        Self {
+            argv,
+            id: None,
+            env: Environment::new(),
+            workdir: None,
+            user: None,
+            note: String::new(),
+            stdio,
+            timeout: None,
+            cpu_time: None,
+        }
+    }
+
+    pub(super) fn program(&self) -> String {
+        self.argv
+            .first()
+            .map(|program| program.to_string_lossy().chars().take(256).collect())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn into_spec(self, defaults: &Environment, workdir: &Path, user: Ids) -> Result<CommandSpec> {
+        if self.argv.first().is_none_or(|program| program.is_empty()) {
+            return Err(Error::invalid("the command is empty; name a program"));
+        }
+        if self.argv.iter().any(|argument| argument.as_encoded_bytes().contains(&0)) {
+            return Err(Error::invalid("an argument has a NUL byte, which no program can be given"));
+        }
+        self.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        let mut env = defaults.clone();
+        if matches!(self.stdio, Stdio::Terminal(_)) {
+            env.entry("TERM".into()).or_insert("xterm-256color".into());
+        }
+        if let Some(Account { name, home, .. }) = self.user.as_ref().filter(|other| other.ids != user) {
+            env.extend(
+                [("HOME", home), ("USER", name), ("LOGNAME", name)]
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
+        }
+        crate::furnishings::overlay(&mut env, self.env);
+        Ok(CommandSpec {
+            id: self.id.unwrap_or_else(arenite_common::random_hex::<8>),
+            argv: self.argv.into_iter().map(|argument| argument.into_vec().into()).collect(),
+            env: env
+                .into_iter()
+                .map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=').into())
+                .collect(),
+            workdir: self
+                .workdir
+                .map_or(workdir.to_owned(), |own| workdir.join(own))
+                .into_os_string()
+                .into_vec()
+                .into(),
+            user: self.user.as_ref().map_or(user, |account| account.ids),
+            groups: self.user.and_then(|account| account.groups),
+            note: if self.note.len() > LONGEST_NOTE { String::new() } else { self.note },
+            stdio: self.stdio,
+            timeout: self.timeout,
+            cpu_time: self.cpu_time,
+        })
+    }
+}

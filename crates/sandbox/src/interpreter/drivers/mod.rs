@@ -1,0 +1,64 @@
+//! The programs that run cells inside a sandbox, and what they and the host say to each other.
+//!
+//! A driver has a socket as descriptor 3. A request on it is a line with the length of the rest, then
+//! fields that each end with a NUL: a number, the cell's count, its code, any `NAME=value`, and an empty one.
+//! The driver answers with a [`Message`] a line, and after each waits for a byte. The agent sends that
+//! once all earlier output is in its log, so nothing in the output has to mark where a cell ends.
+
+use std::collections::BTreeMap;
+
+use arenite_protocol::Stdio;
+use serde::Deserialize;
+
+use crate::instance::{Command, Environment};
+use crate::language::Language;
+use super::{CellError, Formats};
+
+/// Of a message. A driver is no more trusted than the code that it runs.
+pub const LONGEST_LINE: usize = 32 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Message {
+    /// Both have the request's number.
+    Begin(u64),
+    End(u64),
+    Result {
+        main: bool,
+        formats: Formats,
+    },
+    Error(CellError),
+}
+
+/// Its text goes in variables, which keeps it out of every list of processes.
+pub fn command(language: Language) -> Command {
+    let (argv, texts): (&[&str], &[(&str, &str)]) = match language {
+        Language::Python => (
+            &[
+                "python3",
+                "-uc",
+                "import os; exec(compile(os.environ.pop('ARENITE_DRIVER'), '<arenite_driver>', 'exec'))",
+            ],
+            &[
+                ("ARENITE_DRIVER", include_str!("arenite_driver.py")),
+                ("ARENITE_FORMATS", include_str!("arenite_formats.py")),
+                ("ARENITE_MAGICS", include_str!("arenite_magics.py")),
+            ],
+        ),
+        Language::JavaScript => (
+            &["node", "-e", "eval(process.env.ARENITE_DRIVER)"],
+            &[("ARENITE_DRIVER", include_str!("driver.js"))],
+        ),
+        Language::Bash => {
+            (&["bash", "-c", "eval \"$ARENITE_DRIVER\""], &[("ARENITE_DRIVER", include_str!("driver.bash"))])
+        }
+    };
+    let env: Environment = texts.iter().map(|(name, text)| (name.into(), text.into())).collect();
+    Command { env, stdio: Stdio::Driven, ..Command::new(argv) }
+}
+
+pub fn request(number: u64, count: u64, code: &str, env: &BTreeMap<String, String>) -> Vec<u8> {
+    let variables: String = env.iter().map(|(name, value)| format!("{name}={value}\0")).collect();
+    let fields = format!("{number}\0{count}\0{code}\0{variables}\0");
+    format!("{}\n{fields}", fields.len()).into_bytes()
+}

@@ -1,0 +1,180 @@
+//! Processes that launch sandboxes for a server, which has threads and so must not fork. One that has been
+//! killed or stopped is replaced when it is next needed.
+
+use std::io;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arenite_common::{Context, ErrorKind, Result, lock};
+use arenite_isolation::{Facts, Spec, self as isolation};
+use arenite_protocol::frame;
+use arenite_sys::process::reap;
+use arenite_sys::signals::SignalQueue;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
+use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
+
+use crate::scratch::Scratch;
+
+/// When this executable is started under this name, it must call [`main`] and nothing else.
+pub const NAME: &str = "arenite-launch";
+
+/// How many launchers one launch may outlive.
+const ATTEMPTS: usize = 3;
+
+type Answer = Result<Facts, isolation::Error>;
+
+struct Launcher {
+    process: Child,
+    socket: UnixStream,
+}
+
+impl Launcher {
+    fn is_working(&self) -> bool {
+        let ended = WaitIdOptions::EXITED | WaitIdOptions::STOPPED;
+        let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        matches!(waitid(WaitId::Pid(Pid::from_child(&self.process)), ended | peek), Ok(None))
+    }
+
+    fn ask(&self, spec: &Spec) -> io::Result<Answer> {
+        frame::send(&self.socket, spec)?;
+        frame::receive(&self.socket, frame::MAX_REPLY)
+    }
+
+    fn discard(mut self) {
+        tracing::warn!("a launcher process has died, and is replaced");
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+pub(super) struct Launchers {
+    /// The data folder's lock, which each holds until it has finished its last launch.
+    lock: OwnedFd,
+    /// A temporary server's folder and its lock. The launchers clear it away if the server dies.
+    temporary: Option<(PathBuf, OwnedFd)>,
+    idle: Mutex<Vec<Launcher>>,
+    turns: Semaphore,
+    under_way: AtomicUsize,
+}
+
+impl Launchers {
+    pub fn start(data_lock: BorrowedFd<'_>, temporary: Option<&Scratch>) -> io::Result<Self> {
+        let count = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+        let temporary = match temporary {
+            Some(scratch) => Some((scratch.path().into(), scratch.lock().try_clone_to_owned()?)),
+            None => None,
+        };
+        let launchers = Self {
+            lock: data_lock.try_clone_to_owned()?,
+            temporary,
+            idle: Mutex::default(),
+            turns: Semaphore::new(count),
+            under_way: 0.into(),
+        };
+        for _ in 0..count {
+            lock(&launchers.idle).push(launchers.spawn()?);
+        }
+        Ok(launchers)
+    }
+
+    /// The socket and the locks travel as the standard streams.
+    fn spawn(&self) -> io::Result<Launcher> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(NAME).stdin(OwnedFd::from(theirs)).stdout(self.lock.try_clone()?);
+        match &self.temporary {
+            Some((folder, lock)) => command.arg(folder).stderr(lock.try_clone()?),
+            None => command.stderr(Stdio::null()),
+        };
+        Ok(Launcher { process: command.spawn()?, socket })
+    }
+
+    /// The caller has a turn.
+    fn take(&self) -> Result<Launcher> {
+        loop {
+            let Some(launcher) = lock(&self.idle).pop() else {
+                return self.spawn().step("start a launcher process");
+            };
+            if launcher.is_working() {
+                return Ok(launcher);
+            }
+            launcher.discard();
+        }
+    }
+
+    /// Fails if no launcher works and none can be started.
+    pub fn check(&self) -> Result<()> {
+        // Without a free turn, all are at work.
+        if let Ok(_turn) = self.turns.try_acquire() {
+            let launcher = block_in_place(|| self.take())?;
+            lock(&self.idle).push(launcher);
+        }
+        Ok(())
+    }
+
+    pub fn are_busy(&self) -> bool {
+        self.under_way.load(Ordering::Relaxed) > 0
+    }
+
+    /// Must not be cancelled, or the sandbox would start with nobody to own it.
+    pub async fn launch(&self, spec: &Spec) -> Result<Answer> {
+        self.under_way.fetch_add(1, Ordering::Relaxed);
+        let _turn = self.turns.acquire().await;
+        let answer = block_in_place(|| self.ask_one(spec));
+        self.under_way.fetch_sub(1, Ordering::Relaxed);
+        answer
+    }
+
+    fn ask_one(&self, spec: &Spec) -> Result<Answer> {
+        for _ in 0..ATTEMPTS {
+            let launcher = self.take()?;
+            if let Ok(answer) = launcher.ask(spec) {
+                lock(&self.idle).push(launcher);
+                return Ok(answer);
+            }
+            launcher.discard();
+            isolation::reset(&spec.folder).step("clear up after a failed start")?;
+        }
+        Err(ErrorKind::Internal.error("cannot start the sandbox: the server's launcher processes keep dying"))
+    }
+}
+
+/// A launcher's whole life.
+pub fn main() -> io::Result<()> {
+    let _ = rustix::thread::set_name(c"arenite-launch");
+    // Ctrl-C is for the server, which needs its launchers while it shuts down.
+    rustix::process::setsid()?;
+    let server = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let _locks = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?];
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing)?;
+    rustix::stdio::dup2_stdout(&nothing)?;
+    rustix::stdio::dup2_stderr(&nothing)?;
+    // It ends when the server has gone.
+    let _ = serve(&server);
+    match std::env::args_os().nth(1) {
+        Some(temporary) => crate::scratch::remove(temporary.as_ref()),
+        None => Ok(()),
+    }
+}
+
+fn serve(server: &UnixStream) -> io::Result<()> {
+    let children = SignalQueue::divert(&[Signal::CHILD])?;
+    loop {
+        let mut waits = [PollFd::new(server, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+        while children.take().is_some() || reap().is_some() {}
+        if !waits[0].revents().is_empty() {
+            let spec: Spec = frame::receive(server, frame::MAX_REQUEST)?;
+            frame::send(server, &isolation::launch(&spec).map(|launched| launched.facts) as &Answer)?;
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Folders that last as long as the process that made them. One that a killed process leaves behind
+//! is removed, with the sandboxes and cgroups that it names, when the next is made.
+
+use std::io;
+use std::fs::{DirBuilder, File, self};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use arenite_common::{Context, DataDir, Result, SCRATCH};
+
+use crate::folders::Folders;
+
+pub struct Scratch {
+    pub(crate) id: String,
+    path: PathBuf,
+    lock: File,
+}
+
+impl Scratch {
+    pub fn new(data: &DataDir) -> Result<Self> {
+        let parent = data.join(SCRATCH);
+        sweep(&parent);
+        Self::make(&parent).step(format_args!("make a folder in {parent:?}"))
+    }
+
+    fn make(parent: &Path) -> io::Result<Self> {
+        loop {
+            let id = arenite_common::sandbox_id();
+            let path = parent.join(&id);
+            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            // Until it is locked, another process's sweep may take it for a stranded one.
+            match File::open(&path).and_then(|lock| lock.lock().map(|()| lock)) {
+                Ok(lock) if lock.metadata()?.nlink() > 0 && path.exists() => {
+                    return Ok(Self { id, path, lock });
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn lock(&self) -> BorrowedFd<'_> {
+        self.lock.as_fd()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // What cannot be removed now is tried again by the next sweep.
+        let _ = remove(&self.path);
+    }
+}
+
+fn sweep(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if let Ok(lock) = File::open(entry.path())
+            && lock.try_lock().is_ok()
+        {
+            let _ = remove(&entry.path());
+        }
+    }
+}
+
+/// A scratch folder is one sandbox's folder, or a temporary server's data folder.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    Folders::all_in(path).try_for_each(|folders| folders.remove())?;
+    arenite_isolation::clean(path)
+}
