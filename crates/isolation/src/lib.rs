@@ -20,6 +20,7 @@ mod ids;
 mod inhabitant;
 mod mount_table;
 mod native;
+mod own_images;
 mod privileged_files;
 mod process;
 mod removal;
@@ -33,10 +34,10 @@ pub use backend::{Ability, Backend, Support};
 pub use capture::{ADDRESS, Attempt, Capture, Rejection};
 pub use cgroup::MemoryCeiling;
 pub use disk::{Area, Guard};
-pub use docker::find_image as find_docker_image;
 pub use error::{Error, ErrorKind};
 pub use folder::{Running, clean, reset};
 pub use ids::{grant_ownership, overlay_marks, seek_ownership};
+pub use own_images::OwnImages;
 pub use removal::remove_tree;
 pub use spec::*;
 pub use unmounter::{HeldMounts, Unmounter};
@@ -52,6 +53,16 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         Backend::Docker => docker::launch(spec),
         Backend::Native => native::launch(spec),
         Backend::Process => process::launch(spec),
+    }
+}
+
+impl Backend {
+    /// `Some` for a back end that keeps its images itself. The others run those of Arenite's store, if any.
+    pub fn own_images(self) -> Option<&'static dyn OwnImages> {
+        match self {
+            Self::Docker => Some(&docker::DockerImages),
+            Self::Gvisor | Self::Native | Self::Process => None,
+        }
     }
 }
 

@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use arenite_image::oci::{Credentials, Reference};
-use arenite_image::store::Stored;
 use arenite_image::{Config, HostImage, Image};
 use base64::Engine;
 use serde::Deserialize;
@@ -16,6 +15,7 @@ use super::container::Container;
 use crate::Spec;
 use crate::error::{Context, Error};
 use crate::inhabitant::Survey;
+use crate::own_images::OwnImages;
 
 const HOST_REPOSITORY: &str = "arenite-host";
 
@@ -33,34 +33,34 @@ fn inspect(client: &Client, name: &str) -> io::Result<Option<Inspection>> {
     }
 }
 
-/// A record of one of Docker's images. The record has no layers, and its digest is the image's id. If Docker has
-/// none, it pulls one with the login that `before_pull` gives, or without that the answer is `None`.
-pub fn find_image(
-    images: &Path,
-    reference: &Reference,
-    before_pull: Option<&dyn Fn() -> io::Result<Option<Credentials>>>,
-) -> Result<Option<Stored>, Error> {
-    let (client, name) = (Client::find()?, &reference.written);
-    let mut found = inspect(&client, name).step("look among Docker's images")?;
-    if found.is_none()
-        && let Some(before_pull) = before_pull
-    {
-        found = before_pull()
-            .and_then(|login| pull(&client, reference, login))
-            .and_then(|()| inspect(&client, name))
-            .map_err(|cause| {
-                Error::refused(format!("Docker has no image {name}, and cannot pull it: {cause}"))
-            })?;
+/// The images that the Docker engine keeps.
+pub struct DockerImages;
+
+impl OwnImages for DockerImages {
+    fn find(
+        &self,
+        _images: &Path,
+        reference: &Reference,
+        login: Option<&dyn Fn() -> io::Result<Option<Credentials>>>,
+    ) -> Result<Option<Image>, Error> {
+        let client = Client::find()?;
+        let name = &reference.written;
+        let mut found = inspect(&client, name).step("look among Docker's images")?;
+        if found.is_none()
+            && let Some(login) = login
+        {
+            found = login()
+                .and_then(|login| pull(&client, reference, login))
+                .and_then(|()| inspect(&client, name))
+                .map_err(|cause| {
+                    Error::refused(format!("Docker has no image {name}, and cannot pull it: {cause}"))
+                })?;
+        }
+        let Some(found) = found else { return Ok(None) };
+        let config =
+            Config::try_from(found.config.unwrap_or_default()).step(format_args!("use the image {name}"))?;
+        Ok(Some(Image { digest: Some(found.id), ..Image::new(name, Vec::new(), config) }))
     }
-    let Some(found) = found else { return Ok(None) };
-    let config =
-        Config::try_from(found.config.unwrap_or_default()).step(format_args!("use the image {name}"))?;
-    let image = Image { digest: Some(found.id.clone()), ..Image::new(name, Vec::new(), config) };
-    let path = note(images, &format!("{name} {}", found.id));
-    if !path.exists() {
-        keep(&path, &image).step("keep a record of the image")?;
-    }
-    Ok(Some(Stored { path, image }))
 }
 
 fn pull(client: &Client, reference: &Reference, login: Option<Credentials>) -> io::Result<()> {
