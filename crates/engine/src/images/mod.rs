@@ -309,8 +309,18 @@ impl Images {
             before_pull();
             find_login(&reference.registry)
         };
-        let found = arenite_isolation::find_docker_image(&self.data.join("images"), reference, Some(&login))?;
+        let found = self.find_in_docker(reference, Some(&login))?;
         found.ok_or_else(|| no_such_image(&reference.written))
+    }
+
+    fn find_in_docker(
+        &self,
+        reference: &Reference,
+        login: Option<&dyn Fn() -> io::Result<Option<arenite_image::oci::Credentials>>>,
+    ) -> Result<Option<Stored>> {
+        let Some(own) = Backend::Docker.own_images() else { return Ok(None) };
+        let Some(image) = own.find(&self.data.join("images"), reference, login)? else { return Ok(None) };
+        self.store.fixed_record(image).map(Some).step("keep a record of the image")
     }
 
     /// The stored image or snapshot of that name. If there is neither, an image is pulled first.

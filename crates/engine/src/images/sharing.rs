@@ -111,7 +111,7 @@ impl Images {
     }
 
     fn look_in_docker(&self, reference: &Reference) -> Result<Option<Stored>> {
-        Ok(arenite_isolation::find_docker_image(&self.data.join("images"), reference, None)?)
+        self.find_in_docker(reference, None)
     }
 
     /// Lets every workspace use an image. It is looked for where each of `backends` keeps its own, in turn.
