@@ -187,10 +187,17 @@ impl Catalog {
         }
     }
 
-    /// Returns once all changes so far are safe from a power cut.
-    pub async fn sync(&self) -> Result<()> {
+    /// Returns once all changes so far are safe from a power cut. Any later call connects again.
+    pub async fn close(&self) -> Result<()> {
         let catalog = self.clone();
-        off_runtime(move || catalog.persist(Durability::BeforeTheAnswer)).await
+        off_runtime(move || {
+            let mut connection = lock(&catalog.0.connection);
+            catalog.persist(Durability::BeforeTheAnswer)?;
+            // The last connection moves the log into the database, which is then one file.
+            *connection = None;
+            Ok(())
+        })
+        .await
     }
 
     /// Fails while changes cannot be brought to the disk.

@@ -127,6 +127,11 @@ impl Deadline {
     pub fn retention(term: Duration) -> Self {
         Self { timer: Timer::Retention, term, at: None, then: OnExpiry::Delete }
     }
+
+    /// With its whole term from now.
+    pub fn restarted(self) -> Self {
+        Self { at: self.at.map(|_| SystemTime::now() + self.term), ..self }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -39,7 +39,7 @@ impl Extent {
 }
 
 /// Undoes gzip or zstd, going by the first bytes. Also says whether there was either.
-pub fn decompress<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>, bool)> {
+pub fn decompress<'a>(stream: impl Read + Send + 'a) -> io::Result<(Box<dyn Read + Send + 'a>, bool)> {
     let mut stream = BufReader::with_capacity(256 << 10, stream);
     let other =
         |name| Err(refused(format!("it is compressed with {name}; use gzip or zstd, or decompress it")));

@@ -54,3 +54,14 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
         self.map_err(|cause| Error::failed(step, cause))
     }
 }
+
+impl From<Error> for arenite_common::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::Refused | ErrorKind::Unavailable => arenite_common::ErrorKind::Invalid,
+            ErrorKind::Full => arenite_common::ErrorKind::Exhausted,
+            ErrorKind::Failed => arenite_common::ErrorKind::Internal,
+        };
+        kind.error(error.message)
+    }
+}

@@ -1,47 +1,19 @@
-//! The states of a named sandbox, and what each request does in each. No I/O.
+//! The states of a named sandbox, and what each request and each deadline does in each. No I/O.
 //!
 //! ```text
-//! Creating ──► Running ◄──► Paused
-//!               ▲   │ either of the two
-//!        Starting   ├── a stop, or idleness ──────────► Stopping ──┐  removes what the sandbox does not keep
-//!               ▲   └── a shutdown, a crash, a reboot ► Halting ───┤  removes nothing
-//!               └────────────────────── Stopped ◄──────────────────┘
+//!  Creating ──► Running ◄─────► Paused
+//!                ▲   └───┬────────┘
+//!                │       ├─ a stop, or idleness ─────────► Stopping ──┬─► Stopped
+//!                │       ├─ a shutdown, a crash, a reboot ► Halting ──┴─► Suspended, if it was paused
+//!                │       └─ a pause that keeps only files ► Archiving ──► Archived
+//!                │                                                            │
+//!             Starting ◄──────────── a start or a use, from any of the three ─┘
 //! ```
 //!
-//! A delete leads from any state to `Deleting`. Only the sandbox's owner task changes the state.
+//! Only `Stopping` removes the files that the sandbox does not keep. A delete leads from any state to `Deleting`.
+//! Only the sandbox's owner task changes the state.
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    /// Recorded, but not yet acknowledged to anyone.
-    Creating,
-    Starting,
-    Running,
-    Paused,
-    Stopping,
-    Halting,
-    Stopped,
-    Deleting,
-}
-
-impl State {
-    /// One for each name that clients are shown.
-    pub const SHOWN: [Self; 6] =
-        [Self::Starting, Self::Running, Self::Paused, Self::Stopping, Self::Stopped, Self::Deleting];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Creating | Self::Starting => "starting",
-            Self::Running => "running",
-            Self::Paused => "paused",
-            Self::Stopping | Self::Halting => "stopping",
-            Self::Stopped => "stopped",
-            Self::Deleting => "deleting",
-        }
-    }
-}
+use arenite_catalog::{Keep, Life, OnExpiry, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -49,9 +21,10 @@ pub enum Verb {
     /// Run a command, touch a file or reach a port.
     Use,
     Stop,
-    /// The server is shutting down.
+    /// The server is shutting down, or the agent has died.
     Halt,
     Pause,
+    Archive,
     Resume,
     Delete,
 }
@@ -60,13 +33,18 @@ pub enum Verb {
 pub enum Action {
     Nothing,
     Launch,
-    /// End the processes, and remove the files that the sandbox does not keep.
-    Stop,
-    /// End the processes, and remove no file.
-    Halt,
     Freeze,
     Thaw,
+    End(End),
     Destroy,
+}
+
+/// Ends the processes, and removes the files beyond `keep`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub keep: Keep,
+    pub meanwhile: State,
+    pub then: State,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,16 +55,34 @@ pub enum Refusal {
     IsNotPaused,
 }
 
-/// The owner finishes each action before it takes the next request, so it meets `Starting`, `Stopping`
-/// or `Halting` only after a failure, when nothing runs.
-pub fn decide(state: State, verb: Verb) -> Result<Action, Refusal> {
+const ARCHIVE: End = End { keep: Keep::All, meanwhile: State::Archiving, then: State::Archived };
+const SUSPEND: End = End { keep: Keep::All, meanwhile: State::Halting, then: State::Suspended };
+
+/// Nobody asked for this end, so it removes nothing.
+pub fn halt(state: State, life: &Life) -> End {
+    match state {
+        State::Archiving | State::Archived => ARCHIVE,
+        _ if life.paused_at.is_some() => SUSPEND,
+        _ => End { then: State::Stopped, ..SUSPEND },
+    }
+}
+
+pub fn stop(state: State, life: &Life) -> End {
+    End { keep: life.keep, meanwhile: State::Stopping, ..halt(state, life) }
+}
+
+/// The owner finishes each action before it takes the next request, so it meets `Starting`, `Stopping`, `Halting`
+/// or `Archiving` only after a failure, when nothing runs.
+pub fn decide(state: State, life: &Life, verb: Verb) -> Result<Action, Refusal> {
     match (state, verb) {
         (_, Verb::Delete) => Ok(Action::Destroy),
         (State::Deleting, _) => Err(Refusal::Gone),
         // One that was halted still has the files that a stop removes.
-        (_, Verb::Stop) | (State::Stopping, Verb::Halt) => Ok(Action::Stop),
-        (State::Stopped, Verb::Halt) | (State::Running, Verb::Start | Verb::Use) => Ok(Action::Nothing),
-        (_, Verb::Halt) => Ok(Action::Halt),
+        (_, Verb::Stop) | (State::Stopping, Verb::Halt) => Ok(Action::End(stop(state, life))),
+        (_, Verb::Halt) if state.is_stopped() => Ok(Action::Nothing),
+        (_, Verb::Halt) => Ok(Action::End(halt(state, life))),
+        (_, Verb::Archive) => Ok(Action::End(ARCHIVE)),
+        (State::Running, Verb::Start | Verb::Use) => Ok(Action::Nothing),
         (State::Running, Verb::Pause) => Ok(Action::Freeze),
         (State::Running, Verb::Resume) => Err(Refusal::IsNotPaused),
         (State::Paused, Verb::Resume | Verb::Start) => Ok(Action::Thaw),
@@ -96,16 +92,27 @@ pub fn decide(state: State, verb: Verb) -> Result<Action, Refusal> {
     }
 }
 
+/// What a deadline does when it passes.
+pub fn expire(state: State, life: &Life, then: OnExpiry) -> Action {
+    match then {
+        OnExpiry::Delete => Action::Destroy,
+        OnExpiry::Stop => Action::End(stop(state, life)),
+        OnExpiry::Archive => Action::End(ARCHIVE),
+        OnExpiry::Pause if state == State::Running => Action::Freeze,
+        OnExpiry::Pause => Action::End(SUSPEND),
+    }
+}
+
 /// What a new server does with a stored state, given whether the sandbox's agent still answers.
-pub fn reconcile(stored: State, alive: bool) -> Action {
+pub fn reconcile(stored: State, life: &Life, alive: bool) -> Action {
     match (stored, alive) {
         (State::Creating | State::Deleting, _) => Action::Destroy,
-        (State::Stopping, _) => Action::Stop,
+        (State::Stopping, _) => Action::End(stop(stored, life)),
         // The last server may have died halfway through a pause or a resume.
         (State::Running, true) => Action::Thaw,
         (State::Paused, true) => Action::Freeze,
-        (State::Stopped, false) => Action::Nothing,
-        _ => Action::Halt,
+        (_, false) if stored.is_stopped() => Action::Nothing,
+        _ => Action::End(halt(stored, life)),
     }
 }
 
@@ -117,35 +124,47 @@ mod tests {
 
     use super::*;
 
+    const VERBS: &[Verb] =
+        &[Verb::Start, Verb::Use, Verb::Stop, Verb::Halt, Verb::Pause, Verb::Archive, Verb::Resume];
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), ..ProptestConfig::default() })]
 
         /// `None` stands for a server restart, and the flag for whether the agent lives through it.
         #[test]
         fn the_state_always_matches_the_machine(
-            steps in prop::collection::vec(
-                (prop::option::weighted(0.8, select(&[Verb::Start, Verb::Use, Verb::Stop, Verb::Halt, Verb::Pause, Verb::Resume][..])), any::<bool>()),
-                0..40,
-            )
+            steps in prop::collection::vec((prop::option::weighted(0.8, select(VERBS)), any::<bool>()), 0..40)
         ) {
+            let mut life = Life { keep: Keep::Home, ..Life::default() };
             let (mut state, mut alive, mut frozen) = (State::Stopped, false, false);
             for (verb, survives) in steps {
                 alive &= verb.is_some() || survives;
-                let Ok(action) = verb.map_or(Ok(reconcile(state, alive)), |verb| decide(state, verb)) else { continue };
+                let decided = match verb {
+                    Some(verb) => decide(state, &life, verb),
+                    None => Ok(reconcile(state, &life, alive)),
+                };
+                let Ok(action) = decided else { continue };
                 prop_assert!(action != Action::Launch || !alive, "launched twice");
                 prop_assert!(!matches!(action, Action::Freeze | Action::Thaw) || alive, "froze or thawed nothing");
+                let was_paused = life.paused_at.is_some();
                 (state, alive, frozen) = match action {
                     Action::Nothing => (state, alive, frozen),
                     Action::Launch | Action::Thaw => (State::Running, true, false),
                     Action::Freeze => (State::Paused, true, true),
-                    Action::Stop | Action::Halt => (State::Stopped, false, false),
+                    Action::End(end) => (end.then, false, false),
                     Action::Destroy => return Err(TestCaseError::fail("destroyed without a delete")),
                 };
-                prop_assert_eq!(alive, state != State::Stopped);
+                match state {
+                    State::Running => life.resume(),
+                    State::Stopped => prop_assert!(!was_paused, "a paused sandbox's timeout runs again"),
+                    _ => life.pause(),
+                }
+                prop_assert_eq!(alive, !state.is_stopped());
                 prop_assert!(!matches!(verb, Some(Verb::Use | Verb::Start)) || (alive && !frozen));
-                prop_assert!(!matches!(verb, Some(Verb::Stop | Verb::Halt)) || !alive);
-                prop_assert_eq!(action == Action::Stop, verb == Some(Verb::Stop), "only a stop removes files");
-                prop_assert_eq!(decide(state, Verb::Delete), Ok(Action::Destroy));
+                prop_assert!(!matches!(verb, Some(Verb::Stop | Verb::Halt | Verb::Archive)) || !alive);
+                let removes_files = matches!(action, Action::End(end) if end.keep != Keep::All);
+                prop_assert_eq!(removes_files, verb == Some(Verb::Stop), "only a stop removes files");
+                prop_assert_eq!(decide(state, &life, Verb::Delete), Ok(Action::Destroy));
             }
         }
     }

@@ -1,47 +1,46 @@
-//! A few sandboxes that are started before anyone asks. None has run anything, and none is ever put back.
+//! A few sandboxes that are started before anyone asks. None has run anything, and none is reused.
 //!
 //! They are like the last few that were asked for, and are made only while no other launch is under way.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arenite_common::{Context, Result, lock};
+use arenite_catalog::Settings;
+use arenite_common::{Context, Result, lock, sandbox_id};
 use arenite_isolation::{Backend, Facts, HeldMounts, Limits, Running};
+use arenite_sandbox::{Folders, SandboxSpec};
 use tokio::sync::Notify;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Node, Folders, Settings, Shared};
+use crate::services::Services;
 
 /// A create is usually followed by a command, which should have the cores.
 const QUIET: Duration = Duration::from_millis(10);
 /// An older one might lack what has since been installed on the host.
-const SHELF_LIFE: Duration = Duration::from_secs(60);
+const OLDEST: Duration = Duration::from_secs(60);
 
-/// All of a sandbox's settings that its launch depends on.
+/// All that the launch of a `native` sandbox on the `host` image depends on.
 #[derive(Clone, PartialEq)]
-pub(super) struct Shape {
-    user: String,
-    limits: Limits,
-    sudo: bool,
+pub struct Shape {
+    pub user: String,
+    pub limits: Limits,
+    pub sudo: bool,
 }
 
 impl Shape {
-    /// `None` for a sandbox that is never made in advance.
-    pub fn of(settings: &Settings) -> Option<Self> {
-        let Settings { user, limits, sudo, .. } = settings;
-        let is_plain =
-            settings.backend == Some(Backend::Native) && settings.image.is_none() && !settings.for_build;
-        (is_plain && !limits.disk.asked() && !limits.home_disk.asked()).then(|| Self {
-            user: user.clone(),
-            limits: *limits,
-            sudo: *sudo,
-        })
+    pub fn of(settings: &Settings) -> Self {
+        Self { user: settings.user.clone(), limits: settings.limits, sudo: settings.sudo }
+    }
+
+    /// A disk limit that is asked for takes a file system of its own.
+    pub fn can_be_pooled(&self, backend: Backend) -> bool {
+        backend == Backend::Native && !self.limits.disk.asked() && !self.limits.home_disk.asked()
     }
 }
 
-pub(super) struct Spare {
+pub struct Spare {
     pub id: String,
     pub facts: Facts,
     shape: Shape,
@@ -56,108 +55,125 @@ struct Stock {
     last_asked: Option<Instant>,
 }
 
-#[derive(Default)]
-pub(super) struct Pool {
+enum Task {
+    Make(Shape),
+    Remove(String),
+}
+
+pub struct Pool {
+    services: Arc<Services>,
     stock: Mutex<Stock>,
     asked: Notify,
     /// Held while a spare is made or removed.
     turn: tokio::sync::Mutex<()>,
 }
 
-enum Chore {
-    Make(Shape),
-    Remove(String),
-}
-
 impl Pool {
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        lock(&self.stock)
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        Arc::new(Self { services, stock: Mutex::default(), asked: Notify::new(), turn: Default::default() })
+    }
+
+    /// Keeps `size` spares from now on, at first of that shape.
+    pub fn start(self: &Arc<Self>, size: usize, shape: Shape) {
+        lock(&self.stock).wanted.resize(size, shape);
+        tokio::spawn(self.clone().keep_filled());
     }
 
     pub fn take(&self, shape: Shape) -> Option<Spare> {
-        let mut stock = self.stock();
+        let mut stock = lock(&self.stock);
         stock.wanted.pop_front()?;
         let at = stock.spares.iter().position(|spare| spare.shape == shape);
         stock.wanted.push_back(shape);
         stock.last_asked = Some(Instant::now());
         self.asked.notify_one();
-        at.map(|at| stock.spares.remove(at))
+        Some(stock.spares.remove(at?))
     }
 
-    fn next_chore(&self) -> Option<Chore> {
-        let mut stock = self.stock();
-        let mut lacking: Vec<_> = stock.wanted.iter().cloned().collect();
-        let is_surplus = |spare: &Spare| {
-            let at = lacking
-                .iter()
-                .position(|shape| *shape == spare.shape)
-                .filter(|_| spare.made.elapsed() < SHELF_LIFE);
-            at.map(|at| lacking.remove(at)).is_none()
-        };
-        match stock.spares.iter().position(is_surplus) {
-            Some(at) => Some(Chore::Remove(stock.spares.remove(at).id)),
-            None => lacking.pop().map(Chore::Make),
-        }
+    /// For a spare whose create was refused before it was touched.
+    pub fn put_back(&self, spare: Spare) {
+        lock(&self.stock).spares.push(spare);
+        self.asked.notify_one();
     }
-}
 
-impl Shared {
-    async fn tend_pool(self: Arc<Self>) {
-        while self.check_open().is_ok() {
-            let quiet_at =
-                self.pool.stock().last_asked.map(|at| at + QUIET).filter(|at| *at > Instant::now());
-            if let Some(at) = quiet_at.or(self.launchers.are_busy().then(|| Instant::now() + QUIET)) {
-                sleep_until(at).await;
-            } else if !self.do_a_chore().await.unwrap_or(false) {
+    pub async fn drain(&self) {
+        lock(&self.stock).wanted.clear();
+        while self.do_next_task().await.unwrap_or(true) {}
+    }
+
+    async fn keep_filled(self: Arc<Self>) {
+        while self.services.check_open().is_ok() {
+            if let Some(until) = self.busy_until() {
+                sleep_until(until).await;
+            } else if !self.do_next_task().await.unwrap_or(false) {
                 // A create will meet the same error, and say it.
-                let _ = timeout(SHELF_LIFE / 4, self.pool.asked.notified()).await;
+                let _ = timeout(OLDEST / 4, self.asked.notified()).await;
             }
         }
+    }
+
+    fn busy_until(&self) -> Option<Instant> {
+        let now = Instant::now();
+        match lock(&self.stock).last_asked {
+            Some(at) if at + QUIET > now => Some(at + QUIET),
+            _ if self.services.machine.launchers.are_busy() => Some(now + QUIET),
+            _ => None,
+        }
+    }
+
+    fn next_task(&self) -> Option<Task> {
+        let mut stock = lock(&self.stock);
+        let mut lacking: Vec<_> = stock.wanted.iter().cloned().collect();
+        for (index, spare) in stock.spares.iter().enumerate() {
+            match lacking.iter().position(|shape| *shape == spare.shape) {
+                Some(at) if spare.made.elapsed() < OLDEST => lacking.remove(at),
+                _ => return Some(Task::Remove(stock.spares.remove(index).id)),
+            };
+        }
+        lacking.pop().map(Task::Make)
     }
 
     /// Returns whether there was one.
-    async fn do_a_chore(&self) -> Result<bool> {
-        let _turn = self.pool.turn.lock().await;
-        match self.pool.next_chore() {
-            Some(Chore::Remove(id)) => self.discard(&id)?,
-            Some(Chore::Make(shape)) => {
-                self.check_machine().and_then(|()| self.disk.check_room())?;
-                let id = arenite_common::sandbox_id();
-                let Shape { user, limits, sudo } = &shape;
-                let settings = Settings { sudo: *sudo, ..Settings::new(user, *limits) };
-                let folders = Folders::of_spare(self.data.path(), &id);
-                let made = async {
-                    block_in_place(|| folders.prepare()).step("make a sandbox's folders")?;
-                    self.launch(&folders, &settings).await
-                };
-                let facts = made.await.inspect_err(|_| drop(self.discard(&id)))?;
-                self.pool.stock().spares.push(Spare { id, facts, shape, made: Instant::now() });
-            }
+    async fn do_next_task(&self) -> Result<bool> {
+        let _turn = self.turn.lock().await;
+        match self.next_task() {
+            Some(Task::Remove(id)) => discard(&self.services, &id)?,
+            Some(Task::Make(shape)) => self.make(shape).await?,
             None => return Ok(false),
         }
         Ok(true)
     }
 
-    pub(super) fn discard(&self, id: &str) -> Result<()> {
-        let folders = Folders::of_spare(self.data.path(), id);
-        let mounts = Running::find(&folders.live()).ok().as_ref().and_then(HeldMounts::of);
-        let removed = block_in_place(|| folders.remove());
-        self.unmount_soon(mounts);
-        removed.step("remove an unused sandbox")
-    }
-
-    pub(super) async fn drain_pool(&self) {
-        self.pool.stock().wanted.clear();
-        while self.do_a_chore().await.unwrap_or(true) {}
+    async fn make(&self, shape: Shape) -> Result<()> {
+        let Services { machine, defaults, mode, .. } = &*self.services;
+        self.services.check_may_launch().await?;
+        machine.disk.check_room()?;
+        let spec = SandboxSpec {
+            user: Some(shape.user.clone()),
+            sudo: shape.sudo,
+            resources: defaults.resources_for(None),
+            ..SandboxSpec::new(Some(Backend::Native), shape.limits)
+        };
+        let id = sandbox_id();
+        match machine.launch(&spec, &Folders::of_spare(machine.data.path(), &id), *mode).await {
+            Ok(facts) => {
+                lock(&self.stock).spares.push(Spare { id, facts, shape, made: Instant::now() });
+                Ok(())
+            }
+            Err(error) => {
+                let _ = discard(&self.services, &id);
+                Err(error)
+            }
+        }
     }
 }
 
-impl Node {
-    /// Keeps `size` sandboxes ready from now on, at first like those with `settings`.
-    pub fn keep_pool(&self, size: usize, settings: Settings) {
-        if let Some(shape) = Shape::of(&Settings { backend: Some(self.shared.backend), ..settings }) {
-            self.shared.pool.stock().wanted.resize(size, shape);
-            tokio::spawn(self.shared.clone().tend_pool());
-        }
-    }
+/// Removes the spare with that id, if there is one.
+pub fn discard(services: &Services, id: &str) -> Result<()> {
+    let folders = Folders::of_spare(services.machine.data.path(), id);
+    let (mounts, removed) = block_in_place(|| {
+        let mounts = Running::find(&folders.live()).ok().as_ref().and_then(HeldMounts::of);
+        (mounts, folders.remove())
+    });
+    services.machine.unmount_soon(mounts);
+    removed.step("remove an unused sandbox")
 }

@@ -4,23 +4,27 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use arenite_catalog::{Record, Settings, State};
 use arenite_common::{Error, ErrorKind, Result, lock};
-use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language};
+use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language, PendingSnapshot};
 use arenite_sandbox::interpreter::{Cell, CellEvents};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::{Record, Sample, Settings, State};
-use super::lifecycle::Verb;
-use super::snapshots::Copied;
+use crate::audit::{Audit, Meters, command_line};
+use crate::lifecycle::Verb;
+use crate::samples::Sample;
 
 const MOST_PUBLISHED: usize = 256;
 
-pub(super) enum Request {
+pub(crate) fn not_found(name: &str) -> Error {
+    ErrorKind::NotFound.error(format!("sandbox not found: {name:?}; `arenite ls` lists them"))
+}
+
+pub(crate) enum Request {
     Do(Verb),
-    Shelve,
     Change(Box<dyn FnOnce(&mut Settings) + Send>),
-    Copy(oneshot::Sender<Result<Copied>>),
+    Copy(oneshot::Sender<Result<PendingSnapshot>>),
     /// The server is about to exit: do nothing more.
     Retire,
 }
@@ -32,16 +36,16 @@ impl Request {
     }
 }
 
-pub(super) type Reply = oneshot::Sender<Result<Option<Session>>>;
+pub(crate) type Reply = oneshot::Sender<Result<Option<Session>>>;
 
 /// Only the owner writes `instance` and `record`, but for the count of executions.
-pub(super) struct Published {
+pub(crate) struct Published {
     pub record: Record,
     /// Present while the sandbox runs or is paused.
     pub instance: Option<Instance>,
     pub enforcer: Option<Arc<DiskEnforcer>>,
     /// While its files are being copied, new work waits for the owner.
-    pub held_still: bool,
+    pub is_being_copied: bool,
     pub sessions: usize,
     pub last_active: Instant,
     pub samples: VecDeque<Sample>,
@@ -51,31 +55,33 @@ pub(super) struct Published {
 pub struct Sandbox {
     published: Arc<Mutex<Published>>,
     requests: mpsc::Sender<(Request, Reply)>,
+    pub(crate) audit: Arc<Audit>,
     /// Tells the owner that the count of executions is to be stored.
-    pub(super) counted: Arc<Notify>,
+    pub(crate) counted: Arc<Notify>,
     /// Fires when the settings have changed, or the sandbox was launched, paused or ended.
-    pub(super) changes: watch::Sender<()>,
+    pub(crate) changes: watch::Sender<()>,
     /// How many of the requests that wait for the owner would end a start.
-    pub(super) pending_ends: watch::Sender<usize>,
+    pub(crate) pending_ends: watch::Sender<usize>,
 }
 
 impl Sandbox {
-    pub(super) fn new(record: Record) -> (Self, mpsc::Receiver<(Request, Reply)>) {
+    pub(crate) fn new(record: Record, meters: Option<Arc<dyn Meters>>) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let (requests, inbox) = mpsc::channel(16);
+        let audit = Arc::new(Audit::new(&record, meters));
         let published = Published {
             record,
             instance: None,
             enforcer: None,
-            held_still: false,
+            is_being_copied: false,
             sessions: 0,
             last_active: Instant::now(),
             samples: VecDeque::new(),
         };
         let (counted, changes, pending_ends) = Default::default();
-        (Self { published: Arc::new(Mutex::new(published)), requests, counted, changes, pending_ends }, inbox)
+        (Self { published: Arc::new(Mutex::new(published)), requests, audit, counted, changes, pending_ends }, inbox)
     }
 
-    pub(super) fn published(&self) -> MutexGuard<'_, Published> {
+    pub(crate) fn published(&self) -> MutexGuard<'_, Published> {
         lock(&self.published)
     }
 
@@ -102,8 +108,8 @@ impl Sandbox {
         answer.await.map_err(|_| self.gone())?
     }
 
-    pub(super) fn gone(&self) -> Error {
-        super::not_found(&self.published().record.name)
+    pub(crate) fn gone(&self) -> Error {
+        not_found(&self.published().record.name)
     }
 
     /// Says so if an operation was interrupted because the sandbox was deleted.
@@ -115,7 +121,7 @@ impl Sandbox {
         }
     }
 
-    pub(super) async fn retire(&self) {
+    pub(crate) async fn retire(&self) {
         let _ = self.ask(Request::Retire).await;
     }
 
@@ -124,7 +130,7 @@ impl Sandbox {
         self.ask(Request::Do(Verb::Start)).await.map(drop)
     }
 
-    pub(super) async fn halt(&self) -> Result<()> {
+    pub(crate) async fn halt(&self) -> Result<()> {
         self.ask(Request::Do(Verb::Halt)).await.map(drop)
     }
 
@@ -136,9 +142,9 @@ impl Sandbox {
         self.ask(Request::Do(Verb::Pause)).await.map(drop)
     }
 
-    /// Stops it and sets it aside, with all of its files.
-    pub async fn shelve(&self) -> Result<()> {
-        self.ask(Request::Shelve).await.map(drop)
+    /// A pause that keeps all of its files, and none of its processes.
+    pub async fn archive(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Archive)).await.map(drop)
     }
 
     pub async fn resume(&self) -> Result<()> {
@@ -153,6 +159,7 @@ impl Sandbox {
         }
     }
 
+    /// Checks the quota, stores the change, and applies it to the sandbox if that runs.
     pub async fn change(&self, change: impl FnOnce(&mut Settings) + Send + 'static) -> Result<()> {
         self.ask(Request::Change(Box::new(change))).await.map(drop)
     }
@@ -161,13 +168,13 @@ impl Sandbox {
     pub async fn publish(&self, port: u16) -> Result<String> {
         let (sender, secret) = oneshot::channel();
         self.change(move |settings| {
-            let room = settings.published.len() < MOST_PUBLISHED || settings.published.contains_key(&port);
-            let _ = sender.send(
-                room.then(|| settings.published.entry(port).or_insert_with(arenite_common::random_hex::<16>).clone()),
-            );
+            if settings.published.len() < MOST_PUBLISHED || settings.published.contains_key(&port) {
+                let secret = settings.published.entry(port).or_insert_with(arenite_common::random_hex::<16>);
+                let _ = sender.send(secret.clone());
+            }
         })
         .await?;
-        secret.await.ok().flatten().ok_or_else(|| {
+        secret.await.map_err(|_| {
             ErrorKind::Exhausted
                 .error(format!("the sandbox has {MOST_PUBLISHED} published ports; unpublish one"))
         })
@@ -182,12 +189,13 @@ impl Sandbox {
 
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
-        arenite_sandbox::room::check_descriptors(1)?;
+        arenite_sandbox::check_descriptors(1)?;
         let mut changes = self.changes.subscribe();
         // Its owner may not answer until a start command is ready, but the launch is enough.
         while self.is_being_created() && changes.changed().await.is_ok() {}
-        let held_still = self.published().held_still;
-        let session = match self.session().filter(|_| !held_still) {
+        let is_being_copied = self.published().is_being_copied;
+        let ready = if is_being_copied { None } else { self.session() };
+        let session = match ready {
             Some(session) => session,
             None => self.ask(Request::Do(Verb::Use)).await?.ok_or_else(|| self.gone())?,
         };
@@ -209,7 +217,7 @@ impl Sandbox {
         async move { while sandbox.state() != State::Paused && changes.changed().await.is_ok() {} }
     }
 
-    pub(super) async fn copy_files(&self) -> Result<Copied> {
+    pub(crate) async fn copy_files(&self) -> Result<PendingSnapshot> {
         let (sender, copied) = oneshot::channel();
         self.ask(Request::Copy(sender)).await?;
         copied.await.map_err(|_| self.gone())?
@@ -220,13 +228,13 @@ impl Sandbox {
         self.published().instance.clone()
     }
 
-    pub(super) fn session(&self) -> Option<Session> {
+    pub(crate) fn session(&self) -> Option<Session> {
         let mut published = self.published();
         let instance = published.instance.clone().filter(|instance| {
-            let Record { state, started, aside, .. } = &published.record;
+            let Record { state, started, settings, .. } = &published.record;
             // One can look into a new sandbox whose start command is slow to become ready.
             let is_up = *state == State::Running || (*state == State::Creating && started.is_some());
-            is_up && aside.is_none() && !instance.is_lost()
+            is_up && settings.life.paused_at.is_none() && !instance.is_lost()
         })?;
         published.sessions += 1;
         Some(Session { instance, sandbox: self.clone(), secret: None })
@@ -238,12 +246,12 @@ pub struct Session {
     instance: Instance,
     sandbox: Sandbox,
     /// Of the published port by which it was entered.
-    pub(super) secret: Option<String>,
+    pub(crate) secret: Option<String>,
 }
 
 impl Session {
     pub async fn start(&self, command: Command) -> Result<Execution> {
-        let text = super::audit::command_line(&command.argv);
+        let text = command_line(&command.argv);
         self.instance.start(command).await.inspect(|_| self.count("command", &text))
     }
 
@@ -264,7 +272,7 @@ impl Session {
     }
 
     fn count(&self, kind: &'static str, text: &str) {
-        self.sandbox.audit_execution(kind, text);
+        self.sandbox.audit.executed(kind, text);
         self.sandbox.published().record.executions += 1;
         self.sandbox.counted.notify_one();
     }

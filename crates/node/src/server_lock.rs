@@ -37,7 +37,7 @@ impl ServerStatus {
     }
 }
 
-pub(super) struct ServerLock(File);
+pub(crate) struct ServerLock(File);
 
 impl ServerLock {
     /// Waits for a server that is shutting down, however long that takes, and calls `on_wait` first.

@@ -15,9 +15,9 @@ use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use arenite_common::{DataDir, lock};
+use arenite_common::{lock, on_disk, random_hex};
 
-use super::{Node, Shared};
+use crate::services::Services;
 
 /// How long an abandoned command waits for its resend. The SDKs sleep for up to 11 s between attempts.
 const RESEND_WINDOW: Duration = Duration::from_secs(30);
@@ -32,7 +32,8 @@ struct Entry {
     command_id: String,
 }
 
-pub(super) struct Unanswered {
+pub(crate) struct Unanswered {
+    services: Arc<Services>,
     folder: PathBuf,
     /// Each with a number, which tells one abandonment of a command from the next.
     abandoned: Mutex<Vec<(Entry, u64)>>,
@@ -40,8 +41,33 @@ pub(super) struct Unanswered {
 }
 
 impl Unanswered {
-    pub fn new(data: &DataDir) -> Self {
-        Self { folder: data.join("unanswered"), abandoned: Mutex::default(), abandonments: 0.into() }
+    /// Takes over the commands that the last server left without an answer.
+    pub fn recover(services: Arc<Services>) -> Arc<Self> {
+        let folder = services.machine.data.join("unanswered");
+        let unanswered = Arc::new(Self { services, folder, abandoned: Mutex::default(), abandonments: 0.into() });
+        for file in fs::read_dir(&unanswered.folder).into_iter().flatten().flatten() {
+            let name = file.file_name().to_string_lossy().into_owned();
+            let Some((fingerprint, command_id)) = name.split_once('-') else { continue };
+            let entry = Entry { fingerprint: fingerprint.into(), command_id: command_id.into() };
+            let made = file.metadata().and_then(|found| found.modified());
+            if made.is_ok_and(|made| made.elapsed().unwrap_or_default() > OLDEST_REQUEST) {
+                unanswered.forget(&entry);
+            } else {
+                unanswered.abandon(entry);
+            }
+        }
+        unanswered
+    }
+
+    pub fn expect_answer(self: &Arc<Self>, fingerprint: String, resent_after_hangup: bool) -> PendingAnswer {
+        let earlier = self.take_abandoned(|entry, _| entry.fingerprint == fingerprint);
+        let is_resend = earlier.is_some();
+        let entry = earlier.unwrap_or_else(|| Entry { fingerprint, command_id: random_hex::<8>() });
+        // The command runs even so: on a full disk, it may be the one that makes room.
+        if !is_resend && let Err(error) = on_disk(|| self.store(&entry)) {
+            tracing::warn!(%error, "cannot record a command, which may run twice if the server restarts now");
+        }
+        PendingAnswer { unanswered: self.clone(), entry, is_resend, resent_after_hangup, is_answered: false }
     }
 
     fn path(&self, entry: &Entry) -> PathBuf {
@@ -60,7 +86,7 @@ impl Unanswered {
     }
 
     fn forget(&self, entry: &Entry) {
-        let _ = fs::remove_file(self.path(entry));
+        let _ = on_disk(|| fs::remove_file(self.path(entry)));
     }
 
     fn take_abandoned(&self, wanted: impl Fn(&Entry, u64) -> bool) -> Option<Entry> {
@@ -68,68 +94,29 @@ impl Unanswered {
         let index = abandoned.iter().position(|(entry, number)| wanted(entry, *number))?;
         Some(abandoned.remove(index).0)
     }
-}
 
-/// Takes over the commands that the last server left without an answer.
-pub(super) fn recover(shared: &Arc<Shared>) {
-    let Ok(files) = fs::read_dir(&shared.unanswered.folder) else { return };
-    for file in files.flatten() {
-        let name = file.file_name().to_string_lossy().into_owned();
-        let Some((fingerprint, command_id)) = name.split_once('-') else { continue };
-        let entry = Entry { fingerprint: fingerprint.into(), command_id: command_id.into() };
-        let made = file.metadata().and_then(|found| found.modified());
-        if made.is_ok_and(|made| made.elapsed().unwrap_or_default() > OLDEST_REQUEST) {
-            shared.unanswered.forget(&entry);
-        } else {
-            abandon(shared, entry);
-        }
+    fn abandon(self: &Arc<Self>, entry: Entry) {
+        let own_number = self.abandonments.fetch_add(1, Ordering::Relaxed);
+        lock(&self.abandoned).push((entry, own_number));
+        let unanswered = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(RESEND_WINDOW).await;
+            if unanswered.services.check_open().is_ok()
+                && let Some(entry) = unanswered.take_abandoned(|_, number| number == own_number)
+            {
+                unanswered.forget(&entry);
+            }
+        });
     }
-}
-
-fn abandon(shared: &Arc<Shared>, entry: Entry) {
-    let own_number = shared.unanswered.abandonments.fetch_add(1, Ordering::Relaxed);
-    lock(&shared.unanswered.abandoned).push((entry, own_number));
-    let shared = shared.clone();
-    tokio::spawn(async move {
-        tokio::time::sleep(RESEND_WINDOW).await;
-        if shared.check_open().is_ok()
-            && let Some(entry) = shared.unanswered.take_abandoned(|_, number| number == own_number)
-        {
-            shared.unanswered.forget(&entry);
-        }
-    });
 }
 
 /// One request's command, until its answer leaves. Dropping this means that the caller has hung up.
 pub struct PendingAnswer {
-    shared: Arc<Shared>,
+    unanswered: Arc<Unanswered>,
     entry: Entry,
     is_resend: bool,
     resent_after_hangup: bool,
     is_answered: bool,
-}
-
-impl Node {
-    /// To be called before a command is started. `fingerprint` is in hexadecimal, and is the same for a
-    /// request and its resend. `resent_after_hangup` is for a client that also resends when it has given up
-    /// waiting.
-    pub fn expect_answer(&self, fingerprint: String, resent_after_hangup: bool) -> PendingAnswer {
-        let unanswered = &self.shared.unanswered;
-        let earlier = unanswered.take_abandoned(|entry, _| entry.fingerprint == fingerprint);
-        let is_resend = earlier.is_some();
-        let entry = earlier.unwrap_or_else(|| Entry { fingerprint, command_id: arenite_common::random_hex::<8>() });
-        // The command runs even so: on a full disk, it may be the one that makes room.
-        if !is_resend && let Err(error) = unanswered.store(&entry) {
-            tracing::warn!(%error, "cannot record a command, which may run twice if the server restarts now");
-        }
-        PendingAnswer {
-            shared: self.shared.clone(),
-            entry,
-            is_resend,
-            resent_after_hangup,
-            is_answered: false,
-        }
-    }
 }
 
 impl PendingAnswer {
@@ -151,13 +138,13 @@ impl PendingAnswer {
 impl Drop for PendingAnswer {
     fn drop(&mut self) {
         if self.is_answered {
-            self.shared.unanswered.forget(&self.entry);
-        } else if self.shared.check_open().is_err() {
+            self.unanswered.forget(&self.entry);
+        } else if self.unanswered.services.check_open().is_err() {
             // It is the server that hangs up. The file stays for the next one.
         } else if self.resent_after_hangup {
-            abandon(&self.shared, self.entry.clone());
+            self.unanswered.abandon(self.entry.clone());
         } else {
-            self.shared.unanswered.forget(&self.entry);
+            self.unanswered.forget(&self.entry);
         }
     }
 }

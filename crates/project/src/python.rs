@@ -11,20 +11,13 @@ use std::process::{Command, Stdio};
 
 use arenite_common::{DataDir, Error, Result, write_private};
 use arenite_isolation::{Access, Mount};
+use arenite_sandbox::Python;
 
 /// The files by which pyenv, asdf and mise choose a version, in any folder above the current one.
 const VERSION_FILES: [&str; 4] = [".python-version", ".tool-versions", "mise.toml", ".mise.toml"];
 
-#[derive(Clone)]
-pub struct Python {
-    pub executable: PathBuf,
-    pub virtual_environment: Option<PathBuf>,
-    pub mounts: Vec<Mount>,
-}
-
-impl Python {
     /// `chosen` is a program, an environment's folder, or a name on PATH.
-    pub fn chosen(chosen: &Path, data: &DataDir) -> Result<Self> {
+    pub fn chosen(chosen: &Path, data: &DataDir) -> Result<Python> {
         let bare = chosen.parent() == Some("".as_ref());
         let found = in_environment(chosen)
             .or_else(|| bare.then(|| on_path(chosen))?)
@@ -34,11 +27,11 @@ impl Python {
                 "there is no Python at {chosen:?}; give --python an interpreter or an environment's folder"
             ))
         })?;
-        Self::at(&found, data)
+        at(&found, data)
     }
 
     /// The active virtual or conda environment, else the `python3` on PATH.
-    pub fn active(data: &DataDir) -> Result<Option<Self>> {
+    pub fn active(data: &DataDir) -> Result<Option<Python>> {
         let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"]
             .into_iter()
             .filter_map(env::var_os)
@@ -47,10 +40,10 @@ impl Python {
             .into_iter()
             .find_map(|folder| in_environment(folder.as_ref()))
             .or_else(|| on_path("python3".as_ref()));
-        found.map(|found| Self::at(&found, data)).transpose()
+        found.map(|found| at(&found, data)).transpose()
     }
 
-    fn at(found: &Path, data: &DataDir) -> Result<Self> {
+    fn at(found: &Path, data: &DataDir) -> Result<Python> {
         let found = tidy(&env::current_dir().unwrap_or_default().join(found));
         let executable = if is_shim(&found) { behind_shim(&found, data)? } else { found };
         let settings =
@@ -93,9 +86,8 @@ impl Python {
             .into_iter()
             .map(|folder| Mount { source: folder.clone(), destination: folder, access: Access::Programs })
             .collect();
-        Ok(Self { executable, virtual_environment, mounts })
+        Ok(Python { executable, virtual_environment, mounts })
     }
-}
 
 fn in_environment(folder: &Path) -> Option<PathBuf> {
     ["bin/python3", "bin/python"].iter().map(|name| folder.join(name)).find(|path| path.is_file())

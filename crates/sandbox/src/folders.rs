@@ -1,16 +1,17 @@
-//! A named sandbox's place in the data folder.
+//! The folders of a sandbox that outlives its launcher.
 
-use std::{fs, io};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use arenite_builder::images::PIN;
 use arenite_common::SANDBOXES;
 use arenite_isolation::Area;
 
 const POOL: &str = "pool";
+const BUILDS: &str = "builds";
 
 #[derive(Clone)]
-pub(crate) struct Folders(PathBuf);
+pub struct Folders(PathBuf);
 
 impl Folders {
     pub fn of(data: &Path, id: &str) -> Self {
@@ -22,27 +23,35 @@ impl Folders {
         Self(data.join(POOL).join(id))
     }
 
-    pub fn all_in(data: &Path) -> impl Iterator<Item = Self> {
-        [SANDBOXES, POOL]
-            .map(|parent| fs::read_dir(data.join(parent)))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .flatten()
-            .map(|entry| Self(entry.path()))
+    pub fn of_build_step(data: &Path, id: &str) -> Self {
+        Self(data.join(BUILDS).join(id))
     }
 
-    pub fn is_spare(&self) -> bool {
-        self.0.parent().is_some_and(|parent| parent.ends_with(POOL))
+    pub fn all_in(data: &Path) -> Vec<Self> {
+        let mut all = Vec::new();
+        for parent in [SANDBOXES, POOL, BUILDS] {
+            if let Ok(entries) = fs::read_dir(data.join(parent)) {
+                all.extend(entries.flatten().map(|entry| Self(entry.path())));
+            }
+        }
+        all
+    }
+
+    fn lies_in(&self, name: &str) -> bool {
+        self.0.parent().is_some_and(|parent| parent.ends_with(name))
+    }
+
+    /// Whether its files are of no use to a later server.
+    pub fn is_temporary(&self) -> bool {
+        !self.lies_in(SANDBOXES)
     }
 
     /// The sandbox may be running.
     pub fn move_to(&self, other: &Self) -> io::Result<()> {
+        if let Some(parent) = other.0.parent() {
+            fs::create_dir_all(parent)?;
+        }
         fs::rename(&self.0, &other.0)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
     }
 
     pub fn id(&self) -> &str {
@@ -54,19 +63,21 @@ impl Folders {
         self.0.join("live")
     }
 
-    pub fn rest(&self) -> Area {
+    /// For what it writes outside its home.
+    pub fn rootfs(&self) -> Area {
         Area::within(&self.0)
     }
 
-    pub fn home_area(&self) -> Area {
+    pub fn home(&self) -> Area {
         Area(self.0.join("home"))
     }
 
-    pub fn pin(&self) -> PathBuf {
-        self.0.join(PIN)
+    /// `None` for a build's step, which has its home in its layer, as any other folder.
+    pub(crate) fn separate_home(&self) -> Option<Area> {
+        if self.lies_in(BUILDS) { None } else { Some(self.home()) }
     }
 
-    pub fn prepare(&self) -> io::Result<()> {
+    pub(crate) fn prepare(&self) -> io::Result<()> {
         if self.live().exists() {
             self.end()?;
         }
@@ -80,8 +91,8 @@ impl Folders {
 
     pub fn remove(&self) -> io::Result<()> {
         self.end()?;
-        self.rest().remove()?;
-        self.home_area().remove()?;
+        self.rootfs().remove()?;
+        self.home().remove()?;
         arenite_isolation::remove_tree(&self.0)
     }
 }

@@ -9,10 +9,9 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arenite_common::{Context, ErrorKind, Result, lock};
-use arenite_isolation::{Facts, Spec, self as isolation};
+use arenite_isolation::{Facts, self as isolation};
 use arenite_protocol::frame;
 use arenite_sys::process::reap;
 use arenite_sys::signals::SignalQueue;
@@ -21,7 +20,9 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
+use crate::launch::launch;
 use crate::scratch::Scratch;
+use crate::spec::{Place, SandboxSpec};
 
 /// When this executable is started under this name, it must call [`main`] and nothing else.
 pub const NAME: &str = "arenite-launch";
@@ -29,7 +30,7 @@ pub const NAME: &str = "arenite-launch";
 /// How many launchers one launch may outlive.
 const ATTEMPTS: usize = 3;
 
-type Answer = Result<Facts, isolation::Error>;
+type Answer = Result<Facts>;
 
 struct Launcher {
     process: Child,
@@ -43,8 +44,8 @@ impl Launcher {
         matches!(waitid(WaitId::Pid(Pid::from_child(&self.process)), ended | peek), Ok(None))
     }
 
-    fn ask(&self, spec: &Spec) -> io::Result<Answer> {
-        frame::send(&self.socket, spec)?;
+    fn ask(&self, spec: &SandboxSpec, place: &Place) -> io::Result<Answer> {
+        frame::send(&self.socket, &(spec, place))?;
         frame::receive(&self.socket, frame::MAX_REPLY)
     }
 
@@ -55,14 +56,14 @@ impl Launcher {
     }
 }
 
-pub(super) struct Launchers {
-    /// The data folder's lock, which each holds until it has finished its last launch.
+pub struct Launchers {
+    /// The lock of the folder that has the sandboxes, which each holds until it has finished its last launch.
     lock: OwnedFd,
     /// A temporary server's folder and its lock. The launchers clear it away if the server dies.
     temporary: Option<(PathBuf, OwnedFd)>,
     idle: Mutex<Vec<Launcher>>,
     turns: Semaphore,
-    under_way: AtomicUsize,
+    count: usize,
 }
 
 impl Launchers {
@@ -77,7 +78,7 @@ impl Launchers {
             temporary,
             idle: Mutex::default(),
             turns: Semaphore::new(count),
-            under_way: 0.into(),
+            count,
         };
         for _ in 0..count {
             lock(&launchers.idle).push(launchers.spawn()?);
@@ -121,27 +122,24 @@ impl Launchers {
     }
 
     pub fn are_busy(&self) -> bool {
-        self.under_way.load(Ordering::Relaxed) > 0
+        self.turns.available_permits() < self.count
     }
 
-    /// Must not be cancelled, or the sandbox would start with nobody to own it.
-    pub async fn launch(&self, spec: &Spec) -> Result<Answer> {
-        self.under_way.fetch_add(1, Ordering::Relaxed);
+    /// Once the launch has begun, dropping this does not interrupt it.
+    pub(crate) async fn launch(&self, spec: &SandboxSpec, place: &Place) -> Result<Facts> {
         let _turn = self.turns.acquire().await;
-        let answer = block_in_place(|| self.ask_one(spec));
-        self.under_way.fetch_sub(1, Ordering::Relaxed);
-        answer
+        block_in_place(|| self.ask_one(spec, place))
     }
 
-    fn ask_one(&self, spec: &Spec) -> Result<Answer> {
+    fn ask_one(&self, spec: &SandboxSpec, place: &Place) -> Result<Facts> {
         for _ in 0..ATTEMPTS {
             let launcher = self.take()?;
-            if let Ok(answer) = launcher.ask(spec) {
+            if let Ok(answer) = launcher.ask(spec, place) {
                 lock(&self.idle).push(launcher);
-                return Ok(answer);
+                return answer;
             }
             launcher.discard();
-            isolation::reset(&spec.folder).step("clear up after a failed start")?;
+            isolation::reset(&place.folder).step("clear up after a failed start")?;
         }
         Err(ErrorKind::Internal.error("cannot start the sandbox: the server's launcher processes keep dying"))
     }
@@ -173,8 +171,8 @@ fn serve(server: &UnixStream) -> io::Result<()> {
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
         while children.take().is_some() || reap().is_some() {}
         if !waits[0].revents().is_empty() {
-            let spec: Spec = frame::receive(server, frame::MAX_REQUEST)?;
-            frame::send(server, &isolation::launch(&spec).map(|launched| launched.facts) as &Answer)?;
+            let (spec, place): (SandboxSpec, Place) = frame::receive(server, frame::MAX_REQUEST)?;
+            frame::send(server, &launch(&spec, &place).map(|launched| launched.facts) as &Answer)?;
         }
     }
 }

@@ -1,33 +1,25 @@
-//! What a sandbox is.
+//! One sandbox, without a name or a record.
 //!
-//! An [`Instance`] is a sandbox that runs now: its commands, files and ports. [`oneshot`] makes one
-//! for a single program. [`managed`] keeps named sandboxes across stops and server restarts.
+//! A [`SandboxSpec`] says what it is, and [`launch`] starts it. An [`Instance`] is one that runs now: its commands,
+//! files, cells and ports. A process with threads launches through a [`Machine`].
 
-pub mod build;
 pub mod copy;
-mod data_dir;
 mod disk;
-mod error;
 mod folders;
-mod furnishings;
-mod id;
-pub mod images;
 mod instance;
 pub mod interpreter;
 mod language;
-pub mod managed;
-pub mod oneshot;
-pub mod packages;
+mod launch;
+pub mod launcher;
+mod machine;
 pub mod paths;
-mod project;
 mod report;
+mod resources;
 mod room;
-mod scratch;
+pub mod scratch;
 pub mod share;
-mod sync;
-pub mod text;
-mod turns;
-pub mod units;
+mod snapshot;
+mod spec;
 pub mod worker;
 
 /// Outbound network, as callers describe and observe it.
@@ -46,15 +38,17 @@ pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,
     Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
-pub use data_dir::{DataDir, write_private};
-pub use disk::Reserve;
-pub use error::{Error, ErrorKind, Result};
-pub use furnishings::{HostResources, Python};
-pub use id::random_hex;
+pub use disk::{DiskEnforcer, DiskMonitor, Reserve, Start};
+pub use folders::Folders;
 pub use instance::*;
 pub use language::Language;
-pub use project::Project;
+pub use launch::{Launched, launch};
+pub use machine::{Attached, Backends, Machine, MachineConfig};
 pub use report::{Status, Verdict};
-pub use room::{descriptor_limit, free_memory, spare_descriptors, total_disk, total_memory};
+pub use resources::{HostResources, ProjectOverlay, Python};
+pub use room::{
+    check_descriptors, descriptor_limit, free_memory, spare_descriptors, total_disk, total_memory,
+};
 pub use scratch::Scratch;
-pub use turns::Turns;
+pub use snapshot::{NEEDS_OVERLAY, PendingSnapshot};
+pub use spec::{LimitRequest, Mode, Place, SandboxSpec};

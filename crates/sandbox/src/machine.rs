@@ -1,19 +1,24 @@
-//! Which back end a server uses, and which others its clients may choose.
+//! What all the sandboxes of a server or a build share: the launchers, the back end, the disk and the network.
 
-use arenite_common::{Context, Error, Result};
-use arenite_egress::Policy;
-use arenite_isolation::{Backend, Facts, Life, Limits, Running, Spec, self as isolation};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arenite_common::{Context, DataDir, Error, Result, sandbox_id};
+use arenite_egress::{Bounds, Gateway, Policy};
+use arenite_isolation::{Ability, Area, Backend, Facts, HeldMounts, Limits, Running, Unenforced, Unmounter};
 use tokio::task::block_in_place;
 
+use crate::disk::{self, DiskEnforcer, DiskMonitor, Reserve, Start};
+use crate::folders::Folders;
 use crate::instance::{Environment, Instance, check_network};
-use super::{Node, Folders, Shared};
-
-/// The folder of the sandbox that [`Shared::probe`] starts.
-pub(super) const PROBE: &str = "probe";
+use crate::launcher::Launchers;
+use crate::resources::HostResources;
+use crate::room;
+use crate::spec::{Mode, Place, SandboxSpec};
 
 #[derive(Clone, Copy, Default)]
 pub struct Backends {
-    /// `None` takes the first that works, but never `process` or one below `weakest`.
+    /// `None` takes the first that works, but never one below `weakest`, or one that gives no root of its own.
     pub usual: Option<Backend>,
     /// By default the usual one.
     pub weakest: Option<Backend>,
@@ -23,7 +28,7 @@ impl Backends {
     fn candidates(self) -> Result<Vec<Backend>> {
         let weakest = self.weakest.unwrap_or(Backend::Process);
         let Some(usual) = self.usual else {
-            let fits = |backend: &Backend| *backend >= weakest.max(Backend::Docker);
+            let fits = |backend: &Backend| *backend >= weakest && backend.can(Ability::Container);
             let fitting: Vec<_> = Backend::AUTO.into_iter().filter(fits).collect();
             return Ok(if fitting.is_empty() { vec![weakest] } else { fitting });
         };
@@ -36,57 +41,81 @@ impl Backends {
     }
 }
 
-impl Shared {
-    /// Settles on a back end, and gives the facts of a trial sandbox on it.
-    pub(super) async fn probe(&mut self, backends: Backends, limits: Limits) -> Result<Facts> {
-        let mut hindrances = Vec::new();
-        for backend in backends.candidates()? {
-            (self.backend, self.weakest) = (backend, backends.weakest.unwrap_or(backend));
-            match self.try_out(limits).await? {
-                Ok(facts) => return Ok(Facts { warnings: [hindrances, facts.warnings].concat(), ..facts }),
-                Err(error) => {
-                    hindrances.push(error.message);
-                    if error.kind != isolation::ErrorKind::Unavailable {
-                        break;
-                    }
-                }
-            }
-        }
-        Err(Error::invalid(hindrances.join("; and ")))
-    }
+pub struct MachineConfig {
+    /// Where the sandboxes' folders are.
+    pub data: DataDir,
+    pub images: PathBuf,
+    pub backends: Backends,
+    /// What no sandbox's policy can widen.
+    pub network: Bounds,
+    pub disk_reserve: Reserve,
+    /// No sandbox is started while less memory is free. By default a twentieth of what is free now.
+    pub memory_reserve: Option<u64>,
+    /// For the trial sandbox.
+    pub limits: Limits,
+    pub resources: HostResources,
+}
 
-    async fn try_out(&mut self, limits: Limits) -> Result<Result<Facts, isolation::Error>> {
-        let folders = Folders::of(self.data.path(), PROBE);
-        folders.prepare().step("make a sandbox's folders")?;
-        let spec = Spec {
-            backend: self.backend,
-            id: arenite_common::sandbox_id(),
-            folder: folders.live(),
-            rest: folders.rest(),
-            sudo: false,
-            images: self.image_folder.clone(),
-            image: None,
-            user: None,
-            limits,
-            mounts: self.fittings.furnishings.all_mounts(),
-            hidden: Vec::new(),
-            life: Life::Independent { home: Some(folders.home_area()) },
-            durable: false,
-            online: true,
+pub struct Machine {
+    pub data: DataDir,
+    pub launchers: Launchers,
+    pub disk: Arc<DiskMonitor>,
+    pub gateway: Arc<Gateway>,
+    /// The limits that sandboxes of the usual back end are not held to.
+    pub unenforced: Unenforced,
+    images: PathBuf,
+    backend: Backend,
+    weakest: Backend,
+    /// Whether sandboxes of the usual back end can have a network here, and if not, why.
+    network: Result<()>,
+    memory_reserve: u64,
+    unmounter: Unmounter,
+}
+
+/// A running sandbox. Its disk limits are enforced for as long as `disk` lives.
+pub struct Attached {
+    pub instance: Instance,
+    pub disk: Option<Arc<DiskEnforcer>>,
+}
+
+impl Machine {
+    /// Settles on a back end by starting a trial sandbox, whose facts it also returns. Needs Tokio's
+    /// multi-threaded runtime.
+    pub async fn start(launchers: Launchers, config: MachineConfig) -> Result<(Arc<Self>, Facts)> {
+        let MachineConfig { data, images, backends, limits, resources, .. } = config;
+        let spec = SandboxSpec { backends: backends.candidates()?, resources, ..SandboxSpec::new(None, limits) };
+        let mut machine = Self {
+            disk: DiskMonitor::start(data.path(), config.disk_reserve.bytes(data.path())?)?,
+            data,
+            images,
+            launchers,
+            gateway: Gateway::new(config.network),
+            unenforced: Unenforced::default(),
+            backend: Backend::Native,
+            weakest: Backend::Native,
+            network: Ok(()),
+            memory_reserve: config.memory_reserve.unwrap_or((room::free_memory() / 20).clamp(64 << 20, 1 << 30)),
+            unmounter: Unmounter::start(room::descriptor_limit() / 32).step("start a thread")?,
         };
-        let facts = self.launchers.launch(&spec).await?;
-        if let Ok(facts) = &facts {
-            self.network = check_network(self.backend).and_then(|()| {
-                let running = Running::find(&folders.live()).step("reach the sandbox")?;
-                Instance::new(running, facts.clone(), Environment::new(), "/".into(), self.gateway.clone())
-                    .set_network(Policy::PUBLIC)
-            });
+        let folders = Folders::of_spare(machine.data.path(), &sandbox_id());
+        let trial = machine.launch(&spec, &folders, Mode::Temporary).await;
+        if let Ok(facts) = &trial {
+            machine.backend = facts.backend;
+            machine.weakest = backends.weakest.unwrap_or(facts.backend);
+            machine.unenforced = facts.unenforced;
+            machine.network = machine.try_network(&folders, facts);
         }
         block_in_place(|| folders.remove()).step("remove a sandbox")?;
-        Ok(facts)
+        Ok((Arc::new(machine), trial?))
     }
 
-    pub(super) fn choose_backend(&self, wanted: Option<Backend>) -> Result<Backend> {
+    fn try_network(&self, folders: &Folders, facts: &Facts) -> Result<()> {
+        check_network(facts.backend)?;
+        self.connect(folders, facts.clone(), Environment::new())?.set_network(Policy::PUBLIC)
+    }
+
+    /// The back end that a client gets which asks for `wanted`.
+    pub fn choose_backend(&self, wanted: Option<Backend>) -> Result<Backend> {
         let (backend, weakest) = (wanted.unwrap_or(self.backend), self.weakest);
         if backend < weakest {
             return Err(Error::invalid(format!(
@@ -96,19 +125,68 @@ impl Shared {
         Ok(backend)
     }
 
-    pub(super) fn check_network(&self, backend: Option<Backend>) -> Result<()> {
-        backend.filter(|backend| *backend != self.backend).map_or_else(|| self.network.clone(), check_network)
-    }
-}
-
-impl Node {
-    /// The back end that a client gets which asks for `wanted`.
-    pub fn choose_backend(&self, wanted: Option<Backend>) -> Result<Backend> {
-        self.shared.choose_backend(wanted)
-    }
-
     /// Fails, with the reason, where sandboxes of that back end can have neither network nor ports.
-    pub fn check_network(&self, backend: Option<Backend>) -> Result<()> {
-        self.shared.check_network(backend)
+    pub fn check_network(&self, backend: Backend) -> Result<()> {
+        if backend == self.backend { self.network.clone() } else { check_network(backend) }
+    }
+
+    /// Fails unless there are memory and descriptors for another sandbox.
+    pub fn check_room(&self) -> Result<()> {
+        room::check_descriptors(2)?;
+        room::check_memory(self.memory_reserve)
+    }
+
+    /// Has a launcher process start the sandbox. Whatever comes of it, the caller later ends `folders`.
+    pub async fn launch(&self, spec: &SandboxSpec, folders: &Folders, mode: Mode) -> Result<Facts> {
+        block_in_place(|| folders.prepare()).map_err(|cause| Error::of_file("make the sandbox's folders", &cause))?;
+        let place = Place {
+            id: folders.id().into(),
+            mode,
+            folder: folders.live(),
+            rootfs: folders.rootfs(),
+            home: folders.separate_home(),
+            images: self.images.clone(),
+        };
+        self.launchers.launch(spec, &place).await
+    }
+
+    fn connect(&self, folders: &Folders, facts: Facts, env: Environment) -> Result<Instance> {
+        let running = block_in_place(|| Running::find(&folders.live())).step("reach the sandbox")?;
+        Ok(Instance::new(running, facts, env, self.gateway.clone()))
+    }
+
+    /// Takes hold of the sandbox that runs in `folders`, whoever launched it. It has no network yet.
+    pub fn attach(
+        &self,
+        folders: &Folders,
+        facts: Facts,
+        env: Environment,
+        limits: &Limits,
+        start: Start,
+    ) -> Result<Attached> {
+        let instance = self.connect(folders, facts, env)?;
+        let (rootfs, home) = (folders.rootfs(), folders.separate_home());
+        let disk = DiskEnforcer::start(&self.disk, instance.clone(), rootfs, home, limits, start);
+        Ok(Attached { instance, disk })
+    }
+
+    /// What a sandbox has written outside its home, and in it.
+    pub async fn disk_usage(&self, folders: &Folders, home_is_layer: bool) -> [Option<u64>; 2] {
+        let work = &Area::WORK_FOLDERS[..];
+        let rootfs = disk::measure(&folders.rootfs(), work).await;
+        let home = disk::measure(&folders.home(), if home_is_layer { work } else { &[] }).await;
+        [rootfs, home].map(|size| size.ok().map(|size| size.bytes))
+    }
+
+    /// An unmount waits for the disk, so it is done later, in a batch with others.
+    pub fn unmount_soon(&self, mounts: Option<HeldMounts>) {
+        if let Some(mounts) = mounts {
+            block_in_place(|| self.unmounter.add(mounts));
+        }
+    }
+
+    /// Blocks until all is unmounted.
+    pub fn finish_unmounting(&self) {
+        self.unmounter.finish();
     }
 }

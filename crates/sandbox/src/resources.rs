@@ -1,95 +1,98 @@
-//! What of the user's machine a sandbox is given: a Python, packages, folders and a project.
+//! What of the host a sandbox is given: a Python, packages, folders and a project.
 
-mod python;
-
-use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use arenite_isolation::{Access, Layout, Mount};
-use arenite_project::project::Project;
+use serde::{Deserialize, Serialize};
 
-use crate::instance::Environment;
-pub use self::python::Python;
+use crate::instance::{PACKAGES, default_path};
 
-/// Where the installed packages show.
-const PACKAGES: &str = "/opt/arenite/packages";
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Python {
+    pub executable: PathBuf,
+    pub virtual_environment: Option<PathBuf>,
+    /// The folders that it needs in order to run.
+    pub mounts: Vec<Mount>,
+}
 
-#[derive(Clone, Default)]
+/// A folder of the host that is the working folder, under an overlay.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProjectOverlay {
+    pub path: PathBuf,
+    /// The project itself is the first.
+    pub mounts: Vec<Mount>,
+    /// The files that are taken out before anything runs.
+    pub hidden: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostResources {
     pub python: Option<Python>,
-    /// A folder that [`arenite_project::packages`] has filled.
+    /// A folder of installed Python packages.
     pub packages: Option<PathBuf>,
     pub mounts: Vec<Mount>,
-    pub project: Option<Project>,
+    pub project: Option<ProjectOverlay>,
 }
 
 impl HostResources {
     pub(crate) fn all_mounts(&self) -> Vec<Mount> {
-        let packages = |folder: &PathBuf| Mount {
-            source: folder.clone(),
-            destination: PACKAGES.into(),
-            access: Access::Programs,
-        };
-        let programs = self
-            .python
-            .iter()
-            .flat_map(|python| python.mounts.iter().map(|mount| self.behind_projects_links(mount)))
-            .chain(self.packages.iter().map(packages));
-        self.project.iter().flat_map(Project::mounts).chain(programs).chain(self.mounts.clone()).collect()
+        let mut mounts = Vec::new();
+        if let Some(project) = &self.project {
+            mounts.extend_from_slice(&project.mounts);
+        }
+        if let Some(python) = &self.python {
+            mounts.extend(python.mounts.iter().map(|mount| self.behind_projects_links(mount)));
+        }
+        if let Some(folder) = &self.packages {
+            mounts.push(Mount { source: folder.clone(), destination: PACKAGES.into(), access: Access::Programs });
+        }
+        mounts.extend_from_slice(&self.mounts);
+        mounts
     }
 
     /// The project brings its own links, such as a `.venv` that leads elsewhere, so they need only their targets.
     fn behind_projects_links(&self, mount: &Mount) -> Mount {
-        let is_within =
-            self.project.as_ref().is_some_and(|project| mount.destination.starts_with(&project.path));
-        let real = is_within.then(|| mount.source.canonicalize().ok()).flatten();
-        Mount { destination: real.unwrap_or(mount.destination.clone()), ..mount.clone() }
+        if let Some(project) = &self.project
+            && mount.destination.starts_with(&project.path)
+            && let Ok(real) = mount.source.canonicalize()
+        {
+            return Mount { destination: real, ..mount.clone() };
+        }
+        mount.clone()
     }
 
     pub(crate) fn hidden(&self) -> Vec<PathBuf> {
-        self.project.iter().flat_map(Project::hidden).collect()
+        self.project.as_ref().map(|project| project.hidden.clone()).unwrap_or_default()
     }
 
-    /// Makes the project the working folder.
-    pub(crate) fn arrange(&self, layout: &mut Layout) {
+    /// Sets the working folder and the variables. A server stores the layout, so a running sandbox keeps these
+    /// under a later server with other options.
+    pub(crate) fn add_to(&self, layout: &mut Layout) {
         if let Some(project) = &self.project {
-            (layout.workspace, layout.workdir) = (project.path.clone(), Some(project.path.clone()));
+            layout.workspace = project.path.clone();
+            layout.workdir = Some(project.path.clone());
         }
-    }
-
-    /// What changes in a sandbox's variables, which are `usual` otherwise.
-    pub(crate) fn variables(&self, layout: &Layout, usual: &Environment) -> Environment {
-        let python = self.python.as_ref();
-        let programs = python.and_then(|python| python.executable.parent());
-        let programs = programs.filter(|folder| !layout.search_path.iter().any(|usual| usual == folder));
-        let first: Vec<OsString> = self
-            .packages
-            .iter()
-            .map(|_| Path::new(PACKAGES).join("bin").into())
-            .chain(programs.map(Into::into))
-            .collect();
-        let before = |first: Vec<OsString>, name: &str| {
-            let is_changed = !first.is_empty();
-            let all: Vec<_> = first.into_iter().chain(usual.get(OsStr::new(name)).cloned()).collect();
-            is_changed.then(|| (name.into(), all.join(OsStr::new(":"))))
-        };
-        let environment = python
-            .and_then(|python| Some(("VIRTUAL_ENV".into(), python.virtual_environment.clone()?.into())));
-        let modules = before(self.packages.iter().map(|_| PACKAGES.into()).collect(), "PYTHONPATH");
-        [before(first, "PATH"), modules, environment].into_iter().flatten().collect()
-    }
-}
-
-/// Lays a caller's variables over a sandbox's. Its packages stay within reach.
-pub(crate) fn overlay(env: &mut Environment, own: impl IntoIterator<Item = (OsString, OsString)>) {
-    for (name, mut value) in own {
-        if name == "PYTHONPATH"
-            && env
-                .get(&name)
-                .is_some_and(|path| std::env::split_paths(path).any(|it| it == Path::new(PACKAGES)))
-        {
-            value.push(format!(":{PACKAGES}"));
+        let mut first_on_path = Vec::new();
+        if self.packages.is_some() {
+            first_on_path.push(format!("{PACKAGES}/bin"));
+            let modules = match layout.env.get("PYTHONPATH") {
+                Some(others) => format!("{PACKAGES}:{others}"),
+                None => PACKAGES.into(),
+            };
+            layout.env.insert("PYTHONPATH".into(), modules);
         }
-        env.insert(name, value);
+        if let Some(python) = &self.python {
+            let programs = python.executable.parent().unwrap_or(Path::new("/"));
+            if !layout.search_path.iter().any(|usual| usual == programs) {
+                first_on_path.push(programs.display().to_string());
+            }
+            if let Some(folder) = &python.virtual_environment {
+                layout.env.insert("VIRTUAL_ENV".into(), folder.display().to_string());
+            }
+        }
+        if !first_on_path.is_empty() {
+            first_on_path.push(default_path(layout).display().to_string());
+            layout.env.insert("PATH".into(), first_on_path.join(":"));
+        }
     }
 }

@@ -29,7 +29,7 @@ pub fn total_disk() -> u64 {
     rustix::fs::statvfs("/").map_or(0, |disk| disk.f_blocks * disk.f_frsize)
 }
 
-pub(crate) fn check_memory(reserve: u64) -> Result<()> {
+pub fn check_memory(reserve: u64) -> Result<()> {
     if free_memory() >= reserve {
         return Ok(());
     }
@@ -59,7 +59,7 @@ pub fn spare_descriptors() -> usize {
 }
 
 /// Fails unless that many sixteenths are left: launches stop first, then commands, and the last is for deletes.
-pub(crate) fn check_descriptors(sixteenths: u64) -> Result<()> {
+pub fn check_descriptors(sixteenths: u64) -> Result<()> {
     if descriptors_above(sixteenths) > 0 {
         return Ok(());
     }

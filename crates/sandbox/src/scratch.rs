@@ -11,8 +11,11 @@ use arenite_common::{Context, DataDir, Result, SCRATCH};
 
 use crate::folders::Folders;
 
+/// In the folder of a one-shot sandbox: the file that keeps its image's layers.
+pub const PIN: &str = "image.json";
+
 pub struct Scratch {
-    pub(crate) id: String,
+    pub id: String,
     path: PathBuf,
     lock: File,
 }
@@ -20,7 +23,7 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(data: &DataDir) -> Result<Self> {
         let parent = data.join(SCRATCH);
-        sweep(&parent);
+        sweep(data.path());
         Self::make(&parent).step(format_args!("make a folder in {parent:?}"))
     }
 
@@ -44,7 +47,7 @@ impl Scratch {
         &self.path
     }
 
-    pub(crate) fn lock(&self) -> BorrowedFd<'_> {
+    pub fn lock(&self) -> BorrowedFd<'_> {
         self.lock.as_fd()
     }
 }
@@ -56,8 +59,9 @@ impl Drop for Scratch {
     }
 }
 
-fn sweep(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+/// Removes the folders that killed processes have left.
+pub fn sweep(data: &Path) {
+    for entry in fs::read_dir(data.join(SCRATCH)).into_iter().flatten().flatten() {
         if let Ok(lock) = File::open(entry.path())
             && lock.try_lock().is_ok()
         {
@@ -68,6 +72,8 @@ fn sweep(parent: &Path) {
 
 /// A scratch folder is one sandbox's folder, or a temporary server's data folder.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    Folders::all_in(path).try_for_each(|folders| folders.remove())?;
+    for folders in Folders::all_in(path) {
+        folders.remove()?;
+    }
     arenite_isolation::clean(path)
 }

@@ -12,7 +12,6 @@ use std::time::SystemTime;
 use arenite_common::{Context, Error, ErrorKind, Result};
 use arenite_image::tree::{Copier, Origin, Size, Unpacking, self};
 use arenite_isolation::{Area, self as isolation};
-use arenite_project::project::Review;
 use rustix::process::{Pid, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
@@ -23,7 +22,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 pub const NAME: &str = "arenite-worker";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Task {
+pub enum Task {
     /// Gives an `Unpacked`, once its files are on the disk.
     Unpack(Unpacking),
     /// Makes the folder `layer`, and gives its size in bytes.
@@ -35,12 +34,10 @@ pub(crate) enum Task {
     /// Brings what has changed in a sandbox's areas `since` then to the disk. Each comes with the
     /// entries of its top to leave out.
     SyncAreas { areas: Vec<(Area, Vec<String>)>, since: SystemTime },
-    /// Gives `Findings`.
-    Review(Review),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Part {
+pub struct Part {
     pub area: Area,
     pub folder: PathBuf,
     pub origin: Origin,
@@ -49,9 +46,14 @@ pub(crate) struct Part {
 }
 
 /// A task's own error does not say what was being done.
-pub(crate) async fn run<T: DeserializeOwned>(task: &Task) -> Result<T> {
+pub async fn run<T: DeserializeOwned>(task: &Task) -> Result<T> {
+    run_as(NAME, task).await
+}
+
+/// For another crate's tasks. When this executable is started under `name`, it must call [`serve`].
+pub async fn run_as<T: DeserializeOwned>(name: &str, task: &impl Serialize) -> Result<T> {
     let mut command = tokio::process::Command::new("/proc/self/exe");
-    command.arg0(NAME).process_group(0).kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.arg0(name).process_group(0).kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().step("start a worker")?;
     let died = || ErrorKind::Internal.error("the worker process died");
     let (mut stdin, mut stdout) = child.stdin.take().zip(child.stdout.take()).ok_or_else(died)?;
@@ -70,6 +72,11 @@ pub(crate) async fn run<T: DeserializeOwned>(task: &Task) -> Result<T> {
 }
 
 pub fn main() -> io::Result<()> {
+    serve(perform)
+}
+
+/// A worker's whole life: it reads one task, and answers with what `perform` makes of it.
+pub fn serve<T: DeserializeOwned, A: Serialize>(perform: fn(T) -> io::Result<A>) -> io::Result<()> {
     let _ = rustix::thread::set_name(c"arenite-worker");
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
@@ -88,7 +95,6 @@ pub fn main() -> io::Result<()> {
 
 fn perform(task: Task) -> io::Result<Value> {
     Ok(match task {
-        Task::Review(review) => serde_json::to_value(review.run()?)?,
         Task::Unpack(unpacking) => {
             let area = Area(unpacking.into.clone());
             let unpacked = unpacking.run()?;

@@ -12,6 +12,11 @@ use arenite_image::dockerfile::{Action, Line, Program};
 
 use crate::images::Image;
 
+/// The labels of an image's start command, and of the command that says when that is ready. Each is a line for
+/// the shell.
+pub const START_LABEL: &str = "arenite.start";
+pub const READY_LABEL: &str = "arenite.ready";
+
 pub(super) const USER: &str = "user";
 
 /// With the tools of Debian or of BusyBox. A number needs no account.

@@ -35,7 +35,7 @@ pub struct Builds {
     longest_timeout: Duration,
 }
 
-/// A build is listed until the last clone of this is dropped. Each of its sandboxes has one.
+/// A build is listed until the last clone of this is dropped.
 #[derive(Clone)]
 pub struct RunningBuild(Arc<Listing>);
 
@@ -53,7 +53,7 @@ impl Drop for Listing {
 }
 
 impl Builds {
-    pub(crate) fn new(longest_timeout: Duration) -> Self {
+    pub fn new(longest_timeout: Duration) -> Self {
         Self { table: Table::default(), longest_timeout }
     }
 

@@ -4,18 +4,18 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_catalog::Settings;
-use arenite_common::{Context, Error, ErrorKind, Result};
+use arenite_common::{Error, ErrorKind, Result, on_disk};
+use arenite_common::text::Decoder;
 use arenite_image::{accounts, digest};
 use arenite_image::contents::Kind;
 use arenite_image::dockerfile::Selection;
 use arenite_image::store::Staging;
-use arenite_node::{Identity, Node, Sandbox};
 use arenite_protocol::{Event, FileTime, Ids, Scope, Stdio, WriteOptions};
 use arenite_sandbox::{Command, Environment, Files, Instance, Status, Update};
 
-use crate::images::{Image, Listener, Progress, on_disk};
-use super::{Build, RunningBuild};
+use crate::images::{Image, Listener, Progress};
+use super::request::Build;
+use super::step_sandbox::StepSandbox;
 
 pub enum Work<'a> {
     MakeWorkdir(PathBuf),
@@ -30,31 +30,6 @@ pub struct Copy<'a> {
     pub several: bool,
     pub owner: Option<String>,
     pub mode: Option<u32>,
-}
-
-/// Deletes the sandbox if the build is dropped halfway. The build stays listed until that is done.
-struct Temporary(Sandbox, RunningBuild);
-
-impl Temporary {
-    async fn create(engine: &Node, settings: Settings, origin: &Stored, build: &Build) -> Result<Self> {
-        let (engine, origin, running) = (engine.clone(), origin.clone(), build.running.clone());
-        // A create goes on if its caller is dropped. This task then drops the result, which deletes the sandbox.
-        let create = tokio::spawn(async move {
-            let sandbox = engine.create(Identity::new(None), settings, Some(&origin)).await?;
-            Ok(Self(sandbox, running))
-        });
-        create.await.step("start the step's sandbox")?
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        let (sandbox, running) = (self.0.clone(), self.1.clone());
-        tokio::spawn(async move {
-            let _ = sandbox.delete().await;
-            drop(running);
-        });
-    }
 }
 
 impl Work<'_> {
@@ -87,73 +62,50 @@ impl Work<'_> {
     /// Returns the image that comes of it, and what holds that image's layers.
     pub async fn perform(
         self,
-        engine: &Node,
         build: &Build,
         sudo: bool,
-        origin: &Stored,
+        base: &Image,
         listener: &Listener,
     ) -> Result<(Staging, Image)> {
-        let user = origin.image.config.user.as_deref().filter(|_| !matches!(self, Self::Copy(_)));
-        let limits = arenite_isolation::Limits { disk: build.limits.home_disk, ..build.limits };
-        let settings = Settings {
-            for_build: true,
-            sudo,
-            network: build.network.clone(),
-            ..Settings::new(user.unwrap_or("root"), limits)
+        let user = match (&self, &base.config.user) {
+            (Self::Copy(_), _) | (_, None) => "root",
+            (_, Some(user)) => user,
         };
-        let sandbox = Temporary::create(engine, settings, origin, build).await?;
-        let done = async {
-            let session = sandbox.0.enter().await?;
-            match self {
-                // The launch has made it, unless something is in the way.
-                Self::MakeWorkdir(folder) => {
-                    make_folders(&mut session.files().await?, &folder).await.map(drop)?
-                }
-                Self::Run { argv, env, workdir } => {
-                    let stdio = Stdio::Pipes { stdin: false, merged: true };
-                    run(
-                        &session,
-                        Command { env, workdir: Some(workdir), stdio, ..Command::new(argv) },
-                        listener,
-                    )
-                    .await?
-                }
-                Self::Copy(copy) => copy.perform(&mut session.files().await?).await?,
+        let sandbox = StepSandbox::start(build, base, user, sudo).await?;
+        let instance = sandbox.instance();
+        match self {
+            // The launch has made it, unless something is in the way.
+            Self::MakeWorkdir(folder) => {
+                make_folders(&mut instance.files().await?, &folder).await?;
             }
-            sandbox.0.capture().await
-        };
-        let done = done.await;
-        sandbox.0.delete().await.and(done)
+            Self::Run { argv, env, workdir } => {
+                let stdio = Stdio::Pipes { stdin: false, merged: true };
+                let command = Command { env, workdir: Some(workdir), stdio, ..Command::new(argv) };
+                run(instance, command, listener).await?;
+            }
+            Self::Copy(copy) => copy.perform(&mut instance.files().await?).await?,
+        }
+        sandbox.snapshot(build, base).await
     }
 }
 
 async fn run(instance: &Instance, command: Command, listener: &Listener) -> Result<()> {
-    let (mut execution, mut pending) = (instance.start(command).await?, Vec::new());
-    let verdict = loop {
-        let ended = match execution
-            .next()
-            .await?
-            .ok_or_else(|| ErrorKind::Interrupted.error("the command has no end"))?
-        {
-            Update::Event { event: Event::Output { bytes, .. }, .. } => {
-                pending.extend(bytes);
-                None
-            }
-            Update::Event { event: Event::Ended(ending), .. } => Some(execution.verdict(&ending)),
-            _ => None,
-        };
-        // A character may have been cut in two.
-        let cut =
-            pending.utf8_chunks().last().filter(|_| ended.is_none()).map_or(0, |last| last.invalid().len());
-        let rest = pending.split_off(pending.len() - cut);
-        if !pending.is_empty() {
-            let _ = listener.send(Progress::Output(String::from_utf8_lossy(&pending).into_owned())).await;
-        }
-        pending = rest;
-        if let Some(verdict) = ended {
-            break verdict;
+    let mut execution = instance.start(command).await?;
+    let mut decoder = Decoder::default();
+    let say = async |text: String| {
+        if !text.is_empty() {
+            let _ = listener.send(Progress::Output(text)).await;
         }
     };
+    let verdict = loop {
+        let update = execution.next().await?;
+        match update.ok_or_else(|| ErrorKind::Interrupted.error("the command has no end"))? {
+            Update::Event { event: Event::Output { bytes, .. }, .. } => say(decoder.add(&bytes)).await,
+            Update::Event { event: Event::Ended(ending), .. } => break execution.verdict(&ending),
+            _ => {}
+        }
+    };
+    say(decoder.finish()).await;
     let _ = instance.signal(&execution.id, rustix::process::Signal::KILL.as_raw(), Scope::Tree).await;
     if (verdict.status, verdict.shell_code) == (Status::Completed, 0) {
         return Ok(());

@@ -2,29 +2,28 @@
 
 use std::io;
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arenite_common::{Context, Error, Result};
+use arenite_catalog::{Growth, Reservation};
+use arenite_common::{Error, Result, blocking, on_disk};
 use arenite_common::units::show_size;
-use arenite_image::{Config, Layer, Sharing, digest, frame};
+use arenite_image::{Config, Image, Layer, Sharing, digest, frame};
 use arenite_image::archive::{Extent, self};
-use arenite_image::oci::{Form, LayerOutline, Source, self};
-use arenite_image::store::{IfTaken, Staging};
+use arenite_image::contents::{Choice, Contents};
+use arenite_image::oci::{Form, LayerOutline, Reference, Source, self};
+use arenite_image::store::Staging;
 use arenite_image::tree::{Unpacked, Unpacking};
 use arenite_sandbox::worker::{Task, self};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::task::{JoinSet, block_in_place};
+use tokio::task::JoinSet;
 
-use super::{Claim, CollectOnDrop, Contents, Growth, Image, Images, Listener, Progress, Reference, Stage, Stored, blocking, sharing};
-use super::claim::WORKING_ROOM;
+use super::collector::CollectOnDrop;
+use super::progress::{Listener, Progress, Stage};
+use super::spool::WORKING_ROOM;
+use super::workspace::Images;
 
 const DOWNLOADS_AT_ONCE: usize = 3;
-
-/// As `blocking`, for work that borrows. Needs the multi-threaded runtime.
-pub fn on_disk<T>(work: impl FnOnce() -> io::Result<T>) -> Result<T> {
-    block_in_place(work).map_err(|cause| Error::from_cause(&cause))
-}
 
 /// The layers of an image in the making.
 struct Stack<'a> {
@@ -35,7 +34,7 @@ struct Stack<'a> {
     /// The ids of the stored layers that it may take without being given their content. Knowing a digest is no
     /// right to a layer, so any other is read and unpacked just as if it were not stored.
     reusable: HashSet<String>,
-    claim: Claim,
+    reservation: Reservation,
     /// The size of its archives, which count against the quota only until they are unpacked.
     archive_bytes: u64,
     _collect: CollectOnDrop,
@@ -57,7 +56,7 @@ impl<'a> Stack<'a> {
             layers: Vec::new(),
             most_bytes,
             reusable: HashSet::new(),
-            claim: Claim::default(),
+            reservation: images.new_reservation(),
             archive_bytes,
             _collect: images.collect_on_drop(),
         };
@@ -83,25 +82,33 @@ impl<'a> Stack<'a> {
         Ok(true)
     }
 
-    fn claim_bytes(&self, bytes: u64, excused: u64) -> Result<()> {
-        self.images.claim(&self.claim, Growth { layers: &[], bytes, excused: excused + WORKING_ROOM })
+    async fn reserve_bytes(&self, bytes: u64, excused_bytes: u64) -> Result<()> {
+        let growth = Growth { excused_bytes: excused_bytes + WORKING_ROOM, ..Growth::of_bytes(bytes) };
+        self.images.reserve(&self.reservation, growth).await
+    }
+
+    /// Makes room in the quota for an archive that is about to be downloaded.
+    async fn reserve_download(&mut self, bytes: u64) -> Result<()> {
+        self.reserve_bytes(bytes, 0).await?;
+        self.archive_bytes += bytes;
+        Ok(())
     }
 
     /// As [`Self::unpack`], once the quota has room for the files.
     async fn add(&mut self, archive: Extent, diff_id: Option<&str>) -> Result<()> {
-        let Some(quota) = self.images.disk_quota() else {
+        let Some(quota) = self.images.catalog.quota(&self.images.workspace).await?.disk_bytes else {
             return self.unpack(archive, diff_id, self.most_bytes, 0).await;
         };
         let (most_bytes, measured) =
             (self.most_bytes.min(quota.saturating_add(WORKING_ROOM)), archive.clone());
         let reserved =
             blocking(move || archive::unpacked_size(&measured, most_bytes)).await?.min(self.most_bytes);
-        self.claim_bytes(reserved, self.archive_bytes)?;
+        self.reserve_bytes(reserved, self.archive_bytes).await?;
         self.unpack(archive, diff_id, most_bytes, reserved).await
     }
 
     /// Without a digest to go by, only its end mark shows that an archive is whole. The layer takes the place of
-    /// `reserved` bytes of the claim.
+    /// `reserved` bytes of the reservation.
     async fn unpack(
         &mut self,
         archive: Extent,
@@ -110,7 +117,7 @@ impl<'a> Stack<'a> {
         reserved: u64,
     ) -> Result<()> {
         let into = self.staging.fresh_path();
-        let lowers = self.layers.iter().map(|layer| self.images.store.files(layer)).collect();
+        let lowers = self.layers.iter().map(|layer| self.images.store().files(layer)).collect();
         let (marks, reserve) = (arenite_isolation::overlay_marks(), self.images.reserve);
         let task =
             Task::Unpack(Unpacking { archive, into: into.clone(), lowers, marks, most_bytes, reserve });
@@ -122,9 +129,9 @@ impl<'a> Stack<'a> {
         }
         let layer =
             Layer { id: if needs_lowers { chained_id(&self.layers, &digest) } else { digest }, bytes };
-        self.claim.release(reserved);
-        let growth = Growth { layers: std::slice::from_ref(&layer), bytes: 0, excused: self.archive_bytes };
-        self.images.claim(&self.claim, growth)?;
+        self.reservation.release_bytes(reserved);
+        let growth = Growth { layers: vec![layer.clone()], excused_bytes: self.archive_bytes, ..Growth::default() };
+        self.images.reserve(&self.reservation, growth).await?;
         on_disk(|| self.staging.add(&into, &layer))?;
         self.reusable.insert(layer.id.clone());
         self.layers.push(layer);
@@ -146,10 +153,10 @@ impl<'a> Stack<'a> {
     }
 
     /// `image` lacks only its layers.
-    async fn finish(mut self, name: &Reference, image: Image) -> Result<Stored> {
+    async fn finish(mut self, name: &Reference, image: Image) -> Result<Image> {
         self.add_own(frame::lid()).await?;
         let image = Image { layers: self.layers, ..image };
-        self.images.publish_excusing(self.staging, image, name, self.archive_bytes)
+        self.images.publish(self.staging, image, name, self.archive_bytes).await
     }
 }
 
@@ -158,30 +165,6 @@ fn progress(layer: &LayerOutline, stage: Stage, bytes: u64) -> Progress {
 }
 
 impl Images {
-    /// Gives an image its name, and frees the layers of any that had it before.
-    pub(crate) fn publish(&self, staging: Staging, image: Image, name: &Reference) -> Result<Stored> {
-        self.publish_excusing(staging, image, name, 0)
-    }
-
-    fn publish_excusing(
-        &self,
-        staging: Staging,
-        mut image: Image,
-        name: &Reference,
-        excused: u64,
-    ) -> Result<Stored> {
-        if let Ok(Some(earlier)) = self.names.get(&name.key()) {
-            image.sharing = sharing::after_replacing(&earlier.image, &image);
-        }
-        let claim = Claim::default();
-        let allowed = self.claim(&claim, Growth { layers: &image.layers, bytes: 0, excused });
-        let stored = allowed
-            .and_then(|()| on_disk(|| staging.publish(image, &self.names, &name.key(), IfTaken::Replace)));
-        block_in_place(|| drop(staging));
-        let _ = block_in_place(|| self.collect());
-        stored
-    }
-
     /// An empty image, whose layers `staging` then holds.
     pub(crate) async fn scratch(&self, staging: &mut Staging) -> Result<Image> {
         let mut stack = Stack::new(self, 0, 0).await?;
@@ -191,14 +174,12 @@ impl Images {
     }
 
     /// The layers that an image from `source` may have without supplying them.
-    fn reusable_layers(&self, source: &Source) -> Result<HashSet<String>> {
-        let mut images = self.shared()?;
+    async fn reusable_layers(&self, source: &Source) -> Result<HashSet<String>> {
+        let mut images = self.shared().await?;
         // What the owner pulls with no login is shared, so it must bring all that is not shared already.
         if self.is_guest() || !source.is_anonymous() {
-            images.extend(self.own()?);
-            for shelf in &self.snapshots {
-                images.extend(shelf.all().step("read the snapshots")?);
-            }
+            images.extend(self.own().await?);
+            images.extend(self.snapshots().await?);
         }
         Ok(images.into_iter().flat_map(|image| image.layers).map(|layer| layer.id).collect())
     }
@@ -211,7 +192,7 @@ impl Images {
         most_bytes: u64,
         archive_bytes: u64,
         listener: &Listener,
-    ) -> Result<Stored> {
+    ) -> Result<Image> {
         let outline = source.outline(name).await.map_err(|cause| Error::from_cause(&cause))?;
         if let Some(large) = outline.layers.iter().find(|layer| layer.size > most_bytes) {
             let (size, most) = (show_size(large.size), show_size(most_bytes));
@@ -221,16 +202,11 @@ impl Images {
         }
         let (source, turns) = (Arc::new(source), Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)));
         let mut stack = Stack::new(self, most_bytes, archive_bytes).await?;
-        stack.reusable.extend(block_in_place(|| self.reusable_layers(&source))?);
+        stack.reusable.extend(self.reusable_layers(&source).await?);
         let is_download = matches!(*source, Source::Registry(_));
         // Declared after the stack, so that the downloads end before their folder goes.
         let mut downloads = JoinSet::new();
-        let mut fetch = |layer: &LayerOutline, stack: &mut Stack<'_>| {
-            if is_download {
-                stack.claim_bytes(layer.size, 0)?;
-                stack.archive_bytes += layer.size;
-            }
-            let spool = stack.staging.fresh_path();
+        let mut fetch = |layer: &LayerOutline, spool: PathBuf| {
             let (source, turns, layer, listener, reserve) =
                 (source.clone(), turns.clone(), layer.clone(), listener.clone(), self.reserve);
             let (sender, archive) = oneshot::channel();
@@ -239,14 +215,21 @@ impl Images {
                 let tell = |bytes| drop(listener.try_send(progress(&layer, Stage::Downloading, bytes)));
                 let _ = sender.send(source.archive(&layer, &spool, reserve, tell).await);
             });
-            Ok::<_, Error>(archive)
+            archive
         };
         // Whether a layer is stored under a chained id shows only once all below it are known.
         let (mut early, mut stored) = (Vec::new(), Some(stack.layers.clone()));
         for layer in &outline.layers {
             let found = stack.find(stored.as_deref(), &layer.diff_id)?;
             let repeated = outline.layers[..early.len()].iter().any(|lower| lower.diff_id == layer.diff_id);
-            early.push(if found.is_none() && !repeated { Some(fetch(layer, &mut stack)?) } else { None });
+            if found.is_some() || repeated {
+                early.push(None);
+            } else {
+                if is_download {
+                    stack.reserve_download(layer.size).await?;
+                }
+                early.push(Some(fetch(layer, stack.staging.fresh_path())));
+            }
             stored = stored.zip(found).map(|(below, found)| [below, vec![found]].concat());
         }
         for (layer, early) in outline.layers.iter().zip(early) {
@@ -255,7 +238,12 @@ impl Images {
                 let added = async {
                     let archive = match early {
                         Some(archive) => archive.await,
-                        None => fetch(layer, &mut stack)?.await,
+                        None => {
+                            if is_download {
+                                stack.reserve_download(layer.size).await?;
+                            }
+                            fetch(layer, stack.staging.fresh_path()).await
+                        }
                     };
                     let archive = on_disk(|| archive.map_err(io::Error::other)?)?;
                     let _ = listener.send(progress(layer, Stage::Unpacking, layer.size)).await;
@@ -263,7 +251,7 @@ impl Images {
                     stack.add(archive, Some(&layer.diff_id)).await?;
                     if is_download {
                         on_disk(|| std::fs::remove_file(file))?;
-                        stack.claim.release(layer.size);
+                        stack.reservation.release_bytes(layer.size);
                         stack.archive_bytes -= layer.size;
                     }
                     Ok::<_, Error>(())
@@ -289,7 +277,7 @@ impl Images {
         name: &Reference,
         most_bytes: u64,
         listener: &Listener,
-    ) -> Result<Stored> {
+    ) -> Result<Image> {
         let (mut spool, mut archive_bytes) = (None, on_disk(|| path.metadata())?.len());
         let contents = match on_disk(|| {
             if path.is_dir() { Ok(None) } else { oci::sniff(path, most_bytes).map(Some) }
@@ -297,17 +285,10 @@ impl Images {
             None => on_disk(|| layout_folder(path))?,
             Some(Form::Image) => on_disk(|| Contents::of_archive(path))?,
             Some(Form::CompressedImage) => {
-                let (mut plain, path) =
-                    (self.spool_for_import(most_bytes.saturating_mul(5)).await?, path.to_owned());
-                plain.excused += archive_bytes;
-                let plain = spool.insert(
-                    blocking(move || {
-                        io::copy(&mut archive::decompress(std::fs::File::open(path)?)?.0, &mut plain)
-                            .map_err(archive::damaged)?;
-                        Ok(plain)
-                    })
-                    .await?,
-                );
+                let plain = spool.insert(self.spool_for_import(most_bytes.saturating_mul(5)).await?);
+                plain.excused_bytes += archive_bytes;
+                let (content, _) = on_disk(|| archive::decompress(std::fs::File::open(path)?))?;
+                plain.append_all(content, archive::damaged).await?;
                 archive_bytes += on_disk(|| plain.path().metadata())?.len();
                 on_disk(|| Contents::of_archive(plain.path()))?
             }
@@ -328,5 +309,5 @@ pub fn layout_folder(path: &Path) -> io::Result<Contents> {
             "{path:?} is a folder, but no OCI layout; give a root file system as a tar archive"
         )));
     }
-    Contents::of_folder(path, |_| super::Choice::Take)
+    Contents::of_folder(path, |_| Choice::Take)
 }

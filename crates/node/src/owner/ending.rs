@@ -1,16 +1,18 @@
-//! The three ways in which a sandbox's processes end: a stop, a halt and a delete.
+//! Ends a sandbox's processes, and deletes a sandbox.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use arenite_catalog::{Keep, Record, State};
 use arenite_common::{Context, Result};
 use arenite_isolation::{Area, HeldMounts};
-use arenite_sandbox::Instance;
-use arenite_sandbox::worker::{Task, self};
+use arenite_sandbox::worker::{self, Task};
+use arenite_sandbox::{Instance, Mode};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout};
 
 use super::Owner;
+use crate::lifecycle::End;
 
 /// How long programs have between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -22,57 +24,56 @@ const CLOCK_SLACK: Duration = Duration::from_secs(60);
 const DELETE_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 impl Owner {
-    /// Removes what the sandbox does not keep.
-    pub(super) async fn stop(&mut self) -> Result<()> {
-        self.end(State::Stopping, self.sandbox.record().settings.keep).await
-    }
-
-    /// Nobody asked for this end, so it removes nothing.
-    pub(super) async fn halt(&mut self) -> Result<()> {
-        self.end(State::Halting, Keep::All).await
-    }
-
-    async fn end(&mut self, meanwhile: State, keep: Keep) -> Result<()> {
-        let was_stopped = self.sandbox.state() == State::Stopped;
-        if was_stopped && self.areas_beyond(keep).is_empty() {
+    pub(super) async fn end(&mut self, End { keep, meanwhile, then }: End) -> Result<()> {
+        let state = self.sandbox.state();
+        if then != State::Stopped {
+            self.sandbox.published().record.settings.life.pause();
+        }
+        if state.is_stopped() && block_in_place(|| self.areas_beyond(keep)).is_empty() {
+            if state != then {
+                self.set_state(then).await;
+            }
             return Ok(());
         }
-        let instance = self.withdraw(meanwhile);
+        let instance = self.withdraw(meanwhile).await;
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
-            self.give_grace(&instance).await;
+            self.terminate(&instance).await;
             instance.let_go_of_network();
         }
-        self.let_go();
-        let shared = self.shared.clone();
-        let _turn = shared.stops.acquire().await;
+        self.detach();
+
+        let services = self.services.clone();
+        let _turn = services.stops.acquire().await;
         let cleared = block_in_place(|| {
             self.folders.end()?;
             self.areas_beyond(keep).iter().try_for_each(Area::remove)
         });
         let synced = self.sync_files().await;
-        self.shared.unmount_soon(mounts);
+        services.machine.unmount_soon(mounts);
         cleared.step("stop the sandbox")?;
-        if !was_stopped {
-            self.sandbox.audit("stopped");
+        if !state.is_stopped() {
+            self.sandbox.audit.changed("stopped");
         }
-        self.set_state(State::Stopped);
+        self.set_state(then).await;
         synced.map_err(|error| error.during("write the stopped sandbox's files to the disk"))
     }
 
     /// The areas that exist, and that `keep` leaves out.
     fn areas_beyond(&self, keep: Keep) -> Vec<Area> {
-        let areas = [(self.folders.rest(), Keep::All), (self.folders.home_area(), Keep::Home)];
+        let mut areas = match keep {
+            Keep::All => Vec::new(),
+            Keep::Home => vec![self.folders.rootfs()],
+            Keep::Nothing => vec![self.folders.rootfs(), self.folders.home()],
+        };
+        areas.retain(Area::exists);
         areas
-            .into_iter()
-            .filter(|(area, needs)| keep < *needs && area.exists())
-            .map(|(area, _)| area)
-            .collect()
     }
 
-    async fn give_grace(&self, instance: &Instance) {
+    /// Sends SIGTERM, and waits a little for the programs to end.
+    async fn terminate(&self, instance: &Instance) {
         // Where the files go too, programs have nothing to save.
-        if !self.shared.is_durable(&self.sandbox.record().settings) {
+        if self.services.mode != Mode::Durable {
             return;
         }
         let ended = async {
@@ -85,15 +86,15 @@ impl Owner {
 
     /// What earlier starts wrote was synced when they ended.
     async fn sync_files(&self) -> Result<()> {
-        let Record { settings, started, facts, .. } = self.sandbox.record();
+        let Record { started, facts, .. } = self.sandbox.record();
         let work_folders = || Area::WORK_FOLDERS.map(String::from).to_vec();
         let home_is_layer = facts.is_some_and(|facts| facts.home_is_layer);
         let mut areas = vec![
-            (self.folders.rest(), work_folders()),
-            (self.folders.home_area(), if home_is_layer { work_folders() } else { Vec::new() }),
+            (self.folders.rootfs(), work_folders()),
+            (self.folders.home(), if home_is_layer { work_folders() } else { Vec::new() }),
         ];
-        areas.retain(|(area, _)| area.exists());
-        if areas.is_empty() || !self.shared.is_durable(&settings) {
+        block_in_place(|| areas.retain(|(area, _)| area.exists()));
+        if areas.is_empty() || self.services.mode != Mode::Durable {
             return Ok(());
         }
         let since = started.and_then(|at| at.checked_sub(CLOCK_SLACK)).unwrap_or(SystemTime::UNIX_EPOCH);
@@ -101,66 +102,67 @@ impl Owner {
     }
 
     /// If this fails, the sandbox is listed with the cause, and the delete is tried again.
-    pub(super) fn destroy(&mut self) -> Result<()> {
-        let instance = self.withdraw(State::Deleting);
+    pub(super) async fn destroy(&mut self) -> Result<()> {
+        let instance = self.withdraw(State::Deleting).await;
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
             instance.let_go_of_network();
         }
-        self.let_go();
-        self.list_secrets(&self.sandbox.record().settings.published);
-        if let Err(error) = self.remove(mounts) {
+        self.detach();
+        let record = self.sandbox.record();
+        self.services.registry.replace_secrets(&self.sandbox, &record.settings.published, &BTreeMap::new());
+        if let Err(error) = self.remove(&record, mounts).await {
             let (first, longest) = DELETE_PAUSES;
             let pause = self.delete_retry.map_or(first, |(_, last)| longest.min(2 * last));
             self.delete_retry = Some((Instant::now() + pause, pause));
             self.sandbox.published().record.error = Some(error.message.clone());
             return Err(error);
         }
-        let Record { id, name, .. } = self.sandbox.record();
-        self.shared.sandboxes().remove(&id);
-        self.workspace.sandboxes().remove(&name);
-        self.sandbox.audit("deleted");
+        self.services.registry.remove(&record);
+        self.sandbox.audit.changed("deleted");
         self.destroyed = true;
         Ok(())
     }
 
-    fn remove(&self, mounts: Option<HeldMounts>) -> Result<()> {
+    async fn remove(&self, record: &Record, mounts: Option<HeldMounts>) -> Result<()> {
+        let machine = &self.services.machine;
         let removed = block_in_place(|| self.folders.remove());
         // The files' room comes back with the unmount. On a disk that is short of it, that cannot wait.
-        if self.shared.disk.check_room().is_ok() {
-            self.shared.unmount_soon(mounts);
+        if machine.disk.check_room().is_ok() {
+            machine.unmount_soon(mounts);
         } else {
             block_in_place(|| drop(mounts));
         }
         removed.step("delete the sandbox's files")?;
-        let Record { id, settings, .. } = self.sandbox.record();
-        if settings.image.is_some() {
-            self.shared.garbage.notify_one();
+        self.services.catalog.remove_sandbox(record.id.clone()).await?;
+        if record.image.is_some() {
+            self.services.images.collector().request();
         }
-        self.shared.store.remove(&id)
+        Ok(())
     }
 
     /// From here on, no new work reaches the running sandbox.
-    fn withdraw(&self, state: State) -> Option<Instance> {
-        let mut published = self.sandbox.published();
-        published.record.state = state;
-        let instance = published.instance.take();
-        drop(published);
-        self.set_state(state);
+    async fn withdraw(&self, state: State) -> Option<Instance> {
+        let instance = {
+            let mut published = self.sandbox.published();
+            published.record.state = state;
+            published.instance.take()
+        };
+        self.set_state(state).await;
         instance
     }
 
-    fn let_go(&mut self) {
+    fn detach(&mut self) {
         self.agent_exit = None;
         self.sandbox.published().enforcer = None;
     }
 
     /// A full disk must not stand in the way of what frees it, so the state holds even if it cannot be stored.
-    fn set_state(&self, state: State) {
-        self.sandbox.published().record.state = state;
-        self.sandbox.changes.send_replace(());
-        if let Err(error) = self.commit(|_| {}) {
+    async fn set_state(&self, state: State) {
+        if let Err(error) = self.commit(|record| record.state = state).await {
             tracing::warn!(sandbox = self.sandbox.record().name, %error);
+            self.sandbox.published().record.state = state;
         }
+        self.announce();
     }
 }

@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
+use arenite_builder::build::{READY_LABEL, START_LABEL};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_protocol::Only;
 use arenite_sandbox::{Command, Execution, Instance};
+use arenite_sandbox::audit::command_line;
 use tokio::time::Instant;
 
-use crate::audit::command_line;
 use super::Owner;
-
-/// The image's labels that hold the two, each a line for the shell.
-pub const START_LABEL: &str = "arenite.start";
-pub const READY_LABEL: &str = "arenite.ready";
 
 /// The start command's id among the sandbox's commands.
 const ID: &str = "start-command";
@@ -23,16 +20,15 @@ const READY_PATIENCE: Duration = Duration::from_secs(55);
 impl Owner {
     /// Returns once the sandbox is ready.
     pub(super) async fn run_start_command(&self) -> Result<()> {
-        let settings = self.sandbox.record().settings;
-        let (Some(instance), Some(image)) = (self.sandbox.instance(), self.folders.image(&settings)?) else {
+        let (Some(instance), Some(image)) = (self.sandbox.instance(), self.sandbox.record().image) else {
             return Ok(());
         };
         let label = |name| image.config.labels.get(name).filter(|line| !line.is_empty());
-        let Some(start) = label(START_LABEL).filter(|_| !settings.for_build) else { return Ok(()) };
+        let Some(start) = label(START_LABEL) else { return Ok(()) };
 
         let (began, mut pending_ends) = (Instant::now(), self.sandbox.pending_ends.subscribe());
         let command = Command { id: Some(ID.into()), ..in_shell(&instance, start) };
-        self.sandbox.audit_execution("command", &command_line(&command.argv));
+        self.sandbox.audit.executed("command", &command_line(&command.argv));
         let started = instance.start(command).await?;
         let Some(ready) = label(READY_LABEL) else { return Ok(()) };
         let outcome = tokio::select! {
@@ -43,17 +39,15 @@ impl Owner {
             }
         };
         // The wait is not the caller's time.
-        if let Some(lease) = &mut self.sandbox.published().record.settings.lease {
-            lease.until += began.elapsed();
-        }
+        self.sandbox.published().record.settings.life.postpone_timeout(began.elapsed());
         outcome
     }
-}
 
-/// The start command may serve for ever, so it does not keep a sandbox from being idle.
-pub(super) async fn runs_alone(instance: &Instance) -> bool {
-    let running = instance.commands(None, 2, Only::Running).await;
-    running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if only.id == ID))
+    /// The start command may serve for ever, so it does not keep a sandbox from being idle.
+    pub(super) async fn runs_only_its_start_command(&self, instance: &Instance) -> bool {
+        let running = instance.commands(None, 2, Only::Running).await;
+        running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if only.id == ID))
+    }
 }
 
 fn in_shell(instance: &Instance, line: &str) -> Command {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_isolation::Area;
 use arenite_protocol::FileKind;
-use arenite_sandbox::worker::{Task, self};
+use arenite_sandbox::worker;
 
-use crate::project::{Findings, Project, Review};
+use crate::project::Project;
+use crate::project::review::{Findings, Review, self};
 use super::OneShot;
 use super::workspace::{Listing, self};
 
@@ -48,7 +49,7 @@ impl OneShot {
     }
 
     async fn gather(&self, harvest: &mut Harvest) -> Result<()> {
-        if let Some(project) = &self.job.furnishings.project {
+        if let Some(project) = &self.job.project {
             return self.review(project, harvest).await;
         }
         let layout = &self.instance.facts().layout;
@@ -78,7 +79,7 @@ impl OneShot {
             hidden,
             patch: patch.clone(),
         };
-        let findings: Findings = worker::run(&Task::Review(review))
+        let findings: Findings = worker::run_as(review::NAME, &review)
             .await
             .map_err(|error| Error::invalid(error.message).during("find the project's changes"))?;
         harvest.changed_files = findings.written.into_iter().map(Into::into).collect();

@@ -1,6 +1,5 @@
 //! A sandbox for one program, with no server and nothing left behind.
 
-mod choice;
 mod harvest;
 mod needs;
 mod placement;
@@ -8,22 +7,22 @@ mod source;
 mod workspace;
 
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arenite_builder::images::{Image, Images, PIN};
 use arenite_common::{Context, DataDir, Error, Result};
-use arenite_egress::{Bounds, Gateway, Policy};
-use arenite_isolation::{Backend, Launched, Life, Limits, Running, Spec, Tether, self as isolation};
+use arenite_egress::{Bounds, Gateway, IpNet, Policy};
+use arenite_image::Image;
+use arenite_image::store::Store;
+use arenite_isolation::{Running, Tether, self as isolation};
 use arenite_protocol::{Scope, WriteOptions};
-use arenite_sandbox::{Command, DiskEnforcer, DiskMonitor, Environment, HostResources, Instance, Reserve, Scratch, Start, default_environment, furnishings};
+use arenite_sandbox::{Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, SandboxSpec, Scratch, Start, launch};
 use arenite_sandbox::copy::{Destination, Item};
+use arenite_sandbox::scratch::PIN;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use self::choice::launch_on_the_first_that_works;
+use crate::project::Project;
 use self::workspace::Listing;
-pub use self::choice::backend_for_images;
 pub use self::harvest::Harvest;
 pub use self::needs::Needs;
 pub use self::source::Source;
@@ -36,14 +35,8 @@ pub struct Job {
     /// Without a source, `arguments` begins with a program of the image.
     pub source: Option<Source>,
     pub arguments: Vec<OsString>,
-    /// `None` takes the first that works.
-    pub backend: Option<Backend>,
-    /// `None` is the `host` image.
-    pub image: Option<Stored>,
-    pub user: Option<String>,
-    pub limits: Limits,
-    pub env: Environment,
-    pub furnishings: HostResources,
+    pub sandbox: SandboxSpec,
+    pub project: Option<Project>,
     /// Destinations are relative to the workspace.
     pub copies: Vec<Item>,
     /// More of them, each with its content.
@@ -51,34 +44,26 @@ pub struct Job {
     pub out: Option<Arc<Destination>>,
     /// Where the project's changes go, as a patch.
     pub diff: Option<PathBuf>,
-    /// The ceiling is the sandbox's policy.
-    pub network: Bounds,
-    /// Whether the caller will dial ports inside.
-    pub ports: bool,
+    /// The private addresses that the sandbox's policy may permit.
+    pub private: Vec<IpNet>,
     /// Whether it will ask what changed in the workspace.
     pub harvests: bool,
 }
 
 impl Job {
-    /// A program of the image, given nothing.
-    pub fn program(argv: impl IntoIterator<Item = impl Into<OsString>>, limits: Limits) -> Self {
-        let (arguments, env) = (argv.into_iter().map(Into::into).collect(), Environment::new());
+    /// A program of the image, given no files.
+    pub fn program(argv: impl IntoIterator<Item = impl Into<OsString>>, sandbox: SandboxSpec) -> Self {
         Self {
             source: None,
-            arguments,
-            backend: None,
-            user: None,
-            limits,
-            env,
-            furnishings: HostResources::default(),
+            arguments: argv.into_iter().map(Into::into).collect(),
+            sandbox,
+            project: None,
             copies: Vec::new(),
             files: Vec::new(),
             out: None,
             diff: None,
-            network: Bounds { ceiling: Policy::default(), private: Vec::new() },
-            ports: false,
+            private: Vec::new(),
             harvests: false,
-            image: None,
         }
     }
 }
@@ -86,6 +71,8 @@ impl Job {
 pub struct OneShot {
     pub instance: Instance,
     pub warnings: Vec<String>,
+    /// Why each back end before this one was passed over.
+    pub passed_over: Vec<String>,
     /// Known once the job is staged.
     pub interpreter: Option<PathBuf>,
     job: Job,
@@ -93,59 +80,48 @@ pub struct OneShot {
     before: Listing,
     agent: Pid,
     tether: Tether,
-    images: Images,
     enforcer: Option<Arc<DiskEnforcer>>,
     scratch: Scratch,
 }
 
 impl OneShot {
     /// Starts the job's sandbox. The calling process must have one thread.
-    pub fn launch(job: Job, data: &DataDir) -> Result<Self> {
-        let hidden = job.furnishings.hidden();
-        let mut warnings =
-            Vec::from_iter(job.furnishings.project.as_ref().and_then(|project| project.note(&hidden)));
+    pub fn launch(mut job: Job, data: &DataDir) -> Result<Self> {
+        let (mut warnings, mut hidden) = (Vec::new(), Vec::new());
+        if let Some(project) = &job.project {
+            let overlay = project.overlay();
+            hidden = overlay.hidden.clone();
+            warnings.extend(project.note(&hidden));
+            job.sandbox.resources.project = Some(overlay);
+        }
+        job.sandbox.needs_network |= !job.sandbox.network.is_none();
         isolation::make_room_for_cgroups();
         let scratch = Scratch::new(data)?;
-        let images = Images::new(data, 0);
-        let pin = |stored: &Stored| {
-            images.store.pin(&stored.path, &scratch.path().join(PIN)).step("take hold of the image")
-        };
-        let spec = Spec {
-            image: job.image.as_ref().map(pin).transpose()?,
-            backend: job.backend.unwrap_or(Backend::Native),
+        if let Some(image) = &job.sandbox.image {
+            pin_layers(image, &scratch, data)?;
+        }
+        let place = Place {
             id: scratch.id.clone(),
+            mode: Mode::OneCommand,
             folder: scratch.path().into(),
-            rest: arenite_isolation::Area::within(scratch.path()),
-            sudo: false,
+            rootfs: isolation::Area::within(scratch.path()),
+            home: None,
             images: data.images(),
-            user: job.user.clone(),
-            limits: job.limits,
-            mounts: job.furnishings.all_mounts(),
-            hidden: hidden.clone(),
-            life: Life::Tethered,
-            durable: false,
-            online: !job.network.ceiling.is_none(),
         };
-        let Launched { pid, tether, mut facts } = launch_on_the_first_that_works(&job, spec, &mut warnings)?;
+        let Launched { pid, tether, facts, passed_over } = launch(&job.sandbox, &place)?;
         warnings.extend(facts.warnings.iter().cloned());
         let running = Running::child(scratch.path(), pid).step("take hold of the sandbox")?;
-        job.furnishings.arrange(&mut facts.layout);
-        let mut env = default_environment(&facts.layout, None);
-        env.extend(job.furnishings.variables(&facts.layout, &env));
-        furnishings::overlay(&mut env, job.env.clone());
-        let workspace = facts.layout.workspace.clone();
-        let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.network.private.clone() });
-        let instance = Instance::new(running, facts, env, workspace, gateway);
+        let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });
         Ok(Self {
-            instance,
+            instance: Instance::new(running, facts, job.sandbox.env.clone(), gateway),
             warnings,
+            passed_over,
             interpreter: None,
             job,
             hidden,
             before: Listing::new(),
             agent: pid,
             tether,
-            images,
             enforcer: None,
             scratch,
         })
@@ -153,19 +129,19 @@ impl OneShot {
 
     /// Connects the network, copies the job's files in, and returns the command that runs it.
     pub async fn stage(&mut self) -> Result<Command> {
-        if !self.job.network.ceiling.is_none() {
-            self.instance.set_network(self.job.network.ceiling.clone())?;
+        if !self.job.sandbox.network.is_none() {
+            self.instance.set_network(self.job.sandbox.network.clone())?;
         }
-        let watch = Watch::start(self.scratch.path(), Reserve::Modest.bytes(self.scratch.path())?)?;
+        let watch = DiskMonitor::start(self.scratch.path(), Reserve::Modest.bytes(self.scratch.path())?)?;
         let area = isolation::Area::within(self.scratch.path());
         self.enforcer =
-            DiskEnforcer::start(&watch, self.instance.clone(), area, None, &self.job.limits, Start::Empty);
+            DiskEnforcer::start(&watch, self.instance.clone(), area, None, &self.job.sandbox.limits, Start::Empty);
         let layout = self.instance.facts().layout.clone();
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));
         let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
         // An image's workspace may have files of its own.
-        let is_filled = self.uses_workspace() || self.job.image.is_some();
-        let lists_first = self.job.harvests && is_filled && self.job.furnishings.project.is_none();
+        let is_filled = self.uses_workspace() || self.job.sandbox.image.is_some();
+        let lists_first = self.job.harvests && is_filled && self.job.project.is_none();
         if self.job.diff.is_some() && !self.instance.facts().can_snapshot {
             return Err(Error::invalid(
                 "--diff needs a data folder whose file system can carry an overlay; set ARENITE_DATA_DIR",
@@ -211,7 +187,7 @@ impl OneShot {
 
     /// After the command's end: whether it got past a limit that was asked for, between two looks.
     pub async fn overran_disk(&self) -> bool {
-        match self.enforcer.as_ref().filter(|_| self.job.limits.disk.asked()) {
+        match self.enforcer.as_ref().filter(|_| self.job.sandbox.limits.disk.asked()) {
             Some(enforcer) => enforcer.check().await,
             None => false,
         }
@@ -231,13 +207,17 @@ impl Drop for OneShot {
         self.tether.cut();
         self.instance.wait_for_exit();
         let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
-        // The pin is the record's last name if the image was removed meanwhile.
-        let pin = self.scratch.path().join(PIN);
-        if self.job.image.is_some()
-            && pin.metadata().is_ok_and(|pin| pin.nlink() == 1)
-            && std::fs::remove_file(pin).is_ok()
-        {
-            let _ = self.images.collect();
-        }
     }
+}
+
+/// Keeps the image's layers for as long as the scratch folder exists.
+fn pin_layers(image: &Image, scratch: &Scratch, data: &DataDir) -> Result<()> {
+    if image.layers.is_empty() {
+        return Ok(());
+    }
+    let store = Store::new(data.images(), isolation::remove_tree);
+    if !store.pin(&image.layers, &scratch.path().join(PIN)).step("take hold of the image")? {
+        return Err(Error::invalid(format!("the image {:?} has just been removed", image.name)));
+    }
+    Ok(())
 }

@@ -21,14 +21,11 @@ impl OneShot {
     ) -> Option<(PathBuf, Vec<u8>)> {
         let facts = self.instance.facts();
         let layout = &facts.layout;
-        let project = self.job.furnishings.project.as_ref();
+        let project = self.job.project.as_ref();
         let is_node = interpreter == Language::JavaScript.into();
         let (mut argv, unnamed) = match interpreter {
             Interpreter::Python(options) => {
-                let python = self
-                    .job
-                    .furnishings
-                    .python
+                let python = self.job.sandbox.resources.python
                     .as_ref()
                     .map_or("python3".into(), |python| python.executable.clone().into_os_string());
                 let mut argv: Vec<OsString> = [python].into_iter().chain(options).collect();
@@ -44,7 +41,7 @@ impl OneShot {
                     );
                 } else if imports_copies
                     && name.is_none()
-                    && !self.job.env.contains_key(&OsString::from("PYTHONPATH"))
+                    && !self.job.sandbox.env.contains_key(&OsString::from("PYTHONPATH"))
                 {
                     // As with `python -c`, code can import from the working folder.
                     let others = self.instance.environment().get(OsStr::new("PYTHONPATH")).cloned();
@@ -61,7 +58,7 @@ impl OneShot {
                 .search_path
                 .iter()
                 .map(|folder| folder.join(program))
-                .find(|path| self.job.image.is_none() && path.is_file())
+                .find(|path| self.job.sandbox.image.is_none() && path.is_file())
         };
         self.interpreter = argv.first().map(|program| on_path(program).unwrap_or_else(|| program.into()));
         // A script of the project is there already, beside what it imports.

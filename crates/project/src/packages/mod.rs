@@ -6,15 +6,15 @@ use std::fs::{File, self};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use arenite_builder::images::Image;
 use arenite_common::{Context, DataDir, Error, Result};
-use arenite_egress::{Bounds, IpNet, Policy};
+use arenite_egress::{IpNet, Policy};
+use arenite_image::Image;
 use arenite_isolation::{Access, Backend, Limits, Mount};
-use arenite_sandbox::{HostResources, Language, Python};
+use arenite_sandbox::{Language, Python, SandboxSpec};
 use arenite_sandbox::copy::{Destination, Item, ItemKind, self};
 
-use crate::Project;
 use crate::oneshot::{Job, Needs, Source};
+use crate::project::Project;
 use self::index::Index;
 
 const INSTALLER: &str = include_str!("install.py");
@@ -29,7 +29,7 @@ pub struct Order<'a> {
     /// A script's, which may be a stranger's.
     pub inline: Needs,
     pub python: Option<&'a Python>,
-    pub image: Option<&'a Stored>,
+    pub image: Option<&'a Image>,
 }
 
 pub struct Packages<'a> {
@@ -64,13 +64,13 @@ impl<'a> Packages<'a> {
         let built = executable
             .metadata()
             .ok()
-            .filter(|_| order.python.is_some() || order.image.is_none_or(|it| it.image.on_host));
+            .filter(|_| order.python.is_some() || order.image.is_none_or(|it| it.on_host));
         let mut key = format!(
             "{requirements:?} {:?} {:?} {:?} {:?} {INSTALLER}",
             order.inline.python,
             index.choices(),
             built.map(|found| (executable, found.ino(), found.mtime())),
-            order.image.map(|stored| (stored.image.id(), &stored.image.digest)),
+            order.image.map(|image| (image.id(), &image.digest)),
         );
         for Item { source, kind, .. } in &sources {
             if let ItemKind::File { size, options } = kind {
@@ -121,25 +121,24 @@ impl<'a> Packages<'a> {
             "loopback": reach.loopback,
         });
         let mount = |path: PathBuf| Mount { source: path.clone(), destination: path, access: Access::Read };
+        let mut sandbox = SandboxSpec::new(backend, Limits::by_default(8 << 30, None, 4096));
+        if let Some(image) = self.order.image {
+            sandbox.image = Some(image.clone());
+            sandbox.user = Some("root".into());
+        }
+        sandbox.env = self.index.variables();
+        sandbox.resources.python = self.order.python.cloned();
+        if is_online {
+            sandbox.network = Policy::PUBLIC;
+            sandbox.resources.mounts = self.index.files().into_iter().map(mount).collect();
+        }
         Ok(Job {
             source: Some(Source::code(INSTALLER.into(), Language::Python)),
-            backend,
-            image: self.order.image.cloned(),
-            user: self.order.image.map(|_| "root".into()),
-            env: self.index.variables(),
-            furnishings: HostResources {
-                python: self.order.python.cloned(),
-                mounts: self.index.files().into_iter().filter(|_| is_online).map(mount).collect(),
-                ..HostResources::default()
-            },
             copies: self.sources.clone(),
             out: Some(Destination::open(&self.unfinished())?.into()),
-            network: Bounds {
-                ceiling: Policy { public: is_online, ..Policy::default() },
-                private: [private, &reach.private].concat(),
-            },
+            private: [private, &reach.private].concat(),
             harvests: true,
-            ..Job::program([brief.to_string()], Limits::by_default(8 << 30, None, 4096))
+            ..Job::program([brief.to_string()], sandbox)
         })
     }
 

@@ -3,7 +3,7 @@
 mod changes;
 mod ignored;
 mod patch;
-mod review;
+pub mod review;
 mod secrets;
 
 use std::fs;
@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use arenite_common::{DataDir, Error, Result, plain};
 use arenite_isolation::{Access, Mount};
+use arenite_sandbox::ProjectOverlay;
 use serde::{Deserialize, Serialize};
-pub(crate) use self::review::{Findings, Review};
 
 const NAMES_SHOWN: usize = 5;
 
@@ -77,11 +77,12 @@ impl Project {
         })
     }
 
-    /// The project itself is the first.
-    pub(crate) fn mounts(&self) -> impl Iterator<Item = Mount> {
+    /// What a sandbox needs in order to work in the project, as it is now.
+    pub fn overlay(&self) -> ProjectOverlay {
         let draft =
             |path: &PathBuf| Mount { source: path.clone(), destination: path.clone(), access: Access::Draft };
-        [&self.path].into_iter().chain(&self.repository).map(draft)
+        let mounts = [&self.path].into_iter().chain(&self.repository).map(draft).collect();
+        ProjectOverlay { path: self.path.clone(), mounts, hidden: self.hidden() }
     }
 
     /// The files that look like secrets now, by their full paths.

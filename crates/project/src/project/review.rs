@@ -17,6 +17,13 @@ const LARGEST_FILE: u64 = 256 << 20;
 /// Git takes no patch of 1 GiB.
 const LARGEST_PATCH: u64 = 768 << 20;
 
+/// When this executable is started under this name, it must call [`main`] and nothing else.
+pub const NAME: &str = "arenite-review";
+
+pub fn main() -> io::Result<()> {
+    arenite_sandbox::worker::serve(Review::run)
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Review {
     pub project: Project,

@@ -21,7 +21,7 @@ use arenite_sys::space::{Gauge, Space};
 use tokio::sync::Semaphore;
 
 use crate::worker::{Task, self};
-pub(crate) use self::enforcer::{Start, DiskEnforcer};
+pub use self::enforcer::{Start, DiskEnforcer};
 
 /// Between two looks at the file system: while it changes or a sandbox has little room, and otherwise.
 const QUICK: Duration = Duration::from_millis(10);
@@ -57,7 +57,7 @@ struct Level {
     short: bool,
 }
 
-pub(crate) struct DiskMonitor {
+pub struct DiskMonitor {
     disk: Gauge,
     reserve: u64,
     level: Mutex<Level>,
@@ -143,6 +143,11 @@ impl DiskMonitor {
         });
     }
 
+    /// How many bytes no sandbox may use.
+    pub fn reserve(&self) -> u64 {
+        self.reserve
+    }
+
     pub fn check_room(&self) -> Result<()> {
         if self.look().short {
             tokio::task::block_in_place(|| self.disk.settle());
@@ -158,7 +163,7 @@ impl DiskMonitor {
 }
 
 /// What the files of an area take, but for the entries of its top that `skip` names.
-pub(crate) async fn measure(area: &Area, skip: &'static [&'static str]) -> Result<Size> {
+pub async fn measure(area: &Area, skip: &'static [&'static str]) -> Result<Size> {
     let own = area.clone();
     match tokio::task::spawn_blocking(move || tree::measure(own.open()?, skip, 64)).await {
         Ok(Ok(size)) => Ok(size),

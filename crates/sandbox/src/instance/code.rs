@@ -9,7 +9,7 @@ use crate::language::Language;
 use super::{Command, Execution, Instance};
 
 /// The longest code that is passed as an argument, just under the kernel's limit for one.
-pub(crate) const MAX_ARGUMENT: usize = 127 * 1024;
+pub const MAX_ARGUMENT: usize = 127 * 1024;
 
 impl Instance {
     /// For [`Language::Bash`], an image without bash uses its `sh`.

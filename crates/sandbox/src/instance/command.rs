@@ -71,7 +71,7 @@ impl Command {
                     .map(|(name, value)| (name.into(), value.into())),
             );
         }
-        crate::furnishings::overlay(&mut env, self.env);
+        super::environment::overlay(&mut env, self.env);
         Ok(CommandSpec {
             id: self.id.unwrap_or_else(arenite_common::random_hex::<8>),
             argv: self.argv.into_iter().map(|argument| argument.into_vec().into()).collect(),

@@ -2,21 +2,46 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::Path;
 
 use arenite_common::{Error, Result};
-use arenite_isolation::Layout;
+use arenite_isolation::{Ability, Facts, Layout};
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
-/// `first_on_path` goes before the image's own folders.
-pub(crate) fn defaults(layout: &Layout, first_on_path: Option<PathBuf>) -> Environment {
+/// Where installed Python packages show.
+pub(crate) const PACKAGES: &str = "/opt/arenite/packages";
+
+pub(crate) fn default_path(layout: &Layout) -> OsString {
+    if let Some(own) = layout.env.get("PATH") {
+        return own.into();
+    }
     // `pip install --user` puts programs in the home.
-    let usual = [layout.home.join(".local/bin")].into_iter().chain(layout.search_path.iter().cloned());
-    let folders = first_on_path
-        .into_iter()
-        .chain(layout.env.get("PATH").map_or(usual.collect(), |own| vec![own.into()]));
-    let path = folders.map(PathBuf::into_os_string).collect::<Vec<_>>().join(OsStr::new(":"));
+    let mut folders = vec![layout.home.join(".local/bin").into_os_string()];
+    folders.extend(layout.search_path.iter().map(OsString::from));
+    folders.join(OsStr::new(":"))
+}
+
+/// Lays a caller's variables over a sandbox's. Its packages stay within reach.
+pub(super) fn overlay(env: &mut Environment, own: Environment) {
+    let has_packages = |path: &OsString| std::env::split_paths(path).any(|it| it == Path::new(PACKAGES));
+    for (name, mut value) in own {
+        if name == "PYTHONPATH" && env.get(&name).is_some_and(has_packages) {
+            value.push(format!(":{PACKAGES}"));
+        }
+        env.insert(name, value);
+    }
+}
+
+pub(super) fn defaults(facts: &Facts) -> Environment {
+    let layout = &facts.layout;
+    let mut path = OsString::new();
+    // Or the host's own `sudo` would come first.
+    if facts.sudo && !facts.backend.can(Ability::InstallingInUsr) {
+        path.push(arenite_protocol::SUDO_FOLDERS[1]);
+        path.push(":");
+    }
+    path.push(default_path(layout));
     let variables: [(&str, OsString); 6] = [
         ("PATH", path),
         ("HOME", layout.home.clone().into()),

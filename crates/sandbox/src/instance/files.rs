@@ -193,7 +193,7 @@ impl Files {
     }
 
     /// Writes a whole file from one of the host's.
-    pub(crate) async fn put(
+    pub async fn put(
         &mut self,
         path: &Path,
         options: WriteOptions,
@@ -209,7 +209,7 @@ impl Files {
         self.commit().await.map(drop)
     }
 
-    pub(crate) async fn change(&mut self, path: &Path, owner: Ids, mode: Option<u32>) -> Result<()> {
+    pub async fn change(&mut self, path: &Path, owner: Ids, mode: Option<u32>) -> Result<()> {
         self.order("set the owner of", path, FileRequest::Change { path: bytes(path), owner, mode }).await
     }
 

@@ -27,9 +27,9 @@ use crate::share::{Charge, Purpose, Share};
 use self::files::UploadsInFlight;
 use self::link::Link;
 use self::network::Network;
-pub(crate) use self::code::MAX_ARGUMENT;
+pub use self::code::MAX_ARGUMENT;
 pub use self::command::Command;
-pub(crate) use self::environment::defaults as default_environment;
+pub(crate) use self::environment::{PACKAGES, default_path};
 pub use self::environment::{Environment, check_variable};
 pub use self::execution::{Captured, Execution, Input, Update};
 pub(crate) use self::files::DISK_IS_FULL;
@@ -55,13 +55,11 @@ struct Shared {
 pub struct Instance(Arc<Shared>);
 
 impl Instance {
-    pub(crate) fn new(
-        running: Running,
-        facts: Facts,
-        environment: Environment,
-        workdir: PathBuf,
-        gateway: Arc<Gateway>,
-    ) -> Self {
+    /// `own_env` is laid over the variables of the image.
+    pub fn new(running: Running, facts: Facts, own_env: Environment, gateway: Arc<Gateway>) -> Self {
+        let mut environment = environment::defaults(&facts);
+        environment::overlay(&mut environment, own_env);
+        let workdir = facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone();
         let (running, network) = (running.into(), Network::new(gateway, facts.backend));
         Self(Arc::new(Shared {
             running,
@@ -78,7 +76,7 @@ impl Instance {
     }
 
     /// From now on, the descriptors that the sandbox's streams and connections take count for `workspace`.
-    pub(crate) fn charge_to(&self, workspace: &str) {
+    pub fn charge_to(&self, workspace: &str) {
         self.0.share.get_or_init(|| Share::of(workspace));
     }
 
@@ -107,7 +105,7 @@ impl Instance {
         &self.0.workdir
     }
 
-    pub(crate) fn environment(&self) -> &Environment {
+    pub fn environment(&self) -> &Environment {
         &self.0.environment
     }
 
@@ -121,34 +119,34 @@ impl Instance {
     }
 
     /// Readable once the agent has exited.
-    pub(crate) fn exit_signal(&self) -> BorrowedFd<'_> {
+    pub fn exit_signal(&self) -> BorrowedFd<'_> {
         self.0.running.as_fd()
     }
 
-    pub(crate) fn hold_mounts(&self) -> Option<HeldMounts> {
+    pub fn hold_mounts(&self) -> Option<HeldMounts> {
         // Only the back ends that take snapshots have overlays.
         if self.0.facts.backend.can(Ability::Snapshots) { HeldMounts::of(&self.0.running) } else { None }
     }
 
     /// Sends SIGTERM to every program, even if the sandbox is paused. The agent exits after the last.
-    pub(crate) async fn terminate(&self) -> Result<()> {
+    pub async fn terminate(&self) -> Result<()> {
         tokio::task::block_in_place(|| self.0.running.set_frozen(false)).step("thaw the sandbox")?;
         self.order(Request::Terminate, "end the programs".into()).await.map(drop)
     }
 
     /// Blocks until the agent, which has been told to go, has ended every process.
-    pub(crate) fn wait_for_exit(&self) {
+    pub fn wait_for_exit(&self) {
         self.0.running.wait_for_exit();
     }
 
     /// After the sandbox has stopped by itself: the most memory that it had, if it was for lack of more.
-    pub(crate) fn peak_if_died_of_memory(&self) -> Option<u64> {
+    pub fn peak_if_died_of_memory(&self) -> Option<u64> {
         let fatal = !self.0.facts.backend.can(Ability::SurvivingOutOfMemory);
         fatal.then(|| self.0.running.peak_if_out_of_memory()).flatten()
     }
 
     /// Whether someone has learnt so from [`Self::peak_if_died_of_memory`].
-    pub(crate) fn is_lost(&self) -> bool {
+    pub fn is_lost(&self) -> bool {
         self.0.running.is_known_out_of_memory()
     }
 
@@ -283,20 +281,20 @@ impl Instance {
     }
 
     /// Takes effect at once, for open connections too. Needs a Tokio runtime.
-    pub(crate) fn set_network(&self, policy: Policy) -> Result<()> {
+    pub fn set_network(&self, policy: Policy) -> Result<()> {
         self.0.network.set_policy(&self.0.running, policy, self.0.share.get().cloned())
     }
 
     /// Takes away a route that an earlier server left, if this one would answer nothing on it.
-    pub(crate) fn close_unserved_network(&self) -> Result<()> {
+    pub fn close_unserved_network(&self) -> Result<()> {
         if self.0.network.is_closed() { self.0.network.close(&self.0.running) } else { Ok(()) }
     }
 
-    pub(crate) fn let_go_of_network(&self) {
+    pub fn let_go_of_network(&self) {
         self.0.network.let_go();
     }
 
-    pub(crate) fn egress(&self) -> &arenite_egress::Egress {
+    pub fn egress(&self) -> &arenite_egress::Egress {
         &self.0.network.egress
     }
 
@@ -342,7 +340,7 @@ impl Instance {
     }
 
     /// Freezes or thaws the workload, with a cgroup where there is one and with signals elsewhere.
-    pub(crate) async fn set_paused(&self, paused: bool) -> Result<()> {
+    pub async fn set_paused(&self, paused: bool) -> Result<()> {
         let freeze = || {
             tokio::task::block_in_place(|| self.0.running.set_frozen(paused))
                 .step("change the sandbox's freezer")

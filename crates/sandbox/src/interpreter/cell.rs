@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use arenite_common::{ErrorKind, Result};
+use arenite_common::{ErrorKind, Result, lock};
 use arenite_common::text::Decoder;
 use arenite_protocol::{Ending, Outcome, Stream};
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep_until};
 
 use crate::instance::Instance;
-use super::{Cell, CellError, CellEvent, CellStatus, Slot, lock};
+use super::{Cell, CellError, CellEvent, CellStatus, Slot};
 use super::driver::{Conversation, Driver, Heard};
 use super::drivers::{Message, self};
 

@@ -187,7 +187,7 @@ impl Instance {
         state.start(self, &slot).await
     }
 
-    pub(crate) async fn accept_cell(&self, context: &str, cell: Cell) -> Result<Accepted> {
+    pub async fn accept_cell(&self, context: &str, cell: Cell) -> Result<Accepted> {
         if cell.code.contains('\0') || cell.code.len() > LONGEST_CODE {
             return Err(Error::invalid("a cell has no NUL character, and at most 8 MiB"));
         }
@@ -209,7 +209,7 @@ impl Instance {
 }
 
 /// A cell that has been checked, and whose context has been found.
-pub(crate) struct Accepted {
+pub struct Accepted {
     slot: Arc<Slot>,
     pub cell: Cell,
 }

@@ -1,0 +1,305 @@
+//! Follows the lines of a Dockerfile or a recipe, from one image to the next.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use arenite_catalog::{Growth, IfTaken, NewImage, Reservation, Shelf};
+use arenite_common::{Error, Result, on_disk};
+use arenite_image::contents::Contents;
+use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
+use arenite_image::store::Staging;
+use arenite_image::{ARCHITECTURE, Image, Layer, USUAL_PATH, archive};
+use tokio::task::block_in_place;
+
+use super::context::Context;
+use super::recipe::{self, Recipe};
+use super::request::Build;
+use super::step::{Copy, Work};
+use crate::images::{CollectOnDrop, Listener, Progress, parse_name};
+
+struct Builder<'a> {
+    build: &'a Build,
+    files: &'a Contents,
+    listener: &'a Listener,
+    escape: char,
+    /// Whether it follows a [`Recipe`]'s ways.
+    by_recipe: bool,
+    use_cache: bool,
+    /// Holds the layers of `image`.
+    staging: Staging,
+    /// Counts those layers against the quota.
+    reservation: Reservation,
+    _collect: CollectOnDrop,
+    /// `None` before FROM.
+    image: Option<Image>,
+    /// What ARG has declared before FROM, and in the part that is being read.
+    global: BTreeMap<String, String>,
+    declared: BTreeMap<String, String>,
+    unused: BTreeMap<String, String>,
+}
+
+impl Build {
+    /// Ends early if the build is cancelled, or times out.
+    pub async fn run_dockerfile(&self, context: &Context, listener: &Listener) -> Result<Image> {
+        self.running.supervise(self.follow_dockerfile(context, listener)).await?
+    }
+
+    async fn follow_dockerfile(&self, context: &Context, listener: &Listener) -> Result<Image> {
+        let Dockerfile { lines, escape } = block_in_place(|| context.dockerfile())?;
+        let mut builder = Builder { escape, ..Builder::new(self, &context.files, listener).await? };
+        for (line, number) in lines.iter().zip(1..) {
+            let announce =
+                |cached| Progress::Step { number, of: lines.len(), text: line.text.clone(), cached };
+            if let Err(error) = builder.perform(line, announce).await {
+                return Err(error.kind.error(format!("line {} of the Dockerfile: {error}", line.number)));
+            }
+        }
+        for name in builder.unused.keys().filter(|name| !is_proxy_setting(name)) {
+            let _ = listener.send(Progress::Note(format!("no ARG takes the build argument {name:?}"))).await;
+        }
+        builder.publish().await
+    }
+
+    /// A failure comes with the number of its step, where the first is 1. The caller
+    /// [supervises](super::RunningBuild::supervise) this.
+    pub async fn run_recipe(&self, recipe: Recipe, listener: &Listener) -> Result<Image, (usize, Error)> {
+        let at_first = |error| (0, error);
+        let (lines, files) = block_in_place(|| recipe.translate()).map_err(at_first)?;
+        let mut builder = Builder { by_recipe: true, ..Builder::new(self, &files, listener).await.map_err(at_first)? };
+        let of = recipe.steps.len();
+        builder.set_base(recipe.base).await.map_err(at_first)?;
+        builder.declared.clear();
+        for (line, own_user) in &lines {
+            builder.use_cache &= recipe.fresh_from.is_none_or(|first| line.number <= first);
+            let announce = |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
+            let mut usual_user = None;
+            if own_user.is_some() {
+                usual_user = Some(builder.swap_user(own_user.clone()).unwrap_or(recipe::USER.into()));
+            }
+            if let Err(error) = builder.perform(line, announce).await {
+                return Err((line.number, error.kind.error(format!("{:.200}: {error}", line.text))));
+            }
+            if usual_user.is_some() {
+                builder.swap_user(usual_user);
+            }
+        }
+        if let Some(image) = &mut builder.image {
+            image.config.labels.extend(recipe.labels);
+        }
+        builder.publish().await.map_err(at_first)
+    }
+}
+
+/// As if declared before FROM.
+fn platform_arguments() -> BTreeMap<String, String> {
+    let values = [
+        ("PLATFORM", format!("linux/{ARCHITECTURE}")),
+        ("OS", "linux".into()),
+        ("ARCH", ARCHITECTURE.into()),
+    ];
+    let named = |side| values.clone().map(|(name, value)| (format!("{side}{name}"), value));
+    ["BUILD", "TARGET"].into_iter().flat_map(named).collect()
+}
+
+/// RUN gets these with no ARG.
+fn is_proxy_setting(name: &str) -> bool {
+    name.to_ascii_lowercase()
+        .strip_suffix("_proxy")
+        .is_some_and(|kind| ["http", "https", "ftp", "all", "no"].contains(&kind))
+}
+
+impl<'a> Builder<'a> {
+    async fn new(build: &'a Build, files: &'a Contents, listener: &'a Listener) -> Result<Self> {
+        build.machine.choose_backend(None)?.require(arenite_isolation::Ability::StoredImages)?;
+        Ok(Self {
+            build,
+            files,
+            listener,
+            escape: '\\',
+            by_recipe: false,
+            use_cache: build.use_cache,
+            staging: build.images.stage().await?,
+            reservation: build.images.new_reservation(),
+            _collect: build.images.collect_on_drop(),
+            image: None,
+            global: BTreeMap::new(),
+            declared: platform_arguments(),
+            unused: build.arguments.clone(),
+        })
+    }
+
+    async fn publish(self) -> Result<Image> {
+        let image = self.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
+        let image = Image {
+            on_host: image.on_host,
+            callers_id: image.callers_id,
+            ..Image::new(&self.build.name.written, image.layers, image.config)
+        };
+        self.build.images.publish(self.staging, image, &self.build.name, 0).await
+    }
+
+    fn swap_user(&mut self, user: Option<String>) -> Option<String> {
+        std::mem::replace(&mut self.image.as_mut()?.config.user, user)
+    }
+
+    fn variables(&self) -> BTreeMap<String, String> {
+        let path = match &self.image {
+            Some(image) if image.on_host => {
+                arenite_image::search_path().iter().map(|it| it.display().to_string()).collect()
+            }
+            _ => USUAL_PATH.map(String::from).to_vec(),
+        };
+        let own = self.image.iter().flat_map(|image| image.config.env.clone());
+        [("PATH".into(), path.join(":"))].into_iter().chain(self.declared.clone()).chain(own).collect()
+    }
+
+    async fn perform(&mut self, line: &Line, announce: impl Fn(bool) -> Progress) -> Result<()> {
+        self.build.running.reach(&line.text);
+        let variables = self.variables();
+        let words = Words { variables: Some(&variables), escape: self.escape };
+        let work = self.read(&line.action, &words).map_err(Error::invalid)?;
+        let (Some(work), Some(image)) = (work, self.image.clone()) else {
+            let _ = self.listener.send(announce(false)).await;
+            return match &line.action {
+                Action::From(name) => self.start_from(&words.one(name).map_err(Error::invalid)?).await,
+                _ => Ok(()),
+            };
+        };
+        // What a step makes may be a secret, so each workspace has a cache of its own.
+        let key = format!("{} {}", image.id(), work.fingerprint()?);
+        let cached = self.claim_cached(&key).await?;
+        let _ = self.listener.send(announce(cached.is_some())).await;
+        let layers = match cached {
+            Some(layers) => {
+                self.reserve(&layers).await?;
+                layers
+            }
+            None => self.run_and_cache(work, &image, key).await?,
+        };
+        self.image = Some(Image { layers, ..image });
+        Ok(())
+    }
+
+    async fn claim_cached(&mut self, key: &str) -> Result<Option<Vec<Layer>>> {
+        let images = &self.build.images;
+        if self.use_cache
+            && let Some(step) = images.catalog.image(&images.workspace, Shelf::BuildSteps, key).await?
+            && on_disk(|| self.staging.claim(&step.layers))?
+        {
+            return Ok(Some(step.layers));
+        }
+        Ok(None)
+    }
+
+    async fn run_and_cache(&mut self, work: Work<'_>, base: &Image, key: String) -> Result<Vec<Layer>> {
+        let (staging, image) = work.perform(self.build, self.by_recipe, base, self.listener).await?;
+        self.reserve(&image.layers).await?;
+        on_disk(|| self.staging.claim(&image.layers))?;
+        let images = &self.build.images;
+        let step = NewImage { shelf: Shelf::BuildSteps, key, image, if_taken: IfTaken::Replace, excused_bytes: 0 };
+        Ok(images.catalog.put_image(&images.workspace, step, staging).await?.layers)
+    }
+
+    async fn reserve(&self, layers: &[Layer]) -> Result<()> {
+        self.build.images.reserve(&self.reservation, Growth::of_layers(layers)).await
+    }
+
+    async fn start_from(&mut self, name: &str) -> Result<()> {
+        let images = &self.build.images;
+        let image = match parse_name(name)? {
+            _ if name.is_empty() => return Err(Error::invalid("FROM names no image")),
+            None => Image::host(),
+            Some(_) if name == "scratch" => images.scratch(&mut self.staging).await?,
+            Some(reference) => images.ensure(&reference, self.listener).await?,
+        };
+        self.set_base(image).await
+    }
+
+    async fn set_base(&mut self, image: Image) -> Result<()> {
+        if !on_disk(|| self.staging.claim(&image.layers))? {
+            return Err(Error::invalid(format!("the image {:?} has just been removed; build again", image.name)));
+        }
+        self.reserve(&image.layers).await?;
+        self.image = Some(image);
+        self.global = std::mem::take(&mut self.declared);
+        Ok(())
+    }
+
+    /// Takes in what a line says of the image, and returns what it needs a sandbox for.
+    fn read(&mut self, action: &Action, words: &Words<'_>) -> Result<Option<Work<'a>>, String> {
+        if let Action::Arg(text) = action {
+            for (name, default) in words.assignments(text)? {
+                self.unused.remove(&name);
+                let value = self
+                    .build
+                    .arguments
+                    .get(&name)
+                    .cloned()
+                    .or(default)
+                    .or_else(|| self.global.get(&name).or(self.declared.get(&name)).cloned());
+                self.declared.extend(value.map(|value| (name, value)));
+            }
+        }
+        let Some(Image { config, .. }) = &mut self.image else { return Ok(None) };
+        let argv = |program: &Program, shell: &[String]| match program {
+            Program::Words(words) => words.clone(),
+            Program::ForShell(text) if shell.is_empty() => vec!["/bin/sh".into(), "-c".into(), text.clone()],
+            Program::ForShell(text) => [shell, std::slice::from_ref(text)].concat(),
+        };
+        let at_home = config.user.clone().filter(|_| self.by_recipe);
+        let home = at_home.as_deref().map(recipe::home_of);
+        let here = Path::new("/").join(config.workdir.as_ref().map(Into::into).or(home).unwrap_or_default());
+        // As on Linux, the root is its own parent.
+        let absolute = |path: &str| {
+            here.join(path).iter().fold(std::path::PathBuf::new(), |reached, name| {
+                archive::follow(&reached, name.as_ref()).unwrap_or_default()
+            })
+        };
+        match action {
+            Action::From(_) | Action::Arg(_) => {}
+            Action::Env(text) => config.env.extend(words.pairs(text)?),
+            Action::Label(text) => config.labels.extend(words.pairs(text)?),
+            Action::Maintainer(name) => drop(config.labels.insert("maintainer".into(), name.clone())),
+            Action::Expose(ports) => {
+                for port in ports {
+                    let port = words.one(port)?;
+                    config.exposed_ports.push(if port.contains('/') { port } else { port + "/tcp" });
+                }
+            }
+            Action::User(user) => config.user = Some(words.one(user)?).filter(|user| !user.is_empty()),
+            Action::Shell(shell) => config.shell = shell.clone(),
+            Action::Cmd(program) => config.cmd = argv(program, &config.shell),
+            Action::Workdir(path) => {
+                let folder = format!("/{}", absolute(&words.one(path)?).display());
+                return Ok(Some(Work::MakeWorkdir(config.workdir.insert(folder).as_str().into())));
+            }
+            Action::Run(program) => {
+                let proxies = self.build.arguments.iter().filter(|(name, _)| is_proxy_setting(name));
+                let arguments =
+                    proxies.chain(&self.declared).filter(|(name, _)| !config.env.contains_key(*name));
+                let env = arguments.map(|(name, value)| (name.into(), value.into())).collect();
+                return Ok(Some(Work::Run { argv: argv(program, &config.shell), env, workdir: here }));
+            }
+            Action::Copy { sources, destination, owner, mode } => {
+                let sources =
+                    sources.iter().map(|source| words.one(source)).collect::<Result<Vec<_>, _>>()?;
+                let (destination, expand) = (words.one(destination)?, |text: &String| words.one(text));
+                let octal = |text: String| {
+                    u32::from_str_radix(&text, 8)
+                        .ok()
+                        .filter(|mode| *mode <= 0o7777)
+                        .ok_or(format!("--chmod={text} is not supported; write it in octal, as in 755"))
+                };
+                return Ok(Some(Work::Copy(Copy {
+                    selection: select(self.files, &sources)?,
+                    names_folder: matches!(destination.rsplit('/').next(), Some("" | "." | "..")),
+                    several: sources.len() > 1,
+                    destination: Path::new("/").join(absolute(&destination)),
+                    owner: owner.as_ref().map(expand).transpose()?.or(at_home),
+                    mode: mode.as_ref().map(expand).transpose()?.map(octal).transpose()?,
+                })));
+            }
+        }
+        Ok(None)
+    }
+}

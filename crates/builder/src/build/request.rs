@@ -1,0 +1,33 @@
+//! What a build is asked for, and where it runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arenite_egress::Policy;
+use arenite_image::oci::Reference;
+use arenite_isolation::Limits;
+use arenite_sandbox::Machine;
+
+use super::running::RunningBuild;
+use crate::images::Images;
+
+pub struct Build {
+    /// Starts the sandboxes of its steps.
+    pub machine: Arc<Machine>,
+    /// Of the workspace that gets the image.
+    pub images: Images,
+    pub name: Reference,
+    pub arguments: BTreeMap<String, String>,
+    pub use_cache: bool,
+    pub network: Policy,
+    pub limits: Limits,
+    /// Its place among the workspace's builds.
+    pub running: RunningBuild,
+}
+
+impl Build {
+    /// With no arguments, with the cache, and with the public network.
+    pub fn new(machine: Arc<Machine>, images: Images, name: Reference, limits: Limits, running: RunningBuild) -> Self {
+        Self { machine, images, name, arguments: BTreeMap::new(), use_cache: true, network: Policy::PUBLIC, limits, running }
+    }
+}

@@ -1,0 +1,75 @@
+//! Removes the layers that nothing needs.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arenite_catalog::layers_in_use;
+use arenite_common::{Context, DataDir, Result, SCRATCH};
+use arenite_image::Image;
+use arenite_image::store::{self, Store};
+use arenite_sandbox::scratch::{self, PIN};
+use tokio::sync::Notify;
+
+#[derive(Clone)]
+pub struct Collector {
+    data: PathBuf,
+    store: Store,
+    requested: Arc<Notify>,
+}
+
+/// Work that fails or is dropped leaves layers that no quota counts. This has them removed, and so must be dropped
+/// after the staging folder that holds them.
+pub struct CollectOnDrop(pub Collector);
+
+impl Drop for CollectOnDrop {
+    fn drop(&mut self) {
+        self.0.request();
+    }
+}
+
+impl Collector {
+    pub fn new(data: &DataDir) -> Self {
+        let store = Store::new(data.images(), arenite_isolation::remove_tree);
+        Self { data: data.path().into(), store, requested: Arc::default() }
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Says that some layer may no longer be needed.
+    pub fn request(&self) {
+        self.requested.notify_one();
+    }
+
+    /// Waits for [`Self::request`].
+    pub async fn requested(&self) {
+        self.requested.notified().await;
+    }
+
+    /// Also removes what killed processes have left. This blocks, and starts no thread.
+    pub fn collect(&self) -> Result<()> {
+        if !self.data.join("images/layers").exists() {
+            return Ok(());
+        }
+        scratch::sweep(&self.data);
+        // A scratch folder is one sandbox's, or a temporary server's data folder.
+        let scratches = || store::entries(&self.data.join(SCRATCH));
+        let pins = || Ok(scratches()?.iter().map(|folder| folder.join(PIN)).collect());
+        let recorded = || layers_in_use(&self.data, &scratches()?).map_err(io::Error::other);
+        self.store.collect(pins, recorded).step("remove unused layers")
+    }
+
+    /// After a one-shot sandbox has ended: removes its image's layers, if the image was removed meanwhile.
+    pub fn collect_if_removed(&self, image: &Image) -> Result<()> {
+        if image.layers.is_empty() {
+            return Ok(());
+        }
+        let recorded = layers_in_use(&self.data, &[])?;
+        if image.layers.iter().all(|layer| recorded.contains(&layer.id)) {
+            return Ok(());
+        }
+        self.collect()
+    }
+}

@@ -1,0 +1,215 @@
+//! Makes a named sandbox. Every API's create comes here, and the server's defaults are applied here alone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arenite_catalog::{DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, Record, Settings, State};
+use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
+use arenite_egress::Policy;
+use arenite_image::Image;
+use arenite_isolation::Backend;
+use arenite_sandbox::{LimitRequest, check_variable};
+use tokio::sync::oneshot;
+
+use crate::defaults::HOST_USER;
+use crate::node::Node;
+use crate::owner::Owner;
+use crate::pool::{Shape, Spare};
+use crate::sandbox::{Sandbox, not_found};
+
+#[derive(Default)]
+pub enum UserChoice {
+    /// The image's; else root, or on the `host` image [`HOST_USER`].
+    #[default]
+    Default,
+    /// The image's, or else this one.
+    ImagesOr(&'static str),
+    Named(String),
+}
+
+/// What is left out gets the server's default.
+#[derive(Default)]
+pub struct CreateRequest {
+    /// By default the id.
+    pub name: Option<String>,
+    /// Makes the request repeatable: if a sandbox has this id, that one is the answer.
+    pub id: Option<String>,
+    /// An image or a snapshot, as [`Node::find_image`] gives it.
+    pub image: Option<Image>,
+    pub backend: Option<Backend>,
+    pub user: UserChoice,
+    pub sudo: bool,
+    pub limits: LimitRequest,
+    /// Public by default.
+    pub network: Option<Policy>,
+    pub env: BTreeMap<String, String>,
+    /// More variables, which are set to the sandbox's id.
+    pub id_variables: Vec<String>,
+    /// By default all files, or as many as the data folder can keep.
+    pub keep: Option<Keep>,
+    /// Each starts when the sandbox is made.
+    pub deadlines: Vec<Deadline>,
+    pub wakes_on_use: bool,
+    pub display_name: Option<String>,
+    pub tags: BTreeMap<String, String>,
+    pub notes: BTreeMap<String, serde_json::Value>,
+}
+
+/// A sandbox with all of its settings chosen.
+pub(crate) struct NewSandbox {
+    pub name: Option<String>,
+    pub id: Option<String>,
+    pub settings: Settings,
+    pub image: Option<Arc<Image>>,
+    /// The refusal, if it has to keep all files and the data folder turns out not to allow that.
+    pub needs_to_keep_all: Option<&'static str>,
+}
+
+impl Node {
+    /// The image or snapshot of that name, pulled if need be.
+    pub async fn find_image(&self, name: &str, backend: Option<Backend>) -> Result<Image> {
+        self.images().obtain(name, self.choose_backend(backend)?).await
+    }
+
+    /// The operator has named it, so it is looked for in the owner's workspace.
+    pub async fn default_image(&self, backend: Option<Backend>) -> Result<Image> {
+        let Some(name) = &self.services.defaults.image else { return Ok(Image::host()) };
+        self.workspace(DEFAULT_WORKSPACE).find_image(name, backend).await.map_err(|error| match error.kind {
+            ErrorKind::Exhausted | ErrorKind::Internal => error,
+            _ => Error::invalid(format!("invalid --image: {error}")),
+        })
+    }
+
+    /// Returns once the sandbox is ready. The work goes on if the caller stops waiting.
+    pub async fn create(&self, request: CreateRequest) -> Result<Sandbox> {
+        let new = self.apply_defaults(request).await?;
+        let node = self.clone();
+        let create = tokio::spawn(async move {
+            let Some(id) = new.id.clone() else { return node.add(new).await };
+            let _turn = node.workspace.repeatable_creates.take(id.clone()).await;
+            match node.get_by_id(&id) {
+                Ok(sandbox) => Ok(sandbox),
+                Err(_) => node.add(new).await,
+            }
+        });
+        create.await.step("create the sandbox")?
+    }
+
+    async fn apply_defaults(&self, request: CreateRequest) -> Result<NewSandbox> {
+        let backend = self.choose_backend(request.backend)?;
+        for (name, value) in &request.env {
+            check_variable(name.as_ref(), value.as_ref())?;
+        }
+        let image = match request.image {
+            Some(image) => image,
+            None => self.default_image(Some(backend)).await?,
+        };
+        let user = match (request.user, &image.config.user) {
+            (UserChoice::Named(user), _) => user,
+            (_, Some(user)) => user.clone(),
+            (UserChoice::ImagesOr(user), None) => user.into(),
+            (UserChoice::Default, None) if image.on_host => HOST_USER.into(),
+            (UserChoice::Default, None) => "root".into(),
+        };
+        let mut life =
+            Life { keep: request.keep.unwrap_or_default(), wakes_on_use: request.wakes_on_use, ..Life::default() };
+        for deadline in request.deadlines {
+            life.set(deadline.restarted());
+        }
+        let needs_to_keep_all = if request.keep == Some(Keep::All) {
+            Some("invalid keep: to keep all files needs a data folder whose file system can carry an overlay")
+        } else if life.deadlines.iter().any(|deadline| deadline.then == OnExpiry::Archive) {
+            Some("a pause that keeps only files needs a data folder that can carry an overlay")
+        } else {
+            None
+        };
+        let settings = Settings {
+            backend,
+            user,
+            sudo: request.sudo,
+            limits: request.limits.over(self.default_limits()),
+            network: request.network.unwrap_or(Policy::PUBLIC),
+            env: request.env,
+            id_variables: request.id_variables,
+            life,
+            display_name: request.display_name,
+            tags: request.tags,
+            published: BTreeMap::new(),
+            notes: request.notes,
+        };
+        let image = if image.is_host() { None } else { Some(Arc::new(image)) };
+        Ok(NewSandbox { name: request.name, id: request.id, settings, image, needs_to_keep_all })
+    }
+
+    /// Must not be cancelled, or a record could be left with no owner.
+    pub(crate) async fn add(&self, mut new: NewSandbox) -> Result<Sandbox> {
+        let services = &self.services;
+        services.machine.disk.check_room()?;
+        services.check_may_launch().await?;
+        let quota = services.catalog.quota(self.workspace_name()).await?;
+        quota.fit(&mut new.settings.limits);
+
+        let needs_to_keep_all = new.needs_to_keep_all;
+        let spare = self.take_spare(&new);
+        let record = self.new_record(new, spare.as_ref());
+        let name = record.name.clone();
+        // Whoever hears that the name is taken must also find the sandbox.
+        let turn = self.workspace.creates.take(name.clone()).await;
+        if let Err(error) = self.store(record.clone()).await {
+            if let Some(spare) = spare {
+                self.server.pool.put_back(spare);
+            }
+            return Err(error);
+        }
+        let (mut owner, inbox) = Owner::new(services.clone(), record);
+        drop(turn);
+
+        let (reply, created) = oneshot::channel();
+        tokio::spawn(async move {
+            let _ = reply.send(owner.create(spare, quota, needs_to_keep_all).await);
+            owner.run(inbox).await;
+        });
+        created.await.map_err(|_| not_found(&name))?
+    }
+
+    /// A spare has its id already, and lies on the `host` image.
+    fn take_spare(&self, new: &NewSandbox) -> Option<Spare> {
+        let shape = Shape::of(&new.settings);
+        if new.id.is_some() || new.image.is_some() || !shape.can_be_pooled(new.settings.backend) {
+            return None;
+        }
+        self.server.pool.take(shape)
+    }
+
+    fn new_record(&self, new: NewSandbox, spare: Option<&Spare>) -> Record {
+        let NewSandbox { name, id, mut settings, image, .. } = new;
+        let id = id.or(spare.map(|spare| spare.id.clone())).unwrap_or_else(sandbox_id);
+        for variable in &settings.id_variables {
+            settings.env.insert(variable.clone(), id.clone());
+        }
+        let now = SystemTime::now();
+        Record {
+            name: name.unwrap_or_else(|| id.clone()),
+            id,
+            workspace: self.workspace_name().into(),
+            state: State::Creating,
+            settings,
+            image,
+            created: now,
+            updated: now,
+            facts: None,
+            started: None,
+            executions: 0,
+            error: None,
+        }
+    }
+
+    async fn store(&self, record: Record) -> Result<()> {
+        let _layers = match &record.image {
+            Some(image) if !image.layers.is_empty() => Some(self.images().hold(image)?),
+            _ => None,
+        };
+        self.services.catalog.add_sandbox(record).await
+    }
+}

@@ -1,0 +1,36 @@
+//! This machine's named sandboxes. They are stored in the catalog, can be stopped and started, and outlive the
+//! server.
+//!
+//! A [`Node`] is one workspace's view of them. Each has an owner task, which alone changes it, as the
+//! `lifecycle` module decides. A [`Sandbox`] is the handle through which others ask that task.
+
+mod audit;
+mod create;
+mod defaults;
+mod lifecycle;
+mod node;
+mod owner;
+mod pool;
+mod registry;
+mod samples;
+mod sandbox;
+mod server_lock;
+mod services;
+mod snapshots;
+mod startup;
+mod tokens;
+mod unanswered;
+mod usage;
+mod workspaces;
+
+pub use audit::Meters;
+pub use create::{CreateRequest, UserChoice};
+pub use defaults::{HOST_USER, ServerDefaults};
+pub use node::Node;
+pub use samples::Sample;
+pub use sandbox::{Sandbox, Session};
+pub use server_lock::ServerStatus;
+pub use snapshots::{ForkRequest, ForkTimeout};
+pub use startup::{NodeConfig, Startup};
+pub use tokens::{Token, new_secret};
+pub use unanswered::PendingAnswer;

@@ -1,0 +1,88 @@
+//! Answers the requests of a sandbox's handles.
+
+use std::time::SystemTime;
+
+use arenite_catalog::{Record, Settings, State};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_sandbox::{NEEDS_OVERLAY, PendingSnapshot};
+use tokio::task::block_in_place;
+use tokio::time::Instant;
+
+use super::Owner;
+use crate::lifecycle::{self, Verb};
+use crate::sandbox::{Request, Session};
+
+impl Owner {
+    pub(super) async fn handle(&mut self, request: Request) -> Result<Option<Session>> {
+        if self.sandbox.instance().is_some_and(|instance| instance.is_lost()) {
+            self.carry_out_or_log(self.halt()).await;
+        }
+        match request {
+            Request::Do(verb) => return self.follow(verb).await,
+            Request::Retire => {}
+            _ if self.sandbox.state() == State::Deleting => return Err(self.sandbox.gone()),
+            Request::Copy(sender) => {
+                let copied = self.copy_files().await;
+                if copied.is_ok() {
+                    self.sandbox.audit.changed("copied");
+                }
+                // If nobody waits for it, this removes it.
+                block_in_place(|| drop(sender.send(copied)));
+            }
+            Request::Change(change) => self.change(change).await?,
+        }
+        Ok(None)
+    }
+
+    async fn follow(&mut self, verb: Verb) -> Result<Option<Session>> {
+        let action = lifecycle::decide(self.sandbox.state(), &self.life(), verb);
+        let action = action.map_err(|refusal| self.explain(refusal))?;
+        if verb == Verb::Archive && !self.sandbox.record().can_keep_all() {
+            return Err(Error::invalid(NEEDS_OVERLAY));
+        }
+        self.carry_out(action).await?;
+        Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
+    }
+
+    async fn change(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let before = self.sandbox.record();
+        let mut record = Record { updated: SystemTime::now(), ..before.clone() };
+        change(&mut record.settings);
+        if record.settings.limits != before.settings.limits && self.sandbox.instance().is_some() {
+            return Err(ErrorKind::WrongState.error("the limits of a running sandbox cannot change; stop it first"));
+        }
+        self.commit_within_quota(record.clone()).await?;
+        let registry = &self.services.registry;
+        registry.replace_secrets(&self.sandbox, &before.settings.published, &record.settings.published);
+        if record.settings != before.settings {
+            self.sandbox.audit.changed("changed");
+        }
+        self.announce();
+        self.connect_network()
+    }
+
+    /// A server that dies meanwhile leaves the sandbox frozen, and stored as running: the next one thaws it.
+    async fn copy_files(&self) -> Result<PendingSnapshot> {
+        let Record { state, image, facts, .. } = self.sandbox.record();
+        let facts = facts.ok_or_else(|| Error::invalid(NEEDS_OVERLAY))?;
+        let (images, disk) = (&self.services.images, &self.services.machine.disk);
+        let mut snapshot = PendingSnapshot::prepare(images.store(), image.as_deref(), &facts, &self.folders, disk)?;
+        let (State::Running, Some(instance)) = (state, self.sandbox.instance()) else {
+            snapshot.copy().await?;
+            return Ok(snapshot);
+        };
+        self.sandbox.published().is_being_copied = true;
+        let copied = match instance.set_paused(true).await {
+            Ok(()) => snapshot.copy().await,
+            failure => failure,
+        };
+        let thawed = instance.set_paused(false).await;
+        let mut published = self.sandbox.published();
+        published.is_being_copied = false;
+        published.last_active = Instant::now();
+        drop(published);
+        thawed?;
+        copied?;
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,64 @@
+//! What the owners of all sandboxes work with.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arenite_builder::images::Images;
+use arenite_catalog::{Catalog, Settings};
+use arenite_common::{ErrorKind, Result};
+use arenite_image::Image;
+use arenite_sandbox::{Environment, Machine, Mode, SandboxSpec};
+use tokio::sync::Semaphore;
+
+use crate::audit::Meters;
+use crate::defaults::ServerDefaults;
+use crate::registry::Registry;
+
+pub struct Services {
+    pub machine: Arc<Machine>,
+    pub catalog: Catalog,
+    /// The owner's.
+    pub images: Images,
+    pub defaults: ServerDefaults,
+    pub registry: Registry,
+    /// Temporary where the sandboxes go with the server.
+    pub mode: Mode,
+    pub meters: Option<Arc<dyn Meters>>,
+    /// Bounds the threads and processes that stops take, as at a shutdown.
+    pub stops: Semaphore,
+    pub is_closing: AtomicBool,
+}
+
+impl Services {
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_closing.load(Ordering::SeqCst) {
+            return Err(ErrorKind::ShuttingDown.error("the server is shutting down"));
+        }
+        Ok(())
+    }
+
+    /// Fails unless another sandbox may be started.
+    pub async fn check_may_launch(&self) -> Result<()> {
+        self.check_open()?;
+        self.catalog.check_health().await?;
+        self.machine.check_room()
+    }
+
+    /// A named sandbox, as it is launched now.
+    pub fn spec(&self, settings: &Settings, image: Option<&Image>) -> Result<SandboxSpec> {
+        let backend = self.machine.choose_backend(Some(settings.backend))?;
+        Ok(SandboxSpec {
+            image: image.cloned(),
+            user: Some(settings.user.clone()),
+            sudo: settings.sudo,
+            env: environment(settings),
+            network: settings.network.clone(),
+            resources: self.defaults.resources_for(image),
+            ..SandboxSpec::new(Some(backend), settings.limits)
+        })
+    }
+}
+
+pub fn environment(settings: &Settings) -> Environment {
+    settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect()
+}

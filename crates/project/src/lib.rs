@@ -1,0 +1,9 @@
+//! What `run` and servers bring from the host into a sandbox, and take back: a project and its patch, a Python
+//! and its packages, and the files of a one-shot job.
+
+pub mod oneshot;
+pub mod packages;
+mod project;
+pub mod python;
+
+pub use project::{Project, review};

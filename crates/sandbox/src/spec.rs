@@ -1,0 +1,97 @@
+//! What a sandbox is, and where it goes. `run`, batches, builds and servers all describe theirs with these.
+
+use std::path::PathBuf;
+
+use arenite_egress::Policy;
+use arenite_image::Image;
+use arenite_isolation::{Area, Backend, Limit, Limits};
+use serde::{Deserialize, Serialize};
+
+use crate::instance::Environment;
+use crate::resources::HostResources;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SandboxSpec {
+    /// Tried in this order. Only one that this machine does not allow is passed over.
+    pub backends: Vec<Backend>,
+    /// `None` is the `host` image.
+    pub image: Option<Image>,
+    /// By default the image's user, else root.
+    pub user: Option<String>,
+    pub sudo: bool,
+    pub limits: Limits,
+    /// Given to every command.
+    pub env: Environment,
+    pub network: Policy,
+    /// Whether to refuse a back end that has neither network nor ports.
+    pub needs_network: bool,
+    pub resources: HostResources,
+}
+
+impl SandboxSpec {
+    /// A sandbox on the `host` image, with no network. With no `backend`, the first that works is taken.
+    pub fn new(backend: Option<Backend>, limits: Limits) -> Self {
+        Self {
+            backends: backend.map_or(Backend::AUTO.into(), |chosen| vec![chosen]),
+            image: None,
+            user: None,
+            sudo: false,
+            limits,
+            env: Environment::new(),
+            network: Policy::default(),
+            needs_network: false,
+            resources: HostResources::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    /// It runs one command, and ends with the process that launched it.
+    OneCommand,
+    /// It outlives its launcher, but its files need not survive a power cut.
+    Temporary,
+    Durable,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Place {
+    /// Unique on this machine.
+    pub id: String,
+    pub mode: Mode,
+    /// For what lasts only while the sandbox runs. It must exist.
+    pub folder: PathBuf,
+    /// For what it writes. What an earlier launch has left there shows again.
+    pub rootfs: Area,
+    /// Keeps what it writes in its user's home apart.
+    pub home: Option<Area>,
+    /// The data folder's images.
+    pub images: PathBuf,
+}
+
+/// The limits that someone has asked for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct LimitRequest {
+    pub memory_bytes: Option<u64>,
+    pub cpus: Option<f64>,
+    pub tasks: Option<u32>,
+    /// These two hold for the home too, unless that has its own.
+    pub disk_bytes: Option<u64>,
+    pub inodes: Option<u64>,
+    pub home_disk_bytes: Option<u64>,
+    pub home_inodes: Option<u64>,
+}
+
+impl LimitRequest {
+    /// `defaults`, with each limit replaced that is asked for.
+    pub fn over(self, defaults: Limits) -> Limits {
+        let home_bytes = self.home_disk_bytes.or(self.disk_bytes);
+        Limits {
+            memory_bytes: self.memory_bytes.map_or(defaults.memory_bytes, Limit::Asked),
+            cpus: self.cpus.map(Limit::Asked).or(defaults.cpus),
+            tasks: self.tasks.map_or(defaults.tasks, Limit::Asked),
+            disk: defaults.disk.with(self.disk_bytes, self.inodes),
+            home_disk: defaults.home_disk.with(home_bytes, self.home_inodes.or(self.inodes)),
+        }
+    }
+}
