@@ -1,11 +1,11 @@
 //! How a client on this machine finds the server that runs on a data folder.
 
-use std::fs::{self, File};
 use std::io;
+use std::fs::{File, self};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use arenite_engine::{DataDir, Result, write_private};
+use arenite_common::{DataDir, Result, write_private};
 
 use crate::{Config, access, failed, tls};
 

@@ -1,10 +1,11 @@
 //! What holds for a fork that is asked for over REST, in any dialect.
 
-use arenite_engine::Result;
-use arenite_engine::managed::{Identity, Settings};
+use arenite_catalog::Settings;
+use arenite_common::Result;
+use arenite_node::Identity;
 
+use crate::compat::{concave, e2b};
 use crate::request::invalid;
-use crate::{concave, e2b};
 
 const MOST: usize = 1000;
 

@@ -1,14 +1,13 @@
-//! The server: one port, and a folder for each dialect. A dialect only translates between
-//! its wire format and the engine.
+//! The server: one port, with Arenite's own API in [`v1`] and other vendors' in [`compat`]. Each only
+//! translates between its wire format and the node.
 
 mod access;
 mod address;
 mod app;
-mod concave;
+mod compat;
 mod connections;
 mod console;
-mod databricks;
-mod e2b;
+pub mod convert;
 mod exchange;
 mod forks;
 mod front;
@@ -20,27 +19,31 @@ mod multipart;
 mod proxy;
 mod published;
 mod request;
+mod rest;
 mod status;
-mod time;
 mod tls;
 mod transfer;
+mod tree;
+mod v1;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arenite_engine::managed::{Engine, Foundation, Settings};
-use arenite_engine::network::{Bounds, Policy};
-use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
+use arenite_api::time;
+use arenite_catalog::Settings;
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_node::{Foundation, Node};
+use arenite_sandbox::{Facts, Limits, Reserve};
+use arenite_sandbox::network::{Bounds, Policy};
 use tokio::task::JoinHandle;
 
-pub use self::address::Address;
 use self::app::{App, Shared};
-pub use self::databricks::{extensions::wire, wire as databricks_wire};
-pub use self::e2b::LOCAL_DOMAIN;
 use self::listener::Door;
-pub use self::published::Domain;
 use self::published::Published;
+pub use self::address::Address;
+pub use self::compat::e2b::LOCAL_DOMAIN;
+pub use self::published::Domain;
 pub use self::tls::cryptography;
 
 pub struct Config {
@@ -83,12 +86,12 @@ impl Server {
         let bound = socket.local_addr().map_err(|cause| failed("listen", cause))?;
         let door = Door { tls: tls::acceptor(&data, &config)?, behind_proxy: config.behind_proxy };
         let token = access::owner_token(&data)?;
-        let (engine, facts) =
-            Engine::open(foundation, config.limits, config.network.clone(), config.disk_reserve).await?;
+        let (node, facts) =
+            Node::open(foundation, config.limits, config.network.clone(), config.disk_reserve).await?;
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
-        let published = Published::start(engine.clone(), door.clone(), bound, &data, &config).await?;
+        let published = Published::start(node.clone(), door.clone(), bound, &data, &config).await?;
         let app = Arc::new(Shared {
-            engine,
+            node,
             limits: config.limits,
             image: config.image.clone(),
             ceiling: config.network.ceiling.clone(),
@@ -102,17 +105,17 @@ impl Server {
         ));
         let (address, announced) = Address::publish(&data, bound, &config)?;
         let pool = if config.image.is_none() { config.pool } else { 0 };
-        app.engine.keep_pool(pool, Settings::new(databricks::USER, config.limits));
+        app.node.keep_pool(pool, Settings::new(app::USER, config.limits));
         Ok(Self { address, facts, announced, app, accepting })
     }
 
     /// With `keep_running`, the sandboxes stay for the next server to adopt.
     pub async fn stop(self, keep_running: bool) {
-        self.app.engine.begin_closing();
+        self.app.node.begin_closing();
         drop(self.announced);
         self.app.published.stop().await;
         // Meanwhile, callers can still hear that the server is shutting down.
-        self.app.engine.close(keep_running).await;
+        self.app.node.close(keep_running).await;
         self.accepting.abort();
         let _ = self.accepting.await;
     }

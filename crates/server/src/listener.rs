@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arenite_engine::{Error, Result};
+use arenite_common::{Error, Result};
 use axum::Router;
 use axum::http::StatusCode;
 use hyper::service::service_fn;
@@ -16,8 +16,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::connections::{Connection, Connections};
 use crate::exchange;
+use crate::connections::{Connection, Connections};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 

@@ -2,35 +2,35 @@
 
 use std::sync::Arc;
 
-use arenite_engine::managed::Engine;
+use arenite_node::Node;
+use axum::{Extension, Router};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::{self, Next};
+use axum::middleware::{Next, self};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Extension, Router};
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::access::{self, Caller};
+use crate::access::{Caller, self};
 
 const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Metrics {
-    engine: Engine,
+    node: Node,
     registry: Registry,
     answers: Family<[(&'static str, u16); 1], Counter>,
 }
 
 impl Metrics {
-    pub fn new(engine: Engine) -> Arc<Self> {
-        let mut it = Self { engine, registry: Registry::with_prefix("arenite"), answers: Family::default() };
+    pub fn new(node: Node) -> Arc<Self> {
+        let mut it = Self { node, registry: Registry::with_prefix("arenite"), answers: Family::default() };
         it.registry.register("http_responses", "Answers on the server's port, by status", it.answers.clone());
-        arenite_engine::managed::register_meters(&mut it.registry);
+        arenite_node::register_meters(&mut it.registry);
         it.into()
     }
 
@@ -48,7 +48,7 @@ async fn scrape(
     let (sandboxes, mut census) =
         (Family::<[(&str, &str); 1], Gauge>::default(), Registry::with_prefix("arenite"));
     let seen = metrics
-        .engine
+        .node
         .workspaces()
         .into_iter()
         .filter(|it| caller.is_owner() || it.workspace_name() == caller.workspace);

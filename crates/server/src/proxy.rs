@@ -1,20 +1,21 @@
 //! Carries requests, and upgraded connections, to a port inside a sandbox. Bodies pass through
 //! unbuffered and undecoded.
 
-use std::io::{self, Cursor};
+use std::io::{Cursor, self};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use arenite_engine::managed::Session;
-use arenite_engine::share::Charge;
-use arenite_engine::{CHUNK, ErrorKind, Result};
+use arenite_common::{ErrorKind, Result};
+use arenite_node::Session;
+use arenite_sandbox::CHUNK;
+use arenite_sandbox::share::Charge;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::header::{CONNECTION, HOST, UPGRADE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, Version};
+use axum::http::header::{CONNECTION, HOST, UPGRADE};
 use axum::response::Response;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;

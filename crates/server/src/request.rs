@@ -3,13 +3,14 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use arenite_engine::{Error, Result, check_variable};
+use arenite_common::{Error, Result};
+use arenite_sandbox::check_variable;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
+use axum::http::{HeaderMap, Uri};
 use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Uri};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
