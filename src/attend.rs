@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use arenite_engine::{Captured, Scope, Stream};
+use arenite_sandbox::{Captured, Scope, Stream};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep_until};
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use arenite_engine::oneshot::{Job, OneShot};
-use arenite_engine::{DataDir, Ending, Event, Execution, Instance, Limits, Scope, Stdio, Stream, Update};
+use arenite_common::DataDir;
+use arenite_project::oneshot::{Job, OneShot};
+use arenite_sandbox::{Ending, Event, Execution, Instance, Limits, Scope, Stdio, Stream, Update};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -46,7 +47,8 @@ pub fn perform(
     data: &DataDir,
 ) -> Result<Result<Report, Signal>> {
     let mut interrupts = Interrupts::divert()?;
-    let terms = Terms { limits: job.limits, online: !job.network.ceiling.is_none(), harvests: job.harvests };
+    let terms =
+        Terms { limits: job.sandbox.limits, online: !job.sandbox.network.is_none(), harvests: job.harvests };
     if terms.online {
         crate::network::take_all_descriptors()?;
     }
@@ -124,7 +126,7 @@ async fn run(
     if captured.truncated && !conduct.collect {
         report.warnings.push("the output was cut short; raise --max-output to see more".into());
     }
-    if matches!(ending.outcome, arenite_engine::Outcome::Exited(_))
+    if matches!(ending.outcome, arenite_sandbox::Outcome::Exited(_))
         && let Err(signal) = interrupts.or(sandbox.flush_network(&local.id)).await
     {
         return Ok(Err(signal));
@@ -171,7 +173,7 @@ struct Local {
 }
 
 impl Local {
-    async fn feed(self, stdin: Stdin) -> arenite_engine::Result<()> {
+    async fn feed(self, stdin: Stdin) -> arenite_common::Result<()> {
         let mut input = self.instance.input(&self.id).await?;
         if let Stdin::Given(bytes) = stdin {
             input.write(&bytes).await?;

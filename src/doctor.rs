@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use arenite_engine::oneshot::{Job, OneShot};
-use arenite_engine::{Ability, Backend, DataDir, Limits, Outcome, Support};
+use arenite_common::DataDir;
+use arenite_project::oneshot::{Job, OneShot};
+use arenite_sandbox::{Ability, Backend, Limits, Outcome, SandboxSpec, Support};
 use clap::Args;
 use serde::Serialize;
 
@@ -113,10 +114,10 @@ pub fn main(options: Options) -> Result<u8> {
 
 fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
     let limits = Limits::by_default(128 << 20, Some(1.0), 16);
-    let job = Job {
-        backend: Some(backend),
-        ..Job::program(["/bin/sh", "-c", "echo ok > proof && cat proof"], limits)
-    };
+    let job = Job::program(
+        ["/bin/sh", "-c", "echo ok > proof && cat proof"],
+        SandboxSpec::new(Some(backend), limits),
+    );
     let started = Instant::now();
     let mut sandbox = OneShot::launch(job, data)?;
     let tried = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

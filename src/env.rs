@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use arenite_engine::managed::ServerStatus;
-use arenite_engine::{DataDir, write_private};
+use arenite_common::{DataDir, write_private};
+use arenite_node::ServerStatus;
 use arenite_server::Address;
 use clap::{Args, ValueEnum};
 use reqwest::Url;

@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use arenite_engine::images::Image;
-use arenite_engine::network::IpNet;
-use arenite_engine::oneshot::Needs;
-use arenite_engine::{Access, Backend, DataDir, Furnishings, Mount, Project, Python};
+use arenite_common::DataDir;
+use arenite_node::ServerDefaults;
+use arenite_project::oneshot::Needs;
+use arenite_project::{Project, python};
+use arenite_sandbox::network::IpNet;
+use arenite_sandbox::{Access, Backend, HostResources, Limits, Mount};
 use clap::Args;
 
 use crate::installer::Installer;
@@ -49,33 +51,34 @@ impl ProjectOptions {
 
 impl FurnishingOptions {
     /// All but the packages.
-    pub fn gather(&self, project: Option<Project>, data: &DataDir) -> Result<Furnishings> {
-        Ok(Furnishings {
-            python: self.python.as_deref().map(|chosen| Python::chosen(chosen, data)).transpose()?,
+    pub fn gather(&self, data: &DataDir) -> Result<HostResources> {
+        Ok(HostResources {
+            python: self.python.as_deref().map(|chosen| python::chosen(chosen, data)).transpose()?,
             packages: None,
             mounts: self.mount.iter().map(|text| mount(text)).collect::<Result<_>>()?,
-            project,
+            project: None,
         })
     }
 
-    /// With the packages, and the image that they are for.
+    /// Installs the packages first.
     pub fn for_server(
         &self,
-        project: Option<Project>,
-        image: Option<&str>,
+        limits: Limits,
+        default_image: Option<String>,
         mut backend: Option<Backend>,
         private: &[IpNet],
         data: &DataDir,
-    ) -> Result<(Furnishings, Option<Image>)> {
-        let mut furnishings = self.gather(project, data)?;
-        let image = image.filter(|_| self.python.is_some() || !self.with.is_empty()).unwrap_or_default();
+    ) -> Result<ServerDefaults> {
+        let mut resources = self.gather(data)?;
+        let has_python = self.python.is_some() || !self.with.is_empty();
+        let image = if has_python { default_image.as_deref().unwrap_or_default() } else { "" };
         let image = crate::image::needed::find_or_pull(data, image, &mut backend)?
             .ok()
             .context("cannot start without the image")?;
         let installer = Installer { data, backend, image: image.as_ref(), private };
-        furnishings.packages =
-            installer.provide(&self.with, Needs::default(), furnishings.python.as_ref(), streams::say)?;
-        Ok((furnishings, image.map(|stored| stored.image)))
+        resources.packages =
+            installer.provide(&self.with, Needs::default(), resources.python.as_ref(), streams::say)?;
+        Ok(ServerDefaults { limits, image: default_image, resources, project: None, python_image: image })
     }
 }
 

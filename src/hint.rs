@@ -1,6 +1,6 @@
 //! Tells from a program's last words what its sandbox lacked.
 
-use arenite_engine::Stream;
+use arenite_sandbox::Stream;
 
 const KEPT: usize = 4096;
 

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use arenite_engine::images::Stored;
-use arenite_engine::network::IpNet;
-use arenite_engine::oneshot::Needs;
-use arenite_engine::packages::{Order, Packages};
-use arenite_engine::{Backend, DataDir, Python, Status};
+use arenite_builder::images::Image;
+use arenite_common::DataDir;
+use arenite_project::oneshot::Needs;
+use arenite_project::packages::{Order, Packages};
+use arenite_sandbox::network::IpNet;
+use arenite_sandbox::{Backend, Python, Status};
 use arenite_sys::process::Fork;
 use rustix::process::{Signal, WaitOptions};
 
@@ -22,7 +23,7 @@ const INSTALL_TIMEOUT: Duration = Duration::from_secs(3600);
 pub struct Installer<'a> {
     pub data: &'a DataDir,
     pub backend: Option<Backend>,
-    pub image: Option<&'a Stored>,
+    pub image: Option<&'a Image>,
     pub private: &'a [IpNet],
 }
 
@@ -43,7 +44,7 @@ impl Installer<'_> {
         if !packages.are_installed() {
             (!packages.are_none()).then(|| tell(format!("installing {}", packages.names())));
             // A run takes threads, and a process that has had any can no longer launch a sandbox.
-            arenite_engine::make_room_for_cgroups();
+            arenite_sandbox::make_room_for_cgroups();
             let (mut reader, writer) = std::io::pipe()?;
             let child = Fork { keep: &[writer.as_fd()], ..Fork::default() }.run(|| {
                 let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));

@@ -23,8 +23,8 @@ mod usage;
 
 use std::process::ExitCode;
 
-use arenite_engine::managed::launcher;
-use arenite_engine::worker;
+use arenite_project::review;
+use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
 
 /// The exit code when Arenite itself fails, or is called wrongly.
@@ -63,6 +63,7 @@ fn main() -> ExitCode {
     arenite_sys::memory::reuse_freed_chunks();
     match std::env::args_os().next().unwrap_or_default().to_str() {
         Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
+        Some(review::NAME) => return ExitCode::from(u8::from(review::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
         _ => {}
     }

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use arenite_engine::managed::{Backends, Engine, Foundation};
-use arenite_engine::{DataDir, Reserve, Scratch};
+use arenite_builder::build::USUAL_BUILD_TIMEOUT;
+use arenite_builder::images::Collector;
+use arenite_common::DataDir;
+use arenite_node::{Node, NodeConfig, ServerDefaults, Startup};
+use arenite_sandbox::{Backends, Reserve, Scratch};
 use arenite_server::mcp::{self, Provider};
 use clap::Args;
 
@@ -55,7 +58,7 @@ pub fn main(options: Options) -> Result<u8> {
     {
         streams::say("warning: there is no network: --allow-private needs --net public or --allow beside it");
     }
-    arenite_engine::images::parse_name(options.image.as_deref().unwrap_or_default())?;
+    arenite_builder::images::parse_name(options.image.as_deref().unwrap_or_default())?;
     let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
     crate::network::take_all_descriptors()?;
     let (scratch, usual) = (
@@ -67,31 +70,37 @@ pub fn main(options: Options) -> Result<u8> {
         .iter()
         .flat_map(|project| project.note(&project.hidden()))
         .for_each(|note| streams::say(format_args!("warning: {note}")));
-    let (image, private) = (options.image.as_deref(), &options.operator.allow_private);
-    let (furnishings, base) =
-        options.furnishings.for_server(project.clone(), image, usual, private, &data)?;
-    let mut foundation = Foundation::lay(&data, Some(&scratch), Backends { usual, weakest: None }, || {})?;
-    foundation.furnish(furnishings, base);
+    let private = &options.operator.allow_private;
+    let defaults = options.furnishings.for_server(limits, options.image, usual, private, &data)?;
+    let config = NodeConfig {
+        backends: Backends { usual, weakest: None },
+        defaults: ServerDefaults { project: project.clone(), ..defaults },
+        network: options.operator.bounds(network.clone()),
+        disk_reserve: Reserve::Usual,
+        memory_reserve: None,
+        build_timeout: USUAL_BUILD_TIMEOUT,
+    };
+    let startup = Startup::begin(&data, Some(&scratch), || {})?;
     let project = project.map(|project| project.path);
     let _log = options.log.start(tracing::Level::WARN);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let (mut stops, bounds) = (Stops::listen()?, options.operator.bounds(network.clone()));
-        let (engine, facts) = Engine::open(foundation, limits, bounds, Reserve::Usual).await?;
+        let mut stops = Stops::listen()?;
+        let (node, facts) = Node::open(startup, config, None).await?;
         facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
         if !network.is_none() {
-            engine.check_network(None)?;
+            node.check_network(None)?;
         }
         let outcome = tokio::select! {
-            served = mcp::on_stdio(Provider { engine: engine.clone(), limits, image: options.image, network, project }) => served,
+            served = mcp::on_stdio(Provider { node: node.clone(), network, project }) => served,
             _ = stops.next() => Ok(()),
         };
-        engine.close(false).await;
+        node.close(false).await;
         Ok(outcome.map(|()| 0)?)
     });
     // A thread may be stuck on stdin.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
     drop(scratch);
-    let _ = arenite_engine::images::Images::new(&data, 0).collect();
+    let _ = Collector::new(&data).collect();
     outcome
 }

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
-use arenite_engine::network::{Bounds, IpNet, Policy, Rule, parse_range};
+use arenite_sandbox::network::{Bounds, IpNet, Policy, Rule, parse_range};
 use clap::{Args, ValueEnum};
 use tokio::net::{TcpListener, TcpStream};
 

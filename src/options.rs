@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use arenite_engine::units::{LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_size, show_size};
-use arenite_engine::{Backend, Environment, Limit, Limits, check_variable};
+use arenite_common::units::{LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_size, show_size};
+use arenite_sandbox::{Backend, Environment, LimitRequest, Limits, check_variable};
 use clap::Args;
 
 #[derive(Args, Clone, Copy, Default)]
@@ -47,13 +47,16 @@ impl LimitOptions {
 
     pub fn over(&self, defaults: Limits, home: Option<HomeOptions>) -> Limits {
         let HomeOptions { home_disk, home_inodes } = home.unwrap_or_default();
-        Limits {
-            memory_bytes: self.memory.map_or(defaults.memory_bytes, Limit::Asked),
-            cpus: self.cpus.map(Limit::Asked).or(defaults.cpus),
-            tasks: self.pids.map_or(defaults.tasks, Limit::Asked),
-            disk: defaults.disk.with(self.disk, self.inodes),
-            home_disk: defaults.home_disk.with(home_disk.or(self.disk), home_inodes.or(self.inodes)),
-        }
+        let request = LimitRequest {
+            memory_bytes: self.memory,
+            cpus: self.cpus,
+            tasks: self.pids,
+            disk_bytes: self.disk,
+            inodes: self.inodes,
+            home_disk_bytes: home_disk,
+            home_inodes,
+        };
+        request.over(defaults)
     }
 }
 

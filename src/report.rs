@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arenite_api::Refused;
-use arenite_engine::units::{show_duration, show_size};
-use arenite_engine::{Captured, Status, Verdict};
+use arenite_common::units::{show_duration, show_size};
+use arenite_sandbox::{Captured, Status, Verdict};
 use serde::Serialize;
 
 use crate::streams;

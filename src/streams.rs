@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use arenite_engine::{CHUNK, Stream};
+use arenite_sandbox::{CHUNK, Stream};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use arenite_api::{CommandDetails, CommandPage, CommandStatus, Scope, SignalRequest};
-use arenite_engine::units::parse_signal;
+use arenite_common::units::parse_signal;
 use clap::Args;
 use reqwest::Method;
 

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arenite_api::{FileEntry, FilePage, FileType, NewFolder, NewLink, SandboxDetails};
-use arenite_engine::copy::{self, Destination, Item, ItemKind};
-use arenite_engine::{CHUNK, WriteOptions};
+use arenite_sandbox::copy::{self, Destination, Item, ItemKind};
+use arenite_sandbox::{CHUNK, WriteOptions};
 use arenite_server::convert::{file_time_from_api, file_time_to_api};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use arenite_api::{self as wire, CloseOutputRequest, Event, SignalRequest};
-use arenite_engine::{Scope, Stream, Verdict};
+use arenite_sandbox::{Scope, Stream, Verdict};
 use arenite_server::convert::{stream_from_api, stream_to_api, verdict_from_api};
 use reqwest::{Method, Response};
 use rustix::process::Signal;

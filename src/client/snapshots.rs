@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use arenite_api::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
-use arenite_engine::units::show_size;
+use arenite_common::units::show_size;
 use clap::{Args, Subcommand};
 
 use super::api::Api;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use arenite_api::time::write_duration;
 use arenite_api::{SandboxDetails, SandboxUpdate};
-use arenite_engine::units::parse_duration;
+use arenite_common::units::parse_duration;
 use clap::Args;
 
 use super::api::Api;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use arenite_api::{Amounts, NewToken, Token, TokenList, Workspace, WorkspaceList};
-use arenite_engine::units::{parse_size, show_size};
+use arenite_common::units::{parse_size, show_size};
 use clap::{Args, Subcommand};
 
 use super::api::Api;

@@ -1,13 +1,17 @@
 //! The `image` commands, on the data folder itself.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use arenite_engine::build::{Build, USUAL_BUILD_TIMEOUT};
-use arenite_engine::images::{Image, Images, Listener, Stored};
-use arenite_engine::managed::{Backends, Engine, Foundation};
-use arenite_engine::network::Policy;
-use arenite_engine::{Backend, DataDir, Limits, Reserve, Scratch};
+use arenite_builder::build::{Build, Builds, USUAL_BUILD_TIMEOUT};
+use arenite_builder::images::{Image, Images, Listener};
+use arenite_catalog::Catalog;
+use arenite_common::{DataDir, blocking};
+use arenite_sandbox::launcher::Launchers;
+use arenite_sandbox::network::Policy;
+use arenite_sandbox::{Backend, Backends, HostResources, Limits, Machine, MachineConfig, Reserve, Scratch};
 use arenite_server::convert::{image_to_api, progress_to_api};
 
 use super::progress::Display;
@@ -20,22 +24,18 @@ use crate::streams;
 
 pub fn main(command: Command) -> Result<u8> {
     let data = DataDir::open(&DataDir::locate(None))?;
-    let images = Images::new(&data, Reserve::Modest.bytes(data.path())?);
+    let images = Images::new(&data, Catalog::for_command(&data), Reserve::Modest.bytes(data.path())?);
     let outcome = match command {
         Command::Ls(form) => {
-            super::list(&images.list()?.into_iter().map(image_to_api).collect::<Vec<_>>(), form)
+            let stored = tokio::runtime::Builder::new_current_thread().build()?.block_on(images.list())?;
+            super::list(&stored.into_iter().map(image_to_api).collect::<Vec<_>>(), form)
         }
-        Command::Rm { names } => names.iter().try_fold(0, |code, name| {
-            Ok(print_outcome(name, images.remove(name).map_err(Into::into))?.max(code))
-        }),
+        Command::Rm { names } => change_each(&names, async |name| images.remove(name).await),
         Command::Builds(_) | Command::Cancel { .. } => return super::remote::main(command),
         Command::Share { names } => {
             let chosen = BackendChoice::or_from_environment(None)?.and_then(|choice| choice.0);
-            let mut backends = [Backend::Native, Backend::Docker];
-            if chosen == Some(Backend::Docker) {
-                backends.reverse();
-            }
-            change_each(&names, async |name| images.share(name, &backends).await)
+            let usual = chosen.unwrap_or(Backend::Native);
+            change_each(&names, async |name| images.share(name, usual, &Backend::ALL).await)
         }
         Command::Unshare { names } => change_each(&names, async |name| images.unshare(name).await),
         Command::Pull { name, bound } => {
@@ -50,30 +50,29 @@ pub fn main(command: Command) -> Result<u8> {
             }
             // A pipe can be read only once.
             let mut spool = images.spool(bound.bytes().saturating_mul(4)).await?;
-            let copy = move || {
-                match file == Path::new("-") {
-                    true => std::io::copy(&mut std::io::stdin().lock(), &mut spool),
-                    false => std::io::copy(&mut std::fs::File::open(&file)?, &mut spool),
-                }
-                .map(|_| spool)
+            let source: Box<dyn Read + Send> = if file == Path::new("-") {
+                Box::new(std::io::stdin())
+            } else {
+                // Opening a named pipe waits for its writer.
+                Box::new(blocking(move || File::open(file)).await.context("cannot read the archive")?)
             };
-            let spool = tokio::task::spawn_blocking(copy).await?.context("cannot read the archive")?;
+            spool.append_all(source, |cause| cause).await.context("cannot read the archive")?;
             images
                 .import(spool.path(), &name, bound.bytes(), listener)
                 .await
                 .context("cannot import the archive")
         }),
-        Command::Build(options) => build(&options, &data),
+        Command::Build(options) => build(&options, &images, &data),
     };
     // Whatever came of it, layers may have been left that nothing needs, by this process or a killed one.
-    if let Err(error) = images.collect() {
+    if let Err(error) = images.collector().collect() {
         streams::say(format_args!("warning: {error}"));
     }
     outcome
 }
 
 /// One failure does not stop the rest.
-fn change_each(names: &[String], change: impl AsyncFn(&str) -> arenite_engine::Result<Image>) -> Result<u8> {
+fn change_each<T>(names: &[String], change: impl AsyncFn(&str) -> arenite_common::Result<T>) -> Result<u8> {
     let (runtime, mut code) = (tokio::runtime::Runtime::new()?, 0);
     for name in names {
         let outcome = runtime.block_on(change(name));
@@ -82,7 +81,7 @@ fn change_each(names: &[String], change: impl AsyncFn(&str) -> arenite_engine::R
     Ok(code)
 }
 
-fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
+fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> {
     let (context, arguments) = options.inputs()?;
     let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
     let network = options.network.policy(Reach::Public)?;
@@ -91,23 +90,34 @@ fn build(options: &BuildOptions, data: &DataDir) -> Result<u8> {
     // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
     let usual =
         BackendChoice::or_from_environment(None)?.and_then(|choice| choice.0).max(Some(Backend::Native));
-    let foundation = Foundation::lay(data, Some(&scratch), Backends { usual, weakest: None }, || {})?;
+    arenite_sandbox::make_room_for_cgroups();
+    let launchers =
+        Launchers::start(scratch.lock(), Some(&scratch)).context("cannot start a launcher process")?;
+    let config = MachineConfig {
+        data: DataDir::open(scratch.path())?,
+        images: data.images(),
+        backends: Backends { usual, weakest: None },
+        network: options.operator.bounds(Policy::PUBLIC),
+        disk_reserve: Reserve::Modest,
+        memory_reserve: None,
+        limits,
+        resources: HostResources::default(),
+    };
     attend(async |listener| {
-        let (engine, facts) =
-            Engine::open(foundation, limits, options.operator.bounds(Policy::PUBLIC), Reserve::Modest)
-                .await?;
-        facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
-        let (name, use_cache) = (options.tag.clone(), !options.no_cache);
-        let running = engine.builds().start(None, &name, options.timeout.unwrap_or(USUAL_BUILD_TIMEOUT));
-        let build = Build { name, arguments, use_cache, network, limits, running };
-        let built = engine.build(&build, &context, listener).await;
-        engine.close(false).await;
-        Ok(built?)
+        let (machine, facts) = Machine::start(launchers, config).await?;
+        for warning in &facts.warnings {
+            streams::say(format_args!("warning: {warning}"));
+        }
+        let timeout = options.timeout.unwrap_or(USUAL_BUILD_TIMEOUT);
+        let running = Builds::new(timeout).start(None, &options.tag, timeout);
+        let usual = Build::new(machine, images.clone(), options.tag.clone(), limits, running);
+        let build = Build { arguments, use_cache: !options.no_cache, network, ..usual };
+        Ok(build.run_dockerfile(&context, listener).await?)
     })
 }
 
 /// Shows the work's progress, and prints the image's name. A signal ends the work in good order.
-fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Stored>) -> Result<u8> {
+fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Image>) -> Result<u8> {
     let mut interrupts = Interrupts::divert()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let (listener, mut heard) = tokio::sync::mpsc::channel(64);
@@ -126,7 +136,7 @@ fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Stored>) -> Result<u8> {
     // A thread may be stuck on our stdin.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     match outcome {
-        Ok(stored) => Ok(streams::print(stored?.image.name).map(|()| 0)?),
+        Ok(image) => Ok(streams::print(image?.name).map(|()| 0)?),
         Err(signal) => Ok(signals::exit_code(signal)),
     }
 }

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use arenite_api::ImageDetails;
-use arenite_engine::build::Context;
-use arenite_engine::images::{self, Reference, USUAL_MOST_BYTES};
-use arenite_engine::units::{parse_duration, parse_size, show_size};
+use arenite_builder::build::Context;
+use arenite_builder::images::{self, Reference, USUAL_MOST_BYTES};
+use arenite_common::units::{parse_duration, parse_size, show_size};
 use clap::{Args, Subcommand};
 
 use crate::client::table;

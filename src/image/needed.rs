@@ -1,9 +1,11 @@
 //! Finds the image that a launch needs, where its back end keeps them.
 
 use anyhow::{Context, Result, bail};
-use arenite_engine::images::{Images, Reference, Stored, parse_name};
-use arenite_engine::oneshot::backend_for_images;
-use arenite_engine::{Ability, Backend, DataDir, Reserve};
+use arenite_builder::images::{Image, Images, Reference, parse_name};
+use arenite_catalog::Catalog;
+use arenite_common::DataDir;
+use arenite_project::oneshot::{Job, OneShot};
+use arenite_sandbox::{Ability, Backend, Limits, Reserve, SandboxSpec};
 
 use crate::streams;
 
@@ -13,7 +15,7 @@ pub fn find_or_pull(
     data: &DataDir,
     name: &str,
     backend: &mut Option<Backend>,
-) -> Result<Result<Option<Stored>, u8>> {
+) -> Result<Result<Option<Image>, u8>> {
     Ok(parse_name(name)?.map(|name| stored(data, &name, backend)).transpose()?.transpose())
 }
 
@@ -27,10 +29,24 @@ fn is_snapshot_on_server(name: &Reference) -> bool {
     String::from_utf8_lossy(&listed.stdout).lines().any(|snapshot| snapshot == name.snapshot_name())
 }
 
-fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Result<Result<Stored, u8>> {
-    let images = Images::new(data, Reserve::Modest.bytes(data.path())?);
-    if let Some(stored) = images.find_stored(name)?.filter(|_| *backend != Some(Backend::Docker)) {
-        return Ok(Ok(stored));
+/// That decides who is to pull an image.
+fn first_backend_that_works(data: &DataDir) -> Result<Backend> {
+    let spec = SandboxSpec::new(None, Limits::by_default(64 << 20, None, 16));
+    let trial = OneShot::launch(Job::program(["true"], spec), data)?;
+    if let Some(why) = trial.passed_over.first() {
+        streams::say(format_args!("warning: {why}"));
+    }
+    Ok(trial.instance.facts().backend)
+}
+
+fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Result<Result<Image, u8>> {
+    let images = Images::new(data, Catalog::for_command(data), Reserve::Modest.bytes(data.path())?);
+    // This runtime starts no thread, and a process that has had any can no longer launch a sandbox.
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    if backend.and_then(Backend::own_images).is_none()
+        && let Some(image) = runtime.block_on(images.find_stored(name))?
+    {
+        return Ok(Ok(image));
     }
     if is_snapshot_on_server(name) {
         bail!(
@@ -38,15 +54,18 @@ fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Re
             name.written
         );
     }
-    let (chosen, why) = backend.map_or_else(|| backend_for_images(data), |chosen| Ok((chosen, None)))?;
-    why.inspect(|why| streams::say(format_args!("warning: {why}")));
-    backend.insert(chosen).require(Ability::Images)?;
-    let announce = || streams::say(format_args!("pulling {}", name.written));
-    if chosen == Backend::Docker {
-        return Ok(Ok(images.ensure_in_docker(name, announce)?));
+    let chosen = match *backend {
+        Some(chosen) => chosen,
+        None => *backend.insert(first_backend_that_works(data)?),
+    };
+    chosen.require(Ability::Images)?;
+    let written = name.written.clone();
+    let announce = move || streams::say(format_args!("pulling {written}"));
+    if let Some(own_images) = chosen.own_images() {
+        return Ok(Ok(runtime.block_on(images.ensure_in_backend(own_images, name, announce))?));
     }
     announce();
-    // A pull takes threads, and a process that has had any can no longer launch a sandbox.
+    // A pull takes threads.
     let mut pull = std::process::Command::new("/proc/self/exe");
     pull.args(["image", "pull", &name.written])
         .env_remove("ARENITE_URL")
@@ -59,5 +78,5 @@ fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Re
     if !status.success() {
         return Ok(Err(status.code().map_or(crate::FAILED, |code| code as u8)));
     }
-    images.find(name)?.map(Ok).context("the image was removed as soon as it was pulled")
+    runtime.block_on(images.find(name))?.map(Ok).context("the image was removed as soon as it was pulled")
 }

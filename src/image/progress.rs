@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use arenite_api::{LayerStage, Progress};
-use arenite_engine::units::show_size;
+use arenite_common::units::show_size;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::streams;

@@ -4,34 +4,52 @@ mod batch;
 mod options;
 
 use anyhow::Result;
-use arenite_engine::DataDir;
-use arenite_engine::oneshot::{Job, Source};
+use arenite_builder::images::{Collector, Image};
+use arenite_common::DataDir;
+use arenite_project::oneshot::{Job, Source};
+use arenite_sandbox::Backend;
 
 pub use self::options::Options;
 use crate::installer::Installer;
 use crate::{conduct, signals, streams};
 
 pub fn main(options: Options) -> Result<u8> {
-    arenite_engine::images::parse_name(&options.image)?;
+    arenite_builder::images::parse_name(&options.image)?;
     let data = DataDir::open(&DataDir::locate(None))?;
     let mut backend = options.backend()?;
-    let (mut job, warnings) = match crate::image::needed::find_or_pull(&data, &options.image, &mut backend)? {
-        Ok(image) => options.job(backend, image, &data)?,
+    let image = match crate::image::needed::find_or_pull(&data, &options.image, &mut backend)? {
+        Ok(image) => image,
         Err(code) => return Ok(code),
     };
-    if let Some(path) = &options.batch {
-        return batch::main(path, &options, job, warnings, &data);
+    let code = run(&options, backend, image.clone(), &data);
+    if let Some(image) = image {
+        // What cannot be removed now goes at the next collection.
+        let _ = Collector::new(&data).collect_if_removed(&image);
     }
-    add_packages(&mut job, &options.furnishings.with, &data, streams::say)?;
-    conduct::perform(job, options.conduct(), warnings, &data)?
-        .map_or_else(|signal| Ok(signals::exit_code(signal)), |report| report.deliver(options.json))
+    code
+}
+
+fn run(options: &Options, backend: Option<Backend>, image: Option<Image>, data: &DataDir) -> Result<u8> {
+    let (mut job, warnings) = options.job(backend, image, data)?;
+    if let Some(path) = &options.batch {
+        return batch::main(path, options, job, warnings, data);
+    }
+    add_packages(&mut job, &options.furnishings.with, data, streams::say)?;
+    match conduct::perform(job, options.conduct(), warnings, data)? {
+        Ok(report) => report.deliver(options.json),
+        Err(signal) => Ok(signals::exit_code(signal)),
+    }
 }
 
 /// Those that are named, and those that the job's source asks for.
 fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl FnMut(String)) -> Result<()> {
     let inline = job.source.as_ref().map(Source::needs).transpose()?.unwrap_or_default();
-    let installer =
-        Installer { data, backend: job.backend, image: job.image.as_ref(), private: &job.network.private };
-    job.furnishings.packages = installer.provide(named, inline, job.furnishings.python.as_ref(), tell)?;
+    let backend = match job.sandbox.backends[..] {
+        [chosen] => Some(chosen),
+        _ => None,
+    };
+    let installer = Installer { data, backend, image: job.sandbox.image.as_ref(), private: &job.private };
+    let resources = &mut job.sandbox.resources;
+    resources.packages = installer.provide(named, inline, resources.python.as_ref(), tell)?;
     Ok(())
 }

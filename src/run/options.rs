@@ -6,11 +6,13 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arenite_engine::copy::{self, Destination, Item};
-use arenite_engine::images::Stored;
-use arenite_engine::oneshot::{Job, Source};
-use arenite_engine::units::{parse_duration, parse_size};
-use arenite_engine::{Backend, DataDir, Language, Limits, Python};
+use arenite_builder::images::Image;
+use arenite_common::DataDir;
+use arenite_common::units::{parse_duration, parse_size};
+use arenite_project::oneshot::{Job, Source};
+use arenite_project::python;
+use arenite_sandbox::copy::{self, Destination, Item};
+use arenite_sandbox::{Backend, Language, Limits, SandboxSpec};
 use clap::Args;
 
 use crate::conduct::{Conduct, Stdin};
@@ -149,15 +151,14 @@ impl Options {
     pub fn job(
         &self,
         backend: Option<Backend>,
-        image: Option<Stored>,
+        image: Option<Image>,
         data: &DataDir,
     ) -> Result<(Job, Vec<String>)> {
         ensure!(
             self.batch.is_some() || (self.jobs.is_none() && self.memory_budget.is_none()),
             "-j and --memory-budget go with --batch"
         );
-        let images_own: Vec<OsString> =
-            image.iter().flat_map(|stored| stored.image.command()).map(Into::into).collect();
+        let images_own: Vec<OsString> = image.iter().flat_map(Image::command).map(Into::into).collect();
         let (source, arguments) = match (&self.code, self.words.split_first()) {
             (Some(code), _) => (
                 Some(Source::code(code.clone().into_vec(), self.lang.unwrap_or(Language::Python))),
@@ -178,10 +179,11 @@ impl Options {
             (None, Some((script, rest))) => (Some(Source::script(script.as_ref(), self.lang)?), rest),
         };
         let copies = self.copy.iter().map(|text| copies(text)).collect::<Result<Vec<_>>>()?;
-        let (mut furnishings, mut warnings) =
-            (self.furnishings.gather(self.project.open(data)?, data)?, Vec::new());
-        if furnishings.python.is_none() && image.is_none() {
-            furnishings.python = Python::active(data).unwrap_or_else(|error| {
+        let project = self.project.open(data)?;
+        let mut resources = self.furnishings.gather(data)?;
+        let mut warnings = Vec::new();
+        if resources.python.is_none() && image.is_none() {
+            resources.python = python::active(data).unwrap_or_else(|error| {
                 warnings.push(format!("the system's Python is used, since {error}"));
                 None
             });
@@ -199,18 +201,21 @@ impl Options {
         let job = Job {
             source,
             arguments: arguments.to_vec(),
-            backend,
-            image,
+            sandbox: SandboxSpec {
+                image,
+                user: self.user.clone(),
+                env: options::environment(&self.env)?,
+                network: network.ceiling,
+                needs_network: !self.ports.is_empty(),
+                resources,
+                ..SandboxSpec::new(backend, self.limits())
+            },
+            project,
+            private: network.private,
             harvests: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
-            user: self.user.clone(),
-            limits: self.limits(),
-            env: options::environment(&self.env)?,
-            furnishings,
             files: Vec::new(),
             diff: self.diff.clone(),
             copies: copies.into_iter().flatten().collect(),
-            network,
-            ports: !self.ports.is_empty(),
             out: self
                 .out
                 .as_deref()

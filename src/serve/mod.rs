@@ -7,8 +7,10 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
-use arenite_engine::managed::{Backends, Foundation};
-use arenite_engine::{Backend, DataDir, Scratch};
+use arenite_builder::images::Collector;
+use arenite_common::DataDir;
+use arenite_node::Startup;
+use arenite_sandbox::Scratch;
 use arenite_server::{Address, Server};
 use rustix::process::{self, Pid, Signal};
 use tracing::Level;
@@ -23,26 +25,15 @@ pub fn main(mut options: Options) -> Result<u8> {
     let config = options.server()?;
     crate::network::take_all_descriptors()?;
     let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
-    let [usual, weakest] = [options.backend, options.min_backend].map(|choice| choice?.0);
-    let installs_on = usual.or(weakest.filter(|weakest| *weakest > Backend::Native));
-    let (furnishings, base) = options.furnishings.for_server(
-        None,
-        config.image.as_deref(),
-        installs_on,
-        &config.network.private,
-        &data,
-    )?;
+    let node = options.node(&data)?;
     let on_wait =
         || streams::say("the last server on this data folder is still shutting down; waiting for it");
-    let mut foundation = Foundation::lay(&data, scratch.as_ref(), Backends { usual, weakest }, on_wait)?;
-    foundation.furnish(furnishings, base);
-    foundation.memory_reserve = options.memory_reserve.unwrap_or(foundation.memory_reserve);
-    foundation.build_timeout = options.build_timeout.unwrap_or(foundation.build_timeout);
+    let startup = Startup::begin(&data, scratch.as_ref(), on_wait)?;
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut stops = Stops::listen()?;
-        let server = Server::start(foundation, config).await?;
+        let server = Server::start(startup, node, config).await?;
         let is_json = options.log.log_format == Some(crate::log::Format::Json);
         for warning in &server.facts.warnings {
             if is_json {
@@ -72,7 +63,7 @@ pub fn main(mut options: Options) -> Result<u8> {
     runtime.shutdown_timeout(std::time::Duration::from_secs(5));
     // Temporary snapshots go with their folder, and their layers after them.
     drop(scratch);
-    let _ = arenite_engine::images::Images::new(&data, 0).collect();
+    let _ = Collector::new(&data).collect();
     outcome
 }
 

@@ -19,9 +19,13 @@ pub struct Catalog(Arc<Inner>);
 enum Role {
     /// A command that works on the data folder itself. No quota binds it.
     Command,
-    Server { changes: mpsc::Sender<()> },
+    Server {
+        changes: mpsc::Sender<()>,
+    },
     /// A server whose sandboxes end with it. The owner's images are those of the `lasting` catalog.
-    TemporaryServer { lasting: Catalog },
+    TemporaryServer {
+        lasting: Catalog,
+    },
 }
 
 struct Inner {
@@ -206,7 +210,8 @@ impl Catalog {
             return Ok(());
         }
         let catalog = self.clone();
-        let recovered = off_runtime(move || Ok(catalog.with_connection(|db| catalog.0.log.recover(db))?)).await;
+        let recovered =
+            off_runtime(move || Ok(catalog.with_connection(|db| catalog.0.log.recover(db))?)).await;
         recovered.map_err(|error| error.during("write the sandboxes' records to the disk"))
     }
 }

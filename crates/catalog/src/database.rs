@@ -37,7 +37,9 @@ pub fn open(data: &Path) -> Result<Connection> {
             Some(ErrorCode::DatabaseBusy) if Instant::now() < give_up => {
                 std::thread::sleep(Duration::from_millis(5));
             }
-            Some(ErrorCode::DiskFull | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure) if !has_made_room => {
+            Some(ErrorCode::DiskFull | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure)
+                if !has_made_room =>
+            {
                 let _ = EmergencySpace::of(data).adjust();
                 has_made_room = true;
             }
@@ -71,13 +73,18 @@ fn try_open(data: &Path) -> Outcome<Connection> {
     connection.set_prepared_statement_cache_capacity(64);
     let found = version(&connection)?;
     if found > schema::VERSION {
-        return Err(Error::invalid(format!("{path:?} was written by a newer arenite; upgrade this one")).into());
+        return Err(
+            Error::invalid(format!("{path:?} was written by a newer arenite; upgrade this one")).into()
+        );
     }
     if (1..OLDEST_VERSION).contains(&found) {
-        return Err(Error::invalid(format!("{path:?} was written by no released arenite; move it away")).into());
+        return Err(
+            Error::invalid(format!("{path:?} was written by no released arenite; move it away")).into()
+        );
     }
-    connection
-        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 400")?;
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 400",
+    )?;
     if found < schema::VERSION {
         upgrade(&mut connection, data)?;
     }
@@ -128,7 +135,8 @@ impl Log {
 
     pub fn sync(&self) -> Result<()> {
         // The log itself may be new.
-        let synced = [self.path(), self.data.clone()].iter().try_for_each(|path| File::open(path)?.sync_all());
+        let synced =
+            [self.path(), self.data.clone()].iter().try_for_each(|path| File::open(path)?.sync_all());
         self.sync_has_failed.fetch_or(synced.is_err(), Ordering::SeqCst);
         synced.step("write the database to the disk")
     }

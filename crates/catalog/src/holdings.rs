@@ -43,8 +43,9 @@ fn plus_layers(holdings: Holdings, layers: &LayerSum) -> Holdings {
 
 /// The quota, and the sums of the sandboxes' limits.
 pub fn of_sandboxes(db: &Connection, workspace: &str) -> Outcome<(Quota, Holdings)> {
-    let mut select =
-        db.prepare_cached("SELECT quota, sandboxes, memory_bytes, disk_bytes FROM workspaces WHERE name = ?1")?;
+    let mut select = db.prepare_cached(
+        "SELECT quota, sandboxes, memory_bytes, disk_bytes FROM workspaces WHERE name = ?1",
+    )?;
     let found = select.query_row([workspace], |row| {
         let holdings = Holdings {
             sandboxes: amount_at(row, 1)?,
@@ -59,7 +60,8 @@ pub fn of_sandboxes(db: &Connection, workspace: &str) -> Outcome<(Quota, Holding
 /// The layers of the owner's images that other workspaces use at no cost.
 fn free_layers(catalog: &Catalog, db: &Connection) -> Outcome<HashSet<String>> {
     let find = |db: &Connection| {
-        let mut free: HashSet<_> = layers::used_for(db, DEFAULT_WORKSPACE, Purpose::Shared)?.into_keys().collect();
+        let mut free: HashSet<_> =
+            layers::used_for(db, DEFAULT_WORKSPACE, Purpose::Shared)?.into_keys().collect();
         if let Some(key) = catalog.default_image()
             && let Some(image) = Slot::new(DEFAULT_WORKSPACE, Shelf::Images, key).get(db)?
         {
@@ -74,7 +76,12 @@ fn free_layers(catalog: &Catalog, db: &Connection) -> Outcome<HashSet<String>> {
 }
 
 /// All of a workspace's layers but for its build cache.
-fn needed_layers(catalog: &Catalog, db: &Connection, workspace: &str, reserved: &[Layer]) -> Outcome<LayerSum> {
+fn needed_layers(
+    catalog: &Catalog,
+    db: &Connection,
+    workspace: &str,
+    reserved: &[Layer],
+) -> Outcome<LayerSum> {
     let mut sum = LayerSum::default();
     if workspace != DEFAULT_WORKSPACE {
         sum.seen = free_layers(catalog, db)?;
@@ -124,7 +131,11 @@ pub fn check_growth(catalog: &Catalog, db: &Connection, workspace: &str, growth:
         catalog.notify_of_eviction();
         return Ok(());
     }
-    Ok(quota.check(workspace, plus_layers(before, &stored), plus_layers(after, &stored.with(&growth.layers)))?)
+    Ok(quota.check(
+        workspace,
+        plus_layers(before, &stored),
+        plus_layers(after, &stored.with(&growth.layers)),
+    )?)
 }
 
 /// Keeps the newest steps that fit beside `kept`.

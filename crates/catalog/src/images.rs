@@ -78,37 +78,46 @@ impl Catalog {
 
     /// Returns the image as it was stored, once that is on the disk. `hold` keeps its layers from the collector,
     /// and is dropped after the transaction.
-    pub async fn put_image(&self, workspace: &str, new: NewImage, hold: impl Send + 'static) -> Result<Image> {
+    pub async fn put_image(
+        &self,
+        workspace: &str,
+        new: NewImage,
+        hold: impl Send + 'static,
+    ) -> Result<Image> {
         let slot = Slot::new(workspace, new.shelf, &new.key);
-        let put = self.holder_of(workspace, new.shelf).write(Durability::BeforeTheAnswer, move |catalog, db| {
-            let _hold = &hold;
-            let mut image = new.image.clone();
-            match slot.get(db)? {
-                Some(_) if new.if_taken == IfTaken::Refuse => {
-                    return Err(ErrorKind::AlreadyExists.error(format!("{:?} already exists", image.name)).into());
+        let put =
+            self.holder_of(workspace, new.shelf).write(Durability::BeforeTheAnswer, move |catalog, db| {
+                let _hold = &hold;
+                let mut image = new.image.clone();
+                match slot.get(db)? {
+                    Some(_) if new.if_taken == IfTaken::Refuse => {
+                        return Err(ErrorKind::AlreadyExists
+                            .error(format!("{:?} already exists", image.name))
+                            .into());
+                    }
+                    Some(earlier) if new.shelf == Shelf::Images => {
+                        image.sharing = sharing_after_replacing(&earlier, &image);
+                    }
+                    _ => {}
                 }
-                Some(earlier) if new.shelf == Shelf::Images => {
-                    image.sharing = sharing_after_replacing(&earlier, &image);
-                }
-                _ => {}
-            }
-            let growth = Growth { excused_bytes: new.excused_bytes, ..Growth::of_layers(&image.layers) };
-            check_growth(catalog, db, &slot.workspace, &growth)?;
-            slot.put(db, &image, SystemTime::now())?;
-            Ok(image)
-        });
+                let growth = Growth { excused_bytes: new.excused_bytes, ..Growth::of_layers(&image.layers) };
+                check_growth(catalog, db, &slot.workspace, &growth)?;
+                slot.put(db, &image, SystemTime::now())?;
+                Ok(image)
+            });
         put.await
     }
 
     /// `None` if there is no such image.
     pub async fn set_sharing(&self, workspace: &str, key: &str, sharing: Sharing) -> Result<Option<Image>> {
         let slot = Slot::new(workspace, Shelf::Images, key);
-        let change = self.holder_of(workspace, Shelf::Images).write(Durability::BeforeTheAnswer, move |_, db| {
-            let Some(image) = slot.get(db)? else { return Ok(None) };
-            let image = Image { sharing, ..image };
-            slot.put(db, &image, SystemTime::now())?;
-            Ok(Some(image))
-        });
+        let change =
+            self.holder_of(workspace, Shelf::Images).write(Durability::BeforeTheAnswer, move |_, db| {
+                let Some(image) = slot.get(db)? else { return Ok(None) };
+                let image = Image { sharing, ..image };
+                slot.put(db, &image, SystemTime::now())?;
+                Ok(Some(image))
+            });
         change.await
     }
 
@@ -132,11 +141,15 @@ pub fn layers_in_use(data: &Path, temporary: &[PathBuf]) -> Result<BTreeSet<Stri
     let find = || -> Outcome<_> {
         let mut ids = BTreeSet::new();
         let mut own = database::open(data)?;
-        let expired = "SELECT DISTINCT workspace FROM images WHERE shelf = 'build steps' AND stored_at_ms < ?1";
+        let expired =
+            "SELECT DISTINCT workspace FROM images WHERE shelf = 'build steps' AND stored_at_ms < ?1";
         let cutoff = SystemTime::now() - STEP_LIFE;
-        let milliseconds = cutoff.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        let workspaces: Vec<String> =
-            own.prepare(expired)?.query_map([milliseconds], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
+        let milliseconds =
+            cutoff.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let workspaces: Vec<String> = own
+            .prepare(expired)?
+            .query_map([milliseconds], |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?;
         for workspace in workspaces {
             let transaction = own.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
             prune_build_steps(&transaction, &workspace, cutoff)?;

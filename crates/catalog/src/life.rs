@@ -161,6 +161,14 @@ impl Life {
         }
     }
 
+    /// Sets the deadline of `timer`, or with `None` removes it.
+    pub fn replace(&mut self, timer: Timer, new: Option<Deadline>) {
+        match new {
+            Some(deadline) => self.set(deadline),
+            None => self.remove(timer),
+        }
+    }
+
     pub fn remove(&mut self, timer: Timer) {
         self.deadlines.retain(|deadline| deadline.timer != timer);
     }
@@ -169,6 +177,14 @@ impl Life {
     pub fn set_timeout(&mut self, term: Duration) {
         let then = self.deadline(Timer::Timeout).map_or(OnExpiry::Delete, |timeout| timeout.then);
         self.set(Deadline::timeout(term, then));
+    }
+
+    /// Sets the timeout, if there is one, to `term` from now, unless it ends later than that already.
+    pub fn extend_timeout(&mut self, term: Duration) {
+        let timeout = self.deadline(Timer::Timeout).and_then(|timeout| timeout.at);
+        if timeout.is_some_and(|at| at < SystemTime::now() + term) {
+            self.set_timeout(term);
+        }
     }
 
     /// Gives the timeout, if there is one, its whole term again.
@@ -194,7 +210,10 @@ impl Life {
         if self.paused_at.take().is_some()
             && let Some(timeout) = self.deadline(Timer::Timeout)
         {
-            self.set(Deadline { at: Some(SystemTime::now() + timeout.term.max(SHORTEST_RENEWAL)), ..timeout });
+            self.set(Deadline {
+                at: Some(SystemTime::now() + timeout.term.max(SHORTEST_RENEWAL)),
+                ..timeout
+            });
         }
     }
 
@@ -216,7 +235,8 @@ impl Life {
 
     /// When the sandbox is deleted, unless someone steps in.
     pub fn deleted_at(&self) -> Option<SystemTime> {
-        let ends = [self.expiry(Timer::Lifetime), self.expiry(Timer::Retention), self.deleted_after_timeout()];
+        let ends =
+            [self.expiry(Timer::Lifetime), self.expiry(Timer::Retention), self.deleted_after_timeout()];
         ends.into_iter().flatten().min()
     }
 

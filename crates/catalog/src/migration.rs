@@ -42,7 +42,8 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
              INSERT INTO tokens SELECT id, token FROM old_tokens",
         )?;
         let mut select = db.prepare("SELECT record FROM old_sandboxes")?;
-        let records: Vec<Value> = select.query_map([], |row| json_at(row, 0))?.collect::<rusqlite::Result<_>>()?;
+        let records: Vec<Value> =
+            select.query_map([], |row| json_at(row, 0))?.collect::<rusqlite::Result<_>>()?;
         for record in records {
             obsolete.push(import_sandbox(db, record, data)?);
         }
@@ -52,7 +53,11 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
         import_shelf(db, &workspace, shelf, &folder)?;
         obsolete.push(folder);
     }
-    obsolete.extend([data.join("workspaces"), data.join("images/build-cache"), data.join("images/fixed-records")]);
+    obsolete.extend([
+        data.join("workspaces"),
+        data.join("images/build-cache"),
+        data.join("images/fixed-records"),
+    ]);
     db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)
 }
@@ -225,14 +230,16 @@ fn convert(mut record: Value) -> serde_json::Result<(Record, OldRecord)> {
 
 /// Returns the file that had the sandbox's image.
 fn import_sandbox(db: &Connection, record: Value, data: &Path) -> Outcome<PathBuf> {
-    let (record, old) =
-        convert(record).map_err(|cause| Error::invalid(format!("cannot migrate a sandbox's record: {cause}")))?;
+    let (record, old) = convert(record)
+        .map_err(|cause| Error::invalid(format!("cannot migrate a sandbox's record: {cause}")))?;
     let image_file = data.join(SANDBOXES).join(&record.id).join("image.json");
     let image = match &old.settings.image {
         None => None,
         Some(_) if image_file.exists() => Some(read_image(&image_file)?),
         // A crash came before the file was written. Such a sandbox can be deleted, and cannot start.
-        Some(name) => Some(Image::new(name, vec![Layer { id: "missing".into(), bytes: 0 }], Config::default())),
+        Some(name) => {
+            Some(Image::new(name, vec![Layer { id: "missing".into(), bytes: 0 }], Config::default()))
+        }
     };
     db.execute("INSERT OR IGNORE INTO workspaces (name) VALUES (?1)", [&record.workspace])?;
     let Holdings { memory_bytes, disk_bytes, .. } = Holdings::of(&record);

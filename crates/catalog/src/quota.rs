@@ -97,7 +97,8 @@ impl Quota {
 
     /// Refuses a change from `before` to `after` that grows past the quota.
     pub(crate) fn check(self, workspace: &str, before: Holdings, after: Holdings) -> Result<()> {
-        let check = |quota: Option<u64>, before: u64, after: u64, show: fn(u64) -> String, what, fix| match quota {
+        let check = |quota: Option<u64>, before: u64, after: u64, show: fn(u64) -> String, what, fix| {
+            match quota {
             Some(quota) if after > before.max(quota) => Err(ErrorKind::Exhausted.error(format!(
                 "the workspace {workspace:?} has a quota of {} {what}, holds {}, and would need {} more; {fix}",
                 show(quota),
@@ -105,6 +106,7 @@ impl Quota {
                 show(after - before)
             ))),
             _ => Ok(()),
+        }
         };
         let show_count = |count: u64| count.to_string();
         check(self.sandboxes, before.sandboxes, after.sandboxes, show_count, "sandboxes", "delete one")?;

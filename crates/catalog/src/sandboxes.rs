@@ -42,7 +42,8 @@ impl Catalog {
     pub async fn add_sandbox(&self, record: Record) -> Result<()> {
         self.write(Durability::Soon, move |catalog, db| {
             let Record { id, workspace, name, .. } = &record;
-            let mut same_name = db.prepare_cached("SELECT 1 FROM sandboxes WHERE workspace = ?1 AND name = ?2")?;
+            let mut same_name =
+                db.prepare_cached("SELECT 1 FROM sandboxes WHERE workspace = ?1 AND name = ?2")?;
             if same_name.exists([workspace, name])? {
                 let message = format!("sandbox {name:?} already exists; delete it, or choose another name");
                 return Err(ErrorKind::AlreadyExists.error(message).into());
@@ -54,15 +55,17 @@ impl Catalog {
                 excused_bytes: 0,
             };
             check_growth(catalog, db, workspace, &growth)?;
-            db.prepare_cached("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?.execute(params![
-                id,
-                workspace,
-                name,
-                growth.holdings.memory_bytes as i64,
-                growth.holdings.disk_bytes as i64,
-                image.map(to_json).transpose()?,
-                to_json(&record)?
-            ])?;
+            db.prepare_cached("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?.execute(
+                params![
+                    id,
+                    workspace,
+                    name,
+                    growth.holdings.memory_bytes as i64,
+                    growth.holdings.disk_bytes as i64,
+                    image.map(to_json).transpose()?,
+                    to_json(&record)?
+                ],
+            )?;
             Ok(layers::add_use(db, workspace, Purpose::Private, &growth.layers)?)
         })
         .await
@@ -76,9 +79,14 @@ impl Catalog {
     /// As [`Self::save_sandbox`], but refuses a start or a higher limit that the quota has no room for.
     pub async fn save_sandbox_within_quota(&self, record: Record) -> Result<()> {
         self.write(Durability::Soon, move |catalog, db| {
-            let mut select = db.prepare_cached("SELECT memory_bytes, disk_bytes FROM sandboxes WHERE id = ?1")?;
+            let mut select =
+                db.prepare_cached("SELECT memory_bytes, disk_bytes FROM sandboxes WHERE id = ?1")?;
             let before = select.query_row([&record.id], |row| {
-                Ok(Holdings { sandboxes: 1, memory_bytes: amount_at(row, 0)?, disk_bytes: amount_at(row, 1)? })
+                Ok(Holdings {
+                    sandboxes: 1,
+                    memory_bytes: amount_at(row, 0)?,
+                    disk_bytes: amount_at(row, 1)?,
+                })
             })?;
             let growth = Growth { holdings: Holdings::of(&record).minus(before), ..Growth::default() };
             check_growth(catalog, db, &record.workspace, &growth)?;
@@ -90,7 +98,8 @@ impl Catalog {
     /// Leaves the sandbox's record as it is.
     pub async fn save_command_count(&self, id: String, count: u64) -> Result<()> {
         self.write(Durability::Soon, move |_, db| {
-            db.prepare_cached("REPLACE INTO command_counts VALUES (?1, ?2)")?.execute(params![id, count as i64])?;
+            db.prepare_cached("REPLACE INTO command_counts VALUES (?1, ?2)")?
+                .execute(params![id, count as i64])?;
             Ok(())
         })
         .await

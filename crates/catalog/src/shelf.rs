@@ -69,7 +69,8 @@ impl Slot {
     pub fn put(&self, db: &Connection, image: &Image, stored_at: SystemTime) -> Result<()> {
         self.remove(db)?;
         let milliseconds = stored_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
-        let values = params![self.workspace, self.shelf.name(), self.key, milliseconds as i64, to_json(image)?];
+        let values =
+            params![self.workspace, self.shelf.name(), self.key, milliseconds as i64, to_json(image)?];
         db.prepare_cached("INSERT INTO images VALUES (?1, ?2, ?3, ?4, ?5)")?.execute(values)?;
         layers::add_use(db, &self.workspace, self.shelf.purpose(image), &image.layers)
     }

@@ -59,7 +59,11 @@ impl Catalog {
     }
 
     /// Makes the workspace if need be. What it holds already stays, even past the new quota.
-    pub async fn change_quota(&self, workspace: &str, change: impl Fn(&mut Quota) + Send + 'static) -> Result<()> {
+    pub async fn change_quota(
+        &self,
+        workspace: &str,
+        change: impl Fn(&mut Quota) + Send + 'static,
+    ) -> Result<()> {
         let workspace = workspace.to_owned();
         self.write(Durability::BeforeTheAnswer, move |_, db| {
             create_if_missing(db, &workspace)?;

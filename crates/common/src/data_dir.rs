@@ -1,7 +1,7 @@
 //! The data folder: where it is, who may enter it, and what lies where in it.
 
-use std::fs::{DirBuilder, File, Permissions, self};
-use std::io::{Write, self};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 

@@ -16,7 +16,6 @@ use crate::{Layer, random_name};
 /// In a staging folder: the layers that its work needs.
 const HELD: &str = "held.json";
 
-
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,

@@ -27,7 +27,12 @@ pub(crate) struct Audit {
 
 impl Audit {
     pub fn new(record: &Record, meters: Option<Arc<dyn Meters>>) -> Self {
-        Self { sandbox: record.name.clone(), id: record.id.clone(), workspace: record.workspace.clone(), meters }
+        Self {
+            sandbox: record.name.clone(),
+            id: record.id.clone(),
+            workspace: record.workspace.clone(),
+            meters,
+        }
     }
 
     pub fn changed(&self, event: &'static str) {

@@ -112,8 +112,11 @@ impl Node {
             (UserChoice::Default, None) if image.on_host => HOST_USER.into(),
             (UserChoice::Default, None) => "root".into(),
         };
-        let mut life =
-            Life { keep: request.keep.unwrap_or_default(), wakes_on_use: request.wakes_on_use, ..Life::default() };
+        let mut life = Life {
+            keep: request.keep.unwrap_or_default(),
+            wakes_on_use: request.wakes_on_use,
+            ..Life::default()
+        };
         for deadline in request.deadlines {
             life.set(deadline.restarted());
         }

@@ -26,7 +26,9 @@ impl ServerDefaults {
         let python_fits = match (image, &self.python_image) {
             (None, base) => base.is_none(),
             (Some(image), None) => image.on_host,
-            (Some(image), Some(base)) => image.on_host == base.on_host && image.layers.starts_with(&base.layers),
+            (Some(image), Some(base)) => {
+                image.on_host == base.on_host && image.layers.starts_with(&base.layers)
+            }
         };
         let mut resources = self.resources.clone();
         if !python_fits {

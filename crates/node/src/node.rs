@@ -54,7 +54,8 @@ impl Node {
             creates: Turns::default(),
             repeatable_creates: Turns::default(),
         };
-        let workspace = lock(&server.workspaces).entry(name.into()).or_insert_with(|| new_workspace().into()).clone();
+        let workspace =
+            lock(&server.workspaces).entry(name.into()).or_insert_with(|| new_workspace().into()).clone();
         Self { services, server, workspace }
     }
 
@@ -136,7 +137,8 @@ impl Node {
 
     /// Up to `limit` sandboxes that `wanted` accepts and whose names sort after `after`, but for those being deleted.
     pub fn page(&self, after: &str, limit: usize, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
-        let select = |record: &Record| if record.is_listed() && wanted(record) { Some(record.clone()) } else { None };
+        let select =
+            |record: &Record| if record.is_listed() && wanted(record) { Some(record.clone()) } else { None };
         self.services.registry.scan(self.workspace_name(), after, limit, select)
     }
 
@@ -147,7 +149,9 @@ impl Node {
     /// How many sandboxes there are in each state that clients are shown.
     pub fn count_by_state(&self) -> BTreeMap<&'static str, u64> {
         let mut counts = BTreeMap::from(State::SHOWN.map(|state| (state.name(), 0)));
-        for state in self.services.registry.scan(self.workspace_name(), "", usize::MAX, |record| Some(record.state)) {
+        for state in
+            self.services.registry.scan(self.workspace_name(), "", usize::MAX, |record| Some(record.state))
+        {
             *counts.entry(state.name()).or_default() += 1;
         }
         counts

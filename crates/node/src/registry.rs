@@ -63,7 +63,12 @@ impl Registry {
     }
 
     /// Makes the secrets `now` lead to the sandbox, in place of those that it had `before`.
-    pub fn replace_secrets(&self, sandbox: &Sandbox, before: &BTreeMap<u16, String>, now: &BTreeMap<u16, String>) {
+    pub fn replace_secrets(
+        &self,
+        sandbox: &Sandbox,
+        before: &BTreeMap<u16, String>,
+        now: &BTreeMap<u16, String>,
+    ) {
         let mut by_secret = lock(&self.by_secret);
         for secret in before.values() {
             by_secret.remove(secret);

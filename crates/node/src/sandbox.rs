@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use arenite_catalog::{Record, Settings, State};
 use arenite_common::{Error, ErrorKind, Result, lock};
-use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language, PendingSnapshot};
 use arenite_sandbox::interpreter::{Cell, CellEvents};
+use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language, PendingSnapshot};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
@@ -21,9 +21,11 @@ pub(crate) fn not_found(name: &str) -> Error {
     ErrorKind::NotFound.error(format!("sandbox not found: {name:?}; `arenite ls` lists them"))
 }
 
+type SettingsChange = Box<dyn FnOnce(&mut Settings) -> Result<()> + Send>;
+
 pub(crate) enum Request {
     Do(Verb),
-    Change(Box<dyn FnOnce(&mut Settings) + Send>),
+    Change(SettingsChange),
     Copy(oneshot::Sender<Result<PendingSnapshot>>),
     /// The server is about to exit: do nothing more.
     Retire,
@@ -65,7 +67,10 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub(crate) fn new(record: Record, meters: Option<Arc<dyn Meters>>) -> (Self, mpsc::Receiver<(Request, Reply)>) {
+    pub(crate) fn new(
+        record: Record,
+        meters: Option<Arc<dyn Meters>>,
+    ) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let (requests, inbox) = mpsc::channel(16);
         let audit = Arc::new(Audit::new(&record, meters));
         let published = Published {
@@ -78,7 +83,17 @@ impl Sandbox {
             samples: VecDeque::new(),
         };
         let (counted, changes, pending_ends) = Default::default();
-        (Self { published: Arc::new(Mutex::new(published)), requests, audit, counted, changes, pending_ends }, inbox)
+        (
+            Self {
+                published: Arc::new(Mutex::new(published)),
+                requests,
+                audit,
+                counted,
+                changes,
+                pending_ends,
+            },
+            inbox,
+        )
     }
 
     pub(crate) fn published(&self) -> MutexGuard<'_, Published> {
@@ -161,6 +176,18 @@ impl Sandbox {
 
     /// Checks the quota, stores the change, and applies it to the sandbox if that runs.
     pub async fn change(&self, change: impl FnOnce(&mut Settings) + Send + 'static) -> Result<()> {
+        self.try_change(|settings| {
+            change(settings);
+            Ok(())
+        })
+        .await
+    }
+
+    /// As [`Self::change`]. After an error of `change`, the settings are as they were.
+    pub async fn try_change(
+        &self,
+        change: impl FnOnce(&mut Settings) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         self.ask(Request::Change(Box::new(change))).await.map(drop)
     }
 

@@ -1,7 +1,7 @@
 //! The lock that gives a data folder one server at a time. Its file also tells others what that server is doing.
 
-use std::io;
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};

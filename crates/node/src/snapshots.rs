@@ -73,7 +73,8 @@ impl Node {
     /// Returns once the snapshot is safely on disk.
     pub async fn snapshot(&self, sandbox: &Sandbox, name: &str, replace: bool) -> Result<Image> {
         let taken = || {
-            ErrorKind::AlreadyExists.error(format!("snapshot {name:?} already exists; remove it, or choose another name"))
+            ErrorKind::AlreadyExists
+                .error(format!("snapshot {name:?} already exists; remove it, or choose another name"))
         };
         if !replace && self.find_snapshot(name).await.is_ok() {
             return Err(taken());
@@ -132,7 +133,12 @@ impl Node {
         fork.await.step("fork")?
     }
 
-    async fn add_forks(&self, source: Settings, image: Arc<Image>, request: ForkRequest) -> Result<Vec<Sandbox>> {
+    async fn add_forks(
+        &self,
+        source: Settings,
+        image: Arc<Image>,
+        request: ForkRequest,
+    ) -> Result<Vec<Sandbox>> {
         let (mut creates, mut forks, mut failure) = (JoinSet::new(), Vec::new(), None);
         let mut left = request.count;
         loop {

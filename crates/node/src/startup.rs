@@ -79,7 +79,11 @@ impl Startup {
 impl Node {
     /// Opens the catalog, adopts the sandboxes that still run, and finishes what a crash cut short. Also returns
     /// the facts of a trial sandbox. Needs Tokio's multi-threaded runtime.
-    pub async fn open(startup: Startup, config: NodeConfig, meters: Option<Arc<dyn Meters>>) -> Result<(Self, Facts)> {
+    pub async fn open(
+        startup: Startup,
+        config: NodeConfig,
+        meters: Option<Arc<dyn Meters>>,
+    ) -> Result<(Self, Facts)> {
         let Startup { data, lasting_data, mode, launchers, lock } = startup;
         let catalog = match mode {
             Mode::Durable => Catalog::for_server(&data).await?,
@@ -187,7 +191,10 @@ impl Node {
         if keep_running {
             tracing::info!(running, "shutting down; the sandboxes go on running");
         } else {
-            tracing::info!(running, "shutting down: stopping the sandboxes, and writing their files to the disk");
+            tracing::info!(
+                running,
+                "shutting down: stopping the sandboxes, and writing their files to the disk"
+            );
         }
         self.server.pool.drain().await;
         let mut progress = tokio::time::interval_at(Instant::now() + PROGRESS_EVERY, PROGRESS_EVERY);

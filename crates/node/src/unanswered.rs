@@ -8,11 +8,11 @@
 //!
 //! Nothing is synced. A journaling file system stores the file no later than what the command itself syncs.
 
+use std::fs::{self, File};
 use std::io;
-use std::fs::{File, self};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arenite_common::{lock, on_disk, random_hex};
@@ -44,7 +44,8 @@ impl Unanswered {
     /// Takes over the commands that the last server left without an answer.
     pub fn recover(services: Arc<Services>) -> Arc<Self> {
         let folder = services.machine.data.join("unanswered");
-        let unanswered = Arc::new(Self { services, folder, abandoned: Mutex::default(), abandonments: 0.into() });
+        let unanswered =
+            Arc::new(Self { services, folder, abandoned: Mutex::default(), abandonments: 0.into() });
         for file in fs::read_dir(&unanswered.folder).into_iter().flatten().flatten() {
             let name = file.file_name().to_string_lossy().into_owned();
             let Some((fingerprint, command_id)) = name.split_once('-') else { continue };

@@ -45,7 +45,12 @@ impl Node {
         Ok(sandbox.published().samples.iter().copied().collect())
     }
 
-    async fn take_sample(&self, sandbox: &Sandbox, instance: &Instance, last: Option<Sample>) -> Result<Sample> {
+    async fn take_sample(
+        &self,
+        sandbox: &Sandbox,
+        instance: &Instance,
+        last: Option<Sample>,
+    ) -> Result<Sample> {
         let usage = instance.usage().await?;
         let at = SystemTime::now();
         let (since, cpu_before) = match last {
@@ -60,7 +65,9 @@ impl Node {
         Ok(Sample {
             at,
             cores: cores(),
-            memory_bytes: usage.memory_bytes.map(|bytes| bytes.saturating_sub(usage.cache_bytes.unwrap_or(0))),
+            memory_bytes: usage
+                .memory_bytes
+                .map(|bytes| bytes.saturating_sub(usage.cache_bytes.unwrap_or(0))),
             cache_bytes: usage.cache_bytes,
             disk_bytes: rootfs.zip(home).map(|(rootfs, home)| rootfs.saturating_add(home)),
             cpu_nanos: usage.cpu_nanos,

@@ -15,7 +15,11 @@ impl Node {
     }
 
     /// Makes the workspace if need be. What it holds already stays, even past the new quota.
-    pub async fn set_quota(&self, workspace: &str, change: impl Fn(&mut Quota) + Send + 'static) -> Result<Self> {
+    pub async fn set_quota(
+        &self,
+        workspace: &str,
+        change: impl Fn(&mut Quota) + Send + 'static,
+    ) -> Result<Self> {
         let mut asked = Quota::default();
         change(&mut asked);
         if let Some(what) = asked.unenforceable(self.unenforced()) {

@@ -1,7 +1,7 @@
 //! Finds the user's Python, and the folders that a sandbox needs in order to run it.
 
 use std::env;
-use std::fs::{File, self};
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -16,78 +16,75 @@ use arenite_sandbox::Python;
 /// The files by which pyenv, asdf and mise choose a version, in any folder above the current one.
 const VERSION_FILES: [&str; 4] = [".python-version", ".tool-versions", "mise.toml", ".mise.toml"];
 
-    /// `chosen` is a program, an environment's folder, or a name on PATH.
-    pub fn chosen(chosen: &Path, data: &DataDir) -> Result<Python> {
-        let bare = chosen.parent() == Some("".as_ref());
-        let found = in_environment(chosen)
-            .or_else(|| bare.then(|| on_path(chosen))?)
-            .or_else(|| chosen.is_file().then(|| chosen.into()));
-        let found = found.ok_or_else(|| {
-            Error::invalid(format!(
-                "there is no Python at {chosen:?}; give --python an interpreter or an environment's folder"
-            ))
-        })?;
-        at(&found, data)
-    }
+/// `chosen` is a program, an environment's folder, or a name on PATH.
+pub fn chosen(chosen: &Path, data: &DataDir) -> Result<Python> {
+    let bare = chosen.parent() == Some("".as_ref());
+    let found = in_environment(chosen)
+        .or_else(|| bare.then(|| on_path(chosen))?)
+        .or_else(|| chosen.is_file().then(|| chosen.into()));
+    let found = found.ok_or_else(|| {
+        Error::invalid(format!(
+            "there is no Python at {chosen:?}; give --python an interpreter or an environment's folder"
+        ))
+    })?;
+    at(&found, data)
+}
 
-    /// The active virtual or conda environment, else the `python3` on PATH.
-    pub fn active(data: &DataDir) -> Result<Option<Python>> {
-        let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-            .into_iter()
-            .filter_map(env::var_os)
-            .filter(|folder| !folder.is_empty());
-        let found = activated
-            .into_iter()
-            .find_map(|folder| in_environment(folder.as_ref()))
-            .or_else(|| on_path("python3".as_ref()));
-        found.map(|found| at(&found, data)).transpose()
-    }
+/// The active virtual or conda environment, else the `python3` on PATH.
+pub fn active(data: &DataDir) -> Result<Option<Python>> {
+    let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .into_iter()
+        .filter_map(env::var_os)
+        .filter(|folder| !folder.is_empty());
+    let found = activated
+        .into_iter()
+        .find_map(|folder| in_environment(folder.as_ref()))
+        .or_else(|| on_path("python3".as_ref()));
+    found.map(|found| at(&found, data)).transpose()
+}
 
-    fn at(found: &Path, data: &DataDir) -> Result<Python> {
-        let found = tidy(&env::current_dir().unwrap_or_default().join(found));
-        let executable = if is_shim(&found) { behind_shim(&found, data)? } else { found };
-        let settings =
-            prefix(&executable).and_then(|prefix| fs::read_to_string(prefix.join("pyvenv.cfg")).ok());
-        let virtual_environment = settings.as_ref().and(prefix(&executable)).map(Path::to_owned);
-        let mut chain = links_from(&executable);
-        // Without an environment, a link such as ~/.local/bin/python3 is only a signpost.
-        if virtual_environment.is_none() {
-            let home = chain.last().and_then(|last| last.parent().map(Path::to_owned));
-            chain.retain(|hop| hop.parent() == home.as_deref());
-        }
-        let executable = chain.first().cloned().unwrap_or(executable);
-        // An environment made with copies names its base only in its settings.
-        let base = settings
-            .iter()
-            .flat_map(|text| text.lines())
-            .filter_map(|line| line.split_once('='))
-            .find(|(key, _)| key.trim() == "home");
-        let base_chain =
-            base.map(|(_, folder)| links_from(&Path::new(folder.trim()).join("python3"))).unwrap_or_default();
-        let mut folders: Vec<PathBuf> =
-            virtual_environment.iter().flat_map(|folder| parts_of(folder, data)).collect();
-        for chain in [chain, base_chain] {
-            let Some((real, links)) = chain.split_last() else { continue };
-            // Its libraries may be known by either spelling of its path.
-            for spelling in [real.clone()].into_iter().chain(real.canonicalize()) {
-                folders.extend(prefix(&spelling).into_iter().flat_map(|folder| parts_of(folder, data)));
-            }
-            folders.extend(links.iter().filter_map(|link| link.parent().map(Path::to_owned)));
-        }
-        let in_image = |folder: &Path| {
-            ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"]
-                .iter()
-                .any(|system| folder.starts_with(system))
-        };
-        folders.retain(|folder| !in_image(folder) && !too_wide(folder, data));
-        folders.sort();
-        folders.dedup_by(|later, earlier| later.starts_with(earlier));
-        let mounts = folders
-            .into_iter()
-            .map(|folder| Mount { source: folder.clone(), destination: folder, access: Access::Programs })
-            .collect();
-        Ok(Python { executable, virtual_environment, mounts })
+fn at(found: &Path, data: &DataDir) -> Result<Python> {
+    let found = tidy(&env::current_dir().unwrap_or_default().join(found));
+    let executable = if is_shim(&found) { behind_shim(&found, data)? } else { found };
+    let settings = prefix(&executable).and_then(|prefix| fs::read_to_string(prefix.join("pyvenv.cfg")).ok());
+    let virtual_environment = settings.as_ref().and(prefix(&executable)).map(Path::to_owned);
+    let mut chain = links_from(&executable);
+    // Without an environment, a link such as ~/.local/bin/python3 is only a signpost.
+    if virtual_environment.is_none() {
+        let home = chain.last().and_then(|last| last.parent().map(Path::to_owned));
+        chain.retain(|hop| hop.parent() == home.as_deref());
     }
+    let executable = chain.first().cloned().unwrap_or(executable);
+    // An environment made with copies names its base only in its settings.
+    let base = settings
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter_map(|line| line.split_once('='))
+        .find(|(key, _)| key.trim() == "home");
+    let base_chain =
+        base.map(|(_, folder)| links_from(&Path::new(folder.trim()).join("python3"))).unwrap_or_default();
+    let mut folders: Vec<PathBuf> =
+        virtual_environment.iter().flat_map(|folder| parts_of(folder, data)).collect();
+    for chain in [chain, base_chain] {
+        let Some((real, links)) = chain.split_last() else { continue };
+        // Its libraries may be known by either spelling of its path.
+        for spelling in [real.clone()].into_iter().chain(real.canonicalize()) {
+            folders.extend(prefix(&spelling).into_iter().flat_map(|folder| parts_of(folder, data)));
+        }
+        folders.extend(links.iter().filter_map(|link| link.parent().map(Path::to_owned)));
+    }
+    let in_image = |folder: &Path| {
+        ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"].iter().any(|system| folder.starts_with(system))
+    };
+    folders.retain(|folder| !in_image(folder) && !too_wide(folder, data));
+    folders.sort();
+    folders.dedup_by(|later, earlier| later.starts_with(earlier));
+    let mounts = folders
+        .into_iter()
+        .map(|folder| Mount { source: folder.clone(), destination: folder, access: Access::Programs })
+        .collect();
+    Ok(Python { executable, virtual_environment, mounts })
+}
 
 fn in_environment(folder: &Path) -> Option<PathBuf> {
     ["bin/python3", "bin/python"].iter().map(|name| folder.join(name)).find(|path| path.is_file())

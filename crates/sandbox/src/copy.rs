@@ -1,15 +1,17 @@
 //! The host's side of copying trees into and out of a sandbox.
 
-use std::io;
 use std::ffi::OsStr;
-use std::fs::{File, Metadata, self};
+use std::fs::{self, File, Metadata};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use arenite_common::{Error, Result};
 use arenite_protocol::{FileTime, WriteOptions};
-use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps, mkdirat, openat, renameat, symlinkat, unlinkat};
+use rustix::fs::{
+    AtFlags, Mode, OFlags, Timespec, Timestamps, mkdirat, openat, renameat, symlinkat, unlinkat,
+};
 use rustix::io::Errno;
 
 /// Something of the host's to copy in.

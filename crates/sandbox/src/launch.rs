@@ -44,7 +44,11 @@ pub fn launch(spec: &SandboxSpec, place: &Place) -> Result<Launched> {
     Err(Error::invalid("no back end was named"))
 }
 
-fn launch_on(backend: Backend, spec: &SandboxSpec, place: &Place) -> Result<isolation::Launched, isolation::Error> {
+fn launch_on(
+    backend: Backend,
+    spec: &SandboxSpec,
+    place: &Place,
+) -> Result<isolation::Launched, isolation::Error> {
     if spec.needs_network {
         backend.require(Ability::Network)?;
     }

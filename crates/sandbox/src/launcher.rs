@@ -1,8 +1,8 @@
 //! Processes that launch sandboxes for a server, which has threads and so must not fork. One that has been
 //! killed or stopped is replaced when it is next needed.
 
-use std::io;
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 
 use arenite_common::{Context, ErrorKind, Result, lock};
-use arenite_isolation::{Facts, self as isolation};
+use arenite_isolation::{self as isolation, Facts};
 use arenite_protocol::frame;
 use arenite_sys::process::reap;
 use arenite_sys::signals::SignalQueue;

@@ -83,7 +83,8 @@ impl Machine {
     /// multi-threaded runtime.
     pub async fn start(launchers: Launchers, config: MachineConfig) -> Result<(Arc<Self>, Facts)> {
         let MachineConfig { data, images, backends, limits, resources, .. } = config;
-        let spec = SandboxSpec { backends: backends.candidates()?, resources, ..SandboxSpec::new(None, limits) };
+        let spec =
+            SandboxSpec { backends: backends.candidates()?, resources, ..SandboxSpec::new(None, limits) };
         let mut machine = Self {
             disk: DiskMonitor::start(data.path(), config.disk_reserve.bytes(data.path())?)?,
             data,
@@ -94,7 +95,9 @@ impl Machine {
             backend: Backend::Native,
             weakest: Backend::Native,
             network: Ok(()),
-            memory_reserve: config.memory_reserve.unwrap_or((room::free_memory() / 20).clamp(64 << 20, 1 << 30)),
+            memory_reserve: config
+                .memory_reserve
+                .unwrap_or((room::free_memory() / 20).clamp(64 << 20, 1 << 30)),
             unmounter: Unmounter::start(room::descriptor_limit() / 32).step("start a thread")?,
         };
         let folders = Folders::of_spare(machine.data.path(), &sandbox_id());
@@ -138,7 +141,8 @@ impl Machine {
 
     /// Has a launcher process start the sandbox. Whatever comes of it, the caller later ends `folders`.
     pub async fn launch(&self, spec: &SandboxSpec, folders: &Folders, mode: Mode) -> Result<Facts> {
-        block_in_place(|| folders.prepare()).map_err(|cause| Error::of_file("make the sandbox's folders", &cause))?;
+        block_in_place(|| folders.prepare())
+            .map_err(|cause| Error::of_file("make the sandbox's folders", &cause))?;
         let place = Place {
             id: folders.id().into(),
             mode,

@@ -44,7 +44,11 @@ impl HostResources {
             mounts.extend(python.mounts.iter().map(|mount| self.behind_projects_links(mount)));
         }
         if let Some(folder) = &self.packages {
-            mounts.push(Mount { source: folder.clone(), destination: PACKAGES.into(), access: Access::Programs });
+            mounts.push(Mount {
+                source: folder.clone(),
+                destination: PACKAGES.into(),
+                access: Access::Programs,
+            });
         }
         mounts.extend_from_slice(&self.mounts);
         mounts

@@ -3,8 +3,8 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use arenite_common::{ErrorKind, Result};
 use arenite_common::units::show_size;
+use arenite_common::{ErrorKind, Result};
 use rustix::process::{Resource, getrlimit};
 
 /// What the machine can give without swapping, or this process's cgroup if that has less.

@@ -1,8 +1,8 @@
 //! Folders that last as long as the process that made them. One that a killed process leaves behind
 //! is removed, with the sandboxes and cgroups that it names, when the next is made.
 
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::fs::{DirBuilder, File, self};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};

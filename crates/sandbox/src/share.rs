@@ -4,8 +4,8 @@
 //! still free. So one busy workspace gets most of the descriptors, and some are always left for the next.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use arenite_common::{ErrorKind, Result, lock};
 

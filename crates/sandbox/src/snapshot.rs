@@ -51,7 +51,8 @@ impl PendingSnapshot {
             Ok((staging, written_parts(facts, folders, image.on_host)))
         })?;
         let files = staging.fresh_path();
-        let task = Task::Copy { parts, layer: files.clone(), on_host: image.on_host, reserve: disk.reserve() };
+        let task =
+            Task::Copy { parts, layer: files.clone(), on_host: image.on_host, reserve: disk.reserve() };
         Ok(Self { staging, image, files, task, bytes: 0 })
     }
 

@@ -4,17 +4,17 @@
 //! process with threads cannot become that. A process can also be killed halfway, and ends with its parent.
 
 use std::fs::File;
-use std::io::{BufRead, Write, self};
+use std::io::{self, BufRead, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::SystemTime;
 
 use arenite_common::{Context, Error, ErrorKind, Result};
-use arenite_image::tree::{Copier, Origin, Size, Unpacking, self};
-use arenite_isolation::{Area, self as isolation};
+use arenite_image::tree::{self, Copier, Origin, Size, Unpacking};
+use arenite_isolation::{self as isolation, Area};
 use rustix::process::{Pid, Resource, Rlimit};
-use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -1,7 +1,7 @@
 //! How a client on this machine finds the server that runs on a data folder.
 
+use std::fs::{self, File};
 use std::io;
-use std::fs::{File, self};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arenite_common::{ErrorKind, Result};
-use arenite_sandbox::{descriptor_limit, spare_descriptors};
 use arenite_sandbox::share::{Charge, Purpose, Share};
+use arenite_sandbox::{descriptor_limit, spare_descriptors};
 use tokio::sync::watch;
 
 use crate::access::Credential;

@@ -1,11 +1,13 @@
 //! Between the node's types and those of the API. The command line uses it too, in the other direction.
 
-use arenite_api::{CommandResult, CommandStatus, ImageDetails, LayerStage, NetworkPolicy, OutputStream, Refused, self as api};
 use arenite_api::time::write_time;
+use arenite_api::{
+    self as api, CommandResult, CommandStatus, ImageDetails, LayerStage, NetworkPolicy, OutputStream, Refused,
+};
 use arenite_builder::images::{Image, Progress, Stage};
 use arenite_common::Result;
-use arenite_sandbox::{FileTime, Status, Stream, Verdict};
 use arenite_sandbox::network::{Policy, Refusal, Rule};
+use arenite_sandbox::{FileTime, Status, Stream, Verdict};
 
 use crate::request::invalid;
 

@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use arenite_common::Result;
 use arenite_node::Token;
-use axum::{Json, Router};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hyper::body::{Frame, Incoming, SizeHint};
@@ -26,9 +26,9 @@ use hyper_util::service::TowerToHyperService;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use crate::request;
 use crate::access::Credential;
 use crate::connections::{Connection, InUse};
+use crate::request;
 
 const REVOKED: &str = "the token has been revoked; ask the server's owner for another";
 

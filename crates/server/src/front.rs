@@ -13,10 +13,10 @@ use axum::response::Response;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use crate::{App, Shared, console, exchange, health, mcp, published, rest, v1};
-use crate::access::{Caller, self};
+use crate::access::{self, Caller};
 use crate::compat::{concave, databricks, e2b};
-use crate::metrics::{Metrics, self};
+use crate::metrics::{self, Metrics};
+use crate::{App, Shared, console, exchange, health, mcp, published, rest, v1};
 
 struct Front {
     owners_token: String,
@@ -28,8 +28,14 @@ struct Front {
     routes: Mutex<HashMap<String, Router>>,
 }
 
-pub fn routes(app: &App, owners_token: String, mcp_network: Policy) -> Router {
-    let (e2b, metrics) = (e2b::Dialect::new(app.clone(), &owners_token), Metrics::new(app.node.clone()));
+pub fn routes(
+    app: &App,
+    owners_token: String,
+    mcp_network: Policy,
+    meters: &metrics::SandboxMeters,
+) -> Router {
+    let (e2b, metrics) =
+        (e2b::Dialect::new(app.clone(), &owners_token), Metrics::new(app.node.clone(), meters));
     let front = Front {
         owners_token,
         app: app.clone(),
@@ -83,8 +89,7 @@ impl Front {
     fn make_routes(&self, workspace: &str) -> Router {
         let node = self.app.node.workspace(workspace);
         let app = Arc::new(Shared { node: node.clone(), ..Shared::clone(&self.app) });
-        let (limits, image, network) = (app.limits, app.image.clone(), self.mcp_network.clone());
-        let mcp = mcp::over_http(mcp::Provider { node, limits, image, network, project: None });
+        let mcp = mcp::over_http(mcp::Provider { node, network: self.mcp_network.clone(), project: None });
         Router::new()
             .merge(health::routes(app.node.clone()))
             .merge(concave::routes(app.clone()))

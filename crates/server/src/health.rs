@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 
 pub fn routes(node: Node) -> Router {
-    let check = async move || match node.check_health() {
+    let check = async move || match node.check_health().await {
         Ok(()) => "ok\n".into_response(),
         // The header tells what will pass from what is broken.
         Err(error) if error.kind == ErrorKind::ShuttingDown => {

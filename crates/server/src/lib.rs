@@ -31,35 +31,28 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_api::time;
-use arenite_catalog::Settings;
 use arenite_common::{Error, ErrorKind, Result};
-use arenite_node::{Foundation, Node};
-use arenite_sandbox::{Facts, Limits, Reserve};
-use arenite_sandbox::network::{Bounds, Policy};
+use arenite_node::{Node, NodeConfig, Startup};
+use arenite_sandbox::Facts;
+use arenite_sandbox::network::Policy;
 use tokio::task::JoinHandle;
 
-use self::app::{App, Shared};
-use self::listener::Door;
-use self::published::Published;
 pub use self::address::Address;
+use self::app::{App, Shared};
 pub use self::compat::e2b::LOCAL_DOMAIN;
+use self::listener::Door;
 pub use self::published::Domain;
+use self::published::Published;
 pub use self::tls::cryptography;
 
 pub struct Config {
     pub listen: SocketAddr,
-    /// The limits and the image of a sandbox whose creator names none.
-    pub limits: Limits,
-    pub image: Option<String>,
-    pub disk_reserve: Reserve,
     /// More names for the local authority's certificate, or the name on the operator's.
     pub tls_names: Vec<String>,
     /// The operator's certificate chain and key.
     pub certificate: Option<(PathBuf, PathBuf)>,
     /// Whether other machines may use plain HTTP.
     pub behind_proxy: bool,
-    /// What no sandbox's outbound policy can widen.
-    pub network: Bounds,
     /// Where published ports are served: under a wildcard domain, or else on this second port.
     pub publish_domain: Option<Domain>,
     pub publish_port: Option<u16>,
@@ -80,32 +73,25 @@ pub struct Server {
 
 impl Server {
     /// Returns once sandboxes can be made.
-    pub async fn start(foundation: Foundation, config: Config) -> Result<Self> {
-        let data = foundation.data().clone();
+    pub async fn start(startup: Startup, node: NodeConfig, config: Config) -> Result<Self> {
+        let data = startup.data().clone();
         let socket = listener::bind(config.listen)?;
         let bound = socket.local_addr().map_err(|cause| failed("listen", cause))?;
         let door = Door { tls: tls::acceptor(&data, &config)?, behind_proxy: config.behind_proxy };
         let token = access::owner_token(&data)?;
-        let (node, facts) =
-            Node::open(foundation, config.limits, config.network.clone(), config.disk_reserve).await?;
+        let (ceiling, meters) = (node.network.ceiling.clone(), Arc::new(metrics::SandboxMeters::default()));
+        let (node, facts) = Node::open(startup, node, Some(meters.clone())).await?;
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
         let published = Published::start(node.clone(), door.clone(), bound, &data, &config).await?;
-        let app = Arc::new(Shared {
-            node,
-            limits: config.limits,
-            image: config.image.clone(),
-            ceiling: config.network.ceiling.clone(),
-            published,
-        });
-        app.image("--image", None, None).await?;
+        node.default_image(None).await?;
+        let app = Arc::new(Shared { node, ceiling, published });
         let accepting = tokio::spawn(listener::serve(
             socket,
             door,
-            front::routes(&app, token, config.mcp_network.clone()),
+            front::routes(&app, token, config.mcp_network.clone(), &meters),
         ));
         let (address, announced) = Address::publish(&data, bound, &config)?;
-        let pool = if config.image.is_none() { config.pool } else { 0 };
-        app.node.keep_pool(pool, Settings::new(app::USER, config.limits));
+        app.node.start_pool(config.pool);
         Ok(Self { address, facts, announced, app, accepting })
     }
 

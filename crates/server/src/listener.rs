@@ -16,8 +16,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::exchange;
 use crate::connections::{Connection, Connections};
+use crate::exchange;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 

@@ -1,7 +1,7 @@
 //! Carries requests, and upgraded connections, to a port inside a sandbox. Bodies pass through
 //! unbuffered and undecoded.
 
-use std::io::{Cursor, self};
+use std::io::{self, Cursor};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,8 +14,8 @@ use arenite_sandbox::CHUNK;
 use arenite_sandbox::share::Charge;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, Version};
 use axum::http::header::{CONNECTION, HOST, UPGRADE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, Version};
 use axum::response::Response;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;

@@ -7,10 +7,10 @@ use arenite_common::{Error, Result};
 use arenite_sandbox::check_variable;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
-use axum::http::{HeaderMap, Uri};
 use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Uri};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 

@@ -10,8 +10,8 @@ use axum::body::{Body, BodyDataStream, Bytes};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_ENCODING;
 use flate2::write::MultiGzDecoder;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use futures_util::stream::{BoxStream, self};
 
 use crate::request::{header, invalid};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use arenite_engine::oneshot::{Job, Source};
-use arenite_engine::units::{parse_duration, parse_size};
-use arenite_engine::{Language, check_variable};
+use arenite_common::units::{parse_duration, parse_size};
+use arenite_project::oneshot::{Job, Source};
+use arenite_sandbox::{Language, check_variable};
 use base64::Engine;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -80,7 +80,7 @@ pub fn read(text: &[u8], label: &mut Label, job: &mut Job, options: &Options) ->
         _ => return Err("give either code or command".into()),
     };
     job.arguments.extend(arguments.into_iter().map(Into::into));
-    job.limits = limits.over(job.limits, None);
+    job.sandbox.limits = limits.over(job.sandbox.limits, None);
     // One job that hangs must not hold the batch for ever.
     Ok(Conduct { timeout: options::unless_zero(timeout.or(Some(SCRIPT_TIMEOUT))), ..conduct })
 }
@@ -136,7 +136,7 @@ impl Entry {
                 for (name, value) in object(value)? {
                     let value = scalar(value)?;
                     check_variable(name.as_ref(), value.as_ref()).map_err(|error| error.message)?;
-                    job.env.insert(name.into(), value.into());
+                    job.sandbox.env.insert(name.into(), value.into());
                 }
             }
             "timeout" => self.timeout = Some(parse_duration(&scalar(value)?)?),

@@ -13,9 +13,10 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use arenite_engine::oneshot::Job;
-use arenite_engine::units::show_size;
-use arenite_engine::{DataDir, Limit, Status, Stream};
+use arenite_common::DataDir;
+use arenite_common::units::show_size;
+use arenite_project::oneshot::Job;
+use arenite_sandbox::{Limit, Status, Stream};
 use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -90,7 +91,7 @@ pub fn main(
     let file = file.map_err(|cause| {
         anyhow!(
             "{}; check the path given to --batch",
-            arenite_engine::Error::from_cause(&cause).during(format_args!("read {path:?}"))
+            arenite_common::Error::from_cause(&cause).during(format_args!("read {path:?}"))
         )
     })?;
     ensure!(!file.metadata()?.is_dir(), "{path:?} is a folder; give --batch a file of JSON lines");
@@ -99,12 +100,12 @@ pub fn main(
 
     let width =
         options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-    let budget = options.memory_budget.unwrap_or_else(|| arenite_engine::free_memory() / 4 * 3);
-    if let Limit::Default(bytes) = &mut model.limits.memory_bytes {
+    let budget = options.memory_budget.unwrap_or_else(|| arenite_sandbox::free_memory() / 4 * 3);
+    if let Limit::Default(bytes) = &mut model.sandbox.limits.memory_bytes {
         *bytes = (budget / width as u64).max(LEAST_SHARE).min(*bytes).min(budget) >> 20 << 20;
     }
     crate::network::take_all_descriptors()?;
-    arenite_engine::make_room_for_cgroups();
+    arenite_sandbox::make_room_for_cgroups();
     let interrupts = SignalQueue::divert(&signals::stopping())?;
     let (lines, tally) = (Lines::new(file), Tally::new(|| count_jobs(path)));
     let mut batch = Batch {
@@ -185,7 +186,7 @@ impl Batch<'_> {
             }
             let room = self.budget - self.running.iter().map(|job| job.memory).sum::<u64>();
             let fits = |next: &mut Waiting| {
-                self.running.len() < self.width && next.job.limits.memory_bytes.value() <= room
+                self.running.len() < self.width && next.job.sandbox.limits.memory_bytes.value() <= room
             };
             let Some(next) = self.waiting.take_if(fits) else { return Ok(()) };
             self.start(next)?;
@@ -196,7 +197,7 @@ impl Batch<'_> {
         let (mut label, mut job) = (Label::of_line(number), self.model.clone());
         let text = text.ok_or_else(|| format!("it is longer than {}", show_size(lines::LONGEST as u64)));
         match text.and_then(|text| entry::read(&text, &mut label, &mut job, self.options)) {
-            Ok(_) if job.limits.memory_bytes.value() > self.budget => {
+            Ok(_) if job.sandbox.limits.memory_bytes.value() > self.budget => {
                 let why = format!(
                     "its memory limit is over the batch's {}; raise --memory-budget",
                     show_size(self.budget)
@@ -212,7 +213,7 @@ impl Batch<'_> {
     }
 
     fn start(&mut self, Waiting { label, job, conduct }: Waiting) -> io::Result<()> {
-        let ((pipe, writer), memory) = (io::pipe()?, job.limits.memory_bytes.value());
+        let ((pipe, writer), memory) = (io::pipe()?, job.sandbox.limits.memory_bytes.value());
         let pid = Fork { keep: &[writer.as_fd()], ..Fork::default() }.run(|| {
             // A Ctrl-C is for the batch to act on.
             let _ = process::setsid();

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use arenite_engine::network::parse_range;
-use arenite_engine::units::parse_size;
+use arenite_common::units::parse_size;
+use arenite_sandbox::network::parse_range;
 use clap::ValueEnum;
 
 use super::{Options, parse_listen, parse_pool};
@@ -19,7 +19,7 @@ impl Options {
         let path = data.join(FILE);
         let text = match std::fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-            bytes => String::from_utf8(arenite_engine::text::normalise(
+            bytes => String::from_utf8(arenite_common::text::normalise(
                 bytes.with_context(|| format!("cannot read {path:?}"))?,
             )),
         };

@@ -7,9 +7,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use arenite_engine::network::Rule;
-use arenite_engine::units::parse_size;
-use arenite_engine::{Limits, Reserve};
+use arenite_builder::build::USUAL_BUILD_TIMEOUT;
+use arenite_common::DataDir;
+use arenite_common::units::parse_size;
+use arenite_node::NodeConfig;
+use arenite_sandbox::network::Rule;
+use arenite_sandbox::{Backend, Backends, Limits, Reserve};
 use arenite_server::{Config, Domain};
 use clap::Args;
 
@@ -148,6 +151,28 @@ impl Options {
         self.read_file(data)
     }
 
+    /// Installs the packages of `--with`, which takes a process with one thread.
+    pub fn node(&self, data: &DataDir) -> Result<NodeConfig> {
+        let network = self.operator.bounds(self.ceiling.policy(Reach::Public)?);
+        let [usual, weakest] = [self.backend, self.min_backend].map(|choice| choice?.0);
+        let installs_on = usual.or(weakest.filter(|weakest| *weakest > Backend::Native));
+        let limits = self.limits.over(usual_limits(), Some(self.home));
+        Ok(NodeConfig {
+            backends: Backends { usual, weakest },
+            defaults: self.furnishings.for_server(
+                limits,
+                self.image.clone(),
+                installs_on,
+                &network.private,
+                data,
+            )?,
+            network,
+            disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
+            memory_reserve: self.memory_reserve,
+            build_timeout: self.build_timeout.unwrap_or(USUAL_BUILD_TIMEOUT),
+        })
+    }
+
     pub fn server(&self) -> Result<Config> {
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             bail!("--tls-cert and --tls-key go together; give both");
@@ -174,13 +199,9 @@ impl Options {
                 Ipv4Addr::LOCALHOST.into(),
                 if self.command.is_empty() { PORT } else { 0 },
             )),
-            limits: self.limits.over(usual_limits(), Some(self.home)),
-            image: self.image.clone(),
-            disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             tls_names: self.tls_name.clone(),
             certificate: self.tls_cert.clone().zip(self.tls_key.clone()),
             behind_proxy: self.behind_proxy,
-            network: self.operator.bounds(self.ceiling.policy(Reach::Public)?),
             publish_domain: self.publish_domain.clone(),
             publish_port: self.publish_port,
             pool: self.pool.unwrap_or(POOL),

@@ -65,13 +65,15 @@ impl Build {
     pub async fn run_recipe(&self, recipe: Recipe, listener: &Listener) -> Result<Image, (usize, Error)> {
         let at_first = |error| (0, error);
         let (lines, files) = block_in_place(|| recipe.translate()).map_err(at_first)?;
-        let mut builder = Builder { by_recipe: true, ..Builder::new(self, &files, listener).await.map_err(at_first)? };
+        let mut builder =
+            Builder { by_recipe: true, ..Builder::new(self, &files, listener).await.map_err(at_first)? };
         let of = recipe.steps.len();
         builder.set_base(recipe.base).await.map_err(at_first)?;
         builder.declared.clear();
         for (line, own_user) in &lines {
             builder.use_cache &= recipe.fresh_from.is_none_or(|first| line.number <= first);
-            let announce = |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
+            let announce =
+                |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
             let mut usual_user = None;
             if own_user.is_some() {
                 usual_user = Some(builder.swap_user(own_user.clone()).unwrap_or(recipe::USER.into()));
@@ -196,7 +198,8 @@ impl<'a> Builder<'a> {
         self.reserve(&image.layers).await?;
         on_disk(|| self.staging.claim(&image.layers))?;
         let images = &self.build.images;
-        let step = NewImage { shelf: Shelf::BuildSteps, key, image, if_taken: IfTaken::Replace, excused_bytes: 0 };
+        let step =
+            NewImage { shelf: Shelf::BuildSteps, key, image, if_taken: IfTaken::Replace, excused_bytes: 0 };
         Ok(images.catalog.put_image(&images.workspace, step, staging).await?.layers)
     }
 
@@ -217,7 +220,10 @@ impl<'a> Builder<'a> {
 
     async fn set_base(&mut self, image: Image) -> Result<()> {
         if !on_disk(|| self.staging.claim(&image.layers))? {
-            return Err(Error::invalid(format!("the image {:?} has just been removed; build again", image.name)));
+            return Err(Error::invalid(format!(
+                "the image {:?} has just been removed; build again",
+                image.name
+            )));
         }
         self.reserve(&image.layers).await?;
         self.image = Some(image);

@@ -1,7 +1,7 @@
 //! What a build is given: a Dockerfile, and the files that it may copy.
 
 use std::fs::File;
-use std::io::{Read, Write, self};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use arenite_common::{Error, Result};

@@ -27,7 +27,22 @@ pub struct Build {
 
 impl Build {
     /// With no arguments, with the cache, and with the public network.
-    pub fn new(machine: Arc<Machine>, images: Images, name: Reference, limits: Limits, running: RunningBuild) -> Self {
-        Self { machine, images, name, arguments: BTreeMap::new(), use_cache: true, network: Policy::PUBLIC, limits, running }
+    pub fn new(
+        machine: Arc<Machine>,
+        images: Images,
+        name: Reference,
+        limits: Limits,
+        running: RunningBuild,
+    ) -> Self {
+        Self {
+            machine,
+            images,
+            name,
+            arguments: BTreeMap::new(),
+            use_cache: true,
+            network: Policy::PUBLIC,
+            limits,
+            running,
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use arenite_common::{Error, ErrorKind, Result, lock};
 use arenite_common::units::show_duration;
+use arenite_common::{Error, ErrorKind, Result, lock};
 use tokio::sync::watch;
 
 use crate::images::{Reference, parse_name};

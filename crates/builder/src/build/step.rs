@@ -4,18 +4,18 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_common::{Error, ErrorKind, Result, on_disk};
 use arenite_common::text::Decoder;
-use arenite_image::{accounts, digest};
+use arenite_common::{Error, ErrorKind, Result, on_disk};
 use arenite_image::contents::Kind;
 use arenite_image::dockerfile::Selection;
 use arenite_image::store::Staging;
+use arenite_image::{accounts, digest};
 use arenite_protocol::{Event, FileTime, Ids, Scope, Stdio, WriteOptions};
 use arenite_sandbox::{Command, Environment, Files, Instance, Status, Update};
 
-use crate::images::{Image, Listener, Progress};
 use super::request::Build;
 use super::step_sandbox::StepSandbox;
+use crate::images::{Image, Listener, Progress};
 
 pub enum Work<'a> {
     MakeWorkdir(PathBuf),

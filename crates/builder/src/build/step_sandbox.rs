@@ -35,8 +35,11 @@ impl StepSandbox {
         let mut limits = Limits { disk: build.limits.home_disk, ..build.limits };
         quota.fit(&mut limits);
         let reservation = images.new_reservation();
-        let holdings =
-            Holdings { sandboxes: 0, memory_bytes: limits.memory_bytes.value(), disk_bytes: limits.disk.bytes.value() };
+        let holdings = Holdings {
+            sandboxes: 0,
+            memory_bytes: limits.memory_bytes.value(),
+            disk_bytes: limits.disk.bytes.value(),
+        };
         images.reserve(&reservation, Growth { holdings, ..Growth::default() }).await?;
 
         let backend = machine.choose_backend(None)?;
@@ -66,7 +69,8 @@ impl StepSandbox {
     /// Returns `base` with a layer of what the step has written, and what holds those layers.
     pub async fn snapshot(&self, build: &Build, base: &Image) -> Result<(Staging, Image)> {
         let (store, facts) = (build.images.store(), self.instance().facts());
-        let mut snapshot = PendingSnapshot::prepare(store, Some(base), facts, &self.folders.0, &build.machine.disk)?;
+        let mut snapshot =
+            PendingSnapshot::prepare(store, Some(base), facts, &self.folders.0, &build.machine.disk)?;
         self.instance().set_paused(true).await?;
         snapshot.copy().await?;
         snapshot.finish().await

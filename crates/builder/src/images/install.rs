@@ -1,20 +1,20 @@
 //! Turns archives into stored layers, and those into an image.
 
-use std::io;
 use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arenite_catalog::{Growth, Reservation};
-use arenite_common::{Error, Result, blocking, on_disk};
 use arenite_common::units::show_size;
-use arenite_image::{Config, Image, Layer, Sharing, digest, frame};
-use arenite_image::archive::{Extent, self};
+use arenite_common::{Error, Result, blocking, on_disk};
+use arenite_image::archive::{self, Extent};
 use arenite_image::contents::{Choice, Contents};
-use arenite_image::oci::{Form, LayerOutline, Reference, Source, self};
+use arenite_image::oci::{self, Form, LayerOutline, Reference, Source};
 use arenite_image::store::Staging;
 use arenite_image::tree::{Unpacked, Unpacking};
-use arenite_sandbox::worker::{Task, self};
+use arenite_image::{Config, Image, Layer, Sharing, digest, frame};
+use arenite_sandbox::worker::{self, Task};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
@@ -130,7 +130,8 @@ impl<'a> Stack<'a> {
         let layer =
             Layer { id: if needs_lowers { chained_id(&self.layers, &digest) } else { digest }, bytes };
         self.reservation.release_bytes(reserved);
-        let growth = Growth { layers: vec![layer.clone()], excused_bytes: self.archive_bytes, ..Growth::default() };
+        let growth =
+            Growth { layers: vec![layer.clone()], excused_bytes: self.archive_bytes, ..Growth::default() };
         self.images.reserve(&self.reservation, growth).await?;
         on_disk(|| self.staging.add(&into, &layer))?;
         self.reusable.insert(layer.id.clone());

@@ -16,7 +16,9 @@ pub fn parse_name(name: &str) -> Result<Option<Reference>> {
 /// A name that an image can be stored under.
 pub fn parse_new_name(name: &str) -> Result<Reference> {
     let Some(reference) = parse_name(name)? else {
-        return Err(Error::invalid("the name \"host\" stands for this machine's own programs; choose another"));
+        return Err(Error::invalid(
+            "the name \"host\" stands for this machine's own programs; choose another",
+        ));
     };
     if reference.has_digest() {
         return Err(Error::invalid("only a pulled image has a digest in its name; give a tag"));

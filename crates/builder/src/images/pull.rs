@@ -80,8 +80,10 @@ impl Images {
             if login.is_some() {
                 remark.clear();
             }
-            let firewall = self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
-            let source = Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
+            let firewall =
+                self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
+            let source =
+                Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
             self.install(source, reference, most_bytes, 0, listener).await.map_err(|error| match error.kind {
                 ErrorKind::PermissionDenied => error.kind.error(error.message + &remark),
                 _ => error,
@@ -98,7 +100,8 @@ impl Images {
         before_pull: impl Fn() + Send + 'static,
     ) -> Result<Image> {
         let is_snapshot = self.find_snapshot(reference).await?.is_some();
-        let snapshot_refusal = format!("{:?} is a snapshot, which only native and gvisor run", reference.written);
+        let snapshot_refusal =
+            format!("{:?} is a snapshot, which only native and gvisor run", reference.written);
         if self.is_guest() {
             let found = self.find_shared_in_backend(own_images, reference).await;
             return if found.is_err() && is_snapshot { Err(Error::invalid(snapshot_refusal)) } else { found };
@@ -119,7 +122,9 @@ impl Images {
                 before_pull();
                 find_login(&reference.registry)
             };
-            own_images.find(&folder, &reference, Some(&login))?.ok_or_else(|| no_such_image(&reference.written))
+            own_images
+                .find(&folder, &reference, Some(&login))?
+                .ok_or_else(|| no_such_image(&reference.written))
         })
         .await
     }
@@ -136,7 +141,11 @@ impl Images {
 
     /// Such a back end keeps one set of images for all, and pulls past the network's ceiling. So a workspace gets
     /// only what the owner has shared, and is not told what else there is.
-    async fn find_shared_in_backend(&self, own_images: &'static dyn OwnImages, reference: &Reference) -> Result<Image> {
+    async fn find_shared_in_backend(
+        &self,
+        own_images: &'static dyn OwnImages,
+        reference: &Reference,
+    ) -> Result<Image> {
         let share = self.catalog.image(DEFAULT_WORKSPACE, Shelf::BackendShares, &reference.key()).await?;
         let is_default = self.is_server_default(&reference.written);
         if (is_default || share.is_some())

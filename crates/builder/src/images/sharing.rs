@@ -33,7 +33,13 @@ impl Images {
         };
         let Some(image) = self.find_in_backend(own_images, reference).await? else { return Ok(None) };
         let image = Image { sharing: Sharing::Shared, ..image };
-        let new = NewImage { shelf: Shelf::BackendShares, key, image, if_taken: IfTaken::Replace, excused_bytes: 0 };
+        let new = NewImage {
+            shelf: Shelf::BackendShares,
+            key,
+            image,
+            if_taken: IfTaken::Replace,
+            excused_bytes: 0,
+        };
         self.catalog.put_image(&self.workspace, new, ()).await.map(Some)
     }
 

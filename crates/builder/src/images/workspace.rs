@@ -175,8 +175,11 @@ impl Images {
 
     /// `host`, then the others by name.
     pub async fn list(&self) -> Result<Vec<Image>> {
-        let mut stored =
-            if self.is_guest() { [self.own().await?, self.shared().await?].concat() } else { self.owners().await? };
+        let mut stored = if self.is_guest() {
+            [self.own().await?, self.shared().await?].concat()
+        } else {
+            self.owners().await?
+        };
         stored.sort_by(|first, second| first.name.cmp(&second.name));
         stored.dedup_by(|later, earlier| later.name == earlier.name);
         stored.insert(0, Image { sharing: Sharing::Shared, ..Image::host() });
@@ -191,7 +194,13 @@ impl Images {
         name: &Reference,
         excused_bytes: u64,
     ) -> Result<Image> {
-        let new = NewImage { shelf: Shelf::Images, key: name.key(), image, if_taken: IfTaken::Replace, excused_bytes };
+        let new = NewImage {
+            shelf: Shelf::Images,
+            key: name.key(),
+            image,
+            if_taken: IfTaken::Replace,
+            excused_bytes,
+        };
         let stored = self.catalog.put_image(&self.workspace, new, staging).await;
         let _ = self.collect().await;
         stored
@@ -209,14 +218,16 @@ impl Images {
 
     /// Its layers go once nothing else needs them.
     pub async fn remove(&self, name: &str) -> Result<()> {
-        let reference = parse_name(name)?.ok_or_else(|| Error::invalid("the host image cannot be removed"))?;
+        let reference =
+            parse_name(name)?.ok_or_else(|| Error::invalid("the host image cannot be removed"))?;
         let key = reference.key();
         if self.catalog.remove_image(&self.workspace, Shelf::Images, &key).await? {
             return self.collect().await;
         }
         if self.find(&reference).await?.is_some() {
-            return Err(ErrorKind::PermissionDenied
-                .error(format!("the image {name:?} is shared by the server's owner, who alone can remove it")));
+            return Err(ErrorKind::PermissionDenied.error(format!(
+                "the image {name:?} is shared by the server's owner, who alone can remove it"
+            )));
         }
         if self.catalog.image(DEFAULT_WORKSPACE, Shelf::BackendShares, &key).await?.is_some() {
             return Err(Error::invalid(format!(

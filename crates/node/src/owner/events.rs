@@ -114,7 +114,8 @@ impl Owner {
             if let Some(last_command) = usage.since_last_command.and_then(|since| now.checked_sub(since)) {
                 published.last_active = published.last_active.max(last_command);
             }
-            if is_busy || published.sessions > 0 || now.duration_since(published.last_active) < deadline.term {
+            if is_busy || published.sessions > 0 || now.duration_since(published.last_active) < deadline.term
+            {
                 return;
             }
             // Under the same lock, so that no session can slip in.

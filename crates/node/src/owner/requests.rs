@@ -44,12 +44,14 @@ impl Owner {
         Ok(if verb == Verb::Use { self.sandbox.session() } else { None })
     }
 
-    async fn change(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+    async fn change(&mut self, change: impl FnOnce(&mut Settings) -> Result<()>) -> Result<()> {
         let before = self.sandbox.record();
         let mut record = Record { updated: SystemTime::now(), ..before.clone() };
-        change(&mut record.settings);
+        change(&mut record.settings)?;
         if record.settings.limits != before.settings.limits && self.sandbox.instance().is_some() {
-            return Err(ErrorKind::WrongState.error("the limits of a running sandbox cannot change; stop it first"));
+            return Err(
+                ErrorKind::WrongState.error("the limits of a running sandbox cannot change; stop it first")
+            );
         }
         self.commit_within_quota(record.clone()).await?;
         let registry = &self.services.registry;
@@ -66,7 +68,8 @@ impl Owner {
         let Record { state, image, facts, .. } = self.sandbox.record();
         let facts = facts.ok_or_else(|| Error::invalid(NEEDS_OVERLAY))?;
         let (images, disk) = (&self.services.images, &self.services.machine.disk);
-        let mut snapshot = PendingSnapshot::prepare(images.store(), image.as_deref(), &facts, &self.folders, disk)?;
+        let mut snapshot =
+            PendingSnapshot::prepare(images.store(), image.as_deref(), &facts, &self.folders, disk)?;
         let (State::Running, Some(instance)) = (state, self.sandbox.instance()) else {
             snapshot.copy().await?;
             return Ok(snapshot);

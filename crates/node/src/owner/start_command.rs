@@ -5,8 +5,8 @@ use std::time::Duration;
 use arenite_builder::build::{READY_LABEL, START_LABEL};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_protocol::Only;
-use arenite_sandbox::{Command, Execution, Instance};
 use arenite_sandbox::audit::command_line;
+use arenite_sandbox::{Command, Execution, Instance};
 use tokio::time::Instant;
 
 use super::Owner;

@@ -137,10 +137,16 @@ impl Owner {
 
     fn attach(&mut self, facts: Facts, start: Start) -> Result<()> {
         let Record { workspace, settings, .. } = self.sandbox.record();
-        let Attached { instance, disk } =
-            self.services.machine.attach(&self.folders, facts, environment(&settings), &settings.limits, start)?;
+        let Attached { instance, disk } = self.services.machine.attach(
+            &self.folders,
+            facts,
+            environment(&settings),
+            &settings.limits,
+            start,
+        )?;
         instance.charge_to(&workspace);
-        self.agent_exit = Some(arenite_sys::descriptors::watch(instance.exit_signal()).step("watch the sandbox")?);
+        self.agent_exit =
+            Some(arenite_sys::descriptors::watch(instance.exit_signal()).step("watch the sandbox")?);
         let mut published = self.sandbox.published();
         published.instance = Some(instance);
         published.enforcer = disk;

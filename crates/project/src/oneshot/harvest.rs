@@ -8,10 +8,10 @@ use arenite_isolation::Area;
 use arenite_protocol::FileKind;
 use arenite_sandbox::worker;
 
-use crate::project::Project;
-use crate::project::review::{Findings, Review, self};
 use super::OneShot;
-use super::workspace::{Listing, self};
+use super::workspace::{self, Listing};
+use crate::project::Project;
+use crate::project::review::{self, Findings, Review};
 
 /// What a program left in its workspace.
 #[derive(Default)]

@@ -14,18 +14,21 @@ use arenite_common::{Context, DataDir, Error, Result};
 use arenite_egress::{Bounds, Gateway, IpNet, Policy};
 use arenite_image::Image;
 use arenite_image::store::Store;
-use arenite_isolation::{Running, Tether, self as isolation};
+use arenite_isolation::{self as isolation, Running, Tether};
 use arenite_protocol::{Scope, WriteOptions};
-use arenite_sandbox::{Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, SandboxSpec, Scratch, Start, launch};
 use arenite_sandbox::copy::{Destination, Item};
 use arenite_sandbox::scratch::PIN;
+use arenite_sandbox::{
+    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, SandboxSpec, Scratch,
+    Start, launch,
+};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::project::Project;
-use self::workspace::Listing;
 pub use self::harvest::Harvest;
 pub use self::needs::Needs;
 pub use self::source::Source;
+use self::workspace::Listing;
+use crate::project::Project;
 
 /// How long a finished program's last bytes may take to leave.
 const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(2);
@@ -134,8 +137,14 @@ impl OneShot {
         }
         let watch = DiskMonitor::start(self.scratch.path(), Reserve::Modest.bytes(self.scratch.path())?)?;
         let area = isolation::Area::within(self.scratch.path());
-        self.enforcer =
-            DiskEnforcer::start(&watch, self.instance.clone(), area, None, &self.job.sandbox.limits, Start::Empty);
+        self.enforcer = DiskEnforcer::start(
+            &watch,
+            self.instance.clone(),
+            area,
+            None,
+            &self.job.sandbox.limits,
+            Start::Empty,
+        );
         let layout = self.instance.facts().layout.clone();
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));
         let script = self.job.source.take().and_then(|source| self.place(source, &mut command));

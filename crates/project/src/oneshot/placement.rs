@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use arenite_isolation::Ability;
 use arenite_sandbox::{Command, Language, MAX_ARGUMENT};
 
-use super::{OneShot, Source};
 use super::source::Interpreter;
+use super::{OneShot, Source};
 
 const RUN_IN_WORKSPACE: &str = "import os, runpy, sys; del sys.argv[0]; sys.path.insert(0, os.getcwd()); runpy.run_path(sys.argv[0], run_name='__main__')";
 
@@ -25,7 +25,11 @@ impl OneShot {
         let is_node = interpreter == Language::JavaScript.into();
         let (mut argv, unnamed) = match interpreter {
             Interpreter::Python(options) => {
-                let python = self.job.sandbox.resources.python
+                let python = self
+                    .job
+                    .sandbox
+                    .resources
+                    .python
                     .as_ref()
                     .map_or("python3".into(), |python| python.executable.clone().into_os_string());
                 let mut argv: Vec<OsString> = [python].into_iter().chain(options).collect();

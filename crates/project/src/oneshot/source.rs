@@ -2,12 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{Read, self};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_common::{Error, Result, plain};
 use arenite_common::text::normalise;
+use arenite_common::{Error, Result, plain};
 use arenite_sandbox::Language;
 
 use super::Needs;

@@ -1,7 +1,7 @@
 //! The user's settings for pip: where packages come from, and what it takes to get there.
 
-use std::env;
 use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
@@ -63,7 +63,8 @@ fn variable_for(setting: &str) -> String {
 }
 
 fn text_of(path: &Path) -> String {
-    String::from_utf8_lossy(&arenite_common::text::normalise(std::fs::read(path).unwrap_or_default())).into_owned()
+    String::from_utf8_lossy(&arenite_common::text::normalise(std::fs::read(path).unwrap_or_default()))
+        .into_owned()
 }
 
 impl Index {

@@ -2,7 +2,7 @@
 
 mod index;
 
-use std::fs::{File, self};
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,12 +10,12 @@ use arenite_common::{Context, DataDir, Error, Result};
 use arenite_egress::{IpNet, Policy};
 use arenite_image::Image;
 use arenite_isolation::{Access, Backend, Limits, Mount};
+use arenite_sandbox::copy::{self, Destination, Item, ItemKind};
 use arenite_sandbox::{Language, Python, SandboxSpec};
-use arenite_sandbox::copy::{Destination, Item, ItemKind, self};
 
+use self::index::Index;
 use crate::oneshot::{Job, Needs, Source};
 use crate::project::Project;
-use self::index::Index;
 
 const INSTALLER: &str = include_str!("install.py");
 

@@ -3,10 +3,10 @@
 //! Git sees the user's real repository, which no sandbox has written to, and a work tree of our making.
 //! That holds the `.gitignore` files as the sandbox left them, which are only patterns, and nothing else.
 
-use std::io;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::{File, self};
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

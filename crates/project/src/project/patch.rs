@@ -1,6 +1,6 @@
 //! Writes a project's changes in the form that `git apply` takes.
 
-use std::io::{Read, Write, self};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};

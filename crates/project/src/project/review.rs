@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{BufWriter, Write, self};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use arenite_isolation::Area;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
+use super::changes::{self, Change, Tree};
 use super::{Project, ignored, patch};
-use super::changes::{Change, Tree, self};
 
 /// Both sides of a file are held in memory.
 const LARGEST_FILE: u64 = 256 << 20;

@@ -5,8 +5,8 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use arenite_common::{Result, lock};
@@ -14,9 +14,9 @@ use arenite_image::tree::Size;
 use arenite_isolation::{Ability, Area, Guard, Limits, Space};
 use arenite_protocol::{DiskAreas, DiskKill, Growth};
 
-use crate::instance::Instance;
-use super::{Level, DiskMonitor, measure};
 use super::overrun::{Overrun, SLACK, Step};
+use super::{DiskMonitor, Level, measure};
+use crate::instance::Instance;
 
 /// With less room than this, the file system is looked at quickly even while nothing happens.
 const TIGHT: u64 = 1 << 30;

@@ -5,23 +5,23 @@
 //! the file system has grown by as much as it had left. Deletions elsewhere can mask that, so it is also
 //! measured now and then while anything changes at all.
 
-mod overrun;
 mod enforcer;
+mod overrun;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use arenite_common::{Context, ErrorKind, Result, lock};
 use arenite_common::units::show_size;
-use arenite_image::tree::{Size, self};
+use arenite_common::{Context, ErrorKind, Result, lock};
+use arenite_image::tree::{self, Size};
 use arenite_isolation::Area;
 use arenite_sys::space::{Gauge, Space};
 use tokio::sync::Semaphore;
 
-use crate::worker::{Task, self};
-pub use self::enforcer::{Start, DiskEnforcer};
+pub use self::enforcer::{DiskEnforcer, Start};
+use crate::worker::{self, Task};
 
 /// Between two looks at the file system: while it changes or a sandbox has little room, and otherwise.
 const QUICK: Duration = Duration::from_millis(10);
@@ -128,8 +128,11 @@ impl DiskMonitor {
         let memory = memory.totalram as u64 * u64::from(memory.mem_unit);
         let matters =
             self.disk.read().is_ok_and(|disk| disk.free_bytes < self.reserve.saturating_add(memory / 2));
-        let enforcers: Vec<_> =
-            if matters { lock(&self.enforcers).iter().filter_map(Weak::upgrade).collect() } else { Vec::new() };
+        let enforcers: Vec<_> = if matters {
+            lock(&self.enforcers).iter().filter_map(Weak::upgrade).collect()
+        } else {
+            Vec::new()
+        };
         self.owed.store(enforcers.iter().map(|enforcer| enforcer.owed()).sum(), Ordering::Relaxed);
     }
 

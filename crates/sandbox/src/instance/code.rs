@@ -1,15 +1,12 @@
 //! Code and shell strings as commands. Each runs in the working folder, and can import from there.
 
-<<<<<<< HEAD:crates/sandbox/src/instance/code.rs
 use std::time::Duration;
 
 use arenite_common::{Error, Result};
-=======
->>>>>>> api:crates/engine/src/instance/code.rs
 use arenite_protocol::Stdio;
 
-use crate::language::Language;
 use super::{Command, Execution, Instance};
+use crate::language::Language;
 
 /// The longest code that is passed as an argument, just under the kernel's limit for one.
 pub const MAX_ARGUMENT: usize = 127 * 1024;

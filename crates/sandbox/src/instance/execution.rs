@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arenite_common::{ErrorKind, Result};
-use arenite_protocol::{Ending, Event, Outcome, Reply, Stream, self as protocol};
+use arenite_protocol::{self as protocol, Ending, Event, Outcome, Reply, Stream};
 use tokio::time::{Instant, timeout_at};
 
-use crate::report::Verdict;
 use super::Instance;
 use super::link::Link;
+use crate::report::Verdict;
 
 /// How long past a deadline the agent may stay silent before the host ends the whole sandbox.
 const GRACE: Duration = Duration::from_secs(20);

@@ -2,13 +2,15 @@
 
 mod in_flight;
 
-use std::io::{Read, self};
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arenite_common::{Error, ErrorKind, Result};
-use arenite_protocol::{Account, ByteBuf, CHUNK, Change, FileInfo, FileRequest, Ids, MOST_CHANGES, Reply, WriteOptions};
+use arenite_protocol::{
+    Account, ByteBuf, CHUNK, Change, FileInfo, FileRequest, Ids, MOST_CHANGES, Reply, WriteOptions,
+};
 
 use self::in_flight::CountedUpload;
 use super::link::Link;

@@ -12,29 +12,32 @@ mod users;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arenite_common::{Context, ErrorKind, Result};
 use arenite_egress::{Gateway, Policy, Refusal};
 use arenite_isolation::{Ability, Facts, HeldMounts, Running};
-use arenite_protocol::{Account, CommandInfo, DiskAreas, DiskKill, Only, Opening, Reply, Request, Scope, Stream, TerminalSize, Usage, VERSION};
+use arenite_protocol::{
+    Account, CommandInfo, DiskAreas, DiskKill, Only, Opening, Reply, Request, Scope, Stream, TerminalSize,
+    Usage, VERSION,
+};
 use tokio::net::UnixStream;
 
-use crate::interpreter::Contexts;
-use crate::share::{Charge, Purpose, Share};
-use self::files::UploadsInFlight;
-use self::link::Link;
-use self::network::Network;
 pub use self::code::MAX_ARGUMENT;
 pub use self::command::Command;
-pub(crate) use self::environment::{PACKAGES, default_path};
 pub use self::environment::{Environment, check_variable};
+pub(crate) use self::environment::{PACKAGES, default_path};
 pub use self::execution::{Captured, Execution, Input, Update};
 pub(crate) use self::files::DISK_IS_FULL;
 pub use self::files::Files;
+use self::files::UploadsInFlight;
+use self::link::Link;
+use self::network::Network;
 pub(crate) use self::network::check_network;
+use crate::interpreter::Contexts;
+use crate::share::{Charge, Purpose, Share};
 
 struct Shared {
     running: Arc<Running>,

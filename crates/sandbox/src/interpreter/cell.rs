@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use arenite_common::{ErrorKind, Result, lock};
 use arenite_common::text::Decoder;
+use arenite_common::{ErrorKind, Result, lock};
 use arenite_protocol::{Ending, Outcome, Stream};
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep_until};
 
-use crate::instance::Instance;
-use super::{Cell, CellError, CellEvent, CellStatus, Slot};
 use super::driver::{Conversation, Driver, Heard};
-use super::drivers::{Message, self};
+use super::drivers::{self, Message};
+use super::{Cell, CellError, CellEvent, CellStatus, Slot};
+use crate::instance::Instance;
 
 /// How long an interrupted cell has to end, before its context is restarted.
 const GRACE: Duration = Duration::from_secs(1);

@@ -6,9 +6,9 @@ use arenite_common::{Error, ErrorKind, Result};
 use arenite_protocol::{Ending, Event, Scope, Stream};
 use rustix::process::Signal;
 
-use crate::instance::{Execution, Instance, Update};
 use super::Context;
-use super::drivers::{LONGEST_LINE, Message, self};
+use super::drivers::{self, LONGEST_LINE, Message};
+use crate::instance::{Execution, Instance, Update};
 
 pub struct Driver {
     /// Its id holds the context, so the agent's list is all that a later server needs.

@@ -17,9 +17,9 @@ use arenite_protocol::Stream;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, mpsc};
 
+use self::driver::Driver;
 use crate::instance::{Instance, check_variable};
 use crate::language::Language;
-use self::driver::Driver;
 
 const MOST_CONTEXTS: usize = 64;
 /// The three languages' own contexts are made even where there are that many.

@@ -3,7 +3,8 @@
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
-use arenite_engine::{Error, ErrorKind, FileKind, Instance, Result, WriteOptions, paths};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_sandbox::{FileKind, Instance, WriteOptions, paths};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::CallToolResult;
@@ -74,7 +75,7 @@ impl Call for Read {
             return Ok(CallToolResult::success(vec![image]));
         }
         let text = if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
-            arenite_engine::text::normalise(content)
+            arenite_common::text::normalise(content)
         } else {
             content
         };

@@ -1,7 +1,8 @@
 //! The tools that make, copy and delete sandboxes.
 
-use arenite_engine::managed::{Identity, Settings};
-use arenite_engine::{Error, ErrorKind, Result, images, random_hex};
+use arenite_builder::images;
+use arenite_common::{Error, ErrorKind, Result, random_hex};
+use arenite_node::{ForkRequest, ForkTimeout};
 use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,15 +41,15 @@ impl Call for Create {
             (Some(_), Some(_)) => return Err(invalid("image", "a snapshot has its own, so leave it out")),
             (Some(name), None) => Some(
                 scope
-                    .engine()
+                    .node()
                     .find_snapshot(&scope.full_name("snapshot", name)?)
+                    .await
                     .map_err(|_| unknown("snapshot", name))?,
             ),
             // To pull one would be a way out to the network.
             (None, Some(name)) => {
-                let stored =
-                    images::parse_name(name)?.map(|reference| scope.engine().images().find(&reference));
-                Some(stored.transpose()?.flatten().ok_or_else(|| unknown("image", name))?)
+                let reference = images::parse_name(name)?.ok_or_else(|| unknown("image", name))?;
+                Some(scope.node().images().find(&reference).await?.ok_or_else(|| unknown("image", name))?)
             }
             (None, None) => None,
         };
@@ -72,12 +73,12 @@ impl Call for List {
     const READ_ONLY: bool = true;
 
     async fn run(self, scope: &Scope) -> Result<CallToolResult> {
-        let (records, images) = (scope.records(), scope.engine().images().list()?);
+        let (records, images) = (scope.records(), scope.node().images().list().await?);
         let images: Vec<_> = images.iter().skip(1).map(|image| image.name.as_str()).collect();
         say(format!(
             "sandboxes: {}\nsnapshots: {}\nimages: {}\nnetwork: {}",
             listed(scope, records.iter().map(|record| &record.name)),
-            listed(scope, &scope.snapshots()?),
+            listed(scope, &scope.snapshots().await?),
             if images.is_empty() { "none".into() } else { images.join(", ") },
             scope.provider.network,
         ))
@@ -105,8 +106,9 @@ impl Call for Delete {
                 return Err(invalid("snapshot", "give it or `sandbox`, not both"));
             }
             scope
-                .engine()
+                .node()
                 .remove_snapshot(&scope.full_name("snapshot", snapshot)?)
+                .await
                 .map_err(|_| unknown("snapshot", snapshot))?;
             return say(format!("deleted the snapshot {snapshot}"));
         }
@@ -137,11 +139,11 @@ impl Call for Snapshot {
         let name = scope
             .full_name("name", &self.name.unwrap_or_else(|| format!("snapshot-{}", random_hex::<3>())))?;
         let (sandbox, _making) = (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.lock().await);
-        if scope.snapshots()?.iter().filter(|other| **other != name).count() >= MOST {
+        if scope.snapshots().await?.iter().filter(|other| **other != name).count() >= MOST {
             return Err(ErrorKind::Exhausted
                 .error(format!("there can be {MOST} snapshots at most; delete one with delete_sandbox")));
         }
-        scope.engine().snapshot(&sandbox, &name, true).await?;
+        scope.node().snapshot(&sandbox, &name, true).await?;
         say(format!(
             "saved the snapshot {}; give that as `snapshot` to create_sandbox",
             listed(scope, [&name])
@@ -170,15 +172,13 @@ impl Call for Fork {
         let (sandbox, making) =
             (scope.sandbox(self.sandbox.as_deref()).await?, scope.making.clone().lock_owned().await);
         scope.check_room(count)?;
-        let stem = scope.full_name("name", "fork")?;
-        let name = move |identity: &mut Identity, _: &mut Settings| {
-            identity.name = format!("{stem}-{}", random_hex::<4>())
-        };
+        let name_prefix = Some(format!("{}-", scope.full_name("name", "fork")?));
+        let request = ForkRequest { count, name_prefix, timeout: ForkTimeout::Inherit };
         // A fork cannot be stopped halfway, so the turn goes with it.
-        let engine = scope.engine().clone();
+        let node = scope.node().clone();
         let forks = tokio::spawn(async move {
             let _making = making;
-            engine.fork(&sandbox, count, name).await
+            node.fork(&sandbox, request).await
         });
         let forks = forks.await.map_err(|cause| crate::failed("fork", cause))??;
         let names: Vec<_> = forks.iter().map(|fork| fork.record().name).collect();

@@ -10,9 +10,9 @@ mod scope;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arenite_engine::managed::Engine;
-use arenite_engine::network::Policy;
-use arenite_engine::{Error, Limits, Result};
+use arenite_common::{Error, Result};
+use arenite_node::Node;
+use arenite_sandbox::network::Policy;
 use axum::Router;
 use axum::http::request::Parts;
 use rmcp::model::{
@@ -37,9 +37,7 @@ const LONGEST_REQUEST: usize = 16 << 20;
 
 /// All that a tool call has no say in.
 pub struct Provider {
-    pub engine: Engine,
-    pub limits: Limits,
-    pub image: Option<String>,
+    pub node: Node,
     pub network: Policy,
     /// Where the sandboxes have a copy of one, to tell the model.
     pub project: Option<std::path::PathBuf>,
@@ -188,7 +186,8 @@ pub async fn on_stdio(provider: Provider) -> Result<()> {
 pub(crate) fn over_http(provider: Provider) -> Router {
     let (shared, mut sessions) =
         (Arc::new(Scope::shared(provider, Some(ABANDONED_AFTER))), LocalSessionManager::default());
-    shared.clear_snapshots_of_ended_sessions();
+    let scope = shared.clone();
+    tokio::spawn(async move { scope.clear_snapshots_of_ended_sessions().await });
     sessions.session_config.keep_alive = Some(ABANDONED_AFTER);
     // The token keeps other sites out, under whatever name they reach us.
     let config = StreamableHttpServerConfig::default().disable_allowed_hosts().enforce_origin_validation();

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::interpreter::{Cell, CellError, CellEvent, CellStatus, Formats};
-use arenite_engine::managed::Session;
-use arenite_engine::{Command, ErrorKind, Event, Instance, Language, Result, Status, Stdio, Update};
+use arenite_common::{ErrorKind, Result};
+use arenite_node::Session;
+use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellStatus, Formats};
+use arenite_sandbox::{Command, Event, Instance, Language, Status, Stdio, Update};
 use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -155,7 +156,7 @@ struct Leash(Option<(Instance, String)>);
 impl Drop for Leash {
     fn drop(&mut self) {
         if let Some((instance, id)) = self.0.take() {
-            tokio::spawn(async move { instance.signal(&id, 9, arenite_engine::Scope::Tree).await });
+            tokio::spawn(async move { instance.signal(&id, 9, arenite_sandbox::Scope::Tree).await });
         }
     }
 }
@@ -168,7 +169,7 @@ impl Call for RunCommand {
     async fn run(self, scope: &Scope) -> Result<CallToolResult> {
         let (limit, session, began) =
             (timeout(self.timeout)?, scope.enter(self.sandbox.as_deref()).await?, SystemTime::now());
-        let id = arenite_engine::random_hex::<8>();
+        let id = arenite_common::random_hex::<8>();
         let command = Command {
             id: Some(id.clone()),
             workdir: self.cwd.map(|cwd| super::files::resolve(&session, &cwd)).transpose()?,

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::images::{Stored, user_of};
-use arenite_engine::managed::{Engine, Identity, Lease, Record, Sandbox, Session, Settings, State};
-use arenite_engine::{Ability, ErrorKind, Result};
+use arenite_builder::images::Image;
+use arenite_catalog::{Deadline, OnExpiry, Record, Settings, State, Timer};
+use arenite_common::{ErrorKind, Result};
+use arenite_node::{CreateRequest, Node, Sandbox, Session, UserChoice};
+use arenite_sandbox::Ability;
 
 use super::Provider;
-use crate::app::default_image;
 use crate::request::invalid;
 
 const DEFAULT: &str = "default";
@@ -22,28 +23,28 @@ pub fn named(name: Option<&str>) -> Option<&str> {
 
 pub struct Scope {
     pub provider: Arc<Provider>,
-    /// What its names start with, in the engine.
+    /// What its names start with, in the node.
     prefix: String,
-    lease: Option<Duration>,
+    timeout: Option<Duration>,
     /// Held while sandboxes are made, so that two first calls make one.
     pub making: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Scope {
-    pub fn shared(provider: Provider, lease: Option<Duration>) -> Self {
-        Self { provider: provider.into(), prefix: "mcp-shared-".into(), lease, making: Default::default() }
+    pub fn shared(provider: Provider, timeout: Option<Duration>) -> Self {
+        Self { provider: provider.into(), prefix: "mcp-shared-".into(), timeout, making: Default::default() }
     }
 
     pub fn another(&self) -> Self {
-        self.with_prefix(format!("mcp-{}-", arenite_engine::random_hex::<4>()))
+        self.with_prefix(format!("mcp-{}-", arenite_common::random_hex::<4>()))
     }
 
     fn with_prefix(&self, prefix: String) -> Self {
-        Self { provider: self.provider.clone(), prefix, lease: self.lease, making: Default::default() }
+        Self { provider: self.provider.clone(), prefix, timeout: self.timeout, making: Default::default() }
     }
 
-    pub fn engine(&self) -> &Engine {
-        &self.provider.engine
+    pub fn node(&self) -> &Node {
+        &self.provider.node
     }
 
     pub fn full_name(&self, field: &str, name: &str) -> Result<String> {
@@ -60,15 +61,16 @@ impl Scope {
     }
 
     pub fn records(&self) -> Vec<Record> {
-        self.engine().select(|record| {
+        self.node().select(|record| {
             record.name.starts_with(&self.prefix) && record.settings.notes.contains_key(NOTE)
         })
     }
 
-    pub fn snapshots(&self) -> Result<Vec<String>> {
+    pub async fn snapshots(&self) -> Result<Vec<String>> {
         Ok(self
-            .engine()
-            .snapshots()?
+            .node()
+            .snapshots()
+            .await?
             .into_iter()
             .map(|image| image.name)
             .filter(|name| name.starts_with(&self.prefix))
@@ -81,7 +83,7 @@ impl Scope {
     }
 
     pub fn find(&self, name: &str) -> Result<Sandbox> {
-        let found = self.engine().get(&self.full_name("sandbox", name)?).ok();
+        let found = self.node().get(&self.full_name("sandbox", name)?).ok();
         found.filter(|sandbox| sandbox.record().settings.notes.contains_key(NOTE)).ok_or_else(|| {
             ErrorKind::NotFound.error(format!(
                 "there is no sandbox {name:?}; list_sandboxes shows them, create_sandbox makes one, and with none named the default is used"
@@ -89,26 +91,22 @@ impl Scope {
         })
     }
 
-    /// From the provider's image, unless there is another `origin`.
-    pub async fn create(&self, name: &str, origin: Option<Stored>) -> Result<Sandbox> {
+    /// From the server's image, unless there is another.
+    pub async fn create(&self, name: &str, image: Option<Image>) -> Result<Sandbox> {
         self.check_room(1)?;
-        let Provider { engine, limits, image, network, .. } = &*self.provider;
-        let origin = match origin {
-            None => default_image(engine, "--image", image.as_deref(), None).await?,
-            origin => origin,
-        };
+        let Provider { node, network, .. } = &*self.provider;
         // Where root inside is the host's, it is not the default.
-        let usual = if engine.choose_backend(None)?.can(Ability::OwnIds) { "root" } else { "user" };
-        let user = user_of(origin.as_ref()).unwrap_or(usual);
-        let settings = Settings {
-            network: network.clone(),
-            lease: self.lease.map(Lease::new),
+        let usual = if node.choose_backend(None)?.can(Ability::OwnIds) { "root" } else { "user" };
+        let request = CreateRequest {
+            name: Some(self.full_name("name", name)?),
+            image,
+            user: UserChoice::ImagesOr(usual),
+            network: Some(network.clone()),
+            deadlines: self.timeout.iter().map(|term| Deadline::timeout(*term, OnExpiry::Delete)).collect(),
             notes: [(NOTE.into(), true.into())].into(),
-            ..Settings::new(user, *limits)
+            ..CreateRequest::default()
         };
-        let created = engine
-            .create(Identity::new(Some(self.full_name("name", name)?)), settings, origin.as_ref())
-            .await;
+        let created = node.create(request).await;
         created.map_err(|error| match error.kind {
             ErrorKind::AlreadyExists => error
                 .kind
@@ -133,11 +131,12 @@ impl Scope {
         };
         // An earlier server may have been told to allow more.
         let (settings, network) = (sandbox.record().settings, self.provider.network.clone());
-        let is_ageing =
-            settings.lease.is_some_and(|lease| lease.until < SystemTime::now() + lease.term.mul_f64(0.99));
+        let is_ageing = settings.life.deadline(Timer::Timeout).is_some_and(|timeout| {
+            timeout.at.is_some_and(|at| at < SystemTime::now() + timeout.term.mul_f64(0.99))
+        });
         if is_ageing || settings.network != network {
             let change = |settings: &mut Settings| {
-                settings.lease.iter_mut().for_each(|lease| lease.renew(lease.term));
+                settings.life.renew_timeout();
                 settings.network = network;
             };
             sandbox.change(change).await?;
@@ -156,15 +155,15 @@ impl Scope {
 
     /// No session outlives its server. Its sandboxes stay until their time is up, for whoever wants their
     /// files. Its snapshots have no such time, so they go once a server finds the sandboxes gone.
-    pub fn clear_snapshots_of_ended_sessions(&self) {
-        for snapshot in self.engine().snapshots().unwrap_or_default() {
+    pub async fn clear_snapshots_of_ended_sessions(&self) {
+        for snapshot in self.node().snapshots().await.unwrap_or_default() {
             let Some((session, _)) = snapshot.name.strip_prefix("mcp-").and_then(|rest| rest.split_once('-'))
             else {
                 continue;
             };
             let is_of_a_session = session.len() == 8 && session.bytes().all(|byte| byte.is_ascii_hexdigit());
             if is_of_a_session && self.with_prefix(format!("mcp-{session}-")).records().is_empty() {
-                let _ = self.engine().remove_snapshot(&snapshot.name);
+                let _ = self.node().remove_snapshot(&snapshot.name).await;
             }
         }
     }
@@ -172,12 +171,14 @@ impl Scope {
     pub async fn clear(&self) {
         let _making = self.making.lock().await;
         // Then it is the server that has ended the session, and not its client.
-        if self.engine().is_closing() {
+        if self.node().is_closing() {
             return;
         }
-        for sandbox in self.records().iter().flat_map(|record| self.engine().get(&record.name)) {
+        for sandbox in self.records().iter().flat_map(|record| self.node().get(&record.name)) {
             let _ = sandbox.delete().await;
         }
-        self.snapshots().into_iter().flatten().for_each(|name| drop(self.engine().remove_snapshot(&name)));
+        for name in self.snapshots().await.unwrap_or_default() {
+            let _ = self.node().remove_snapshot(&name).await;
+        }
     }
 }

@@ -23,7 +23,7 @@ impl FromStr for Domain {
         let (name, port) =
             rest.split_once(':').map_or((rest, None), |(name, port)| (name, Some(port.parse().ok())));
         let name = name.strip_suffix('.').unwrap_or(name);
-        let is_host = matches!(name.parse(), Ok(arenite_engine::network::Rule::Host(_))) && name.is_ascii();
+        let is_host = matches!(name.parse(), Ok(arenite_sandbox::network::Rule::Host(_))) && name.is_ascii();
         if !is_host || matches!(port, Some(None | Some(0))) {
             return Err("write a domain such as apps.example.com, or https://apps.example.com:8443".into());
         }

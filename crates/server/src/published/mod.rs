@@ -11,8 +11,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arenite_engine::managed::{Engine, Sandbox};
-use arenite_engine::{DataDir, Error, Result, write_private};
+use arenite_common::{DataDir, Error, Result, write_private};
+use arenite_node::{Node, Sandbox};
 use axum::Router;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
@@ -30,7 +30,7 @@ use crate::{Config, failed};
 const PORT_FILE: &str = "published.port";
 
 pub struct Published {
-    engine: Engine,
+    node: Node,
     door: Door,
     server: SocketAddr,
     domain: Option<Domain>,
@@ -60,14 +60,14 @@ impl<S: Sync> FromRequestParts<S> for Visitor {
 
 impl Published {
     pub async fn start(
-        engine: Engine,
+        node: Node,
         door: Door,
         server: SocketAddr,
         data: &DataDir,
         config: &Config,
     ) -> Result<Arc<Self>> {
         let published = Self {
-            engine,
+            node,
             door,
             server,
             domain: config.publish_domain.clone(),
@@ -75,8 +75,7 @@ impl Published {
             port_file: data.join(PORT_FILE),
             second: Mutex::default(),
         };
-        if published.chosen_port.is_some() || (published.domain.is_none() && published.engine.has_published())
-        {
+        if published.chosen_port.is_some() || (published.domain.is_none() && published.node.has_published()) {
             published.second_port().await?;
         }
         Ok(published.into())
@@ -88,7 +87,7 @@ impl Published {
 
     /// Returns the port's address, which stays the same until it is unpublished.
     pub async fn publish(&self, sandbox: &Sandbox, port: u16, visitor: &Visitor) -> Result<String> {
-        self.engine.check_network(sandbox.record().settings.backend)?;
+        self.node.check_network(Some(sandbox.record().settings.backend))?;
         self.url(&sandbox.publish(port).await?, visitor).await
     }
 
@@ -150,7 +149,7 @@ impl Published {
             write_private(&self.port_file, format!("{port}\n").as_bytes())
                 .map_err(|cause| failed(format_args!("write {:?}", self.port_file), cause))?;
         }
-        let routes = Router::new().fallback(visit::on_second_port).with_state(self.engine.clone());
+        let routes = Router::new().fallback(visit::on_second_port).with_state(self.node.clone());
         let mut task = JoinSet::new();
         task.spawn(listener::serve(socket, self.door.clone(), routes));
         *second = Some((port, task));
@@ -174,7 +173,7 @@ pub async fn divert(State(published): State<Arc<Published>>, request: Request, n
         Some(host.strip_suffix(&domain.name)?.strip_suffix('.')?.to_owned())
     };
     match published.domain.as_ref().and_then(below) {
-        Some(secret) => visit::by_host(&published.engine, &secret, request).await,
+        Some(secret) => visit::by_host(&published.node, &secret, request).await,
         None => next.run(request).await,
     }
 }

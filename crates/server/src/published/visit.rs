@@ -1,7 +1,7 @@
 //! A request to a published port.
 
-use arenite_engine::ErrorKind;
-use arenite_engine::managed::Engine;
+use arenite_common::ErrorKind;
+use arenite_node::Node;
 use axum::extract::{Request, State};
 use axum::http::header::{CACHE_CONTROL, HOST, LOCATION, REFERER};
 use axum::http::{HeaderValue, StatusCode, Uri};
@@ -11,24 +11,24 @@ use crate::access::Credential;
 use crate::request::{header, host_of};
 use crate::{exchange, proxy};
 
-pub async fn by_host(engine: &Engine, secret: &str, request: Request) -> Response {
+pub async fn by_host(node: &Node, secret: &str, request: Request) -> Response {
     let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();
-    relay(engine, secret, &target, request).await
+    relay(node, secret, &target, request).await
 }
 
-pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> Response {
+pub async fn on_second_port(State(node): State<Node>, request: Request) -> Response {
     let host = host_of(request.uri(), request.headers()).unwrap_or_default();
     if let Some(secret) = host.strip_suffix(".localhost") {
-        return by_host(&engine, secret, request).await;
+        return by_host(&node, secret, request).await;
     }
     let (uri, headers) = (request.uri().clone(), request.headers());
     let (secret, target) = split(&uri);
-    if !engine.is_published(secret) {
+    if !node.is_published(secret) {
         // A page that came by path asks for `/style.css`.
         let referer = header(headers, REFERER.as_str()).parse().unwrap_or_default();
         let whole = uri.path_and_query().map_or("/", |whole| whole.as_str());
         return match split(&referer) {
-            (secret, _) if engine.is_published(secret) => redirect(format!("/{secret}{whole}")),
+            (secret, _) if node.is_published(secret) => redirect(format!("/{secret}{whole}")),
             _ => not_found(),
         };
     }
@@ -48,7 +48,7 @@ pub async fn on_second_port(State(engine): State<Engine>, request: Request) -> R
             "a service worker needs an origin of its own; see --publish-domain",
         );
     }
-    let mut response = relay(&engine, secret, &target, request).await;
+    let mut response = relay(&node, secret, &target, request).await;
     let location = with_secret(header(response.headers(), LOCATION.as_str()), &authority, secret);
     location.map(|location| response.headers_mut().insert(LOCATION, location));
     response
@@ -71,10 +71,10 @@ fn with_secret(location: &str, authority: &str, secret: &str) -> Option<HeaderVa
     format!("{}/{secret}{path}", location.strip_suffix(path)?).try_into().ok()
 }
 
-async fn relay(engine: &Engine, secret: &str, target: &str, request: Request) -> Response {
+async fn relay(node: &Node, secret: &str, target: &str, request: Request) -> Response {
     let Ok(target) = target.parse() else { return not_found() };
     let answer = async {
-        let (session, port) = engine.enter_published(secret)?;
+        let (session, port) = node.enter_published(secret)?;
         match exchange::admit(request, session.workspace(), &Credential::Address).await {
             Ok(request) => proxy::forward(session, port, target, request).await,
             Err(refusal) => Ok(refusal),

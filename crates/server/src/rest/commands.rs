@@ -1,7 +1,8 @@
 //! Checks a new command, and finds earlier ones.
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{Command, CommandInfo, ErrorKind, Instance, Only, Result, TerminalSize};
+use arenite_common::{ErrorKind, Result};
+use arenite_node::Sandbox;
+use arenite_sandbox::{Command, CommandInfo, Instance, Only, TerminalSize};
 
 use super::paging::{self, Paging};
 use crate::request::{check_variables, invalid};

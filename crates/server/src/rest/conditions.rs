@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::{FileInfo, Result};
+use arenite_common::Result;
+use arenite_sandbox::FileInfo;
 use axum::http::HeaderMap;
 use serde::Deserialize;
 use utoipa::IntoParams;

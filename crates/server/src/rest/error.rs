@@ -1,10 +1,10 @@
-//! The engine's errors, as a status and a JSON body.
+//! The node's errors, as a status and a JSON body.
 //!
 //! An SDK sends a request again after a 429 or a 503, even a POST. So only an error that came before
 //! any effect, and that will pass, may have either status.
 
 use arenite_api::ErrorBody;
-use arenite_engine::{Error, ErrorKind};
+use arenite_common::{Error, ErrorKind};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;

@@ -1,6 +1,6 @@
 //! The parts of a request, with errors in JSON.
 
-use arenite_engine::managed::Sandbox;
+use arenite_node::Sandbox;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
@@ -36,7 +36,7 @@ impl FromRequestParts<App> for Named {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
-        Ok(Self(app.engine.get(&path_parameter(parts, "sandbox_id").await?)?))
+        Ok(Self(app.node.get(&path_parameter(parts, "sandbox_id").await?)?))
     }
 }
 

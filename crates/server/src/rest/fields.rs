@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use arenite_engine::units::{LEAST_CPUS, LEAST_MEMORY};
-use arenite_engine::{Language, Limit, Result};
+use arenite_common::Result;
+use arenite_common::units::{LEAST_CPUS, LEAST_MEMORY};
+use arenite_sandbox::Language;
 
 use crate::request::invalid;
 
@@ -37,16 +38,16 @@ pub fn check_name(field: &str, name: &str) -> Result<()> {
     if is_uuid { Err(invalid(field, "it must not be shaped like a UUID")) } else { Ok(()) }
 }
 
-pub fn cpu_limit(field: &str, cpus: f64) -> Result<Limit<f64>> {
+pub fn cpu_limit(field: &str, cpus: f64) -> Result<f64> {
     if !(LEAST_CPUS..=65_536.0).contains(&cpus) {
         return Err(invalid(field, format_args!("it must be from {LEAST_CPUS} to 65536")));
     }
-    Ok(Limit::Asked(cpus))
+    Ok(cpus)
 }
 
-pub fn memory_limit(field: &str, bytes: Option<u64>) -> Result<Limit<u64>> {
+pub fn memory_limit(field: &str, bytes: Option<u64>) -> Result<u64> {
     match bytes {
-        Some(bytes) if (LEAST_MEMORY..1 << 60).contains(&bytes) => Ok(Limit::Asked(bytes)),
+        Some(bytes) if (LEAST_MEMORY..1 << 60).contains(&bytes) => Ok(bytes),
         _ => {
             let least = LEAST_MEMORY >> 20;
             Err(invalid(field, format_args!("it must be at least {least} MiB, and fit a machine")))

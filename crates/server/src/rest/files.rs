@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use arenite_engine::managed::Session;
-use arenite_engine::{Error, ErrorKind, FileInfo, Files, Result};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_node::Session;
+use arenite_sandbox::{FileInfo, Files};
 use axum::http::header::{
     ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED,
 };

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use arenite_engine::Files;
+use arenite_sandbox::Files;
 
 /// Of one workspace. Each is a process in its sandbox.
 const MOST_WAITING: usize = 16;

@@ -1,6 +1,6 @@
 //! Page sizes and page tokens. A token holds a cursor and the listing that it belongs to.
 
-use arenite_engine::Result;
+use arenite_common::Result;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;

@@ -1,7 +1,7 @@
 //! HTTP and WebSocket to a port inside a sandbox, for a caller with a token.
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{Error, ErrorKind};
+use arenite_common::{Error, ErrorKind};
+use arenite_node::Sandbox;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;

@@ -1,12 +1,12 @@
 //! The builds that are under way, whichever API started them.
 
-use arenite_api::{BuildDetails, BuildList, Empty};
 use arenite_api::time::write_time;
+use arenite_api::{BuildDetails, BuildList, Empty};
 use arenite_builder::build::BuildStatus;
 use axum::Json;
 use axum::extract::State;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::app::App;
 use crate::rest::error::ApiResult;

@@ -2,30 +2,35 @@
 
 use std::time::SystemTime;
 
-use arenite_api::{CloseOutputRequest, CommandDetails, CommandOutput, CommandPage, Empty, Event, NewCommand, Scope, SignalRequest, Size, Started};
 use arenite_api::time::write_time;
+use arenite_api::{
+    CloseOutputRequest, CommandDetails, CommandOutput, CommandPage, Empty, Event, NewCommand, Scope,
+    SignalRequest, Size, Started,
+};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_node::Sandbox;
-use arenite_sandbox::{Command, CommandInfo, Execution, Language, Only, Stdio, Update, Verdict, self as node};
+use arenite_sandbox::{
+    self as node, Command, CommandInfo, Execution, Language, Only, Stdio, Update, Verdict,
+};
 use axum::Json;
 use axum::body::Body;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
+use super::extract::{Named, find_user};
+use super::lines::{self, Line, line};
 use crate::app::App;
 use crate::convert::{stream_from_api, stream_to_api, verdict_to_api};
 use crate::request::{check_variables, invalid};
-use crate::rest::commands::{instance_of, self, terminal_size};
+use crate::rest::commands::{self, instance_of, terminal_size};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{CommandId, CommandPath, JsonBody, Query, SandboxPath};
 use crate::rest::fields::{language, read_timeout};
 use crate::rest::paging::Paging;
-use super::extract::{Named, find_user};
-use super::lines::{Line, line, self};
 
 /// Of each stream, in an answer that waits for the command's end.
 const KEPT_OUTPUT: usize = 16 << 20;

@@ -1,24 +1,23 @@
 //! Creates a sandbox.
 
 use arenite_api::{NewSandbox, SandboxDetails};
-use arenite_builder::images::user_of;
-use arenite_catalog::{Keep, Settings};
-use arenite_node::Identity;
+use arenite_catalog::Keep;
+use arenite_node::{CreateRequest, UserChoice};
 use arenite_sandbox::Backend;
 use axum::Json;
 use axum::extract::State;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::app::{App, USER};
+use super::details::details;
+use super::settings::Changes;
+use crate::app::App;
 use crate::convert::policy_from_api;
 use crate::published::Visitor;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::JsonBody;
 use crate::rest::fields::check_name;
-use super::details::details;
-use super::settings::Changes;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(create))
@@ -40,35 +39,28 @@ async fn create(
         check_name("name", name)?;
     }
     check_variables("envs", &new.envs)?;
-    let mut settings = Settings::new(USER, app.limits);
-    Changes::of_create(&new)?.apply(&mut settings)?;
-    let backend =
-        Backend::parse(new.backend.as_deref().unwrap_or("auto")).map_err(|fix| invalid("backend", fix))?;
-    let backend = Some(app.node.choose_backend(backend)?);
-    let keep = new.keep.as_deref().map(Keep::parse).transpose().map_err(|fix| invalid("keep", fix))?;
-    if let Some(keep) = keep {
-        settings.keep = keep;
+    let mut request = Changes::of_create(&new)?.into_create_request()?;
+    if let Some(name) = &new.backend {
+        request.backend = Backend::parse(name).map_err(|fix| invalid("backend", fix))?;
+        app.node.choose_backend(request.backend)?;
+    }
+    if let Some(keep) = &new.keep {
+        request.keep = Some(Keep::parse(keep).map_err(|fix| invalid("keep", fix))?);
     }
     if let Some(policy) = &new.network {
-        settings.network = policy_from_api("network.", policy)?;
-        app.check_policy(&settings.network, backend)?;
+        let policy = policy_from_api("network.", policy)?;
+        app.check_policy(&policy, request.backend)?;
+        request.network = Some(policy);
     }
-    settings.backend = backend;
-    settings.env = new.envs;
-    settings.sudo = new.sudo;
-    let origin = match (&new.snapshot, new.image.as_deref()) {
+    if let Some(user) = new.user {
+        request.user = UserChoice::Named(user);
+    }
+    request.image = match (&new.snapshot, new.image.as_deref()) {
         (Some(_), Some(_)) => return Err(invalid("image", "a snapshot has its own, so leave it out").into()),
-        (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot)?),
-        (None, image) => app.image("image", image, backend).await?,
+        (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
+        (None, image) => app.image("image", image, request.backend).await?,
     };
-    let is_on_host = origin.as_ref().is_none_or(|origin| origin.image.on_host);
-    let usual = if is_on_host { USER } else { "root" };
-    settings.user = new.user.unwrap_or_else(|| user_of(origin.as_ref()).unwrap_or(usual).into());
-    let created = app.node.create(Identity::new(new.name), settings, origin.as_ref()).await?;
-    if keep == Some(Keep::All) && !created.record().can_keep_all() {
-        created.delete().await?;
-        let why = "to keep all files needs a data folder whose file system can carry an overlay";
-        return Err(invalid("keep", why).into());
-    }
+    let created =
+        app.node.create(CreateRequest { name: new.name, env: new.envs, sudo: new.sudo, ..request }).await?;
     Ok(Json(details(&app, &visitor, created.record()).await?))
 }

@@ -2,28 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use arenite_api::{OnTimeout, SandboxDetails};
 use arenite_api::time::{write_duration, write_time};
-use arenite_catalog::{Keep, Record};
+use arenite_api::{OnTimeout, SandboxDetails};
+use arenite_catalog::{Keep, OnExpiry, Record, Timer};
 use arenite_common::Result;
-use arenite_node::Lapse;
 use arenite_sandbox::Limit;
 
 use crate::app::App;
 use crate::convert::policy_to_api;
 use crate::published::Visitor;
 
-pub fn image_name(record: &Record) -> &str {
-    record.settings.image.as_deref().unwrap_or("host")
-}
-
 pub async fn details(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
-    let (keep, deleted_at, unenforced) = (record.keep(), record.deleted_at(), record.unenforced());
-    let image = image_name(&record).into();
-    let Record {
-        id, name, state, settings, created, updated, started, aside, facts, executions, error, ..
-    } = record;
-    let (limits, timeout) = (settings.limits, settings.lease);
+    let (keep, deleted_at, unenforced) =
+        (record.keep(), record.settings.life.deleted_at(), record.unenforced());
+    let image = record.image_name().into();
+    let Record { id, name, state, settings, created, updated, started, facts, executions, error, .. } =
+        record;
+    let (limits, life) = (settings.limits, &settings.life);
     let on_disk = |limit| (!unenforced.disk).then_some(limit);
     let mut published = BTreeMap::new();
     for (port, secret) in &settings.published {
@@ -45,16 +40,16 @@ pub async fn details(app: &App, visitor: &Visitor, record: Record) -> Result<San
         memory_bytes: (!unenforced.memory).then_some(limits.memory_bytes.value()),
         cpus: if unenforced.cpus { None } else { limits.cpus.map(Limit::value) },
         pids: (!unenforced.tasks).then_some(limits.tasks.value()),
-        idle_timeout: settings.idle_timeout.map(write_duration),
-        timeout: timeout.map(|lease| write_duration(lease.term)),
-        timeout_time: if aside.is_some() { None } else { timeout.map(|lease| write_time(lease.until)) },
-        on_timeout: timeout.map(|lease| match lease.then {
-            Lapse::Delete => OnTimeout::Delete,
-            Lapse::Pause => OnTimeout::Pause,
-            Lapse::Shelve => OnTimeout::PauseWithoutMemory,
+        idle_timeout: life.term(Timer::Idle).map(write_duration),
+        timeout: life.term(Timer::Timeout).map(write_duration),
+        timeout_time: life.expiry(Timer::Timeout).map(write_time),
+        on_timeout: life.deadline(Timer::Timeout).map(|timeout| match timeout.then {
+            OnExpiry::Delete => OnTimeout::Delete,
+            OnExpiry::Pause => OnTimeout::Pause,
+            OnExpiry::Stop | OnExpiry::Archive => OnTimeout::PauseWithoutMemory,
         }),
-        wake_on_use: timeout.is_some_and(|lease| lease.wakes),
-        paused_retention: timeout.and_then(|lease| lease.retention).map(write_duration),
+        wake_on_use: life.wakes_on_use,
+        paused_retention: life.term(Timer::Retention).map(write_duration),
         keep: keep.name().into(),
         persistent: keep != Keep::Nothing,
         error,

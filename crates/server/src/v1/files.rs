@@ -5,34 +5,37 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_api::{ChangeKind, Empty, FileEntry, FilePage, FileType, MoveRequest, NewFolder, NewLink, RemoveRequest, WatchEvent};
+use arenite_api::{
+    ChangeKind, Empty, FileEntry, FilePage, FileType, MoveRequest, NewFolder, NewLink, RemoveRequest,
+    WatchEvent,
+};
 use arenite_common::Result;
 use arenite_node::{Sandbox, Session};
-use arenite_sandbox::{Account, Change, FileInfo, FileKind, Files, WriteOptions, paths, self as node};
-use axum::{Extension, Json};
+use arenite_sandbox::{self as node, Account, Change, FileInfo, FileKind, Files, WriteOptions, paths};
 use axum::body::{Body, BodyDataStream};
 use axum::extract::FromRequestParts;
-use axum::http::{HeaderMap, StatusCode};
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::{transfer, tree};
+use super::extract::{Named, find_user};
+use super::lines;
 use crate::app::App;
 use crate::convert::{file_time_from_api, file_time_to_api};
-use crate::request::{invalid, self};
-use crate::rest::files;
+use crate::request::{self, invalid};
 use crate::rest::conditions::Conditions;
 use crate::rest::error::{ApiError, ApiResult};
 use crate::rest::extract::{JsonBody, Query, SandboxPath};
+use crate::rest::files;
 use crate::rest::listings::OpenListings;
 use crate::rest::paging::Paging;
-use super::lines;
-use super::extract::{Named, find_user};
+use crate::{transfer, tree};
 
 /// The extended attributes that can be read and written start so.
 const ATTRIBUTE_PREFIX: &str = "user.";

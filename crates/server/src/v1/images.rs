@@ -1,11 +1,11 @@
 //! Images: pulled, imported, built, listed, shared and removed. Long work streams its progress, and ends if the
 //! client goes.
 
-use std::io::Write;
-
 use arenite_api::{Empty, ImageDetails, ImageEvent, ImageList, PullRequest, TagRequest};
 use arenite_builder::build::{Build, Context};
-use arenite_builder::images::{Credentials, Image, Listener, Spool, USUAL_MOST_BYTES, parse_name, parse_new_name};
+use arenite_builder::images::{
+    Credentials, Image, Listener, Spool, USUAL_MOST_BYTES, parse_name, parse_new_name,
+};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_sandbox::Backend;
 use arenite_sandbox::network::Policy;
@@ -18,17 +18,17 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::transfer;
+use super::lines;
 use crate::app::App;
 use crate::convert::{image_to_api, policy_from_api, progress_to_api};
-use crate::request::{invalid, self};
+use crate::request::{self, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Name, Query};
 use crate::rest::fields::read_timeout;
-use super::lines;
+use crate::transfer;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -45,14 +45,14 @@ pub fn routes() -> OpenApiRouter<App> {
 /// List the stored images, after `host`
 #[utoipa::path(get, path = "/arenite/v1/images", responses((status = OK, body = ImageList)))]
 async fn list_images(State(app): State<App>) -> ApiResult<Json<ImageList>> {
-    Ok(Json(ImageList { images: app.node.images().list()?.into_iter().map(image_to_api).collect() }))
+    Ok(Json(ImageList { images: app.node.images().list().await?.into_iter().map(image_to_api).collect() }))
 }
 
 /// The image of that name, or else the snapshot.
-fn find(app: &App, name: &str) -> Result<Image> {
+async fn find(app: &App, name: &str) -> Result<Image> {
     let Some(reference) = parse_name(name)? else { return Ok(Image::host()) };
-    match app.node.images().find_stored(&reference)? {
-        Some(stored) => Ok(stored.image),
+    match app.node.images().find_stored(&reference).await? {
+        Some(image) => Ok(image),
         None => {
             Err(ErrorKind::NotFound.error(format!("there is no image {name:?}; pull, import or build it")))
         }
@@ -67,7 +67,7 @@ fn find(app: &App, name: &str) -> Result<Image> {
     responses((status = OK, body = ImageDetails))
 )]
 async fn get_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
-    Ok(Json(image_to_api(find(&app, &name)?)))
+    Ok(Json(image_to_api(find(&app, &name).await?)))
 }
 
 /// Give an image, or a snapshot, another name as an image
@@ -83,12 +83,12 @@ async fn tag_image(
     Name(name): Name,
     request: ApiResult<JsonBody<TagRequest>>,
 ) -> ApiResult<Json<ImageDetails>> {
-    let image = find(&app, &name)?;
+    let image = find(&app, &name).await?;
     if image.name == Image::HOST {
         return Err(invalid("name", "name an image other than host").into());
     }
     let new_name = parse_new_name(&request?.0.name)?;
-    Ok(Json(image_to_api(app.node.images().tag(image, &new_name).await?.image)))
+    Ok(Json(image_to_api(app.node.images().tag(image, &new_name).await?)))
 }
 
 /// Remove an image's name, with its slashes escaped; its layers go once nothing needs them
@@ -99,7 +99,7 @@ async fn tag_image(
     responses((status = OK, body = Empty))
 )]
 async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    Ok(block_in_place(|| app.node.images().remove(&name)).map(|()| Json(Empty {}))?)
+    Ok(app.node.images().remove(&name).await.map(|()| Json(Empty {}))?)
 }
 
 /// Let every workspace use an image, whose name has its slashes escaped; only for the owner's workspace
@@ -111,13 +111,9 @@ async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Jso
 )]
 async fn share_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
     let usual = app.node.choose_backend(None)?;
-    let mut backends = vec![usual];
-    if usual == Backend::Docker {
-        backends.push(Backend::Native);
-    } else if app.node.choose_backend(Some(Backend::Docker)).is_ok() {
-        backends.push(Backend::Docker);
-    }
-    Ok(Json(image_to_api(app.node.images().share(&name, &backends).await?)))
+    let is_allowed = |backend: &Backend| app.node.choose_backend(Some(*backend)).is_ok();
+    let allowed: Vec<_> = Backend::ALL.into_iter().filter(is_allowed).collect();
+    Ok(Json(image_to_api(app.node.images().share(&name, usual, &allowed).await?)))
 }
 
 /// Keep an image to the owner's workspace; the sandboxes that others have made of it go on
@@ -140,7 +136,7 @@ where
     task.spawn(work(listener));
     let last = async move {
         match task.join_next().await {
-            Some(Ok(Ok(stored))) => ImageEvent::Image(Box::new(image_to_api(stored.image))),
+            Some(Ok(Ok(image))) => ImageEvent::Image(Box::new(image_to_api(image))),
             Some(Ok(Err(Error { message, .. }))) => ImageEvent::Error { message },
             _ => ImageEvent::Error { message: "the work was cut short".into() },
         }
@@ -177,7 +173,7 @@ async fn receive<T>(
     let received = async {
         let ((request, mut spool), mut chunks) = (request.await?, transfer::chunks(&mut body));
         while let Some(chunk) = chunks.next().await {
-            spool.write_all(&chunk?).map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
+            spool.append(&chunk?).await.map_err(|error| error.during("store the upload"))?;
         }
         Ok((request, spool))
     };
@@ -266,9 +262,9 @@ async fn build_image(
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
     let use_cache = no_cache != Some(true);
     let running = app.node.builds().start(None, &name, timeout);
-    let build = Build { name, arguments, use_cache, network, limits: app.limits, running };
+    let build = Build { arguments, use_cache, network, ..app.node.new_build(name, running) };
     Ok(events(|listener| async move {
-        let built = app.node.build(&build, &context, &listener).await;
+        let built = build.run_dockerfile(&context, &listener).await;
         // The build is listed until its context has given its room back.
         block_in_place(|| drop(spool));
         built

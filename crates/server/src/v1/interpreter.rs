@@ -2,20 +2,20 @@
 
 use arenite_api::{CellEvent, CellStatus, ContextDetails, ContextList, Empty, NewCell, NewContext};
 use arenite_sandbox::Stream;
-use arenite_sandbox::interpreter::{Cell, CellError, Context, self as node};
+use arenite_sandbox::interpreter::{self as node, Cell, CellError, Context};
 use axum::Json;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
+use super::extract::Named;
+use super::lines;
 use crate::app::App;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{ContextPath, JsonBody, Name, SandboxPath};
 use crate::rest::fields::{language, read_timeout};
-use super::lines;
-use super::extract::Named;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -55,9 +55,7 @@ async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> Ap
 
 fn translate(event: node::CellEvent) -> CellEvent {
     match event {
-        node::CellEvent::Begun { count, restarted } => {
-            CellEvent::Start { execution_count: count, restarted }
-        }
+        node::CellEvent::Begun { count, restarted } => CellEvent::Start { execution_count: count, restarted },
         node::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
         node::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
         node::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },

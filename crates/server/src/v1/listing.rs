@@ -4,8 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use arenite_api::SandboxPage;
 use arenite_api::time::read_time;
-use arenite_engine::Result;
-use arenite_engine::managed::{Record, State as Lifecycle};
+use arenite_catalog::{Record, State as Lifecycle};
+use arenite_common::Result;
 use axum::Json;
 use axum::extract::State;
 use axum::http::Uri;
@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::details::{details, image_name};
+use super::details::details;
 use crate::app::App;
 use crate::published::Visitor;
 use crate::request::{self, invalid};
@@ -96,7 +96,7 @@ impl Filters {
         let is_among = |wanted: &[String], own: &str| wanted.is_empty() || wanted.iter().any(|it| it == own);
         self.tag.iter().all(has_tag)
             && is_among(&self.state, record.state.name())
-            && is_among(&self.image, image_name(record))
+            && is_among(&self.image, record.image_name())
             && self.created_after.is_none_or(|time| record.created >= time)
             && self.created_before.is_none_or(|time| record.created < time)
             && self.has_network.is_none_or(|wanted| wanted != record.settings.network.is_none())
@@ -163,7 +163,7 @@ async fn list(
     let order = order.unwrap_or_default();
     let size = paging.size(1000, 5000)? as usize;
     let after = paging.cursor(order.listing(), Some)?.unwrap_or_default();
-    let mut records = app.engine.select(|record| filters.accept(record) && order.key(record) > after);
+    let mut records = app.node.select(|record| filters.accept(record) && order.key(record) > after);
     records.sort_by_cached_key(|record| order.key(record));
     let mut next_page_token = None;
     if records.len() > size {

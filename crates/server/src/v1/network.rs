@@ -5,14 +5,14 @@ use arenite_node::Sandbox;
 use arenite_sandbox::network::Policy;
 use axum::Json;
 use axum::extract::State;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
+use super::extract::Named;
 use crate::app::App;
 use crate::convert::{policy_from_api, policy_to_api, refusal_to_api};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, SandboxPath};
-use super::extract::Named;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(get_network, set_network))
@@ -52,7 +52,7 @@ async fn set_network(
     JsonBody(policy): JsonBody<NetworkPolicy>,
 ) -> ApiResult<Json<Network>> {
     let policy = policy_from_api("", &policy)?;
-    app.check_policy(&policy, sandbox.record().settings.backend)?;
+    app.check_policy(&policy, Some(sandbox.record().settings.backend))?;
     sandbox.change(move |settings| settings.network = policy).await?;
     Ok(view(&app, &sandbox))
 }

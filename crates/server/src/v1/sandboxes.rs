@@ -1,22 +1,20 @@
 //! One sandbox's state and usage: start, stop, pause, resume and delete.
 
-use std::time::SystemTime;
-
-use arenite_api::{Empty, PauseRequest, Sample, SampleList, SandboxDetails, StartRequest, Usage};
 use arenite_api::time::write_time;
-use arenite_catalog::Settings;
+use arenite_api::{Empty, PauseRequest, Sample, SampleList, SandboxDetails, StartRequest, Usage};
+use arenite_catalog::State as Lifecycle;
 use axum::Json;
 use axum::extract::State;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
+use super::details::details;
+use super::extract::Named;
 use crate::app::App;
 use crate::published::Visitor;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, SandboxPath};
 use crate::rest::fields::read_timeout;
-use super::details::details;
-use super::extract::Named;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -72,14 +70,7 @@ async fn start(
 ) -> ApiResult<Json<SandboxDetails>> {
     if let Some(timeout) = read_timeout("timeout", request.timeout.as_deref())? {
         // First, so that the timeout cannot end between the start and the answer.
-        let extend = move |settings: &mut Settings| {
-            if let Some(lease) = &mut settings.lease
-                && lease.until < SystemTime::now() + timeout
-            {
-                lease.renew(timeout);
-            }
-        };
-        sandbox.change(extend).await?;
+        sandbox.change(move |settings| settings.life.extend_timeout(timeout)).await?;
     }
     sandbox.start().await?;
     inspect(app, visitor, Named(sandbox)).await
@@ -117,7 +108,7 @@ async fn pause(
     JsonBody(request): JsonBody<PauseRequest>,
 ) -> ApiResult<Json<SandboxDetails>> {
     if request.keep_memory == Some(false) {
-        sandbox.shelve().await?;
+        sandbox.archive().await?;
     } else {
         sandbox.pause().await?;
     }
@@ -137,7 +128,7 @@ async fn resume(
     Named(sandbox): Named,
     _: JsonBody<Empty>,
 ) -> ApiResult<Json<SandboxDetails>> {
-    if sandbox.record().aside.is_some_and(|aside| aside.shelved) {
+    if sandbox.state() == Lifecycle::Archived {
         sandbox.start().await?;
     } else {
         sandbox.resume().await?;

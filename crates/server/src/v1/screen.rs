@@ -10,16 +10,16 @@ use futures_util::stream;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
+use super::extract::Named;
+use super::lines;
 use crate::app::App;
 use crate::request::invalid;
 use crate::rest::commands::instance_of;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{CommandId, CommandPath, Query};
-use super::lines;
-use super::extract::Named;
 
 const SCROLLBACK: usize = 1000;
 

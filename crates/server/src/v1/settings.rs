@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use arenite_api::{NewSandbox, OnTimeout, SandboxUpdate};
-use arenite_catalog::Settings;
+use arenite_catalog::{Deadline, Life, OnExpiry, Settings, Timer};
 use arenite_common::Result;
 use arenite_common::units::{LEAST_DISK, LEAST_INODES};
-use arenite_node::{Lapse, Lease};
-use arenite_sandbox::{Limit, Limits};
+use arenite_node::CreateRequest;
+use arenite_sandbox::LimitRequest;
 
 use crate::request::invalid;
 use crate::rest::fields::{cpu_limit, display_name, memory_limit, read_timeout};
@@ -22,23 +22,13 @@ type Change<T> = Option<Option<T>>;
 pub struct Changes {
     display_name: Change<String>,
     tags: BTreeMap<String, Option<String>>,
-    limits: LimitChanges,
+    limits: LimitRequest,
     idle_timeout: Change<Duration>,
     lifetime: Change<Duration>,
     timeout: Change<Duration>,
     on_timeout: Option<OnTimeout>,
     wake_on_use: Option<bool>,
     paused_retention: Change<Duration>,
-}
-
-struct LimitChanges {
-    memory_bytes: Option<Limit<u64>>,
-    cpus: Option<Limit<f64>>,
-    pids: Option<u32>,
-    disk_bytes: Option<u64>,
-    inodes: Option<u64>,
-    home_disk_bytes: Option<u64>,
-    home_inodes: Option<u64>,
 }
 
 fn within(field: &str, value: Option<u64>, range: RangeInclusive<u64>) -> Result<Option<u64>> {
@@ -55,39 +45,27 @@ fn duration(field: &str, change: Change<String>) -> Result<Change<Duration>> {
     }
 }
 
-impl LimitChanges {
-    fn check(update: &SandboxUpdate) -> Result<Self> {
-        if update.pids == Some(0) {
-            return Err(invalid("pids", "it must be at least 1"));
-        }
-        let bytes = |field, value| within(field, value, LEAST_DISK..=1 << 50);
-        let inodes = |field, value| within(field, value, LEAST_INODES..=u32::MAX.into());
-        Ok(Self {
-            pids: update.pids,
-            disk_bytes: bytes("disk_bytes", update.disk_bytes)?,
-            home_disk_bytes: bytes("home_disk_bytes", update.home_disk_bytes)?.or(update.disk_bytes),
-            inodes: inodes("inodes", update.inodes)?,
-            home_inodes: inodes("home_inodes", update.home_inodes)?.or(update.inodes),
-            memory_bytes: update.memory_bytes.map(|it| memory_limit("memory_bytes", Some(it))).transpose()?,
-            cpus: update.cpus.map(|cpus| cpu_limit("cpus", cpus)).transpose()?,
-        })
+fn limits(update: &SandboxUpdate) -> Result<LimitRequest> {
+    if update.pids == Some(0) {
+        return Err(invalid("pids", "it must be at least 1"));
     }
-
-    fn over(&self, old: Limits) -> Limits {
-        Limits {
-            memory_bytes: self.memory_bytes.unwrap_or(old.memory_bytes),
-            cpus: self.cpus.or(old.cpus),
-            tasks: self.pids.map_or(old.tasks, Limit::Asked),
-            disk: old.disk.with(self.disk_bytes, self.inodes),
-            home_disk: old.home_disk.with(self.home_disk_bytes, self.home_inodes),
-        }
-    }
+    let bytes = |field, value| within(field, value, LEAST_DISK..=1 << 50);
+    let inodes = |field, value| within(field, value, LEAST_INODES..=u32::MAX.into());
+    Ok(LimitRequest {
+        tasks: update.pids,
+        disk_bytes: bytes("disk_bytes", update.disk_bytes)?,
+        home_disk_bytes: bytes("home_disk_bytes", update.home_disk_bytes)?,
+        inodes: inodes("inodes", update.inodes)?,
+        home_inodes: inodes("home_inodes", update.home_inodes)?,
+        memory_bytes: update.memory_bytes.map(|it| memory_limit("memory_bytes", Some(it))).transpose()?,
+        cpus: update.cpus.map(|cpus| cpu_limit("cpus", cpus)).transpose()?,
+    })
 }
 
 impl Changes {
     pub fn of_update(update: SandboxUpdate) -> Result<Self> {
         Ok(Self {
-            limits: LimitChanges::check(&update)?,
+            limits: limits(&update)?,
             display_name: update.display_name.map(display_name).transpose()?,
             tags: update.tags,
             idle_timeout: duration("idle_timeout", update.idle_timeout)?,
@@ -119,9 +97,24 @@ impl Changes {
         })
     }
 
+    /// A request with these settings, and no others.
+    pub fn into_create_request(self) -> Result<CreateRequest> {
+        let (mut life, mut tags) = (Life::default(), BTreeMap::new());
+        self.apply_deadlines(&mut life)?;
+        apply_tags(self.tags, &mut tags)?;
+        Ok(CreateRequest {
+            limits: self.limits,
+            deadlines: life.deadlines,
+            wakes_on_use: life.wakes_on_use,
+            display_name: self.display_name.flatten(),
+            tags,
+            ..CreateRequest::default()
+        })
+    }
+
     /// After an error, `settings` may be half changed.
     pub fn apply(self, settings: &mut Settings) -> Result<()> {
-        self.apply_deadlines(settings)?;
+        self.apply_deadlines(&mut settings.life)?;
         settings.limits = self.limits.over(settings.limits);
         if let Some(name) = self.display_name {
             settings.display_name = name;
@@ -129,39 +122,33 @@ impl Changes {
         apply_tags(self.tags, &mut settings.tags)
     }
 
-    fn apply_deadlines(&self, settings: &mut Settings) -> Result<()> {
-        if let Some(timeout) = self.idle_timeout {
-            settings.idle_timeout = timeout;
+    fn apply_deadlines(&self, life: &mut Life) -> Result<()> {
+        if let Some(term) = self.idle_timeout {
+            life.replace(Timer::Idle, term.map(Deadline::idle));
         }
-        if let Some(lifetime) = self.lifetime {
-            settings.expires = lifetime.map(|lifetime| SystemTime::now() + lifetime);
+        if let Some(term) = self.lifetime {
+            life.replace(Timer::Lifetime, term.map(Deadline::lifetime));
         }
-        match self.timeout {
-            Some(Some(term)) => settings.lease.get_or_insert(Lease::new(term)).renew(term),
-            Some(None) => settings.lease = None,
-            None => {}
-        }
-        let Some(lease) = &mut settings.lease else {
-            if self.on_timeout.is_some()
-                || self.wake_on_use == Some(true)
-                || self.paused_retention.flatten().is_some()
-            {
-                return Err(invalid("timeout", "on_timeout, wake_on_use and paused_retention need one"));
-            }
-            return Ok(());
-        };
-        if let Some(action) = self.on_timeout {
-            lease.then = match action {
-                OnTimeout::Delete => Lapse::Delete,
-                OnTimeout::Pause => Lapse::Pause,
-                OnTimeout::PauseWithoutMemory => Lapse::Shelve,
-            };
+        if let Some(term) = self.paused_retention {
+            life.replace(Timer::Retention, term.map(Deadline::retention));
         }
         if let Some(wakes) = self.wake_on_use {
-            lease.wakes = wakes;
+            life.wakes_on_use = wakes;
         }
-        if let Some(retention) = self.paused_retention {
-            lease.retention = retention;
+        match self.timeout {
+            Some(Some(term)) => life.set_timeout(term),
+            Some(None) => life.remove(Timer::Timeout),
+            None => {}
+        }
+        if let Some(action) = self.on_timeout {
+            let timeout =
+                life.deadline(Timer::Timeout).ok_or_else(|| invalid("timeout", "on_timeout needs one"))?;
+            let then = match action {
+                OnTimeout::Delete => OnExpiry::Delete,
+                OnTimeout::Pause => OnExpiry::Pause,
+                OnTimeout::PauseWithoutMemory => OnExpiry::Archive,
+            };
+            life.set(Deadline { then, ..timeout });
         }
         Ok(())
     }

@@ -1,25 +1,24 @@
 //! Snapshots and forks.
 
-use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
 use arenite_api::time::write_time;
+use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
 use arenite_builder::images::Image;
-use arenite_catalog::Settings;
-use arenite_node::{Identity, Lease};
+use arenite_node::ForkTimeout;
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::forks;
+use super::details::details;
+use super::extract::Named;
 use crate::app::App;
+use crate::forks;
 use crate::published::Visitor;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Name, Query, SandboxPath};
 use crate::rest::fields::{check_name, read_timeout};
-use super::details::details;
-use super::extract::Named;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -70,7 +69,7 @@ async fn list_snapshots(
     State(app): State<App>,
     Query(query): Query<SnapshotQuery>,
 ) -> ApiResult<Json<SnapshotList>> {
-    let mut snapshots: Vec<_> = app.node.snapshots()?.into_iter().map(view).collect();
+    let mut snapshots: Vec<_> = app.node.snapshots().await?.into_iter().map(view).collect();
     if let Some(source) = query.source {
         snapshots.retain(|snapshot| snapshot.source == source);
     }
@@ -85,7 +84,7 @@ async fn list_snapshots(
     responses((status = OK, body = Snapshot))
 )]
 async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Snapshot>> {
-    Ok(Json(view(app.node.find_snapshot(&name)?.image)))
+    Ok(Json(view(app.node.find_snapshot(&name).await?)))
 }
 
 /// Delete a snapshot; the sandboxes that were made from it keep their files
@@ -96,7 +95,7 @@ async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Jso
     responses((status = OK, body = Empty))
 )]
 async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    Ok(app.node.remove_snapshot(&name).map(|()| Json(Empty {}))?)
+    Ok(app.node.remove_snapshot(&name).await.map(|()| Json(Empty {}))?)
 }
 
 /// Make sandboxes with the files and settings of one, but not its processes; all of them, or none
@@ -115,16 +114,10 @@ async fn fork(
 ) -> ApiResult<Json<SandboxPage>> {
     let count = forks::count(request.count.map(|count| count as usize))?;
     let mut sandboxes = Vec::new();
-    let timeout = read_timeout("timeout", request.timeout.as_deref())?;
-    let adapt = move |identity: &mut Identity, settings: &mut Settings| {
-        forks::adapt(identity, settings);
-        match timeout {
-            Some(timeout) => settings.lease.get_or_insert(Lease::new(timeout)).renew(timeout),
-            // The client that renews the source's timeout knows nothing of the fork.
-            None => settings.lease = None,
-        }
-    };
-    for fork in app.node.fork(&sandbox, count, adapt).await? {
+    let timeout =
+        read_timeout("timeout", request.timeout.as_deref())?.map_or(ForkTimeout::None, ForkTimeout::Set);
+    let request = arenite_node::ForkRequest { count, name_prefix: None, timeout };
+    for fork in app.node.fork(&sandbox, request).await? {
         sandboxes.push(details(&app, &visitor, fork.record()).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token: None }))

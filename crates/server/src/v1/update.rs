@@ -1,10 +1,8 @@
 //! Changes a sandbox's settings.
 
 use arenite_api::{OnTimeout, SandboxDetails, SandboxUpdate};
-use arenite_engine::managed::Settings;
 use axum::Json;
 use axum::extract::State;
-use tokio::sync::oneshot;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -41,17 +39,6 @@ async fn update(
         );
     }
     let changes = Changes::of_update(update)?;
-    let (refuse, refusal) = oneshot::channel();
-    let change = move |settings: &mut Settings| {
-        let mut changed = settings.clone();
-        match changes.apply(&mut changed) {
-            Ok(()) => *settings = changed,
-            Err(error) => drop(refuse.send(error)),
-        }
-    };
-    sandbox.change(change).await?;
-    if let Ok(error) = refusal.await {
-        return Err(error.into());
-    }
+    sandbox.try_change(move |settings| changes.apply(settings)).await?;
     Ok(Json(details(&app, &visitor, sandbox.record()).await?))
 }

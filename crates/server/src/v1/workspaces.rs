@@ -2,8 +2,9 @@
 
 use arenite_api::time::write_time;
 use arenite_api::{Amounts, Empty, NewToken, Token, TokenList, Workspace, WorkspaceList};
-use arenite_engine::managed::{self, Engine, Holdings, Quota};
-use arenite_engine::{ErrorKind, Result};
+use arenite_catalog::{Holdings, Quota};
+use arenite_common::{ErrorKind, Result};
+use arenite_node::Node;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::{Extension, Json};
@@ -23,8 +24,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(set_quota))
 }
 
-/// The engine, for a request that bears the owner's token.
-struct Owner(Engine);
+/// The node, for a request that bears the owner's token.
+struct Owner(Node);
 
 impl FromRequestParts<App> for Owner {
     type Rejection = ApiError;
@@ -34,16 +35,16 @@ impl FromRequestParts<App> for Owner {
         if !parts.extensions.get().is_some_and(Caller::is_owner) {
             return Err(ErrorKind::PermissionDenied.error(why).into());
         }
-        Ok(Self(app.engine.clone()))
+        Ok(Self(app.node.clone()))
     }
 }
 
-fn token_view(token: managed::Token, secret: Option<String>) -> Token {
+fn token_view(token: arenite_node::Token, secret: Option<String>) -> Token {
     Token { id: token.id, workspace: token.workspace, create_time: write_time(token.created), token: secret }
 }
 
-fn view(engine: &Engine) -> Result<Workspace> {
-    let (Quota { sandboxes, memory_bytes, disk_bytes }, held) = engine.quota()?;
+async fn view(node: &Node) -> Result<Workspace> {
+    let (Quota { sandboxes, memory_bytes, disk_bytes }, held) = node.quota().await?;
     let quota = Amounts { sandboxes, memory_bytes, disk_bytes };
     let Holdings { sandboxes, memory_bytes, disk_bytes } = held;
     let used = Amounts {
@@ -51,20 +52,20 @@ fn view(engine: &Engine) -> Result<Workspace> {
         memory_bytes: Some(memory_bytes),
         disk_bytes: Some(disk_bytes),
     };
-    Ok(Workspace { name: engine.workspace_name().into(), quota, used })
+    Ok(Workspace { name: node.workspace_name().into(), quota, used })
 }
 
 /// Make a token for a workspace; only for the owner
 #[utoipa::path(post, path = "/arenite/v1/tokens", request_body = NewToken, responses((status = OK, body = Token)))]
-async fn create_token(Owner(engine): Owner, JsonBody(new): JsonBody<NewToken>) -> ApiResult<Json<Token>> {
-    let (token, secret) = engine.create_token(&new.workspace)?;
+async fn create_token(Owner(node): Owner, JsonBody(new): JsonBody<NewToken>) -> ApiResult<Json<Token>> {
+    let (token, secret) = node.create_token(&new.workspace).await?;
     Ok(Json(token_view(token, Some(secret))))
 }
 
 /// List tokens, oldest first, without their secrets; only for the owner
 #[utoipa::path(get, path = "/arenite/v1/tokens", responses((status = OK, body = TokenList)))]
-async fn list_tokens(Owner(engine): Owner) -> Json<TokenList> {
-    Json(TokenList { tokens: engine.tokens(None).into_iter().map(|token| token_view(token, None)).collect() })
+async fn list_tokens(Owner(node): Owner) -> Json<TokenList> {
+    Json(TokenList { tokens: node.tokens(None).into_iter().map(|token| token_view(token, None)).collect() })
 }
 
 /// Revoke a token, by its id; only for the owner
@@ -74,8 +75,8 @@ async fn list_tokens(Owner(engine): Owner) -> Json<TokenList> {
     params(("name" = String, Path)),
     responses((status = OK, body = Empty))
 )]
-async fn revoke_token(Owner(engine): Owner, Name(id): Name) -> ApiResult<Json<Empty>> {
-    Ok(engine.revoke_token(&id).map(|()| Json(Empty {}))?)
+async fn revoke_token(Owner(node): Owner, Name(id): Name) -> ApiResult<Json<Empty>> {
+    Ok(node.revoke_token(&id).await.map(|()| Json(Empty {}))?)
 }
 
 /// List workspaces with their quotas: all for the owner, and else the caller's own
@@ -84,8 +85,12 @@ async fn list_workspaces(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
 ) -> ApiResult<Json<WorkspaceList>> {
-    let seen = if caller.is_owner() { app.engine.workspaces() } else { vec![app.engine.clone()] };
-    Ok(Json(WorkspaceList { workspaces: seen.iter().map(view).collect::<Result<_>>()? }))
+    let seen = if caller.is_owner() { app.node.workspaces() } else { vec![app.node.clone()] };
+    let mut workspaces = Vec::new();
+    for node in &seen {
+        workspaces.push(view(node).await?);
+    }
+    Ok(Json(WorkspaceList { workspaces }))
 }
 
 /// Change a workspace's quotas, and make it if need be; only for the owner
@@ -97,17 +102,17 @@ async fn list_workspaces(
     responses((status = OK, body = Workspace))
 )]
 async fn set_quota(
-    Owner(engine): Owner,
+    Owner(node): Owner,
     Name(name): Name,
     JsonBody(new): JsonBody<Amounts>,
 ) -> ApiResult<Json<Workspace>> {
     let over = |new: Option<u64>, old: Option<u64>| new.or(old).filter(|amount| *amount > 0);
-    let change = |quota: &mut Quota| {
+    let change = move |quota: &mut Quota| {
         *quota = Quota {
             sandboxes: over(new.sandboxes, quota.sandboxes),
             memory_bytes: over(new.memory_bytes, quota.memory_bytes),
             disk_bytes: over(new.disk_bytes, quota.disk_bytes),
         }
     };
-    Ok(Json(view(&engine.set_quota(&name, change)?)?))
+    Ok(Json(view(&node.set_quota(&name, change).await?).await?))
 }

@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use arenite_protocol::Stdio;
 use serde::Deserialize;
 
+use super::{CellError, Formats};
 use crate::instance::{Command, Environment};
 use crate::language::Language;
-use super::{CellError, Formats};
 
 /// Of a message. A driver is no more trusted than the code that it runs.
 pub const LONGEST_LINE: usize = 32 << 20;

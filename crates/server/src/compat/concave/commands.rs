@@ -3,11 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::units::show_duration;
-use arenite_engine::{
-    Command, ErrorKind, Event, Execution, Language, Result, Status, Stream, Update, Verdict,
-};
+use arenite_common::units::show_duration;
+use arenite_common::{ErrorKind, Result};
+use arenite_node::Sandbox;
+use arenite_sandbox::{Command, Event, Execution, Language, Status, Stream, Update, Verdict};
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;

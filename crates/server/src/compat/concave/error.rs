@@ -1,6 +1,6 @@
-//! The engine's errors, as the statuses and codes from which the SDK chooses an exception.
+//! The node's errors, as the statuses and codes from which the SDK chooses an exception.
 
-use arenite_engine::{Error, ErrorKind};
+use arenite_common::{Error, ErrorKind};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};

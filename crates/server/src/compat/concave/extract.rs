@@ -1,6 +1,6 @@
 //! The parts of a request, with this dialect's errors.
 
-use arenite_engine::managed::Sandbox;
+use arenite_node::Sandbox;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use serde::de::DeserializeOwned;
 
@@ -14,7 +14,7 @@ impl FromRequestParts<App> for Named {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut axum::http::request::Parts, app: &App) -> Result<Self, ApiError> {
-        Ok(Self(app.engine.get(&request::path_parameter(parts, "id").await?)?))
+        Ok(Self(app.node.get(&request::path_parameter(parts, "id").await?)?))
     }
 }
 

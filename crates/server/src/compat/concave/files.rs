@@ -1,6 +1,6 @@
 //! Small files in JSON, and files of any size as streams.
 
-use arenite_engine::WriteOptions;
+use arenite_sandbox::WriteOptions;
 use axum::Json;
 use axum::body::Body;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};

@@ -1,6 +1,6 @@
 //! A command's output as the lines of an event stream. No I/O.
 
-use arenite_engine::Stream;
+use arenite_sandbox::Stream;
 
 /// A longer line is sent in parts, between which the SDK puts a newline.
 const LONGEST_LINE: usize = 16 << 20;

@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use arenite_engine::managed::{Record, State as Lifecycle};
+use arenite_catalog::{Record, State as Lifecycle};
 use axum::Json;
 use axum::extract::State;
 use axum::http::Uri;
@@ -57,7 +57,7 @@ pub async fn list(State(app): State<App>, uri: Uri) -> ApiResult<Json<Page>> {
             _ => {}
         }
     }
-    let mut records = app.engine.select(|record| {
+    let mut records = app.node.select(|record| {
         let (seconds, count) =
             (place(record).0 as f64 / 1e6, i64::try_from(record.executions).unwrap_or(i64::MAX));
         let has = |(key, wanted): &(String, Option<String>)| {

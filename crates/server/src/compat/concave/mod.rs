@@ -1,4 +1,4 @@
-//! The Concave dialect. What it calls a sandbox's id is the engine's name for it.
+//! The Concave dialect. What it calls a sandbox's id is the node's name for it.
 
 mod commands;
 mod error;
@@ -17,8 +17,6 @@ use axum::routing::{any, delete, get, post, put};
 
 use self::error::ApiError;
 use crate::{App, access};
-
-pub const ID_VARIABLE: &str = "CONCAVE_SANDBOX_ID";
 
 pub fn routes(app: App) -> Router {
     let one = |action: &str| format!("/api/v1/sandboxes/{{id}}{action}");

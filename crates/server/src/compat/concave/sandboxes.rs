@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::Result;
-use arenite_engine::managed::{Identity, Record, Settings, State as Lifecycle};
-use arenite_engine::network::{ADDRESS, Policy};
-use arenite_engine::units::parse_duration;
+use arenite_catalog::{Deadline, Record, State as Lifecycle};
+use arenite_common::Result;
+use arenite_common::units::parse_duration;
+use arenite_node::{CreateRequest, UserChoice};
+use arenite_sandbox::network::{ADDRESS, Policy};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -38,7 +39,7 @@ pub struct View {
 }
 
 pub fn view(record: Record) -> View {
-    let deleted_at = record.deleted_at();
+    let deleted_at = record.settings.life.deleted_at();
     let Record { name, state, settings, created, executions, .. } = record;
     View {
         id: name,
@@ -84,22 +85,19 @@ fn lifetime(text: Option<String>) -> Result<Duration> {
 
 pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>> {
     let new: NewSandbox = request::json(body).await?;
-    let identity = Identity::new(None);
     let mut env = small_map("env", new.env)?;
     request::check_variables("env", &env)?;
-    env.extend([
-        ("CONCAVE_SANDBOX".into(), "true".into()),
-        (super::ID_VARIABLE.into(), identity.name.clone()),
-    ]);
-    let settings = Settings {
+    env.insert("CONCAVE_SANDBOX".into(), "true".into());
+    let request = CreateRequest {
+        user: UserChoice::Named("user".into()),
         env,
+        id_variables: vec!["CONCAVE_SANDBOX_ID".into()],
         tags: small_map("metadata", new.metadata)?,
-        network: if new.internet_access == Some(false) { Policy::default() } else { Policy::PUBLIC },
-        expires: Some(SystemTime::now() + lifetime(new.lifetime)?),
-        ..Settings::new("user", app.limits)
+        network: (new.internet_access == Some(false)).then(Policy::default),
+        deadlines: vec![Deadline::lifetime(lifetime(new.lifetime)?)],
+        ..CreateRequest::default()
     };
-    let image = app.image("image", None, None).await?;
-    Ok(Json(view(app.engine.create(identity, settings, image.as_ref()).await?.record())))
+    Ok(Json(view(app.node.create(request).await?.record())))
 }
 
 pub async fn get(Named(sandbox): Named) -> Json<View> {
@@ -114,7 +112,7 @@ pub async fn delete(Named(sandbox): Named) -> ApiResult<Json<Value>> {
 pub async fn pause(Named(sandbox): Named) -> ApiResult<Json<Value>> {
     match sandbox.pause().await {
         // The SDK takes every 409 to mean that it is paused already.
-        Err(error) if sandbox.state() == Lifecycle::Stopped => {
+        Err(error) if sandbox.state().is_stopped() => {
             Err(ApiError::new(StatusCode::BAD_REQUEST, error.message))
         }
         Err(error) => Err(error.into()),

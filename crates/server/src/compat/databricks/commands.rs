@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{
-    Captured, Command, CommandInfo, Ending, Error, ErrorKind, Only, Outcome, Result, Status, Verdict,
-};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_node::Sandbox;
+use arenite_sandbox::{Captured, Command, CommandInfo, Ending, Only, Outcome, Status, Verdict};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -75,7 +74,7 @@ async fn execute_command_sync(
     command.timeout = Some(timeout.min(MAX_TIMEOUT));
     let fingerprint = resends::fingerprint(&sandbox.record().id, &headers, &body);
     drop(body);
-    let pending = app.engine.expect_answer(fingerprint, resends::follows_a_timeout(&headers));
+    let pending = app.node.expect_answer(fingerprint, resends::follows_a_timeout(&headers));
     let outcome = if pending.is_resend() {
         rejoin(&sandbox, pending.command_id())
             .await

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use arenite_api::Empty;
-use arenite_engine::{FileInfo, FileKind, WriteOptions};
+use arenite_sandbox::{FileInfo, FileKind, WriteOptions};
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;

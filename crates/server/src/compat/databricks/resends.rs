@@ -1,6 +1,6 @@
 //! How the SDKs send a synchronous command again, and how it is answered so that it runs only once.
 
-use arenite_engine::managed::PendingAnswer;
+use arenite_node::PendingAnswer;
 use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_LENGTH, USER_AGENT};

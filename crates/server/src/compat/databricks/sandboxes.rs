@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use arenite_api::Empty;
 use arenite_api::time::write_duration;
-use arenite_engine::images::user_of;
-use arenite_engine::managed::{Identity, Keep, Record, Settings, State as Lifecycle};
-use arenite_engine::{Limit, Limits, Result};
+use arenite_catalog::{Deadline, Keep, Record, Settings, State as Lifecycle, Timer};
+use arenite_common::Result;
+use arenite_node::{CreateRequest, HOST_USER, UserChoice};
+use arenite_sandbox::{Limit, LimitRequest};
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
@@ -15,7 +16,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::wire::{self, ComputeSpec, ListSandboxesResponse, Sandbox, SandboxSpec};
-use crate::app::{App, USER};
+use crate::app::App;
 use crate::request::invalid;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Named, Query, SandboxPath};
@@ -45,7 +46,8 @@ fn tags(tags: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
     Ok(tags)
 }
 
-fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
+fn create_request(sandbox: Sandbox) -> Result<CreateRequest> {
+    let mut limits = LimitRequest::default();
     let SandboxSpec { compute, identity, storage, .. } = sandbox.spec.unwrap_or_default();
     let compute = compute.unwrap_or_default();
     if identity.and_then(|identity| identity.api_scopes).is_some_and(|scopes| !scopes.is_empty()) {
@@ -58,44 +60,47 @@ fn settings(sandbox: Sandbox, mut limits: Limits) -> Result<Settings> {
         limits.cpus = Some(cpu_limit("spec.compute.cpu", cpus)?);
     }
     if let Some(mebibytes) = compute.memory_mib {
-        limits.memory_bytes = memory_limit(
+        limits.memory_bytes = Some(memory_limit(
             "spec.compute.memory_mib",
             u64::try_from(mebibytes).ok().and_then(|count| count.checked_mul(1 << 20)),
-        )?;
+        )?);
     }
     let is_persistent = storage.and_then(|storage| storage.persistence_enabled).unwrap_or(true);
-    Ok(Settings {
-        keep: if is_persistent { Keep::Home } else { Keep::Nothing },
-        idle_timeout: read_timeout(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?,
+    let idle_timeout = read_timeout(TIMEOUT_FIELD, compute.inactivity_timeout.as_deref())?;
+    Ok(CreateRequest {
+        user: UserChoice::ImagesOr(HOST_USER),
+        limits,
+        keep: Some(if is_persistent { Keep::Home } else { Keep::Nothing }),
+        deadlines: idle_timeout.map(Deadline::idle).into_iter().collect(),
         display_name: display_name(sandbox.display_name)?,
         tags: tags(sandbox.metadata.and_then(|metadata| metadata.custom_tags).unwrap_or_default())?,
-        ..Settings::new(USER, limits)
+        ..CreateRequest::default()
     })
 }
 
 fn view(record: Record) -> Sandbox {
     let unenforced = record.unenforced();
-    let Record { name, state, settings, created, updated, .. } = record;
+    let Record { name, state, settings, image, created, updated, .. } = record;
     let state = match state {
         Lifecycle::Creating | Lifecycle::Starting => "PENDING",
         // Databricks has no such state, and the sandbox's memory is still there.
         Lifecycle::Running | Lifecycle::Paused => "RUNNING",
-        Lifecycle::Stopping | Lifecycle::Halting | Lifecycle::Deleting => "STOPPING",
-        Lifecycle::Stopped => "STOPPED",
+        Lifecycle::Stopping | Lifecycle::Halting | Lifecycle::Archiving | Lifecycle::Deleting => "STOPPING",
+        Lifecycle::Stopped | Lifecycle::Suspended | Lifecycle::Archived => "STOPPED",
     };
     let compute = ComputeSpec {
         cpu: if unenforced.cpus { None } else { settings.limits.cpus.map(Limit::value) },
         memory_mib: (!unenforced.memory).then_some((settings.limits.memory_bytes.value() >> 20) as i64),
-        inactivity_timeout: settings.idle_timeout.map(write_duration),
+        inactivity_timeout: settings.life.term(Timer::Idle).map(write_duration),
     };
-    let storage = wire::StorageSpec { persistence_enabled: Some(settings.keep != Keep::Nothing) };
+    let storage = wire::StorageSpec { persistence_enabled: Some(settings.life.keep != Keep::Nothing) };
     Sandbox {
         name: Some(format!("sandboxes/{name}")),
         display_name: settings.display_name,
         spec: Some(SandboxSpec {
             compute: Some(compute),
             storage: Some(storage),
-            environment: settings.image.map(|name| wire::EnvironmentSpec { image_uri: Some(name) }),
+            environment: image.map(|image| wire::EnvironmentSpec { image_uri: Some(image.name.clone()) }),
             identity: None,
         }),
         metadata: (!settings.tags.is_empty())
@@ -110,7 +115,7 @@ fn view(record: Record) -> Sandbox {
 fn page(app: &App, paging: &Paging) -> Result<(Vec<Record>, Option<String>)> {
     let size = paging.size(1000, 5000)? as usize;
     let after = paging.cursor("sandboxes", |name| String::from_utf8(name).ok())?;
-    let mut records = app.engine.list(&after.unwrap_or_default(), size + 1);
+    let mut records = app.node.page(&after.unwrap_or_default(), size + 1, |_| true);
     let next = (records.len() > size).then(|| paging::token("sandboxes", records[size - 1].name.as_bytes()));
     records.truncate(size);
     Ok((records, next))
@@ -138,10 +143,9 @@ async fn create_sandbox(
     sandbox.display_name = given_name(&sandbox);
     check_name("sandbox_id", &query.sandbox_id)?;
     let image = sandbox.spec.as_ref().and_then(|spec| spec.environment.as_ref()?.image_uri.clone());
-    let mut settings = settings(sandbox, app.limits)?;
+    let request = create_request(sandbox)?;
     let image = app.image("spec.environment.image_uri", image.as_deref(), None).await?;
-    settings.user = user_of(image.as_ref()).unwrap_or(USER).into();
-    let created = app.engine.create(Identity::new(Some(query.sandbox_id)), settings, image.as_ref()).await?;
+    let created = app.node.create(CreateRequest { name: Some(query.sandbox_id), image, ..request }).await?;
     Ok(Json(view(created.record())))
 }
 
@@ -214,8 +218,12 @@ async fn update_sandbox(
         }
     }
     let change = move |settings: &mut Settings| {
-        settings.display_name = name.unwrap_or(settings.display_name.take());
-        settings.idle_timeout = timeout.unwrap_or(settings.idle_timeout);
+        if let Some(name) = name {
+            settings.display_name = name;
+        }
+        if let Some(term) = timeout {
+            settings.life.replace(Timer::Idle, term.map(Deadline::idle));
+        }
     };
     sandbox.change(change).await?;
     Ok(Json(view(sandbox.record())))

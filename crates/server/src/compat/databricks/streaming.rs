@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{Error, ErrorKind, Event, Execution, Input, Only, Result, Scope, Stdio, Stream, Update};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_node::Sandbox;
+use arenite_sandbox::{Event, Execution, Input, Only, Scope, Stdio, Stream, Update};
 use connectrpc::{
     CompressionPolicy, ConnectError, ConnectRpcService, InboundStream, Limits, RequestContext, Response,
     ServiceRequest, ServiceResult, ServiceStream,
@@ -49,7 +50,7 @@ impl Service {
             .header(SANDBOX_KEY)
             .and_then(|name| name.to_str().ok())
             .ok_or_else(|| invalid(SANDBOX_KEY, "it must name a sandbox"))?;
-        self.0.engine.get(name.strip_prefix("sandboxes/").unwrap_or(name))
+        self.0.node.get(name.strip_prefix("sandboxes/").unwrap_or(name))
     }
 
     async fn execute(

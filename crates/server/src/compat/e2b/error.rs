@@ -1,6 +1,6 @@
-//! The engine's errors, as the statuses from which the SDKs choose an exception.
+//! The node's errors, as the statuses from which the SDKs choose an exception.
 
-use arenite_engine::{Error, ErrorKind};
+use arenite_common::{Error, ErrorKind};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};

@@ -1,7 +1,8 @@
 //! Each sandbox's tokens. They follow from the owner's token, the sandbox's id and the token that asked for them.
 //! So none is stored, revoking a token ends those that it was given, and a new owner's token ends them all.
 
-use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine};
+use arenite_catalog::DEFAULT_WORKSPACE;
+use arenite_node::Node;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use ring::{digest, hmac};
@@ -18,12 +19,12 @@ pub enum Purpose {
 
 pub struct Keys {
     root: hmac::Key,
-    engine: Engine,
+    node: Node,
 }
 
 impl Keys {
-    pub fn new(owners_token: &str, engine: Engine) -> Self {
-        Self { root: hmac::Key::new(hmac::HMAC_SHA256, owners_token.as_bytes()), engine }
+    pub fn new(owners_token: &str, node: Node) -> Self {
+        Self { root: hmac::Key::new(hmac::HMAC_SHA256, owners_token.as_bytes()), node }
     }
 
     fn derive(&self, text: &str) -> String {
@@ -47,7 +48,7 @@ impl Keys {
         if workspace == DEFAULT_WORKSPACE && matches(&self.issue(purpose, id, None)) {
             return Some(Credential::Owner);
         }
-        let mut tokens = self.engine.tokens(Some(workspace)).into_iter();
+        let mut tokens = self.node.tokens(Some(workspace)).into_iter();
         tokens.find(|token| matches(&self.issue(purpose, id, Some(&token.id)))).map(Credential::Token)
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use arenite_engine::Result;
-use arenite_engine::managed::{Record, State as Lifecycle};
+use arenite_catalog::{Record, State as Lifecycle};
+use arenite_common::Result;
 use axum::Json;
 use axum::extract::State;
 use axum::http::Uri;
@@ -82,7 +82,7 @@ fn select(dialect: &Dialect, uri: &Uri) -> Result<Vec<Record>> {
     if states.iter().any(|state| state != "running" && state != "paused") {
         return Err(invalid("state", "choose running or paused"));
     }
-    Ok(dialect.engine.select(|record| {
+    Ok(dialect.node.select(|record| {
         record.state != Lifecycle::Creating
             && (states.is_empty() || states.iter().any(|state| state == views::state(record)))
             && tags.iter().all(|(name, value)| record.settings.tags.get(name) == Some(value))

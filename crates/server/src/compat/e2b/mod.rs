@@ -15,7 +15,7 @@ mod views;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arenite_engine::managed::Sandbox;
+use arenite_node::Sandbox;
 use axum::Router;
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
@@ -30,8 +30,6 @@ use self::keys::Keys;
 use self::templates::{builds, catalogue};
 use crate::{App, Shared, access, request};
 
-pub const ID_VARIABLE: &str = "E2B_SANDBOX_ID";
-
 /// Where the operator has named no domain. Clients take no wildcard certificate for `localhost` itself.
 pub const LOCAL_DOMAIN: &str = "e2b.localhost";
 
@@ -39,8 +37,6 @@ pub const LOCAL_DOMAIN: &str = "e2b.localhost";
 pub(crate) struct Dialect {
     app: App,
     keys: Arc<Keys>,
-    /// By the sandbox's id, so that a create which is sent again finds it either ready or absent.
-    creates: Arc<arenite_engine::Turns>,
     builds: Arc<builds::Builds>,
     watchers: Arc<inside::Watchers>,
 }
@@ -56,9 +52,8 @@ impl Deref for Dialect {
 impl Dialect {
     pub fn new(app: App, owners_token: &str) -> Self {
         Self {
-            keys: Keys::new(owners_token, app.engine.clone()).into(),
+            keys: Keys::new(owners_token, app.node.clone()).into(),
             app,
-            creates: Arc::default(),
             builds: Arc::default(),
             watchers: Arc::default(),
         }
@@ -153,7 +148,7 @@ impl FromRequestParts<Dialect> for Named {
 
     async fn from_request_parts(parts: &mut Parts, dialect: &Dialect) -> Result<Self, ApiError> {
         let id = request::path_parameter(parts, "id").await?;
-        let by_name = |_| dialect.engine.get_by_id(&dialect.engine.get(&id)?.record().id);
-        Ok(Self(dialect.engine.get_by_id(&id).or_else(by_name)?))
+        let by_name = |_| dialect.node.get_by_id(&dialect.node.get(&id)?.record().id);
+        Ok(Self(dialect.node.get_by_id(&id).or_else(by_name)?))
     }
 }

@@ -1,7 +1,7 @@
 //! Network settings, and the policy that they come to.
 
-use arenite_engine::Result;
-use arenite_engine::network::{IpNet, Policy, Rule, parse_range};
+use arenite_common::Result;
+use arenite_sandbox::network::{IpNet, Policy, Rule, parse_range};
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode};
@@ -95,11 +95,11 @@ pub async fn replace(
 ) -> ApiResult<StatusCode> {
     let new = request::json::<Network>(body).await?.outbound()?;
     let policy = new.policy()?;
-    dialect.check_policy(&policy, sandbox.record().settings.backend)?;
+    dialect.check_policy(&policy, Some(sandbox.record().settings.backend))?;
     sandbox
         .change(move |settings| {
             Note { allow: new.allow, deny: new.deny, internet: new.internet, ..Note::of(settings) }
-                .keep_in(settings);
+                .keep_in(&mut settings.notes);
             settings.network = policy;
         })
         .await?;

@@ -1,6 +1,8 @@
 //! What this dialect keeps with a sandbox. This is part of the data format: a new field needs a default.
 
-use arenite_engine::managed::Settings;
+use std::collections::BTreeMap;
+
+use arenite_catalog::Settings;
 use serde::{Deserialize, Serialize};
 
 const NAME: &str = "e2b";
@@ -24,7 +26,7 @@ impl Note {
         settings.notes.get(NAME).and_then(|note| Self::deserialize(note).ok()).unwrap_or_default()
     }
 
-    pub fn keep_in(&self, settings: &mut Settings) {
-        settings.notes.insert(NAME.into(), serde_json::json!(self));
+    pub fn keep_in(&self, notes: &mut BTreeMap<String, serde_json::Value>) {
+        notes.insert(NAME.into(), serde_json::json!(self));
     }
 }

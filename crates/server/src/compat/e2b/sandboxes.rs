@@ -1,10 +1,12 @@
 //! A sandbox's lifecycle.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use arenite_engine::managed::{Identity, Lapse, Lease, Sandbox, Settings};
-use arenite_engine::{ErrorKind, Limit, Limits, Result};
+use arenite_catalog::{Deadline, OnExpiry, Settings, Timer};
+use arenite_common::Result;
+use arenite_node::{CreateRequest, UserChoice};
+use arenite_sandbox::LimitRequest;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -17,10 +19,11 @@ use super::network::{Network, is_asked};
 use super::note::Note;
 use super::templates::{self, Template};
 use super::views::{self, Client};
-use super::{Dialect, ID_VARIABLE, Named};
+use super::{Dialect, Named};
 use crate::request::{self, invalid};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
+const ID_VARIABLE: &str = "E2B_SANDBOX_ID";
 const MOST_METADATA: usize = 64 << 10;
 
 fn seconds(field: &str, given: Option<i64>) -> Result<Option<Duration>> {
@@ -45,7 +48,7 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn over(self, limits: Limits) -> Result<Limits> {
+    pub fn limits(self) -> Result<LimitRequest> {
         let within = |field, value: Option<u32>, least, most| match value {
             Some(value) if !(least..=most).contains(&value) => {
                 Err(invalid(field, format_args!("it must be from {least} to {most}")))
@@ -54,12 +57,16 @@ impl Size {
         };
         let (cpus, megabytes) =
             (within("cpuCount", self.cpus, 1, 4096)?, within("memoryMB", self.megabytes, 16, 1 << 24)?);
-        Ok(Limits {
-            cpus: cpus.map(|cpus| Limit::Asked(cpus.into())).or(limits.cpus),
-            memory_bytes: megabytes
-                .map_or(limits.memory_bytes, |megabytes| Limit::Asked(u64::from(megabytes) << 20)),
-            ..limits
+        Ok(LimitRequest {
+            cpus: cpus.map(f64::from),
+            memory_bytes: megabytes.map(|megabytes| u64::from(megabytes) << 20),
+            ..LimitRequest::default()
         })
+    }
+
+    /// With `other`'s sizes where this has none.
+    fn or(self, other: Self) -> Self {
+        Self { cpus: self.cpus.or(other.cpus), megabytes: self.megabytes.or(other.megabytes) }
     }
 }
 
@@ -91,26 +98,27 @@ struct AutoResume {
 }
 
 impl NewSandbox {
-    fn lease(&self) -> Result<Lease> {
-        let term = term(self.timeout)?;
-        let wakes = self.auto_resume.as_ref().is_some_and(|it| it.enabled);
-        let then = match (self.auto_pause, self.auto_pause_memory) {
-            (Some(true), Some(false)) if wakes => {
-                return Err(invalid("autoResume", "it cannot follow a pause that keeps only files"));
-            }
-            (Some(true), Some(false)) => Lapse::Shelve,
-            (Some(true), _) => Lapse::Pause,
-            _ => Lapse::Delete,
-        };
-        Ok(Lease {
-            then,
-            wakes,
-            retention: seconds("pausedRetentionSeconds", self.paused_retention_seconds)?,
-            ..Lease::new(term)
-        })
+    fn wakes(&self) -> bool {
+        self.auto_resume.as_ref().is_some_and(|it| it.enabled)
     }
 
-    fn settings(self, dialect: &Dialect, id: &str, template: &Template) -> ApiResult<Settings> {
+    fn deadlines(&self) -> Result<Vec<Deadline>> {
+        let then = match (self.auto_pause, self.auto_pause_memory) {
+            (Some(true), Some(false)) if self.wakes() => {
+                return Err(invalid("autoResume", "it cannot follow a pause that keeps only files"));
+            }
+            (Some(true), Some(false)) => OnExpiry::Archive,
+            (Some(true), _) => OnExpiry::Pause,
+            _ => OnExpiry::Delete,
+        };
+        let mut deadlines = vec![Deadline::timeout(term(self.timeout)?, then)];
+        if let Some(retention) = seconds("pausedRetentionSeconds", self.paused_retention_seconds)? {
+            deadlines.push(Deadline::retention(retention));
+        }
+        Ok(deadlines)
+    }
+
+    fn into_request(self, dialect: &Dialect, template: Template) -> ApiResult<CreateRequest> {
         let refused = [
             (is_asked(&self.volume_mounts), "volumes", "keep files in a snapshot or a template"),
             (!self.mcp.is_null(), "MCP gateways", "start the MCP server with a command"),
@@ -119,8 +127,9 @@ impl NewSandbox {
         if let Some((_, what, instead)) = refused.into_iter().find(|(asked, ..)| *asked) {
             return Err(unsupported(what, instead));
         }
-        let (lease, tags, mut network) =
-            (self.lease()?, self.metadata.unwrap_or_default(), self.network.unwrap_or_default());
+        let (deadlines, wakes_on_use) = (self.deadlines()?, self.wakes());
+        let tags = self.metadata.unwrap_or_default();
+        let mut network = self.network.unwrap_or_default();
         if tags.iter().map(|(name, value)| name.len() + value.len() + 16).sum::<usize>() > MOST_METADATA {
             Err(invalid("metadata", "it is over 64 KiB"))?;
         }
@@ -134,43 +143,25 @@ impl NewSandbox {
         if !note.allow.is_empty() {
             dialect.check_policy(&note.policy()?, None)?;
         }
-        let own = [("E2B_SANDBOX", "true"), (ID_VARIABLE, id), ("E2B_TEMPLATE_ID", &template.name)];
-        let mut settings = Settings {
-            env: own
-                .map(|(name, value)| (name.into(), value.into()))
-                .into_iter()
-                .chain(self.env_vars.unwrap_or_default())
-                .collect(),
-            tags,
-            network: note.policy()?,
-            lease: Some(lease),
+        let mut env = self.env_vars.unwrap_or_default();
+        env.entry("E2B_SANDBOX".into()).or_insert("true".into());
+        env.entry("E2B_TEMPLATE_ID".into()).or_insert(template.name.clone());
+        let mut request = CreateRequest {
+            user: UserChoice::ImagesOr("user"),
             sudo: true,
-            ..Settings::new(template.user(), self.size.over(template.size().over(dialect.limits)?)?)
+            limits: self.size.or(template.size()).limits()?,
+            image: Some(template.image),
+            network: Some(note.policy()?),
+            id_variables: if env.contains_key(ID_VARIABLE) { Vec::new() } else { vec![ID_VARIABLE.into()] },
+            env,
+            deadlines,
+            wakes_on_use,
+            tags,
+            ..CreateRequest::default()
         };
-        note.keep_in(&mut settings);
-        Ok(settings)
+        note.keep_in(&mut request.notes);
+        Ok(request)
     }
-}
-
-/// Returns the sandbox once it is ready, or the one that has this identity already.
-async fn make(
-    dialect: Dialect,
-    identity: Identity,
-    settings: Settings,
-    template: Template,
-) -> Result<Sandbox> {
-    let id = identity.id.clone();
-    let sandbox = match dialect.engine.create(identity, settings, template.stored.as_ref()).await {
-        Err(error) if error.kind == ErrorKind::AlreadyExists => dialect.engine.get_by_id(&id)?,
-        created => created?,
-    };
-    let record = sandbox.record();
-    if record.settings.lease.is_some_and(|lease| lease.then == Lapse::Shelve) && !record.can_keep_all() {
-        sandbox.delete().await?;
-        let why = "a pause that keeps only files needs a data folder that can carry an overlay";
-        return Err(invalid("autoPauseMemory", why));
-    }
-    Ok(sandbox)
 }
 
 pub async fn create(
@@ -180,20 +171,12 @@ pub async fn create(
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let new: NewSandbox = request::json(body).await?;
-    let identity = match request::header(&headers, "idempotency-key") {
-        "" => Identity::new(None),
-        key => Identity::fixed(dialect.keys.id_for(dialect.engine.workspace_name(), key)),
+    let id = match request::header(&headers, "idempotency-key") {
+        "" => None,
+        key => Some(dialect.keys.id_for(dialect.node.workspace_name(), key)),
     };
     let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
-    let (id, settings) = (identity.id.clone(), new.settings(&dialect, &identity.id, &template)?);
-    let (turn, making) =
-        (dialect.creates.take(id).await, make(dialect.clone(), identity, settings, template));
-    // The turn lasts as long as the work, even if the caller hangs up.
-    let made = tokio::spawn(async move {
-        let _turn = turn;
-        making.await
-    });
-    let sandbox = made.await.map_err(|cause| crate::failed("create the sandbox", cause))??;
+    let sandbox = dialect.node.create(CreateRequest { id, ..new.into_request(&dialect, template)? }).await?;
     Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
 }
 
@@ -222,16 +205,11 @@ pub async fn connect(
     let Wishes { timeout, memory, size } = request::json(body).await?;
     let term = term(timeout)?;
     // First, so that it cannot lapse between the look at its state and the answer.
-    let extend = move |lease: &mut Lease| {
-        if lease.until < SystemTime::now() + term {
-            lease.renew(term);
-        }
-    };
-    sandbox.change(move |settings| settings.lease.iter_mut().for_each(extend)).await?;
+    sandbox.change(move |settings| settings.life.extend_timeout(term)).await?;
     let was_paused = views::is_paused(&sandbox.record());
     if was_paused && memory == Some(false) {
-        let limits = size.over(sandbox.record().settings.limits)?;
-        sandbox.shelve().await?;
+        let limits = size.limits()?.over(sandbox.record().settings.limits);
+        sandbox.archive().await?;
         sandbox.change(move |settings| settings.limits = limits).await?;
     } else if size != Size::default() {
         Err(invalid(
@@ -241,7 +219,12 @@ pub async fn connect(
     }
     sandbox.start().await?;
     if was_paused {
-        sandbox.change(move |settings| settings.lease.iter_mut().for_each(|lease| lease.renew(term))).await?;
+        let renew = move |settings: &mut Settings| {
+            if settings.life.deadline(Timer::Timeout).is_some() {
+                settings.life.set_timeout(term);
+            }
+        };
+        sandbox.change(renew).await?;
     }
     let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(views::connection(&dialect, &sandbox.record(), &client))))
@@ -250,7 +233,7 @@ pub async fn connect(
 pub async fn set_timeout(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
     let timeout = request::json::<Wishes>(body).await?.timeout;
     let term = seconds("timeout", timeout)?.ok_or_else(|| invalid("timeout", "it is missing"))?;
-    sandbox.change(move |settings| settings.lease.get_or_insert(Lease::new(term)).renew(term)).await?;
+    sandbox.change(move |settings| settings.life.set_timeout(term)).await?;
     // With no time left, it may well have been paused by now.
     if views::is_paused(&sandbox.record()) && !term.is_zero() {
         return Err(ApiError::new(
@@ -267,7 +250,7 @@ pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
         return Err(ApiError::new(StatusCode::CONFLICT, "the sandbox is paused already"));
     }
     if memory == Some(false) {
-        sandbox.shelve().await?;
+        sandbox.archive().await?;
     } else {
         if sandbox.instance().is_none() {
             sandbox.start().await?;
@@ -279,10 +262,7 @@ pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
 
 pub async fn set_retention(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
     let given = request::json::<NewSandbox>(body).await?.paused_retention_seconds;
-    let (retention, for_ever) =
-        (seconds("pausedRetentionSeconds", given)?, Duration::from_secs(u32::MAX.into()));
-    sandbox
-        .change(move |settings| settings.lease.get_or_insert(Lease::new(for_ever)).retention = retention)
-        .await?;
+    let retention = seconds("pausedRetentionSeconds", given)?.map(Deadline::retention);
+    sandbox.change(move |settings| settings.life.replace(Timer::Retention, retention)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,7 +1,7 @@
 //! Snapshots and forks. They hold files, and no memory.
 
-use arenite_engine::images::Image;
-use arenite_engine::managed::{Identity, Lease, Sandbox, Settings};
+use arenite_builder::images::Image;
+use arenite_node::{ForkRequest, ForkTimeout, Sandbox};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -46,8 +46,8 @@ pub async fn create(
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let name = wishes(body).await?.name.filter(|name| !name.is_empty());
     let name =
-        templates::new_name(&name.unwrap_or_else(|| format!("snap{}", arenite_engine::random_hex::<8>())))?;
-    Ok((StatusCode::CREATED, Json(view(&dialect.engine.snapshot(&sandbox, &name.written, true).await?))))
+        templates::new_name(&name.unwrap_or_else(|| format!("snap{}", arenite_common::random_hex::<8>())))?;
+    Ok((StatusCode::CREATED, Json(view(&dialect.node.snapshot(&sandbox, &name.written, true).await?))))
 }
 
 #[derive(Deserialize)]
@@ -59,8 +59,8 @@ struct Filter {
 
 pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Response> {
     let Filter { sandbox, name } = request::query(&uri)?;
-    let sandbox = sandbox.map(|id| dialect.engine.get_by_id(&id).map_or(id, |sandbox| sandbox.record().name));
-    let mut snapshots = dialect.engine.snapshots()?;
+    let sandbox = sandbox.map(|id| dialect.node.get_by_id(&id).map_or(id, |sandbox| sandbox.record().name));
+    let mut snapshots = dialect.node.snapshots().await?;
     snapshots.retain(|image| {
         sandbox
             .as_ref()
@@ -78,12 +78,8 @@ pub async fn fork(
 ) -> ApiResult<(StatusCode, Json<Vec<Value>>)> {
     let Wishes { count, timeout, .. } = wishes(body).await?;
     let count = forks::count(count)?;
-    let term = sandboxes::term(timeout)?;
-    let adapt = move |identity: &mut Identity, settings: &mut Settings| {
-        forks::adapt(identity, settings);
-        settings.lease.get_or_insert(Lease::new(term)).renew(term);
-    };
-    let forks = dialect.engine.fork(&sandbox, count, adapt).await?;
+    let timeout = ForkTimeout::Set(sandboxes::term(timeout)?);
+    let forks = dialect.node.fork(&sandbox, ForkRequest { count, name_prefix: None, timeout }).await?;
     let view = |fork: &Sandbox| json!({"sandbox": views::connection(&dialect, &fork.record(), &client)});
     Ok((StatusCode::CREATED, Json(forks.iter().map(view).collect())))
 }

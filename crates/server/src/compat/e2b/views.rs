@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::managed::{Lapse, Record, Sample, State as Lifecycle};
-use arenite_engine::{Limit, Limits};
+use arenite_catalog::{OnExpiry, Record, State as Lifecycle, Timer};
+use arenite_node::Sample;
+use arenite_sandbox::{Limit, Limits};
 use axum::Json;
 use axum::extract::{FromRequestParts, State};
 use axum::http::Uri;
@@ -45,9 +46,10 @@ impl FromRequestParts<Dialect> for Client {
 
 /// One of ours that a stop of the server has stopped counts as running: its next use starts it.
 pub fn is_paused(record: &Record) -> bool {
-    record.aside.is_some()
+    let life = &record.settings.life;
+    life.paused_at.is_some()
         || record.error.is_some()
-        || (record.state == Lifecycle::Stopped && record.settings.lease.is_none())
+        || (record.state == Lifecycle::Stopped && life.deadline(Timer::Timeout).is_none())
 }
 
 pub fn state(record: &Record) -> &'static str {
@@ -55,7 +57,9 @@ pub fn state(record: &Record) -> &'static str {
 }
 
 pub fn template(record: &Record) -> String {
-    Note::of(&record.settings).template.or(record.settings.image.clone()).unwrap_or("base".into())
+    Note::of(&record.settings)
+        .template
+        .unwrap_or_else(|| record.image.as_ref().map_or("base".into(), |image| image.name.clone()))
 }
 
 pub fn cpu_count(limits: &Limits) -> u64 {
@@ -71,13 +75,13 @@ pub fn disk_bytes(limits: &Limits) -> u64 {
 fn real_limits(record: &Record) -> Limits {
     let (mut limits, unenforced) = (record.settings.limits, record.unenforced());
     if unenforced.memory {
-        limits.memory_bytes = Limit::Default(arenite_engine::total_memory());
+        limits.memory_bytes = Limit::Default(arenite_sandbox::total_memory());
     }
     if unenforced.cpus {
         limits.cpus = None;
     }
     if unenforced.disk {
-        limits.disk.bytes = Limit::Default(arenite_engine::total_disk());
+        limits.disk.bytes = Limit::Default(arenite_sandbox::total_disk());
         limits.home_disk.bytes = Limit::Default(0);
     }
     limits
@@ -109,24 +113,23 @@ pub fn connection(dialect: &Dialect, record: &Record, client: &Client) -> Value 
 }
 
 pub fn listed(record: &Record) -> Value {
-    let lease = record.settings.lease;
-    let ends =
-        [record.aside.map(|aside| aside.since).or(lease.map(|lease| lease.until)), record.settings.expires];
+    let life = &record.settings.life;
+    let ends = [life.paused_at, life.expiry(Timer::Timeout), life.expiry(Timer::Lifetime)];
     let more = json!({
         "state": state(record),
         "startedAt": write_time(record.created),
         "endAt": write_time(ends.into_iter().flatten().min().unwrap_or(record.created + CENTURY)),
         "diskSizeMB": disk_bytes(&real_limits(record)) >> 20,
         "metadata": record.settings.tags,
-        "pausedRetentionSeconds": lease.and_then(|lease| lease.retention).map(|retention| retention.as_secs()),
-        "expiresAt": record.retained_until().map(write_time),
+        "pausedRetentionSeconds": life.term(Timer::Retention).map(|retention| retention.as_secs()),
+        "expiresAt": life.expiry(Timer::Retention).map(write_time),
     });
     merged(basics(record), more)
 }
 
 pub fn detail(dialect: &Dialect, record: &Record, client: &Client) -> Value {
-    let (mut note, policy, lease) =
-        (Note::of(&record.settings), &record.settings.network, record.settings.lease);
+    let (mut note, policy, life) =
+        (Note::of(&record.settings), &record.settings.network, &record.settings.life);
     if !note.policy().is_ok_and(|own| own == *policy) {
         // Another dialect has set it.
         note.allow = policy.allow.iter().map(ToString::to_string).collect();
@@ -141,11 +144,11 @@ pub fn detail(dialect: &Dialect, record: &Record, client: &Client) -> Value {
     let mut network =
         json!({"allowOut": note.allow, "denyOut": note.deny, "allowPublicTraffic": note.public_ports});
     note.masked_host.into_iter().for_each(|host| network["maskRequestHost"] = host.into());
-    let pauses = lease.is_some_and(|lease| lease.then != Lapse::Delete);
+    let pauses = life.deadline(Timer::Timeout).is_some_and(|timeout| timeout.then != OnExpiry::Delete);
     let more = json!({
         "allowInternetAccess": note.internet,
         "network": network,
-        "lifecycle": {"autoResume": lease.is_some_and(|lease| lease.wakes), "onTimeout": if pauses { "pause" } else { "kill" }},
+        "lifecycle": {"autoResume": life.wakes_on_use, "onTimeout": if pauses { "pause" } else { "kill" }},
     });
     merged(merged(listed(record), keys(dialect, record, client)), more)
 }
@@ -176,5 +179,5 @@ pub async fn metrics(
             })
         })
     };
-    Ok(Json(dialect.engine.samples(&sandbox).await?.into_iter().filter_map(view).collect()))
+    Ok(Json(dialect.node.samples(&sandbox).await?.into_iter().filter_map(view).collect()))
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
-use arenite_engine::interpreter::{Cell, CellError, CellEvent, CellEvents, Context, Formats};
-use arenite_engine::managed::Session;
-use arenite_engine::{CHUNK, Language, Result, Stream};
+use arenite_common::Result;
+use arenite_node::Session;
+use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellEvents, Context, Formats};
+use arenite_sandbox::{CHUNK, Language, Stream};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Request;

@@ -3,16 +3,18 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use arenite_engine::managed::{Sandbox, Session, State};
-use arenite_engine::{Account, Error, ErrorKind};
+use arenite_catalog::State;
+use arenite_common::{Error, ErrorKind};
+use arenite_node::{Sandbox, Session};
+use arenite_sandbox::Account;
 use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;

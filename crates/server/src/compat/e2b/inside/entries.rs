@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use arenite_engine::{Account, FileInfo, FileKind, Files, Instance, Result, paths};
+use arenite_common::Result;
+use arenite_sandbox::{Account, FileInfo, FileKind, Files, Instance, paths};
 use serde_json::{Value, json};
 
 use crate::request::invalid;

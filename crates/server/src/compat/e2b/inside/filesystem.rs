@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use arenite_engine::{ErrorKind, FileInfo, FileKind, Files, Result};
+use arenite_common::{ErrorKind, Result};
+use arenite_sandbox::{FileInfo, FileKind, Files};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -10,8 +10,10 @@ mod watches;
 
 use std::time::SystemTime;
 
-use arenite_engine::managed::{Sandbox, Session, State as Lifecycle};
-use arenite_engine::{Account, ErrorKind};
+use arenite_catalog::State as Lifecycle;
+use arenite_common::ErrorKind;
+use arenite_node::{Sandbox, Session};
+use arenite_sandbox::Account;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::header::HOST;
@@ -111,8 +113,7 @@ fn cut_at_pause(body: Body, sandbox: &Sandbox) -> Body {
 
 /// The sandbox and the port, if the request is for one.
 fn addressee(dialect: &Dialect, request: &Request) -> Option<(ApiResult<Sandbox>, u16)> {
-    let (headers, find) =
-        (request.headers(), |id| dialect.engine.get_anywhere(id).ok_or_else(ApiError::gone));
+    let (headers, find) = (request.headers(), |id| dialect.node.get_anywhere(id).ok_or_else(ApiError::gone));
     let host = host_of(request.uri(), headers).unwrap_or_default();
     let (label, domain) = host.split_once('.').unwrap_or_default();
     let is_published = dialect.published.is_under(domain);
@@ -163,7 +164,7 @@ fn signer(dialect: &Dialect, request: &Request) -> ApiResult<Sandbox> {
     let found = Signed::of(request).and_then(|(signed, verb)| {
         tokio::task::block_in_place(|| {
             dialect
-                .engine
+                .node
                 .search_anywhere(|workspace, id| signed.signer(dialect, workspace, id, verb).is_some())
         })
     });
@@ -212,14 +213,18 @@ fn authenticate(dialect: &Dialect, sandbox: &Sandbox, port: u16, request: &Reque
     Err(unauthorised("the sandbox's access token or the signature is missing or invalid"))
 }
 
-/// Wakes the sandbox, if its lease says so. One that is merely stopped is also started for a caller with its token.
+/// Wakes the sandbox, if it is set to wake on use. One that is merely stopped is also started for a caller with its token.
 async fn enter(sandbox: &Sandbox, has_token: bool) -> ApiResult<Session> {
     // A pause may come between any two of these steps.
     for _ in 0..2 {
         let record = sandbox.record();
-        let wakes = record.settings.lease.is_some_and(|lease| lease.wakes);
-        let may_start = record.aside.map_or(wakes || has_token, |aside| wakes && !aside.shelved);
-        let entered = match record.state == Lifecycle::Running && record.aside.is_none() {
+        let life = &record.settings.life;
+        let may_start = match record.state {
+            Lifecycle::Archiving | Lifecycle::Archived => false,
+            _ if life.paused_at.is_some() => life.wakes_on_use,
+            _ => life.wakes_on_use || has_token,
+        };
+        let entered = match record.state == Lifecycle::Running && life.paused_at.is_none() {
             true => sandbox.enter().await,
             false if may_start => sandbox.start().and_then(|()| sandbox.enter()).await,
             false => break,

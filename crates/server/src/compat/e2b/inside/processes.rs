@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use arenite_engine::{
-    Command, CommandInfo, Ending, Error, ErrorKind, Event, Execution, Instance, Only, Outcome, Scope,
-    StartStep, Stdio, Stream, TerminalSize, Update,
+use arenite_common::{Error, ErrorKind};
+use arenite_sandbox::{
+    Command, CommandInfo, Ending, Event, Execution, Instance, Only, Outcome, Scope, StartStep, Stdio, Stream,
+    TerminalSize, Update,
 };
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

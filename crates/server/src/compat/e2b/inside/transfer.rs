@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use arenite_engine::managed::Session;
-use arenite_engine::{Account, Files, Result};
+use arenite_common::Result;
+use arenite_node::Session;
+use arenite_sandbox::{Account, Files};
 use axum::body::BodyDataStream;
 use axum::extract::Request;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{Change, ChangeKind, ErrorKind, Files};
+use arenite_common::ErrorKind;
+use arenite_node::Sandbox;
+use arenite_sandbox::{Change, ChangeKind, Files};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -111,7 +112,7 @@ impl Watchers {
 
     pub async fn create(&self, sandbox: &Sandbox, call: &mut Call) -> RpcResult<Value> {
         let (watch, id) =
-            (Watch::begin(call, self.place(sandbox)?).await?, arenite_engine::random_hex::<8>());
+            (Watch::begin(call, self.place(sandbox)?).await?, arenite_common::random_hex::<8>());
         let mut all = self.all();
         let kept = all.get_mut(&sandbox.record().id).ok_or_else(|| unknown(&id))?;
         kept.watches.insert(id.clone(), Arc::new(watch.into()));

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use arenite_engine::images::{Progress, Stage};
+use arenite_builder::images::{Progress, Stage};
 
 const LONGEST_LOG: usize = 4 << 20;
 const LONGEST_LINE: usize = 4096;

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use arenite_engine::build::{Build, Recipe, RunningBuild};
-use arenite_engine::images::{Reference, Spool};
-use arenite_engine::network::Policy;
-use arenite_engine::{Error, ErrorKind, Result, random_hex};
+use arenite_builder::build::{Build, Recipe, RunningBuild};
+use arenite_builder::images::{Reference, Spool};
+use arenite_common::{Error, ErrorKind, Result, random_hex};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -108,7 +107,7 @@ pub async fn request(State(dialect): State<Dialect>, body: Body) -> ApiResult<(S
     let mut tags: Vec<_> =
         split(&name).1.map(String::from).into_iter().chain(tags.unwrap_or_default()).collect();
     tags.extend(tags.is_empty().then(|| DEFAULT_TAG.into()));
-    size.over(dialect.limits)?;
+    size.limits()?;
     let (id, names) = (as_uuid(&random_hex::<16>()), super::tagged(&name, &tags)?);
     let name = split(&names[0].written).0;
     let view = json!({"templateID": name, "buildID": id, "public": false, "names": [name], "aliases": [name], "tags": tags});
@@ -144,7 +143,7 @@ pub async fn start(State(dialect): State<Dialect>, request: Request) -> ApiResul
         .labels
         .extend(sizes.into_iter().filter_map(|(label, value)| Some((label.into(), value?.to_string()))));
     recipe.labels.insert(BUILD.into(), id.clone());
-    let builds = dialect.engine.builds();
+    let builds = dialect.node.builds();
     let running = builds.start(Some(&id), &names[0], builds.timeout(None)?);
     tokio::spawn(async move {
         let outcome = run(&dialect, &id, &running, &definition, recipe, &names).await;
@@ -171,18 +170,13 @@ async fn run(
     let (listener, mut news) = tokio::sync::mpsc::channel(16);
     let building = async move {
         let base = definition.base(dialect, &listener).await.map_err(|error| (0, error))?;
-        let (name, use_cache) = (names[0].clone(), !definition.force);
         let build = Build {
-            name,
-            arguments: Default::default(),
-            use_cache,
-            network: Policy::PUBLIC,
-            limits: dialect.limits,
-            running: running.clone(),
+            use_cache: !definition.force,
+            ..dialect.node.new_build(names[0].clone(), running.clone())
         };
-        let built = dialect.engine.cook(&build, Recipe { base, ..recipe }, &listener).await?;
+        let built = build.run_recipe(Recipe { base, ..recipe }, &listener).await?;
         for name in &names[1..] {
-            dialect.engine.images().tag(built.image.clone(), name).await.map_err(|error| (0, error))?;
+            dialect.node.images().tag(built.clone(), name).await.map_err(|error| (0, error))?;
         }
         Ok(())
     };

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use arenite_engine::Result;
-use arenite_engine::images::Image;
+use arenite_builder::images::Image;
+use arenite_common::Result;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -28,17 +28,17 @@ fn build_id(image: &Image) -> String {
     own.cloned().unwrap_or_else(|| as_uuid(image.id().trim_start_matches("sha256:")))
 }
 
-fn images(dialect: &Dialect) -> Result<Vec<Image>> {
-    Ok(dialect.engine.images().list()?.into_iter().filter(|image| image.name != Image::HOST).collect())
+async fn images(dialect: &Dialect) -> Result<Vec<Image>> {
+    Ok(dialect.node.images().list().await?.into_iter().filter(|image| image.name != Image::HOST).collect())
 }
 
 /// Never empty.
 async fn versions(dialect: &Dialect, name: &str) -> Result<Vec<Image>> {
-    let mut all = [images(dialect)?, dialect.engine.snapshots()?].concat();
+    let mut all = [images(dialect).await?, dialect.node.snapshots().await?].concat();
     all.retain(|image| covers(name, &image.name));
     if all.is_empty() {
         let stock = Template::find(dialect, name).await?;
-        all.push(Image { name: stock.name, ..stock.stored.map_or(Image::host(), |stored| stored.image) });
+        all.push(Image { name: stock.name, ..stock.image });
     }
     Ok(all)
 }
@@ -52,7 +52,7 @@ fn view(dialect: &Dialect, versions: &[Image]) -> Value {
     });
     let default = versions.iter().find(|image| tag_of(&image.name) == DEFAULT_TAG);
     let image = default.unwrap_or(&versions[0]);
-    let limits = super::size_of(image).over(dialect.limits).unwrap_or(dialect.limits);
+    let limits = super::size_of(image).limits().unwrap_or_default().over(dialect.node.default_limits());
     let build = json!({
         "buildID": build_id(image), "status": "ready", "createdAt": write_time(image.created),
         "updatedAt": write_time(image.created), "cpuCount": views::cpu_count(&limits),
@@ -66,7 +66,7 @@ fn view(dialect: &Dialect, versions: &[Image]) -> Value {
 
 pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Response> {
     let mut by_name = BTreeMap::<String, Vec<Image>>::new();
-    for image in images(&dialect)? {
+    for image in images(&dialect).await? {
         by_name.entry(split(&image.name).0.into()).or_default().push(image);
     }
     let key = |versions: &Vec<Image>| (versions[0].created, versions[0].name.clone());
@@ -87,24 +87,32 @@ pub async fn tags(State(dialect): State<Dialect>, Id(name): Id) -> ApiResult<Jso
 }
 
 /// Returns whether there was any.
-fn remove(dialect: &Dialect, name: &str) -> Result<bool> {
-    let [images, snapshots] = [images(dialect)?, dialect.engine.snapshots()?].map(|all| {
+async fn remove(dialect: &Dialect, name: &str) -> Result<bool> {
+    let [images, snapshots] = [images(dialect).await?, dialect.node.snapshots().await?].map(|all| {
         all.into_iter().map(|image| image.name).filter(|own| covers(name, own)).collect::<Vec<_>>()
     });
-    tokio::task::block_in_place(|| images.iter().try_for_each(|name| dialect.engine.images().remove(name)))?;
-    snapshots.iter().try_for_each(|name| dialect.engine.remove_snapshot(name))?;
+    for name in &images {
+        dialect.node.images().remove(name).await?;
+    }
+    for name in &snapshots {
+        dialect.node.remove_snapshot(name).await?;
+    }
     Ok(!images.is_empty() || !snapshots.is_empty())
 }
 
 /// Also ends the template's builds, and discards the files that wait for one.
 pub async fn delete(State(dialect): State<Dialect>, Id(name): Id) -> ApiResult<StatusCode> {
     let mut found = dialect.builds.uploads.discard(&name);
-    for build in dialect.engine.builds().list() {
+    for build in dialect.node.builds().list() {
         if covers(&name, &build.image.written) {
-            found |= dialect.engine.builds().cancel(&build.id).await.is_ok();
+            found |= dialect.node.builds().cancel(&build.id).await.is_ok();
         }
     }
-    if remove(&dialect, &name)? || found { Ok(StatusCode::NO_CONTENT) } else { Err(missing(&name).into()) }
+    if remove(&dialect, &name).await? || found {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(missing(&name).into())
+    }
 }
 
 #[derive(Deserialize)]
@@ -117,9 +125,12 @@ struct Tags {
 pub async fn assign(State(dialect): State<Dialect>, body: Body) -> ApiResult<(StatusCode, Json<Value>)> {
     let Tags { name, tags } = request::json(body).await?;
     let names = super::tagged(&name, &tags)?;
-    let image = Template::find(&dialect, &name).await?.stored.ok_or_else(|| missing(&name))?.image;
+    let image = Template::find(&dialect, &name).await?.image;
+    if image.is_host() {
+        return Err(missing(&name).into());
+    }
     for name in &names {
-        dialect.engine.images().tag(image.clone(), name).await?;
+        dialect.node.images().tag(image.clone(), name).await?;
     }
     Ok((StatusCode::CREATED, Json(json!({"tags": tags, "buildID": build_id(&image)}))))
 }
@@ -128,7 +139,7 @@ pub async fn withdraw(State(dialect): State<Dialect>, body: Body) -> ApiResult<S
     let Tags { name, tags } = request::json(body).await?;
     versions(&dialect, split(&name).0).await?;
     for name in super::tagged(&name, &tags)? {
-        remove(&dialect, &super::with_tag(&name.written))?;
+        remove(&dialect, &super::with_tag(&name.written)).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,8 +6,9 @@ pub mod catalogue;
 mod steps;
 mod uploads;
 
-use arenite_engine::images::{self, Image, Reference, Stored};
-use arenite_engine::{Ability, Error, ErrorKind, Result};
+use arenite_builder::images::{self, Image, Reference};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_sandbox::Ability;
 
 use super::Dialect;
 use super::sandboxes::Size;
@@ -67,35 +68,33 @@ fn missing(name: &str) -> Error {
 
 pub struct Template {
     pub name: String,
-    /// `None` is the `host` image.
-    pub stored: Option<Stored>,
+    pub image: Image,
 }
 
 impl Template {
     /// Nothing is pulled, or a mistyped name could be a stranger's image. Only Docker knows no other way.
     pub async fn find(dialect: &Dialect, written: &str) -> Result<Self> {
-        let (name, engine) = (plain(written), &dialect.engine);
+        let (name, node) = (plain(written), &dialect.node);
         let Some(reference) = images::parse_name(&name).map_err(|_| missing(written))? else {
-            return Ok(Self { name, stored: None });
+            return Ok(Self { name, image: Image::host() });
         };
-        let has_store = engine.choose_backend(None)?.can(Ability::StoredImages);
-        let found = [engine.images().find(&reference)?, engine.find_snapshot(&name).ok()];
-        let stored = match found.into_iter().flatten().filter(|_| has_store).max_by_key(|it| it.image.created)
-        {
-            Some(stored) => Some(stored),
-            None if STOCK.contains(&name.as_str()) => dialect.image("templateID", None, None).await?,
+        let has_store = node.choose_backend(None)?.can(Ability::StoredImages);
+        let mut found = Vec::new();
+        if has_store {
+            found.extend(node.images().find(&reference).await?);
+            found.extend(node.find_snapshot(&name).await.ok());
+        }
+        let image = match found.into_iter().max_by_key(|image| image.created) {
+            Some(image) => image,
+            None if STOCK.contains(&name.as_str()) => node.default_image(None).await?,
             None if has_store => return Err(missing(written)),
-            None => dialect.image("templateID", Some(&name), None).await?,
+            None => dialect.image("templateID", Some(&name), None).await?.ok_or_else(|| missing(written))?,
         };
-        Ok(Self { name, stored })
-    }
-
-    pub fn user(&self) -> &str {
-        images::user_of(self.stored.as_ref()).unwrap_or("user")
+        Ok(Self { name, image })
     }
 
     pub fn size(&self) -> Size {
-        self.stored.as_ref().map(|stored| size_of(&stored.image)).unwrap_or_default()
+        size_of(&self.image)
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use arenite_engine::Result;
-use arenite_engine::build::{Recipe, Step};
-use arenite_engine::images::{self, Credentials, Image, Listener, USUAL_MOST_BYTES};
-use arenite_engine::managed::{READY_LABEL, START_LABEL};
+use arenite_builder::build::{READY_LABEL, Recipe, START_LABEL, Step};
+use arenite_builder::images::{self, Credentials, Image, Listener, USUAL_MOST_BYTES};
+use arenite_common::Result;
 use serde::Deserialize;
 
 use super::{BASE, Template};
@@ -100,22 +99,21 @@ impl Definition {
     pub async fn base(&self, dialect: &Dialect, listener: &Listener) -> Result<Image> {
         let image = self.from_image.as_deref().filter(|name| name.trim_end_matches(":latest") != STOCK_IMAGE);
         let (images, login) =
-            (dialect.engine.images(), self.from_image_registry.as_ref().map(Credentials::deserialize));
-        let stored = match (image.map(images::parse_name).transpose()?, login) {
-            (None, _) => Template::find(dialect, self.from_template.as_deref().unwrap_or(BASE)).await?.stored,
-            (Some(None), _) => None,
-            (Some(Some(name)), None) => Some(images.ensure(&name, listener).await?),
-            (Some(Some(name)), Some(Ok(login))) => match images.find_snapshot(&name)? {
-                None => Some(images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await?),
-                snapshot => snapshot,
-            },
-            (_, Some(Err(_))) => {
-                return Err(invalid(
-                    "fromImageRegistry",
-                    "AWS and GCP logins are not supported; give a username and a password",
-                ));
+            (dialect.node.images(), self.from_image_registry.as_ref().map(Credentials::deserialize));
+        match (image.map(images::parse_name).transpose()?, login) {
+            (None, _) => {
+                Ok(Template::find(dialect, self.from_template.as_deref().unwrap_or(BASE)).await?.image)
             }
-        };
-        Ok(stored.map_or(Image::host(), |stored| stored.image))
+            (Some(None), _) => Ok(Image::host()),
+            (Some(Some(name)), None) => images.ensure(&name, listener).await,
+            (Some(Some(name)), Some(Ok(login))) => match images.find_snapshot(&name).await? {
+                Some(snapshot) => Ok(snapshot),
+                None => images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await,
+            },
+            (_, Some(Err(_))) => Err(invalid(
+                "fromImageRegistry",
+                "AWS and GCP logins are not supported; give a username and a password",
+            )),
+        }
     }
 }

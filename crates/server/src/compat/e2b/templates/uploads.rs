@@ -1,13 +1,12 @@
 //! The files that a template's build copies. They wait here for that build, and count against the quota meanwhile.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use arenite_engine::images::{Spool, USUAL_MOST_BYTES};
-use arenite_engine::managed::Engine;
-use arenite_engine::{Error, ErrorKind, Result, random_hex};
+use arenite_builder::images::{Spool, USUAL_MOST_BYTES};
+use arenite_common::{ErrorKind, Result, random_hex};
+use arenite_node::Node;
 use axum::Json;
 use axum::body::BodyDataStream;
 use axum::extract::{Request, State};
@@ -102,7 +101,7 @@ pub async fn upload_link(
     let template = request::path_parameter(&mut parts, "id").await?;
     let hash = request::path_parameter(&mut parts, "hash").await?;
     let credential = parts.extensions.get::<Caller>().map_or(Credential::Address, |it| it.credential.clone());
-    let secret = format!("{}.{}", dialect.engine.workspace_name(), random_hex::<16>());
+    let secret = format!("{}.{}", dialect.node.workspace_name(), random_hex::<16>());
     let host = authority_of(&parts.uri, &parts.headers).ok_or_else(|| invalid("Host", "it is missing"))?;
     let secure = parts.extensions.get::<Encrypted>().is_some()
         || request::header(&parts.headers, "x-forwarded-proto") == "https";
@@ -120,12 +119,12 @@ pub async fn upload_link(
 
 pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, request: Request) -> ApiResult<Response> {
     let unknown = || ErrorKind::NotFound.error("this address takes no upload; ask for another");
-    let (uploads, engine) = (&dialect.builds.uploads, &dialect.engine);
+    let (uploads, node) = (&dialect.builds.uploads, &dialect.node);
     let Some(credential) = uploads.credential_of(&secret) else {
         request::discard(request.into_body()).await;
         return Err(unknown().into());
     };
-    let body = match exchange::admit(request, engine.workspace_name(), &credential).await {
+    let body = match exchange::admit(request, node.workspace_name(), &credential).await {
         Ok(request) => request.into_body(),
         Err(refusal) => return Ok(refusal),
     };
@@ -136,7 +135,7 @@ pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, request: Req
     };
     let received = async {
         let mut body = body.into_data_stream();
-        let received = receive(engine, &mut body).await;
+        let received = receive(node, &mut body).await;
         transfer::drain(body).await;
         received
     };
@@ -150,8 +149,8 @@ pub async fn upload(State(dialect): State<Dialect>, Id(secret): Id, request: Req
     Ok(StatusCode::OK.into_response())
 }
 
-async fn receive(engine: &Engine, body: &mut BodyDataStream) -> Result<Spool> {
-    let mut spool = engine.images().spool(USUAL_MOST_BYTES).await?;
+async fn receive(node: &Node, body: &mut BodyDataStream) -> Result<Spool> {
+    let mut spool = node.images().spool(USUAL_MOST_BYTES).await?;
     let (mut rest, mut start) = (transfer::chunks(body), Vec::new());
     while start.len() < 2
         && let Some(chunk) = rest.next().await
@@ -162,8 +161,7 @@ async fn receive(engine: &Engine, body: &mut BodyDataStream) -> Result<Spool> {
     let sent = stream::iter([Ok(start.into())]).chain(rest);
     let mut content = if is_packed { transfer::gunzip(sent).boxed() } else { sent.boxed() };
     while let Some(chunk) = content.next().await.transpose()? {
-        block_in_place(|| spool.write_all(&chunk))
-            .map_err(|cause| Error::from_cause(&cause).during("store the upload"))?;
+        spool.append(&chunk).await.map_err(|error| error.during("store the upload"))?;
     }
     Ok(spool)
 }
