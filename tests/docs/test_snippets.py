@@ -19,7 +19,7 @@ from harness.server import Server
 BLOCKS = {block.name: block for page in PAGES for block in blocks(page)}
 
 NOT_RUN = {
-    "README.md#arenite": "builds a release, and runs this suite",
+    "README.md#arenite": "builds Arenite, and runs this suite",
     "back-ends.md#your-machine": "needs a second machine; tests/hosts/test_other_machines.py stands in",
     "linux-differences.md#how-a-sandbox-differs-from-plain-linux": "runs this suite",
     "mcp.md#the-skill": "needs the npm registry",
@@ -30,7 +30,7 @@ RUN = [name for name, block in BLOCKS.items() if block.language in ("sh", "pytho
 
 # What the text before a block takes for granted.
 NEEDS_A_SERVER = {
-    "command-line.md#a-projects-way-through-a-sandbox",
+    "command-line.md#example-test-a-project-in-a-sandbox",
     "interpreter.md#the-code-interpreter",
     "lifecycle.md#stops-restarts-and-deadlines",
     "network.md#network-2",
@@ -40,7 +40,7 @@ NEEDS_PACKAGES = {"projects.md#the-cache"}
 # What a block must print, where its exit code would not tell.
 PRINTS = {
     "README.md#use": "1229 primes",
-    "command-line.md#a-projects-way-through-a-sandbox": "pytest 1",
+    "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
     "interpreter.md#the-code-interpreter": '"42"',
     "network.md#network-2": "*.example.com",
     "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
