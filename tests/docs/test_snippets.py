@@ -21,7 +21,7 @@ BLOCKS = {block.name: block for page in PAGES for block in blocks(page)}
 NOT_RUN = {
     "README.md#arenite": "builds Arenite, and runs this suite",
     "back-ends.md#your-machine": "needs a second machine; tests/hosts/test_other_machines.py stands in",
-    "linux-differences.md#how-a-sandbox-differs-from-plain-linux": "runs this suite",
+    "linux-differences.md#cpythons-tests-inside-and-outside": "runs this suite",
     "mcp.md#the-skill": "needs the npm registry",
     "network.md#network": "needs the internet",
     "teams.md#images": "needs a registry with a login; tests/teams/test_sealed_images.py stands in",
