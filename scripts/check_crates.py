@@ -11,21 +11,33 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 
+BELOW_SANDBOX = {"isolation", "image", "egress", "common", "protocol", "sys"}
 IMPORTS = {
-    "arenite": {"api", "server", "engine", "sys"},
-    "server": {"api", "engine"},
+    "arenite": {"server", "api", "node", "builder", "project", "catalog", "sandbox", "common", "sys"},
+    "server": {"api", "node", "builder", "catalog", "sandbox", "common"},
     "api": set(),
-    "engine": {"isolation", "image", "egress", "protocol", "sys"},
-    "isolation": {"image", "protocol", "sys"},
+    "node": {"builder", "project", "catalog", "sandbox", *BELOW_SANDBOX},
+    "builder": {"catalog", "sandbox", *BELOW_SANDBOX},
+    "project": {"sandbox", *BELOW_SANDBOX},
+    "catalog": {"isolation", "image", "egress", "common"},
+    "sandbox": BELOW_SANDBOX,
+    "isolation": {"image", "common", "protocol", "sys"},
     "egress": {"sys"},
-    "image": {"sys"},
+    "image": {"common", "sys"},
+    "common": set(),
     "agent": {"protocol", "sys"},
     "protocol": set(),
     "sys": set(),
 }
 
-# What only one crate may know of: SQL, serving HTTP, and the vendors' protocols.
-ONLY_IN = {"rusqlite": "engine", "axum": "server", "connectrpc": "server", "rmcp": "server"}
+# What only one crate may know of: SQL, serving HTTP, metrics, and the vendors' protocols.
+ONLY_IN = {
+    "rusqlite": "catalog",
+    "axum": "server",
+    "connectrpc": "server",
+    "prometheus-client": "server",
+    "rmcp": "server",
+}
 
 # All of these let a binary be passed on under Apache-2.0, with their notices.
 LICENCES = {"Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Unicode-3.0", "Zlib"}

@@ -4,12 +4,14 @@ import contextlib
 import json
 import sqlite3
 import subprocess
+import time
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, Host, Variant, need
+from harness import REPOSITORY, Host, Variant, need, wait_for
 from harness.basics import IS_ROOT
 from harness.server import Server
 from harness.teams import SANDBOXES, Member, create, exhausted, names, sh
@@ -51,7 +53,7 @@ def test_the_present_format_has_a_sample(owner):
     assert (SAMPLES / (owner.host.data_dir / "format").read_text().strip() / "sandboxes.sql").is_file()
 
 
-@pytest.mark.parametrize("number", ["1", "2"])
+@pytest.mark.parametrize("number", ["1", "2", "3"])
 def test_the_sample_of_a_format_opens_whole(machine, number):
     restore(SAMPLES / number, machine)
     with Server(machine, "--pool", "0") as owner:
@@ -94,27 +96,64 @@ def test_the_sample_of_a_format_opens_whole(machine, number):
         assert "ERROR" not in owner.log.read_text()
 
 
-def test_a_database_of_the_first_schema_is_migrated(machine):
-    """There a name was unique, and a record had no workspace."""
+def time_in(seconds: float) -> dict[str, int]:
+    return {"secs_since_epoch": int(time.time() + seconds), "nanos_since_epoch": 0}
+
+
+def test_the_deadlines_and_pauses_of_format_1_go_on(machine):
+    restore(SAMPLES / "1", machine)
+    hour = {"secs": 3600, "nanos": 0}
+    overdue = {"until": time_in(-60), "term": hour, "then": "delete", "wakes": True, "retention": hour}
+    changes = {
+        # A paused sandbox's timeout does not run, and its retention does.
+        ("default", "same"): ({"since": time_in(-600), "shelved": False}, {"lease": overdue}),
+        ("default", "limited"): (None, {"expires": time_in(7200)}),
+        ("red", "same"): (None, {"lease": overdue}),
+        ("red", "on-image"): ({"since": time_in(-7200), "shelved": True}, {"lease": overdue}),
+    }
+    with database(machine) as connection:
+        for id, text in connection.execute("SELECT id, record FROM sandboxes").fetchall():
+            record = json.loads(text)
+            record["aside"], settings = changes[record["workspace"], record["name"]]
+            record["settings"] |= settings
+            connection.execute("UPDATE sandboxes SET record = ? WHERE id = ?", (json.dumps(record), id))
+
+    def left(sandbox: dict) -> float:
+        return datetime.fromisoformat(sandbox["expire_time"].replace("Z", "+00:00")).timestamp() - time.time()
+
     with Server(machine, "--pool", "0") as owner:
-        sh(owner, create(owner, "same", envs={"A": "1"})["name"], "echo kept > note")
-        owner.end()
+        red = Member(owner, "red")
+        wait_for(lambda: names(red) == [], "the two that are overdue to be deleted")
+        same, limited = (owner.json("GET", f"{SANDBOXES}/{name}") for name in ("same", "limited"))
+        assert (same["timeout"], same["paused_retention"], same["wake_on_use"]) == ("3600s", "3600s", True)
+        assert 2700 < left(same) <= 3000 and 6900 < left(limited) <= 7200
+        assert sh(owner, "same", "cat note") == "default\n"
+        assert 3300 < left(owner.json("GET", f"{SANDBOXES}/same")) <= 3600
+
+
+def test_a_command_migrates_the_images_with_no_server(machine):
+    restore(SAMPLES / "1", machine)
+    layers = set(machine.data_dir.glob("images/layers/*"))
+    done = machine.call(["run", "--image", "ready", "--", "sh", "-c", "cat ~/note"])
+    assert (done.returncode, done.stdout) == (0, "default\n"), done.stderr
+    assert machine.call(["image", "rm", "absent"]).returncode != 0
+    assert set(machine.data_dir.glob("images/layers/*")) == layers
+    assert list(machine.data_dir.glob("**/snapshots/*.json")) == []
+
+
+def test_a_command_leaves_its_sandboxs_record_alone(machine):
+    def stored() -> tuple[str, int]:
         with database(machine) as connection:
-            ((id, text),) = connection.execute("SELECT id, record FROM sandboxes")
-        record = json.loads(text)
-        del record["workspace"], record["settings"]["keep"]
-        record["settings"]["persistent"] = True
-        (machine.data_dir / "sandboxes.db").unlink()
-        with database(machine) as connection:
-            columns = "id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, record TEXT NOT NULL"
-            connection.executescript(f"CREATE TABLE sandboxes ({columns}) STRICT; PRAGMA user_version = 1")
-            connection.execute("INSERT INTO sandboxes VALUES (?, 'same', ?)", (id, json.dumps(record)))
-        owner.start()
-        red = Member(owner, sandboxes=1)
-        create(red, "same")
-        owner.crash_and_restart()
-        assert sh(owner, "same", "cat note; echo $A") == "kept\n1\n"
-        assert (sh(red, "same", "ls"), owner.json("GET", f"{SANDBOXES}/same")["id"]) == ("", id)
+            query = "SELECT record, count FROM sandboxes JOIN command_counts ON sandbox = id"
+            return connection.execute(query).fetchone() or ("", 0)
+
+    with Server(machine, "--pool", "0") as owner:
+        sh(owner, create(owner, "box")["name"], "true")
+        wait_for(lambda: stored()[1] == 1, "the first command to be counted")
+        record, _ = stored()
+        sh(owner, "box", "true")
+        wait_for(lambda: stored()[1] == 2, "the second command to be counted")
+        assert stored() == (record, 2)
 
 
 @pytest.mark.parametrize("newer", ["format", "format that is not text", "database"])

@@ -43,7 +43,7 @@ pub fn decompress<'a>(stream: impl Read + Send + 'a) -> io::Result<(Box<dyn Read
     let mut stream = BufReader::with_capacity(256 << 10, stream);
     let other =
         |name| Err(refused(format!("it is compressed with {name}; use gzip or zstd, or decompress it")));
-    let plain: Box<dyn Read> = match stream.fill_buf()? {
+    let plain: Box<dyn Read + Send> = match stream.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(stream)?)
