@@ -1,10 +1,10 @@
 //! Builds the agent as a static executable, for the library to embed. The flags are set here since
 //! `cargo install --git` reads no `.cargo/config.toml`.
 
-use std::env;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
     // The build of crates/sys says why.
@@ -17,6 +17,9 @@ fn main() {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let (target, output) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
+    // Clippy, and each set of features, gets an OUT_DIR of its own. They all need the same agent, so they
+    // share a folder beside those, such as target/debug/build/static-agent.
+    let shared = output.ancestors().nth(2).expect("OUT_DIR is deep in cargo's folder").join("static-agent");
     let status = Command::new(variable("CARGO"))
         .current_dir(&workspace)
         .args([
@@ -29,8 +32,8 @@ fn main() {
             &target,
         ])
         // The outer build holds the lock on its own folders.
-        .env("CARGO_TARGET_DIR", &output)
-        .env("CARGO_BUILD_BUILD_DIR", &output)
+        .env("CARGO_TARGET_DIR", &shared)
+        .env("CARGO_BUILD_BUILD_DIR", &shared)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
@@ -39,9 +42,12 @@ fn main() {
         status.success(),
         "the agent did not build; it needs the static C library (libc6-dev, or glibc-static)"
     );
-    let agent = output.join(target).join("agent/examples/agent");
+    // A copy, so that a later build in the shared folder cannot change the bytes behind the digest.
+    let content = fs::read(shared.join(target).join("agent/examples/agent")).expect("the agent was built");
+    let agent = output.join("agent");
+    fs::write(&agent, &content).expect("OUT_DIR can be written");
     let mut digest = DefaultHasher::new();
-    digest.write(&std::fs::read(&agent).expect("the agent was built"));
+    digest.write(&content);
     println!("cargo::rustc-env=ARENITE_AGENT={}", agent.display());
     println!("cargo::rustc-env=ARENITE_AGENT_DIGEST={:016x}", digest.finish());
 }
