@@ -1,6 +1,6 @@
 //! Takes the parts out of a `multipart/form-data` body, as it arrives.
 
-use arenite_engine::Result;
+use arenite_common::Result;
 use axum::body::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use memchr::memmem;

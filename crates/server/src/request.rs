@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use arenite_engine::{Error, Result, check_variable};
+use arenite_common::{Error, Result};
+use arenite_sandbox::check_variable;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::header::HOST;

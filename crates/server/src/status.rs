@@ -1,6 +1,6 @@
-//! The HTTP status of an engine's error, for the dialects whose SDKs go by the status alone.
+//! The HTTP status of a node's error, for the dialects whose SDKs go by the status alone.
 
-use arenite_engine::{Error, ErrorKind};
+use arenite_common::{Error, ErrorKind};
 use axum::http::StatusCode;
 
 /// Also logs an error that is the server's own fault.

@@ -1,0 +1,66 @@
+//! Creates a sandbox.
+
+use arenite_api::{NewSandbox, SandboxDetails};
+use arenite_catalog::Keep;
+use arenite_node::{CreateRequest, UserChoice};
+use arenite_sandbox::Backend;
+use axum::Json;
+use axum::extract::State;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::details::details;
+use super::settings::Changes;
+use crate::app::App;
+use crate::convert::policy_from_api;
+use crate::published::Visitor;
+use crate::request::{check_variables, invalid};
+use crate::rest::error::ApiResult;
+use crate::rest::extract::JsonBody;
+use crate::rest::fields::check_name;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(create))
+}
+
+/// Create a sandbox, and wait until it runs
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes",
+    request_body = NewSandbox,
+    responses((status = OK, body = SandboxDetails))
+)]
+async fn create(
+    State(app): State<App>,
+    visitor: Visitor,
+    JsonBody(new): JsonBody<NewSandbox>,
+) -> ApiResult<Json<SandboxDetails>> {
+    if let Some(name) = &new.name {
+        check_name("name", name)?;
+    }
+    check_variables("envs", &new.envs)?;
+    let mut request = Changes::of_create(&new)?.into_create_request()?;
+    if let Some(name) = &new.backend {
+        request.backend = Backend::parse(name).map_err(|fix| invalid("backend", fix))?;
+        app.node.choose_backend(request.backend)?;
+    }
+    if let Some(keep) = &new.keep {
+        request.keep = Some(Keep::parse(keep).map_err(|fix| invalid("keep", fix))?);
+    }
+    if let Some(policy) = &new.network {
+        let policy = policy_from_api("network.", policy)?;
+        app.check_policy(&policy, request.backend)?;
+        request.network = Some(policy);
+    }
+    if let Some(user) = new.user {
+        request.user = UserChoice::Named(user);
+    }
+    request.image = match (&new.snapshot, new.image.as_deref()) {
+        (Some(_), Some(_)) => return Err(invalid("image", "a snapshot has its own, so leave it out").into()),
+        (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
+        (None, image) => app.image("image", image, request.backend).await?,
+    };
+    let created =
+        app.node.create(CreateRequest { name: new.name, env: new.envs, sudo: new.sudo, ..request }).await?;
+    Ok(Json(details(&app, &visitor, created.record()).await?))
+}

@@ -1,0 +1,124 @@
+//! Snapshots and forks.
+
+use arenite_api::time::write_time;
+use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
+use arenite_builder::images::Image;
+use arenite_node::ForkTimeout;
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::details::details;
+use super::extract::Named;
+use crate::app::App;
+use crate::forks;
+use crate::published::Visitor;
+use crate::rest::error::ApiResult;
+use crate::rest::extract::{JsonBody, Name, Query, SandboxPath};
+use crate::rest::fields::{check_name, read_timeout};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_snapshot))
+        .routes(routes!(list_snapshots))
+        .routes(routes!(get_snapshot, delete_snapshot))
+        .routes(routes!(fork))
+}
+
+fn view(image: Image) -> Snapshot {
+    let (size_bytes, (source, base)) =
+        (image.layers.last().map_or(0, |layer| layer.bytes), image.source.unwrap_or_default());
+    Snapshot { name: image.name, source, image: base, size_bytes, create_time: write_time(image.created) }
+}
+
+/// Copy a sandbox's whole file system while it is briefly frozen, and wait until that is on disk
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/snapshots",
+    params(SandboxPath),
+    request_body = NewSnapshot,
+    responses((status = OK, body = Snapshot))
+)]
+async fn create_snapshot(
+    State(app): State<App>,
+    Named(sandbox): Named,
+    JsonBody(new): JsonBody<NewSnapshot>,
+) -> ApiResult<Json<Snapshot>> {
+    check_name("name", &new.name)?;
+    Ok(Json(view(app.node.snapshot(&sandbox, &new.name, new.replace).await?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SnapshotQuery {
+    /// Only those that were taken of the sandbox with this name.
+    source: Option<String>,
+}
+
+/// List snapshots, by name
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/snapshots",
+    params(SnapshotQuery),
+    responses((status = OK, body = SnapshotList))
+)]
+async fn list_snapshots(
+    State(app): State<App>,
+    Query(query): Query<SnapshotQuery>,
+) -> ApiResult<Json<SnapshotList>> {
+    let mut snapshots: Vec<_> = app.node.snapshots().await?.into_iter().map(view).collect();
+    if let Some(source) = query.source {
+        snapshots.retain(|snapshot| snapshot.source == source);
+    }
+    Ok(Json(SnapshotList { snapshots }))
+}
+
+/// Get a snapshot
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/snapshots/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Snapshot))
+)]
+async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Snapshot>> {
+    Ok(Json(view(app.node.find_snapshot(&name).await?)))
+}
+
+/// Delete a snapshot; the sandboxes that were made from it keep their files
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/snapshots/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
+    Ok(app.node.remove_snapshot(&name).await.map(|()| Json(Empty {}))?)
+}
+
+/// Make sandboxes with the files and settings of one, but not its processes; all of them, or none
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/fork",
+    params(SandboxPath),
+    request_body = ForkRequest,
+    responses((status = OK, body = SandboxPage))
+)]
+async fn fork(
+    State(app): State<App>,
+    visitor: Visitor,
+    Named(sandbox): Named,
+    JsonBody(request): JsonBody<ForkRequest>,
+) -> ApiResult<Json<SandboxPage>> {
+    let count = forks::count(request.count.map(|count| count as usize))?;
+    let mut sandboxes = Vec::new();
+    let timeout =
+        read_timeout("timeout", request.timeout.as_deref())?.map_or(ForkTimeout::None, ForkTimeout::Set);
+    let request = arenite_node::ForkRequest { count, name_prefix: None, timeout };
+    for fork in app.node.fork(&sandbox, request).await? {
+        sandboxes.push(details(&app, &visitor, fork.record()).await?);
+    }
+    Ok(Json(SandboxPage { sandboxes, next_page_token: None }))
+}
