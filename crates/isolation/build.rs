@@ -44,7 +44,7 @@ fn main() {
     );
     // A copy, so that a later build in the shared folder cannot change the bytes behind the digest.
     let content = fs::read(shared.join(target).join("agent/examples/agent")).expect("the agent was built");
-    let agent = output.join("agent");
+    let agent = output.join("arenite-agent");
     fs::write(&agent, &content).expect("OUT_DIR can be written");
     let mut digest = DefaultHasher::new();
     digest.write(&content);

@@ -109,7 +109,7 @@ pub struct DiskEnforcer {
 
 impl DiskEnforcer {
     /// It works for as long as the returned value lives. Some back ends have no disk that we can monitor.
-    pub fn appoint(
+    pub fn start(
         monitor: &Arc<DiskMonitor>,
         instance: Instance,
         rest: Area,
