@@ -221,9 +221,10 @@ def test_nonsense_from_an_agent_is_an_error_for_its_own_callers(server, client):
 
 @pytest.mark.parametrize("chatter", [OUTPUT, DROPPED * 1000], ids=["output", "tiny-frames"])
 def test_an_agent_that_never_stops_talking_neither_fills_nor_holds_the_server(server, client, chatter):
-    sent, enough = [], 64 * MIB // len(OUTPUT) if chatter is OUTPUT else 30
+    connected, sent, enough = [], [], 64 * MIB // len(OUTPUT) if chatter is OUTPUT else 30
 
     def endless() -> Iterator[bytes]:
+        connected.append(None)
         for piece in chain([STARTED], repeat(chatter)):
             sent.append(None)
             yield piece
@@ -232,6 +233,7 @@ def test_an_agent_that_never_stops_talking_neither_fills_nor_holds_the_server(se
     with babbling(server, client, endless), ThreadPoolExecutor(CALLERS) as pool:
         waiting = [pool.submit(refusal, server, REQUESTS["run"]) for _ in range(CALLERS)]
         try:
+            wait_for(lambda: len(connected) >= CALLERS, "every caller to reach the agent")
             wait_for(lambda: len(sent) > enough, "the server to take much of it")
             assert_others_are_unharmed(client)
             assert holdings(server)[0] < before + 16 * MIB + CALLERS * 2 * MIB
