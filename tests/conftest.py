@@ -1,3 +1,4 @@
+import gc
 import signal
 from collections.abc import Iterator
 
@@ -5,20 +6,18 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import VARIANTS, Host, Variant, cgroups  # noqa: E402
+from harness import VARIANTS, Host, Variant, basics, cgroups, matrix  # noqa: E402
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption(
-        "--all", action="store_true", help="run each case on every kind of host, even where none differs"
-    )
+    parser.addoption("--all", action="store_true", help="run every case on every kind of host, at full size")
     parser.addoption(
         "--all-cpython", action="store_true", help="compare all of the chosen CPython tests, which is slow"
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    Host.repeats_everywhere = config.getoption("--all")
+    basics.in_full = config.getoption("--all")
     cgroups.claim()
     # A background job, or one under `nohup`, starts with these ignored, and every child would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -26,24 +25,27 @@ def pytest_configure(config: pytest.Config) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
-def is_worth_running(item: pytest.Item) -> bool:
-    params = item.callspec.params.values() if hasattr(item, "callspec") else []
-    variants = [param for param in params if isinstance(param, Variant)]
-    if not variants or variants[0] == Variant.of_caller():
-        return True
-    if item.get_closest_marker("one_host"):
-        return False
-    if item.get_closest_marker("two_hosts"):
-        return variants[0].name == "process-user"
-    if item.get_closest_marker("one_user"):
-        return variants[0].name in ("process-user", "gvisor-root", "docker-user")
-    return True
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Iterator[None]:
+    """What the SDKs make as they are imported lasts to the end, so searching it for garbage is wasted."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Iterator[None]:
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if not is_worth_running(item)])
-        items[:] = filter(is_worth_running, items)
+        chosen = matrix.default_cases(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
+    # Here pytest applies `-k`, and groups the cases by their fixtures.
+    yield
+    if hasattr(config, "workerinput"):
+        items[:] = matrix.with_long_tests_first(items, config.workerinput["workercount"])
 
 
 @pytest.fixture(scope="session", params=VARIANTS, ids=lambda variant: variant.name)

@@ -16,7 +16,7 @@ from harness.server import Server
 PNG = b"\x89PNG\r\n\x1a\n"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server() -> Iterator[Server]:
     with Host(Variant.of_caller()) as host, Server(host) as running:
         yield running
@@ -201,6 +201,7 @@ def test_http_needs_the_token_and_serves_no_web_page(server):
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=["stdin", "TERM", "KILL"])
 @pytest.mark.one_user
+@pytest.mark.one_example
 def test_nothing_is_left_when_the_client_goes(fresh_host, ending):
     nap, pipe = Nap(), subprocess.PIPE
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}

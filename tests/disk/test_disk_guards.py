@@ -32,10 +32,12 @@ for start in range(0, len(holes), 16384):
 """
 
 # Its children write and are gone at once. It waits for none, so their writes are not counted as its own.
+# It ignores SIGHUP, which gVisor may send if a child exits between the stop and the kill.
 UNSEEN = """
 import ctypes, os, signal, time
 ctypes.CDLL(None).prctl(4, 0)
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
 for number in range(400):
     if os.fork() == 0:
         with open(f"/tmp/part{os.getpid()}.{number}", "wb") as file:
@@ -76,7 +78,7 @@ def test_small_steps_past_the_limit_add_up_to_a_kill(sandbox):
 
 def test_a_command_that_writes_through_many_short_processes_is_killed(sandbox):
     sandbox.detach(*Nap().command.split())
-    script = "for n in $(seq 800); do head -c 256K /dev/zero > /tmp/part$n; done; sleep 20"
+    script = "trap '' HUP; for n in $(seq 800); do head -c 256K /dev/zero > /tmp/part$n; done; sleep 20"
     assert_killed(sandbox.report("sh", "-c", script))
     assert int(sandbox.output("du -sk /tmp | cut -f1")) << 10 < 128 * MIB
 

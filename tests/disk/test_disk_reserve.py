@@ -44,6 +44,7 @@ def refusals_to_copy(server: Server, source: Sandbox) -> list[tuple[str, str]]:
 
 
 @pytest.mark.parametrize("options", ["", "--disk 2G"])
+@pytest.mark.one_example
 def test_a_writer_is_killed_at_the_reserve_and_an_idle_sandbox_is_not(machine, options):
     with Server(machine, "--disk-reserve", "200M") as server:
         writer, idle, nap = Sandbox.create(server, *options.split()), Sandbox.create(server), Nap()

@@ -52,6 +52,7 @@ def has_room(sandbox: Sandbox, path: str, size: int) -> bool:
 
 
 @pytest.mark.parametrize("path", ["big", "/tmp/big", "/usr/local/big"])
+@pytest.mark.one_example
 def test_the_write_fails_the_sandbox_lives_on_and_deleting_makes_room(limited, path):
     nap = Nap()
     limited.detach(*nap.command.split())
@@ -78,6 +79,7 @@ def test_a_program_can_allocate_only_within_the_limit(limited):
 
 
 @pytest.mark.parametrize("path", ["many", "/tmp/many"])
+@pytest.mark.one_example
 def test_inodes_run_out_too(server, path):
     sandbox = Sandbox.create(server, "--disk", "32M", "--inodes", "1000")
     assert_stopped_near(1000, sandbox.python(BREED, path, 4000))
@@ -86,6 +88,7 @@ def test_inodes_run_out_too(server, path):
     sandbox.do("rm")
 
 
+@pytest.mark.one_host
 def test_a_run_can_limit_inodes_alone(server):
     assert_stopped_near(1000, server.host.output("--inodes", "1000", "-c", BREED, "many", "4000"))
 
@@ -98,6 +101,7 @@ def test_an_upload_past_the_limit_is_refused_and_takes_no_room(server):
     sandbox.do("rm")
 
 
+@pytest.mark.one_host
 def test_a_full_sandbox_can_be_stopped_started_and_forked(limited):
     for path in ("big", "/tmp/big"):
         assert_stopped_near(LIMIT, limited.python(FILL, path, 4 * LIMIT))
@@ -116,6 +120,7 @@ def test_a_full_sandbox_can_be_stopped_started_and_forked(limited):
     limited.server.output("rm", fork.name, of_stopped.name)
 
 
+@pytest.mark.one_host
 def test_a_stored_image_is_limited_and_does_not_count(server):
     archive = server.host.file("root.tar", images.busybox_tar(images.file("large", bytes(12 * MIB))))
     server.output("image", "import", archive, "small")
@@ -135,6 +140,7 @@ def test_one_limit_covers_all_the_files_of_a_run(server):
     assert is_near(24 * MIB, int(server.host.output("--disk", "24M", "--", "sh", "-c", script)))
 
 
+@pytest.mark.one_host
 def test_files_go_in_and_out_of_a_limited_run(server):
     host = server.host
     given, out = host.tree({"small": "in\n", "big": bytes(20 * MIB)}), host.folder()
@@ -154,6 +160,7 @@ def test_a_subvolume_is_no_way_round_a_quota():
         assert len(host.subvolumes()) == before
 
 
+@pytest.mark.one_host
 def test_doctor_says_how_limits_are_enforced(server):
     row = disk_row(server.host)
     assert ("quota" if server.host.kind == "btrfs" else "kernel enforces") in row

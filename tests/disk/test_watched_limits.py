@@ -70,6 +70,7 @@ def folders(sandbox: Sandbox) -> dict[str, str]:
 
 
 @pytest.mark.parametrize(("filled", "spared"), [("home", "rest"), ("rest", "home")])
+@pytest.mark.one_example
 def test_past_a_limit_the_writer_is_killed_and_the_other_area_is_untouched(any_server, filled, spared):
     sandbox = Sandbox.create(any_server, "--disk", "16M")
     full, other, nap = *map(folders(sandbox).get, (filled, spared)), Nap()
@@ -228,6 +229,7 @@ def test_the_sdk_is_told_why(native, limited):
     assert (result.exit_code, "disk" in result.stderr) == (None, True), result
 
 
+@pytest.mark.also_on("gvisor-delegated")
 def test_doctor_says_that_limits_are_watched_and_how_closely(any_server):
     row = disk_row(any_server.host)
     assert "watched" in row and any(map(str.isdigit, row))

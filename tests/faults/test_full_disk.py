@@ -134,6 +134,7 @@ def test_a_sandbox_can_be_stopped(server, client, ballast):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.one_example
 def test_a_new_server_starts_so_that_room_can_be_made(server, ballast, number):
     server.end(number)
     ballast.take_all()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from harness import Host, Variant, variant, wait_for
+from harness import Host, Variant, sized, variant, wait_for
 from harness.load import CUT_OFF, LONG, SEED, Client, assert_nothing_is_left, once, show, size
 from harness.server import Server
 
@@ -158,7 +158,7 @@ def kill_while_it_recovers(server: Server, after: float) -> None:
     "who", [Variant.of_caller(), *([] if LONG else [variant("native-user")])], ids=lambda who: who.name
 )
 def test_all_that_was_acknowledged_holds_after_each_kill_and_nothing_leaks(who):
-    plan, kills, recoveries = random.Random(SEED), size(6), []
+    plan, kills, recoveries = random.Random(SEED), size(sized(4, 6)), []
     tenants = [Tenant(f"tenant{number}") for number in range(TENANTS)]
     with Host(who) as host, Server(host) as server:
         for number in range(kills):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from harness import Host, Variant, cgroups, wait_for
+from harness import Host, Variant, cgroups, sized, wait_for
 from harness.load import Client, assert_nothing_is_left, for_each, holdings, once, show, size, status
 from harness.server import Server
 
@@ -32,7 +32,7 @@ def timed(what: str, count: int) -> Iterator[None]:
 
 
 def test_many_live_sandboxes_each_answer_for_themselves_before_and_after_a_crash(monkeypatch):
-    names = [f"live-{number}" for number in range(size(40))]
+    names = [f"live-{number}" for number in range(size(sized(20, 40)))]
     for file, each in {"memory.limit_in_bytes": 3 * MIB, "memory.max": 3 * MIB, "pids.max": 4}.items():
         monkeypatch.setitem(cgroups.BOUNDS, file, cgroups.BOUNDS[file] + each * len(names))
 
@@ -71,7 +71,7 @@ def test_cycles_of_create_run_and_delete_leave_memory_and_descriptors_flat(serve
         assert client.run(name, "echo", name) == f"{name}\n"
         client.delete(name)
 
-    count = size(100)
+    count = size(sized(50, 100))
     warm_up = min(count // 2, 2000)
     for_each(server, range(-warm_up, 0), cycle)
     memory, descriptors = holdings(server)

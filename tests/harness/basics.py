@@ -26,20 +26,44 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr
 
 T = TypeVar("T")
 
+# Set by `--all`, before the tests are imported.
+in_full = False
+
+_removals: list[subprocess.Popen] = []
+
+
+def sized(default: T, full: T) -> T:
+    """The size of a test's data, which is `full` under `--all`."""
+    return full if in_full else default
+
 
 @functools.cache
 def public_folder() -> Path:
     """A folder on disk that everyone may enter, which lasts as long as this process."""
     folder = Path(tempfile.mkdtemp(prefix="arenite-test-", dir="/var/tmp")).resolve()
     folder.chmod(0o755)
-    atexit.register(remove_tree, folder)
+    atexit.register(_remove_after_the_others, folder)
     return folder
 
 
-def remove_tree(folder: Path) -> None:
+def _start_removal(folder: Path) -> subprocess.Popen:
     """Unlike `shutil.rmtree`, copes with closed folders and with any depth."""
-    subprocess.run(["chmod", "-R", "u+rwX", folder], stderr=subprocess.DEVNULL)
-    subprocess.run(["rm", "-rf", "--one-file-system", folder])
+    remove = 'rm -rf --one-file-system "$0"'
+    script = f'{remove} 2> /dev/null || {{ chmod -R u+rwX "$0" 2> /dev/null; {remove}; }}'
+    return subprocess.Popen(["sh", "-c", script, folder], stdin=subprocess.DEVNULL)
+
+
+def remove_tree(folder: Path) -> None:
+    """For a folder within `public_folder`. It goes in the background, since on a disk that discards
+    each freed block that takes longer than most tests."""
+    _removals[:] = [removal for removal in _removals if removal.poll() is None]
+    _removals.append(_start_removal(folder))
+
+
+def _remove_after_the_others(folder: Path) -> None:
+    for removal in _removals:
+        removal.wait()
+    _start_removal(folder).wait()
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from typing import Any
 
 from . import processes
 from .abilities import Ability, abilities
-from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, T, Word, binary, need, public_folder, remove_tree
+from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, T, Word, binary, need, public_folder, remove_tree, sized
 from .cgroups import Enclosure
 from .docker import engine
 from .gvisor import runsc
@@ -82,9 +82,6 @@ class Host:
     """Root plays an ordinary user under a spare id. An ordinary user can only play themself.
     With a `network`, everything starts in that namespace."""
 
-    # Set by `--all`.
-    repeats_everywhere = False
-
     def __init__(self, variant: Variant, network: Namespace | None = None):
         themself = variant == Variant.of_caller() or (variant.backend == "process" and not variant.root)
         need(IS_ROOT or themself, f"root, to set up {variant.name}")
@@ -146,11 +143,14 @@ class Host:
         return ability in self._abilities
 
     def repeats(self, count: int) -> range:
-        """For a test of many runs. Where a start takes thirty times as long, they are fewer.
-        Without `--all`, so are they on all hosts but the usual one."""
-        step = 10 if self.backend in ("gvisor", "docker") else 1
-        in_full = self.repeats_everywhere or self.variant == Variant.of_caller()
-        return range(0, count, step if in_full else 4 * step)
+        """For a test of many runs. They are fewer without `--all`, and where a start is slow."""
+        if self.backend in ("gvisor", "docker"):
+            return range(0, count, sized(40, 10))
+        return range(0, count, sized(4 if self.variant == Variant.of_caller() else 10, 1))
+
+    def time_limit(self, seconds: int) -> int:
+        """For a limit that must run out, but not before the program has started. That is slow on gVisor."""
+        return seconds * (3 if self.backend == "gvisor" else 1)
 
     def folder(self, mode: int = 0o755) -> Path:
         """A fresh folder that this user owns."""

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from pathlib import Path
 
 from . import gvisor
 from .basics import public_folder
@@ -15,7 +14,8 @@ def pids() -> list[int]:
 def read(pid: int, name: str) -> str:
     """Empty if the process has gone, is a zombie, or is closed to us."""
     try:
-        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
 

@@ -55,12 +55,16 @@ class Server:
     def start(self, *options: Word) -> None:
         arguments = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options, *options]
         with self.log.open("a") as log:
+            logged = log.tell()
             self.process = self.host.start([*self.wrapper, binary(), *arguments], stdout=log, stderr=log)
         size = int(arguments[arguments.index("--pool") + 1]) if "--pool" in arguments else USUAL_POOL
         self.host.pool = self.process, size
 
         def variables() -> str:
             assert self.process.poll() is None, self.log.read_text()
+            # It says when it listens, and a look at the log costs far less than a call.
+            if self.log.stat().st_size == logged:
+                return ""
             return self.host.call(["env", "--json"]).stdout
 
         self.env: dict[str, str] = json.loads(wait_for(variables))

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from harness import Host, Variant, gvisor, need, processes, variant
-from harness.disks import Sandbox
+from harness import Host, Variant, gvisor, need, processes
+from harness.disks import GVISOR, GVISOR_USER, Sandbox, variant_name
 from harness.programs import compiled
 from harness.server import Server
 
 
-@pytest.fixture(params=["gvisor-root", "gvisor-delegated"])
+@pytest.fixture(params=[GVISOR, GVISOR_USER], ids=variant_name)
 def host(request: pytest.FixtureRequest) -> Iterator[Host]:
-    with Host(variant(request.param)) as made:
+    with Host(request.param) as made:
         yield made
 
 
@@ -34,6 +34,7 @@ def test_runsc_has_no_id_or_file_of_the_hosts_and_gvisor_does_the_networking(hos
     assert host.leftovers() == {}
 
 
+@pytest.mark.one_host
 def test_a_sandbox_that_runs_out_of_memory_stops_and_the_next_command_starts_it(host):
     with Server(host) as server:
         sandbox = Sandbox.create(server, "--memory", "64M")
@@ -43,6 +44,7 @@ def test_a_sandbox_that_runs_out_of_memory_stops_and_the_next_command_starts_it(
             assert sandbox.output("cat note; ls /tmp") == "kept\nalso\n"
 
 
+@pytest.mark.one_host
 def test_a_mount_shows_what_the_host_changes_meanwhile(host):
     folder = host.tree({"file": "before\n"})
     words = ["run", "--mount", f"{folder}:/data", "--", "sh", "-c", "cat /data/*; read line; cat /data/*"]
@@ -53,6 +55,7 @@ def test_a_mount_shows_what_the_host_changes_meanwhile(host):
         assert run.communicate(b"\n", timeout=60)[0] == b"after\n"
 
 
+@pytest.mark.one_host
 def test_the_systems_runsc_works_and_warns_if_it_is_too_old(host):
     system = need("runsc")
     report = host.report("--", "sh", "-c", "echo ran; ls -d /etc", env={"ARENITE_RUNSC": None})
@@ -78,6 +81,7 @@ int main(int count, char **words) {
 """
 
 
+@pytest.mark.one_host
 def test_a_runsc_finds_the_programs_that_ship_beside_it(host):
     installed, on_path = host.folder(), host.folder()
     shutil.copy(compiled("runsc-with-sidecars", RUNSC_WITH_SIDECARS, "gcc"), installed / "runsc")

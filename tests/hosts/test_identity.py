@@ -3,6 +3,8 @@
 import uuid
 from pathlib import Path
 
+import pytest
+
 from harness import Ability, binary, need
 from harness.disks import Sandbox
 from harness.server import Server
@@ -10,6 +12,7 @@ from harness.server import Server
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
+@pytest.mark.one_user
 def test_each_run_has_a_boot_id_of_its_own(host):
     runs = [host.run("--", "cat", BOOT_ID, BOOT_ID).stdout.splitlines() for _ in range(2)]
     hosts = Path(BOOT_ID).read_text().strip()

@@ -128,6 +128,7 @@ def test_a_dockerfile_builds_as_root_and_runs_as_the_user(e2b):
     assert output(sbx, "cat /c/note; echo $(id -un) $PWD $B") == f"copied\nroot / 1 2 3\nuser {HOME} 2 3\n"
 
 
+@pytest.mark.also_on("native-user")
 def test_a_step_runs_as_the_user_at_home_unless_it_is_told_otherwise(any_e2b):
     note = "echo $(id -un) $HOME $PWD >> /var/steps"
     steps = base().run_cmd("install -m 666 /dev/null /var/steps", user="root").run_cmd(note)
@@ -363,6 +364,7 @@ def test_a_start_command_that_fails_is_reported_and_leaves_no_sandbox(e2b):
 
 @pytest.mark.parametrize("image", ["busybox", "debian"])
 @pytest.mark.one_user
+@pytest.mark.one_example
 def test_sudo_works_in_an_image_that_has_none(any_e2b, image):
     host = any_e2b.server.host
     if image == "debian":

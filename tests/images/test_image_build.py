@@ -32,6 +32,7 @@ def context(host, *lines: str, files: dict | None = None):
     return host.tree({"Dockerfile": "\n".join(lines) + "\n", **(files or {})})
 
 
+@pytest.mark.also_on("native-user")
 def test_an_ordinary_dockerfile_is_built_and_runs(native):
     dockerfile = """
 FROM base
@@ -53,6 +54,7 @@ CMD ["greet"]
     assert (state_of(tree), staging(native), native.leftovers()) == (before, set(), {})
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_a_step_keeps_removals_renames_links_and_modes(native):
     tree = context(
         native,
@@ -76,6 +78,7 @@ def test_a_step_keeps_removals_renames_links_and_modes(native):
     assert found == "4710 1577934245\n555\n0\n../../../up\n"
 
 
+@pytest.mark.also_on("native-user", "native-delegated")
 def test_a_step_keeps_owners(native):
     lines = ["FROM base", "RUN touch /given && chown 12:34 /given", "USER app", "RUN touch ~/own"]
     lines += [f"COPY --chown={owner} file /copied/{owner}" for owner in ("app:staff", "56", "7:8")]
@@ -86,6 +89,7 @@ def test_a_step_keeps_owners(native):
     assert found == (owners if native.can(Ability.MANY_IDS) else ["0:0"] * len(owners))
 
 
+@pytest.mark.also_on("gvisor-root")
 def test_a_step_keeps_what_it_wrote_in_any_folder(native):
     paths = "/root/a /tmp/b /home/app/c /workspace/d /etc/e /run/f /var/tmp/g /home/new/h"
     step = f"RUN for path in {paths}; do mkdir -p ${{path%/*}}; echo -n ${{path##*/}} > $path; done"
@@ -93,6 +97,7 @@ def test_a_step_keeps_what_it_wrote_in_any_folder(native):
     assert shell(native, "built", "cat /all /root/a /tmp/b /workspace/d") == "abcdefghabd"
 
 
+@pytest.mark.also_on("native-user")
 def test_a_step_adds_nothing_of_its_own(empty_native):
     host = empty_native
     store(host, "base")
@@ -148,6 +153,7 @@ def test_an_argument_reaches_steps_but_not_the_image(caller):
     assert shell(caller, "built", "cat /out; echo ${GIVEN-none}") == "none kept a=b env none none\nnone\n"
 
 
+@pytest.mark.also_on("native-user")
 def test_from_host_adds_to_the_hosts_programs(native):
     lines = ["FROM host", "COPY tool.py /opt/", "RUN python3 /opt/tool.py > /opt/made", "ENV A=1"]
     build(native, context(native, *lines, files={"tool.py": "print(6 * 7)"}))
@@ -156,6 +162,7 @@ def test_from_host_adds_to_the_hosts_programs(native):
     assert not os.path.exists("/opt/made")
 
 
+@pytest.mark.one_host
 def test_from_scratch_holds_only_what_is_copied(native):
     files = {"echo": Path(need("busybox")).read_bytes()}
     build(
@@ -214,6 +221,7 @@ def test_copy_places_files_as_docker_does(caller, step, expected):
     assert found.split() == expected.split()
 
 
+@pytest.mark.also_on("native-user")
 def test_copy_keeps_modes_and_links_and_leaves_the_destinations_folders_alone(native):
     files = {"dir/tool": "", "one": "text"}
     tree = context(native, "FROM base", "COPY dir/tool /tmp/", "COPY soft dir/tool /home/app/", files=files)
@@ -334,6 +342,7 @@ def test_the_cache_tells_bases_and_settings_apart(caller):
     assert len(stamps) == 5
 
 
+@pytest.mark.one_host
 def test_a_failed_step_is_shown_and_those_before_it_stay_cached(empty_native):
     host, start = empty_native, ["FROM base", "", "RUN touch /first"]
     store(host, "base")
@@ -364,6 +373,8 @@ def test_removing_a_built_image_frees_its_layers(empty):
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+@pytest.mark.also_on("native-user")
+@pytest.mark.one_example
 def test_a_killed_build_leaves_no_image_and_no_half_step(empty_native, name):
     host, nap, number = empty_native, Nap(), getattr(signal, name)
     store(host, "base")
@@ -379,6 +390,7 @@ def test_a_killed_build_leaves_no_image_and_no_half_step(empty_native, name):
     assert host.leftovers() == {}
 
 
+@pytest.mark.one_host
 def test_builds_at_once_do_not_collide(empty_native):
     host, names = empty_native, ["a", "a", "b", "c"]
     store(host, "base")

@@ -45,6 +45,7 @@ def pull(host, reference: str, *options: str) -> str:
     return reference
 
 
+@pytest.mark.also_on("native-user")
 def test_an_image_made_by_umoci_and_pushed_by_skopeo_runs(empty_native, registry):
     layout = umoci_layout(registry.host.file("root.tar", busybox_tar()), "--config.env=FROM=umoci")
     reference = pull(empty_native, registry.push(f"oci:{layout}", f"deep/er/{empty_native}:v1.0_a-b"))
@@ -245,6 +246,7 @@ def test_a_terminal_shows_a_bar_during_the_download(empty, stand_in):
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+@pytest.mark.one_host
 def test_a_killed_pull_leaves_no_image_and_can_be_repeated(empty_native, stand_in, name):
     host, reference, number = empty_native, stand_in.offer(busybox()), getattr(signal, name)
     stand_in.faults[busybox_layer().blob.digest] = [stand_in.hold]
@@ -271,6 +273,7 @@ def test_other_commands_leave_a_pull_in_progress_alone(empty, stand_in):
     assert shell(empty, reference, "cat /says") == "two"
 
 
+@pytest.mark.one_host
 def test_pulls_at_once_do_not_collide(empty_native, stand_in):
     host, texts = empty_native, ["one", "two"] * 2
     stand_in.faults[busybox_layer().blob.digest] = [stand_in.hold] * len(texts)

@@ -44,6 +44,7 @@ def test_a_run_changes_nothing_of_the_image(native):
     assert native.leftovers() == {}
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_whiteouts_and_opaque_folders_hide_only_what_lies_below(native):
     names = [
         "gone",
@@ -69,11 +70,13 @@ def test_whiteouts_and_opaque_folders_hide_only_what_lies_below(native):
     ]
 
 
+@pytest.mark.also_on("native-user")
 def test_a_whiteout_in_a_folder_of_its_own_layer_is_not_listed(native):
     store(native, "lone", busybox(layer(folder("lone"), file("lone/.wh.nothing"), file("lone/file"))))
     assert shell(native, "lone", "ls -A /lone 2>&1") == "file\n"
 
 
+@pytest.mark.also_on("native-user")
 def test_hard_links_hold_within_a_layer_and_to_a_lower_one(native):
     lower = layer(file("a", "one ", mode=0o750), hard_link("b", "a", mode=0o750))
     store(native, "hard", busybox(lower, layer(hard_link("c", "a", mode=0o750), file(".wh.a"))))
@@ -100,12 +103,14 @@ def test_modes_times_and_owners_hold(native):
     ]
 
 
+@pytest.mark.also_on("native-user", "native-delegated")
 def test_a_folder_that_a_layer_does_not_list_keeps_its_mode_and_owner(native):
     store(native, "implied", busybox(layer(file("tmp/new"), file("home/app/new"), file("new/deep/file"))))
     owner = 1234 if native.can(Ability.MANY_IDS) else 0
     assert shell(native, "implied", "stat -c '%a %u' /tmp /home/app /new") == f"1777 0\n755 {owner}\n755 0\n"
 
 
+@pytest.mark.also_on("native-user", "native-delegated")
 def test_an_owner_beyond_the_users_range_does_not_stop_the_import(native):
     store(native, "far", busybox_tar(file("far", "text", uid=1_000_680_000, gid=197_121)))
     assert shell(native, "far", "cat /far") == "text"
@@ -135,6 +140,7 @@ def test_the_images_variables_apply_and_env_overrides_them(caller):
         ("4321", "4321 0"),
     ],
 )
+@pytest.mark.one_example
 def test_the_images_user_runs_the_program(native, user, expected):
     store(native, "user", busybox(User=user))
     found = shell(native, "user", "touch made ~/made /tmp/made; echo $(id -u) $(id -g) $HOME").split()
@@ -158,6 +164,7 @@ def test_a_user_that_the_image_lacks_is_named(caller):
     assert '"crew"' in caller.refusal("--image", "base", "--user", "app:crew", "--", "true")
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_the_working_folder_is_the_workspace(native):
     files = [file(f"srv/app/{name}", "image's ", uid=1234) for name in ("kept", "changed")]
     store(
@@ -181,6 +188,7 @@ def test_the_working_folder_is_the_workspace(native):
         ("/link", "/bin"),
     ],
 )
+@pytest.mark.also_on("native-user")
 def test_any_working_folder_can_be_worked_in(native, given, found):
     store(native, "anywhere", busybox(layer(symlink("link", "bin")), WorkingDir=given))
     report = native.report("--image", "anywhere", "--", "sh", "-ec", "touch made; pwd -P")
@@ -194,17 +202,20 @@ def test_with_no_program_the_images_own_runs(caller):
     assert "nothing to run" in caller.refusal("--image", "base")
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_a_script_and_a_mount_reach_the_image(native):
     script, data = native.file("main.sh", "#!/bin/sh\ncat /data/in/file"), native.tree({"file": "mounted"})
     assert native.output("--image", "base", "--mount", f"{data}:/data/in", script) == "mounted"
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_the_home_has_the_images_files(native):
     store(native, "homely", busybox_tar(file("root/.rc", "root's"), file("home/app/.rc", "app's", uid=1234)))
     assert shell(native, "homely", "cat ~/.rc /home/app/.rc") == "root'sapp's"
     assert shell(native, "homely", "echo ! >> ~/.rc; cat ~/.rc", "--user", "app") == "app's!\n"
 
 
+@pytest.mark.also_on("gvisor-root")
 def test_the_network_files_are_arenites(native):
     stale = [
         file("etc/hosts", "stale"),
@@ -217,6 +228,7 @@ def test_the_network_files_are_arenites(native):
     assert "localhost" in found and "nameserver" in found and "stale" not in found
 
 
+@pytest.mark.also_on("gvisor-root")
 def test_an_image_of_one_file_runs(native):
     program = file("echo", Path(need("busybox")).read_bytes(), mode=0o755)
     assert (
@@ -232,6 +244,7 @@ def test_the_process_back_end_refuses_images(island, variant):
         assert host.output("--image", "host", "--", "echo", "ok") == "ok\n"
 
 
+@pytest.mark.one_host
 def test_a_program_linked_to_musl_runs(native):
     source = "#include <pwd.h>\n#include <stdio.h>\nint main() { puts(getpwuid(1234)->pw_name); }"
     program = native.folder() / "program"
@@ -243,6 +256,8 @@ def test_a_program_linked_to_musl_runs(native):
     assert native.output("--image", store(native, "musl", busybox_tar(*files)), "--", "/p") == "app\n"
 
 
+@pytest.mark.also_on("native-delegated")
+@pytest.mark.long
 def test_root_installs_a_package_and_adds_a_user_in_debian(empty_native):
     host = empty_native
     control = "Package: hello\nVersion: 1\nArchitecture: all\nMaintainer: Tests\nDescription: greets\n"

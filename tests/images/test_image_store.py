@@ -153,6 +153,7 @@ def test_a_name_without_a_tag_means_latest(empty):
     assert_nothing_stored(empty)
 
 
+@pytest.mark.also_on("native-user")
 def test_layers_are_stored_once_and_go_with_their_last_image(empty_native):
     host = empty_native
     closed = [folder("closed", 0, uid=77), file("closed/file", mode=0, uid=78), folder("fixed", 0o555)]
@@ -172,6 +173,7 @@ def test_removing_what_is_not_stored_names_it(empty):
     assert "host" in refusal(empty, "image", "rm", "host")
 
 
+@pytest.mark.one_host
 def test_a_running_program_keeps_its_layers(empty_native):
     host, nap = empty_native, Nap()
     store(host, "app", busybox(layer(file("says", "still here"))))

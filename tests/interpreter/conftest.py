@@ -8,7 +8,7 @@ from harness.disks import Sandbox
 from harness.server import Server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server() -> Iterator[Server]:
     with Host(Variant.of_caller()) as host, Server(host) as running:
         yield running

@@ -39,6 +39,7 @@ def language(request: pytest.FixtureRequest) -> str:
     return request.param
 
 
+@pytest.mark.one_user
 def test_state_lasts_on_every_back_end(fresh_host):
     with Server(fresh_host) as server:
         book = Notebook(Sandbox.create(server))
@@ -86,6 +87,8 @@ def test_a_long_cell_arrives_whole(book, language):
 
 @pytest.mark.parametrize(("language", "code"), [("python", "sum(range(10**13))"), ("js", "for (;;);")])
 def test_a_cell_that_cannot_be_interrupted_is_a_timeout_and_a_reported_restart(book, language, code):
+    # The time must run out in the cell, and not while its interpreter starts.
+    book.run("1", language=language)
     answer = book.run(code, language=language, timeout="1s")
     assert (answer.error["name"], answer.events[-1]) == (
         "TimeoutError",
@@ -246,11 +249,13 @@ def test_an_image_without_the_language_says_so(server):
 
 def test_a_pause_holds_the_timeout_and_a_context_does_not_hold_off_idleness(server):
     book = Notebook(Sandbox.create(server, "--idle-timeout", "2s"))
-    with book.stream("print(1)\nimport time\nfor _ in range(50): time.sleep(0.01)", timeout="3s") as events:
+    code = "print(1)\nimport os, time\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    with book.stream(code, timeout="6s") as events:
         until_output(events)
         book.sandbox.do("pause")
-        time.sleep(4.5)
+        time.sleep(7.5)
         book.sandbox.do("resume")
+        book.sandbox.output("touch go")
         assert list(events)[-1]["status"] == "completed"
     wait_for(lambda: server.state(book.sandbox.name) == "stopped")
 

@@ -53,7 +53,7 @@ def process_machine(internet: Internet) -> Iterator[Host]:
         yield made
 
 
-@pytest.fixture(scope="session", params=usual_variants(), ids=lambda variant: variant.backend)
+@pytest.fixture(scope="module", params=usual_variants(), ids=lambda variant: variant.backend)
 def server(request: pytest.FixtureRequest, lasting_internet: Internet) -> Iterator[Server]:
     with Host(request.param, lasting_internet.machine) as host, Server(host) as running:
         yield running

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from harness import Host, binary, wait_for
 from harness.internet import MACHINE, WEB, Port
 from harness.visitor import NO_ROUTE, OWN_ADDRESS, REFUSED, RESOLVER, in_run, outside, report, tally
@@ -27,6 +29,7 @@ def test_an_ordinary_user_inside_has_the_network_too(machine):
         assert inside.echo("example.com") == "ok"
 
 
+@pytest.mark.one_user
 def test_a_sandbox_has_a_fixed_address_and_resolver(any_machine):
     with in_run(any_machine, "--net", "public") as inside:
         inside.hold("a", WEB)
@@ -35,6 +38,7 @@ def test_a_sandbox_has_a_fixed_address_and_resolver(any_machine):
     assert [line for line in settings if line.startswith("nameserver")] == [f"nameserver {RESOLVER}"]
 
 
+@pytest.mark.one_user
 def test_a_server_inside_does_not_capture_outbound_connections(any_machine):
     with in_run(any_machine, "--net", "public") as inside:
         assert inside.listen("0.0.0.0", Port.HTTP) == "ok"

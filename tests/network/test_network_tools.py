@@ -79,6 +79,7 @@ def test_a_tool_gives_up_when_they_are_not(machine, internet, tool):
 
 
 @pytest.mark.parametrize("name", ["curl-https", "git-https", "pip"])
+@pytest.mark.one_example
 def test_a_tool_works_on_the_public_network_for_each_kind_of_user(any_machine, internet, name):
     report = use(any_machine, internet, TOOLS[name], "--net", "public")
     assert (report["stdout"], report["refused"]) == (TOOLS[name].output, []), report

@@ -40,6 +40,7 @@ def reachable(inside: Visitor) -> set[str]:
     return {address for address, result in results.items() if result == "ok"}
 
 
+@pytest.mark.one_user
 def test_a_sandbox_is_public_by_default_and_its_policy_can_change(any_machine, internet):
     with (
         Host(any_machine.variant, internet.machine) as host,
@@ -194,6 +195,7 @@ def test_the_policy_outlives_a_stop_and_can_change_meanwhile(server):
             assert reachable(inside) == expected
 
 
+@pytest.mark.also_on("native-user", "gvisor-root", "docker-user")
 def test_the_network_returns_by_itself_after_a_crash(any_machine, internet):
     with (
         Host(any_machine.variant, internet.machine) as host,

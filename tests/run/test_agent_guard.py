@@ -33,8 +33,8 @@ def test_a_signal_from_the_program_does_not_defeat_the_timeout(host, victim, nam
     if victim == "agent" and not host.can(Ability.CONFINED_SIGNALS):
         assert "lets the program signal your other processes" in host.run("--", "true").stderr
         return
-    nap = Nap()
-    report = host.report("--timeout", "3", "-c", SIGNAL_AND_STAY, victim, name, *nap.command.split())
+    nap, limit = Nap(), str(host.time_limit(3))
+    report = host.report("--timeout", limit, "-c", SIGNAL_AND_STAY, victim, name, *nap.command.split())
     assert (report["status"], report["stdout"]) == ("timed_out", "tried\n")
     assert nap.count() == 0
 

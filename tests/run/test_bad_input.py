@@ -67,6 +67,7 @@ def test_a_wrong_call_prints_no_report(host):
     assert "missing.py" in host.refusal("--json", "missing.py")
 
 
+@pytest.mark.one_user
 def test_an_unknown_user_is_refused_with_a_way_out(host):
     said = host.refusal("--user", "bob", *CODE)
     assert 'no user "bob"; choose one of root, user' in said or "cannot run as a chosen user" in said

@@ -51,6 +51,7 @@ def receive(process: subprocess.Popen) -> Report:
     return json.loads(process.stdout.readline())
 
 
+@pytest.mark.one_user
 def test_each_job_has_a_fresh_sandbox_and_a_failed_one_does_not_fail_the_batch(host):
     job = {"command": "ls -A; cat; touch made; exit 3"}
     reports = batch(host, [{**job, "id": "first", "stdin": "in", "files": {"given": ""}}, job], "-j", "1")

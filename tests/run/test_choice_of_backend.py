@@ -91,6 +91,7 @@ def test_the_data_folder_may_be_on_a_tmpfs(host, options):
         assert done.returncode == 125 and "the engine does not see this process's files" in done.stderr
 
 
+@pytest.mark.one_user
 def test_the_data_folder_may_have_any_name(host):
     data = host.folder() / f"a b,c:d=é\\{'x' * 120}"
     assert host.output("-c", "print('ran')", env={"ARENITE_DATA_DIR": data}) == "ran\n"
@@ -137,6 +138,7 @@ def test_doctor_has_a_form_for_people(host):
     assert "\nnative: works" in done.stdout and "\nprocess: works" in done.stdout
 
 
+@pytest.mark.also_on("native-user", "process-user", "docker-user")
 def test_doctor_names_the_fix_for_a_back_end_that_does_not_work(host):
     done = restricted(host, "doctor", "--json")
     diagnosis = json.loads(done.stdout)

@@ -53,6 +53,7 @@ def test_copy_keeps_modes_times_and_links_and_follows_no_link(host):
     assert printed == f"ran\n{10**9}\n{secret}\nlink\ntool\n"
 
 
+@pytest.mark.two_hosts
 def test_a_script_imports_what_was_copied_beside_it(host):
     folder = host.tree({"main.py": "import pebble; print(pebble.SIZE)", "pebble.py": "SIZE = 3"})
     assert host.output("--copy", "pebble.py", "main.py", cwd=folder) == "3\n"
@@ -70,12 +71,14 @@ def test_out_receives_new_and_changed_files_only(host):
     assert {path.stat().st_uid for path in out.rglob("*")} == {host.uid}
 
 
+@pytest.mark.one_user
 def test_a_change_that_keeps_the_size_and_time_is_noticed(host):
     code = 'time=$(stat -c %y file); printf 2 > file; touch -d "$time" file'
     report = host.report("--copy", host.file("file", "1"), "--", "sh", "-ec", code)
     assert report["changed_files"] == ["file"]
 
 
+@pytest.mark.one_user
 def test_a_large_file_goes_in_and_out_unchanged(host):
     data, out = random.Random(0).randbytes(5 << 20) + bytes(1 << 20), host.folder()
     host.output("--copy", host.file("in", data), "--out", out, "--", "cp", "in", "out")
@@ -83,12 +86,16 @@ def test_a_large_file_goes_in_and_out_unchanged(host):
 
 
 @pytest.mark.parametrize(("end", "code"), [("exit 3", 3), ("sleep 60", 124)], ids=["failure", "timeout"])
+@pytest.mark.one_user
+@pytest.mark.one_example
 def test_out_is_filled_after_any_end(host, end, code):
-    out = host.folder()
-    assert host.run("--timeout", "2", "--out", out, "--", "sh", "-c", f"touch a; {end}").returncode == code
+    out, limit = host.folder(), host.time_limit(2) if code == 124 else 60
+    done = host.run("--timeout", str(limit), "--out", out, "--", "sh", "-c", f"touch a; {end}")
+    assert done.returncode == code
     assert names(out) == ["a"]
 
 
+@pytest.mark.one_user
 def test_an_odd_entry_neither_blocks_nor_fails_the_rest(host):
     out = host.folder()
     code = r"""mkfifo fifo; ln -s loop loop; echo a > "$(printf 'n\377\nl')"; echo z > z"""
@@ -142,6 +149,7 @@ def test_out_keeps_a_program_executable_but_never_set_id(host):
     assert stat.S_IMODE((out / "tool").stat().st_mode) == 0o755
 
 
+@pytest.mark.two_hosts
 def test_a_sparse_file_stays_sparse(host):
     out = host.folder()
     host.output("--out", out, "--", "truncate", "--size", "64M", "sparse")
@@ -149,6 +157,7 @@ def test_a_sparse_file_stays_sparse(host):
     assert found.st_size == 64 << 20 and found.st_blocks * 512 < 1 << 20
 
 
+@pytest.mark.one_host
 def test_a_file_that_cannot_be_written_costs_neither_the_report_nor_the_others(host):
     out = host.tree({"a/kept": ""})
     report = host.report("--out", out, "--", "sh", "-c", "echo 1 > a; echo 2 > b; echo said")

@@ -12,10 +12,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import VARIANTS, Host, need
+from harness import VARIANTS, Host, need, sized
 
 PYTHON = "/usr/bin/python3"
-QUICK = ["os", "pty", "tempfile", "shutil", "mmap", "sqlite3", "threading"]
+# The first run by default, the second with `--all`, and the third with `--all-cpython`.
+QUICK = ["os", "pty", "mmap"]
+MORE = ["tempfile", "shutil", "sqlite3", "threading"]
 SLOW = ["subprocess", "socket", "signal", "asyncio"]
 SLOW += [f"multiprocessing_{method}" for method in ("fork", "forkserver", "spawn")]
 
@@ -36,7 +38,10 @@ DIFFERENCES = {
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("module", QUICK + (SLOW if metafunc.config.getoption("--all-cpython") else []))
+    if metafunc.config.getoption("--all-cpython"):
+        metafunc.parametrize("module", QUICK + MORE + SLOW)
+    else:
+        metafunc.parametrize("module", sized(QUICK, QUICK + MORE))
 
 
 @pytest.fixture(scope="module", params=[VARIANTS[0], VARIANTS[2]], ids=["root", "user"])

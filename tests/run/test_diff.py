@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Host, variant
+from harness import Host, sized
+from harness.disks import GVISOR, NATIVE, variant_name
 from harness.projects import GIT, contents, fingerprint, git, inside, repository, shell
 
 NAMES = ["a", "b", "c.txt", "with space", " edge ", "é", 'q"uote', "back\\slash", "tab\t", "new\nline", "-n"]
@@ -27,12 +28,10 @@ LINES = [
 ]
 
 
-@pytest.fixture(
-    scope="module", params=["native-root", "native-user", "native-delegated", "gvisor-root"], ids=str
-)
+@pytest.fixture(scope="module", params=[*NATIVE, GVISOR], ids=variant_name)
 def able(request: pytest.FixtureRequest) -> Iterator[Host]:
     """Each back end that has projects, as each kind of user."""
-    with Host(variant(request.param)) as made:
+    with Host(request.param) as made:
         yield made
 
 
@@ -95,7 +94,9 @@ def random_step(chance: random.Random, model: Path) -> str:
     return chance.choice(steps + ([f"rm -r {word(entry)}"] if entry else []))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(sized(2, 3)))
+@pytest.mark.also_on("native-user", "gvisor-root")
+@pytest.mark.one_example
 def test_the_patch_reproduces_random_changes(able, seed):
     chance = random.Random(f"{able.name} {seed}")
     paths = [
@@ -112,6 +113,7 @@ def test_the_patch_reproduces_random_changes(able, seed):
     assert contents(project) == contents(model), steps
 
 
+@pytest.mark.also_on("native-user")
 def test_each_kind_of_entry_can_turn_into_each_other(able):
     make = {
         "none": "true",
@@ -128,6 +130,7 @@ def test_each_kind_of_entry_can_turn_into_each_other(able):
     assert_reproduced(able, project, script)
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_folders_can_be_swapped_nested_and_made_again(able):
     project = repository(able, {f"{top}/{rest}": top + rest for top in "abcd" for rest in ("f", "in/g")})
     script = """mv a t; mv b a; mv t b; mv a/in b/in/deeper; rm b/in/deeper/g

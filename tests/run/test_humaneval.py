@@ -3,7 +3,7 @@
 import pytest
 from human_eval.data import read_problems
 
-pytestmark = pytest.mark.one_user
+pytestmark = pytest.mark.two_hosts
 
 PROBLEMS = read_problems()
 

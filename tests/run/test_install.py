@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from harness import REPOSITORY, binary, need, small_usr
 
 
@@ -44,6 +46,8 @@ def test_the_agent_starts_in_a_root_with_only_busybox(default_host):
     run_with_only_busybox(default_host, binary())
 
 
+@pytest.mark.only_with_all
+@pytest.mark.long
 def test_a_cargo_install_runs_an_example_a_server_and_a_root_with_only_busybox(default_host):
     need(os.geteuid() == 0, "root, to make a mount namespace")
     need(shutil.which("cargo") is not None, "cargo")

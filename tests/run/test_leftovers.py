@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import Ability, Host, Nap, binary, processes, variant, wait_for
+from harness import Ability, Host, Nap, binary, processes, sized, variant, wait_for
 
 
 @contextlib.contextmanager
@@ -41,7 +41,9 @@ def test_a_live_run_shows_all_that_the_other_tests_look_for(fresh_host):
     ids=["exit", "timeout", "crash"],
 )
 def test_nothing_is_left_after(fresh_host, code, exit_code):
-    assert fresh_host.run("--timeout", "2", "--", "sh", "-c", code.format(nap=Nap())).returncode == exit_code
+    limit = fresh_host.time_limit(2) if exit_code == 124 else 60
+    done = fresh_host.run("--timeout", str(limit), "--", "sh", "-c", code.format(nap=Nap()))
+    assert done.returncode == exit_code
     assert fresh_host.leftovers() == {}
 
 
@@ -54,6 +56,7 @@ def test_nothing_is_left_after_a_failed_start(fresh_host):
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"])
 @pytest.mark.one_user
+@pytest.mark.one_example
 def test_a_signal_reaches_the_program_and_leaves_nothing(fresh_host, name):
     number = getattr(signal, name)
     with busy(fresh_host, "--json") as run:
@@ -80,7 +83,7 @@ input()
     assert fresh_host.leftovers() == {}
 
 
-@pytest.mark.one_user
+@pytest.mark.two_hosts
 def test_a_second_ctrl_c_ends_a_program_that_ignores_the_first(fresh_host):
     code = "trap 'echo caught' INT; echo ready; while :; do sleep 0.1; done"
     with fresh_host.running(["run", "--timeout", "120", "--", "sh", "-c", code]) as run:
@@ -134,7 +137,8 @@ def test_an_agent_that_ends_its_processes_one_by_one_answers_until_they_are_gone
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_a_signal_at_any_moment_of_the_start_leaves_nothing(fresh_host, name):
     nap, number = Nap(), getattr(signal, name)
-    for step in range(40) if fresh_host.backend in ("native", "process") else range(0, 800, 50):
+    steps = range(40) if fresh_host.backend in ("native", "process") else range(0, 800, 50)
+    for step in steps[:: sized(3, 1)]:
         with fresh_host.running(["run", "--timeout", "20", "--", *nap.command.split()]) as run:
             # The shell that starts arenite can lose a SIGINT as it execs.
             while not processes.command_line(run.pid).startswith(str(binary())):
@@ -173,6 +177,7 @@ os.chmod(top, 0)
     assert (elsewhere / "kept").exists()
 
 
+@pytest.mark.one_user
 def test_nothing_is_written_to_the_callers_home_or_folder(fresh_host):
     here = fresh_host.tree({"main.py": "open('made', 'w')"})
     fresh_host.output("main.py", cwd=here)

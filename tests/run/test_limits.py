@@ -64,12 +64,14 @@ def test_a_childs_out_of_memory_kill_is_a_warning_and_the_program_goes_on(host):
         assert any("out of memory" in warning and "--memory" in warning for warning in report["warnings"])
 
 
+@pytest.mark.one_user
 def test_address_space_that_is_only_reserved_costs_nothing(host):
     code = "import mmap; mmap.mmap(-1, 64 << 30, flags=mmap.MAP_PRIVATE, prot=0); print('ok')"
     if report := limited(host, "--memory", "64M", "-c", code):
         assert report["stdout"] == "ok\n"
 
 
+@pytest.mark.one_user
 def test_files_in_the_workspace_tmp_and_home_do_not_count_as_memory(host):
     code = 'for to in . "${TMPDIR:-/tmp}" ~; do head -c 80M /dev/zero > "$to/big"; wc -c < "$to/big"; done'
     if report := limited(host, "--memory", "64M", "--", "sh", "-ec", code):
@@ -105,6 +107,7 @@ def test_threads_count_as_processes(host):
         assert report["stdout"] == "19\n"
 
 
+@pytest.mark.one_user
 def test_one_process_is_enough_for_a_program(host):
     if report := limited(host, "--pids", "1", "--", "echo", "ok"):
         assert report["stdout"] == "ok\n"
@@ -185,6 +188,7 @@ def test_a_flood_of_output_does_not_grow_arenite(host):
         assert b'"truncated":true' in run.communicate(timeout=60)[0]
 
 
+@pytest.mark.two_hosts
 def test_endless_output_ends_at_the_timeout_with_a_cut_report(host):
     report = host.report("--timeout", "1", "--max-output", "64K", "--", "yes")
     assert (report["status"], report["truncated"], len(report["stdout"])) == ("timed_out", True, 64 << 10)

@@ -4,9 +4,12 @@ import io
 import os
 import tarfile
 
+import pytest
+
 from harness import Ability, need, probe
 
 
+@pytest.mark.one_user
 def test_a_process_pool_works(host):
     report = host.report("-c", "import multiprocessing as m; print(m.Pool(2).map(abs, [-4, 5]))")
     if host.can(Ability.SHARED_MEMORY):
@@ -15,6 +18,7 @@ def test_a_process_pool_works(host):
         assert "PermissionError" in report["stderr"]
 
 
+@pytest.mark.two_hosts
 def test_spawned_workers_can_import_the_script(host):
     code = """
 import multiprocessing
@@ -30,11 +34,13 @@ if __name__ == "__main__":
     assert host.output("-c", code) == "hello\n"
 
 
+@pytest.mark.one_user
 def test_shared_memory_is_roomy(host):
     fill = f"assert open('/dev/shm/arenite-test-{os.getpid()}', 'wb').write(bytes(128 << 20))"
     assert probe.inside(host, fill) == ["ok" if host.can(Ability.SHARED_MEMORY) else "EACCES"]
 
 
+@pytest.mark.one_user
 def test_the_hosts_certificate_authorities_are_there(host):
     code = "import ssl; print(ssl.create_default_context().cert_store_stats()['x509_ca'])"
     outside = host.outside(["python3", "-c", code]).stdout
@@ -55,6 +61,7 @@ with socket.create_server(("localhost", 80)) as server, socket.create_connection
         assert probe.inside(host, "socket.socket()", unix) == ["EPERM", "EPERM"]
 
 
+@pytest.mark.two_hosts
 def test_an_event_loop_runs(host):
     assert host.output("-c", "import asyncio; print(asyncio.run(asyncio.sleep(0.01, 'ok')))") == "ok\n"
 
@@ -70,6 +77,7 @@ def test_the_usual_devices_behave(host):
     assert results == ["ok", "ok", "ok", "ok", "ENOSPC"]
 
 
+@pytest.mark.one_user
 def test_names_of_users_and_hosts_resolve(host):
     code = "import getpass, socket; print(bool(getpass.getuser()), socket.gethostbyname('localhost'))"
     assert host.output("-c", code) == "True 127.0.0.1\n"
@@ -78,15 +86,18 @@ def test_names_of_users_and_hosts_resolve(host):
         assert names.split() == ["root", "127.0.1.1", "arenite"]
 
 
+@pytest.mark.one_user
 def test_temporary_files_can_be_made_and_run(host):
     code = 'file=$(mktemp); cp /bin/echo "$file"; chmod +x "$file"; (exec -a echo "$file" ok)'
     assert host.output("--", "bash", "-ec", code) == "ok\n"
 
 
+@pytest.mark.one_user
 def test_process_substitution_works(host):
     assert host.output("--lang", "bash", "-c", "cat <(echo a) <(echo b)") == "a\nb\n"
 
 
+@pytest.mark.one_user
 def test_python_and_kill_exist_as_programs(host):
     assert host.output("--", "sh", "-c", "/bin/kill -0 $$ && echo ok") == "ok\n"
     if host.can(Ability.CONTAINER):

@@ -46,6 +46,7 @@ def test_a_run_outlives_its_neighbours_timeout_death_and_clearing_up(fresh_host)
         assert (run.communicate(b"\n", timeout=60)[0], run.returncode) == (b"kept\n", 0)
 
 
+@pytest.mark.one_user
 def test_two_runs_listen_on_the_same_port(host):
     code = "import socket; server = socket.create_server(('127.0.0.1', 8000)); print('listening'); input()"
     with host.running(["run", "--timeout", "60", "-c", code], stdin=subprocess.PIPE) as first:

@@ -86,11 +86,13 @@ def test_the_callers_private_folder_can_be_read(host, mounted):
     assert mounted(f"{folder}:/data", "open('/data/file').read()") in (["ok"], None)
 
 
+@pytest.mark.one_user
 def test_one_file_can_be_mounted(host, mounted):
     check = "assert open('/etc/app.conf').read() == 'a'"
     assert mounted(f"{host.file('app.conf', 'a')}:/etc/app.conf", check) in (["ok"], None)
 
 
+@pytest.mark.one_user
 def test_a_mount_can_be_the_workspace_or_lie_in_another(host, mounted):
     outer, inner = host.tree({"a": "", "sub/hidden": ""}), host.tree({"b": ""})
     check = "assert (sorted(os.listdir()), os.listdir('sub')) == (['a', 'sub'], ['b'])"

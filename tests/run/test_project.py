@@ -10,6 +10,7 @@ import pytest
 
 from harness import Ability, Host, Variant, need, variant, wait_for
 from harness.basics import IS_ROOT
+from harness.disks import GVISOR, NATIVE, variant_name
 from harness.projects import GIT, contents, fingerprint, git, inside, repository, shell
 
 LIST = "find . -name .git -prune -o ! -type d -printf '%P\\n'"
@@ -63,12 +64,10 @@ ABACUS = {
 }
 
 
-@pytest.fixture(
-    scope="module", params=["native-root", "native-user", "native-delegated", "gvisor-root"], ids=str
-)
+@pytest.fixture(scope="module", params=[*NATIVE, GVISOR], ids=variant_name)
 def able(request: pytest.FixtureRequest) -> Iterator[Host]:
     """Each back end that has projects, as each kind of user."""
-    with Host(variant(request.param)) as made:
+    with Host(request.param) as made:
         yield made
 
 
@@ -90,6 +89,7 @@ def test_the_real_folder_never_changes_and_each_run_starts_afresh(able):
     assert able.scratch_folders() == []
 
 
+@pytest.mark.one_host
 def test_a_change_to_an_editable_install_breaks_its_tests_inside_and_the_patch_does_outside(able):
     project, patch = repository(able, ABACUS), able.folder() / "fix.patch"
     shell(able, project, "python3 -m venv --without-pip .venv")
@@ -177,6 +177,7 @@ def test_the_report_and_out_have_what_changed(able):
     assert contents(out) == {"a": ("file", b"ag")}
 
 
+@pytest.mark.also_on("native-user")
 def test_git_works_in_a_worktree_and_the_main_repository_stays_as_it_was(able):
     main, worktree = repository(able, {"a": "a\n"}), able.folder() / "topic"
     git(able, main, "worktree", "add", "-q", worktree)

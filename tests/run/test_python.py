@@ -48,6 +48,8 @@ def pyenv(host):
 
 
 @pytest.mark.parametrize("kind", ["--symlinks", "--copies"])
+@pytest.mark.one_user
+@pytest.mark.one_example
 def test_a_package_of_the_active_environment_is_imported(host, kind):
     venv = make_venv(host, host.folder(0o700) / "mon café/.venv", "active", kind)
     report = host.report(*IMPORT, env=activated(host, venv))
@@ -55,6 +57,7 @@ def test_a_package_of_the_active_environment_is_imported(host, kind):
     assert "No module named 'pebble'" in host.run(*IMPORT).stderr
 
 
+@pytest.mark.two_hosts
 def test_the_environment_is_first_on_path_for_programs_and_shebangs(host):
     env = activated(host, make_venv(host, host.folder(), "active"))
     assert host.output("--", "python", *IMPORT, env=env) == "active\n"
@@ -109,6 +112,7 @@ def test_a_change_of_the_shims_version_is_followed(host, pyenv):
     assert host.output(*IMPORT, env=pyenv, cwd=project) == "two\n"
 
 
+@pytest.mark.also_on("native-user", "process-user")
 def test_an_environment_on_a_shims_python_works(host, pyenv):
     home = pyenv["HOME"]
     venv = make_venv(host, home / "project/.venv", "", python=home / ".pyenv/shims/python3")
@@ -127,6 +131,7 @@ def test_a_broken_shim_gives_way_to_the_systems_python_with_a_warning(host, pyen
     assert any("the system's Python is used" in warning for warning in report["warnings"])
 
 
+@pytest.mark.two_hosts
 def test_python_is_isolated_where_the_sandbox_is_no_container(host):
     isolated = host.output("-c", "import sys; print(sys.flags.isolated)")
     assert isolated == ("0\n" if host.can(Ability.CONTAINER) else "1\n")

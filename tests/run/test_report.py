@@ -7,13 +7,14 @@ import pytest
 
 from harness import Ability
 
-pytestmark = pytest.mark.one_user
+pytestmark = pytest.mark.two_hosts
 
 
 def ending(report):
     return report["status"], report["exit_code"], report["signal"], report["returncode"]
 
 
+@pytest.mark.one_user
 def test_the_report_is_one_object_with_every_promised_field(host):
     done = host.run("--json", "-c", "import sys; print('out'); print('err', file=sys.stderr)")
     report = json.loads(done.stdout)
@@ -34,6 +35,7 @@ def test_the_report_is_one_object_with_every_promised_field(host):
     }
 
 
+@pytest.mark.one_user
 def test_the_warnings_are_those_that_the_back_end_calls_for(host):
     expected = [] if host.can(Ability.CONTAINER) else ["is not a container"]
     expected += [] if host.can(Ability.LIMITS) else ["no memory or process limit is enforced"]
@@ -50,7 +52,6 @@ def test_the_warnings_are_those_that_the_back_end_calls_for(host):
 
 
 @pytest.mark.parametrize("code", [0, 1, 42, 124, 125, 127, 137, 255])
-@pytest.mark.two_hosts
 def test_the_exit_code_is_the_programs_own(host, code):
     words = ["--", "sh", "-c", f"exit {code}"]
     assert host.run(*words).returncode == code
@@ -58,6 +59,8 @@ def test_the_exit_code_is_the_programs_own(host, code):
 
 
 @pytest.mark.parametrize("fatal", [signal.SIGTERM, signal.SIGKILL, signal.SIGSEGV], ids=lambda s: s.name)
+@pytest.mark.one_user
+@pytest.mark.one_example
 def test_death_by_a_signal_is_128_plus_its_number(host, fatal):
     words = ["--", "sh", "-c", f"kill -{fatal.value} $$"]
     assert host.run(*words).returncode == 128 + fatal
@@ -66,6 +69,7 @@ def test_death_by_a_signal_is_128_plus_its_number(host, fatal):
     assert report["changed_files"] == []
 
 
+@pytest.mark.one_user
 def test_a_missing_program_is_127(host):
     report = host.report("--", "no-such-program")
     assert ending(report) == ("failed_to_start", None, None, 127)
@@ -98,7 +102,6 @@ def test_a_missing_interpreter_is_named(host):
         ("assert 1 + 1 == 3\n", "AssertionError"),
     ],
 )
-@pytest.mark.two_hosts
 def test_a_faulty_script_is_reported_with_its_name_and_line(host, code, error):
     report = host.report(host.file("check.py", f"# first\n{code}"))
     assert ending(report) == ("completed", 1, None, 1)
@@ -115,6 +118,7 @@ def test_a_character_split_between_writes_stays_whole(host):
     assert host.report("--", "sh", "-c", r"printf '\303'; sleep 0.1; printf '\251'")["stdout"] == "é"
 
 
+@pytest.mark.one_user
 def test_the_figures_count_what_children_used(host):
     child = "import time\nb = b'x' * (100 << 20)\nwhile time.process_time() < 0.3: pass"
     report = host.report("--", "sh", "-c", 'python3 -c "$0"; sleep 0.3', child)

@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from harness import Ability, binary
 
 HOSTILE_CALLER = """
@@ -30,10 +32,12 @@ def test_only_the_three_streams_are_open(host):
         assert host.output("--", *listing, pass_fds=[extra.fileno()]) == "0\n1\n2\n"
 
 
+@pytest.mark.one_user
 def test_the_umask_is_022_whatever_the_callers(fresh_host):
     assert fresh_host.output("--lang", "bash", "-c", "umask", umask=0o077) == "0022\n"
 
 
+@pytest.mark.two_hosts
 def test_the_locale_is_utf8_whatever_the_callers(host):
     assert host.output("--lang", "bash", "-c", "a=é; echo ${#a}", env={"LANG": "C", "LC_ALL": "C"}) == "1\n"
 
@@ -75,5 +79,6 @@ def test_the_callers_terminal_is_not_handed_in(host):
         assert host.run("--", "test", "-t", "0", stdin=terminal).returncode == 1
 
 
+@pytest.mark.one_user
 def test_a_run_needs_neither_a_home_nor_a_path(host):
     assert host.output("--", "echo", "ok", env={"HOME": None, "PATH": None}, cwd="/") == "ok\n"

@@ -12,7 +12,7 @@ import pytest
 
 from harness import Nap, binary, wait_for
 
-pytestmark = pytest.mark.one_user
+pytestmark = pytest.mark.two_hosts
 
 
 def seq(last):
@@ -23,17 +23,20 @@ def test_output_is_bytes_and_not_lines(host):
     assert host.output("--", "printf", r"a\n\nb\r\nc", text=False) == b"a\n\nb\r\nc"
 
 
+@pytest.mark.one_user
 def test_the_two_outputs_stay_apart(host):
     done = host.run("--", "sh", "-c", "echo out; echo err >&2")
     assert done.stdout == "out\n" and done.stderr.splitlines()[-1] == "err"
 
 
+@pytest.mark.one_user
 def test_outputs_that_share_a_pipe_keep_their_order(host):
     code = "for i in $(seq 100); do echo o$i; echo e$i >&2; done"
     printed = host.output("--", "sh", "-c", code, stderr=subprocess.STDOUT)
     assert printed.endswith("".join(f"o{i}\ne{i}\n" for i in range(1, 101)))
 
 
+@pytest.mark.one_user
 def test_no_line_is_lost_at_the_end_in_200_runs(host):
     lines = seq(30_000)
     for _ in host.repeats(200):
@@ -42,6 +45,7 @@ def test_no_line_is_lost_at_the_end_in_200_runs(host):
         assert whole, (done.returncode, len(done.stdout), len(done.stderr))
 
 
+@pytest.mark.one_user
 def test_a_background_job_that_holds_the_output_does_not_delay_the_end(host):
     nap = Nap()
     assert host.output("--", "sh", "-c", f"({nap}; echo late) & echo up") == "up\n"
@@ -68,6 +72,7 @@ def test_a_program_runs_though_the_callers_streams_are_closed(host):
     assert host.outside([*closed, "cat; echo a; exit 3"]).returncode == 3
 
 
+@pytest.mark.one_user
 def test_a_dialogue_goes_line_by_line(host):
     code = "while True: print(input().upper())"
     with host.running(["run", "--timeout", "60", "-c", code], stdin=subprocess.PIPE, bufsize=0) as run:
@@ -76,6 +81,7 @@ def test_a_dialogue_goes_line_by_line(host):
             assert run.stdout.readline() == word.upper()
 
 
+@pytest.mark.one_user
 def test_input_that_is_there_from_the_start_always_arrives(host):
     def read_a_line(_):
         return host.run("--timeout", "10", "--", "sh", "-c", "read line", input="\n").returncode
@@ -91,7 +97,6 @@ def test_no_stdin_leaves_the_callers_input_unread(host):
         assert host.output("--", "cat", stdin=file) == "kept\n"
 
 
-@pytest.mark.two_hosts
 def test_64_mib_of_stdin_pass_without_loss_or_deadlock(host):
     data = random.Random(0).randbytes(1 << 20) * 64
     digest = hashlib.sha256(data).hexdigest()
@@ -100,6 +105,8 @@ def test_64_mib_of_stdin_pass_without_loss_or_deadlock(host):
 
 
 @pytest.mark.parametrize("size", [65_535, 65_536, 65_537, 131_072, 131_073])
+@pytest.mark.one_user
+@pytest.mark.one_example
 def test_sizes_around_a_pipes_capacity_pass_whole(host, size):
     data = random.Random(size).randbytes(size)
     assert host.output("--", "cat", input=data, text=False) == data
@@ -109,7 +116,6 @@ def test_a_program_may_leave_most_of_its_input_unread(host):
     assert host.output("--", "head", "-c", "3", input="x" * (8 << 20)) == "xxx"
 
 
-@pytest.mark.two_hosts
 def test_a_slow_reader_holds_the_program_back_and_loses_nothing(host):
     size, nap = 100 << 20, Nap()
     code = f"{nap} & head -c {size} /dev/zero; kill $!; wait; exit 0"
@@ -122,6 +128,7 @@ def test_a_slow_reader_holds_the_program_back_and_loses_nothing(host):
         assert run.wait(60) == 0
 
 
+@pytest.mark.one_user
 def test_a_closed_stdout_reaches_the_program(host):
     with host.running(["run", "--timeout", "60", "--", "yes"]) as run:
         assert run.stdout.readline() == b"y\n"

@@ -10,16 +10,17 @@ pytestmark = pytest.mark.one_user
 
 
 def test_a_timeout_keeps_the_output_and_ends_processes_that_left_the_session(host):
-    nap = Nap()
-    report = host.report("--timeout", "1s", "--", "sh", "-c", f"echo a; setsid {nap} & {nap}")
+    nap, limit = Nap(), host.time_limit(1)
+    report = host.report("--timeout", f"{limit}s", "--", "sh", "-c", f"echo a; setsid {nap} & {nap}")
     assert (report["status"], report["exit_code"], report["returncode"]) == ("timed_out", None, 124)
     assert report["stdout"] == "a\n"
-    assert 1000 <= report["duration_ms"] < 10_000
+    assert limit * 1000 <= report["duration_ms"] < 10_000
     assert nap.count() == 0
 
 
+@pytest.mark.two_hosts
 def test_what_python_printed_before_an_endless_loop_is_kept(host):
-    done = host.run("--timeout", "3", "-c", "print('a')\nwhile True: pass")
+    done = host.run("--timeout", "3", "-c", "print('a')\nimport time\nwhile True: time.sleep(1)")
     assert (done.returncode, done.stdout) == (124, "a\n")
     assert done.stderr.endswith("arenite: timed out after 3s; allow more with --timeout, or 0 for no limit\n")
 
@@ -41,9 +42,12 @@ def test_a_timeout_ends_a_program_that(host, code):
     assert nap.count() == 0
 
 
+@pytest.mark.two_hosts
 def test_a_timeout_ends_the_program_while_nobody_reads_its_output(host):
     nap = Nap()
-    with host.running(["run", "--timeout", "2s", "--", "sh", "-c", f"{nap} & yes"]) as run:
+    with host.running(
+        ["run", "--timeout", f"{host.time_limit(4)}s", "--", "sh", "-c", f"{nap} & yes"]
+    ) as run:
         wait_for(nap.count, "the program to start")
         wait_for(lambda: not nap.count(), "the timeout")
         run.communicate(timeout=60)
@@ -51,6 +55,7 @@ def test_a_timeout_ends_the_program_while_nobody_reads_its_output(host):
 
 
 @pytest.mark.one_host
+@pytest.mark.long
 def test_code_gets_15_seconds_while_a_program_and_timeout_0_get_no_limit(host):
     runs = {
         "code": ["--lang", "bash", "-c", "sleep 17"],

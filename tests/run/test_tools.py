@@ -49,6 +49,7 @@ def shell(host, code, files=None):
     return host.report(*copy, "--", "sh", "-ec", code)
 
 
+@pytest.mark.two_hosts
 def test_gcc_builds_a_threaded_program(host):
     need("gcc")
     report = shell(host, "gcc -pthread main.c && ./a.out", {"main.c": C})
@@ -56,6 +57,7 @@ def test_gcc_builds_a_threaded_program(host):
 
 
 @pytest.mark.one_host
+@pytest.mark.long
 def test_go_builds_a_threaded_program(host):
     need("go")
     report = shell(host, "go run main.go", {"main.go": GO})
@@ -69,11 +71,13 @@ def test_java_runs_threads(host):
     assert (report["stdout"], report["stderr"]) == ("10\n", "")
 
 
+@pytest.mark.one_user
 def test_node_runs_workers_and_children(host):
     need("node")
     assert host.output("--timeout", "120", host.file("sum.js", NODE)) == "10\n\n"
 
 
+@pytest.mark.two_hosts
 def test_git_commits_and_clones(host):
     need("git")
     code = """
@@ -85,12 +89,14 @@ def test_git_commits_and_clones(host):
     assert report["stdout"] == "Add a\n", report
 
 
+@pytest.mark.one_user
 def test_strace_follows_its_own_child(host):
     need("strace")
     report = shell(host, "strace -f -e trace=write sh -c '/bin/echo traced; true'")
     assert report["stdout"] == "traced\n" and 'write(1, "traced\\n", 7' in report["stderr"], report
 
 
+@pytest.mark.one_user
 def test_gdb_stops_and_inspects_its_own_child(host):
     need("gdb")
     need("gcc")
@@ -112,6 +118,7 @@ def test_headless_chromium_renders_a_page(host):
         assert report["exit_code"] not in (0, 124) and "Operation not permitted" in report["stderr"], report
 
 
+@pytest.mark.also_on("native-user", "process-user", "docker-user")
 def test_pip_installs_a_wheel_with_no_virtual_environment(host):
     need(host.outside(["python3", "-c", "import pip"]).returncode == 0, "pip for the system's Python")
     wheel = host.folder() / "pebble-1.0-py3-none-any.whl"

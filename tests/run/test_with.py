@@ -9,6 +9,7 @@ import pytest
 
 from harness import Ability, Host, Nap, Variant, variant, wait_for
 from harness.basics import IS_ROOT
+from harness.disks import GVISOR, NATIVE, variant_name
 from harness.namespace import Namespace
 from harness.packages import Index, source, source_archive, use_wheel_folder, wheel
 
@@ -51,11 +52,10 @@ def layers(host: Host) -> list[str]:
     return [path.name for path in host.data_dir.glob("cache/packages/*") if path.is_dir()]
 
 
-@pytest.mark.parametrize(
-    "name", ["native-root", "native-user", "native-delegated", "gvisor-root", "docker-user"]
-)
-def test_a_package_is_installed_once_and_used_with_no_network(name):
-    with isolated(variant(name)) as host, Index(host, FILES) as index:
+@pytest.mark.parametrize("kind", [*NATIVE, GVISOR, variant("docker-user")], ids=variant_name)
+@pytest.mark.also_on("native-user", "gvisor-root", "docker-user")
+def test_a_package_is_installed_once_and_used_with_no_network(kind):
+    with isolated(kind) as host, Index(host, FILES) as index:
         first = host.run("--with", "cairn", *PEBBLE, env=index.env)
         assert (first.returncode, first.stdout) == (0, "1\n"), first.stderr
         assert "arenite: installing cairn\n" in first.stderr

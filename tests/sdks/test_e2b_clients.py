@@ -64,6 +64,7 @@ PYTHON_SUITES = {
 
 
 @pytest.mark.parametrize("name", PYTHON_SUITES)
+@pytest.mark.long
 def test_a_python_client_passes_its_suite(name):
     need(sys.version_info >= (3, 11) or "frameworks" not in name, "Python 3.11, for langchain-e2b")
     suite = HERE / name
@@ -72,6 +73,7 @@ def test_a_python_client_passes_its_suite(name):
     assert ", ".join(re.findall(r"\d+ [a-z]+ed", report.splitlines()[-1])) == PYTHON_SUITES[name], report
 
 
+@pytest.mark.long
 def test_the_javascript_sdks_pass_their_suite():
     node, npm, folder = need("node"), need("npm"), HERE / "e2b_javascript"
     version = subprocess.check_output([node, "--print", "process.versions.node"], text=True)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from harness import REPOSITORY
 from harness.server import Server
 
@@ -26,6 +28,7 @@ def old_python() -> Path:
     return python
 
 
+@pytest.mark.long
 def test_every_sandbox_method_of_python_sdk_0_154_works(default_host):
     pytest = [old_python(), "-B", "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", "--tb=short"]
     with Server(default_host) as server:

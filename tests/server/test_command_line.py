@@ -81,6 +81,7 @@ def test_a_sandbox_made_here_is_the_one_that_the_sdk_sees(server, api):
     assert server.call("rm", "-f", name).returncode == 0
 
 
+@pytest.mark.also_on("native-user")
 def test_ls_shows_a_memory_limit_only_where_it_is_enforced(any_server):
     any_server.output("create", "box")
     row = dict(zip(*map(str.split, any_server.output("ls").splitlines()), strict=False))

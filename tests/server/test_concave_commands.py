@@ -197,6 +197,7 @@ def test_a_background_job_outlives_the_call_with_its_output_attached(sbx, stream
 def test_a_timeout_raises_and_ends_the_whole_tree(sbx, streaming):
     nap, bystander = Nap(), Nap()
     output(sbx, f"{bystander} &")
+    wait_for(bystander.count)
     # The SDK's own clock raises the same exception, without these words.
     from_server = "timed out: "
     with raises_exactly(concave.SandboxTimeoutError, from_server):

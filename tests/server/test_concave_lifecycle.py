@@ -67,6 +67,7 @@ def test_the_manual_lists_every_public_method():
     assert [name for name in METHODS if f"`{name}`" not in manual and f".{name}`" not in manual] == []
 
 
+@pytest.mark.one_user
 def test_commands_and_files_work_on_every_back_end(any_server):
     with Concave(any_server) as sdk:
         sbx = sdk.create()
@@ -308,6 +309,7 @@ def test_the_command_line_takes_a_lifetime_of_any_length(own_server):
     assert own_server.output("ls", "-q").split() == [lasting]
 
 
+@pytest.mark.long
 def test_a_lifetime_runs_on_through_a_pause_and_a_restart_and_ends_in_deletion(own_sdk):
     server, nap = own_sdk.server, Nap()
     running, paused, lasting = (own_sdk.create(lifetime=lifetime) for lifetime in ("1m", "1m", "10m"))

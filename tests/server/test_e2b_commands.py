@@ -144,6 +144,7 @@ def test_a_new_reader_misses_nothing_that_follows_output_which_nobody_read(sandb
     assert second.wait().stdout == "new\n"
 
 
+@pytest.mark.long
 def test_a_reader_that_stalls_is_dropped_with_an_error_and_holds_nobody_up(sandbox):
     size = 32 << 20
     stalled = sandbox.commands.run(f"read a; head -c {size} /dev/zero", background=True, stdin=True)
@@ -225,6 +226,7 @@ def test_sudo_in_a_terminal_takes_keys_and_interrupts(e2b, sandbox):
 def test_what_sudo_leaves_in_the_background_lives_on_but_dies_with_its_command(sandbox):
     kept, doomed = Nap(), Nap()
     output(sandbox, f"sudo sh -c '{kept} &'")
+    wait_for(kept.count)
     handle = sandbox.commands.run(f"sudo sh -c '{doomed} &'; {doomed}", background=True)
     wait_for(lambda: doomed.count() == 2)
     assert handle.kill()
@@ -237,6 +239,7 @@ def test_what_sudo_started_dies_with_the_first_command_and_not_with_a_later_one(
     first = sandbox.commands.run(f"sudo sh -c '{doomed} &'; {doomed}", background=True)
     wait_for(lambda: doomed.count() == 2)
     output(sandbox, f"sudo sh -c '{kept} &'")
+    wait_for(kept.count)
     assert first.kill()
     wait_for(lambda: not doomed.count())
     assert kept.count() == 1

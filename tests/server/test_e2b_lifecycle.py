@@ -164,6 +164,8 @@ def test_expiry_kills_or_pauses_and_traffic_wakes_only_what_asked_for_it(e2b):
     cold = e2b.create(lifecycle={"on_timeout": {"action": "pause", "mode": "filesystem"}})
     for sbx in (waking, frozen, cold):
         output(sbx, f"echo kept > /tmp/a; {nap} &")
+    wait_for(lambda: nap.count() == 3)
+    for sbx in (waking, frozen, cold):
         sbx.set_timeout(1)
     killed = e2b.create(timeout=1)
     wait_for(lambda: all(sbx.get_info().state == PAUSED for sbx in (waking, frozen, cold)))

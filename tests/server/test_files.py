@@ -16,6 +16,7 @@ def content_route(box: Box) -> str:
     return f"/api/2.0/sandbox-files/{box.name}/content"
 
 
+@pytest.mark.also_on("native-user", "process-user", "gvisor-root", "docker-user")
 def test_files_and_commands_see_one_world_on_every_back_end(any_server):
     box = Box.create(any_server.client().sandbox)
     home = box.output("pwd").strip()

@@ -37,6 +37,7 @@ def settings(sandbox: Sandbox) -> dict:
     return {name: details[name] for name in SETTINGS}
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_a_fork_has_the_files_but_not_the_processes_or_the_ports(native):
     source, nap = Sandbox.create(native), Nap()
     source.output("echo home > a; echo rest > /tmp/b")
@@ -51,6 +52,7 @@ def test_a_fork_has_the_files_but_not_the_processes_or_the_ports(native):
     assert (fork.output("cat a /tmp/b"), nap.count()) == ("home\nrest\n", 0)
 
 
+@pytest.mark.one_host
 def test_it_has_the_settings_that_its_source_has_now(native):
     limits = ["--memory", "200M", "--cpus", "1", "--pids", "77"] if native.host.can(Ability.LIMITS) else []
     options = ["--user", "root", "-e", "A=1", "--idle-timeout", "2h", "--disk", "32M", "--home-inodes", "999"]
@@ -95,6 +97,7 @@ def test_a_source_with_the_longest_name_can_be_forked(server):
     server.output("rm", source.name, fork.name)
 
 
+@pytest.mark.also_on("native-user")
 def test_forks_and_their_source_are_independent(native):
     source = Sandbox.create(native)
     source.output("for d in ~ /tmp; do echo base > $d/changed; touch $d/deleted; done")
@@ -107,6 +110,7 @@ def test_forks_and_their_source_are_independent(native):
     assert untouched.output(look).split() == ["changed", "deleted", "base"] * 2
 
 
+@pytest.mark.also_on("native-user")
 def test_a_stop_that_keeps_only_the_home_returns_the_rest_to_the_snapshot(native):
     source = Sandbox.create(native, "--keep", "home")
     source.output("for d in ~ /tmp; do cd $d; echo old > a; mkdir b c; touch b/1 c/2; done")
@@ -129,6 +133,7 @@ def test_a_fork_of_a_paused_source_runs(server):
     server.output("rm", source.name, fork.name)
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_folders_of_the_snapshot_can_be_renamed(native):
     source = Sandbox.create(native)
     source.output("for d in ~ /tmp; do mkdir -p $d/project/src $d/other; touch $d/project/src/a; done")
@@ -156,6 +161,7 @@ def test_files_keep_their_owners_and_guard_against_others(native):
         assert "Permission denied" in fork.output(read.format(other + 1))
 
 
+@pytest.mark.one_host
 def test_tools_find_their_work_as_they_left_it(native):
     need("git")
     source = Sandbox.create(native)

@@ -23,6 +23,7 @@ def details(server: Server, name: str) -> dict:
     return json.loads(server.output("inspect", name))
 
 
+@pytest.mark.also_on("native-user", "process-user", "gvisor-root", "docker-user")
 def test_a_stop_keeps_every_file_unless_the_creator_says_otherwise(any_server):
     for keep, options in [("all", []), ("home", ["--keep", "home"]), ("nothing", ["--keep=Nothing"])]:
         name = any_server.output("create", *options).strip()
@@ -112,6 +113,7 @@ def test_a_sandbox_that_stopped_with_a_full_disk_starts_and_can_delete(server):
 
 @pytest.mark.every_backend
 @pytest.mark.parametrize("paused", [False, True])
+@pytest.mark.one_example
 def test_a_stop_lets_programs_save_their_work(server, paused):
     name, nap = create(server)["name"], Nap()
     program = f"trap 'sleep 0.3; echo saved >> ~/log; exit' TERM; {nap} & wait"

@@ -7,7 +7,7 @@ from databricks.sdk.common.types.fieldmask import FieldMask
 from databricks.sdk.service import sandbox as model
 from databricks.sdk.service.sandbox import ComputeSpec, Sandbox, SandboxMetadata, SandboxSpec
 
-from harness import Ability, Nap, need, wait_for
+from harness import Ability, Nap, need, sized, wait_for
 from harness.box import HOME, Box, seconds
 from harness.server import fresh_name
 
@@ -211,7 +211,7 @@ def test_racing_requests_give_no_server_error_and_leave_nothing(own_server):
             statuses = list(pool.map(lambda request: own_server.request(*request)[0], requests))
         return [*statuses, own_server.request("DELETE", route)[0]]
 
-    assert {status for number in range(40) for status in race(number)} <= {200, 404, 409}
+    assert {status for number in range(sized(15, 40)) for status in race(number)} <= {200, 404, 409}
     assert own_server.json("GET", "/api/2.0/sandboxes")["sandboxes"] == []
     assert list(own_server.host.data_dir.glob("sandboxes/*")) == []
     assert own_server.host.cgroups() == []

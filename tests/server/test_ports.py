@@ -39,6 +39,7 @@ def test_the_sdk_forwards_http_and_the_token_stays_outside(api, server, box, pro
     assert server.token.encode() not in text
 
 
+@pytest.mark.one_host
 def test_a_websocket_takes_the_same_path_as_a_get(api, server, box, proxy):
     plain = json.loads(server.request("GET", f"{proxy}/socket")[2])
     with (
@@ -54,6 +55,7 @@ def test_a_websocket_takes_the_same_path_as_a_get(api, server, box, proxy):
     assert server.token not in text
 
 
+@pytest.mark.one_host
 def test_bodies_pass_undecoded_and_unbuffered(server, box, proxy):
     assert json.loads(gzip.decompress(server.request("GET", f"{proxy}/gzip")[2]))["path"] == "/gzip"
     assert json.loads(server.request("DELETE", f"{proxy}/%2F..%2fx/../y")[2])["path"] == "/%2F..%2fx/../y"
@@ -74,6 +76,7 @@ def test_the_proxy_dials_inside_and_needs_the_token(server, box, proxy):
     assert server.request("GET", proxy, headers={"Authorization": ""})[0] == 401
 
 
+@pytest.mark.one_host
 def test_an_open_connection_keeps_a_sandbox_from_going_idle(api, box, proxy):
     short = Sandbox(spec=SandboxSpec(compute=ComputeSpec(inactivity_timeout=seconds(1))))
     with api.forward(box.name, 8000) as forward, connect(f"ws://127.0.0.1:{forward.local_port}/"):
@@ -103,6 +106,7 @@ def test_the_command_line_forwards_raw_tcp_with_half_closes(server, box):
         assert forward.wait(60) == 0
 
 
+@pytest.mark.one_host
 def test_a_client_that_has_gone_is_no_activity_whatever_the_app_does(api, server, box):
     box.output("python3 -c \"import socket, time; s = socket.create_server(('', 7000)); time.sleep(300)\" &")
     headers = {"Authorization": f"Bearer {server.token}", "Connection": "upgrade", "Upgrade": "tcp"}

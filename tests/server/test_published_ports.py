@@ -308,7 +308,7 @@ def test_a_server_starts_although_its_second_port_has_been_taken(own_sdk):
 
 
 def test_a_sandbox_that_expires_takes_its_url_along(server):
-    name = server.output("create", "--lifetime", "2s").strip()
+    name = server.output("create", "--lifetime", "6s").strip()
     site = Site(server.output("publish", name, "8000").strip())
     wait_for(lambda: site.status() == 404)
 

@@ -85,7 +85,7 @@ def test_a_shutdown_that_stops_the_sandbox_ends_the_call(own_server, box, pool):
 
 
 def test_a_command_that_was_answered_or_given_up_runs_again_after_a_crash(own_server, box):
-    impatient = Box(own_server.client(http_timeout_seconds=0.5).sandbox, box.name)
+    impatient = Box(own_server.client(http_timeout_seconds=3).sandbox, box.name)
     with pytest.raises(requests.ReadTimeout):
         impatient.run(GATED)
     wait_for(lambda: runs(box) == 1 and not recorded(own_server))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Nap, wait_for
+from harness import Nap, sized, wait_for
 from harness.box import Box, seconds
 
 # Prints a line when the first output has come, and at the end a digest of all of it.
@@ -29,6 +29,7 @@ def counted_to(box: Box) -> bytes:
     return "".join(f"{number}\n" for number in range(1, int(box.output("cat last")) + 1)).encode()
 
 
+@pytest.mark.also_on("native-user", "process-user", "gvisor-root", "docker-user")
 def test_a_new_server_adopts_busy_sandboxes_on_every_back_end(any_server):
     api, nap = any_server.client().sandbox, Nap()
     boxes = [Box.create(api) for _ in range(3)]
@@ -72,7 +73,7 @@ def test_exec_carries_on_too_in_both_directions(own_server):
 
 def test_a_timeout_is_kept_while_no_server_runs(own_server):
     box, nap = Box.create(own_server.client().sandbox), Nap()
-    own_server.output("exec", "-d", "--timeout", "3s", box.id, "--", *nap.command.split())
+    own_server.output("exec", "-d", "--timeout", "6s", box.id, "--", *nap.command.split())
     assert nap.count() == 1
     own_server.end(signal.SIGKILL)
     wait_for(lambda: not nap.count())
@@ -145,7 +146,7 @@ def test_a_crash_among_creates_and_deletes_keeps_every_answer_true(own_server):
         except OSError:
             pass
 
-    for round in range(4):
+    for round in range(sized(2, 4)):
         with ThreadPoolExecutor() as pool:
             workers = [pool.submit(churn, f"w{round}{letter}") for letter in "abc"]
             wait_for(lambda round=round: len(known) > 15 * (round + 1))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import VARIANTS, Ability, Host, Nap, images, processes, processes_with, wait_for
+from harness import VARIANTS, Ability, Host, Nap, images, processes, processes_with, sized, wait_for
 from harness.disks import GVISOR, MIB, NATIVE, Sandbox, error_of, layers, listed, refusal, variant_name
 from harness.server import Server, fresh_name
 
@@ -69,11 +69,13 @@ def described(sandbox: Sandbox, script: str) -> list[str]:
 
 
 @pytest.mark.parametrize("image", ["host", "small"])
+@pytest.mark.one_example
 def test_every_kind_of_file_is_kept_in_every_place(native, image):
     source = Sandbox.create(native, "--image", image, "--user", "root")
     owners = "chown 4321:5432 nothing deep; chown -h 7:8 link" if native.host.can(Ability.MANY_IDS) else ""
-    source.output("\n".join(f"mkdir -p {place}; cd {place}; {TREE}{owners}" for place in PLACES))
-    describe = DESCRIBE.format(" ".join(f"{place}/tree" for place in PLACES))
+    places = sized(["$HOME", "/new"], PLACES) if native.host.backend == "gvisor" else PLACES
+    source.output("\n".join(f"mkdir -p {place}; cd {place}; {TREE}{owners}" for place in places))
+    describe = DESCRIBE.format(" ".join(f"{place}/tree" for place in places))
     before = described(source, describe)
     copy = source.copy()
     assert described(copy, describe) == before
@@ -82,6 +84,7 @@ def test_every_kind_of_file_is_kept_in_every_place(native, image):
     assert described(copy.copy(), describe) == before
 
 
+@pytest.mark.also_on("native-user", "native-delegated")
 def test_the_default_user_keeps_its_files_even_closed_ones(native):
     source = Sandbox.create(native)
     source.output(f"{TREE}\ncd /tmp; {TREE}")
@@ -123,6 +126,7 @@ for place in [os.environ["HOME"], "/tmp"]:
 """
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_holes_attributes_exact_times_and_long_paths_are_kept(native):
     source = Sandbox.create(native)
     before = source.python(RARITIES, "make", native.host.can(Ability.EXACT_SNAPSHOTS))
@@ -132,6 +136,8 @@ def test_holes_attributes_exact_times_and_long_paths_are_kept(native):
 
 
 @pytest.mark.parametrize("image", ["host", "small"])
+@pytest.mark.also_on("native-user", "gvisor-root")
+@pytest.mark.one_example
 def test_what_was_deleted_replaced_or_renamed_stays_so(native, image):
     first = Sandbox.create(native, "--image", image, "--user", "root")
     first.output(
@@ -148,6 +154,7 @@ def test_what_was_deleted_replaced_or_renamed_stays_so(native, image):
         assert "group" not in sandbox.output("ls /etc").split()
 
 
+@pytest.mark.also_on("native-user")
 def test_changes_to_what_the_host_gave_are_kept(native):
     source = Sandbox.create(native, "--user", "root")
     source.output("mv /etc/alternatives /etc/others; rm -r /etc/ssl; mkdir /etc/ssl; echo x >> /etc/passwd")
@@ -158,6 +165,7 @@ def test_changes_to_what_the_host_gave_are_kept(native):
     assert source.copy().output(look) == source.output(look) != ""
 
 
+@pytest.mark.also_on("native-user", "gvisor-root")
 def test_it_is_of_one_moment_and_the_source_runs_on(native):
     source = Sandbox.create(native)
     source.output("mkdir m /tmp/m; touch a /tmp/z; seq 300 | (cd m; xargs touch); cp m/* /tmp/m")
@@ -167,7 +175,7 @@ def test_it_is_of_one_moment_and_the_source_runs_on(native):
         return list(map(int, sandbox.output("stat -c %s a /tmp/z").split()))
 
     reached = 0
-    for _ in range(3):
+    for _ in range(sized(2, 3)):
         wait_for(lambda reached=reached: sizes(source)[1] > reached, "the writer to go on")
         reached, behind = sizes(source.copy())
         assert reached - behind in (0, 1)
@@ -175,6 +183,7 @@ def test_it_is_of_one_moment_and_the_source_runs_on(native):
     source.do("rm")
 
 
+@pytest.mark.also_on("gvisor-root")
 def test_what_a_program_has_not_flushed_is_in_it(native):
     source = Sandbox.create(native)
     program = """
@@ -190,6 +199,7 @@ with open("mapped", "w+b") as file:
     assert source.copy().output("head -c5 mapped") == "dirty"
 
 
+@pytest.mark.also_on("native-user")
 def test_a_paused_source_stays_paused_and_a_stopped_one_gives_what_it_kept(native):
     source, nap = Sandbox.create(native), Nap()
     source.output("echo home > a; echo rest > /tmp/b")
@@ -202,6 +212,7 @@ def test_a_paused_source_stays_paused_and_a_stopped_one_gives_what_it_kept(nativ
     assert native.state(source.name) == "stopped"
 
 
+@pytest.mark.one_host
 def test_it_is_listed_with_its_source_image_size_and_time(native):
     source = Sandbox.create(native, "--image", "small")
     source.output("head -c 3145728 /dev/urandom > /tmp/three")
@@ -270,6 +281,7 @@ def test_a_back_end_without_snapshots_refuses(variant):
         assert source.output("echo ok") == "ok\n"
 
 
+@pytest.mark.also_on("native-user")
 def test_it_outlives_its_source_and_its_layer_outlives_its_name(own_native):
     server, host = own_native, own_native.host
     source = Sandbox.create(server)
@@ -294,6 +306,7 @@ def test_it_outlives_its_source_and_its_layer_outlives_its_name(own_native):
     wait_for(lambda: layers(host) == before, "the layer to go")
 
 
+@pytest.mark.one_host
 def test_a_name_that_is_used_again_does_not_change_older_copies(native):
     source = Sandbox.create(native)
     source.output("echo old | tee a > /tmp/b")
@@ -361,6 +374,7 @@ def assert_whole_or_absent(server: Server) -> None:
     wait_for(lambda: not found_in(server.host.data_dir, "crowd"), "the copied files to go")
 
 
+@pytest.mark.also_on("native-user")
 def test_a_crash_leaves_no_half_made_snapshot_and_the_source_thawed(own_native):
     with caught_in_a_snapshot(own_native) as (source, nap, _):
         own_native.end(signal.SIGKILL)

@@ -111,6 +111,7 @@ def test_an_argument_or_a_variable_may_have_one_byte_less_than_128_kib(api, box)
         assert "too long" in api.execute_command_sync(box.name, "true", **ask(most + 1)).stderr
 
 
+@pytest.mark.long
 def test_a_sandbox_runs_512_commands_and_remembers_1000(server, box):
     route = f"{SANDBOXES}/{box.id}/commands"
     ids = [server.json("POST", route, {"cmd": "sleep", "args": ["600"]})["command_id"] for _ in range(512)]

@@ -49,11 +49,13 @@ def test_output_arrives_while_the_command_waits_for_input(box):
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_a_command_ends_though_its_stdin_is_open(api, box):
     assert api.execute_command(box.name, "date").wait(60) == 0
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_streams_can_be_bytes_joined_or_discarded(box):
     script = r"printf 'a\377\r\n'; printf b >&2"
     assert box.stream(script, text=False).stdout.read() == b"a\xff\r\n"
@@ -64,7 +66,7 @@ def test_streams_can_be_bytes_joined_or_discarded(box):
     assert box.stream("echo $A", envs={"A": "1"}).stdout.read() == "1\n"
 
 
-@pytest.mark.parametrize("piece", [64 << 20, 1 << 20])
+@pytest.mark.parametrize("piece", [64 << 20, pytest.param(1 << 20, marks=pytest.mark.only_with_all)])
 def test_64_mib_pass_through_stdin_and_back(box, piece):
     content = random.Random(1).randbytes(64 << 20)
     for script, expected in [
@@ -91,6 +93,7 @@ def test_input_that_the_command_does_not_want_is_no_error(box):
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_closing_a_handle_kills_nothing_and_another_replays_from_the_start(api, box):
     with box.stream("echo one; read line; echo $line") as first:
         assert first.stdout.readline(timeout=60) == "one\n"
@@ -101,6 +104,7 @@ def test_closing_a_handle_kills_nothing_and_another_replays_from_the_start(api, 
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_bin_kill_ends_a_command_with_128_plus_the_signal(api, box):
     with api.execute_command(box.name, "sleep", args=["300"]) as process:
         assert api.execute_command_sync(box.name, "/bin/kill", args=[str(process.pid)]).exit_code == 0
@@ -140,6 +144,7 @@ def test_a_writer_that_leaves_does_not_hang_a_terminal_up(api, box):
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_each_failure_has_its_status(api, box, server):
     codes = grpc.StatusCode
     with box.stream("read line") as piped:
@@ -166,6 +171,7 @@ def test_each_failure_has_its_status(api, box, server):
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_events_are_numbered_from_one_and_attach_goes_on_from_a_number(stub):
     request = pb.ExecuteCommandRequest(cmd="sh", args=["-c", "seq 200000; echo e >&2"])
     events = list(stub.ExecuteCommand(request, metadata=stub.metadata))
@@ -214,6 +220,7 @@ def test_a_slow_reader_slows_the_command_and_loses_nothing(box, stub):
     assert received + sum(len(event.process_event.data.stdout) for event in events) == size
 
 
+@pytest.mark.long
 def test_a_stalled_reader_is_dropped_and_the_other_gets_everything(box, stub):
     with box.stream("read line; seq 5000000", text=False) as reading:
         stalled = stub.AttachCommand(
@@ -249,6 +256,7 @@ def test_a_command_can_close_its_terminal_and_open_it_again(server, box):
     assert shown == ("again\r\n" if server.host.can(Ability.DEV_TTY) else "")
 
 
+@pytest.mark.long
 def test_a_steady_slow_reader_beside_a_fast_one_is_kept(server, box):
     size = 20 << 20
     with box.stream(f"read line; head -c {size} /dev/zero", stdout=StreamMode.DEVNULL) as fast:

@@ -10,28 +10,33 @@ from harness.box import Box, seconds
 pytestmark = pytest.mark.every_backend
 
 
+@pytest.mark.one_host
 def test_a_program_gets_its_arguments_with_no_shell_between(api, box):
     result = api.execute_command_sync(box.name, "printf", args=["%s|", "$HOME", "a b", "", "*"])
     assert (result.stdout, result.stderr, result.exit_code) == ("$HOME|a b||*|", "", 0)
     assert (result.status, result.truncated) == (Status.EXECUTE_COMMAND_STATUS_COMPLETED, False)
 
 
+@pytest.mark.one_host
 def test_bytes_come_back_as_they_were_and_bad_utf8_is_replaced(box):
     result = box.run(r"printf 'a\n\nb\r\nc'; printf 'x\377y\0' >&2; exit 3")
     assert (result.stdout, result.stderr, result.exit_code) == ("a\n\nb\r\nc", "x\ufffdy\0", 3)
 
 
+@pytest.mark.one_host
 def test_shell_text_behaves_as_in_any_shell(box):
     assert box.output("cat <<END\nhere\nEND\necho a # comment") == "here\na\n"
     assert box.run("echo 'unclosed").exit_code == 2
     assert box.output("cat") == ""
 
 
+@pytest.mark.one_host
 def test_a_variable_lasts_for_its_call_alone(box):
     assert box.output('echo "$A $HOME"', envs={"A": "é=1", "HOME": "/x"}) == "é=1 /x\n"
     assert box.output('echo "$A$HOME"') == "/home/sandbox-agent\n"
 
 
+@pytest.mark.one_host
 def test_each_stream_keeps_its_first_512_kib_and_the_command_finishes(box):
     exact = box.run("head -c 524288 /dev/zero")
     assert (len(exact.stdout), exact.truncated) == (524288, False)
@@ -54,10 +59,11 @@ def test_a_command_ends_with_its_main_process_and_background_jobs_live_on(box):
     wait_for(lambda: box.run("test -e ok").exit_code == 0)
 
 
-def test_a_timeout_ends_its_own_tree_and_no_other(box):
-    ours, other = Nap(), Nap()
+def test_a_timeout_ends_its_own_tree_and_no_other(server, box):
+    ours, other, limit = Nap(), Nap(), seconds(server.host.time_limit(1))
     box.output(f"setsid {other} >/dev/null &")
-    result = box.run(f"echo a; setsid {ours} & {ours}", execution_timeout=seconds(1))
+    wait_for(other.count)
+    result = box.run(f"echo a; setsid {ours} & {ours}", execution_timeout=limit)
     assert (result.status, result.stdout, result.exit_code) == (
         Status.EXECUTE_COMMAND_STATUS_TIMED_OUT,
         "a\n",
@@ -70,10 +76,12 @@ def test_a_timeout_ends_its_own_tree_and_no_other(box):
 @pytest.mark.one_user
 def test_the_first_commands_timeout_spares_those_that_came_later(any_server):
     box, ours, other = Box.create(any_server.client().sandbox), Nap(), Nap()
+    limit = seconds(any_server.host.time_limit(5))
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(box.run, f"(setsid {ours} &); {ours}", execution_timeout=seconds(5))
+        first = pool.submit(box.run, f"(setsid {ours} &); {ours}", execution_timeout=limit)
         wait_for(lambda: ours.count() == 2)
         box.output(f"(setsid {other} >/dev/null &)")
+        wait_for(other.count)
         assert first.result().status == Status.EXECUTE_COMMAND_STATUS_TIMED_OUT
     assert (ours.count(), other.count()) == (0, 1)
 
@@ -112,13 +120,15 @@ def test_a_timeout_catches_a_process_that_keeps_changing_its_pid(api, box):
     assert box.output("rm beat; sleep 0.5; ls") == ""
 
 
+@pytest.mark.one_host
 def test_python_keeps_what_it_printed_before_a_timeout(api, box):
-    code = ["-c", "print('a')\nwhile True: pass"]
+    code = ["-c", "print('a')\nimport time\nwhile True: time.sleep(1)"]
     assert (
         api.execute_command_sync(box.name, "python", args=code, execution_timeout=seconds(3)).stdout == "a\n"
     )
 
 
+@pytest.mark.one_host
 def test_a_signal_or_a_failed_start_gives_no_exit_code(api, box):
     killed = box.run("kill -9 $$")
     assert (killed.status, killed.exit_code) == (Status.EXECUTE_COMMAND_STATUS_COMPLETED, None)
@@ -127,6 +137,7 @@ def test_a_signal_or_a_failed_start_gives_no_exit_code(api, box):
     assert "no-such-program" in missing.stderr
 
 
+@pytest.mark.one_host
 def test_arguments_reach_the_kernels_limits_and_fail_clearly_past_them(api, box):
     count = ["-c", 'printf %s "$@" | wc -c', "sh"]
     assert api.execute_command_sync(box.name, "sh", args=[*count, *["x" * 131000] * 12]).stdout == "1572000\n"
@@ -136,6 +147,7 @@ def test_arguments_reach_the_kernels_limits_and_fail_clearly_past_them(api, box)
             api.execute_command_sync(box.name, "echo", args=["x" * size])
 
 
+@pytest.mark.one_host
 def test_a_shell_string_or_code_may_be_longer_than_one_argument(box):
     text = "x" * 1_000_000
     assert box.output(f"cat <<END | wc -c\n{text}\nEND\necho $0 $#") == "1000001\n/bin/sh 0\n"
@@ -155,6 +167,7 @@ def test_a_shell_string_or_code_may_be_longer_than_one_argument(box):
         ("execution_timeout", "true", {"execution_timeout": seconds(-1)}),
     ],
 )
+@pytest.mark.one_host
 def test_a_wrong_command_is_named_and_starts_nothing(api, box, field, cmd, options):
     api.stop_sandbox(box.name)
     with pytest.raises(errors.InvalidParameterValue, match=field):
@@ -162,6 +175,7 @@ def test_a_wrong_command_is_named_and_starts_nothing(api, box, field, cmd, optio
     assert box.state() == "STOPPED"
 
 
+@pytest.mark.one_host
 def test_the_history_pages_newest_first(api, box):
     ids = [box.run(f"exit {code}").command_id for code in range(3)]
     with box.stream("read line") as running:
@@ -176,6 +190,7 @@ def test_the_history_pages_newest_first(api, box):
         api.list_commands(Box.create(api).name, page_token=first.next_page_token)
 
 
+@pytest.mark.long
 def test_commands_outlast_the_idle_threads_of_the_server(own_server):
     """A parent-death signal would come when the thread that launched a sandbox ends, after 10 s."""
     api = own_server.client(max_connections_per_pool=20).sandbox

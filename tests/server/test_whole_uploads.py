@@ -47,6 +47,7 @@ def assert_untouched(sandbox) -> None:
 
 
 @pytest.mark.every_backend
+@pytest.mark.one_host
 def test_uploads_that_are_cut_change_nothing(server, sandbox):
     connections = begin_uploads(server, sandbox)
     assert_untouched(sandbox)
@@ -114,6 +115,7 @@ def test_the_files_that_a_container_is_given_can_be_replaced(server, sandbox):
 
 @pytest.mark.every_backend
 @pytest.mark.parametrize("folder", ["d", "/tmp/d"])
+@pytest.mark.one_example
 def test_a_watch_sees_an_upload_as_a_plain_write(sandbox, folder):
     sandbox.files.make_dir(folder)
     watch, seen = sandbox.files.watch_dir(folder), []

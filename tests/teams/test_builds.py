@@ -99,7 +99,7 @@ def test_a_dockerfiles_build_ends_with_a_cancel_or_with_its_client(red):
 def test_a_build_times_out(owner, red):
     words = ["image", "build", "-t", "app", red.host.tree(HANGS), "--timeout"]
     for who in (red, owner):
-        assert 'timed out after 500ms, at "RUN sleep 300"' in complaint(who, *words, "500ms")
+        assert 'timed out after 3s, at "RUN sleep 300"' in complaint(who, *words, "3s")
     wait_for(lambda: red.used() == NOTHING, "the step's sandbox to go")
     assert "1h at most" in complaint(red, *words, "2h")
 

@@ -1,0 +1,81 @@
+"""Which cases run by default, and in what order. `--all` runs every case.
+
+A test runs on each kind of host that its fixtures have, unless a marker names fewer. It always runs on
+the usual host: the native back end, as whoever runs the tests. pyproject.toml describes the markers.
+"""
+
+from collections import defaultdict
+
+import pytest
+
+from .host import Variant, variant
+
+# The hosts that each marker adds to the usual one.
+MORE_HOSTS = {
+    "one_host": [],
+    "two_hosts": ["process-user"],
+    "one_user": ["process-user", "gvisor-root", "docker-user"],
+}
+
+
+def variant_of(item: pytest.Item) -> Variant | None:
+    """The kind of host among a case's parameters, where it may stand alone or first in a tuple."""
+    params = item.callspec.params.values() if hasattr(item, "callspec") else []
+    for param in params:
+        first = param[0] if isinstance(param, tuple) and param else param
+        if isinstance(first, Variant):
+            return first
+    return None
+
+
+def marked_hosts(item: pytest.Item) -> list[Variant] | None:
+    """The hosts besides the usual one, or `None` for all. A test's own marker wins over its module's."""
+    for marker in item.iter_markers():
+        if marker.name == "every_host":
+            return None
+        if marker.name == "also_on":
+            return [variant(name) for name in marker.args]
+        if marker.name in MORE_HOSTS:
+            return [variant(name) for name in MORE_HOSTS[marker.name]]
+    return None
+
+
+def default_cases_of_one_test(cases: list[pytest.Item]) -> list[pytest.Item]:
+    hosts = [variant_of(case) for case in cases]
+    # So that no marker can leave a test without a host.
+    usual = Variant.of_caller() if Variant.of_caller() in hosts else hosts[0]
+    chosen, seen = [], set()
+    for case, host in zip(cases, hosts, strict=True):
+        if case.get_closest_marker("only_with_all"):
+            continue
+        if host != usual:
+            others = marked_hosts(case)
+            if others is not None and host not in others:
+                continue
+            if host in seen and case.get_closest_marker("one_example"):
+                continue
+        seen.add(host)
+        chosen.append(case)
+    return chosen
+
+
+def default_cases(items: list[pytest.Item]) -> set[pytest.Item]:
+    by_test = defaultdict(list)
+    for item in items:
+        by_test[item.nodeid.partition("[")[0]].append(item)
+    return {case for cases in by_test.values() for case in default_cases_of_one_test(cases)}
+
+
+def with_long_tests_first(items: list[pytest.Item], workers: int) -> list[pytest.Item]:
+    """xdist gives each worker an equal slice of the list. The long tests are dealt out to the start of
+    each slice, so that no core is idle while the last of them ends."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    rest = [item for item in items if not item.get_closest_marker("long")]
+    ordered = []
+    for worker in range(workers):
+        share = (len(items) - len(ordered)) // (workers - worker)
+        first = long[worker::workers]
+        room = max(share - len(first), 0)
+        ordered += first + rest[:room]
+        del rest[:room]
+    return ordered + rest
