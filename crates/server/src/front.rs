@@ -1,11 +1,11 @@
-//! Leads each request to the routes of its token's workspace. Those have an engine that sees no other, so no
+//! Leads each request to the routes of its token's workspace. Those have a node that sees no other, so no
 //! dialect has a check of its own to forget.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arenite_engine::managed::DEFAULT_WORKSPACE;
-use arenite_engine::network::Policy;
+use arenite_catalog::DEFAULT_WORKSPACE;
+use arenite_sandbox::network::Policy;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{from_fn, from_fn_with_state};
@@ -14,8 +14,9 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use crate::access::{self, Caller};
+use crate::compat::{concave, databricks, e2b};
 use crate::metrics::{self, Metrics};
-use crate::{App, Shared, concave, console, databricks, e2b, exchange, health, mcp, published};
+use crate::{App, Shared, console, exchange, health, mcp, published, rest, v1};
 
 struct Front {
     owners_token: String,
@@ -27,8 +28,14 @@ struct Front {
     routes: Mutex<HashMap<String, Router>>,
 }
 
-pub fn routes(app: &App, owners_token: String, mcp_network: Policy) -> Router {
-    let (e2b, metrics) = (e2b::Dialect::new(app.clone(), &owners_token), Metrics::new(app.engine.clone()));
+pub fn routes(
+    app: &App,
+    owners_token: String,
+    mcp_network: Policy,
+    meters: &metrics::SandboxMeters,
+) -> Router {
+    let (e2b, metrics) =
+        (e2b::Dialect::new(app.clone(), &owners_token), Metrics::new(app.node.clone(), meters));
     let front = Front {
         owners_token,
         app: app.clone(),
@@ -49,7 +56,7 @@ pub fn routes(app: &App, owners_token: String, mcp_network: Policy) -> Router {
 }
 
 async fn dispatch(State(front): State<Arc<Front>>, mut request: Request) -> Response {
-    let routes = match Caller::of(request.headers(), &front.owners_token, &front.app.engine) {
+    let routes = match Caller::of(request.headers(), &front.owners_token, &front.app.node) {
         Some(caller) => {
             request = match exchange::admit(request, &caller.workspace, &caller.credential).await {
                 Ok(request) => request,
@@ -80,17 +87,17 @@ impl Front {
     }
 
     fn make_routes(&self, workspace: &str) -> Router {
-        let engine = self.app.engine.workspace(workspace);
-        let app = Arc::new(Shared { engine: engine.clone(), ..Shared::clone(&self.app) });
-        let (limits, image, network) = (app.limits, app.image.clone(), self.mcp_network.clone());
-        let mcp = mcp::over_http(mcp::Provider { engine, limits, image, network, project: None });
+        let node = self.app.node.workspace(workspace);
+        let app = Arc::new(Shared { node: node.clone(), ..Shared::clone(&self.app) });
+        let mcp = mcp::over_http(mcp::Provider { node, network: self.mcp_network.clone(), project: None });
         Router::new()
-            .merge(health::routes(app.engine.clone()))
+            .merge(health::routes(app.node.clone()))
             .merge(concave::routes(app.clone()))
             .merge(mcp.route_layer(from_fn(access::guard)))
             .merge(self.metrics.routes())
             .merge(console::routes())
             .merge(self.e2b.for_app(app.clone()).routes())
-            .merge(databricks::routes(app))
+            .merge(databricks::discovery())
+            .merge(rest::router::serve(app.clone(), v1::routes().merge(databricks::routes(app))))
     }
 }

@@ -1,0 +1,150 @@
+//! Images and snapshots.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ImageDetails {
+    pub name: String,
+    /// The same for two images with the same layers and settings.
+    pub id: String,
+    /// Of the manifest or index that was pulled.
+    pub digest: Option<String>,
+    /// Unpacked, with the layers that it shares.
+    pub size_bytes: u64,
+    pub layers: usize,
+    /// Null for `host`.
+    pub create_time: Option<String>,
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    pub envs: BTreeMap<String, String>,
+    /// What `run` starts if it is given no program.
+    pub command: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub exposed_ports: Vec<String>,
+    /// Whether every workspace may use it.
+    #[serde(default)]
+    pub shared: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ImageList {
+    pub images: Vec<ImageDetails>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequest {
+    pub name: String,
+    /// The owner's default is what the server's own Docker settings have.
+    pub login: Option<Login>,
+    /// What one layer may unpack to. 32 GiB by default.
+    pub max_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Login {
+    #[serde(alias = "Username")]
+    pub username: String,
+    #[serde(alias = "Secret")]
+    pub password: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TagRequest {
+    /// The new name, such as `app:v2`. An image that has it loses it.
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BuildDetails {
+    pub id: String,
+    /// The name that the image or the template will have.
+    pub image: String,
+    /// The start of the step that it has reached.
+    pub step: Option<String>,
+    pub create_time: String,
+    /// When it times out.
+    pub expire_time: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BuildList {
+    pub builds: Vec<BuildDetails>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Layer {
+        id: String,
+        stage: LayerStage,
+        bytes: u64,
+        total_bytes: u64,
+    },
+    /// A build has reached a step.
+    Step {
+        number: usize,
+        of: usize,
+        text: String,
+        cached: bool,
+    },
+    /// What a step prints.
+    Output(String),
+    Note(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LayerStage {
+    AlreadyStored,
+    Downloading,
+    Unpacking,
+    Done,
+}
+
+/// One line of the answer to a pull, an import or a build. The last is `image` or `error`.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ImageEvent {
+    Progress(Progress),
+    Image(Box<ImageDetails>),
+    Error { message: String },
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSnapshot {
+    pub name: String,
+    /// Whether to replace a snapshot of that name. False by default.
+    #[serde(default)]
+    pub replace: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Snapshot {
+    pub name: String,
+    /// The sandbox that it was taken of, and the image that lies under it.
+    pub source: String,
+    pub image: String,
+    /// Of what that sandbox had written.
+    pub size_bytes: u64,
+    pub create_time: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SnapshotList {
+    pub snapshots: Vec<Snapshot>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForkRequest {
+    /// One by default, and 1,000 at most.
+    pub count: Option<u32>,
+    /// Gives each fork a renewable timeout, which ends as the source's does. None by default.
+    pub timeout: Option<String>,
+}

@@ -1,0 +1,169 @@
+//! Snapshots and forks.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arenite_catalog::{IfTaken, NewImage, Settings, Shelf, State, Timer};
+use arenite_common::{Context, Error, ErrorKind, Result, random_hex};
+use arenite_image::Image;
+use arenite_image::store::Staging;
+use tokio::task::{JoinSet, block_in_place};
+
+use crate::create::NewSandbox;
+use crate::node::Node;
+use crate::sandbox::Sandbox;
+
+/// More than there are launchers, since each may wait for its start command.
+const FORKS_AT_ONCE: usize = 32;
+
+pub struct ForkRequest {
+    pub count: usize,
+    /// Each fork's name is this and a random ending. By default it is the fork's id.
+    pub name_prefix: Option<String>,
+    pub timeout: ForkTimeout,
+}
+
+#[derive(Clone, Copy)]
+pub enum ForkTimeout {
+    /// That of the source, from its beginning.
+    Inherit,
+    /// For a fork that the client which renews the source's timeout knows nothing of.
+    None,
+    Set(Duration),
+}
+
+/// An image of the sandbox as it is now, under the name of the image that it began with, and what holds its layers.
+async fn capture(sandbox: &Sandbox) -> Result<(Staging, Image)> {
+    let record = sandbox.record();
+    let captured = async { sandbox.copy_files().await?.finish().await };
+    let (staging, mut image) = captured.await.map_err(|error| match sandbox.state() {
+        State::Deleting => sandbox.gone(),
+        _ => error.during(format_args!("take a snapshot of {:?}", record.name)),
+    })?;
+    if let Some((_, base)) = image.source.take() {
+        image.name = base;
+    }
+    image.source = Some((record.name, image.name.clone()));
+    image.created = SystemTime::now();
+    image.digest = None;
+    image.config.user = Some(record.settings.user);
+    Ok((staging, image))
+}
+
+fn missing(name: &str) -> Error {
+    ErrorKind::NotFound.error(format!("there is no snapshot {name:?}; `arenite snapshot ls` lists them"))
+}
+
+fn settings_of_fork(mut settings: Settings, timeout: ForkTimeout) -> Settings {
+    settings.published.clear();
+    settings.life.paused_at = None;
+    match timeout {
+        ForkTimeout::Inherit => settings.life.renew_timeout(),
+        ForkTimeout::Set(term) => settings.life.set_timeout(term),
+        ForkTimeout::None => {
+            settings.life.remove(Timer::Timeout);
+            settings.life.remove(Timer::Retention);
+            settings.life.wakes_on_use = false;
+        }
+    }
+    settings
+}
+
+impl Node {
+    /// Returns once the snapshot is safely on disk.
+    pub async fn snapshot(&self, sandbox: &Sandbox, name: &str, replace: bool) -> Result<Image> {
+        let taken = || {
+            ErrorKind::AlreadyExists
+                .error(format!("snapshot {name:?} already exists; remove it, or choose another name"))
+        };
+        if !replace && self.find_snapshot(name).await.is_ok() {
+            return Err(taken());
+        }
+        let (staging, image) = capture(sandbox).await?;
+        let new = NewImage {
+            shelf: Shelf::Snapshots,
+            key: name.into(),
+            image: Image { name: name.into(), ..image },
+            if_taken: if replace { IfTaken::Replace } else { IfTaken::Refuse },
+            excused_bytes: 0,
+        };
+        let stored = self.services.catalog.put_image(self.workspace_name(), new, staging).await;
+        if replace || stored.is_err() {
+            self.images().collector().request();
+        }
+        stored.map_err(|error| match error.kind {
+            ErrorKind::AlreadyExists => taken(),
+            ErrorKind::Exhausted => error,
+            _ => error.during("store the snapshot"),
+        })
+    }
+
+    pub async fn find_snapshot(&self, name: &str) -> Result<Image> {
+        let found = self.services.catalog.image(self.workspace_name(), Shelf::Snapshots, name).await?;
+        found.ok_or_else(|| missing(name))
+    }
+
+    /// By name.
+    pub async fn snapshots(&self) -> Result<Vec<Image>> {
+        self.services.catalog.images(self.workspace_name(), Shelf::Snapshots).await
+    }
+
+    /// Its layers go once no sandbox lies on them.
+    pub async fn remove_snapshot(&self, name: &str) -> Result<()> {
+        if !self.services.catalog.remove_image(self.workspace_name(), Shelf::Snapshots, name).await? {
+            return Err(missing(name));
+        }
+        self.images().collector().request();
+        Ok(())
+    }
+
+    /// Makes sandboxes with the files and the settings of one: all that were asked for, or none.
+    pub async fn fork(&self, sandbox: &Sandbox, request: ForkRequest) -> Result<Vec<Sandbox>> {
+        let (node, sandbox) = (self.clone(), sandbox.clone());
+        // A request that is dropped must not leave some of them.
+        let fork = tokio::spawn(async move {
+            let (staging, image) = capture(&sandbox).await?;
+            let forks = node.add_forks(sandbox.record().settings, image.into(), request).await;
+            block_in_place(|| drop(staging));
+            if forks.is_err() {
+                node.images().collector().request();
+            }
+            forks
+        });
+        fork.await.step("fork")?
+    }
+
+    async fn add_forks(
+        &self,
+        source: Settings,
+        image: Arc<Image>,
+        request: ForkRequest,
+    ) -> Result<Vec<Sandbox>> {
+        let (mut creates, mut forks, mut failure) = (JoinSet::new(), Vec::new(), None);
+        let mut left = request.count;
+        loop {
+            while left > 0 && failure.is_none() && creates.len() < FORKS_AT_ONCE {
+                let new = NewSandbox {
+                    name: request.name_prefix.as_ref().map(|prefix| format!("{prefix}{}", random_hex::<4>())),
+                    id: None,
+                    settings: settings_of_fork(source.clone(), request.timeout),
+                    image: Some(image.clone()),
+                    needs_to_keep_all: None,
+                };
+                let node = self.clone();
+                creates.spawn(async move { node.add(new).await });
+                left -= 1;
+            }
+            let Some(created) = creates.join_next().await else { break };
+            match created.step("make a fork").flatten() {
+                Ok(fork) => forks.push(fork),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        let Some(failure) = failure else { return Ok(forks) };
+        for fork in forks {
+            let _ = fork.delete().await;
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,68 @@
+//! A sandbox as clients see it.
+
+use std::collections::BTreeMap;
+
+use arenite_api::time::{write_duration, write_time};
+use arenite_api::{OnTimeout, SandboxDetails};
+use arenite_catalog::{Keep, OnExpiry, Record, Timer};
+use arenite_common::Result;
+use arenite_sandbox::Limit;
+
+use crate::app::App;
+use crate::convert::policy_to_api;
+use crate::published::Visitor;
+
+pub async fn details(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
+    let (keep, deleted_at, unenforced) =
+        (record.keep(), record.settings.life.deleted_at(), record.unenforced());
+    let image = record.image_name().into();
+    let Record { id, name, state, settings, created, updated, started, facts, executions, error, .. } =
+        record;
+    let (limits, life) = (settings.limits, &settings.life);
+    let on_disk = |limit| (!unenforced.disk).then_some(limit);
+    let mut published = BTreeMap::new();
+    for (port, secret) in &settings.published {
+        published.insert(port.to_string(), app.published.url(secret, visitor).await?);
+    }
+    Ok(SandboxDetails {
+        name,
+        id,
+        state: state.name().into(),
+        backend: facts.as_ref().map(|facts| facts.backend.to_string()),
+        user: settings.user,
+        sudo: settings.sudo,
+        image,
+        disk_bytes: on_disk(limits.disk.bytes.value()),
+        inodes: on_disk(limits.disk.inodes()),
+        home_disk_bytes: on_disk(limits.home_disk.bytes.value()),
+        home_inodes: on_disk(limits.home_disk.inodes()),
+        home: facts.as_ref().map(|facts| facts.layout.home.display().to_string()),
+        memory_bytes: (!unenforced.memory).then_some(limits.memory_bytes.value()),
+        cpus: if unenforced.cpus { None } else { limits.cpus.map(Limit::value) },
+        pids: (!unenforced.tasks).then_some(limits.tasks.value()),
+        idle_timeout: life.term(Timer::Idle).map(write_duration),
+        timeout: life.term(Timer::Timeout).map(write_duration),
+        timeout_time: life.expiry(Timer::Timeout).map(write_time),
+        on_timeout: life.deadline(Timer::Timeout).map(|timeout| match timeout.then {
+            OnExpiry::Delete => OnTimeout::Delete,
+            OnExpiry::Pause => OnTimeout::Pause,
+            OnExpiry::Stop | OnExpiry::Archive => OnTimeout::PauseWithoutMemory,
+        }),
+        wake_on_use: life.wakes_on_use,
+        paused_retention: life.term(Timer::Retention).map(write_duration),
+        keep: keep.name().into(),
+        persistent: keep != Keep::Nothing,
+        error,
+        display_name: settings.display_name,
+        tags: settings.tags,
+        envs: settings.env,
+        create_time: write_time(created),
+        update_time: Some(write_time(updated)),
+        start_time: started.map(write_time),
+        expire_time: deleted_at.map(write_time),
+        network: policy_to_api(&settings.network),
+        published,
+        command_count: executions,
+        warnings: facts.map(|facts| facts.warnings).unwrap_or_default(),
+    })
+}
