@@ -32,7 +32,7 @@ for start in range(0, len(holes), 16384):
 """
 
 # Its children write and are gone at once. It waits for none, so their writes are not counted as its own.
-# It ignores SIGHUP, which gVisor may send if a child exits between the stop and the kill.
+# It ignores SIGHUP, which gVisor may send if a child exits while the agent has them all stopped.
 UNSEEN = """
 import ctypes, os, signal, time
 ctypes.CDLL(None).prctl(4, 0)
