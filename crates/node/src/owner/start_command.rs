@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::audit::command_line;
 use arenite_builder::build::{READY_LABEL, START_LABEL};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_protocol::Only;
-use arenite_sandbox::audit::command_line;
 use arenite_sandbox::{Command, Execution, Instance};
 use tokio::time::Instant;
 

@@ -10,7 +10,7 @@ use arenite_api::{
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_node::Sandbox;
 use arenite_sandbox::{
-    self as node, Command, CommandInfo, Execution, Language, Only, Stdio, Update, Verdict,
+    self as sandbox, Command, CommandInfo, Execution, Language, Only, Stdio, Update, Verdict,
 };
 use axum::Json;
 use axum::body::Body;
@@ -125,10 +125,10 @@ async fn start_command(
 ) -> ApiResult<Json<Started>> {
     let mut execution = start(&sandbox, new).await?;
     let failure = match execution.next().await? {
-        Some(Update::Event { event: node::Event::Started { pid }, .. }) => {
+        Some(Update::Event { event: sandbox::Event::Started { pid }, .. }) => {
             return Ok(Json(Started { command_id: execution.id, pid }));
         }
-        Some(Update::Event { event: node::Event::Ended(ending), .. }) => execution.verdict(&ending).error,
+        Some(Update::Event { event: sandbox::Event::Ended(ending), .. }) => execution.verdict(&ending).error,
         _ => None,
     };
     match failure {
@@ -228,13 +228,13 @@ fn translate(update: Update, execution: &Execution) -> Line {
         Update::Event { number, event } => (number, event),
     };
     match event {
-        node::Event::Started { pid } => {
+        sandbox::Event::Started { pid } => {
             line(&Event::Start { sequence_number, command_id: execution.id.clone(), pid })
         }
-        node::Event::Output { stream, bytes } => {
+        sandbox::Event::Output { stream, bytes } => {
             Event::output_line(sequence_number, stream_to_api(stream), &bytes)
         }
-        node::Event::Ended(ending) => {
+        sandbox::Event::Ended(ending) => {
             line(&Event::End { sequence_number, result: verdict_to_api(execution.verdict(&ending)) })
         }
     }
@@ -355,11 +355,11 @@ async fn signal_command(
     CommandId(id): CommandId,
     JsonBody(request): JsonBody<SignalRequest>,
 ) -> ApiResult<Json<Empty>> {
-    let signal = node::units::parse_signal(request.signal.as_deref().unwrap_or("KILL"))
+    let signal = arenite_common::units::parse_signal(request.signal.as_deref().unwrap_or("KILL"))
         .map_err(|fix| invalid("signal", fix))?;
     let scope = match request.scope {
-        Scope::Tree => node::Scope::Tree,
-        Scope::Group => node::Scope::Group,
+        Scope::Tree => sandbox::Scope::Tree,
+        Scope::Group => sandbox::Scope::Group,
     };
     Ok(instance_of(&sandbox, &id)?.signal(&id, signal, scope).await.map(|()| Json(Empty {}))?)
 }

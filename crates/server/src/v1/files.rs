@@ -11,7 +11,7 @@ use arenite_api::{
 };
 use arenite_common::Result;
 use arenite_node::{Sandbox, Session};
-use arenite_sandbox::{self as node, Account, Change, FileInfo, FileKind, Files, WriteOptions, paths};
+use arenite_sandbox::{self as sandbox, Account, Change, FileInfo, FileKind, Files, WriteOptions, paths};
 use axum::body::{Body, BodyDataStream};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -455,11 +455,11 @@ fn event(folder: &Path, change: Change) -> WatchEvent {
     WatchEvent::Change {
         name: String::from_utf8_lossy(&change.name).into_owned(),
         kind: match change.kind {
-            node::ChangeKind::Created => ChangeKind::Created,
-            node::ChangeKind::Written => ChangeKind::Written,
-            node::ChangeKind::Removed => ChangeKind::Removed,
-            node::ChangeKind::RenamedAway => ChangeKind::MovedAway,
-            node::ChangeKind::Attributes => ChangeKind::Attributes,
+            sandbox::ChangeKind::Created => ChangeKind::Created,
+            sandbox::ChangeKind::Written => ChangeKind::Written,
+            sandbox::ChangeKind::Removed => ChangeKind::Removed,
+            sandbox::ChangeKind::RenamedAway => ChangeKind::MovedAway,
+            sandbox::ChangeKind::Attributes => ChangeKind::Attributes,
         },
         entry: change.entry.map(|info| Box::new(entry(&path, info))),
     }

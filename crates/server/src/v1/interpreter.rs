@@ -2,7 +2,7 @@
 
 use arenite_api::{CellEvent, CellStatus, ContextDetails, ContextList, Empty, NewCell, NewContext};
 use arenite_sandbox::Stream;
-use arenite_sandbox::interpreter::{self as node, Cell, CellError, Context};
+use arenite_sandbox::interpreter::{self, Cell, CellError, Context};
 use axum::Json;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
@@ -53,20 +53,22 @@ async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> Ap
     Ok(lines::respond(events.map(|event| serde_json::json!(translate(event)))))
 }
 
-fn translate(event: node::CellEvent) -> CellEvent {
+fn translate(event: interpreter::CellEvent) -> CellEvent {
     match event {
-        node::CellEvent::Begun { count, restarted } => CellEvent::Start { execution_count: count, restarted },
-        node::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
-        node::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
-        node::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },
-        node::CellEvent::Error(CellError { name, value, traceback }) => {
+        interpreter::CellEvent::Begun { count, restarted } => {
+            CellEvent::Start { execution_count: count, restarted }
+        }
+        interpreter::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
+        interpreter::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
+        interpreter::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },
+        interpreter::CellEvent::Error(CellError { name, value, traceback }) => {
             CellEvent::Error { name, value, traceback }
         }
-        node::CellEvent::Ended { status, restarted } => {
+        interpreter::CellEvent::Ended { status, restarted } => {
             let status = match status {
-                node::CellStatus::Completed => CellStatus::Completed,
-                node::CellStatus::Failed => CellStatus::Failed,
-                node::CellStatus::TimedOut => CellStatus::TimedOut,
+                interpreter::CellStatus::Completed => CellStatus::Completed,
+                interpreter::CellStatus::Failed => CellStatus::Failed,
+                interpreter::CellStatus::TimedOut => CellStatus::TimedOut,
             };
             CellEvent::End { status, restarted }
         }
