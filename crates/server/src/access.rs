@@ -2,8 +2,9 @@
 
 use std::io;
 
-use arenite_engine::managed::{DEFAULT_WORKSPACE, Engine, Token, new_secret};
-use arenite_engine::{DataDir, Error, Result, write_private};
+use arenite_catalog::DEFAULT_WORKSPACE;
+use arenite_common::{DataDir, Error, Result, write_private};
+use arenite_node::{Node, Token, new_secret};
 use axum::extract::Request;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::{HeaderMap, StatusCode};
@@ -66,7 +67,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn of(headers: &HeaderMap, owners_token: &str, engine: &Engine) -> Option<Self> {
+    pub fn of(headers: &HeaderMap, owners_token: &str, node: &Node) -> Option<Self> {
         let bearer = request::header(headers, "authorization").split_once(' ');
         let bearer = bearer
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
@@ -74,7 +75,7 @@ impl Caller {
         let holder = |secret: &str| match secret {
             "" => None,
             _ if is_same(secret, owners_token) => Some((DEFAULT_WORKSPACE.into(), None, Credential::Owner)),
-            _ => engine
+            _ => node
                 .token_for(secret)
                 .map(|token| (token.workspace.clone(), Some(token.id.clone()), Credential::Token(token))),
         };

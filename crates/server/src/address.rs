@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use arenite_engine::{DataDir, Result, write_private};
+use arenite_common::{DataDir, Result, write_private};
 
 use crate::{Config, access, failed, tls};
 

@@ -1,5 +1,5 @@
 //! The server: one port, with Arenite's own API in [`v1`] and other vendors' in [`compat`]. Each only
-//! translates between its wire format and the engine.
+//! translates between its wire format and the node.
 
 mod access;
 mod address;
@@ -31,9 +31,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_api::time;
-use arenite_engine::managed::{Engine, Foundation, Settings};
-use arenite_engine::network::{Bounds, Policy};
-use arenite_engine::{Error, ErrorKind, Facts, Limits, Reserve, Result};
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_node::{Node, NodeConfig, Startup};
+use arenite_sandbox::Facts;
+use arenite_sandbox::network::Policy;
 use tokio::task::JoinHandle;
 
 pub use self::address::Address;
@@ -46,18 +47,12 @@ pub use self::tls::cryptography;
 
 pub struct Config {
     pub listen: SocketAddr,
-    /// The limits and the image of a sandbox whose creator names none.
-    pub limits: Limits,
-    pub image: Option<String>,
-    pub disk_reserve: Reserve,
     /// More names for the local authority's certificate, or the name on the operator's.
     pub tls_names: Vec<String>,
     /// The operator's certificate chain and key.
     pub certificate: Option<(PathBuf, PathBuf)>,
     /// Whether other machines may use plain HTTP.
     pub behind_proxy: bool,
-    /// What no sandbox's outbound policy can widen.
-    pub network: Bounds,
     /// Where published ports are served: under a wildcard domain, or else on this second port.
     pub publish_domain: Option<Domain>,
     pub publish_port: Option<u16>,
@@ -78,42 +73,35 @@ pub struct Server {
 
 impl Server {
     /// Returns once sandboxes can be made.
-    pub async fn start(foundation: Foundation, config: Config) -> Result<Self> {
-        let data = foundation.data().clone();
+    pub async fn start(startup: Startup, node: NodeConfig, config: Config) -> Result<Self> {
+        let data = startup.data().clone();
         let socket = listener::bind(config.listen)?;
         let bound = socket.local_addr().map_err(|cause| failed("listen", cause))?;
         let door = Door { tls: tls::acceptor(&data, &config)?, behind_proxy: config.behind_proxy };
         let token = access::owner_token(&data)?;
-        let (engine, facts) =
-            Engine::open(foundation, config.limits, config.network.clone(), config.disk_reserve).await?;
+        let (ceiling, meters) = (node.network.ceiling.clone(), Arc::new(metrics::SandboxMeters::default()));
+        let (node, facts) = Node::open(startup, node, Some(meters.clone())).await?;
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
-        let published = Published::start(engine.clone(), door.clone(), bound, &data, &config).await?;
-        let app = Arc::new(Shared {
-            engine,
-            limits: config.limits,
-            image: config.image.clone(),
-            ceiling: config.network.ceiling.clone(),
-            published,
-        });
-        app.image("--image", None, None).await?;
+        let published = Published::start(node.clone(), door.clone(), bound, &data, &config).await?;
+        node.default_image(None).await?;
+        let app = Arc::new(Shared { node, ceiling, published });
         let accepting = tokio::spawn(listener::serve(
             socket,
             door,
-            front::routes(&app, token, config.mcp_network.clone()),
+            front::routes(&app, token, config.mcp_network.clone(), &meters),
         ));
         let (address, announced) = Address::publish(&data, bound, &config)?;
-        let pool = if config.image.is_none() { config.pool } else { 0 };
-        app.engine.keep_pool(pool, Settings::new(app::USER, config.limits));
+        app.node.start_pool(config.pool);
         Ok(Self { address, facts, announced, app, accepting })
     }
 
     /// With `keep_running`, the sandboxes stay for the next server to adopt.
     pub async fn stop(self, keep_running: bool) {
-        self.app.engine.begin_closing();
+        self.app.node.begin_closing();
         drop(self.announced);
         self.app.published.stop().await;
         // Meanwhile, callers can still hear that the server is shutting down.
-        self.app.engine.close(keep_running).await;
+        self.app.node.close(keep_running).await;
         self.accepting.abort();
         let _ = self.accepting.await;
     }

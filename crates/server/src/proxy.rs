@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use arenite_engine::managed::Session;
-use arenite_engine::share::Charge;
-use arenite_engine::{CHUNK, ErrorKind, Result};
+use arenite_common::{ErrorKind, Result};
+use arenite_node::Session;
+use arenite_sandbox::CHUNK;
+use arenite_sandbox::share::Charge;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::{CONNECTION, HOST, UPGRADE};

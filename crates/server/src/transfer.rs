@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use arenite_engine::managed::{Sandbox, Session};
-use arenite_engine::{CHUNK, Files, Result, WriteOptions, paths};
+use arenite_common::Result;
+use arenite_node::{Sandbox, Session};
+use arenite_sandbox::{CHUNK, Files, WriteOptions, paths};
 use axum::body::{Body, BodyDataStream, Bytes};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_ENCODING;
 use flate2::write::MultiGzDecoder;
-use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
 
 use crate::request::{header, invalid};
 

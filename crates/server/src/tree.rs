@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_engine::{ErrorKind, FileInfo, FileKind, Files, Result};
+use arenite_common::{ErrorKind, Result};
+use arenite_sandbox::{FileInfo, FileKind, Files};
 
 const PAGE: u32 = 4096;
 

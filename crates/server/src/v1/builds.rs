@@ -2,7 +2,7 @@
 
 use arenite_api::time::write_time;
 use arenite_api::{BuildDetails, BuildList, Empty};
-use arenite_engine::build::BuildStatus;
+use arenite_builder::build::BuildStatus;
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -24,7 +24,7 @@ fn view(BuildStatus { id, image, step, started, timeout }: BuildStatus) -> Build
 /// List the builds that are under way, oldest first
 #[utoipa::path(get, path = "/arenite/v1/builds", responses((status = OK, body = BuildList)))]
 async fn list_builds(State(app): State<App>) -> Json<BuildList> {
-    Json(BuildList { builds: app.engine.builds().list().into_iter().map(view).collect() })
+    Json(BuildList { builds: app.node.builds().list().into_iter().map(view).collect() })
 }
 
 /// Cancel a build, by its id or its image's name, and wait until its sandbox is gone
@@ -35,6 +35,6 @@ async fn list_builds(State(app): State<App>) -> Json<BuildList> {
     responses((status = OK, body = Empty))
 )]
 async fn cancel_build(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    app.engine.builds().cancel(&name).await?;
+    app.node.builds().cancel(&name).await?;
     Ok(Json(Empty {}))
 }

@@ -1,7 +1,8 @@
 //! The sandbox and the user that a request is for.
 
-use arenite_engine::managed::Sandbox;
-use arenite_engine::{Account, ErrorKind, Instance};
+use arenite_common::ErrorKind;
+use arenite_node::Sandbox;
+use arenite_sandbox::{Account, Instance};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
@@ -17,15 +18,15 @@ impl FromRequestParts<App> for Named {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
         let name = path_parameter(parts, "sandbox_id").await?;
-        match app.engine.get(&name) {
+        match app.node.get(&name) {
             Ok(sandbox) => Ok(Self(sandbox)),
-            Err(_) => Ok(Self(app.engine.get_by_id(&name)?)),
+            Err(_) => Ok(Self(app.node.get_by_id(&name)?)),
         }
     }
 }
 
 /// The account that a request's `user` names.
-pub async fn find_user(instance: &Instance, name: &str) -> arenite_engine::Result<Account> {
+pub async fn find_user(instance: &Instance, name: &str) -> arenite_common::Result<Account> {
     match instance.account(name).await {
         // A 404 would say that the sandbox or the file is missing.
         Err(error) if error.kind == ErrorKind::NotFound => Err(invalid("user", error)),

@@ -9,10 +9,9 @@ use arenite_api::{
     ChangeKind, Empty, FileEntry, FilePage, FileType, MoveRequest, NewFolder, NewLink, RemoveRequest,
     WatchEvent,
 };
-use arenite_engine::managed::{Sandbox, Session};
-use arenite_engine::{
-    self as engine, Account, Change, FileInfo, FileKind, Files, Result, WriteOptions, paths,
-};
+use arenite_common::Result;
+use arenite_node::{Sandbox, Session};
+use arenite_sandbox::{self as sandbox, Account, Change, FileInfo, FileKind, Files, WriteOptions, paths};
 use axum::body::{Body, BodyDataStream};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -456,11 +455,11 @@ fn event(folder: &Path, change: Change) -> WatchEvent {
     WatchEvent::Change {
         name: String::from_utf8_lossy(&change.name).into_owned(),
         kind: match change.kind {
-            engine::ChangeKind::Created => ChangeKind::Created,
-            engine::ChangeKind::Written => ChangeKind::Written,
-            engine::ChangeKind::Removed => ChangeKind::Removed,
-            engine::ChangeKind::RenamedAway => ChangeKind::MovedAway,
-            engine::ChangeKind::Attributes => ChangeKind::Attributes,
+            sandbox::ChangeKind::Created => ChangeKind::Created,
+            sandbox::ChangeKind::Written => ChangeKind::Written,
+            sandbox::ChangeKind::Removed => ChangeKind::Removed,
+            sandbox::ChangeKind::RenamedAway => ChangeKind::MovedAway,
+            sandbox::ChangeKind::Attributes => ChangeKind::Attributes,
         },
         entry: change.entry.map(|info| Box::new(entry(&path, info))),
     }

@@ -1,8 +1,8 @@
 //! The code interpreter: contexts, and cells that run in them.
 
 use arenite_api::{CellEvent, CellStatus, ContextDetails, ContextList, Empty, NewCell, NewContext};
-use arenite_engine::Stream;
-use arenite_engine::interpreter::{self as engine, Cell, CellError, Context};
+use arenite_sandbox::Stream;
+use arenite_sandbox::interpreter::{self, Cell, CellError, Context};
 use axum::Json;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
@@ -53,22 +53,22 @@ async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> Ap
     Ok(lines::respond(events.map(|event| serde_json::json!(translate(event)))))
 }
 
-fn translate(event: engine::CellEvent) -> CellEvent {
+fn translate(event: interpreter::CellEvent) -> CellEvent {
     match event {
-        engine::CellEvent::Begun { count, restarted } => {
+        interpreter::CellEvent::Begun { count, restarted } => {
             CellEvent::Start { execution_count: count, restarted }
         }
-        engine::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
-        engine::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
-        engine::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },
-        engine::CellEvent::Error(CellError { name, value, traceback }) => {
+        interpreter::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
+        interpreter::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
+        interpreter::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },
+        interpreter::CellEvent::Error(CellError { name, value, traceback }) => {
             CellEvent::Error { name, value, traceback }
         }
-        engine::CellEvent::Ended { status, restarted } => {
+        interpreter::CellEvent::Ended { status, restarted } => {
             let status = match status {
-                engine::CellStatus::Completed => CellStatus::Completed,
-                engine::CellStatus::Failed => CellStatus::Failed,
-                engine::CellStatus::TimedOut => CellStatus::TimedOut,
+                interpreter::CellStatus::Completed => CellStatus::Completed,
+                interpreter::CellStatus::Failed => CellStatus::Failed,
+                interpreter::CellStatus::TimedOut => CellStatus::TimedOut,
             };
             CellEvent::End { status, restarted }
         }

@@ -1,8 +1,8 @@
 //! A sandbox's outbound policy, and what it was refused.
 
 use arenite_api::{Network, NetworkPolicy};
-use arenite_engine::managed::Sandbox;
-use arenite_engine::network::Policy;
+use arenite_node::Sandbox;
+use arenite_sandbox::network::Policy;
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -52,7 +52,7 @@ async fn set_network(
     JsonBody(policy): JsonBody<NetworkPolicy>,
 ) -> ApiResult<Json<Network>> {
     let policy = policy_from_api("", &policy)?;
-    app.check_policy(&policy, sandbox.record().settings.backend)?;
+    app.check_policy(&policy, Some(sandbox.record().settings.backend))?;
     sandbox.change(move |settings| settings.network = policy).await?;
     Ok(view(&app, &sandbox))
 }

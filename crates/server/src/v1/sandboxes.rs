@@ -1,10 +1,8 @@
 //! One sandbox's state and usage: start, stop, pause, resume and delete.
 
-use std::time::SystemTime;
-
 use arenite_api::time::write_time;
 use arenite_api::{Empty, PauseRequest, Sample, SampleList, SandboxDetails, StartRequest, Usage};
-use arenite_engine::managed::Settings;
+use arenite_catalog::State as Lifecycle;
 use axum::Json;
 use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
@@ -72,14 +70,7 @@ async fn start(
 ) -> ApiResult<Json<SandboxDetails>> {
     if let Some(timeout) = read_timeout("timeout", request.timeout.as_deref())? {
         // First, so that the timeout cannot end between the start and the answer.
-        let extend = move |settings: &mut Settings| {
-            if let Some(lease) = &mut settings.lease
-                && lease.until < SystemTime::now() + timeout
-            {
-                lease.renew(timeout);
-            }
-        };
-        sandbox.change(extend).await?;
+        sandbox.change(move |settings| settings.life.extend_timeout(timeout)).await?;
     }
     sandbox.start().await?;
     inspect(app, visitor, Named(sandbox)).await
@@ -117,7 +108,7 @@ async fn pause(
     JsonBody(request): JsonBody<PauseRequest>,
 ) -> ApiResult<Json<SandboxDetails>> {
     if request.keep_memory == Some(false) {
-        sandbox.shelve().await?;
+        sandbox.archive().await?;
     } else {
         sandbox.pause().await?;
     }
@@ -137,7 +128,7 @@ async fn resume(
     Named(sandbox): Named,
     _: JsonBody<Empty>,
 ) -> ApiResult<Json<SandboxDetails>> {
-    if sandbox.record().aside.is_some_and(|aside| aside.shelved) {
+    if sandbox.state() == Lifecycle::Archived {
         sandbox.start().await?;
     } else {
         sandbox.resume().await?;
@@ -157,7 +148,7 @@ async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<
         Some(instance) => instance.usage().await?,
         None => Default::default(),
     };
-    let [disk_bytes, home_disk_bytes] = app.engine.disk_usage(&sandbox).await;
+    let [disk_bytes, home_disk_bytes] = app.node.disk_usage(&sandbox).await;
     Ok(Json(Usage {
         disk_bytes,
         home_disk_bytes,
@@ -178,7 +169,7 @@ async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<
     responses((status = OK, body = SampleList))
 )]
 async fn samples(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<SampleList>> {
-    let samples = app.engine.samples(&sandbox).await?.into_iter().map(|sample| Sample {
+    let samples = app.node.samples(&sandbox).await?.into_iter().map(|sample| Sample {
         time: write_time(sample.at),
         cores: sample.cores,
         memory_bytes: sample.memory_bytes,

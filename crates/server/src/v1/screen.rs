@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use arenite_api::{Frame, Line, Span, Style};
-use arenite_engine::{Event, Execution, Update};
+use arenite_sandbox::{Event, Execution, Update};
 use axum::response::Response;
 use futures_util::stream;
 use serde::Deserialize;

@@ -2,8 +2,8 @@
 
 use arenite_api::time::write_time;
 use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
-use arenite_engine::images::Image;
-use arenite_engine::managed::{Identity, Lease, Settings};
+use arenite_builder::images::Image;
+use arenite_node::ForkTimeout;
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
@@ -48,7 +48,7 @@ async fn create_snapshot(
     JsonBody(new): JsonBody<NewSnapshot>,
 ) -> ApiResult<Json<Snapshot>> {
     check_name("name", &new.name)?;
-    Ok(Json(view(app.engine.snapshot(&sandbox, &new.name, new.replace).await?)))
+    Ok(Json(view(app.node.snapshot(&sandbox, &new.name, new.replace).await?)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -69,7 +69,7 @@ async fn list_snapshots(
     State(app): State<App>,
     Query(query): Query<SnapshotQuery>,
 ) -> ApiResult<Json<SnapshotList>> {
-    let mut snapshots: Vec<_> = app.engine.snapshots()?.into_iter().map(view).collect();
+    let mut snapshots: Vec<_> = app.node.snapshots().await?.into_iter().map(view).collect();
     if let Some(source) = query.source {
         snapshots.retain(|snapshot| snapshot.source == source);
     }
@@ -84,7 +84,7 @@ async fn list_snapshots(
     responses((status = OK, body = Snapshot))
 )]
 async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Snapshot>> {
-    Ok(Json(view(app.engine.find_snapshot(&name)?.image)))
+    Ok(Json(view(app.node.find_snapshot(&name).await?)))
 }
 
 /// Delete a snapshot; the sandboxes that were made from it keep their files
@@ -95,7 +95,7 @@ async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Jso
     responses((status = OK, body = Empty))
 )]
 async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    Ok(app.engine.remove_snapshot(&name).map(|()| Json(Empty {}))?)
+    Ok(app.node.remove_snapshot(&name).await.map(|()| Json(Empty {}))?)
 }
 
 /// Make sandboxes with the files and settings of one, but not its processes; all of them, or none
@@ -114,16 +114,10 @@ async fn fork(
 ) -> ApiResult<Json<SandboxPage>> {
     let count = forks::count(request.count.map(|count| count as usize))?;
     let mut sandboxes = Vec::new();
-    let timeout = read_timeout("timeout", request.timeout.as_deref())?;
-    let adapt = move |identity: &mut Identity, settings: &mut Settings| {
-        forks::adapt(identity, settings);
-        match timeout {
-            Some(timeout) => settings.lease.get_or_insert(Lease::new(timeout)).renew(timeout),
-            // The client that renews the source's timeout knows nothing of the fork.
-            None => settings.lease = None,
-        }
-    };
-    for fork in app.engine.fork(&sandbox, count, adapt).await? {
+    let timeout =
+        read_timeout("timeout", request.timeout.as_deref())?.map_or(ForkTimeout::None, ForkTimeout::Set);
+    let request = arenite_node::ForkRequest { count, name_prefix: None, timeout };
+    for fork in app.node.fork(&sandbox, request).await? {
         sandboxes.push(details(&app, &visitor, fork.record()).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token: None }))

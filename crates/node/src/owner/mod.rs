@@ -1,0 +1,83 @@
+//! The task that owns one named sandbox. It alone changes the sandbox, one request at a time, and stores each state
+//! before it acts on it. Each file here has one part of its work.
+
+mod actions;
+mod ending;
+mod events;
+mod requests;
+mod start_command;
+mod starting;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arenite_catalog::{Life, Record};
+use arenite_common::Result;
+use arenite_sandbox::Folders;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use crate::sandbox::{Reply, Request, Sandbox};
+use crate::services::Services;
+
+pub struct Owner {
+    services: Arc<Services>,
+    sandbox: Sandbox,
+    folders: Folders,
+    agent_exit: Option<AsyncFd<OwnedFd>>,
+    next_idle_check: Instant,
+    /// After a delete has failed: when it is tried again, and how long the pause before that is.
+    delete_retry: Option<(Instant, Duration)>,
+    destroyed: bool,
+}
+
+impl Owner {
+    /// From here on, others can find the sandbox. Their requests wait in the inbox for [`Self::run`].
+    pub fn new(services: Arc<Services>, record: Record) -> (Self, mpsc::Receiver<(Request, Reply)>) {
+        let folders = Folders::of(services.machine.data.path(), &record.id);
+        let (sandbox, inbox) = Sandbox::new(record, services.meters.clone());
+        services.registry.insert(&sandbox);
+        let owner = Self {
+            services,
+            sandbox,
+            folders,
+            agent_exit: None,
+            next_idle_check: Instant::now(),
+            delete_retry: None,
+            destroyed: false,
+        };
+        (owner, inbox)
+    }
+
+    fn life(&self) -> Life {
+        self.sandbox.published().record.settings.life.clone()
+    }
+
+    /// Stores a change, then publishes it.
+    async fn commit(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut record = self.sandbox.record();
+        change(&mut record);
+        self.services.catalog.save_sandbox(record.clone()).await?;
+        self.publish(record);
+        Ok(())
+    }
+
+    /// As [`Self::commit`], for a change that needs room in the quota.
+    async fn commit_within_quota(&self, record: Record) -> Result<()> {
+        self.services.catalog.save_sandbox_within_quota(record.clone()).await?;
+        self.publish(record);
+        Ok(())
+    }
+
+    fn publish(&self, record: Record) {
+        let published = &mut self.sandbox.published().record;
+        *published = Record { executions: published.executions, ..record };
+    }
+
+    /// Wakes those who wait for the sandbox to change.
+    fn announce(&self) {
+        self.sandbox.changes.send_replace(());
+    }
+}
