@@ -1,5 +1,7 @@
 """Commands, and the ports of the programs that they start."""
 
+import base64
+import contextlib
 import json
 
 from harness import need, wait_for
@@ -63,11 +65,15 @@ def test_a_command_with_a_chosen_id_runs_once_and_can_be_found_and_waited_for(se
 
     assert len(ids()) == 2 and ids(running="true") == ids(pid=pid) == ["mine"]
     server.json("POST", f"{route}/stdin", b"early ")
-    seen = wait_for(lambda: (last := server.json("GET", route)["last_sequence_number"]) > 1 and last)
-    server.json("POST", f"{route}/stdin", b"late", close="true")
+    wait_for(lambda: b"output" in server.request("GET", f"{route}/events", follow="false")[2])
+    with contextlib.closing(server.connection()) as connection:
+        headers = {"Authorization": f"Bearer {server.token}"}
+        connection.request("GET", f"{route}/events?replay=false", headers=headers)
+        events = map(json.loads, connection.getresponse())
+        server.json("POST", f"{route}/stdin", b"late", close="true")
+        output, end = events
+    assert base64.b64decode(output["output"]["data"]) == b"late" and "end" in end
     assert server.json("GET", f"{route}/output")["stdout"] == "early late"
-    later = server.request("GET", f"{route}/events", after=seen)[2].splitlines()
-    assert [next(iter(json.loads(line))) for line in later] == ["output", "end"]
     assert server.json("GET", route)["result"]["exit_code"] == 0 and ids(running="true") == []
     assert error(server, "GET", f"{box}/commands/other")[0] == "NOT_FOUND"
 

@@ -201,3 +201,22 @@ def test_a_listing_is_filtered_and_ordered_across_pages(server):
         assert listed(server, *query) == list(expected), query
     for wrong in ({"state": "asleep"}, {"tags": "team=ml"}, {"created_after": "today"}, {"order": "size"}):
         assert error(server, "GET", SANDBOXES, **wrong)[0] == INVALID
+
+
+def test_new_limits_hold_at_once_in_a_running_sandbox(server, box):
+    need(server.json("GET", box)["memory_bytes"] is not None, "a memory cgroup")
+    allocate, statuses = {"code": "b'x' * (200 << 20)"}, []
+    for size in ("100M", "400M"):
+        server.output("update", "box", "--memory", size)
+        statuses.append(server.json("POST", f"{box}/commands:exec", allocate)["result"]["status"])
+    assert statuses == ["out_of_memory", "completed"]
+
+
+def test_an_update_past_the_quota_is_refused(server):
+    create(server, "box", disk_bytes=100 * MIB)
+    box = f"{SANDBOXES}/box"
+    server.json("POST", f"{box}/stop")
+    server.set_quota(disk_bytes=500 * MIB)
+    assert error(server, "PATCH", box, {"disk_bytes": 600 * MIB})[0] == "RESOURCE_EXHAUSTED"
+    assert server.json("GET", box)["disk_bytes"] == 100 * MIB
+    assert server.json("PATCH", box, {"disk_bytes": 200 * MIB})["disk_bytes"] == 200 * MIB

@@ -146,7 +146,7 @@ def routes_of(server: Server) -> list[Route]:
     paths = server.json("GET", "/openapi.json")["paths"]
     found = [(method.upper(), path) for path, methods in paths.items() for method in methods]
     found += [route for calls in sources().values() for call in calls for route in call or []]
-    found += [("GET", OWN_PROXY + rest) for rest in ("", "/")]
+    found += [("GET", OWN_PROXY + rest) for rest in ("/", "/index.html")]
     return found + [("GET", PROXY + rest) for rest in ("", "/", "/index.html")]
 
 
@@ -186,8 +186,6 @@ class Target:
                 return self.sandbox
             case "ports":
                 return "8000"
-            case "http":
-                return "index.html"
             case "files":
                 return "hash"
             case "workspaces":

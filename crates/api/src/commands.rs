@@ -60,9 +60,6 @@ pub struct CommandDetails {
     pub pty: bool,
     pub finished: bool,
     pub start_time: String,
-    /// Pass it as `after` to read only the events that come later.
-    #[serde(default)]
-    pub last_sequence_number: u64,
     /// Null while it runs.
     pub result: Option<CommandResult>,
 }

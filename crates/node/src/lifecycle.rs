@@ -86,6 +86,7 @@ pub fn decide(state: State, life: &Life, verb: Verb) -> Result<Action, Refusal> 
         (State::Running, Verb::Pause) => Ok(Action::Freeze),
         (State::Running, Verb::Resume) => Err(Refusal::IsNotPaused),
         (State::Paused, Verb::Resume | Verb::Start) => Ok(Action::Thaw),
+        (State::Paused, Verb::Use) if life.wakes_on_use => Ok(Action::Thaw),
         (State::Paused, Verb::Use | Verb::Pause) => Err(Refusal::IsPaused),
         (_, Verb::Start | Verb::Use) => Ok(Action::Launch),
         (_, Verb::Pause | Verb::Resume) => Err(Refusal::IsStopped),

@@ -8,6 +8,7 @@ use arenite_node::Node;
 use arenite_sandbox::Backend;
 use arenite_sandbox::network::Policy;
 
+use crate::idempotency::IdempotentIds;
 use crate::published::Published;
 use crate::request::invalid;
 
@@ -16,6 +17,7 @@ pub struct Shared {
     pub node: Node,
     pub ceiling: Policy,
     pub published: Arc<Published>,
+    pub idempotent_ids: IdempotentIds,
 }
 
 pub type App = Arc<Shared>;

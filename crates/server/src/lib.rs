@@ -12,6 +12,7 @@ mod exchange;
 mod forks;
 mod front;
 mod health;
+mod idempotency;
 mod listener;
 pub mod mcp;
 mod metrics;
@@ -40,6 +41,7 @@ use tokio::task::JoinHandle;
 pub use self::address::Address;
 use self::app::{App, Shared};
 pub use self::compat::e2b::LOCAL_DOMAIN;
+use self::idempotency::IdempotentIds;
 use self::listener::Door;
 pub use self::published::Domain;
 use self::published::Published;
@@ -84,7 +86,7 @@ impl Server {
         let socket = socket.listen(4096).map_err(|cause| failed("listen", cause))?;
         let published = Published::start(node.clone(), door.clone(), bound, &data, &config).await?;
         node.default_image(None).await?;
-        let app = Arc::new(Shared { node, ceiling, published });
+        let app = Arc::new(Shared { node, ceiling, published, idempotent_ids: IdempotentIds::new(&token) });
         let accepting = tokio::spawn(listener::serve(
             socket,
             door,

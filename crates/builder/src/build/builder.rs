@@ -131,7 +131,8 @@ impl<'a> Builder<'a> {
     }
 
     async fn publish(self) -> Result<Image> {
-        let image = self.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
+        let mut image = self.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
+        image.config.labels.extend(self.build.labels.clone());
         let image = Image {
             on_host: image.on_host,
             callers_id: image.callers_id,

@@ -18,6 +18,8 @@ pub struct Build {
     pub images: Images,
     pub name: Reference,
     pub arguments: BTreeMap<String, String>,
+    /// For the image, in place of any that its steps give those names.
+    pub labels: BTreeMap<String, String>,
     pub use_cache: bool,
     pub network: Policy,
     pub limits: Limits,
@@ -39,6 +41,7 @@ impl Build {
             images,
             name,
             arguments: BTreeMap::new(),
+            labels: BTreeMap::new(),
             use_cache: true,
             network: Policy::PUBLIC,
             limits,

@@ -10,7 +10,7 @@ use arenite_api::{
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_node::Sandbox;
 use arenite_sandbox::{
-    self as sandbox, Command, CommandInfo, Execution, Language, Only, Stdio, Update, Verdict,
+    self as sandbox, Command, CommandInfo, Execution, Instance, Language, Only, Stdio, Update, Verdict,
 };
 use axum::Json;
 use axum::body::Body;
@@ -191,6 +191,8 @@ async fn run_command(Named(sandbox): Named, JsonBody(new): JsonBody<NewCommand>)
 struct EventsQuery {
     /// The last sequence number that the client has. Zero replays from the start.
     after: Option<u64>,
+    /// False skips the output so far, in place of `after`. The end is always sent.
+    replay: Option<bool>,
     /// Whether to wait for more until the command ends. True by default.
     follow: Option<bool>,
 }
@@ -207,7 +209,15 @@ async fn read_events(
     CommandId(id): CommandId,
     Query(query): Query<EventsQuery>,
 ) -> ApiResult<Response> {
-    let (instance, after) = (instance_of(&sandbox, &id)?, query.after.unwrap_or(0));
+    let instance = instance_of(&sandbox, &id)?;
+    let after = match (query.after, query.replay) {
+        (Some(_), Some(false)) => return Err(invalid("after", "give it or replay=false, not both").into()),
+        (None, Some(false)) => {
+            let command = find_command(&instance, &id).await?;
+            command.last_event.saturating_sub(command.ending.is_some().into())
+        }
+        (after, _) => after.unwrap_or(0),
+    };
     Ok(event_stream(instance.attach(&id, after, query.follow.unwrap_or(true)).await?))
 }
 
@@ -253,7 +263,6 @@ fn details(info: &CommandInfo) -> CommandDetails {
         pty: info.terminal,
         finished: info.ending.is_some(),
         start_time: write_time(started),
-        last_sequence_number: info.last_event,
     }
 }
 
@@ -296,19 +305,22 @@ async fn command_history(
     responses((status = OK, body = CommandDetails))
 )]
 async fn get_command(Named(sandbox): Named, CommandId(id): CommandId) -> ApiResult<Json<CommandDetails>> {
-    let instance = instance_of(&sandbox, &id)?;
+    Ok(Json(details(&find_command(&instance_of(&sandbox, &id)?, &id).await?)))
+}
+
+async fn find_command(instance: &Instance, id: &str) -> Result<CommandInfo> {
     let mut before = None;
     for _ in 0..MOST_HISTORY_PAGES {
         let (page, more) = instance.commands(before, 1000, Only::Any).await?;
         if let Some(found) = page.iter().find(|command| command.id == id) {
-            return Ok(Json(details(found)));
+            return Ok(found.clone());
         }
         if !more {
             break;
         }
         before = page.last().map(|last| last.serial);
     }
-    Err(ErrorKind::NotFound.error(format!("the sandbox has no command {id:?}")).into())
+    Err(ErrorKind::NotFound.error(format!("the sandbox has no command {id:?}")))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -2,10 +2,12 @@
 
 use arenite_api::{NewSandbox, SandboxDetails};
 use arenite_catalog::Keep;
+use arenite_common::ErrorKind;
 use arenite_node::{CreateRequest, UserChoice};
 use arenite_sandbox::Backend;
 use axum::Json;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -27,12 +29,18 @@ pub fn routes() -> OpenApiRouter<App> {
 #[utoipa::path(
     post,
     path = "/arenite/v1/sandboxes",
+    params((
+        "Idempotency-Key" = Option<String>,
+        Header,
+        description = "Any text. While a sandbox that was created with it exists, that one is the answer"
+    )),
     request_body = NewSandbox,
     responses((status = OK, body = SandboxDetails))
 )]
 async fn create(
     State(app): State<App>,
     visitor: Visitor,
+    headers: HeaderMap,
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
     if let Some(name) = &new.name {
@@ -60,7 +68,12 @@ async fn create(
         (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
         (None, image) => app.image("image", image, request.backend).await?,
     };
-    let created =
-        app.node.create(CreateRequest { name: new.name, env: new.envs, sudo: new.sudo, ..request }).await?;
-    Ok(Json(details(&app, &visitor, created.record()).await?))
+    request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
+    let request = CreateRequest { name: new.name.clone(), env: new.envs, sudo: new.sudo, ..request };
+    let record = app.node.create(request).await?.record();
+    if new.name.is_some_and(|name| name != record.name) {
+        let why = format!("that Idempotency-Key has created the sandbox {:?}; send another key", record.name);
+        return Err(ErrorKind::AlreadyExists.error(why).into());
+    }
+    Ok(Json(details(&app, &visitor, record).await?))
 }

@@ -1,8 +1,10 @@
 //! Images: pulled, imported, built, listed, shared and removed. Long work streams its progress, and ends if the
 //! client goes.
 
+use std::collections::BTreeMap;
+
 use arenite_api::{Empty, ImageDetails, ImageEvent, ImageList, PullRequest, TagRequest};
-use arenite_builder::build::{Build, Context};
+use arenite_builder::build::{Build, Context, READY_LABEL, START_LABEL};
 use arenite_builder::images::{
     Credentials, Image, Listener, Spool, USUAL_MOST_BYTES, parse_name, parse_new_name,
 };
@@ -229,6 +231,27 @@ struct BuildQuery {
     no_cache: Option<bool>,
     /// Such as `600s`. By default, and at most, the server's `--build-timeout`.
     timeout: Option<String>,
+    /// A line for the shell, which runs at every start of a sandbox of this image.
+    start_command: Option<String>,
+    /// A line for the shell. A start waits until it succeeds, for up to 55 seconds.
+    ready_command: Option<String>,
+}
+
+impl BuildQuery {
+    fn labels(&self) -> Result<BTreeMap<String, String>> {
+        let Some(start) = &self.start_command else {
+            if self.ready_command.is_some() {
+                return Err(invalid("ready_command", "it goes only with start_command"));
+            }
+            return Ok(BTreeMap::new());
+        };
+        // The base image's ready command would wait for another start command.
+        let ready = self.ready_command.clone().unwrap_or_default();
+        if start.contains('\0') || ready.contains('\0') {
+            return Err(invalid("start_command and ready_command", "a command has no NUL"));
+        }
+        Ok([(START_LABEL.into(), start.clone()), (READY_LABEL.into(), ready)].into())
+    }
 }
 
 /// Build an image from an uncompressed tar archive that has a Dockerfile
@@ -247,6 +270,7 @@ async fn build_image(
     let request = async {
         let Query(query) = query?;
         let timeout = app.node.builds().timeout(read_timeout("timeout", query.timeout.as_deref())?)?;
+        let labels = query.labels()?;
         let arguments = request::parse_json(query.args.unwrap_or_default().as_bytes())
             .map_err(|error| invalid("args", error))?;
         let mut network = Policy::PUBLIC;
@@ -255,14 +279,14 @@ async fn build_image(
             network = policy_from_api("network.", &policy)?;
             app.check_policy(&network, None)?;
         }
-        let request = (parse_new_name(&query.name)?, arguments, network, query.no_cache, timeout);
+        let request = (parse_new_name(&query.name)?, arguments, labels, network, query.no_cache, timeout);
         Ok((request, app.node.images().spool(USUAL_MOST_BYTES).await?))
     };
-    let ((name, arguments, network, no_cache, timeout), spool) = receive(request, body).await?;
+    let ((name, arguments, labels, network, no_cache, timeout), spool) = receive(request, body).await?;
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
     let use_cache = no_cache != Some(true);
     let running = app.node.builds().start(None, &name, timeout);
-    let build = Build { arguments, use_cache, network, ..app.node.new_build(name, running) };
+    let build = Build { arguments, labels, use_cache, network, ..app.node.new_build(name, running) };
     Ok(events(|listener| async move {
         let built = build.run_dockerfile(&context, &listener).await;
         // The build is listed until its context has given its room back.

@@ -35,15 +35,13 @@ pub fn routes() -> OpenApiRouter<App> {
     routes.routes(routes!(open_tunnel)).routes(routes!(publish)).routes(routes!(unpublish))
 }
 
-/// Send a request of any method, or a WebSocket, to a port inside; the app does not see the token
+/// Send a request of any method, or a WebSocket, to a port inside
+///
+/// Add the app's own path and query after `/http`. The app does not see the token.
 #[utoipa::path(
     get,
-    path = "/arenite/v1/sandboxes/{sandbox_id}/ports/{port}/http/{path}",
-    params(
-        SandboxPath,
-        ("port" = u16, Path),
-        ("path" = String, Path, description = "The app's own path, which may have slashes or be empty")
-    ),
+    path = "/arenite/v1/sandboxes/{sandbox_id}/ports/{port}/http",
+    params(SandboxPath, ("port" = u16, Path)),
     responses((status = OK, description = "The app's answer, with the app's status"))
 )]
 async fn proxy_http(Named(sandbox): Named, Port(port): Port, request: Request) -> ApiResult<Response> {

@@ -141,8 +141,9 @@ impl Changes {
             None => {}
         }
         if let Some(action) = self.on_timeout {
-            let timeout =
-                life.deadline(Timer::Timeout).ok_or_else(|| invalid("timeout", "on_timeout needs one"))?;
+            let Some(timeout) = life.deadline(Timer::Timeout) else {
+                return Err(invalid("on_timeout", "the sandbox has no timeout; give one with it"));
+            };
             let then = match action {
                 OnTimeout::Delete => OnExpiry::Delete,
                 OnTimeout::Pause => OnExpiry::Pause,

@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 
 use super::resends;
 use super::wire::{self, ExecuteCommandSyncRequest, ExecuteCommandSyncResponse, ListCommandsResponse};
-use crate::App;
+use crate::app::App;
 use crate::request::{self, invalid};
 use crate::rest::commands::{command, history};
 use crate::rest::error::{ApiError, ApiResult};

@@ -14,7 +14,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::wire::{self, SandboxFileInfo, SandboxFileType};
-use crate::App;
+use crate::app::App;
 use crate::convert::file_time_to_api;
 use crate::rest::conditions::Conditions;
 use crate::rest::error::ApiResult;

@@ -16,7 +16,7 @@ use self::generated::databricks::sandbox::{
     self as pb, SandboxService, data_event, process_event, stream_input_request,
 };
 use super::commands::view;
-use crate::App;
+use crate::app::App;
 use crate::request::invalid;
 use crate::rest::commands;
 use crate::rest::paging::Paging;

@@ -58,11 +58,6 @@ impl Keys {
         }
         self.find(purpose, workspace, id, |own| is_same(given, own))
     }
-
-    /// So that a create which is sent twice names one sandbox.
-    pub fn id_for(&self, workspace: &str, idempotency_key: &str) -> String {
-        format!("s{:.16}", self.derive(&format!("create:{workspace}:{idempotency_key}")))
-    }
 }
 
 /// Of an address for one file, as the SDKs make it.

@@ -171,10 +171,7 @@ pub async fn create(
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let new: NewSandbox = request::json(body).await?;
-    let id = match request::header(&headers, "idempotency-key") {
-        "" => None,
-        key => Some(dialect.keys.id_for(dialect.node.workspace_name(), key)),
-    };
+    let id = dialect.idempotent_ids.of(dialect.node.workspace_name(), &headers);
     let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
     let sandbox = dialect.node.create(CreateRequest { id, ..new.into_request(&dialect, template)? }).await?;
     Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
