@@ -63,7 +63,8 @@ def wrong_imports(crate: Package) -> Iterator[str]:
 
 def unused(crate: Package) -> Iterator[str]:
     folder, name = Path(crate["manifest_path"]).parent, short(crate["name"])
-    sources = [*folder.glob("src/**/*.rs"), *folder.glob("examples/*.rs"), *folder.glob("build.rs")]
+    places = ["src/**/*.rs", "examples/*.rs", "tests/*.rs", "build.rs"]
+    sources = [path for place in places for path in folder.glob(place)]
     text = "".join(path.read_text() for path in sources)
     for dependency in crate["dependencies"]:
         word = dependency["name"].replace("-", "_")

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks that no Rust files import each other in a circle.
 
-A file imports the files that define the items which it names, in `use` lines or in paths. Re-exports are followed
-to the definition. Declaring a module, or only re-exporting an item, is no import.
+A file imports the files that define the items which it names, in `use` lines or in paths. Re-exports are
+followed to the definition. Declaring a module, or only re-exporting an item, is no import.
 """
 
 import re
@@ -36,11 +36,11 @@ def expand(tree: str) -> Iterator[tuple[ItemPath, str]]:
             depth += (character == "{") - (character == "}")
             branch += character
             continue
-        for path, name in expand(branch):
-            if path == ("self",):
+        for rest, name in expand(branch):
+            if rest == ("self",):
                 yield prefix, prefix[-1] if name == "self" else name
             else:
-                yield prefix + path, name
+                yield prefix + rest, name
         branch = ""
 
 
@@ -75,7 +75,7 @@ class Crate:
             self.modules[parts[:-1] if is_top else parts] = Module(file)
 
     def definition(self, here: ItemPath, path: ItemPath, is_inside: bool = False) -> ItemPath | None:
-        """The module that defines what `path` names in the module `here`. None for a module, or another crate."""
+        """The module that defines what `path` names in `here`. None for a module, or for another crate."""
         if not path:
             return None
         first, rest = path[0], path[1:]
