@@ -3,14 +3,14 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../crates/egress/src/greeting.rs"]
-mod greeting;
+#[path = "../crates/egress/src/sniff.rs"]
+mod sniff;
 #[path = "../crates/isolation/src/capture/packet.rs"]
 mod packet;
 #[path = "../crates/egress/src/rule.rs"]
 mod rule;
 
-use greeting::{Greeting, Reading};
+use sniff::{HostSniffer, Sniffed};
 use rule::Rule;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -19,10 +19,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(attempt.reply(content).ends_with(content));
         attempt.rejection(packet::Rejection::Refused);
     }
-    let mut greeting = Greeting::default();
+    let mut greeting = HostSniffer::default();
     let mut pieces = bytes.chunks(usize::from(*piece) * 8 + 1).chain([&[][..]]);
-    if let Some(Reading::Asks(names)) =
-        pieces.find_map(|piece| Some(greeting.add(piece)).filter(|it| *it != Reading::Unfinished))
+    if let Some(Sniffed::Hosts(names)) =
+        pieces.find_map(|piece| Some(greeting.add(piece)).filter(|it| *it != Sniffed::Unfinished))
     {
         assert!(names.iter().all(|name| name.len() <= 3 * bytes.len()));
     }

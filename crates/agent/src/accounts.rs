@@ -46,8 +46,10 @@ pub fn find(name: &str) -> Option<Account> {
     let field = |at: usize, otherwise| {
         row.get(at).copied().filter(|text| text.starts_with('/')).unwrap_or(otherwise).into()
     };
-    let joined =
-        |group: Vec<&str>| group[2].parse().ok().filter(|_| group[3].split(',').any(|it| it == row[0]));
+    let joined = |group: Vec<&str>| {
+        let is_member = group[3].split(',').any(|member| member == row[0]);
+        if is_member { group[2].parse().ok() } else { None }
+    };
     Some(Account {
         name: row[0].into(),
         ids: Ids { uid: row[2].parse().ok()?, gid: row[3].parse().ok()? },

@@ -13,15 +13,15 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::Signal;
 
-use crate::gauges::Gauges;
-use crate::keeper::Keeper;
 use crate::output_log::{OutputLog, Pages};
 use crate::outputs::{Outputs, READ_SIZE};
 use crate::program::failure;
 use crate::reader::{Events, Reader};
+use crate::reaper::Reaper;
 use crate::stdin::Stdin;
 use crate::stdio::{self, OurEnds};
 use crate::tree::Tree;
+use crate::usage::UsageCounters;
 use crate::workload::Workload;
 
 /// The most output that one command keeps for replay.
@@ -37,7 +37,7 @@ const KILL_GIVE_UP: Duration = Duration::from_secs(3);
 
 struct Killing {
     since: Instant,
-    verdict: Outcome,
+    outcome: Outcome,
     /// Of the whole tree. Once killed, its members are no longer counted for the main process.
     cpu: Duration,
 }
@@ -52,7 +52,7 @@ struct Baseline {
 
 pub struct Command {
     pub id: String,
-    pub keeper: Keeper,
+    pub reaper: Reaper,
     pub events: Events,
     pub readers: Vec<Reader>,
     pub stdin: Stdin,
@@ -76,26 +76,29 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn start(spec: CommandSpec, workload: &Workload, keeper_apart: bool) -> Self {
+    pub fn start(spec: CommandSpec, workload: &Workload, fork_reaper: bool) -> Self {
         let now = Instant::now();
-        let gauges = &workload.gauges;
+        let counters = &workload.counters;
         let baseline = Baseline {
-            cpu_nanos: spec.cpu_time.and_then(|_| gauges.cpu_nanos.read()),
-            oom_kills: gauges.oom_kills.read().unwrap_or(0),
-            refused_forks: gauges.refused_forks.read().unwrap_or(0),
+            cpu_nanos: if spec.cpu_time.is_some() { counters.cpu_nanos.read() } else { None },
+            oom_kills: counters.oom_kills.read().unwrap_or(0),
+            refused_forks: counters.refused_forks.read().unwrap_or(0),
             disk_was_full: workload.disk.is_full(),
         };
-        let started = stdio::open(spec.stdio, spec.user)
-            .map_err(|error| failure(StartStep::Confine, error))
-            .and_then(|(ours, theirs)| match Keeper::start(&spec, theirs, workload, keeper_apart) {
-                Ok(keeper) => Ok((ours, keeper)),
-                Err(error) => Err(failure(StartStep::Fork, error)),
-            });
-        let (ours, keeper) =
-            started.unwrap_or_else(|failure| (OurEnds::default(), Keeper::absent(Some(failure))));
+        let start = || {
+            let (ours, theirs) =
+                stdio::open(spec.stdio, spec.user).map_err(|error| failure(StartStep::Confine, error))?;
+            let reaper = Reaper::start(&spec, theirs, workload, fork_reaper)
+                .map_err(|error| failure(StartStep::Fork, error))?;
+            Ok((ours, reaper))
+        };
+        let (ours, reaper) = match start() {
+            Ok(started) => started,
+            Err(failure) => (OurEnds::default(), Reaper::absent(Some(failure))),
+        };
         let terminal = matches!(spec.stdio, Stdio::Terminal(_));
         Self {
-            keeper,
+            reaper,
             events: Events { pid: None, log: OutputLog::new(2), ending: None },
             readers: Vec::new(),
             stdin: Stdin::new(ours.stdin, terminal),
@@ -107,7 +110,7 @@ impl Command {
             baseline,
             deadline: spec.timeout.and_then(|timeout| now.checked_add(timeout)),
             cpu_limit: spec.cpu_time,
-            check_at: spec.cpu_time.map(|_| now),
+            check_at: if spec.cpu_time.is_some() { Some(now) } else { None },
             killing: None,
             ending: None,
             argv: shortened(spec.argv),
@@ -145,8 +148,8 @@ impl Command {
     /// Whether nothing but its place in the history is left.
     pub fn settled(&self) -> bool {
         self.events.ending.is_some()
-            && self.keeper.pid.is_none()
-            && self.keeper.pipes().next().is_none()
+            && self.reaper.pid.is_none()
+            && self.reaper.pipes().next().is_none()
             && self.outputs.is_empty()
             && self.readers.is_empty()
             && !self.stdin.has_senders()
@@ -179,13 +182,17 @@ impl Command {
 
     fn takes_output(&self, pages: &Pages) -> bool {
         self.events.ending.is_some()
-            || (self.keeper.born() && !self.held_back() && pages.have_room_for(READ_SIZE))
+            || (self.reaper.start_is_known() && !self.held_back() && pages.have_room_for(READ_SIZE))
     }
 
     pub fn interests<'a>(&'a self, pages: &Pages, mut watch: impl FnMut(BorrowedFd<'a>, PollFlags)) {
-        self.keeper.pipes().for_each(|pipe| watch(pipe, PollFlags::IN));
+        for pipe in self.reaper.pipes() {
+            watch(pipe, PollFlags::IN);
+        }
         if self.takes_output(pages) {
-            self.outputs.pipes().for_each(|pipe| watch(pipe, PollFlags::IN));
+            for pipe in self.outputs.pipes() {
+                watch(pipe, PollFlags::IN);
+            }
         }
         for Reader { connection, .. } in &self.readers {
             watch(connection.as_fd(), if connection.unsent() > 0 { PollFlags::OUT } else { PollFlags::IN });
@@ -195,13 +202,14 @@ impl Command {
 
     /// When [`Self::supervise`] or [`Self::pump`] has work that no descriptor will announce.
     pub fn wakes_at(&self, pages: &Pages) -> Option<Instant> {
-        let paced = self.readers.iter().filter_map(|reader| reader.resumes_at(&self.events));
-        let own = if self.running() {
-            self.check_at.into_iter().chain(self.deadline).min()
-        } else {
-            (self.events.ending.is_none() && self.takes_output(pages)).then_some(self.started.0)
-        };
-        paced.chain(own).min()
+        let mut times: Vec<_> = self.readers.iter().map(|reader| reader.resumes_at(&self.events)).collect();
+        if self.running() {
+            times.extend([self.check_at, self.deadline]);
+        } else if self.events.ending.is_none() && self.takes_output(pages) {
+            // The pipes have yet to be drained. A time in the past means at once.
+            times.push(Some(self.started.0));
+        }
+        times.into_iter().flatten().min()
     }
 
     /// Puts the deadline off by the time that the sandbox spent paused.
@@ -209,47 +217,49 @@ impl Command {
         self.deadline = self.deadline.and_then(|deadline| deadline.checked_add(by));
     }
 
-    /// Kills all that the command started. If it is running, `verdict` becomes its outcome.
-    pub fn kill(&mut self, tree: &Tree, verdict: Outcome) {
+    /// Kills all that the command started. If it is running, `outcome` becomes its outcome.
+    pub fn kill(&mut self, tree: &Tree, outcome: Outcome) {
         let now = Instant::now();
-        self.killing.get_or_insert_with(|| Killing { since: now, verdict, cpu: tree.cpu_time() });
+        if self.killing.is_none() {
+            self.killing = Some(Killing { since: now, outcome, cpu: tree.cpu_time() });
+        }
         tree.kill();
         self.deadline = None;
         self.check_at = Some(now + KILL_AGAIN);
     }
 
     /// Follows the processes: their start, their limits and their end.
-    pub fn supervise(&mut self, tree: Option<&Tree>, gauges: &Gauges) {
-        self.keeper.listen();
+    pub fn supervise(&mut self, tree: Option<&Tree>, counters: &UsageCounters) {
+        self.reaper.listen();
         if !self.running() {
             return;
         }
-        if self.keeper.born() && self.keeper.failure.is_none() {
-            self.events.pid = self.keeper.main.map(|pid| pid.as_raw_pid() as u32);
+        if self.reaper.start_is_known() && self.reaper.failure.is_none() {
+            self.events.pid = self.reaper.main.map(|pid| pid.as_raw_pid() as u32);
         }
         let now = Instant::now();
-        let gone = self.keeper.exit.is_some() || self.keeper.failure.is_some() || self.lost();
+        let gone = self.reaper.exit.is_some() || self.reaper.failure.is_some() || self.lost();
         let over = match &self.killing {
-            None => gone && self.keeper.born(),
+            None => gone && self.reaper.start_is_known(),
             Some(killing) => {
-                let empty = tree.is_none_or(|tree| self.keeper.orphaned && tree.is_empty());
+                let empty = tree.is_none_or(|tree| self.reaper.orphaned && tree.is_empty());
                 empty || now >= killing.since + KILL_GIVE_UP
             }
         };
         if over {
-            self.conclude(gauges);
+            self.record_ending(counters);
         } else if let Some(tree) = tree {
-            self.enforce(now, tree, gauges);
+            self.enforce(now, tree, counters);
         }
     }
 
-    /// Whether neither the keeper nor the main process is left, so that no report of the end can come.
+    /// Whether neither the reaper nor the main process is left, so that no report of the end can come.
     fn lost(&self) -> bool {
         let alive = |pid| rustix::process::test_kill_process(pid) != Err(Errno::SRCH);
-        self.keeper.pid.is_none() && !self.keeper.main.is_some_and(alive)
+        self.reaper.pid.is_none() && !self.reaper.main.is_some_and(alive)
     }
 
-    fn enforce(&mut self, now: Instant, tree: &Tree, gauges: &Gauges) {
+    fn enforce(&mut self, now: Instant, tree: &Tree, counters: &UsageCounters) {
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return self.kill(tree, Outcome::TimedOut);
         }
@@ -264,30 +274,30 @@ impl Command {
             }
             self.check_at = Some(Instant::now() + KILL_AGAIN);
         } else if let Some(limit) = self.cpu_limit {
-            let counted = gauges.cpu_nanos.read().zip(self.baseline.cpu_nanos);
-            let used = counted.map_or_else(
-                || tree.cpu_time(),
-                |(now, then)| Duration::from_nanos(now.saturating_sub(then)),
-            );
+            let used = match (counters.cpu_nanos.read(), self.baseline.cpu_nanos) {
+                (Some(now), Some(at_start)) => Duration::from_nanos(now.saturating_sub(at_start)),
+                _ => tree.cpu_time(),
+            };
             let Some(left) = limit.checked_sub(used) else { return self.kill(tree, Outcome::OutOfCpuTime) };
             // Many cores can spend it together, so look again well before it could be gone.
             self.check_at = Some(now + (left / 16).clamp(KILL_AGAIN, Duration::from_millis(250)));
         }
     }
 
-    fn conclude(&mut self, gauges: &Gauges) {
+    fn record_ending(&mut self, counters: &UsageCounters) {
         const KILLED: u8 = Signal::KILL.as_raw() as u8;
         let (status, cpu, peak_resident_bytes) =
-            self.keeper.exit.unwrap_or((KILLED.into(), Duration::ZERO, 0));
+            self.reaper.exit.unwrap_or((KILLED.into(), Duration::ZERO, 0));
         let status = ExitStatus::from_raw(status);
-        let sandbox = gauges.usage();
+        let sandbox = counters.usage();
         let oom_kills = sandbox.oom_kills.unwrap_or(0).saturating_sub(self.baseline.oom_kills);
-        let own = status.code().map_or(Outcome::Signalled(status.signal().unwrap_or(0) as u8), |code| {
-            Outcome::Exited(code as u8)
-        });
-        let outcome = match (self.keeper.failure, &self.killing) {
+        let own = match status.code() {
+            Some(code) => Outcome::Exited(code as u8),
+            None => Outcome::Signalled(status.signal().unwrap_or(0) as u8),
+        };
+        let outcome = match (self.reaper.failure, &self.killing) {
             (Some((step, errno)), _) => Outcome::FailedToStart { step, errno },
-            (_, Some(killing)) => killing.verdict,
+            (_, Some(killing)) => killing.outcome,
             // A shell reports its last child's death as 128 plus the signal.
             _ if oom_kills > 0
                 && [Outcome::Signalled(KILLED), Outcome::Exited(128 + KILLED)].contains(&own) =>
@@ -326,7 +336,7 @@ impl Command {
             }
         }
         if index == 1 {
-            self.outputs.take_turns();
+            self.outputs.rotate();
         }
         if self.outputs.are_drained() {
             self.events.ending = self.ending;
@@ -341,10 +351,13 @@ impl Command {
 /// The start of an argument list, for the history.
 fn shortened(argv: Vec<ByteBuf>) -> Vec<ByteBuf> {
     let mut room = 16 * 1024usize;
-    let fit = |argument: ByteBuf| {
-        let kept = (room > 0).then(|| ByteBuf::from(&argument[..argument.len().min(room)]));
+    let mut kept = Vec::new();
+    for argument in argv {
+        if room == 0 {
+            break;
+        }
+        kept.push(ByteBuf::from(&argument[..argument.len().min(room)]));
         room = room.saturating_sub(argument.len() + size_of::<ByteBuf>());
-        kept
-    };
-    argv.into_iter().map_while(fit).collect()
+    }
+    kept
 }

@@ -1,5 +1,5 @@
 //! All of a sandbox's commands, and what they share: the log budget, the history, and the agent's own
-//! children. Those that are no keepers or workers belong to the commands that have no keeper.
+//! children. A child that is neither a reaper nor a worker belongs to the commands that have no reaper.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -16,11 +16,11 @@ use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::command::Command;
-use crate::disk::Mounts;
+use crate::disk::FullPaths;
 use crate::disk::writers::{self, Suspect};
-use crate::keeper::exit_of;
 use crate::output_log::Pages;
 use crate::outputs::READ_SIZE;
+use crate::reaper::exit_of;
 use crate::tree::{self, Tree};
 use crate::workload::Workload;
 
@@ -28,7 +28,7 @@ const LOG_BUDGET: usize = 32 << 20;
 const MAX_RUNNING: usize = 512;
 const HISTORY: usize = 1000;
 
-/// So that a workload which sheds processes without end cannot keep the loop from its other work.
+/// So that a workload whose processes exit without end cannot keep the loop from its other work.
 const REAPS_A_TURN: usize = 256;
 
 struct Pause {
@@ -40,19 +40,19 @@ struct Pause {
 pub struct Commands {
     pub workload: Workload,
     all: BTreeMap<u64, Command>,
-    /// Those that may need attention. The loop passes the rest of the history by.
+    /// Those that may need attention. The loop skips the rest of the history.
     live: BTreeSet<u64>,
     serial: u64,
-    /// The commands up to this one have no process left. The next needs no keeper, as the agent can be that.
+    /// The commands up to this one have no process left. The next needs no reaper, as the agent can be that.
     emptied: u64,
-    /// The CPU time of what has been reaped since then, of the commands that have no keeper.
+    /// The CPU time of what has been reaped since then, of the commands that have no reaper.
     reaped_cpu: Duration,
     more_to_reap: bool,
     /// When a child of the agent last ended.
     last_exit: Option<Instant>,
     workers: Vec<Pid>,
     /// The workers that run something for a command, and die with it.
-    deputies: Vec<(Pid, u64)>,
+    command_workers: Vec<(Pid, u64)>,
     pages: Pages,
     scratch: Vec<u8>,
     pause: Option<Pause>,
@@ -60,7 +60,8 @@ pub struct Commands {
 
 impl Commands {
     pub fn new(workload: Workload) -> io::Result<Self> {
-        let (pages, scratch) = (Pages::new(LOG_BUDGET)?, vec![0; READ_SIZE]);
+        let pages = Pages::new(LOG_BUDGET)?;
+        let scratch = vec![0; READ_SIZE];
         Ok(Self {
             workload,
             all: BTreeMap::new(),
@@ -71,7 +72,7 @@ impl Commands {
             more_to_reap: false,
             last_exit: None,
             workers: Vec::new(),
-            deputies: Vec::new(),
+            command_workers: Vec::new(),
             pages,
             scratch,
             pause: None,
@@ -97,7 +98,7 @@ impl Commands {
         let is_alone = self.emptied == self.serial && rustix::process::getpid().is_init();
         self.serial += 1;
         self.all
-            .insert(self.serial, Command::start(spec, &self.workload, self.workload.keepers && !is_alone));
+            .insert(self.serial, Command::start(spec, &self.workload, self.workload.reapers && !is_alone));
         self.live.insert(self.serial);
         Ok(self.serial)
     }
@@ -108,19 +109,32 @@ impl Commands {
         Ok(())
     }
 
-    /// As [`Self::add_worker`], but it joins the tree of the command that `client` is part of.
-    pub fn add_deputy(
+    /// Starts a worker that belongs to the same command as the process `client`.
+    pub fn add_command_worker(
         &mut self,
         client: Option<Pid>,
         start: impl FnOnce(&Workload) -> io::Result<Pid>,
     ) -> Result<(), Refusal> {
-        let keepers = self.live().filter_map(|(serial, command)| Some((command.keeper.pid?, serial)));
-        let branch = client.and_then(tree::branch_of);
-        let owner = keepers.chain(self.deputies.iter().copied()).find(|(pid, _)| Some(*pid) == branch);
-        let owner = owner.map(|(_, serial)| serial).or(branch.map(|_| self.emptied + 1));
-        self.add_worker(start)?;
-        self.deputies.extend(self.workers.last().copied().zip(owner));
+        let owner = client.and_then(|client| self.command_of(client));
+        let worker = start(&self.workload)?;
+        self.workers.push(worker);
+        if let Some(owner) = owner {
+            self.command_workers.push((worker, owner));
+        }
         Ok(())
+    }
+
+    /// The serial of the command that a process is part of.
+    fn command_of(&self, process: Pid) -> Option<u64> {
+        let branch = tree::branch_of(process)?;
+        if let Some((serial, _)) = self.live().find(|(_, command)| command.reaper.pid == Some(branch)) {
+            return Some(serial);
+        }
+        if let Some((_, serial)) = self.command_workers.iter().find(|(worker, _)| *worker == branch) {
+            return Some(*serial);
+        }
+        // The one that has the agent as its reaper.
+        Some(self.emptied + 1)
     }
 
     pub fn find(&self, id: &str) -> Result<u64, Refusal> {
@@ -154,8 +168,8 @@ impl Commands {
         Usage {
             running_commands: (self.running() - self.driven().count()) as u32,
             since_last_command,
-            cache_bytes: self.workload.gauges.cache_bytes(),
-            ..self.workload.gauges.usage()
+            cache_bytes: self.workload.counters.cache_bytes(),
+            ..self.workload.counters.usage()
         }
     }
 
@@ -168,7 +182,8 @@ impl Commands {
         };
         let mut rest =
             self.all.range(..before.unwrap_or(u64::MAX)).rev().filter(|(_, command)| wanted(command));
-        let (mut commands, mut size) = (Vec::new(), 0);
+        let mut commands = Vec::new();
+        let mut size = 0;
         while commands.len() < limit && size < frame::MAX_REPLY / 2 {
             let Some((serial, command)) = rest.next() else { break };
             let info = command.info(*serial);
@@ -181,16 +196,23 @@ impl Commands {
 
     /// The processes of a command, unless it is known that there are none.
     fn tree(&self, serial: u64) -> Option<Tree> {
-        let keeper = &self.all.get(&serial)?.keeper;
-        let also = self.deputies.iter().filter(|(_, owner)| *owner == serial).map(|(pid, _)| *pid).collect();
-        match keeper.pid {
+        let reaper = &self.all.get(&serial)?.reaper;
+        let also =
+            self.command_workers.iter().filter(|(_, owner)| *owner == serial).map(|(pid, _)| *pid).collect();
+        match reaper.pid {
             Some(root) => Some(Tree { root, except: Vec::new(), also, reaped_cpu: None }),
-            // Orphans cannot be told apart, so each command that has no keeper answers for them all.
-            None if keeper.orphaned && serial > self.emptied => {
-                let others = self.live().filter(|(other, _)| *other != serial).filter_map(|(_, other)| {
-                    other.keeper.pid.or(other.keeper.main.filter(|_| other.running()))
-                });
-                let except = others.chain(self.workers.iter().copied()).collect();
+            // Orphans cannot be told apart, so each command that has no reaper answers for them all.
+            None if reaper.orphaned && serial > self.emptied => {
+                let mut except = self.workers.clone();
+                for (_, other) in self.live().filter(|(other, _)| *other != serial) {
+                    if let Some(pid) = other.reaper.pid {
+                        except.push(pid);
+                    } else if other.running()
+                        && let Some(main) = other.reaper.main
+                    {
+                        except.push(main);
+                    }
+                }
                 Some(Tree { except, also, reaped_cpu: Some(self.reaped_cpu), ..tree::everything() })
             }
             None => None,
@@ -200,45 +222,52 @@ impl Commands {
     pub fn signal(&mut self, serial: u64, signal: i32, scope: Scope) -> Result<(), Refusal> {
         let tree = self.tree(serial).ok_or(Refusal::CommandEnded)?;
         let command = self.get(serial);
-        match (scope, command.keeper.main) {
+        match (scope, command.reaper.main) {
             _ if !command.running() && tree.is_empty() => return Err(Refusal::CommandEnded),
             (Scope::Tree, _) if signal == Signal::KILL.as_raw() => {
                 command.kill(&tree, Outcome::Signalled(signal as u8))
             }
             (Scope::Group, _) if !command.running() => return Err(Refusal::CommandEnded),
-            (Scope::Group, Some(main)) if command.keeper.born() => kill(-main.as_raw_pid(), signal)?,
+            (Scope::Group, Some(main)) if command.reaper.start_is_known() => {
+                kill(-main.as_raw_pid(), signal)?
+            }
             _ => tree.signal(signal, &BTreeSet::new()),
         }
         Ok(())
     }
 
     /// Ends every command, and all that finished ones have left running.
-    pub fn kill_all(&mut self, verdict: Outcome) {
+    pub fn kill_all(&mut self, outcome: Outcome) {
         // Finding each tree takes a moment, in which a fast disk takes many megabytes.
-        let everyone =
-            |signal: Signal| rustix::process::getpid().is_init().then(|| kill(-1, signal.as_raw()));
-        everyone(Signal::STOP);
+        let signal_everyone = |signal: Signal| {
+            if rustix::process::getpid().is_init() {
+                let _ = kill(-1, signal.as_raw());
+            }
+        };
+        signal_everyone(Signal::STOP);
         for serial in self.all.keys().copied().collect::<Vec<_>>() {
-            self.tree(serial).inspect(|tree| self.get(serial).kill(tree, verdict));
+            if let Some(tree) = self.tree(serial) {
+                self.get(serial).kill(&tree, outcome);
+            }
         }
         if self.pause.is_none() {
-            everyone(Signal::CONT);
+            signal_everyone(Signal::CONT);
         }
     }
 
-    /// Asks every program to end. Readers are let go first: an exit code would pass for the work's own end.
+    /// Asks every program to end. Readers are disconnected first, or they would take the exit for the command's own.
     pub fn terminate(&mut self) {
         for command in self.all.values_mut() {
             command.readers.clear();
         }
         self.resume();
-        let keepers: BTreeSet<_> =
-            self.live().filter_map(|(_, command)| command.keeper.pid).map(Pid::as_raw_pid).collect();
+        let reapers: BTreeSet<_> =
+            self.live().filter_map(|(_, command)| command.reaper.pid).map(Pid::as_raw_pid).collect();
         // `sudo` passes the signal on to its command.
-        let under_sudo = self.deputies.iter().map(|(pid, _)| *pid).collect();
+        let under_sudo = self.command_workers.iter().map(|(pid, _)| *pid).collect();
         let programs = Tree { except: under_sudo, ..tree::everything() };
         // Parents come first, or one might see its child end, and exit before it has heard.
-        for pid in programs.members().filter(|pid| !keepers.contains(pid)) {
+        for pid in programs.members().filter(|pid| !reapers.contains(pid)) {
             let _ = kill(pid, Signal::TERM.as_raw());
         }
         tree::everything().signal(Signal::CONT.as_raw(), &BTreeSet::new());
@@ -269,13 +298,13 @@ impl Commands {
                 }
             }
             // An upload, or a child that has ended and is yet to be reaped, may be the writer too.
-            let others_run = self.workers.len() > self.deputies.len() || tree::has_ended_child();
+            let others_run = self.workers.len() > self.command_workers.len() || tree::has_ended_child();
             let alone_for = match self.last_exit {
                 _ if others_run => Duration::ZERO,
                 Some(exit) => exit.elapsed(),
                 None => Duration::MAX,
             };
-            for serial in writers::choose(&suspects, alone_for, &Mounts::read(areas), how) {
+            for serial in writers::choose(&suspects, alone_for, &FullPaths::read(areas), how) {
                 if let Some(tree) = self.tree(serial) {
                     self.get(serial).kill(&tree, Outcome::OutOfDisk);
                 }
@@ -285,34 +314,41 @@ impl Commands {
 
     /// Holds the deadlines, and with `by_signal` the processes too.
     pub fn pause(&mut self, by_signal: bool) {
-        self.pause.get_or_insert_with(|| {
-            let stay_stopped = by_signal.then(|| tree::everything().stopped());
-            if by_signal {
-                tree::everything().stop();
-            }
-            Pause { since: Instant::now(), stay_stopped }
-        });
+        if self.pause.is_some() {
+            return;
+        }
+        let mut stay_stopped = None;
+        if by_signal {
+            stay_stopped = Some(tree::everything().stopped());
+            tree::everything().stop();
+        }
+        self.pause = Some(Pause { since: Instant::now(), stay_stopped });
     }
 
     pub fn resume(&mut self) {
         let Some(pause) = self.pause.take() else { return };
-        self.all.values_mut().for_each(|command| command.postpone(pause.since.elapsed()));
+        for command in self.all.values_mut() {
+            command.postpone(pause.since.elapsed());
+        }
         if let Some(stay_stopped) = pause.stay_stopped {
             tree::everything().signal(Signal::CONT.as_raw(), &stay_stopped);
         }
         // A start or an end that came meanwhile has left nothing to wake the loop.
-        self.live.clone().into_iter().for_each(|serial| self.advance(serial));
+        for serial in self.live.clone() {
+            self.advance(serial);
+        }
     }
 
-    /// Reaps the agent's children: keepers, workers, and whatever a killed keeper left.
+    /// Reaps the agent's children: reapers, workers, and whatever a killed reaper left.
     pub fn reap(&mut self) {
         self.more_to_reap = false;
-        for (count, reaped) in (1..=REAPS_A_TURN).zip(std::iter::from_fn(reap)) {
+        for count in 1..=REAPS_A_TURN {
+            let Some(reaped) = reap() else { break };
             self.more_to_reap = count == REAPS_A_TURN;
             let status = ExitStatus::from_raw(reaped.status);
             let is = |pid| pid == Some(reaped.pid);
             let own =
-                self.workers.contains(&reaped.pid) || self.live().any(|(_, command)| is(command.keeper.pid));
+                self.workers.contains(&reaped.pid) || self.live().any(|(_, command)| is(command.reaper.pid));
             if status.stopped_signal().is_some() {
                 if own && self.pause.is_none() {
                     let _ = kill(reaped.pid.as_raw_pid(), Signal::CONT.as_raw());
@@ -321,30 +357,40 @@ impl Commands {
             }
             self.last_exit = Some(Instant::now());
             self.workers.retain(|worker| *worker != reaped.pid);
-            self.deputies.retain(|(deputy, _)| *deputy != reaped.pid);
-            self.reaped_cpu += if own { Duration::ZERO } else { reaped.cpu };
+            self.command_workers.retain(|(worker, _)| *worker != reaped.pid);
+            if !own {
+                self.reaped_cpu += reaped.cpu;
+            }
             let mut concerned = Vec::new();
             for serial in self.live.iter().rev() {
-                let Some(Command { keeper, .. }) = self.all.get_mut(serial) else { continue };
+                let Some(Command { reaper, .. }) = self.all.get_mut(serial) else { continue };
                 // The main process's pid may still be on its way. What is taken here wakes the loop no more.
-                let unheard = keeper.pipes().count();
-                keeper.listen();
-                concerned.extend((keeper.pipes().count() < unheard).then_some(*serial));
-                if is(keeper.pid) {
-                    (keeper.pid, keeper.orphaned) = (None, !status.success());
-                    self.reaped_cpu += if keeper.orphaned { reaped.cpu } else { Duration::ZERO };
-                } else if !own && keeper.exit.is_none() && is(keeper.main) {
-                    keeper.exit = Some(exit_of(reaped));
+                let open_pipes = reaper.pipes().count();
+                reaper.listen();
+                if reaper.pipes().count() < open_pipes {
+                    concerned.push(*serial);
+                }
+                if is(reaper.pid) {
+                    reaper.pid = None;
+                    reaper.orphaned = !status.success();
+                    if reaper.orphaned {
+                        self.reaped_cpu += reaped.cpu;
+                    }
+                } else if !own && reaper.exit.is_none() && is(reaper.main) {
+                    reaper.exit = Some(exit_of(reaped));
                 } else {
                     continue;
                 }
                 concerned.push(*serial);
                 break;
             }
-            concerned.into_iter().for_each(|serial| self.advance(serial));
+            for serial in concerned {
+                self.advance(serial);
+            }
         }
         if !tree::has_children() {
-            (self.emptied, self.reaped_cpu) = (self.serial, Duration::ZERO);
+            self.emptied = self.serial;
+            self.reaped_cpu = Duration::ZERO;
         }
     }
 
@@ -353,9 +399,9 @@ impl Commands {
         let tree = self.tree(serial);
         let Some(command) = self.all.get_mut(&serial) else { return };
         if self.pause.is_some() {
-            command.keeper.listen();
+            command.reaper.listen();
         } else {
-            command.supervise(tree.as_ref(), &self.workload.gauges);
+            command.supervise(tree.as_ref(), &self.workload.counters);
         }
         command.pump(&mut self.pages, &mut self.scratch);
     }
@@ -372,16 +418,25 @@ impl Commands {
             self.reap();
         }
         let now = Instant::now();
-        let due: Vec<u64> = self.timers().filter(|(_, at)| *at <= now).map(|(serial, _)| serial).collect();
-        due.into_iter().for_each(|serial| self.advance(serial));
+        for (serial, at) in self.timers() {
+            if at <= now {
+                self.advance(serial);
+            }
+        }
         self.live.retain(|serial| !self.all[serial].settled());
-        let stall = self.make_room(now);
-        self.timers().map(|(_, at)| at).chain(stall).chain(self.more_to_reap.then_some(now)).min()
+        let next_stall = self.make_room(now);
+        if self.more_to_reap {
+            return Some(now);
+        }
+        let next_timer = self.timers().into_iter().map(|(_, at)| at).min();
+        earliest(next_timer, next_stall)
     }
 
-    fn timers(&self) -> impl Iterator<Item = (u64, Instant)> {
-        let ticking = self.live().filter(|_| self.pause.is_none());
-        ticking.filter_map(|(serial, command)| Some((serial, command.wakes_at(&self.pages)?)))
+    fn timers(&self) -> Vec<(u64, Instant)> {
+        if self.pause.is_some() {
+            return Vec::new();
+        }
+        self.live().filter_map(|(serial, command)| Some((serial, command.wakes_at(&self.pages)?))).collect()
     }
 
     /// Keeps pages free for the next read, and dismisses stalled readers that hold someone up.
@@ -391,14 +446,14 @@ impl Commands {
         self.drop_old_output();
         let short = !self.pages.have_room_for(READ_SIZE);
         for serial in &self.live {
-            let Some(command) = self.all.get_mut(serial).filter(|command| short || command.reader_waits())
-            else {
+            let Some(command) = self.all.get_mut(serial) else { continue };
+            if !short && !command.reader_waits() {
                 continue;
-            };
+            }
             for reader in &mut command.readers {
                 match reader.stalls_at() {
                     Some(at) if at <= now => reader.dismiss(),
-                    at => next_stall = next_stall.into_iter().chain(at).min(),
+                    at => next_stall = earliest(next_stall, at),
                 }
             }
         }
@@ -410,7 +465,7 @@ impl Commands {
     fn drop_old_output(&mut self) {
         while !self.pages.have_room_for(2 * READ_SIZE) {
             let rank = |command: &&mut Command| {
-                command.running().then(|| u64::MAX - command.events.log.size_from(0))
+                if command.running() { u64::MAX - command.events.log.size_from(0) } else { 0 }
             };
             let Some(victim) =
                 self.all.values_mut().filter(|command| command.can_drop_output()).min_by_key(rank)
@@ -421,5 +476,12 @@ impl Commands {
                 victim.events.log.drop_oldest(&mut self.pages);
             }
         }
+    }
+}
+
+pub fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
     }
 }

@@ -12,11 +12,11 @@ use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::commands::Commands;
+use crate::acceptor::Acceptor;
+use crate::commands::{Commands, earliest};
 use crate::connection::Connection;
 use crate::disk::Full;
 use crate::disk::uploads::RoomCheck;
-use crate::door::Door;
 use crate::fallocate::Pacer;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
@@ -30,10 +30,10 @@ const HANG_UP_AFTER: Duration = Duration::from_millis(100);
 enum Source {
     Tether,
     Children,
-    Door,
+    Acceptor,
     Sudo,
     Fallocate,
-    Lobby,
+    Pending,
     Command(u64),
 }
 
@@ -47,13 +47,13 @@ enum Route {
 }
 
 pub struct EventLoop {
-    door: Door,
+    acceptor: Acceptor,
     sudo: Option<Sudo>,
     pacer: Option<Pacer>,
     children: SignalQueue,
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
-    lobby: Vec<Connection>,
+    pending: Vec<Connection>,
     /// When the programs were asked to end.
     terminating_since: Option<Instant>,
     shutting_down: bool,
@@ -61,18 +61,18 @@ pub struct EventLoop {
 
 impl EventLoop {
     pub fn new(
-        door: Door,
+        acceptor: Acceptor,
         sudo: Option<Sudo>,
         children: SignalQueue,
         workload: Workload,
     ) -> io::Result<Self> {
         Ok(Self {
-            door,
+            acceptor,
             sudo,
             pacer: Pacer::from_arguments()?,
             children,
             commands: Commands::new(workload)?,
-            lobby: Vec::new(),
+            pending: Vec::new(),
             terminating_since: None,
             shutting_down: false,
         })
@@ -90,7 +90,7 @@ impl EventLoop {
                 if since.elapsed() >= HANG_UP_AFTER {
                     self.commands.hang_up_idle_shells(&mut hung_up);
                 }
-                wake = wake.into_iter().chain([Instant::now() + HANG_UP_AFTER]).min();
+                wake = earliest(wake, Some(Instant::now() + HANG_UP_AFTER));
             }
             for source in self.wait(tether.as_ref(), wake)? {
                 match source {
@@ -99,15 +99,21 @@ impl EventLoop {
                         while self.children.take().is_some() {}
                         self.commands.reap();
                     }
-                    Source::Door => self.accept(),
-                    Source::Sudo => self.sudo.iter().for_each(|sudo| sudo.admit(&mut self.commands)),
+                    Source::Acceptor => self.accept(),
+                    Source::Sudo => {
+                        if let Some(sudo) = &self.sudo {
+                            sudo.admit(&mut self.commands);
+                        }
+                    }
                     Source::Fallocate => {
                         if let Some(pacer) = &mut self.pacer {
                             pacer.serve(&mut self.commands);
                         }
                     }
-                    Source::Lobby => {
-                        std::mem::take(&mut self.lobby).into_iter().for_each(|guest| self.attend(guest))
+                    Source::Pending => {
+                        for connection in std::mem::take(&mut self.pending) {
+                            self.serve(connection);
+                        }
                     }
                     Source::Command(serial) => self.commands.advance(serial),
                 }
@@ -117,24 +123,31 @@ impl EventLoop {
     }
 
     fn wait(&self, tether: Option<&UnixStream>, wake: Option<Instant>) -> io::Result<Vec<Source>> {
-        let (mut sources, mut fds) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
+        let mut fds = Vec::new();
         let mut watch = |source, fd, flags| {
             sources.push(source);
             fds.push(PollFd::from_borrowed_fd(fd, flags));
         };
-        tether.into_iter().for_each(|tether| watch(Source::Tether, tether.as_fd(), PollFlags::IN));
+        if let Some(tether) = tether {
+            watch(Source::Tether, tether.as_fd(), PollFlags::IN);
+        }
         self.commands.interests(|serial, fd, flags| watch(Source::Command(serial), fd, flags));
         watch(Source::Children, self.children.as_fd(), PollFlags::IN);
-        watch(Source::Door, self.door.as_fd(), PollFlags::IN);
-        self.sudo.iter().for_each(|sudo| watch(Source::Sudo, sudo.as_fd(), PollFlags::IN));
-        for descriptor in self.pacer.iter().flat_map(Pacer::descriptors) {
-            watch(Source::Fallocate, descriptor, PollFlags::IN);
+        watch(Source::Acceptor, self.acceptor.as_fd(), PollFlags::IN);
+        if let Some(sudo) = &self.sudo {
+            watch(Source::Sudo, sudo.as_fd(), PollFlags::IN);
         }
-        for guest in &self.lobby {
+        if let Some(pacer) = &self.pacer {
+            for descriptor in pacer.descriptors() {
+                watch(Source::Fallocate, descriptor, PollFlags::IN);
+            }
+        }
+        for connection in &self.pending {
             watch(
-                Source::Lobby,
-                guest.as_fd(),
-                if guest.unsent() > 0 { PollFlags::OUT } else { PollFlags::IN },
+                Source::Pending,
+                connection.as_fd(),
+                if connection.unsent() > 0 { PollFlags::OUT } else { PollFlags::IN },
             );
         }
         let timeout =
@@ -150,49 +163,49 @@ impl EventLoop {
     }
 
     fn accept(&mut self) {
-        match self.door.accept().and_then(Connection::new) {
-            Ok(guest) => self.attend(guest),
+        match self.acceptor.accept().and_then(Connection::new) {
+            Ok(connection) => self.serve(connection),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // Out of descriptors. The door stays ready, so do not spin on it.
+            // Out of descriptors. The listener stays ready, so do not spin on it.
             Err(_) => std::thread::sleep(Duration::from_millis(5)),
         }
     }
 
-    fn attend(&mut self, mut guest: Connection) {
-        if guest.unsent() == 0 {
-            let route = match guest.receive::<Opening>() {
-                Ok(None) => return self.lobby.push(guest),
+    fn serve(&mut self, mut connection: Connection) {
+        if connection.unsent() == 0 {
+            let route = match connection.receive::<Opening>() {
+                Ok(None) => return self.pending.push(connection),
                 // To any other caller, a sandbox whose programs are ending has stopped.
                 Ok(Some(Opening { request, .. }))
                     if self.terminating_since.is_some() && !matches!(request, Request::Shutdown) =>
                 {
                     return;
                 }
-                Ok(Some(Opening { version: VERSION, request })) => self.route(request, &mut guest),
+                Ok(Some(Opening { version: VERSION, request })) => self.route(request, &mut connection),
                 Ok(Some(_)) => Err(Refusal::Version(VERSION)),
                 Err(_) => Err(Refusal::Malformed),
             };
             match route.unwrap_or_else(|refusal| Route::Answer(Reply::Refused(refusal))) {
-                Route::Answer(reply) => guest.queue(&reply),
+                Route::Answer(reply) => connection.queue(&reply),
                 Route::Reader { serial, after, until } => {
                     let command = self.commands.get(serial);
                     command.events.log.seal(after);
-                    command.readers.push(Reader::new(guest, after, until));
+                    command.readers.push(Reader::new(connection, after, until));
                     return self.commands.advance(serial);
                 }
                 Route::Sender { serial } => {
-                    self.commands.get(serial).stdin.add_sender(guest);
+                    self.commands.get(serial).stdin.add_sender(connection);
                     return self.commands.advance(serial);
                 }
                 Route::Worker => return,
             }
         }
-        if guest.flush().is_ok() && guest.unsent() > 0 {
-            self.lobby.push(guest);
+        if connection.flush().is_ok() && connection.unsent() > 0 {
+            self.pending.push(connection);
         }
     }
 
-    fn route(&mut self, request: Request, guest: &mut Connection) -> Result<Route, Refusal> {
+    fn route(&mut self, request: Request, connection: &mut Connection) -> Result<Route, Refusal> {
         let commands = &mut self.commands;
         match request {
             Request::Start(spec) => {
@@ -200,16 +213,17 @@ impl EventLoop {
             }
             Request::Attach { command, after, follow } => {
                 let serial = commands.find(&command)?;
-                let last = Some(commands.get(serial).events.last())
-                    .filter(|last| after <= *last)
-                    .ok_or(Refusal::BeyondLog)?;
-                guest.queue(&Reply::Done);
+                let last = commands.get(serial).events.last();
+                if after > last {
+                    return Err(Refusal::BeyondLog);
+                }
+                connection.queue(&Reply::Done);
                 return Ok(Route::Reader { serial, after, until: (!follow).then_some(last) });
             }
             Request::Input { command } => {
                 let serial = commands.find(&command)?;
-                guest.queue(&Reply::Done);
-                guest.flush()?;
+                connection.queue(&Reply::Done);
+                connection.flush()?;
                 return Ok(Route::Sender { serial });
             }
             Request::Commands { before, limit, only } => {
@@ -218,26 +232,27 @@ impl EventLoop {
             Request::Driven => return Ok(Route::Answer(Reply::Driven(commands.driven().cloned().collect()))),
             Request::Usage => return Ok(Route::Answer(Reply::Usage(commands.usage()))),
             Request::Files { user, as_root } => {
-                let keep = [guest.as_fd()];
-                let body = |workload: &Workload, entered: io::Result<()>| {
-                    let entered =
-                        entered.and_then(|()| if as_root { workload::act_for(user) } else { Ok(()) });
-                    i32::from(files::serve(guest, entered, RoomCheck::new(&workload.disk)).is_err())
+                let keep = [connection.as_fd()];
+                let body = |workload: &Workload, mut entered: io::Result<()>| {
+                    if as_root && entered.is_ok() {
+                        entered = workload::act_for(user);
+                    }
+                    i32::from(files::serve(connection, entered, RoomCheck::new(&workload.disk)).is_err())
                 };
-                return commands
-                    .add_worker(|workload| {
-                        let ids = if as_root { Ids::ROOT } else { user };
-                        workload.fork(ids, None, &keep, |entered| body(workload, entered))
-                    })
-                    .map(|()| Route::Worker);
+                let ids = if as_root { Ids::ROOT } else { user };
+                commands.add_worker(|workload| {
+                    workload.fork(ids, None, &keep, |entered| body(workload, entered))
+                })?;
+                return Ok(Route::Worker);
             }
             Request::Dial { port } => {
-                let fork = Fork { keep: &[guest.as_fd()], ..Fork::default() };
-                let body = || i32::from(relay::serve(guest, port).is_err());
-                return commands.add_worker(|_| fork.run(body)).map(|()| Route::Worker);
+                let fork = Fork { keep: &[connection.as_fd()], ..Fork::default() };
+                let body = || i32::from(relay::serve(connection, port).is_err());
+                commands.add_worker(|_| fork.run(body))?;
+                return Ok(Route::Worker);
             }
             Request::Network(request) => {
-                network::serve(guest.as_fd(), request);
+                network::serve(connection.as_fd(), request);
                 return Ok(Route::Worker);
             }
             Request::Signal { command, signal, scope } => {

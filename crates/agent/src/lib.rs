@@ -4,29 +4,29 @@
 //! It has one thread and handles no signal but SIGCHLD, so a workload cannot stop it. Work that can
 //! block (files, relays) is done by forked workers.
 
+mod acceptor;
 mod accounts;
-mod arrival;
+mod boot;
 mod command;
 mod commands;
 mod connection;
 mod disk;
-mod door;
 mod event_loop;
 mod fallocate;
 mod files;
-mod gauges;
-mod keeper;
 mod long_code;
 mod network;
 mod output_log;
 mod outputs;
 mod program;
 mod reader;
+mod reaper;
 mod relay;
 mod stdin;
 mod stdio;
 mod sudo;
 mod tree;
+mod usage;
 mod workload;
 
 use std::io;
@@ -38,22 +38,23 @@ use arenite_protocol::{Launch, frame};
 use arenite_sys::signals::{self, SignalQueue};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 
-use crate::arrival::Estate;
-use crate::door::Door;
+use crate::acceptor::Acceptor;
+use crate::boot::BootDescriptors;
 use crate::event_loop::EventLoop;
 use crate::sudo::Sudo;
 use crate::workload::Workload;
 
 pub fn main() -> ExitCode {
-    if sudo::is_meant() {
+    if sudo::is_invoked() {
         return sudo::client::main();
     }
-    let Some((estate, socket)) = std::env::args().nth(1).and_then(|argument| Estate::find(&argument).ok())
+    let Some((descriptors, socket)) =
+        std::env::args().nth(1).and_then(|argument| BootDescriptors::find(&argument).ok())
     else {
         eprintln!("this program is started by arenite, inside a sandbox");
         return ExitCode::from(2);
     };
-    let (mut event_loop, tethered, _leases) = match boot(estate, &socket) {
+    let (mut event_loop, tethered, _leases) = match start(descriptors, &socket) {
         Ok(booted) => booted,
         Err(error) => {
             let errno = error.raw_os_error().unwrap_or(0);
@@ -66,13 +67,17 @@ pub fn main() -> ExitCode {
     }
     let outcome = event_loop.run(tethered.then_some(socket));
     tree::end_everything();
-    // The door closes last: to the host, an agent that refuses a call has no work left and may be killed.
+    // The listener closes last: to the host, an agent that refuses a connection has no work left and may be killed.
     drop(event_loop);
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn boot(mut estate: Estate, socket: &UnixStream) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
-    let boot = estate.hear(socket)?;
+/// Returns the loop, whether the sandbox is tethered, and the leases to hold.
+fn start(
+    mut descriptors: BootDescriptors,
+    socket: &UnixStream,
+) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
+    let boot = descriptors.receive_boot(socket)?;
     arenite_sys::memory::reuse_freed_chunks();
     // The agent's own id may be unmapped here, and then could not own a pipe. Where the only id is
     // not root, this fails and is not needed.
@@ -83,12 +88,14 @@ fn boot(mut estate: Estate, socket: &UnixStream) -> io::Result<(EventLoop, bool,
     let most = process::getrlimit(Resource::Nofile).maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     // The runtime's stack-overflow handlers would let a workload's SIGSEGV through to PID 1.
-    [Signal::SEGV, Signal::BUS].into_iter().for_each(signals::restore_default);
+    signals::restore_default(Signal::SEGV);
+    signals::restore_default(Signal::BUS);
     signals::ignore(Signal::PIPE);
     let children = SignalQueue::divert(&[Signal::CHILD])?;
-    let door = Door::new(&boot.door, &mut estate)?;
-    let leases = boot.leases.iter().map(|lease| estate.take(*lease)).collect::<io::Result<_>>()?;
+    let acceptor = Acceptor::new(&boot.connections, &mut descriptors)?;
+    let leases = boot.leases.iter().map(|lease| descriptors.take(*lease)).collect::<io::Result<_>>()?;
     let tethered = boot.tethered;
     let sudo = boot.sudo.as_deref().map(Sudo::offer).transpose()?;
-    Ok((EventLoop::new(door, sudo, children, Workload::new(boot, &mut estate)?)?, tethered, leases))
+    let workload = Workload::new(boot, &mut descriptors)?;
+    Ok((EventLoop::new(acceptor, sudo, children, workload)?, tethered, leases))
 }

@@ -13,7 +13,7 @@ pub fn serve(host: BorrowedFd<'_>, request: NetworkRequest) {
         Err(error) => (error.raw_os_error().map_or(u8::MAX, |errno| errno as u8), Vec::new()),
     };
     // The connection is new, so it has room.
-    let _ = sockets::pass(host, errno, &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    let _ = sockets::send_descriptors(host, errno, &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
 }
 
 fn carry_out(request: NetworkRequest) -> io::Result<Vec<OwnedFd>> {
@@ -22,12 +22,17 @@ fn carry_out(request: NetworkRequest) -> io::Result<Vec<OwnedFd>> {
     match request {
         NetworkRequest::Open(address) => {
             let raw = vec![socket(SocketType::RAW, ipproto::TCP)?, socket(SocketType::RAW, ipproto::UDP)?];
-            routes::route_all_to_loopback(routes::socket()?.as_fd(), address).map(|()| raw)
+            routes::route_all_to_loopback(routes::socket()?.as_fd(), address)?;
+            Ok(raw)
         }
-        NetworkRequest::Close => routes::remove_default_route(routes::socket()?.as_fd()).map(|()| Vec::new()),
-        NetworkRequest::StandIn(address) => {
+        NetworkRequest::Close => {
+            routes::remove_default_route(routes::socket()?.as_fd())?;
+            Ok(Vec::new())
+        }
+        NetworkRequest::BindTransparent(address) => {
             let socket = socket(SocketType::STREAM, ipproto::TCP)?;
-            sockets::stand_in(socket.as_fd(), address).map(|()| vec![socket])
+            sockets::bind_transparent(socket.as_fd(), address)?;
+            Ok(vec![socket])
         }
     }
 }

@@ -136,7 +136,9 @@ impl OutputLog {
         }
         let needed_from = self.entries.front().map_or(self.end, |entry| entry.start);
         while self.base + PAGE as u64 <= needed_from {
-            pages.freed.extend(self.pages.pop_front());
+            if let Some(page) = self.pages.pop_front() {
+                pages.freed.push(page);
+            }
             self.base += PAGE as u64;
         }
     }

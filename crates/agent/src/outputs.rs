@@ -15,7 +15,7 @@ struct Output {
     stream: Stream,
     pipe: OwnedFd,
     /// Once the main process has exited: how much more belongs in the log.
-    owed: Option<usize>,
+    remaining: Option<usize>,
     /// While the side stream waits: how much of this has to be logged first.
     ahead: Option<usize>,
 }
@@ -27,7 +27,7 @@ impl Outputs {
         Self(
             pipes
                 .into_iter()
-                .map(|(stream, pipe)| Output { stream, pipe, owed: None, ahead: None })
+                .map(|(stream, pipe)| Output { stream, pipe, remaining: None, ahead: None })
                 .collect(),
         )
     }
@@ -53,7 +53,7 @@ impl Outputs {
     }
 
     /// Keeps a busy stream from starving the other when only one read fits.
-    pub fn take_turns(&mut self) {
+    pub fn rotate(&mut self) {
         self.0.rotate_left(1);
     }
 
@@ -63,13 +63,13 @@ impl Outputs {
             // A terminal does not count what it has yet to process, so read it until it runs dry.
             let buffered =
                 if terminal { Ok(4 * READ_SIZE as u64) } else { rustix::io::ioctl_fionread(&output.pipe) };
-            output.owed = Some(buffered.unwrap_or(0) as usize);
+            output.remaining = Some(buffered.unwrap_or(0) as usize);
         }
     }
 
     /// Whether no more can come that belongs in the log.
     pub fn are_drained(&self) -> bool {
-        self.0.iter().all(|output| output.owed == Some(0))
+        self.0.iter().all(|output| output.remaining == Some(0))
     }
 
     /// Returns whether the pipe is still open.
@@ -77,13 +77,16 @@ impl Outputs {
         if self.0[index].stream == Stream::Side && !self.side_has_its_turn(index) {
             return true;
         }
-        let Output { stream, pipe, owed, ahead } = &mut self.0[index];
+        let Output { stream, pipe, remaining, ahead } = &mut self.0[index];
         match rustix::io::read(&*pipe, &mut *scratch) {
-            Err(Errno::AGAIN) => (*owed, *ahead) = (owed.and(Some(0)), ahead.and(Some(0))),
+            Err(Errno::AGAIN) => {
+                *remaining = remaining.and(Some(0));
+                *ahead = ahead.and(Some(0));
+            }
             Ok(0) | Err(_) => return false,
             Ok(len) => {
-                let logged = len.min(owed.unwrap_or(len));
-                *owed = owed.map(|owed| owed - logged);
+                let logged = len.min(remaining.unwrap_or(len));
+                *remaining = remaining.map(|remaining| remaining - logged);
                 if logged > 0 {
                     log.append(*stream, &scratch[..logged], pages);
                 }
@@ -100,7 +103,7 @@ impl Outputs {
     fn side_has_its_turn(&mut self, side: usize) -> bool {
         let peeked = rustix::net::recv(&self.0[side].pipe, &mut [0], RecvFlags::PEEK);
         if peeked == Err(Errno::AGAIN) {
-            self.0[side].owed = self.0[side].owed.and(Some(0));
+            self.0[side].remaining = self.0[side].remaining.and(Some(0));
             return false;
         }
         let mut its_turn = true;
@@ -109,7 +112,9 @@ impl Outputs {
                 *ahead.get_or_insert_with(|| rustix::io::ioctl_fionread(&*pipe).unwrap_or(0) as usize) == 0;
         }
         if its_turn {
-            self.0.iter_mut().for_each(|output| output.ahead = None);
+            for output in &mut self.0 {
+                output.ahead = None;
+            }
         }
         its_turn
     }

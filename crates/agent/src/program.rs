@@ -14,18 +14,18 @@ use rustix::process::{self, Resource, Rlimit};
 
 use crate::disk::Disk;
 
-pub type Failure = (StartStep, i32);
+pub type StartFailure = (StartStep, i32);
 
-pub fn failure(step: StartStep, error: impl Into<io::Error>) -> Failure {
+pub fn failure(step: StartStep, error: impl Into<io::Error>) -> StartFailure {
     (step, error.into().raw_os_error().unwrap_or(Errno::INVAL.raw_os_error()))
 }
 
-pub fn become_program(
+pub fn exec_program(
     spec: &CommandSpec,
     stdio: &[OwnedFd],
     disk: &Disk,
     entered: io::Result<()>,
-) -> Result<std::convert::Infallible, Failure> {
+) -> Result<std::convert::Infallible, StartFailure> {
     entered
         .and_then(|()| set_start_state(spec, stdio))
         .map_err(|error| failure(StartStep::Confine, error))?;
@@ -34,11 +34,12 @@ pub fn become_program(
     let strings = |list: &[ByteBuf]| -> Result<Vec<_>, _> {
         list.iter().map(|s| CString::new(s.to_vec()).or(Err(invalid))).collect()
     };
-    let (mut argv, env) = (strings(&spec.argv)?, strings(&spec.env)?);
+    let mut argv = strings(&spec.argv)?;
+    let env = strings(&spec.env)?;
     let _code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
     disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
     let program = spec.argv.first().ok_or(invalid)?;
-    let mut verdict = failure(StartStep::Exec, Errno::NOENT);
+    let mut last_failure = failure(StartStep::Exec, Errno::NOENT);
     for candidate in candidates(program, &spec.env) {
         let mut error = Errno::from_io_error(&exec(Executable::Path(&candidate), &argv, &env));
         if error == Some(Errno::NOEXEC) && is_text(&candidate) {
@@ -52,11 +53,11 @@ pub fn become_program(
             Errno::NOENT | Errno::NOTDIR => {}
             // A folder on PATH that cannot be searched says nothing about the program.
             Errno::ACCESS if !exists && !program.contains(&b'/') => {}
-            Errno::ACCESS => verdict = failure(StartStep::Exec, Errno::ACCESS),
+            Errno::ACCESS => last_failure = failure(StartStep::Exec, Errno::ACCESS),
             error => return Err(failure(StartStep::Exec, error)),
         }
     }
-    Err(verdict)
+    Err(last_failure)
 }
 
 fn candidates(program: &[u8], env: &[ByteBuf]) -> Vec<CString> {
@@ -82,7 +83,9 @@ fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd]) -> io::Result<()> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    side.iter().try_for_each(|side| arenite_sys::descriptors::leave_as_fourth(side.as_fd()))?;
+    if let [side] = side {
+        arenite_sys::descriptors::dup_as_fd_3(side.as_fd())?;
+    }
     if matches!(spec.stdio, Stdio::Terminal(_)) {
         process::ioctl_tiocsctty(stdin)?;
     }

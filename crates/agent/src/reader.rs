@@ -8,13 +8,13 @@ use crate::connection::Connection;
 use crate::output_log::{OutputLog, Pages};
 
 /// How long a reader may take nothing while someone else waits for it.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The least time between events that are not full. A stream of small writes then comes as few large
 /// events, which cost clients far less, while a lone write is sent at once.
 const PACE: Duration = Duration::from_millis(2);
 
-/// All that a command has given rise to so far.
+/// A command's events so far.
 pub struct Events {
     /// Event 1, once the program runs.
     pub pid: Option<u32>,
@@ -26,7 +26,8 @@ pub struct Events {
 impl Events {
     /// The number of the newest event.
     pub fn last(&self) -> u64 {
-        self.pid.map_or(0, |_| self.log.next() - 1) + u64::from(self.ending.is_some())
+        let before_end = if self.pid.is_some() { self.log.next() - 1 } else { 0 };
+        before_end + u64::from(self.ending.is_some())
     }
 }
 
@@ -74,7 +75,11 @@ impl Reader {
 
     fn queue_next(&mut self, events: &mut Events, pages: &Pages) -> bool {
         let Some(number) = self.next else { return false };
-        if self.until.or(events.ending.map(|_| events.last())).is_some_and(|last| number > last) {
+        let is_done = match self.until {
+            Some(last) => number > last,
+            None => events.ending.is_some() && number > events.last(),
+        };
+        if is_done {
             self.connection.queue(&Reply::Done);
             self.next = None;
             return false;
@@ -115,7 +120,8 @@ impl Reader {
 
     /// When this reader will count as stalled, if it is behind.
     pub fn stalls_at(&self) -> Option<Instant> {
-        (self.next.is_some() && self.connection.unsent() > 0).then(|| self.progressed + PATIENCE)
+        let is_behind = self.next.is_some() && self.connection.unsent() > 0;
+        if is_behind { Some(self.progressed + STALL_TIMEOUT) } else { None }
     }
 
     /// Gives up the reader's hold on the log. It learns why if it ever reads again.

@@ -12,8 +12,8 @@ use rustix::net::{Shutdown, shutdown};
 
 use crate::connection::Connection;
 
-pub fn serve(guest: &Connection, port: u16) -> io::Result<()> {
-    let (host, early) = guest.blocking()?;
+pub fn serve(connection: &Connection, port: u16) -> io::Result<()> {
+    let (host, early) = connection.blocking()?;
     let dial = |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(10));
     let mut app = match dial(Ipv4Addr::LOCALHOST.into())
         .or_else(|error| dial(Ipv6Addr::LOCALHOST.into()).or(Err(error)))
@@ -66,14 +66,17 @@ impl<'a> Direction<'a> {
 
     /// Returns whether any bytes moved. The end of one direction leaves the other open.
     fn advance(&mut self) -> bool {
-        let moved = match (self.done, self.pending.is_empty()) {
-            (true, _) => return false,
-            (_, true) => {
-                rustix::io::read(self.from, &mut self.buffer[..]).inspect(|len| self.pending = 0..*len)
-            }
-            (_, false) => rustix::io::write(self.to, &self.buffer[self.pending.clone()])
-                .inspect(|len| self.pending.start += len),
-        };
+        if self.done {
+            return false;
+        }
+        let moved;
+        if self.pending.is_empty() {
+            moved = rustix::io::read(self.from, &mut self.buffer[..]);
+            self.pending = 0..moved.unwrap_or(0);
+        } else {
+            moved = rustix::io::write(self.to, &self.buffer[self.pending.clone()]);
+            self.pending.start += moved.unwrap_or(0);
+        }
         if !matches!(moved, Ok(1..) | Err(Errno::AGAIN)) {
             self.done = true;
             let _ = shutdown(self.to, Shutdown::Write);

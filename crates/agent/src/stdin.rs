@@ -23,7 +23,7 @@ impl Stdin {
     }
 
     pub fn terminal(&self) -> Option<&OwnedFd> {
-        self.end.as_ref().filter(|_| self.terminal)
+        if self.terminal { self.end.as_ref() } else { None }
     }
 
     pub fn add_sender(&mut self, connection: Connection) {
@@ -43,7 +43,11 @@ impl Stdin {
     pub fn interests<'a>(&'a self, mut watch: impl FnMut(BorrowedFd<'a>, PollFlags)) {
         match &self.end {
             Some(end) if !self.pending.is_empty() => watch(end.as_fd(), PollFlags::OUT),
-            _ => self.senders.iter().for_each(|sender| watch(sender.as_fd(), PollFlags::IN)),
+            _ => {
+                for sender in &self.senders {
+                    watch(sender.as_fd(), PollFlags::IN);
+                }
+            }
         }
     }
 

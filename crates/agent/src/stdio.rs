@@ -42,8 +42,8 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, Vec<OwnedFd>)> {
             vec![input, stdout, stderr]
         }
         Stdio::Driven => {
-            let ((pipes, mut theirs), (near, far)) =
-                (open(Stdio::Pipes { stdin: false, merged: false }, user)?, UnixStream::pair()?);
+            let (pipes, mut theirs) = open(Stdio::Pipes { stdin: false, merged: false }, user)?;
+            let (near, far) = UnixStream::pair()?;
             ours = OurEnds { stdin: Some(near.try_clone()?.into()), ..pipes };
             ours.outputs.push((Stream::Side, near.into()));
             theirs.push(far.into());
@@ -59,7 +59,7 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, Vec<OwnedFd>)> {
                 }
                 peer => peer?,
             };
-            give(&terminal, user)?;
+            chown(&terminal, user)?;
             let mut modes = termios::tcgetattr(&terminal)?;
             modes.input_modes |= InputModes::IUTF8;
             termios::tcsetattr(&terminal, OptionalActions::Now, &modes)?;
@@ -77,20 +77,21 @@ pub fn open(kind: Stdio, user: Ids) -> io::Result<(OurEnds, Vec<OwnedFd>)> {
 }
 
 /// The user must own its ends, or it could not open /dev/stdout.
-fn give(end: &OwnedFd, user: Ids) -> Result<(), Errno> {
+fn chown(end: &OwnedFd, user: Ids) -> Result<(), Errno> {
     rustix::fs::fchown(end, Some(Uid::from_raw_unchecked(user.uid)), Some(Gid::from_raw_unchecked(user.gid)))
 }
 
 fn pipe_of(user: Ids) -> Result<(OwnedFd, OwnedFd), Errno> {
     let pipe = pipe_with(PipeFlags::CLOEXEC)?;
-    match give(&pipe.0, user) {
+    match chown(&pipe.0, user) {
         // Some kernels leave a pipe with whoever made it.
         Err(Errno::PERM) if rustix::process::geteuid().is_root() => {
             rustix::thread::set_thread_res_uid(None, Uid::from_raw_unchecked(user.uid), None)?;
             let pipe = pipe_with(PipeFlags::CLOEXEC);
             rustix::thread::set_thread_res_uid(None, Uid::ROOT, None).and(pipe)
         }
-        given => given.map(|()| pipe),
+        Err(error) => Err(error),
+        Ok(()) => Ok(pipe),
     }
 }
 

@@ -34,13 +34,13 @@ impl Tree {
         let mut found = Vec::new();
         for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-            let Some((parent, process)) = read_stat(pid) else { continue };
+            let Some(process) = read_stat(pid) else { continue };
             if pid == self.root.as_raw_pid() {
                 found.push(process);
             } else if self.also.iter().any(|other| other.as_raw_pid() == pid) {
                 children.entry(self.root.as_raw_pid()).or_default().push(process);
             } else if !self.except.iter().any(|other| other.as_raw_pid() == pid) {
-                children.entry(parent).or_default().push(process);
+                children.entry(process.parent).or_default().push(process);
             }
         }
         let mut next = 0;
@@ -72,9 +72,13 @@ impl Tree {
 
     pub fn cpu_time(&self) -> Duration {
         let processes = self.scan();
-        let reaped =
-            processes.iter().skip(self.reaped_cpu.is_some().into()).map(|process| process.reaped_ticks);
-        let ticks: u64 = processes.iter().skip(1).map(|process| process.own_ticks).chain(reaped).sum();
+        let mut ticks = 0;
+        if let Some((root, members)) = processes.split_first() {
+            if self.reaped_cpu.is_none() {
+                ticks += root.reaped_ticks;
+            }
+            ticks += members.iter().map(|member| member.own_ticks + member.reaped_ticks).sum::<u64>();
+        }
         Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
             + self.reaped_cpu.unwrap_or_default()
     }
@@ -136,9 +140,14 @@ pub fn everything() -> Tree {
 
 /// The child of this process that `pid` descends from.
 pub fn branch_of(pid: Pid) -> Option<Pid> {
-    let mut line =
-        std::iter::successors(read_stat(pid.as_raw_pid()), |(parent, _)| read_stat(*parent)).take(4096);
-    Pid::from_raw(line.find(|(parent, _)| *parent == getpid().as_raw_pid())?.1.pid)
+    let mut process = read_stat(pid.as_raw_pid())?;
+    for _ in 0..4096 {
+        if process.parent == getpid().as_raw_pid() {
+            return Pid::from_raw(process.pid);
+        }
+        process = read_stat(process.parent)?;
+    }
+    None
 }
 
 /// Ends all that the agent has started. In a PID namespace the agent's own exit does that.
@@ -167,7 +176,7 @@ fn peek_at_children() -> Result<Option<WaitIdStatus>, Errno> {
     waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT | any)
 }
 
-fn read_stat(pid: i32) -> Option<(i32, Process)> {
+fn read_stat(pid: i32) -> Option<Process> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name, in parentheses, may hold any bytes.
     let after_name = &stat[stat.iter().rposition(|byte| *byte == b')')? + 1..];
@@ -180,5 +189,5 @@ fn read_stat(pid: i32) -> Option<(i32, Process)> {
         own_ticks: number(11)? + number(12)?,
         reaped_ticks: number(13)? + number(14)?,
     };
-    Some((process.parent, process))
+    Some(process)
 }

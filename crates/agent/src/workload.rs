@@ -12,16 +12,16 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Pid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use crate::arrival::Estate;
+use crate::boot::BootDescriptors;
 use crate::disk::Disk;
-use crate::gauges::Gauges;
+use crate::usage::UsageCounters;
 
 pub struct Workload {
-    pub gauges: Gauges,
-    pub keepers: bool,
+    pub counters: UsageCounters,
+    pub reapers: bool,
     pub disk: Disk,
     task_lists: Vec<OwnedFd>,
-    birthplace: Option<OwnedFd>,
+    cgroup_folder: Option<OwnedFd>,
     cgroup_namespace: bool,
     root_capabilities: CapabilitySet,
     user_capabilities: CapabilitySet,
@@ -31,32 +31,32 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(boot: Boot, estate: &mut Estate) -> io::Result<Self> {
-        let (task_lists, birthplace) = match boot.cgroup {
+    pub fn new(boot: Boot, descriptors: &mut BootDescriptors) -> io::Result<Self> {
+        let (task_lists, cgroup_folder) = match boot.cgroup {
             CgroupEntry::Join(lists) => (lists, None),
-            CgroupEntry::BornIn(folder) => (Vec::new(), Some(folder)),
+            CgroupEntry::CloneInto(folder) => (Vec::new(), Some(folder)),
         };
         Ok(Self {
-            gauges: Gauges::new(boot.gauges, estate)?,
-            keepers: boot.keepers,
+            counters: UsageCounters::new(boot.usage, descriptors)?,
+            reapers: boot.reapers,
             disk: Disk::new()?,
             task_lists: task_lists
                 .into_iter()
-                .map(|number| estate.take(number))
+                .map(|number| descriptors.take(number))
                 .collect::<io::Result<_>>()?,
-            birthplace: birthplace.map(|number| estate.take(number)).transpose()?,
+            cgroup_folder: cgroup_folder.map(|number| descriptors.take(number)).transpose()?,
             cgroup_namespace: boot.cgroup_namespace,
             root_capabilities: CapabilitySet::from_bits_retain(boot.root_capabilities),
             user_capabilities: CapabilitySet::from_bits_retain(boot.user_capabilities),
             groups: boot.groups,
-            landlock: boot.landlock.map(|number| estate.take(number)).transpose()?,
+            landlock: boot.landlock.map(|number| descriptors.take(number)).transpose()?,
             seccomp: boot.seccomp,
         })
     }
 
     /// `others`, and what a process must keep open to call [`Self::fork`].
     pub fn descriptors<'a>(&'a self, others: &[BorrowedFd<'a>]) -> Vec<BorrowedFd<'a>> {
-        let own = self.task_lists.iter().chain(&self.birthplace).chain(&self.landlock);
+        let own = self.task_lists.iter().chain(&self.cgroup_folder).chain(&self.landlock);
         own.map(AsFd::as_fd).chain([self.disk.as_fd()]).chain(others.iter().copied()).collect()
     }
 
@@ -68,7 +68,7 @@ impl Workload {
         keep: &[BorrowedFd<'_>],
         body: impl FnOnce(io::Result<()>) -> i32,
     ) -> io::Result<Pid> {
-        let cgroup = self.birthplace.as_ref().map(AsFd::as_fd);
+        let cgroup = self.cgroup_folder.as_ref().map(AsFd::as_fd);
         Fork { keep: &self.descriptors(keep), cgroup, ..Fork::default() }
             .run(|| body(self.enter(user, groups)))
     }
@@ -118,7 +118,8 @@ impl Workload {
             Ok(()) | Err(Errno::PERM) => {}
             Err(error) => return Err(error.into()),
         }
-        let (uid, gid) = (Uid::from_raw_unchecked(user.uid), Gid::from_raw_unchecked(user.gid));
+        let uid = Uid::from_raw_unchecked(user.uid);
+        let gid = Gid::from_raw_unchecked(user.gid);
         thread::set_thread_res_gid(gid, gid, gid)?;
         thread::set_thread_res_uid(uid, uid, uid)?;
         // What stays inheritable stays ambient, and so outlasts `exec` for a user who is not root.

@@ -9,11 +9,11 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::address::{self, RESOLVER};
-use crate::greeting::{Greeting, Reading};
+use crate::sniff::{HostSniffer, Sniffed};
 use crate::{Egress, Policy, Protocol, dns, relay};
 
 /// Less than a caller inside waits by itself, so that one that has given up holds no slot for long.
-const DIAL_PATIENCE: Duration = Duration::from_secs(60);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Failure {
     /// By the policy, or by the destination.
@@ -35,12 +35,15 @@ struct Target {
     address: SocketAddrV4,
     names: Vec<String>,
     /// The hosts that the sandbox has asked for there.
-    greeted: OnceLock<Vec<String>>,
+    requested_hosts: OnceLock<Vec<String>>,
 }
 
 impl Target {
     fn refuse(&self, name: Option<&String>, reason: String) -> Failure {
-        let shown = name.map_or(self.address.to_string(), |name| format!("{name}:{}", self.address.port()));
+        let shown = match name {
+            Some(name) => format!("{name}:{}", self.address.port()),
+            None => self.address.to_string(),
+        };
         self.egress.refuse(Protocol::Tcp, &shown, reason);
         Failure::Refused
     }
@@ -50,27 +53,32 @@ impl Target {
         self.egress
             .ask(|policy| policy.judge_address(address, &self.names))
             .map_err(|reason| self.refuse(self.names.first(), reason))?;
-        self.greeted.get().into_iter().flatten().try_for_each(|name| {
+        let Some(requested) = self.requested_hosts.get() else { return Ok(()) };
+        for name in requested {
             self.egress
-                .ask(|policy| policy.judge_greeting(address, name))
-                .map_err(|reason| self.refuse(Some(name), reason))
-        })
+                .ask(|policy| policy.judge_requested_host(address, name))
+                .map_err(|reason| self.refuse(Some(name), reason))?;
+        }
+        Ok(())
     }
 
     /// Whether the bytes that came next from the sandbox may leave, and whether to look at any more.
-    fn inspect(&self, greeting: &mut Greeting, bytes: &[u8]) -> io::Result<bool> {
-        let judged = match greeting.add(bytes) {
-            Reading::Unfinished => return Ok(true),
-            Reading::Asks(names) => {
-                self.greeted.get_or_init(|| names);
+    fn inspect(&self, sniffer: &mut HostSniffer, bytes: &[u8]) -> io::Result<bool> {
+        let judged = match sniffer.add(bytes) {
+            Sniffed::Unfinished => return Ok(true),
+            Sniffed::Hosts(names) => {
+                self.requested_hosts.get_or_init(|| names);
                 self.judge()
             }
-            Reading::Unreadable => {
+            Sniffed::Unreadable => {
                 let reason = "the policy names hosts, and this TLS or HTTP greeting cannot be read";
                 Err(self.refuse(self.names.first(), reason.into()))
             }
         };
-        judged.map(|()| false).map_err(|_| io::ErrorKind::PermissionDenied.into())
+        match judged {
+            Ok(()) => Ok(false),
+            Err(_) => Err(io::ErrorKind::PermissionDenied.into()),
+        }
     }
 }
 
@@ -79,7 +87,7 @@ impl Egress {
     pub async fn dial(self: &Arc<Self>, named: SocketAddrV4) -> Result<Connection, Failure> {
         let address = SocketAddrV4::new(address::outside(*named.ip()), named.port());
         let names = self.resolved().names_of(*address.ip());
-        let target = Target { egress: self.clone(), address, names, greeted: OnceLock::new() };
+        let target = Target { egress: self.clone(), address, names, requested_hosts: OnceLock::new() };
         let changes = self.policy.subscribe();
         let to_resolver = named == SocketAddrV4::new(RESOLVER, dns::PORT);
         if !to_resolver {
@@ -107,7 +115,7 @@ impl Egress {
     /// answer. No other datagram leaves.
     pub async fn datagram(&self, to: SocketAddrV4, content: &[u8]) -> Result<Vec<u8>, Failure> {
         let answer =
-            if to.port() == dns::PORT { dns::answer(self, content, dns::Carrier::Udp).await } else { None };
+            if to.port() == dns::PORT { dns::answer(self, content, dns::Transport::Udp).await } else { None };
         answer.ok_or_else(|| {
             self.refuse(Protocol::Udp, &to.to_string(), "only TCP and DNS are carried".into());
             Failure::Refused
@@ -116,7 +124,7 @@ impl Egress {
 }
 
 async fn connect(address: SocketAddrV4) -> Result<TcpStream, Failure> {
-    match tokio::time::timeout(DIAL_PATIENCE, TcpStream::connect(address)).await {
+    match tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
         Ok(Ok(stream)) => Ok(stream),
         Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Err(Failure::Refused),
         _ => Err(Failure::Unreachable),
@@ -130,8 +138,8 @@ impl Connection {
         let egress = &target.egress;
         let Some(outside) = outside else { return dns::serve(egress, inside).await };
         let has_names = egress.gateway.bounds.ceiling.has_names() || egress.policy.borrow().has_names();
-        let mut greeting = Greeting::default();
-        let inspect = |bytes: &[u8]| if has_names { target.inspect(&mut greeting, bytes) } else { Ok(false) };
+        let mut sniffer = HostSniffer::default();
+        let inspect = |bytes: &[u8]| if has_names { target.inspect(&mut sniffer, bytes) } else { Ok(false) };
         let revoked = async { while changes.changed().await.is_ok() && target.judge().is_ok() {} };
         tokio::select! {
             biased;

@@ -59,7 +59,7 @@ impl Gateway {
         self.ask(&Policy::PUBLIC, |policy| policy.judge_address(address, &names))
     }
 
-    /// Asks the operator's policy and a sandbox's own. The error is the reason, for people.
+    /// Hosts the operator's policy and a sandbox's own. The error is the reason, for people.
     pub(crate) fn ask(&self, own: &Policy, question: impl Fn(&Policy) -> Verdict<'_>) -> Result<(), String> {
         let ask = |policy, whose| {
             question(policy).map_err(|objection| match objection {
@@ -67,7 +67,8 @@ impl Gateway {
                 Objection::NotListed => format!("{whose} policy does not allow it"),
             })
         };
-        ask(&self.bounds.ceiling, "the server's").and_then(|()| ask(own, "the"))
+        ask(&self.bounds.ceiling, "the server's")?;
+        ask(own, "the")
     }
 
     /// Whether `address` is public, or has been opened by the operator. The error follows "is".
@@ -77,12 +78,14 @@ impl Gateway {
         if opened && address.octets()[0] != 0 {
             return Ok(());
         }
-        lies_outside(address)
+        check_external(address)
     }
 }
 
-fn lies_outside(address: Ipv4Addr) -> Result<(), &'static str> {
-    address::why_not_public(address.into()).map_or(Ok(()), Err)?;
+fn check_external(address: Ipv4Addr) -> Result<(), &'static str> {
+    if let Some(why) = address::why_not_public(address.into()) {
+        return Err(why);
+    }
     match arenite_sys::routes::is_own_address(address) {
         Ok(false) => Ok(()),
         Ok(true) => Err("an address of this machine"),
@@ -91,5 +94,5 @@ fn lies_outside(address: Ipv4Addr) -> Result<(), &'static str> {
 }
 
 pub fn is_public(address: Ipv4Addr) -> bool {
-    lies_outside(address).is_ok()
+    check_external(address).is_ok()
 }

@@ -8,12 +8,12 @@ mod connection;
 mod dns;
 mod egress;
 mod gateway;
-mod greeting;
 mod policy;
 mod refusals;
 mod relay;
 mod resolved;
 mod rule;
+mod sniff;
 
 pub use address::RESOLVER;
 pub use connection::{Connection, Failure};

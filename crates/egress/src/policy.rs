@@ -70,20 +70,25 @@ impl Policy {
     }
 
     /// Whether a connection to `address`, which was permitted, may ask there for `name`.
-    pub(crate) fn judge_greeting(&self, address: IpAddr, name: &str) -> Verdict<'_> {
+    pub(crate) fn judge_requested_host(&self, address: IpAddr, name: &str) -> Verdict<'_> {
         self.closest(|rule| rule.fit_to_name(name)).unwrap_or_else(|| self.judge_address(address, &[]))
     }
 }
 
 impl fmt::Display for Policy {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |verb, rules: &[Rule]| {
-            let rules: Vec<_> = rules.iter().map(Rule::to_string).collect();
-            (!rules.is_empty()).then(|| format!("{verb} {}", rules.join(", ")))
-        };
-        let base = self.public.then_some("public").or(self.is_none().then_some("none")).map(String::from);
-        let parts: Vec<_> =
-            [base, list("allow", &self.allow), list("deny", &self.deny)].into_iter().flatten().collect();
+        let mut parts = Vec::new();
+        if self.public {
+            parts.push("public".to_owned());
+        } else if self.is_none() {
+            parts.push("none".to_owned());
+        }
+        for (verb, rules) in [("allow", &self.allow), ("deny", &self.deny)] {
+            if !rules.is_empty() {
+                let rules: Vec<_> = rules.iter().map(Rule::to_string).collect();
+                parts.push(format!("{verb} {}", rules.join(", ")));
+            }
+        }
         formatter.write_str(&parts.join("; "))
     }
 }

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 
 const ROUND: usize = 256 * 1024;
 
-/// Finds a peer that has gone without a word, which would hold its slot for ever.
+/// Finds a peer that has gone silently, which would hold its slot for ever.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15));
 
@@ -53,7 +53,8 @@ pub async fn join(
 ) -> io::Result<()> {
     // The kernel would let this grow to megabytes, which no limit of the sandbox counts.
     SockRef::from(&inside).set_recv_buffer_size(ROUND)?;
-    let (inside, outside) = (End::new(inside)?, End::new(outside)?);
+    let inside = End::new(inside)?;
+    let outside = End::new(outside)?;
     let up = async {
         let _sending = sending;
         pump(&inside, &outside, inspect).await
@@ -62,8 +63,14 @@ pub async fn join(
     tokio::pin!(up, down);
     // Once an end has finished sending, no read would notice if it went away.
     tokio::select! {
-        done = &mut up => unless_gone(done.map(|()| &inside)?, down).await,
-        done = &mut down => unless_gone(done.map(|()| &outside)?, up).await,
+        done = &mut up => {
+            done?;
+            unless_gone(&inside, down).await
+        }
+        done = &mut down => {
+            done?;
+            unless_gone(&outside, up).await
+        }
     }
 }
 
@@ -82,14 +89,18 @@ async fn pump(from: &End, to: &End, mut inspect: impl FnMut(&[u8]) -> io::Result
     loop {
         from.stream.readable().await?;
         to.stream.writable().await?;
-        let round = BUFFER.with_borrow_mut(|buffer| {
+        let round: io::Result<_> = BUFFER.with_borrow_mut(|buffer| {
             let peek = || Ok(recv(&from.stream, &mut buffer[..], RecvFlags::PEEK)?.0);
             let len = from.stream.try_io(Interest::READABLE, peek)?;
-            if let Some(seen) = inspected.filter(|seen| *seen < len || len == 0) {
-                inspected = inspect(&buffer[seen.min(len)..len])?.then_some(len);
+            if let Some(seen) = inspected
+                && (seen < len || len == 0)
+            {
+                let wants_more = inspect(&buffer[seen.min(len)..len])?;
+                inspected = if wants_more { Some(len) } else { None };
             }
             if len == 0 {
-                return finish(from, to).map(|()| None);
+                finish(from, to)?;
+                return Ok(None);
             }
             let sent = match to.stream.try_write(&buffer[..len]) {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const KEPT: usize = 4096;
 
 /// Programs keep addresses well past their time to live, but an address also changes hands.
-const MEMORY: Duration = Duration::from_secs(3600);
+const LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Oldest first.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Resolved {
     /// The latest few, newest first.
     pub fn names_of(&self, address: Ipv4Addr) -> Vec<String> {
         let fresh =
-            self.0.iter().rev().filter(|(known, _, when)| *known == address && when.elapsed() < MEMORY);
+            self.0.iter().rev().filter(|(known, _, when)| *known == address && when.elapsed() < LIFETIME);
         fresh.take(16).map(|(_, name, _)| name.clone()).collect()
     }
 }

@@ -54,8 +54,8 @@ impl FromStr for Rule {
         if let Ok(range) = parse_range(text) {
             return Ok(Self::Range(range));
         }
-        let (name, rule): (_, fn(String) -> Self) =
-            text.strip_prefix("*.").map_or((text, Self::Host), |parent| (parent, Self::Below));
+        let parent = text.strip_prefix("*.");
+        let name = parent.unwrap_or(text);
         let name = name.strip_suffix('.').unwrap_or(name);
         let ascii = if name.is_ascii() {
             name.to_ascii_lowercase()
@@ -65,7 +65,7 @@ impl FromStr for Rule {
                 .unwrap_or_default()
         };
         if is_host_name(&ascii) {
-            return Ok(rule(ascii));
+            return Ok(if parent.is_some() { Self::Below(ascii) } else { Self::Host(ascii) });
         }
         let fix = if text.contains(':') && !text.contains("::") {
             "leave out the scheme, the port and the path, as in example.com"

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Account {
+pub struct HostAccount {
     pub name: &'static str,
     /// Both the user's and its group's.
     pub id: u32,
     pub home: &'static str,
 }
 
-pub const ROOT: Account = Account { name: "root", id: 0, home: "/root" };
+pub const ROOT: HostAccount = HostAccount { name: "root", id: 0, home: "/root" };
 
-pub const ALL: [Account; 3] = [
+pub const ALL: [HostAccount; 3] = [
     ROOT,
-    Account { name: "user", id: 1000, home: "/home/user" },
-    Account { name: "sandbox-agent", id: 1001, home: "/home/sandbox-agent" },
+    HostAccount { name: "user", id: 1000, home: "/home/user" },
+    HostAccount { name: "sandbox-agent", id: 1001, home: "/home/sandbox-agent" },
 ];
 
 /// Whom a sandbox's commands run as.
@@ -31,13 +31,13 @@ pub struct User {
     pub entries: Option<[String; 2]>,
 }
 
-impl From<Account> for User {
-    fn from(Account { name, id, home }: Account) -> Self {
+impl From<HostAccount> for User {
+    fn from(HostAccount { name, id, home }: HostAccount) -> Self {
         Self { name: name.into(), uid: id, gid: id, home: home.into(), groups: Vec::new(), entries: None }
     }
 }
 
-pub fn find(name_or_id: &str) -> Option<Account> {
+pub fn find(name_or_id: &str) -> Option<HostAccount> {
     ALL.into_iter().find(|account| account.name == name_or_id || name_or_id.parse() == Ok(account.id))
 }
 
@@ -75,7 +75,10 @@ pub fn resolve(wanted: &str, passwd: &str, groups: &str, shell: &Path) -> Result
             let free = |id: &u32| [passwd, groups].iter().all(|table| row(table, &id.to_string()).is_none());
             let id = (ours.id..ours.id + 1000).find(free).ok_or("the image has no free user id")?;
             let account = format!("{name}:x:{id}:{id}::{}:{}\n", ours.home, shell.display());
-            User { entries: Some([account, format!("{name}:x:{id}:\n")]), ..Account { id, ..ours }.into() }
+            User {
+                entries: Some([account, format!("{name}:x:{id}:\n")]),
+                ..HostAccount { id, ..ours }.into()
+            }
         }
         _ if name.parse::<u64>().is_ok() => User {
             name: name.into(),
@@ -96,11 +99,11 @@ pub fn resolve(wanted: &str, passwd: &str, groups: &str, shell: &Path) -> Result
     } else {
         user.gid = group_id(group, groups)?;
     }
-    // A home is a file system of its own.
-    let fit = |home: &PathBuf| {
+    // A home is mounted, so it may be neither the root nor within a folder that a launch mounts.
+    let is_usable = |home: &PathBuf| {
         home.iter().next().is_some_and(|top| !["dev", "proc", "sys", "usr"].iter().any(|own| top == *own))
     };
-    let home = crate::archive::inside(user.home.as_os_str().as_encoded_bytes()).ok().filter(fit);
+    let home = crate::archive::inside(user.home.as_os_str().as_encoded_bytes()).ok().filter(is_usable);
     user.home = Path::new("/").join(home.unwrap_or_else(|| format!("home/{}", user.uid).into()));
     Ok(user)
 }

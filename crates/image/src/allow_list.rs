@@ -28,28 +28,31 @@ pub fn shared_settings() -> Vec<PathBuf> {
 }
 
 /// The paths that change whenever a listed setting is added, replaced or removed.
-pub(crate) fn witnesses() -> impl Iterator<Item = &'static str> {
+pub(crate) fn watched_paths() -> impl Iterator<Item = &'static str> {
     SETTINGS.iter().copied().filter(|pattern| !pattern.ends_with('*')).chain(["etc", "etc/fonts/conf.d"])
 }
 
 /// The existing paths below `root` that match `pattern`, in which any name may end with `*`.
 pub(crate) fn expand(root: &Path, pattern: &str) -> Vec<PathBuf> {
-    pattern.split('/').fold(vec![root.to_owned()], |folders, name| {
-        let within = |folder: &PathBuf| -> Vec<PathBuf> {
-            let Some(start) = name.strip_suffix('*') else {
-                return Some(folder.join(name))
-                    .filter(|path| path.symlink_metadata().is_ok())
-                    .into_iter()
-                    .collect();
-            };
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries
-                .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(start.as_bytes()))
-                .map(|entry| entry.path())
-                .collect()
-        };
-        folders.iter().flat_map(within).collect()
-    })
+    let mut paths = vec![root.to_owned()];
+    for name in pattern.split('/') {
+        paths = paths.iter().flat_map(|folder| matches_in(folder, name)).collect();
+    }
+    paths
+}
+
+fn matches_in(folder: &Path, name: &str) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    if let Some(start) = name.strip_suffix('*') {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(start.as_bytes()) {
+                found.push(entry.path());
+            }
+        }
+    } else if folder.join(name).symlink_metadata().is_ok() {
+        found.push(folder.join(name));
+    }
+    found
 }
 
 /// Copies what everyone may read of `source`. A link is copied as a link, never followed.
@@ -60,12 +63,12 @@ pub(crate) fn copy_public(source: &Path, destination: &Path) -> io::Result<()> {
     } else if metadata.is_file() && metadata.mode() & 0o004 != 0 {
         let mode = if metadata.mode() & 0o001 != 0 { 0o755 } else { 0o644 };
         if let Ok(content) = fs::read(source) {
-            crate::skeleton::write(destination, &content, mode)?;
+            crate::files::write(destination, &content, mode)?;
             // Python would otherwise compile its `sitecustomize` again in every sandbox.
             fs::File::open(destination)?.set_modified(metadata.modified()?)?;
         }
     } else if metadata.is_dir() && metadata.mode() & 0o005 == 0o005 {
-        crate::skeleton::make_folder(destination, 0o755)?;
+        crate::files::make_folder(destination, 0o755)?;
         for entry in fs::read_dir(source).into_iter().flatten().flatten() {
             copy_public(&entry.path(), &destination.join(entry.file_name()))?;
         }
@@ -76,7 +79,7 @@ pub(crate) fn copy_public(source: &Path, destination: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::skeleton::{make_folder, write};
+    use crate::files::{make_folder, write};
 
     #[test]
     fn only_what_everyone_may_read_is_copied() {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::refused;
+use crate::error::refused;
 
 /// The most that may lie between two entries' contents. The tar reader keeps all of it in memory.
 const LONGEST_HEADERS: u64 = 1 << 20;
@@ -55,18 +55,18 @@ pub fn decompress<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>,
     Ok((Box::new(BufReader::with_capacity(256 << 10, plain)), true))
 }
 
-/// The stream under the tar reader. It notes when it has run dry, and keeps and bounds the headers.
-pub struct Metered<R> {
+/// The stream under the tar reader. It notes when it has reached the end, and keeps and bounds the headers.
+pub struct HeaderTap<R> {
     stream: R,
     /// What has been read since the last entry's content, unless an entry's content is being read.
     headers: Rc<RefCell<Option<Vec<u8>>>>,
-    ran_dry: bool,
+    reached_eof: bool,
 }
 
-impl<R: Read> Read for Metered<R> {
+impl<R: Read> Read for HeaderTap<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.stream.read(buffer)?;
-        self.ran_dry |= len == 0 && !buffer.is_empty();
+        self.reached_eof |= len == 0 && !buffer.is_empty();
         if let Some(headers) = &mut *self.headers.borrow_mut() {
             headers.extend(&buffer[..len]);
             if headers.len() as u64 > LONGEST_HEADERS {
@@ -81,8 +81,10 @@ impl<R: Read> Read for Metered<R> {
 fn pax_value<'a>(headers: &'a [u8], key: &str) -> Option<&'a [u8]> {
     // They follow the padding of the entry before.
     let (header, rest) = headers[headers.len() % 512..].split_at_checked(512)?;
-    let header = Some(tar::Header::from_byte_slice(header))
-        .filter(|header| header.entry_type().is_pax_local_extensions())?;
+    let header = tar::Header::from_byte_slice(header);
+    if !header.entry_type().is_pax_local_extensions() {
+        return None;
+    }
     let mut records = rest.get(..header.entry_size().ok()? as usize)?;
     while let Some(space) = records.iter().position(|byte| *byte == b' ') {
         let record;
@@ -104,7 +106,7 @@ pub struct Names {
 }
 
 #[derive(PartialEq)]
-pub enum Ending {
+pub enum ArchiveEnd {
     Marked,
     /// The bytes ran out between two entries. Some tools write archives so.
     Unmarked,
@@ -114,12 +116,13 @@ pub enum Ending {
 /// Gives each entry to `visit`, until that returns false.
 pub fn each_entry<R: Read>(
     stream: R,
-    mut visit: impl FnMut(Names, &mut tar::Entry<'_, Metered<R>>) -> io::Result<bool>,
-) -> io::Result<Ending> {
+    mut visit: impl FnMut(Names, &mut tar::Entry<'_, HeaderTap<R>>) -> io::Result<bool>,
+) -> io::Result<ArchiveEnd> {
     let kept = Rc::new(RefCell::new(Some(Vec::new())));
-    let mut archive = tar::Archive::new(Metered { stream, headers: kept.clone(), ran_dry: false });
+    let mut archive = tar::Archive::new(HeaderTap { stream, headers: kept.clone(), reached_eof: false });
     for entry in archive.entries()? {
-        let (mut entry, headers) = (entry.map_err(damaged)?, kept.take().unwrap_or_default());
+        let mut entry = entry.map_err(damaged)?;
+        let headers = kept.take().unwrap_or_default();
         if entry.header().entry_type().is_pax_global_extensions() {
             if entry.size() > LONGEST_HEADERS {
                 return Err(refused("the archive has over 1 MiB of attributes"));
@@ -133,13 +136,13 @@ pub fn each_entry<R: Read>(
                 .unwrap_or(&entry.link_name_bytes().unwrap_or_default())
                 .into();
             if !visit(Names { path, target }, &mut entry)? {
-                return Ok(Ending::Stopped);
+                return Ok(ArchiveEnd::Stopped);
             }
         }
         io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
         kept.replace(Some(Vec::new()));
     }
-    Ok(if archive.into_inner().ran_dry { Ending::Unmarked } else { Ending::Marked })
+    Ok(if archive.into_inner().reached_eof { ArchiveEnd::Unmarked } else { ArchiveEnd::Marked })
 }
 
 /// About what a layer's archive unpacks to. It is read no further than `most_bytes`.
@@ -157,10 +160,12 @@ pub fn damaged(cause: io::Error) -> io::Error {
     if cause.raw_os_error().is_some() {
         return cause;
     }
-    // The tar reader quotes the bytes that it took for a header.
-    let cause = cause.to_string();
-    let cause = if cause.contains("numeric field") { "a header is not valid" } else { &cause };
-    refused(format!("it is damaged, cut short, or not a tar archive: {cause:.100}"))
+    const DAMAGED: &str = "it is damaged, cut short, or not a tar archive";
+    // The tar reader's errors are of this kind, and may quote the bytes that it took for a header.
+    if cause.kind() == io::ErrorKind::Other {
+        return refused(DAMAGED);
+    }
+    refused(format!("{DAMAGED}: {:.100}", cause.to_string()))
 }
 
 /// A path of an archive, relative to its root. Some tools write them as absolute ones.
@@ -177,15 +182,16 @@ pub fn inside(path: &[u8]) -> io::Result<PathBuf> {
 
 /// Where `path` leads from `folder`, by its text alone, or `None` if that is above the root.
 pub fn follow(folder: &Path, path: &Path) -> Option<PathBuf> {
-    path.components().try_fold(folder.to_owned(), |mut reached, part| {
+    let mut reached = folder.to_owned();
+    for part in path.components() {
         match part {
             Component::RootDir => reached.clear(),
             Component::ParentDir if !reached.pop() => return None,
             Component::Normal(name) => reached.push(name),
             _ => {}
         }
-        Some(reached)
-    })
+    }
+    Some(reached)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use tar::EntryType;
 
 use crate::archive::{self, Extent};
-use crate::refused;
+use crate::error::refused;
 
 const MOST_ENTRIES: usize = 1_000_000;
 
@@ -82,15 +82,19 @@ impl Contents {
 
     /// Sockets, FIFOs and devices are left out.
     pub fn of_folder(top: &Path, choose: impl Fn(&Path) -> Choice) -> io::Result<Self> {
-        let (mut contents, mut waiting) = (Self::default(), vec![PathBuf::new()]);
+        let mut contents = Self::default();
+        let mut waiting = vec![PathBuf::new()];
         while let Some(folder) = waiting.pop() {
             let named =
                 |cause: io::Error| io::Error::new(cause.kind(), format!("{:?}: {cause}", top.join(&folder)));
             for entry in fs::read_dir(top.join(&folder)).map_err(named)? {
                 let entry = entry?;
                 let path = folder.join(entry.file_name());
-                let (choice, found) = (choose(&path), entry.metadata()?);
-                waiting.extend((found.is_dir() && choice != Choice::Skip).then(|| path.clone()));
+                let choice = choose(&path);
+                let found = entry.metadata()?;
+                if found.is_dir() && choice != Choice::Skip {
+                    waiting.push(path.clone());
+                }
                 let kind = match found.file_type() {
                     _ if choice != Choice::Take => continue,
                     kind if kind.is_dir() => Kind::Folder,
@@ -124,9 +128,10 @@ impl Contents {
                     EntryType::Link => Kind::File(contents.file(&archive::inside(&target)?)?),
                     _ => return Ok(true),
                 };
-                let (mode, modified) =
-                    (header.mode().map_err(archive::damaged)?, header.mtime().unwrap_or(0) as i64);
-                contents.add(path, Entry { kind, mode: mode & 0o7777, modified }).map(|()| true)
+                let mode = header.mode().map_err(archive::damaged)? & 0o7777;
+                let modified = header.mtime().unwrap_or(0) as i64;
+                contents.add(path, Entry { kind, mode, modified })?;
+                Ok(true)
             },
         )?;
         Ok(contents)

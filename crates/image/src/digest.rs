@@ -24,14 +24,14 @@ pub fn parse(text: &str) -> io::Result<&str> {
     let shown: String = text.chars().take(100).collect();
     text.strip_prefix("sha256:")
         .filter(plain)
-        .ok_or_else(|| crate::refused(format!("{shown:?} is not a SHA-256 digest")))
+        .ok_or_else(|| crate::error::refused(format!("{shown:?} is not a SHA-256 digest")))
 }
 
 pub fn check(what: &str, expected: &str, found: &str) -> io::Result<()> {
     if expected == found {
         return Ok(());
     }
-    Err(crate::refused(format!(
+    Err(crate::error::refused(format!(
         "{what} is damaged: its digest should be sha256:{expected}, and is sha256:{found}"
     )))
 }
@@ -63,6 +63,8 @@ impl<R> Hashing<R> {
 
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(buffer).inspect(|len| self.hasher.add(&buffer[..*len]))
+        let len = self.stream.read(buffer)?;
+        self.hasher.add(&buffer[..len]);
+        Ok(len)
     }
 }

@@ -14,6 +14,7 @@ use crate::{allow_list, skeleton};
 const RECIPE: u64 = checksum(&[
     include_bytes!("skeleton.rs"),
     include_bytes!("accounts.rs"),
+    include_bytes!("files.rs"),
     include_bytes!("allow_list.rs"),
 ]);
 
@@ -22,7 +23,8 @@ const fn checksum(mut sources: &[&[u8]]) -> u64 {
     while let [source, later @ ..] = sources {
         let mut bytes = *source;
         while let [byte, rest @ ..] = bytes {
-            (sum, bytes) = (sum.wrapping_mul(131).wrapping_add(*byte as u64), rest);
+            sum = sum.wrapping_mul(131).wrapping_add(*byte as u64);
+            bytes = rest;
         }
         sources = later;
     }
@@ -41,7 +43,7 @@ impl HostImage {
     /// Finds the image in `images`, or builds it there. Any number of processes may do so at once.
     pub fn open(images: &Path) -> io::Result<Self> {
         let store = images.join("host");
-        let (fingerprint, outside_usr) = survey()?;
+        let (fingerprint, outside_usr) = fingerprint()?;
         let layers = store.join(format!("{fingerprint:016x}"));
         if let Some(lease) = lease(&layers) {
             return Ok(Self { layers, outside_usr, lease });
@@ -65,11 +67,12 @@ impl HostImage {
     }
 }
 
-fn survey() -> io::Result<(u64, Vec<PathBuf>)> {
+/// A hash of what the image is made from, and the system's folders that lie outside `/usr`.
+fn fingerprint() -> io::Result<(u64, Vec<PathBuf>)> {
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     let mut hasher = DefaultHasher::new();
     RECIPE.hash(&mut hasher);
-    for path in allow_list::witnesses().chain(["usr", "usr/bin", "usr/local/bin", "usr/local/lib"]) {
+    for path in allow_list::watched_paths().chain(["usr", "usr/bin", "usr/local/bin", "usr/local/lib"]) {
         let found = rustix::fs::statat(&root, path, AtFlags::SYMLINK_NOFOLLOW).ok();
         found.map(|stat| (stat.st_ino, stat.st_ctime, stat.st_ctime_nsec)).hash(&mut hasher);
     }
@@ -89,7 +92,7 @@ fn lease(layers: &Path) -> Option<File> {
 }
 
 fn build(layers: &Path) -> io::Result<File> {
-    skeleton::make_folder(layers, 0o755)?;
+    crate::files::make_folder(layers, 0o755)?;
     skeleton::build_root(&layers.join("root"))?;
     skeleton::build_usr(&layers.join("usr"))?;
     // A power cut must not leave a lease beside empty files.
@@ -121,8 +124,12 @@ mod tests {
         let images = tempfile::tempdir().unwrap();
         let [idle, busy, unfinished] =
             ["idle", "busy", "unfinished"].map(|name| images.path().join("host").join(name));
-        [&idle, &busy, &unfinished].iter().for_each(|layers| fs::create_dir_all(layers).unwrap());
-        [&idle, &busy].iter().for_each(|layers| fs::write(layers.join("lease"), "").unwrap());
+        for layers in [&idle, &busy, &unfinished] {
+            fs::create_dir_all(layers).unwrap();
+        }
+        for layers in [&idle, &busy] {
+            fs::write(layers.join("lease"), "").unwrap();
+        }
         let _held = lease(&busy).unwrap();
         let image = HostImage::open(images.path()).unwrap();
         assert!(image.layers.join("root/etc/passwd").is_file());

@@ -1,17 +1,18 @@
 //! Builds the layers that turn the host's `/usr` into a whole root file system.
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use crate::files::{make_folder, write};
 use crate::{accounts, allow_list};
 
 pub const HOSTNAME: &str = "arenite";
 /// Stored images hold it, so it never changes.
 pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(192, 0, 0, 1);
 pub const WORKSPACE: &str = "/workspace";
-/// For a program's own text, which does not belong in its workspace.
+/// For a program's own text, which does not belong in its working folder.
 pub const SCRIPTS: &str = "/run/scripts";
 
 /// On most systems these are links into `/usr`.
@@ -48,8 +49,13 @@ const INSTALL_FOLDERS: &[&str] = &[
 /// The folders to look for programs in.
 pub fn search_path() -> Vec<PathBuf> {
     // Go's own installer leaves it to the user to put this on PATH.
-    let go = Some("/usr/local/go/bin").filter(|folder| Path::new(folder).is_dir());
-    USUAL_PATH.into_iter().chain(go).chain([ADDED_PROGRAMS]).map(PathBuf::from).collect()
+    const GO: &str = "/usr/local/go/bin";
+    let mut folders = Vec::from(USUAL_PATH.map(PathBuf::from));
+    if Path::new(GO).is_dir() {
+        folders.push(GO.into());
+    }
+    folders.push(ADDED_PROGRAMS.into());
+    folders
 }
 
 pub fn shell() -> PathBuf {
@@ -58,21 +64,6 @@ pub fn shell() -> PathBuf {
 
 fn program(name: &str) -> Option<PathBuf> {
     search_path().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
-}
-
-/// Makes a folder and its missing parents, whatever the umask.
-pub(crate) fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
-    if !path.is_dir() {
-        path.parent().map_or(Ok(()), |parent| make_folder(parent, 0o755))?;
-        fs::create_dir(path)?;
-        fs::set_permissions(path, Permissions::from_mode(mode))?;
-    }
-    Ok(())
-}
-
-pub(crate) fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
-    fs::write(path, content)?;
-    fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 pub(crate) fn build_root(root: &Path) -> io::Result<()> {
@@ -94,7 +85,9 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     }
     for setting in allow_list::shared_settings() {
         let copy = inside(&setting);
-        copy.parent().map_or(Ok(()), |parent| make_folder(parent, 0o755))?;
+        if let Some(parent) = copy.parent() {
+            make_folder(parent, 0o755)?;
+        }
         allow_list::copy_public(&setting, &copy)?;
     }
     let links = [
@@ -106,7 +99,9 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     for (target, link) in links {
         symlink(target, root.join(link))?;
     }
-    if let (None, Some(python3)) = (program("python"), program("python3")) {
+    if program("python").is_none()
+        && let Some(python3) = program("python3")
+    {
         symlink(python3, inside(ADDED_PROGRAMS.as_ref()).join("python"))?;
     }
     write_settings(&root.join("etc"))
@@ -124,7 +119,9 @@ pub(crate) fn network_settings() -> [(&'static str, String); 3] {
 fn write_settings(etc: &Path) -> io::Result<()> {
     let [passwd, shadow, group] = accounts::tables(&shell().to_string_lossy());
     write(&etc.join("shadow"), shadow.as_bytes(), 0o600)?;
-    network_settings().iter().try_for_each(|(name, text)| write(&etc.join(name), text.as_bytes(), 0o644))?;
+    for (name, text) in network_settings() {
+        write(&etc.join(name), text.as_bytes(), 0o644)?;
+    }
     let files = [
         ("passwd", passwd.as_str()),
         ("group", &group),
@@ -142,7 +139,10 @@ fn write_settings(etc: &Path) -> io::Result<()> {
         ),
         ("bash.bashrc", "[ \"$PS1\" ] && PS1='\\u@\\h:\\w\\$ '\ntrue\n"),
     ];
-    files.into_iter().try_for_each(|(name, text)| write(&etc.join(name), text.as_bytes(), 0o644))
+    for (name, text) in files {
+        write(&etc.join(name), text.as_bytes(), 0o644)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn build_usr(usr: &Path) -> io::Result<()> {
@@ -154,7 +154,9 @@ pub(crate) fn build_usr(usr: &Path) -> io::Result<()> {
             path.symlink_metadata()
                 .is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o005 == 0o005)
         };
-        if let (true, Ok(relative)) = (folder.ancestors().all(public), folder.strip_prefix(host)) {
+        if folder.ancestors().all(public)
+            && let Ok(relative) = folder.strip_prefix(host)
+        {
             make_folder(&usr.join(relative), 0o755)?;
         }
     }

@@ -24,7 +24,7 @@ impl View {
     }
 
     /// The highest layer's entry at `path`, opened with `flags`.
-    fn look(&self, path: &Path, flags: OFlags) -> Option<OwnedFd> {
+    fn look_up(&self, path: &Path, flags: OFlags) -> Option<OwnedFd> {
         for layer in self.0.iter().rev() {
             let layer = rustix::fs::open(layer, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
             let inside = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
@@ -47,11 +47,11 @@ impl View {
     /// Whatever is there, for `fstat`.
     pub(crate) fn find(&self, path: &Path) -> Option<OwnedFd> {
         // A layer has no devices but whiteouts.
-        self.look(path, OFlags::PATH).filter(|found| kind(found) != Some(FileType::CharacterDevice))
+        self.look_up(path, OFlags::PATH).filter(|found| kind(found) != Some(FileType::CharacterDevice))
     }
 
     pub(crate) fn open(&self, path: &Path) -> Option<File> {
-        self.look(path, OFlags::NONBLOCK)
+        self.look_up(path, OFlags::NONBLOCK)
             .filter(|found| kind(found) == Some(FileType::RegularFile))
             .map(Into::into)
     }
@@ -61,7 +61,7 @@ impl View {
     }
 
     /// Where `path` leads within the layers.
-    fn behind_links(&self, path: &Path) -> Option<PathBuf> {
+    fn resolve_links(&self, path: &Path) -> Option<PathBuf> {
         let mut path = path.to_owned();
         for _ in 0..MOST_LINKS {
             let link =
@@ -76,8 +76,10 @@ impl View {
     /// Empty if there is no such file.
     pub fn text(&self, path: &str) -> String {
         let mut bytes = Vec::new();
-        let file = self.open(path.as_ref()).or_else(|| self.open(&self.behind_links(path.as_ref())?));
-        let _ = file.map(|file| file.take(LONGEST_TEXT).read_to_end(&mut bytes));
+        let file = self.open(path.as_ref()).or_else(|| self.open(&self.resolve_links(path.as_ref())?));
+        if let Some(file) = file {
+            let _ = file.take(LONGEST_TEXT).read_to_end(&mut bytes);
+        }
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }

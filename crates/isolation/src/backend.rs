@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Error, Life, Spec};
+use crate::Error;
 
 /// Ordered by the strength of the boundary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -130,23 +130,5 @@ impl Backend {
 impl fmt::Display for Backend {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.name())
-    }
-}
-
-impl Spec {
-    /// Refuses what its back end cannot do.
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        let needs = [
-            (Ability::Projects, self.mounts.iter().any(|mount| mount.access == Access::Draft)),
-            (Ability::Mounts, self.mounts.iter().any(|mount| mount.access != Access::Programs)),
-            (Ability::Images, self.image.is_some()),
-            (Ability::StoredImages, self.image.as_ref().is_some_and(|image| !image.layers.is_empty())),
-            (Ability::ChoiceOfUser, self.user.is_some() && matches!(self.life, Life::Tethered)),
-            (Ability::DiskLimits, self.limits.disk.asked() || self.limits.home_disk.asked()),
-        ];
-        needs
-            .into_iter()
-            .filter(|(_, needed)| *needed)
-            .try_for_each(|(ability, _)| self.backend.require(ability))
     }
 }

@@ -6,14 +6,18 @@ use std::io;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// Enough cores for `cpus`, starting at a place that differs between sandboxes, or `None` if that
-/// would be all of them.
-pub fn choose(cpus: f64, sandbox_id: &str) -> Option<Vec<usize>> {
+use crate::Spec;
+
+/// Enough cores for the CPU limit, starting at a place that differs between sandboxes. `None` is all of them.
+pub fn choose(spec: &Spec) -> Option<Vec<usize>> {
+    let count = spec.limits.cpus?.value().ceil() as usize;
     let ours = sched_getaffinity(None).ok()?;
     let all: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|core| ours.is_set(*core)).collect();
-    let count = Some(cpus.ceil() as usize).filter(|count| *count < all.len())?;
+    if count >= all.len() {
+        return None;
+    }
     let mut hasher = DefaultHasher::new();
-    sandbox_id.hash(&mut hasher);
+    spec.id.hash(&mut hasher);
     let mut chosen: Vec<usize> =
         all.iter().copied().cycle().skip(hasher.finish() as usize % all.len()).take(count).collect();
     chosen.sort_unstable();
@@ -27,6 +31,8 @@ pub fn list(cores: &[usize]) -> String {
 
 pub fn pin(cores: &[usize]) -> io::Result<()> {
     let mut set = CpuSet::new();
-    cores.iter().for_each(|core| set.set(*core));
+    for core in cores {
+        set.set(*core);
+    }
     Ok(sched_setaffinity(None, &set)?)
 }

@@ -23,7 +23,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn unavailable(backend: crate::Backend, why: impl fmt::Display) -> Self {
+    pub(crate) fn unavailable(backend: impl fmt::Display, why: impl fmt::Display) -> Self {
         Self {
             kind: ErrorKind::Unavailable,
             message: format!("the {backend} back end is unavailable: {why}"),

@@ -12,6 +12,9 @@ use rustix::io::Errno;
 
 static AGENT: &[u8] = include_bytes!(env!("ARENITE_AGENT"));
 
+/// Where the sandbox sees the executable, if another program starts it or it is also `sudo`. No snapshot has `/dev`.
+pub const AGENT_INSIDE: &str = "/dev/.arenite-agent";
+
 /// A stored file's time says when it was last used, to within this.
 const MARK_EVERY: Duration = Duration::from_secs(86_400);
 

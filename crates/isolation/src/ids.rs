@@ -1,4 +1,4 @@
-//! Which host ids stand behind the ids of a sandbox in an enclosure.
+//! Which host ids stand behind the ids of a sandbox in a container of ours.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,8 +10,8 @@ use rustix::process::{Pid, getegid, geteuid};
 use rustix::thread::CapabilitySet;
 
 use crate::Backend;
-use crate::container::{container_fix, in_container};
 use crate::error::{Context, Error};
+use crate::nested::{container_fix, in_container};
 
 /// The ids that a sandbox can use: 0 to 65534.
 pub const MAPPED: u32 = 65_535;
@@ -25,30 +25,30 @@ const LEASES: &str = "/run/arenite/ids";
 pub const NEEDS_IDS: &str = "without root it needs subordinate ids; install newuidmap, and add ranges of 65536 to \
                              /etc/subuid and /etc/subgid";
 
-pub enum Ids {
+pub enum HostIds {
     /// No other sandbox on this machine has them while the file is open.
     Own(Block, File),
     /// The sandbox's user is the caller. Other users exist if the caller has subordinate ids.
     Callers(Option<Subordinate>),
 }
 
-impl Ids {
+impl HostIds {
     pub fn choose(backend: Backend) -> Result<Self, Error> {
-        if !is_kernels_root() {
+        if !is_host_root() {
             return Ok(Self::Callers(Subordinate::find()));
         }
         let held = rustix::thread::capabilities(None).step("read this process's capabilities")?.effective;
         if held.contains(CapabilitySet::SYS_ADMIN)
             && fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"))
         {
-            return Block::lease()
-                .map(|(block, lease)| Self::Own(block, lease))
-                .step(format_args!("lease a block of ids in {LEASES}"));
+            let (block, lease) = Block::lease().step(format_args!("lease a block of ids in {LEASES}"))?;
+            return Ok(Self::Own(block, lease));
         }
         // Mapping the sandbox to our own id would make it the host's root.
-        let fix = match in_container() {
-            true => format!("run as an ordinary user; {}", container_fix()),
-            false => "give it CAP_SYS_ADMIN, or run as an ordinary user".into(),
+        let fix = if in_container() {
+            format!("run as an ordinary user; {}", container_fix())
+        } else {
+            "give it CAP_SYS_ADMIN, or run as an ordinary user".into()
         };
         Err(Error::unavailable(
             backend,
@@ -67,11 +67,12 @@ impl Ids {
     }
 }
 
-/// Root of a user namespace is not the root that owns the kernel's settings.
-pub fn is_kernels_root() -> bool {
-    fs::metadata("/proc/sys").map_or(geteuid().is_root(), |settings| {
-        settings.uid() == geteuid().as_raw() && settings.uid() != NOBODY
-    })
+/// Whether this is the real root, which owns the kernel's settings, and not the root of a user namespace.
+pub fn is_host_root() -> bool {
+    match fs::metadata("/proc/sys") {
+        Ok(settings) => settings.uid() == geteuid().as_raw() && settings.uid() != NOBODY,
+        Err(_) => geteuid().is_root(),
+    }
 }
 
 /// 65,536 ids of the host.
@@ -110,6 +111,7 @@ impl Block {
     }
 }
 
+/// The caller's subordinate user ids and group ids.
 pub struct Subordinate([Range; 2]);
 
 struct Range {
@@ -181,7 +183,10 @@ pub fn map_to_caller(
     subordinate: Option<&Subordinate>,
 ) -> io::Result<bool> {
     // The helpers are set-uid, which `no_new_privs` or a `nosuid` mount defeats.
-    let [users, groups] = subordinate.map_or([false; 2], |subordinate| subordinate.map(pid, callers_id));
+    let [users, groups] = match subordinate {
+        Some(subordinate) => subordinate.map(pid, callers_id),
+        None => [false; 2],
+    };
     if !users {
         fs::write(format!("/proc/{pid}/uid_map"), format!("{} {} 1\n", user.uid, geteuid().as_raw()))?;
     }
@@ -196,7 +201,7 @@ pub fn map_to_caller(
 /// namespace, in which [`grant_ownership`] then makes it their root. Returns whether it did.
 pub fn seek_ownership() -> bool {
     use arenite_sys::namespaces::{Namespaces, unshare};
-    !is_kernels_root() && unshare(Namespaces::USER).is_ok()
+    !is_host_root() && unshare(Namespaces::USER).is_ok()
 }
 
 pub fn grant_ownership(pid: Pid) -> io::Result<()> {
@@ -206,5 +211,5 @@ pub fn grant_ownership(pid: Pid) -> io::Result<()> {
 /// Where the overlays of this process's sandboxes keep their marks.
 pub fn overlay_marks() -> arenite_image::tree::Marks {
     use arenite_image::tree::Marks;
-    if is_kernels_root() { Marks::Trusted } else { Marks::User }
+    if is_host_root() { Marks::Trusted } else { Marks::User }
 }

@@ -1,73 +1,59 @@
 //! Back ends. Each starts the agent in a confined place, and knows nothing of commands or files.
 //!
+//! A back end is a folder that implements two traits: `Driver` launches sandboxes and cleans up after them,
+//! and `Handle` controls one that runs. `drivers` maps each [`Backend`] to its own.
+//!
 //! All that a launch makes is named in the sandbox's folder before it is made, so [`clean`] can
 //! undo a launch from the folder alone, whoever started it and however that process ended.
 
-mod agent;
+mod agent_process;
 mod backend;
+mod boot;
 mod capture;
 mod cgroup;
+mod cleanup;
 mod container;
 mod cores;
 mod disk;
 mod docker;
-mod enclosure;
+mod driver;
+mod drivers;
 mod error;
 mod executable;
 mod folder;
 mod gvisor;
+mod handle;
 mod ids;
-mod inhabitant;
-mod mount_table;
+mod limits;
 mod native;
+mod nested;
+mod network;
 mod own_images;
 mod privileged_files;
 mod process;
+mod processes;
 mod removal;
+mod running;
 mod seccomp;
 mod spec;
 mod unmounter;
-mod writers;
+mod user_setup;
 
-pub use agent::Tether;
 pub use backend::{Ability, Backend, Support};
-pub use capture::{ADDRESS, Attempt, Capture, Rejection};
-pub use cgroup::MemoryCeiling;
+pub use boot::Tether;
+pub use capture::{Attempt, Capture, Rejection};
+pub use cgroup::{MemoryCeiling, make_room_for_cgroups};
+pub use cleanup::{clean, reset};
 pub use disk::{Area, Guard};
+pub use driver::Launched;
+pub use drivers::launch;
 pub use error::{Error, ErrorKind};
-pub use folder::{Running, clean, reset};
 pub use ids::{grant_ownership, overlay_marks, seek_ownership};
+pub use limits::{Limit, Limits, Space, Unenforced};
+pub use network::ADDRESS;
 pub use own_images::OwnImages;
+pub use processes::Processes;
 pub use removal::remove_tree;
-pub use spec::*;
+pub use running::Running;
+pub use spec::{Access, Facts, Layout, Life, Mount, Spec};
 pub use unmounter::{HeldMounts, Unmounter};
-
-/// Starts a sandbox in `spec.folder`, which must exist and be empty. After a failure, as after the
-/// sandbox's end, the caller calls [`clean`].
-///
-/// The calling process must have one thread.
-pub fn launch(spec: &Spec) -> Result<Launched, Error> {
-    spec.check()?;
-    match spec.backend {
-        Backend::Gvisor => gvisor::launch(spec),
-        Backend::Docker => docker::launch(spec),
-        Backend::Native => native::launch(spec),
-        Backend::Process => process::launch(spec),
-    }
-}
-
-impl Backend {
-    /// `Some` for a back end that keeps its images itself. The others run those of Arenite's store, if any.
-    pub fn own_images(self) -> Option<&'static dyn OwnImages> {
-        match self {
-            Self::Docker => Some(&docker::DockerImages),
-            Self::Gvisor | Self::Native | Self::Process => None,
-        }
-    }
-}
-
-/// Readies this process's cgroup for sandboxes, or has systemd move it to one that can be. In version 2
-/// that works only while the process is alone there, so call this before starting others.
-pub fn make_room_for_cgroups() {
-    cgroup::make_room();
-}

@@ -9,18 +9,17 @@ use std::path::{Path, PathBuf};
 
 use crate::{Access, Error, Mount};
 
-impl Mount {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        let Some(file) = (self.access == Access::Write).then(|| find(&self.source)).flatten() else {
-            return Ok(());
-        };
-        let why =
-            format!("the sandbox could put its own code in {file:?}, which is set-id or has capabilities");
-        Err(Error::refused(format!(
-            "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
-            self.source
-        )))
+/// Refuses a writable mount that holds such a file.
+pub fn check(mount: &Mount) -> Result<(), Error> {
+    if mount.access != Access::Write {
+        return Ok(());
     }
+    let Some(file) = find(&mount.source) else { return Ok(()) };
+    let why = format!("the sandbox could put its own code in {file:?}, which is set-id or has capabilities");
+    Err(Error::refused(format!(
+        "cannot mount {:?} for writing: {why}; mount it read-only, or a folder without that file",
+        mount.source
+    )))
 }
 
 /// The first set-id program, or program with capabilities, at or below `top`.

@@ -1,4 +1,4 @@
-//! Deletes a tree that a sandbox has had its way with.
+//! Deletes a tree that a sandbox has written, and may have made hard to delete.
 
 use std::ffi::{CStr, CString};
 use std::io::{self, IoSlice};
@@ -19,17 +19,17 @@ const MOST_HELD: usize = 32;
 
 /// Removes `path` and all below it, whatever its depth, modes and owners. No link is followed.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    match remove_as_we_are(&CString::new(path.as_os_str().as_encoded_bytes())?) {
+    match remove_with_own_ids(&CString::new(path.as_os_str().as_encoded_bytes())?) {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         Err(error @ (Errno::ACCESS | Errno::PERM)) => {
-            remove_as_owner(path, &Subordinate::find().ok_or(error)?)
+            remove_with_subordinate_ids(path, &Subordinate::find().ok_or(error)?)
         }
         Err(error) => Err(error.into()),
     }
 }
 
 /// Holds one descriptor at a time, and climbs back by `..`, so that depth costs only names.
-fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
+fn remove_with_own_ids(path: &CStr) -> Result<(), Errno> {
     let mut buffer = Vec::with_capacity(32 * 1024);
     let (mut current, top) = enter(CWD, path)?;
     let mut way_down = vec![top];
@@ -71,10 +71,14 @@ fn remove_as_we_are(path: &CStr) -> Result<(), Errno> {
 /// A removed folder's blocks are freed when its last descriptor closes, and on a disk that is told
 /// of freed blocks that takes far longer than the removal. So keep the first few open.
 fn remove_folder(parent: BorrowedFd<'_>, name: &CStr, held: &mut Vec<OwnedFd>) -> Result<(), Errno> {
-    let hold = || openat(parent, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok();
-    let folder = (held.len() < MOST_HELD).then(hold).flatten();
+    let mut folder = None;
+    if held.len() < MOST_HELD {
+        folder = openat(parent, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok();
+    }
     unlinkat(parent, name, AtFlags::REMOVEDIR)?;
-    held.extend(folder);
+    if let Some(folder) = folder {
+        held.push(folder);
+    }
     Ok(())
 }
 
@@ -99,7 +103,7 @@ fn enter(parent: BorrowedFd<'_>, name: &CStr) -> Result<(OwnedFd, u64), Errno> {
     let folder = open(OFlags::RDONLY).or_else(|_| {
         // Through a descriptor, since `chmod` by name would follow a link.
         let closed = open(OFlags::PATH)?;
-        chmodat(CWD, crate::folder::path_of(&closed), Mode::RWXU, AtFlags::empty())?;
+        chmodat(CWD, arenite_sys::descriptors::path_of(&closed), Mode::RWXU, AtFlags::empty())?;
         open(OFlags::RDONLY)
     })?;
     let found = rustix::fs::fstat(&folder)?;
@@ -132,13 +136,13 @@ fn remove_files(folder: &OwnedFd, buffer: &mut Vec<u8>) -> Result<Vec<CString>, 
 }
 
 /// Files of subordinate ids can be removed only from a namespace in which those ids are mapped.
-fn remove_as_owner(path: &Path, ids: &Subordinate) -> io::Result<()> {
+fn remove_with_subordinate_ids(path: &Path, ids: &Subordinate) -> io::Result<()> {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", "read _; exec rm -rf -- \"$0\""]).arg(path).env("PATH", "/usr/bin:/bin");
     arenite_sys::namespaces::start_in_user_namespace(&mut command);
     let mut remover = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     ids.map(Pid::from_child(&remover), 0);
-    // Waiting closes its stdin, which is its cue.
+    // Waiting closes its stdin, which tells it to go on.
     if remover.wait()?.success() { Ok(()) } else { Err(Errno::ACCESS.into()) }
 }
 

@@ -5,92 +5,9 @@ use std::path::PathBuf;
 
 use arenite_image::Image;
 use arenite_protocol::Ids;
-use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::{Area, Backend, Guard};
-
-/// Where a limit cannot be enforced, one that was asked for is refused and a default is a warning.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Limit<T> {
-    Asked(T),
-    Default(T),
-}
-
-impl<T: Copy> Limit<T> {
-    pub fn value(self) -> T {
-        let (Self::Asked(value) | Self::Default(value)) = self;
-        value
-    }
-
-    pub fn asked(self) -> bool {
-        matches!(self, Self::Asked(_))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    pub memory_bytes: Limit<u64>,
-    pub cpus: Option<Limit<f64>>,
-    /// Processes and threads together.
-    pub tasks: Limit<u32>,
-    /// For all that is not a lasting home.
-    #[serde(default = "Space::usual")]
-    pub disk: Space,
-    #[serde(default = "Space::usual_home")]
-    pub home_disk: Space,
-}
-
-impl Limits {
-    /// Limits that nobody has asked for.
-    pub fn by_default(memory_bytes: u64, cpus: Option<f64>, tasks: u32) -> Self {
-        Self {
-            memory_bytes: Limit::Default(memory_bytes),
-            cpus: cpus.map(Limit::Default),
-            tasks: Limit::Default(tasks),
-            disk: Space::usual(),
-            home_disk: Space::usual_home(),
-        }
-    }
-
-    /// Files in memory count against the limit. Filling it all would leave none for the `rm`.
-    pub(crate) fn room_in_memory(&self) -> u64 {
-        let limit = self.memory_bytes.value();
-        limit - (limit / 4).min(64 << 20)
-    }
-}
-
-/// How much of a disk may be used.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Space {
-    pub bytes: Limit<u64>,
-    /// By default one for every 8 KiB.
-    pub inodes: Option<u64>,
-}
-
-impl Space {
-    fn usual() -> Self {
-        Self { bytes: Limit::Default(10 << 30), inodes: None }
-    }
-
-    fn usual_home() -> Self {
-        Self { bytes: Limit::Default(100 << 30), inodes: None }
-    }
-
-    /// With what has been asked for in place of what this has.
-    pub fn with(self, bytes: Option<u64>, inodes: Option<u64>) -> Self {
-        Self { bytes: bytes.map_or(self.bytes, Limit::Asked), inodes: inodes.or(self.inodes) }
-    }
-
-    pub fn inodes(self) -> u64 {
-        self.inodes.unwrap_or(self.bytes.value() / 8192)
-    }
-
-    pub fn asked(self) -> bool {
-        self.bytes.asked() || self.inodes.is_some()
-    }
-}
+use crate::{Ability, Area, Backend, Error, Guard, Limits, Unenforced};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
@@ -106,7 +23,7 @@ pub enum Access {
     /// What the source's owner may read.
     Read,
     Write,
-    /// As that, but under an overlay: the changes go to the sandbox's own area, and the source stays as it is.
+    /// As `Read`, but under a writable overlay: the changes go to the sandbox's own area, and the source stays as it is.
     Draft,
 }
 
@@ -116,7 +33,7 @@ pub struct Spec {
     /// Unique on this machine.
     pub id: String,
     pub folder: PathBuf,
-    /// For all that it writes outside a lasting home. What an earlier launch has left there shows again.
+    /// For all that it writes outside a persistent home. What an earlier launch has left there shows again.
     pub rest: Area,
     pub images: PathBuf,
     /// `None` is the `host` image, as it is.
@@ -125,12 +42,12 @@ pub struct Spec {
     pub user: Option<String>,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
-    /// Files of a draft that are taken out of it before anything runs.
+    /// Files of an overlaid mount that are removed from the overlay before anything runs.
     pub hidden: Vec<PathBuf>,
     pub life: Life,
     /// Whether its files must survive a power cut. Otherwise `fsync` on an overlay does nothing.
     pub durable: bool,
-    /// Whether it may ever be given a way out.
+    /// Whether it may ever be given outbound network.
     pub online: bool,
     /// Whether its user may become root.
     pub sudo: bool,
@@ -138,10 +55,38 @@ pub struct Spec {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Life {
-    /// The sandbox is for one command, and ends with [`Launched::tether`].
+    /// The sandbox is for one command, and ends with its [`crate::Tether`].
     Tethered,
     /// The sandbox outlives its launcher, can be frozen, and keeps the user's home apart, if at all.
     Independent { home: Option<Area> },
+}
+
+impl Spec {
+    /// Refuses what its back end cannot do.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let needs = [
+            (Ability::Projects, self.mounts.iter().any(|mount| mount.access == Access::Draft)),
+            (Ability::Mounts, self.mounts.iter().any(|mount| mount.access != Access::Programs)),
+            (Ability::Images, self.image.is_some()),
+            (Ability::StoredImages, self.image.as_ref().is_some_and(|image| !image.layers.is_empty())),
+            (Ability::ChoiceOfUser, self.user.is_some() && self.is_tethered()),
+            (Ability::DiskLimits, self.limits.disk.asked() || self.limits.home_disk.asked()),
+        ];
+        for (ability, is_needed) in needs {
+            if is_needed {
+                self.backend.require(ability)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_tethered(&self) -> bool {
+        matches!(self.life, Life::Tethered)
+    }
+
+    pub(crate) fn has_writable_mount(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.access == Access::Write)
+    }
 }
 
 /// The sandbox as its commands see it.
@@ -151,7 +96,7 @@ pub struct Layout {
     pub user_name: String,
     pub home: PathBuf,
     pub workspace: PathBuf,
-    /// A place for a program's own text, outside the workspace.
+    /// A place for a program's own text, outside the working folder.
     pub scripts: PathBuf,
     /// The place for temporary files, where that is not `/tmp`.
     pub temporary: Option<PathBuf>,
@@ -189,20 +134,4 @@ pub struct Facts {
     pub sudo: bool,
     #[serde(default)]
     pub unenforced: Unenforced,
-}
-
-/// The kinds of limit that nothing holds this sandbox to, whether or not it was given one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unenforced {
-    pub memory: bool,
-    pub cpus: bool,
-    pub tasks: bool,
-    pub disk: bool,
-}
-
-pub struct Launched {
-    /// The sandbox's first process. Unless another program has started it, a child of the caller.
-    pub pid: Pid,
-    pub tether: crate::Tether,
-    pub facts: Facts,
 }

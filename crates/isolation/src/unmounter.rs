@@ -6,12 +6,15 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::Running;
+use rustix::process::Pid;
+
+use crate::agent_process::AgentProcess;
 
 /// Syncs that run together share their writes, so a batch is worked by this many threads.
 const THREADS: usize = 32;
@@ -25,9 +28,14 @@ pub struct HeldMounts {
 }
 
 impl HeldMounts {
+    /// For a sandbox that is about to be [cleaned](crate::clean). `None` if none runs in `folder`.
+    pub fn in_folder(folder: &Path) -> Option<Self> {
+        Self::of(AgentProcess::find(folder).ok()?.pid)
+    }
+
     /// `None` if the sandbox has gone.
-    pub fn of(sandbox: &Running) -> Option<Self> {
-        let namespace = File::open(format!("/proc/{}/ns/mnt", sandbox.pid().as_raw_pid())).ok()?;
+    pub(crate) fn of(agent: Pid) -> Option<Self> {
+        let namespace = File::open(format!("/proc/{}/ns/mnt", agent.as_raw_pid())).ok()?;
         Some(Self { _namespace: namespace })
     }
 }

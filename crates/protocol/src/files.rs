@@ -152,29 +152,34 @@ pub struct FileInfo {
 impl FileInfo {
     /// How many bytes of text it holds.
     pub fn weight(&self) -> usize {
-        let paths =
-            self.link_target.iter().chain(self.leads_to.iter().map(|(path, _)| path)).chain([&self.name]);
-        let labels =
-            self.labels.iter().map(|(name, value)| name.len() + value.len() + 2 * size_of::<String>());
-        paths.map(|path| path.len()).chain(labels).sum::<usize>() + self.owner.len() + self.group.len()
+        let mut bytes = self.name.len() + self.owner.len() + self.group.len();
+        if let Some(target) = &self.link_target {
+            bytes += target.len();
+        }
+        if let Some((path, _)) = &self.leads_to {
+            bytes += path.len();
+        }
+        for (name, value) in &self.labels {
+            bytes += name.len() + value.len() + 2 * size_of::<String>();
+        }
+        bytes
     }
 
     /// The type and the mode, as `ls -l` writes them.
     pub fn permissions(&self) -> String {
-        let kind = char::from(b"?pc?d?b?-?l?s???"[self.mode as usize >> 12 & 0xf]);
-        let triple = |(shift, special, letter): (u32, u32, char)| {
-            let has = |bit: u32, letter| if self.mode >> shift & bit != 0 { letter } else { '-' };
-            let last = match (self.mode & special != 0, has(1, 'x')) {
-                (false, plain) => plain,
-                (true, '-') => letter.to_ascii_uppercase(),
-                (true, _) => letter,
-            };
-            [has(4, 'r'), has(2, 'w'), last]
-        };
-        [kind]
-            .into_iter()
-            .chain([(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')].into_iter().flat_map(triple))
-            .collect()
+        let mut text = String::from(char::from(b"?pc?d?b?-?l?s???"[self.mode as usize >> 12 & 0xf]));
+        for (shift, special_bit, special) in [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')] {
+            let bits = self.mode >> shift;
+            text.push(if bits & 4 != 0 { 'r' } else { '-' });
+            text.push(if bits & 2 != 0 { 'w' } else { '-' });
+            text.push(match (self.mode & special_bit != 0, bits & 1 != 0) {
+                (false, false) => '-',
+                (false, true) => 'x',
+                (true, false) => special.to_ascii_uppercase(),
+                (true, true) => special,
+            });
+        }
+        text
     }
 
     pub fn kind(&self) -> FileKind {

@@ -22,8 +22,8 @@ pub fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
     buffer[start..start + HEADER].copy_from_slice(&len.to_le_bytes());
 }
 
-/// For a message that ends in bytes, and is given with none: what goes before `len` of them, which can then be sent
-/// from where they lie.
+/// The start of a frame whose message ends in `len` bytes, which can then be sent without a copy.
+/// `empty` is that message with no bytes.
 pub fn head(empty: &impl Serialize, len: usize) -> Vec<u8> {
     let mut head = Vec::new();
     encode(empty, &mut head);
@@ -59,7 +59,8 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 pub fn decode<T: DeserializeOwned>(buffer: &[u8], limit: usize) -> io::Result<Option<(T, usize)>> {
     let Some(header) = buffer.first_chunk() else { return Ok(None) };
     let end = HEADER + body_len(*header, limit)?;
-    buffer.get(HEADER..end).map(|body| Ok((parse(body)?, end))).transpose()
+    let Some(body) = buffer.get(HEADER..end) else { return Ok(None) };
+    Ok(Some((parse(body)?, end)))
 }
 
 /// Writes one frame to a blocking stream.

@@ -2,8 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 
-use crate::check;
+use crate::errno::check;
+
+/// A short path that leads to an open file, whatever its name is or becomes.
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
 
 /// Takes ownership of a descriptor that was left open across `exec`, and marks it close-on-exec.
 pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
@@ -21,7 +27,7 @@ pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
 }
 
 /// For a forked child that is about to `exec`: leaves `fd` open as descriptor 3, in place of whatever that was.
-pub fn leave_as_fourth(fd: BorrowedFd<'_>) -> io::Result<()> {
+pub fn dup_as_fd_3(fd: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: as with the standard three, the number stays open, so an owner of it is left with a valid one.
     check(unsafe { libc::dup2(fd.as_raw_fd(), 3) })?;
     // SAFETY: this only clears close-on-exec, which `dup2` does not if the two are the same.

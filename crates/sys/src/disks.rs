@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use crate::check;
+use crate::errno::check;
 
 /// Makes a request whose argument is a structure that holds no pointers.
 ///
 /// # Safety
 /// `T` must be as large as the structure, and any bytes must be a valid `T`.
-unsafe fn control<T>(file: BorrowedFd<'_>, request: u32, argument: &mut T) -> io::Result<i32> {
+unsafe fn ioctl<T>(file: BorrowedFd<'_>, request: u32, argument: &mut T) -> io::Result<i32> {
     // SAFETY: the kernel reads and writes at most `argument`.
     check(unsafe { libc::ioctl(file.as_raw_fd(), request as _, std::ptr::from_mut(argument)) })
 }
@@ -18,7 +18,7 @@ unsafe fn control<T>(file: BorrowedFd<'_>, request: u32, argument: &mut T) -> io
 /// The number of a loop device that nobody used a moment ago.
 pub fn free_loop_device(loop_control: BorrowedFd<'_>) -> io::Result<i32> {
     // SAFETY: LOOP_CTL_GET_FREE takes no argument.
-    unsafe { control(loop_control, 0x4c82, &mut ()) }
+    unsafe { ioctl(loop_control, 0x4c82, &mut ()) }
 }
 
 /// The device lets go of `file` when it is last closed or unmounted.
@@ -26,16 +26,19 @@ pub fn attach_loop_device(device: BorrowedFd<'_>, file: BorrowedFd<'_>) -> io::R
     const AUTOCLEAR: u32 = 4;
     const DIRECT_IO: u32 = 16;
     let mut config = [0u32; 76];
-    (config[0], config[1], config[15]) = (file.as_raw_fd() as u32, 4096, AUTOCLEAR | DIRECT_IO);
+    // The fields `fd`, `block_size` and `info.lo_flags`.
+    config[0] = file.as_raw_fd() as u32;
+    config[1] = 4096;
+    config[15] = AUTOCLEAR | DIRECT_IO;
     // SAFETY: LOOP_CONFIGURE takes a `struct loop_config`, of 304 bytes.
-    unsafe { control(device, 0x4c0a, &mut config) }.map(drop)
+    unsafe { ioctl(device, 0x4c0a, &mut config) }.map(drop)
 }
 
 /// The device and inode numbers of a loop device's file.
 pub fn loop_device_file(device: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
     let mut status = [0u64; 29];
     // SAFETY: LOOP_GET_STATUS64 fills a `struct loop_info64`, of 232 bytes.
-    unsafe { control(device, 0x4c05, &mut status) }?;
+    unsafe { ioctl(device, 0x4c05, &mut status) }?;
     Ok((status[0], status[1]))
 }
 
@@ -45,28 +48,33 @@ pub fn is_btrfs(file: BorrowedFd<'_>) -> bool {
 
 /// The id of the file system, if that is btrfs.
 pub(crate) fn btrfs_id(file: BorrowedFd<'_>) -> Option<u128> {
+    if !is_btrfs(file) {
+        return None;
+    }
     let mut information = [[0u8; 16]; 64];
     // SAFETY: BTRFS_IOC_FS_INFO fills a `struct btrfs_ioctl_fs_info_args`, of 1,024 bytes.
-    is_btrfs(file).then(|| unsafe { control(file, 0x8400_941f, &mut information) })?.ok()?;
+    unsafe { ioctl(file, 0x8400_941f, &mut information) }.ok()?;
     Some(u128::from_be_bytes(information[1]))
 }
 
 pub fn make_subvolume(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
     let mut arguments = [0u8; 4096];
-    arguments[8..4095].iter_mut().zip(name.as_encoded_bytes()).for_each(|(to, byte)| *to = *byte);
+    for (to, byte) in arguments[8..4095].iter_mut().zip(name.as_encoded_bytes()) {
+        *to = *byte;
+    }
     // SAFETY: BTRFS_IOC_SUBVOL_CREATE takes a `struct btrfs_ioctl_vol_args`, of 4,096 bytes.
-    unsafe { control(parent, 0x5000_940e, &mut arguments) }.map(drop)
+    unsafe { ioctl(parent, 0x5000_940e, &mut arguments) }.map(drop)
 }
 
 /// Limits a quota group; with `group` zero, that of the subvolume of `file`.
 pub fn limit_quota_group(file: BorrowedFd<'_>, group: u64, bytes: u64) -> io::Result<()> {
     const MAX_REFERENCED: u64 = 1;
     // SAFETY: BTRFS_IOC_QGROUP_LIMIT takes a `struct btrfs_ioctl_qgroup_limit_args`, of 48 bytes.
-    unsafe { control(file, 0x8030_942b, &mut [group, MAX_REFERENCED, bytes, 0, 0, 0]) }.map(drop)
+    unsafe { ioctl(file, 0x8030_942b, &mut [group, MAX_REFERENCED, bytes, 0, 0, 0]) }.map(drop)
 }
 
 /// # Safety
-/// As for [`control`].
+/// As for [`ioctl`].
 unsafe fn project_quota<T>(
     file: BorrowedFd<'_>,
     command: u32,
@@ -74,7 +82,8 @@ unsafe fn project_quota<T>(
     argument: &mut T,
 ) -> io::Result<()> {
     const PROJECTS: u32 = 2;
-    let (command, argument) = (command << 8 | PROJECTS, std::ptr::from_mut(argument));
+    let command = command << 8 | PROJECTS;
+    let argument = std::ptr::from_mut(argument);
     // SAFETY: the kernel reads and writes at most `argument`.
     check(unsafe { libc::syscall(libc::SYS_quotactl_fd, file.as_raw_fd(), command, project, argument) })
         .map(drop)
@@ -90,8 +99,9 @@ pub fn enforces_project_quotas(file: BorrowedFd<'_>) -> bool {
 pub fn limit_project(file: BorrowedFd<'_>, project: u32, bytes: u64, inodes: u64) -> io::Result<()> {
     // SAFETY: zeros are a valid `dqblk`.
     let mut limits: libc::dqblk = unsafe { std::mem::zeroed() };
-    (limits.dqb_bhardlimit, limits.dqb_ihardlimit, limits.dqb_valid) =
-        (bytes / 1024, inodes, libc::QIF_LIMITS);
+    limits.dqb_bhardlimit = bytes / 1024;
+    limits.dqb_ihardlimit = inodes;
+    limits.dqb_valid = libc::QIF_LIMITS;
     // SAFETY: Q_SETQUOTA takes a `dqblk`.
     unsafe { project_quota(file, libc::Q_SETQUOTA as u32, project, &mut limits) }
 }
@@ -99,7 +109,7 @@ pub fn limit_project(file: BorrowedFd<'_>, project: u32, bytes: u64, inodes: u64
 fn extended_flags(folder: BorrowedFd<'_>) -> io::Result<[u32; 7]> {
     let mut flags = [0; 7];
     // SAFETY: FS_IOC_FSGETXATTR fills a `struct fsxattr`, of 28 bytes.
-    unsafe { control(folder, 0x801c_581f, &mut flags) }.map(|_| flags)
+    unsafe { ioctl(folder, 0x801c_581f, &mut flags) }.map(|_| flags)
 }
 
 pub fn project_of(folder: BorrowedFd<'_>) -> io::Result<u32> {
@@ -110,9 +120,11 @@ pub fn project_of(folder: BorrowedFd<'_>) -> io::Result<u32> {
 pub fn set_project(folder: BorrowedFd<'_>, project: u32) -> io::Result<()> {
     const INHERIT: u32 = 0x200;
     let mut flags = extended_flags(folder)?;
-    (flags[0], flags[3]) = (flags[0] | INHERIT, project);
+    // The fields `fsx_xflags` and `fsx_projid`.
+    flags[0] |= INHERIT;
+    flags[3] = project;
     // SAFETY: FS_IOC_FSSETXATTR takes a `struct fsxattr`.
-    unsafe { control(folder, 0x401c_5820, &mut flags) }.map(drop)
+    unsafe { ioctl(folder, 0x401c_5820, &mut flags) }.map(drop)
 }
 
 /// Starts to write a file's changed pages to the disk, and does not wait for that.

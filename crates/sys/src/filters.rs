@@ -4,7 +4,11 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use crate::check;
+use crate::bpf::{
+    ARCHITECTURE, ARCHITECTURE_AT, ARGUMENTS_AT, IF_ANY_BIT, IF_EQUAL, LOAD, NUMBER_AT, RETURN, branch, fail,
+    plain,
+};
+use crate::errno::check;
 
 /// Installs a classic BPF program, each instruction in the kernel's eight-byte layout.
 pub fn install_seccomp(program: &[[u8; 8]]) -> io::Result<()> {
@@ -17,14 +21,6 @@ pub fn install_seccomp(program: &[[u8; 8]]) -> io::Result<()> {
 
 /// Makes every call that would shorten a file fail with `ENOSPC`, in programs of this architecture.
 pub fn forbid_truncation() -> io::Result<()> {
-    const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
-    const IF_EQUAL: u32 = libc::BPF_JMP | libc::BPF_JEQ;
-    const IF_ANY_BIT: u32 = libc::BPF_JMP | libc::BPF_JSET;
-    // Offsets in `struct seccomp_data`.
-    const NUMBER: u32 = 0;
-    const ARCHITECTURE: u32 = 4;
-    const ARGUMENTS: u32 = 16;
-    const THIS_ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
     // Each with the position of its flags, if it truncates only with `O_TRUNC`.
     let calls = [
         (libc::SYS_truncate, None),
@@ -35,29 +31,25 @@ pub fn forbid_truncation() -> io::Result<()> {
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_creat, None),
     ];
-    let instruction = |code: u32, skip_if_true: u8, skip_if_false: u8, value: u32| {
-        let ([low, high], [a, b, c, d]) = ((code as u16).to_ne_bytes(), value.to_ne_bytes());
-        [low, high, skip_if_true, skip_if_false, a, b, c, d]
-    };
-    let allow = instruction(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW);
-    let refuse = instruction(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSPC as u32);
+    let allow = plain(RETURN, libc::SECCOMP_RET_ALLOW);
+    let refuse = fail(libc::ENOSPC);
     let mut program = vec![
-        instruction(LOAD, 0, 0, ARCHITECTURE),
-        instruction(IF_EQUAL, 1, 0, THIS_ARCHITECTURE),
+        plain(LOAD, ARCHITECTURE_AT),
+        branch(IF_EQUAL, ARCHITECTURE, 1, 0),
         allow,
-        instruction(LOAD, 0, 0, NUMBER),
+        plain(LOAD, NUMBER_AT),
     ];
     for (call, flags) in calls {
         let verdict = match flags {
             None => vec![refuse],
             Some(position) => vec![
-                instruction(LOAD, 0, 0, ARGUMENTS + 8 * position),
-                instruction(IF_ANY_BIT, 0, 1, libc::O_TRUNC as u32),
+                plain(LOAD, ARGUMENTS_AT + 8 * position),
+                branch(IF_ANY_BIT, libc::O_TRUNC as u32, 0, 1),
                 refuse,
                 allow,
             ],
         };
-        program.push(instruction(IF_EQUAL, 0, verdict.len() as u8, call as u32));
+        program.push(branch(IF_EQUAL, call as u32, 0, verdict.len()));
         program.extend(verdict);
     }
     program.push(allow);

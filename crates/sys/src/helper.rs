@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
 
-use crate::check;
+use crate::errno::check;
 
 /// What a helper does.
 ///
@@ -34,7 +34,8 @@ impl<J: Job> Helper<J> {
             unsafe { &*job.cast::<J>() }.run().err().map_or(0, Errno::raw_os_error)
         }
 
-        let (job, mut stack) = (Arc::new(job), Vec::<u128>::with_capacity(4096));
+        let job = Arc::new(job);
+        let mut stack = Vec::<u128>::with_capacity(4096);
         let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
         // With no exit signal it stays a zombie even where SIGCHLD is ignored, and a zombie keeps its
         // user namespace.
@@ -84,8 +85,11 @@ impl Slot {
 
     pub fn take(&self) -> Option<OwnedFd> {
         let number = self.0.swap(-1, Ordering::Acquire);
+        if number < 0 {
+            return None;
+        }
         // SAFETY: `fill` gave it up, in the table that we share.
-        (number >= 0).then(|| unsafe { OwnedFd::from_raw_fd(number) })
+        Some(unsafe { OwnedFd::from_raw_fd(number) })
     }
 }
 

@@ -49,7 +49,7 @@ impl Drop for UnforkedBytes {
 }
 
 /// Reads a whole file into the page cache, at the caller's cgroup's expense. Costs little if it is there.
-pub fn bring_in(file: &std::fs::File) -> io::Result<()> {
+pub fn preload(file: &std::fs::File) -> io::Result<()> {
     let len = file.metadata()?.len() as usize;
     // SAFETY: the mapping is new, is never looked at, and is removed at once.
     unsafe {

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::mount::MountAttrFlags;
 
-use crate::check;
+use crate::errno::check;
 
 /// Adds `flags` to every mount of a detached tree and, given a user namespace, shows the owners of
 /// its files through that namespace's id map.

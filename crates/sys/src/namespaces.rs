@@ -139,18 +139,18 @@ struct MakeNetwork {
     made: Slot,
 }
 
-// SAFETY: it calls only `rustix`, as `raise_loopback` does, and its descriptor goes straight into a slot.
+// SAFETY: it calls only `rustix`, as `bring_up_loopback` does, and its descriptor goes straight into a slot.
 unsafe impl Job for MakeNetwork {
     fn run(&self) -> Result<(), Errno> {
         unshare_directly(Namespaces::NETWORK)?;
-        raise_loopback()?;
+        bring_up_loopback()?;
         self.made.fill(rustix::fs::open(c"/proc/self/ns/net", OFlags::CLOEXEC, Mode::empty())?);
         Ok(())
     }
 }
 
 /// Brings up the loopback interface of the calling thread's network namespace.
-pub fn raise_loopback() -> Result<(), Errno> {
+pub fn bring_up_loopback() -> Result<(), Errno> {
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     // SAFETY: zeros are a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-use crate::check;
+use crate::errno::check;
 use crate::namespaces::Namespaces;
 
 /// How a forked child differs from its parent.
@@ -49,13 +49,13 @@ impl Fork<'_> {
         if let Some(child) = Pid::from_raw(check(returned)? as i32) {
             return Ok(child);
         }
-        carry_on_with(self.keep, body)
+        continue_with_only(self.keep, body)
     }
 }
 
 /// Closes every descriptor but the standard three and `keep`, runs `body`, and exits with its code.
 /// For a process with one thread; `body` must use no other descriptor that was open before.
-pub fn carry_on_with(keep: &[BorrowedFd<'_>], body: impl FnOnce() -> i32) -> ! {
+pub fn continue_with_only(keep: &[BorrowedFd<'_>], body: impl FnOnce() -> i32) -> ! {
     assert!(single_threaded(), "another thread could still use the descriptors");
     // SAFETY: this never returns, so the owners up the stack are not dropped. That `body` neither uses nor
     // drops one is left to the caller: no type says so.
@@ -124,7 +124,8 @@ pub struct Reaped {
 pub fn reap() -> Option<Reaped> {
     let flags = libc::__WALL | libc::WNOHANG | libc::WUNTRACED;
     // SAFETY: zeros are a valid `rusage`.
-    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    let mut usage = unsafe { std::mem::zeroed::<libc::rusage>() };
+    let mut status = 0;
     let pid = loop {
         // SAFETY: both pointers are valid for the writes.
         match check(unsafe { libc::wait4(-1, &mut status, flags, &mut usage) }) {
@@ -136,7 +137,7 @@ pub fn reap() -> Option<Reaped> {
 }
 
 /// Sleeps until a child has exited, and leaves it to be reaped. Returns `None` if no child is left.
-pub fn notice_exit() -> Option<Reaped> {
+pub fn wait_without_reaping() -> Option<Reaped> {
     // SAFETY: zeros are a valid `siginfo_t` and a valid `rusage`.
     let (mut info, mut usage) = unsafe { std::mem::zeroed::<(libc::siginfo_t, libc::rusage)>() };
     let flags = libc::WEXITED | libc::WNOWAIT | libc::__WALL;

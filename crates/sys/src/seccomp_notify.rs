@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use crate::check;
+use crate::errno::check;
 
 /// As [`crate::filters::install_seccomp`], and returns the filter's listener.
 pub fn install_with_listener(program: &[[u8; 8]]) -> io::Result<OwnedFd> {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::process::Signal;
 
-use crate::check;
+use crate::errno::check;
 
 /// The kernel's `struct sigaction`, of which only the handler is set. The calls here bypass libc,
 /// which hides two signals that a parent may have left ignored.

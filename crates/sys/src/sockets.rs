@@ -1,4 +1,4 @@
-//! Descriptors that travel through a socket, and sockets that take an address which is not theirs.
+//! Descriptors that travel through a socket, and sockets that bind a foreign address.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -11,12 +11,12 @@ use rustix::net::{
     SendFlags,
 };
 
-use crate::check;
+use crate::errno::check;
 
 const ROOM: usize = rustix::cmsg_space!(ScmRights(16));
 
 /// Sends one byte, and up to 16 descriptors with it.
-pub fn pass(socket: BorrowedFd<'_>, byte: u8, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+pub fn send_descriptors(socket: BorrowedFd<'_>, byte: u8, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let mut control = SendAncillaryBuffer::new(&mut room);
     if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
@@ -28,9 +28,10 @@ pub fn pass(socket: BorrowedFd<'_>, byte: u8, descriptors: &[BorrowedFd<'_>]) ->
     Ok(())
 }
 
-/// Takes what [`pass`] has sent. The end of the connection is an error.
-pub fn take(socket: BorrowedFd<'_>) -> io::Result<(u8, Vec<OwnedFd>)> {
-    let (mut byte, mut room) = ([0], [MaybeUninit::uninit(); ROOM]);
+/// Receives what [`send_descriptors`] has sent. The end of the connection is an error.
+pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<(u8, Vec<OwnedFd>)> {
+    let mut byte = [0];
+    let mut room = [MaybeUninit::uninit(); ROOM];
     let mut control = RecvAncillaryBuffer::new(&mut room);
     let receive = || {
         rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC)
@@ -47,8 +48,8 @@ pub fn take(socket: BorrowedFd<'_>) -> io::Result<(u8, Vec<OwnedFd>)> {
 
 /// The process at the other end of a Unix socket, unless it lies outside our PID namespace.
 pub fn peer(socket: BorrowedFd<'_>) -> io::Result<Option<rustix::process::Pid>> {
-    let (mut peer, mut len) =
-        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes to `peer`.
     check(unsafe {
         libc::getsockopt(
@@ -64,7 +65,7 @@ pub fn peer(socket: BorrowedFd<'_>) -> io::Result<Option<rustix::process::Pid>> 
 
 /// Binds a TCP socket to any address, whatever else has the port now or later. Needs `CAP_NET_ADMIN`
 /// over the socket's network namespace.
-pub fn stand_in(socket: BorrowedFd<'_>, address: SocketAddrV4) -> io::Result<()> {
+pub fn bind_transparent(socket: BorrowedFd<'_>, address: SocketAddrV4) -> io::Result<()> {
     let set = |level, option, on: libc::c_int| {
         let (value, len) = ((&raw const on).cast(), size_of_val(&on) as libc::socklen_t);
         // SAFETY: the kernel reads `len` bytes from `on`.

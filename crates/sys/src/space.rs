@@ -24,14 +24,16 @@ pub struct Gauge {
 impl Gauge {
     pub fn of(folder: &Path) -> io::Result<Self> {
         let folder = File::open(folder)?;
-        let counters = |id: u128| {
+        let mut pending = Vec::new();
+        if let Some(id) = crate::disks::btrfs_id(folder.as_fd()) {
             let id = format!("{id:032x}");
             let id = [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-");
-            ["may_use", "reserved"]
-                .map(|name| File::open(format!("/sys/fs/btrfs/{id}/allocation/data/bytes_{name}")))
-        };
-        let pending =
-            crate::disks::btrfs_id(folder.as_fd()).into_iter().flat_map(counters).flatten().collect();
+            for name in ["may_use", "reserved"] {
+                if let Ok(counter) = File::open(format!("/sys/fs/btrfs/{id}/allocation/data/bytes_{name}")) {
+                    pending.push(counter);
+                }
+            }
+        }
         Ok(Self { folder, pending })
     }
 
@@ -41,8 +43,8 @@ impl Gauge {
             let len = counter.read_at(&mut digits, 0).ok()?;
             str::from_utf8(&digits[..len]).ok()?.trim().parse::<u64>().ok()
         };
-        let (pending, disk) =
-            (self.pending.iter().filter_map(number).sum(), rustix::fs::fstatvfs(&self.folder)?);
+        let pending = self.pending.iter().filter_map(number).sum();
+        let disk = rustix::fs::fstatvfs(&self.folder)?;
         Ok(Space {
             bytes: disk.f_blocks * disk.f_frsize,
             free_bytes: (disk.f_bavail * disk.f_frsize).saturating_sub(pending),

@@ -13,7 +13,8 @@ use landlock::{
 };
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
-use super::{Disk, Full, Mounts};
+use super::full_paths::FullPaths;
+use super::state::{Disk, Full};
 
 impl Disk {
     /// For the calling process and all that it starts. It cannot be undone.
@@ -35,7 +36,7 @@ impl Disk {
 fn paths_with_room(areas: &DiskAreas) -> Vec<PathBuf> {
     let home = areas.home.canonicalize().unwrap_or_else(|_| areas.home.clone());
     let mut paths = Vec::new();
-    for folder in Mounts::read(areas).with_room() {
+    for folder in FullPaths::read(areas).with_room() {
         if areas.home_is_full {
             add_all_but(folder, &home, &mut paths);
         } else {

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use arenite_protocol::{FileRequest, Refusal};
 use rustix::io::Errno;
 
-use super::{Disk, Full, Mounts};
+use super::full_paths::FullPaths;
+use super::state::{Disk, Full};
 
 /// For the requests of one file worker.
 pub struct RoomCheck<'a> {
@@ -42,7 +43,7 @@ impl<'a> RoomCheck<'a> {
             Full::Nothing => false,
             Full::Areas(areas) => {
                 let existing = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
-                existing.is_some_and(|existing| Mounts::read(&areas).is_full(&existing))
+                existing.is_some_and(|existing| FullPaths::read(&areas).is_full(&existing))
             }
             Full::Everything => true,
         }

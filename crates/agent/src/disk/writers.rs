@@ -17,7 +17,7 @@ use rustix::process::{self, Gid, Signal, Uid, WaitOptions};
 use rustix::thread;
 use serde::{Deserialize, Serialize};
 
-use super::Mounts;
+use super::full_paths::FullPaths;
 
 /// A file that is smaller is taken for a log or a lock, and not for what has filled the area.
 const LARGE: u64 = 1 << 20;
@@ -26,7 +26,7 @@ const LARGE: u64 = 1 << 20;
 const RECENT: Duration = Duration::from_secs(5);
 
 /// The workload is stopped meanwhile.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A command that has processes.
 pub struct Suspect {
@@ -44,8 +44,8 @@ struct Evidence {
 }
 
 /// `alone_for` is how long nothing but the suspects has been running.
-pub fn choose(suspects: &[Suspect], alone_for: Duration, mounts: &Mounts, kill: DiskKill) -> Vec<u64> {
-    let evidence = gather(suspects, mounts).unwrap_or_default();
+pub fn choose(suspects: &[Suspect], alone_for: Duration, full_paths: &FullPaths, kill: DiskKill) -> Vec<u64> {
+    let evidence = gather(suspects, full_paths).unwrap_or_default();
     let with = |is_guilty: &dyn Fn(&Suspect, &Evidence) -> bool| -> Vec<u64> {
         let both = suspects.iter().zip(&evidence);
         both.filter(|(suspect, found)| is_guilty(suspect, found)).map(|(suspect, _)| suspect.serial).collect()
@@ -70,11 +70,11 @@ pub fn choose(suspects: &[Suspect], alone_for: Duration, mounts: &Mounts, kill: 
 }
 
 /// Only a process's own user may see its files, so a child does the looking, and changes its ids as it goes.
-fn gather(suspects: &[Suspect], mounts: &Mounts) -> io::Result<Vec<Evidence>> {
+fn gather(suspects: &[Suspect], full_paths: &FullPaths) -> io::Result<Vec<Evidence>> {
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(PATIENCE))?;
+    ours.set_read_timeout(Some(TIMEOUT))?;
     let child = Fork { keep: &[theirs.as_fd()], ..Fork::default() }.run(|| {
-        let evidence: Vec<_> = suspects.iter().map(|suspect| examine(suspect, mounts)).collect();
+        let evidence: Vec<_> = suspects.iter().map(|suspect| examine(suspect, full_paths)).collect();
         frame::send(&theirs, &evidence).is_err().into()
     })?;
     drop(theirs);
@@ -84,7 +84,7 @@ fn gather(suspects: &[Suspect], mounts: &Mounts) -> io::Result<Vec<Evidence>> {
     evidence
 }
 
-fn examine(suspect: &Suspect, mounts: &Mounts) -> Evidence {
+fn examine(suspect: &Suspect, full_paths: &FullPaths) -> Evidence {
     let mut evidence = Evidence::default();
     for pid in &suspect.pids {
         let process = PathBuf::from(format!("/proc/{pid}"));
@@ -92,7 +92,7 @@ fn examine(suspect: &Suspect, mounts: &Mounts) -> Evidence {
         let _ = take_ids_of(&process);
         let written = field(&process.join("io"), "write_bytes:").and_then(|text| text.parse().ok());
         evidence.bytes_written = evidence.bytes_written.saturating_add(written.unwrap_or(0));
-        let largest = largest_open_file(&process, mounts).max(largest_mapping(&process, mounts));
+        let largest = largest_open_file(&process, full_paths).max(largest_mapping(&process, full_paths));
         evidence.largest_file = evidence.largest_file.max(largest);
     }
     evidence
@@ -119,10 +119,10 @@ fn field(file: &Path, name: &str) -> Option<String> {
     rest.split_whitespace().next().map(Into::into)
 }
 
-fn largest_open_file(process: &Path, mounts: &Mounts) -> Option<u64> {
+fn largest_open_file(process: &Path, full_paths: &FullPaths) -> Option<u64> {
     let size_if_written = |link: fs::DirEntry| {
         let path = fs::read_link(link.path()).ok()?;
-        if !mounts.is_full(&path) || is_in_memory(&path.to_string_lossy()) {
+        if !full_paths.is_full(&path) || is_in_memory(&path.to_string_lossy()) {
             return None;
         }
         let flags = field(&process.join("fdinfo").join(link.file_name()), "flags:")?;
@@ -135,14 +135,15 @@ fn largest_open_file(process: &Path, mounts: &Mounts) -> Option<u64> {
     fs::read_dir(process.join("fd")).ok()?.flatten().filter_map(size_if_written).max()
 }
 
-fn largest_mapping(process: &Path, mounts: &Mounts) -> Option<u64> {
+fn largest_mapping(process: &Path, full_paths: &FullPaths) -> Option<u64> {
     let size_if_written = |line: &str| {
         let [range, rights, _, _, _, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else { return None };
-        let (path, (start, end)) = (path.trim_start(), range.split_once('-')?);
+        let path = path.trim_start();
+        let (start, end) = range.split_once('-')?;
         if !rights.contains('w')
             || !rights.ends_with('s')
             || is_in_memory(path)
-            || !mounts.is_full(path.as_ref())
+            || !full_paths.is_full(path.as_ref())
         {
             return None;
         }

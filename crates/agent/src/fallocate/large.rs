@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::{Request, STEP_BYTES};
+use super::request::{Request, STEP_BYTES};
 use crate::commands::Commands;
 
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
@@ -43,7 +43,7 @@ impl Worker {
             return Err(Errno::INVAL);
         }
         let caller = Caller::read(call.thread).ok_or(NO_WORKER)?;
-        let file = caller.borrow(request.descriptor)?;
+        let file = caller.copy_descriptor(request.descriptor)?;
         if !listener.is_waiting(call.id) {
             return Err(Errno::INTR);
         }
@@ -52,7 +52,7 @@ impl Worker {
         }
         let (result, reporting) = pipe_with(PipeFlags::CLOEXEC).or(Err(NO_WORKER))?;
         let mut pid = 0;
-        let started = commands.add_deputy(Some(caller.process), |workload| {
+        let started = commands.add_command_worker(Some(caller.process), |workload| {
             let child = workload.fork(caller.user, None, &[file.as_fd(), reporting.as_fd()], |entered| {
                 let outcome = entered.or(Err(NO_WORKER)).and_then(|()| allocate(&file, request, disk_bytes));
                 let errno = outcome.err().map_or(0, Errno::raw_os_error);
@@ -99,7 +99,7 @@ impl Caller {
     }
 
     /// A copy of one of its descriptors.
-    fn borrow(&self, descriptor: i32) -> Result<OwnedFd, Errno> {
+    fn copy_descriptor(&self, descriptor: i32) -> Result<OwnedFd, Errno> {
         let handle =
             pidfd_open(self.thread, PIDFD_THREAD).or_else(|_| pidfd_open(self.process, PidfdFlags::empty()));
         match pidfd_getfd(handle.or(Err(NO_WORKER))?, descriptor, PidfdGetfdFlags::empty()) {
@@ -124,7 +124,8 @@ fn allocate(file: &OwnedFd, request: Request, disk_bytes: u64) -> Result<(), Err
 
 /// Refuses what cannot fit, before any of it is taken.
 fn check_room(file: &OwnedFd, len: u64, disk_bytes: u64) -> Result<(), Errno> {
-    let (status, disk) = (rustix::fs::fstat(file)?, rustix::fs::fstatfs(file)?);
+    let status = rustix::fs::fstat(file)?;
+    let disk = rustix::fs::fstatfs(file)?;
     if !FileType::from_raw_mode(status.st_mode).is_file() {
         return Ok(());
     }

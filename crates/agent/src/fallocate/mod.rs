@@ -5,6 +5,7 @@
 //! ones. So a sandbox takes space no faster than it could by writing.
 
 mod large;
+mod request;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,37 +17,14 @@ use rustix::io::Errno;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use self::large::Worker;
+use self::request::{Request, STEP_BYTES};
 use crate::commands::Commands;
-
-/// The most that is taken in an instant.
-const STEP_BYTES: u64 = 4 << 20;
 
 /// About a gigabyte a second.
 const TIME_PER_BYTE: Duration = Duration::from_nanos(1);
 
 /// A shorter wait is put off until several have added up.
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
-
-/// The arguments of a call.
-#[derive(Clone, Copy)]
-struct Request {
-    descriptor: i32,
-    offset: u64,
-    len: u64,
-}
-
-impl Request {
-    fn of(call: &Call) -> Self {
-        let arguments = call.arguments;
-        let join = |low: u64, high: u64| u64::from(low as u32) | high << 32;
-        let (offset, len) = if call.is_32_bit {
-            (join(arguments[2], arguments[3]), join(arguments[4], arguments[5]))
-        } else {
-            (arguments[2], arguments[3])
-        };
-        Self { descriptor: arguments[0] as i32, offset, len }
-    }
-}
 
 pub struct Pacer {
     listener: Listener,

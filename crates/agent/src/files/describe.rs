@@ -9,12 +9,12 @@ use std::path::Path;
 
 use arenite_protocol::{FileInfo, FileTime};
 
-use super::labels;
+use super::xattrs;
 use crate::accounts;
 
 #[derive(Default)]
 pub struct Describer {
-    /// With one, entries are elaborate.
+    /// If it is set, entries also have their labels, and say where a link leads.
     pub label_prefix: Option<String>,
     users: Option<BTreeMap<u32, String>>,
     groups: Option<BTreeMap<u32, String>>,
@@ -24,16 +24,21 @@ impl Describer {
     /// Describes `path` itself, not what it links to.
     pub fn at(&mut self, path: &Path, name: &[u8]) -> io::Result<FileInfo> {
         let metadata = fs::symlink_metadata(path)?;
-        let target = metadata.is_symlink().then(|| fs::read_link(path).ok()).flatten();
-        let behind = || {
-            Some((path.canonicalize().ok()?.into_os_string().into_vec().into(), path.metadata().ok()?.mode()))
-        };
-        Ok(FileInfo {
-            leads_to: target.as_ref().and(self.label_prefix.as_ref()).and_then(|_| behind()),
-            labels: self.label_prefix.as_ref().map_or(Vec::new(), |prefix| labels::read(path, prefix)),
-            link_target: target.map(|target| target.into_os_string().into_vec().into()),
-            ..self.of(&metadata, name)
-        })
+        let mut info = self.of(&metadata, name);
+        if metadata.is_symlink()
+            && let Ok(target) = fs::read_link(path)
+        {
+            info.link_target = Some(target.into_os_string().into_vec().into());
+        }
+        let Some(prefix) = &self.label_prefix else { return Ok(info) };
+        info.labels = xattrs::read(path, prefix);
+        if info.link_target.is_some()
+            && let Ok(real) = path.canonicalize()
+            && let Ok(behind) = path.metadata()
+        {
+            info.leads_to = Some((real.into_os_string().into_vec().into(), behind.mode()));
+        }
+        Ok(info)
     }
 
     pub fn of(&mut self, metadata: &Metadata, name: &[u8]) -> FileInfo {
@@ -60,7 +65,6 @@ impl Describer {
 /// For an entry of which only the name can be read.
 pub fn unknown(name: &[u8]) -> FileInfo {
     let never = FileTime { seconds: 0, nanos: 0 };
-    let (owner, group) = (String::new(), String::new());
     FileInfo {
         name: name.to_vec().into(),
         mode: 0,
@@ -68,8 +72,8 @@ pub fn unknown(name: &[u8]) -> FileInfo {
         inode: 0,
         modified: never,
         changed: never,
-        owner,
-        group,
+        owner: String::new(),
+        group: String::new(),
         link_target: None,
         leads_to: None,
         labels: Vec::new(),

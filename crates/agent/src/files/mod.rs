@@ -2,12 +2,13 @@
 //! mounts. It sees what a command would see, and nothing more.
 
 mod describe;
-mod labels;
 mod listing;
-mod relocation;
+mod paths;
+mod rename;
 mod staging;
 mod upload;
 mod watch;
+mod xattrs;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -29,8 +30,8 @@ use crate::accounts;
 use crate::connection::Connection;
 use crate::disk::uploads::RoomCheck;
 
-pub fn serve(guest: &Connection, entered: io::Result<()>, mut room: RoomCheck<'_>) -> io::Result<()> {
-    let (host, early) = guest.blocking()?;
+pub fn serve(connection: &Connection, entered: io::Result<()>, mut room: RoomCheck<'_>) -> io::Result<()> {
+    let (host, early) = connection.blocking()?;
     if let Err(error) = entered {
         return frame::send(host, &Reply::Refused(error.into()));
     }
@@ -45,7 +46,10 @@ pub fn serve(guest: &Connection, entered: io::Result<()>, mut room: RoomCheck<'_
         watch: None,
     };
     loop {
-        if let Some(watch) = worker.watch.as_mut().filter(|_| requests.get_ref().0.is_empty()) {
+        // Requests that came with the opening are no longer on the socket, so do not wait there for them.
+        if requests.get_ref().0.is_empty()
+            && let Some(watch) = &mut worker.watch
+        {
             watch.collect_until(host, false, &mut worker.describer)?;
         }
         let request = frame::receive(&mut requests, frame::MAX_REQUEST)?;
@@ -81,19 +85,19 @@ impl Worker<'_> {
             FileRequest::MakeDir { path, parents } => {
                 fs::DirBuilder::new().recursive(parents).create(as_path(&path))?
             }
-            FileRequest::Symlink { path, target } => symlink(as_path(&target), as_path(&path))?,
+            FileRequest::Symlink { path, target } => paths::symlink(as_path(&target), as_path(&path))?,
             FileRequest::Describe { path } => {
                 return Ok(Some(Reply::Entry(self.describer.at(as_path(&path), &path)?)));
             }
             FileRequest::List { path, after, limit } => self.list(as_path(&path), &after, limit as usize)?,
             FileRequest::Walk { path } => self.walk(as_path(&path))?,
             FileRequest::Rename { from, to, like_mv: true } => {
-                relocation::relocate(as_path(&from), as_path(&to))?
+                rename::move_like_mv(as_path(&from), as_path(&to))?
             }
             FileRequest::Rename { from, to, like_mv: false } => {
-                relocation::rename_to_new(as_path(&from), as_path(&to))?
+                rename::rename_to_new(as_path(&from), as_path(&to))?
             }
-            FileRequest::Remove { path, recursive } => remove(as_path(&path), recursive)?,
+            FileRequest::Remove { path, recursive } => paths::remove(as_path(&path), recursive)?,
             FileRequest::Write { path, options } => {
                 self.upload = Some(Upload::begin(as_path(&path), options)?)
             }
@@ -129,7 +133,9 @@ impl Worker<'_> {
                 };
             }
             FileRequest::Read { offset, len } => self.read(offset, len)?,
-            FileRequest::Change { path, owner, mode } => change(as_path(&path), owner, mode)?,
+            FileRequest::Change { path, owner, mode } => {
+                paths::set_owner_and_mode(as_path(&path), owner, mode)?
+            }
             FileRequest::Elaborate { prefix } => {
                 self.describer.label_prefix = Some(prefix);
                 return Ok(None);
@@ -189,7 +195,9 @@ impl Worker<'_> {
                 let bytes = name.as_os_str().as_bytes();
                 let info =
                     self.describer.at(&entry.path(), bytes).unwrap_or_else(|_| describe::unknown(bytes));
-                folders.extend((info.kind() == FileKind::Folder).then_some(name));
+                if info.kind() == FileKind::Folder {
+                    folders.push(name);
+                }
                 frame::send(self.host, &Reply::Entry(info))?;
             }
         }
@@ -211,42 +219,5 @@ impl Worker<'_> {
             frame::send(self.host, &Reply::Data(bytes.into()))?;
         }
         Ok(())
-    }
-}
-
-fn make_parents(path: &Path) -> io::Result<()> {
-    match path.parent().map_or(Ok(()), fs::create_dir_all) {
-        // Something that is not a folder is in the way.
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(Errno::NOTDIR.into()),
-        made => made,
-    }
-}
-
-fn symlink(target: &Path, path: &Path) -> io::Result<()> {
-    make_parents(path)?;
-    let _ = fs::remove_file(path);
-    std::os::unix::fs::symlink(target, path)
-}
-
-fn change(path: &Path, owner: arenite_protocol::Ids, mode: Option<u32>) -> io::Result<()> {
-    match std::os::unix::fs::lchown(path, Some(owner.uid), Some(owner.gid)) {
-        Err(error) if error.kind() != io::ErrorKind::InvalidInput => return Err(error),
-        _ => {}
-    }
-    let mode = mode.filter(|_| !path.is_symlink()).map(std::os::unix::fs::PermissionsExt::from_mode);
-    mode.map_or(Ok(()), |mode| fs::set_permissions(path, mode))
-}
-
-fn remove(path: &Path, recursive: bool) -> io::Result<()> {
-    let removed = fs::symlink_metadata(path).and_then(|metadata| match (metadata.is_dir(), recursive) {
-        (true, true) => fs::remove_dir_all(path),
-        (true, false) => fs::remove_dir(path),
-        (false, _) => fs::remove_file(path),
-    });
-    match removed {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            Ok(())
-        }
-        removed => removed,
     }
 }

@@ -13,8 +13,8 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
-use super::labels;
 use super::staging::{Staged, move_content};
+use super::xattrs;
 
 const NEW_FILE_MODE: u32 = 0o644;
 
@@ -48,7 +48,7 @@ impl Upload {
             // A rename would ask only the folder.
             Ok(_) if options.mode.is_none() => check_writable(&path)?,
             Ok(_) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound => super::make_parents(&path)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => super::paths::make_parents(&path)?,
             Err(error) => return Err(error.into()),
         }
         let (staged, folder_is_closed) = match Staged::beside(&path) {
@@ -90,8 +90,14 @@ impl Upload {
         let Self { staged, target } = self;
         match fs::symlink_metadata(&target.path) {
             Ok(_) if !target.options.overwrite => Err(Errno::EXIST.into()),
-            Ok(old) if old.is_file() => target.replace(staged, &old).map(|()| true),
-            _ => target.create(staged).map(|()| false),
+            Ok(old) if old.is_file() => {
+                target.replace(staged, &old)?;
+                Ok(true)
+            }
+            _ => {
+                target.create(staged)?;
+                Ok(false)
+            }
         }
     }
 }
@@ -117,7 +123,7 @@ impl Target {
         } else if self.options.overwrite {
             fs::rename(&name.0, &self.path)
         } else {
-            super::relocation::rename_to_new(&name.0, &self.path)
+            super::rename::rename_to_new(&name.0, &self.path)
         }
     }
 
@@ -128,7 +134,7 @@ impl Target {
         // The slow part of the sync, while there is still no name to leave behind.
         staged.flush()?;
         let (file, name) = staged.into_named(&self.path)?;
-        labels::inherit_attributes(&self.path, &file);
+        xattrs::inherit_attributes(&self.path, &file);
         self.apply_labels(&file)?;
         if !self.takes_ownership && !copy_owner(&file, old)? && check_writable(&self.path).is_ok() {
             drop(name);
@@ -178,7 +184,7 @@ impl Target {
 
     fn apply_labels(&self, file: &File) -> io::Result<()> {
         match &self.labels {
-            Some((prefix, labels)) => labels::replace(file, prefix, labels),
+            Some((prefix, labels)) => xattrs::replace(file, prefix, labels),
             None => Ok(()),
         }
     }

@@ -42,10 +42,17 @@ pub struct Watch {
 impl Watch {
     pub fn begin(top: &Path, recursive: bool, describe: bool) -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let (top, folders, changes) = (top.canonicalize()?, BTreeMap::new(), Ok(Vec::new()));
-        let mut watch =
-            Self { inotify, top, recursive, describe, folders, upload_renames: BTreeSet::new(), changes };
-        watch.add(PathBuf::new(), |_| {}).map(|()| watch)
+        let mut watch = Self {
+            inotify,
+            top: top.canonicalize()?,
+            recursive,
+            describe,
+            folders: BTreeMap::new(),
+            upload_renames: BTreeSet::new(),
+            changes: Ok(Vec::new()),
+        };
+        watch.add(PathBuf::new(), |_| {})?;
+        Ok(watch)
     }
 
     /// Watches a folder, and if recursive, those below it. `found` hears of all that these hold.
@@ -62,13 +69,17 @@ impl Watch {
                 Err(Errno::NOSPC) => return Err(Errno::MFILE.into()),
                 added => self.folders.insert(added?, folder.clone()),
             };
-            for entry in self.recursive.then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten()
-            {
+            if !self.recursive {
+                continue;
+            }
+            for entry in fs::read_dir(path).into_iter().flatten().flatten() {
                 let name = folder.join(entry.file_name());
                 if !staging::is_temporary(&entry.file_name()) {
                     found(&name);
                 }
-                waiting.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(name));
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    waiting.push(name);
+                }
             }
         }
         Ok(())
@@ -100,7 +111,8 @@ impl Watch {
     }
 
     fn collect(&mut self, describer: &mut Describer) {
-        let (mut buffer, mut events) = ([MaybeUninit::uninit(); 8192], Vec::new());
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut events = Vec::new();
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         while let Ok(event) = reader.next() {
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()).to_owned());
@@ -115,7 +127,7 @@ impl Watch {
             } else if flags.contains(ReadFlags::IGNORED) {
                 // The watched folder has no parent here to tell of its end.
                 if self.folders.remove(&folder).is_some_and(|name| name.as_os_str().is_empty()) {
-                    self.note(Path::new("."), ChangeKind::Removed, describer);
+                    self.record(Path::new("."), ChangeKind::Removed, describer);
                 }
             } else if let Some(name) =
                 self.folders.get(&folder).zip(name).map(|(folder, name)| folder.join(name))
@@ -128,7 +140,7 @@ impl Watch {
                     continue;
                 }
                 let is_upload = flags.contains(ReadFlags::MOVED_TO) && self.upload_renames.remove(&cookie);
-                self.note(&name, if is_upload { ChangeKind::Written } else { *kind }, describer);
+                self.record(&name, if is_upload { ChangeKind::Written } else { *kind }, describer);
                 if self.recursive && flags.contains(ReadFlags::ISDIR) {
                     self.follow_folder(name, flags, describer);
                 }
@@ -156,19 +168,24 @@ impl Watch {
         } else if flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
             // What was put in a new folder before we watched it has had no event.
             let mut early = Vec::new();
-            let added = self
-                .add(name, |name| early.extend(flags.contains(ReadFlags::CREATE).then(|| name.to_owned())));
-            early.iter().for_each(|name| self.note(name, ChangeKind::Created, describer));
+            let added = self.add(name, |name| {
+                if flags.contains(ReadFlags::CREATE) {
+                    early.push(name.to_owned());
+                }
+            });
+            for name in early {
+                self.record(&name, ChangeKind::Created, describer);
+            }
             if let Err(error) = added {
                 self.changes = Err(error.into());
             }
         }
     }
 
-    fn note(&mut self, name: &Path, kind: ChangeKind, describer: &mut Describer) {
+    fn record(&mut self, name: &Path, kind: ChangeKind, describer: &mut Describer) {
         let is_there = self.describe && !matches!(kind, ChangeKind::Removed | ChangeKind::RenamedAway);
         let bytes = name.as_os_str().as_bytes();
-        let entry = is_there.then(|| describer.at(&self.top.join(name), bytes).ok()).flatten();
+        let entry = if is_there { describer.at(&self.top.join(name), bytes).ok() } else { None };
         match &mut self.changes {
             Ok(changes) if changes.len() < MOST_CHANGES => {
                 changes.push(Change { name: bytes.to_vec().into(), kind, entry })

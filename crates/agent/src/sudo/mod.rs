@@ -4,35 +4,21 @@
 
 pub mod client;
 mod options;
-mod warrant;
+mod request;
+mod runner;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::{fs, io};
 
-use arenite_protocol::{ByteBuf, Ids, SUDO_FOLDERS};
+use arenite_protocol::{Ids, SUDO_FOLDERS};
 use rustix::process::{getgid, getuid};
-use serde::{Deserialize, Serialize};
 
 use crate::commands::Commands;
 
-/// The client sends its stdio and its working folder, then this, and then the number of each signal that it gets.
-/// The answer is one byte, the exit code.
-#[derive(Serialize, Deserialize)]
-struct Plea {
-    arguments: Vec<ByteBuf>,
-    env: Vec<ByteBuf>,
-    caller: Ids,
-}
-
-/// Private to the sandbox's network namespace.
-fn address() -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name("arenite-sudo")
-}
-
-pub fn is_meant() -> bool {
+/// Whether this process was started under the name `sudo`.
+pub fn is_invoked() -> bool {
     std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("sudo"))
 }
 
@@ -54,19 +40,19 @@ impl Sudo {
             std::os::unix::fs::symlink(executable, link)
         };
         // A sandbox whose disk is full has to start all the same.
-        let _ = SUDO_FOLDERS.into_iter().any(|folder| link(folder).is_ok());
-        let listener = UnixListener::bind_addr(&address()?)?;
+        for folder in SUDO_FOLDERS {
+            if link(folder).is_ok() {
+                break;
+            }
+        }
+        let listener = UnixListener::bind_addr(&request::address()?)?;
         listener.set_nonblocking(true)?;
-        let has_root = |map: String| map.lines().any(|range| range.trim_start().starts_with("0 "));
-        let own = Ids { uid: getuid().as_raw(), gid: getgid().as_raw() };
-        Ok(Self {
-            listener,
-            root: if fs::read_to_string("/proc/self/uid_map").map_or(true, has_root) {
-                Ids::ROOT
-            } else {
-                own
-            },
-        })
+        let has_root = match fs::read_to_string("/proc/self/uid_map") {
+            Ok(map) => map.lines().any(|range| range.trim_start().starts_with("0 ")),
+            Err(_) => true,
+        };
+        let root = if has_root { Ids::ROOT } else { Ids { uid: getuid().as_raw(), gid: getgid().as_raw() } };
+        Ok(Self { listener, root })
     }
 
     /// A client that is turned away sees its connection close.
@@ -75,11 +61,14 @@ impl Sudo {
             // Out of descriptors. The listener stays ready, so do not spin on it.
             return std::thread::sleep(std::time::Duration::from_millis(5));
         };
-        let _ = commands.add_deputy(arenite_sys::sockets::peer(client.as_fd()).ok().flatten(), |workload| {
-            workload.fork(self.root, None, &[client.as_fd()], |entered| {
-                entered.and_then(|()| warrant::serve(&client, workload, self.root)).is_err().into()
-            })
-        });
+        let _ = commands.add_command_worker(
+            arenite_sys::sockets::peer(client.as_fd()).ok().flatten(),
+            |workload| {
+                workload.fork(self.root, None, &[client.as_fd()], |entered| {
+                    entered.and_then(|()| runner::serve(&client, workload, self.root)).is_err().into()
+                })
+            },
+        );
     }
 }
 

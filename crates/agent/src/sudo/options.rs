@@ -31,7 +31,8 @@ pub struct Options {
 
 impl Options {
     pub fn parse(arguments: Vec<ByteBuf>) -> Result<Self, String> {
-        let (mut options, mut words) = (Self::default(), arguments.into_iter().peekable());
+        let mut options = Self::default();
+        let mut words = arguments.into_iter().peekable();
         let text = |word: ByteBuf| String::from_utf8_lossy(&word).into_owned();
         let assigns = |word: &ByteBuf| word.iter().find(|byte| b"=/".contains(byte)) == Some(&b'=');
         while let Some(word) = words.next_if(|word| word.starts_with(b"-") || assigns(word)) {

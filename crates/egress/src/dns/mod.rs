@@ -1,34 +1,30 @@
 //! The sandbox's resolver. A query is never passed on as it came: its one question is judged, asked
 //! anew, and answered with only what the sandbox may reach.
 
+mod message;
 mod upstream;
 
-use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use hickory_proto::op::{Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::A;
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+pub use self::message::PORT;
+use self::message::{LONGEST_TTL, address_record, receive, send};
 use crate::rule::is_host_name;
 use crate::{Egress, Protocol, address};
 
-pub const PORT: u16 = 53;
-
 /// Stands for the host's loopback.
 const HOST_NAME: &str = "host.arenite.internal";
-
-/// A program that keeps addresses should soon notice a new policy, or a new server.
-const LONGEST_TTL: u32 = 30;
 
 /// Between the queries of one connection.
 const IDLE: Duration = Duration::from_secs(10);
 
 #[derive(PartialEq)]
-pub enum Carrier {
+pub enum Transport {
     Udp,
     Tcp,
 }
@@ -36,24 +32,15 @@ pub enum Carrier {
 /// Answers the queries on a connection, until it ends or falls silent.
 pub async fn serve(egress: &Egress, mut stream: TcpStream) {
     while let Ok(Ok(query)) = tokio::time::timeout(IDLE, receive(&mut stream)).await {
-        let Some(answer) = answer(egress, &query, Carrier::Tcp).await else { return };
+        let Some(answer) = answer(egress, &query, Transport::Tcp).await else { return };
         if send(&mut stream, &answer).await.is_err() {
             return;
         }
     }
 }
 
-async fn receive(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut message).await.map(|_| message)
-}
-
-async fn send(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
-    stream.write_all(&[&(message.len() as u16).to_be_bytes(), message].concat()).await
-}
-
 /// `None` if the bytes are not a query.
-pub async fn answer(egress: &Egress, bytes: &[u8], carrier: Carrier) -> Option<Vec<u8>> {
+pub async fn answer(egress: &Egress, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
     // Names can point at each other, so a long message could unpack to far more. No query is long.
     let query = Message::from_vec(bytes.get(..bytes.len().min(1500))?).ok()?;
     if query.metadata.message_type != MessageType::Query {
@@ -71,7 +58,7 @@ pub async fn answer(egress: &Egress, bytes: &[u8], carrier: Carrier) -> Option<V
     response.metadata.response_code = found.as_ref().err().copied().unwrap_or(ResponseCode::NoError);
     response.add_queries(query.queries.first().cloned()).add_answers(found.unwrap_or_default());
     let whole = response.to_vec().ok()?;
-    if carrier == Carrier::Udp && whole.len() > query.max_payload().into() {
+    if transport == Transport::Udp && whole.len() > query.max_payload().into() {
         return response.truncate().to_vec().ok();
     }
     Some(whole)
@@ -112,7 +99,7 @@ async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, Respo
             upstream::look_up(&name, question).await?
         }
     };
-    sift(egress, &name, kind, records).map_err(refuse)
+    filter_records(egress, &name, kind, records).map_err(refuse)
 }
 
 /// The address that a name below `in-addr.arpa` asks about.
@@ -121,13 +108,15 @@ fn reversed(name: &str) -> Option<Ipv4Addr> {
     Some(Ipv4Addr::from_bits(backwards.to_bits().swap_bytes()))
 }
 
-fn address_record(name: &Name, address: Ipv4Addr) -> Record {
-    Record::from_rdata(name.clone(), LONGEST_TTL, RData::A(A(address)))
-}
-
 /// Drops the addresses that the sandbox may not reach, and remembers the others. Fails if that leaves none.
-fn sift(egress: &Egress, name: &str, kind: RecordType, records: Vec<Record>) -> Result<Vec<Record>, String> {
-    let (mut kept, mut objection) = (Vec::new(), None);
+fn filter_records(
+    egress: &Egress,
+    name: &str,
+    kind: RecordType,
+    records: Vec<Record>,
+) -> Result<Vec<Record>, String> {
+    let mut kept = Vec::new();
+    let mut objection = None;
     for mut record in records {
         record.ttl = record.ttl.min(LONGEST_TTL);
         match &mut record.data {

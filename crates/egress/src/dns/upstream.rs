@@ -10,16 +10,17 @@ use hickory_proto::rr::{Record, RecordType};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use super::{PORT, address_record, receive, send};
+use super::message::{PORT, address_record, receive, send};
 
 /// For one server. The C library inside waits five seconds for us.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fits any path without being cut in two.
 const PAYLOAD: u16 = 1232;
 
 pub async fn look_up(name: &str, question: &Query) -> Result<Vec<Record>, ResponseCode> {
-    let (wanted, by_address) = (name.to_owned(), question.query_type == RecordType::A);
+    let wanted = name.to_owned();
+    let by_address = question.query_type == RecordType::A;
     let settings = move || {
         let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         let listed = if by_address { listed(&read("/etc/hosts"), &wanted) } else { Vec::new() };
@@ -36,7 +37,7 @@ pub async fn look_up(name: &str, question: &Query) -> Result<Vec<Record>, Respon
     edns.set_max_payload(PAYLOAD);
     query.add_query(question.clone()).set_edns(edns);
     for server in servers.iter().cycle().take(servers.len().max(2)) {
-        let Ok(Ok(answer)) = timeout(PATIENCE, exchange(*server, &query)).await else { continue };
+        let Ok(Ok(answer)) = timeout(TIMEOUT, exchange(*server, &query)).await else { continue };
         match answer.metadata.response_code {
             ResponseCode::NoError => return Ok(answer.answers),
             ResponseCode::NXDomain => return Err(ResponseCode::NXDomain),

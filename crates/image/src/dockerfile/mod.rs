@@ -57,26 +57,24 @@ impl Dockerfile {
         let text = text.trim_end().strip_suffix('\\').unwrap_or(text);
         let parsed = parse_dockerfile::parse(text).map_err(|error| explain(text, &error))?;
         let escape = parsed.parser_directives.escape.as_ref().map_or('\\', |directive| directive.value.value);
-        let (mut lines, mut number, mut counted) = (Vec::<Line>::new(), 1, 0);
+        let mut lines = Vec::<Line>::new();
+        let mut number = 1;
+        let mut counted = 0;
         for instruction in &parsed.instructions {
             let (start, action) = read(instruction, escape);
             number += text[counted.min(start)..start].matches('\n').count();
             counted = start;
             let text = join(&text[start..], escape);
-            let action = action.and_then(|action| match action {
-                Action::From(_) if lines.iter().any(|line| matches!(line.action, Action::From(_))) => Err(
-                    "a second FROM, for a multi-stage build, is not supported; build each stage as an image"
-                        .into(),
-                ),
-                action => check_words(&action, escape)
-                    .map(|()| action)
-                    .map_err(|why| format!("{why}, in {text:.80}")),
-            });
-            lines.push(Line {
-                number,
-                text,
-                action: action.map_err(|why| format!("line {number} of the Dockerfile: {why}"))?,
-            });
+            let at_line = |why: &str| format!("line {number} of the Dockerfile: {why}");
+            let action = action.map_err(|why| at_line(&why))?;
+            let is_from = |action: &Action| matches!(action, Action::From(_));
+            if is_from(&action) && lines.iter().any(|line| is_from(&line.action)) {
+                return Err(at_line(
+                    "a second FROM, for a multi-stage build, is not supported; build each stage as an image",
+                ));
+            }
+            check_words(&action, escape).map_err(|why| at_line(&format!("{why}, in {text:.80}")))?;
+            lines.push(Line { number, text, action });
         }
         Ok(Self { lines, escape })
     }

@@ -29,17 +29,20 @@ pub struct Ignored(Vec<(Pattern, bool)>);
 
 impl Ignored {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let rule = |line: &str| {
-            let (line, back) = line.strip_prefix('!').map_or((line, false), |rest| (rest.trim(), true));
-            let path = follow("".as_ref(), line.as_ref()).filter(|path| !path.as_os_str().is_empty())?;
-            Some(pattern(&path).map(|pattern| (pattern, back)))
-        };
-        text.lines()
-            .filter(|line| !line.starts_with('#'))
-            .map(str::trim)
-            .filter_map(rule)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let mut rules = Vec::new();
+        for line in text.lines().filter(|line| !line.starts_with('#')) {
+            let line = line.trim();
+            let (line, is_exception) = match line.strip_prefix('!') {
+                Some(rest) => (rest.trim(), true),
+                None => (line, false),
+            };
+            if let Some(path) = follow("".as_ref(), line.as_ref())
+                && !path.as_os_str().is_empty()
+            {
+                rules.push((pattern(&path)?, is_exception));
+            }
+        }
+        Ok(Self(rules))
     }
 
     /// The last line that fits the path, or a folder above it, decides.
@@ -47,8 +50,8 @@ impl Ignored {
         let above = || path.ancestors().filter(|at| !at.as_os_str().is_empty()).map(Path::to_string_lossy);
         let last =
             self.0.iter().rposition(|(pattern, _)| above().any(|at| pattern.matches_with(&at, BY_NAME)));
-        let may_reach = |(pattern, back): &(Pattern, bool)| {
-            *back
+        let may_reach = |(pattern, is_exception): &(Pattern, bool)| {
+            *is_exception
                 && (pattern.as_str().contains(['*', '?', '['])
                     || Path::new(pattern.as_str()).starts_with(path))
         };

@@ -24,16 +24,18 @@ impl Words<'_> {
 
     /// Reads `A=1 B="two words" C`. A name alone has no value.
     pub fn assignments(&self, text: &str) -> Result<Vec<(String, Option<String>)>, String> {
-        let (text, mut all) = (&mut text.trim().chars().peekable(), Vec::new());
+        let text = &mut text.trim().chars().peekable();
+        let mut all = Vec::new();
         while text.peek().is_some() {
             let name = self.word(text, &|c| c == '=' || c.is_whitespace(), 0)?;
             if name.is_empty() {
                 return Err("a name is missing before the =".into());
             }
-            all.push((
-                name,
-                text.next_if_eq(&'=').map(|_| self.word(text, &char::is_whitespace, 0)).transpose()?,
-            ));
+            let mut value = None;
+            if text.next_if_eq(&'=').is_some() {
+                value = Some(self.word(text, &char::is_whitespace, 0)?);
+            }
+            all.push((name, value));
             while text.next_if(|c| c.is_whitespace()).is_some() {}
         }
         Ok(all)
@@ -53,13 +55,18 @@ impl Words<'_> {
     }
 
     fn word(&self, text: &mut Text<'_>, ends: &dyn Fn(char) -> bool, depth: usize) -> Result<String, String> {
-        let (mut word, mut quote) = (String::new(), None);
+        let mut word = String::new();
+        let mut quote = None;
         while let Some(c) = text.next_if(|c| quote.is_some() || !ends(*c)) {
             match (quote, c) {
                 (Some(open), c) if c == open => quote = None,
                 (Some('\''), c) => word.push(c),
                 (None, '"' | '\'') => quote = Some(c),
-                (None, c) if c == self.escape => word.extend(text.next()),
+                (None, c) if c == self.escape => {
+                    if let Some(escaped) = text.next() {
+                        word.push(escaped);
+                    }
+                }
                 (_, c) if c == self.escape => {
                     word.push(text.next_if(|next| ['"', '$', c].contains(next)).unwrap_or(c))
                 }
@@ -70,7 +77,10 @@ impl Words<'_> {
                 return Err("a value has a NUL, or over 128 KiB".into());
             }
         }
-        quote.map_or(Ok(word), |open| Err(format!("the quote {open} is not closed")))
+        match quote {
+            Some(open) => Err(format!("the quote {open} is not closed")),
+            None => Ok(word),
+        }
     }
 
     /// What follows a `$`.
@@ -78,7 +88,10 @@ impl Words<'_> {
         let braced = text.next_if_eq(&'{').is_some();
         let name: String =
             std::iter::from_fn(|| text.next_if(|c| c.is_alphanumeric() || *c == '_')).collect();
-        let value = self.variables.map_or(Some(name.clone()), |variables| variables.get(&name).cloned());
+        let value = match self.variables {
+            Some(variables) => variables.get(&name).cloned(),
+            None => Some(name.clone()),
+        };
         if !braced {
             return Ok(if name.is_empty() { "$".into() } else { value.unwrap_or_default() });
         }
@@ -94,7 +107,10 @@ impl Words<'_> {
             return Err(format!("variables are nested over {DEEPEST} deep"));
         }
         let empty_counts = text.next_if_eq(&':').is_none();
-        let operator = text.next().filter(|_| !name.is_empty()).ok_or_else(unsupported)?;
+        if name.is_empty() {
+            return Err(unsupported());
+        }
+        let operator = text.next().ok_or_else(unsupported)?;
         let value = value.filter(|value| empty_counts || !value.is_empty());
         if operator == '}' && empty_counts {
             return Ok(value.unwrap_or_default());
@@ -102,7 +118,7 @@ impl Words<'_> {
         let other = self.word(text, &|c| c == '}', depth + 1)?;
         match (operator, text.next()) {
             ('-', Some(_)) => Ok(value.unwrap_or(other)),
-            ('+', Some(_)) => Ok(value.map(|_| other).unwrap_or_default()),
+            ('+', Some(_)) => Ok(if value.is_some() { other } else { String::new() }),
             ('?', Some(_)) => value.ok_or_else(|| format!("{name} is not set: {other}")),
             _ => Err(unsupported()),
         }

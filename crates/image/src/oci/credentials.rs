@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::documents::parse;
 use super::reference::{DOCKER_HUB, registry_name};
-use crate::refused;
+use crate::error::refused;
 
 /// Stands for the user's name where the secret is a token to trade for others.
 const TOKEN_USER: &str = "<token>";
@@ -60,11 +60,10 @@ impl Credentials {
     ) -> io::Result<Option<Self>> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let folder = variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")));
-        let path = folder.map(|folder| folder.join("config.json"));
-        let Some((bytes, path)) = path.and_then(|path| Some((clean(std::fs::read(&path).ok()?), path)))
-        else {
-            return Ok(None);
-        };
+        let Some(folder) = folder else { return Ok(None) };
+        let path = folder.join("config.json");
+        let Ok(bytes) = std::fs::read(&path) else { return Ok(None) };
+        let bytes = clean(bytes);
         if bytes.trim_ascii().is_empty() {
             return Ok(None);
         }
@@ -74,11 +73,11 @@ impl Credentials {
         })?;
         let helper =
             entry(settings.cred_helpers, registry).or(settings.creds_store).filter(|name| !name.is_empty());
-        remark.extend(
-            helper.iter().map(|helper| format!(" (docker-credential-{helper} is missing, or has none)")),
-        );
-        if let Some(found) = helper.and_then(|helper| ask(&helper, registry)) {
-            return Ok(Some(found));
+        if let Some(helper) = helper {
+            *remark += &format!(" (docker-credential-{helper} is missing, or has none)");
+            if let Some(found) = ask_helper(&helper, registry) {
+                return Ok(Some(found));
+            }
         }
         let Login { auth, username, password, identitytoken } =
             entry(settings.auths, registry).unwrap_or_default();
@@ -101,12 +100,14 @@ impl Credentials {
 }
 
 /// A helper that is missing, or knows nothing, must not keep a public image from being pulled.
-fn ask(helper: &str, registry: &str) -> Option<Credentials> {
+fn ask_helper(helper: &str, registry: &str) -> Option<Credentials> {
     let mut command = Command::new(format!("docker-credential-{helper}"));
     let mut child =
         command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let address = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(address.as_bytes()));
+    if let Some(mut stdin) = child.stdin.take() {
+        let _ = stdin.write_all(address.as_bytes());
+    }
     let output = child.wait_with_output().ok().filter(|output| output.status.success())?;
     parse("the login", &output.stdout).ok().filter(|found: &Credentials| !found.password.is_empty())
 }

@@ -6,7 +6,8 @@ use std::io;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::{ARCHITECTURE, Config, refused};
+use crate::error::refused;
+use crate::{ARCHITECTURE, Config};
 
 pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> io::Result<T> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
@@ -40,7 +41,7 @@ impl Platform {
     }
 }
 
-fn foreign<'a>(platforms: impl Iterator<Item = &'a Platform>) -> io::Error {
+fn wrong_platform<'a>(platforms: impl Iterator<Item = &'a Platform>) -> io::Error {
     let names: Vec<_> = platforms
         .take(20)
         .map(|platform| format!("{:.20}/{:.20}", platform.os, platform.architecture))
@@ -73,7 +74,7 @@ impl Manifest {
         });
         let chosen = fitting
             .min_by_key(|entry| entry.platform.as_ref().map_or((1, None), |it| (0, it.variant.as_ref())));
-        chosen.map(Some).ok_or_else(|| foreign(all.iter().flat_map(|entry| &entry.platform)))
+        chosen.map(Some).ok_or_else(|| wrong_platform(all.iter().flat_map(|entry| &entry.platform)))
     }
 }
 
@@ -107,7 +108,7 @@ pub struct RunConfig {
 impl ImageConfig {
     pub fn parse(bytes: &[u8]) -> io::Result<Self> {
         let config: Self = parse("the configuration", bytes)?;
-        if config.platform.fits() { Ok(config) } else { Err(foreign([&config.platform].into_iter())) }
+        if config.platform.fits() { Ok(config) } else { Err(wrong_platform([&config.platform].into_iter())) }
     }
 
     pub fn diff_ids(&self) -> &[String] {
@@ -146,3 +147,6 @@ impl TryFrom<RunConfig> for Config {
         })
     }
 }
+
+/// Registries take no larger manifest.
+pub const LONGEST_DOCUMENT: u64 = 4 << 20;

@@ -50,7 +50,8 @@ impl CheckedResolver {
         // A name with no address fails when it is dialled, unless a proxy looks it up instead.
         let mut found = look_up(host).await.unwrap_or_default();
         found.sort_by_key(SocketAddr::is_ipv6);
-        let (mut permitted, mut refusals) = (Vec::new(), Vec::new());
+        let mut permitted = Vec::new();
+        let mut refusals = Vec::new();
         for address in found {
             match self.firewall.check_address(address.ip(), Some(name)) {
                 Ok(()) => permitted.push(address),

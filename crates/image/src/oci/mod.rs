@@ -3,6 +3,7 @@
 mod credentials;
 mod documents;
 mod firewall;
+mod outline;
 mod reference;
 mod registry;
 mod saved;
@@ -14,42 +15,21 @@ use std::sync::Arc;
 
 pub use self::credentials::Credentials;
 pub use self::documents::RunConfig;
-use self::documents::{Descriptor, ImageConfig, Manifest};
+use self::documents::{Descriptor, Manifest};
 pub use self::firewall::Firewall;
+use self::outline::Location;
+pub use self::outline::{LayerOutline, Outline};
 pub use self::reference::Reference;
 use self::registry::Registry;
 pub use self::saved::{Form, sniff};
 use crate::archive::Extent;
 use crate::contents::Contents;
-use crate::{Config, MOST_LAYERS, digest, refused};
-
-/// Registries take no larger manifest.
-const LONGEST_DOCUMENT: u64 = 4 << 20;
+use crate::digest;
+use crate::error::refused;
 
 pub enum Source {
     Registry(Box<Registry>),
     Saved(Contents),
-}
-
-/// An image, all but its layers' content.
-pub struct Outline {
-    pub digest: Option<String>,
-    pub config: Config,
-    pub layers: Vec<LayerOutline>,
-}
-
-#[derive(Clone)]
-pub struct LayerOutline {
-    /// The digest of its archive, decompressed.
-    pub diff_id: String,
-    pub size: u64,
-    place: Place,
-}
-
-#[derive(Clone)]
-enum Place {
-    Blob(String),
-    File(Extent),
 }
 
 impl Source {
@@ -87,12 +67,13 @@ impl Source {
         }
         let config =
             manifest.config.as_ref().ok_or_else(|| refused("its manifest is not that of an image"))?;
-        let places = manifest
+        let locations = manifest
             .layers
             .iter()
             .flatten()
-            .map(|layer| Ok((Place::Blob(digest::parse(&layer.digest)?.into()), layer.size)));
-        let outline = Outline::new(&self.document(config, false).await?, places.collect::<io::Result<_>>()?)?;
+            .map(|layer| Ok((Location::Blob(digest::parse(&layer.digest)?.into()), layer.size)));
+        let outline =
+            Outline::new(&self.document(config, false).await?, locations.collect::<io::Result<_>>()?)?;
         Ok(Outline { digest, ..outline })
     }
 
@@ -119,13 +100,13 @@ impl Source {
         reserve: u64,
         progress: impl Fn(u64),
     ) -> io::Result<Extent> {
-        match (&layer.place, self) {
-            (Place::File(archive), _) => Ok(archive.clone()),
-            (Place::Blob(blob), Self::Registry(registry)) => {
+        match (&layer.location, self) {
+            (Location::File(archive), _) => Ok(archive.clone()),
+            (Location::Blob(blob), Self::Registry(registry)) => {
                 registry.download(blob, layer.size, spool, reserve, progress).await?;
                 Extent::whole(spool)
             }
-            (Place::Blob(blob), Self::Saved(contents)) => {
+            (Location::Blob(blob), Self::Saved(contents)) => {
                 let archive = saved::blob(contents, blob)?;
                 if archive.len != layer.size {
                     return Err(refused(format!(
@@ -142,27 +123,5 @@ impl Source {
                 Ok(archive)
             }
         }
-    }
-}
-
-impl Outline {
-    fn new(config: &[u8], places: Vec<(Place, u64)>) -> io::Result<Self> {
-        let config = ImageConfig::parse(config)?;
-        let diff_ids = config.diff_ids();
-        if diff_ids.len() != places.len() {
-            return Err(refused(format!(
-                "it has {} layers, and its configuration lists {}",
-                places.len(),
-                diff_ids.len()
-            )));
-        }
-        if places.len() + 2 > MOST_LAYERS {
-            return Err(refused(format!("it has over {} layers", MOST_LAYERS - 2)));
-        }
-        let layer = |(diff_id, (place, size)): (&String, _)| {
-            Ok(LayerOutline { diff_id: digest::parse(diff_id)?.into(), size, place })
-        };
-        let layers = diff_ids.iter().zip(places).map(layer).collect::<io::Result<_>>()?;
-        Ok(Self { digest: None, config: config.settings()?, layers })
     }
 }

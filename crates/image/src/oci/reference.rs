@@ -37,7 +37,10 @@ impl Reference {
 
     /// The digest if there is one, else the tag.
     pub(super) fn version(&self) -> String {
-        self.digest.as_ref().map_or(self.tag.clone(), |digest| format!("sha256:{digest}"))
+        match &self.digest {
+            Some(digest) => format!("sha256:{digest}"),
+            None => self.tag.clone(),
+        }
     }
 }
 
@@ -59,8 +62,10 @@ impl FromStr for Reference {
         let wrong = |fix: &str| {
             format!("{:?} is not an image's name; {fix}", text.chars().take(300).collect::<String>())
         };
-        let (name, digest) =
-            written.split_once('@').map_or((written, None), |(name, digest)| (name, Some(digest)));
+        let (name, digest) = match written.split_once('@') {
+            Some((name, digest)) => (name, Some(digest)),
+            None => (written, None),
+        };
         let digest = digest
             .map(crate::digest::parse)
             .transpose()
@@ -92,7 +97,8 @@ impl FromStr for Reference {
         }
         let registry = registry_name(registry);
         let library = if registry == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
-        let (repository, digest) = (format!("{library}{repository}"), digest.map(Into::into));
+        let repository = format!("{library}{repository}");
+        let digest = digest.map(Into::into);
         Ok(Self { written: written.into(), registry, repository, tag: tag.into(), digest })
     }
 }

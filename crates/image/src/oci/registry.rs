@@ -14,12 +14,13 @@ use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::documents::parse;
+use super::documents::{LONGEST_DOCUMENT, parse};
 use super::reference::DOCKER_HUB;
 use super::transport::{Answer, SendError, Transport};
-use super::{Credentials, Firewall, LONGEST_DOCUMENT, Reference};
+use super::{Credentials, Firewall, Reference};
+use crate::digest;
+use crate::error::refused;
 use crate::tree::Budget;
-use crate::{digest, refused};
 
 const TRIES: u32 = 5;
 
@@ -31,11 +32,11 @@ pub struct Registry {
     used_login: AtomicBool,
     /// Only a registry on this machine may do without TLS. It is tried that way first.
     plain: AtomicBool,
-    pass: Mutex<Pass>,
+    auth: Mutex<Auth>,
 }
 
 #[derive(Clone)]
-enum Pass {
+enum Auth {
     None,
     Login,
     Token(String),
@@ -43,13 +44,13 @@ enum Pass {
 
 enum Fault {
     /// It may not come again, perhaps after so long.
-    Passing(String, Option<Duration>),
-    Final(io::Error),
+    Transient(String, Option<Duration>),
+    Permanent(io::Error),
 }
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
-        Self::Final(error)
+        Self::Permanent(error)
     }
 }
 
@@ -57,16 +58,34 @@ impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
         // The address may hold a signature.
         let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        if cause.contains("certificate") {
+        let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+        if causes(&error).any(is_certificate_error) {
             return refused(format!(
                 "the registry is not trusted: {cause}; name its authority in SSL_CERT_FILE"
             ))
             .into();
         }
-        Self::Passing(cause, None)
+        Self::Transient(cause, None)
     }
+}
+
+type Cause = dyn std::error::Error + 'static;
+
+/// An error and all that led to it. `io::Error::source` would skip the error that it wraps.
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &Cause> {
+    std::iter::successors(Some(error as &Cause), |cause| match cause.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as &Cause),
+        None => cause.source(),
+    })
+}
+
+fn is_certificate_error(cause: &Cause) -> bool {
+    use rustls::Error::{InvalidCertificate, NoCertificatesPresented};
+    matches!(cause.downcast_ref(), Some(InvalidCertificate(_) | NoCertificatesPresented))
+}
+
+fn is_not_http(cause: &Cause) -> bool {
+    cause.downcast_ref().is_some_and(hyper::Error::is_parse)
 }
 
 impl From<SendError> for Fault {
@@ -85,15 +104,15 @@ fn is_local(url: &Url) -> bool {
 }
 
 /// Counts a failed try, and waits for the next, if there is to be one.
-async fn after(fault: Fault, failures: &mut u32) -> io::Result<()> {
+async fn back_off(fault: Fault, failures: &mut u32) -> io::Result<()> {
     *failures += 1;
     match fault {
-        Fault::Final(error) => Err(error),
-        Fault::Passing(why, _) if *failures == TRIES => Err(io::Error::new(
+        Fault::Permanent(error) => Err(error),
+        Fault::Transient(why, _) if *failures == TRIES => Err(io::Error::new(
             io::ErrorKind::TimedOut,
             format!("the registry failed {TRIES} times, last with: {why}"),
         )),
-        Fault::Passing(_, asked) => {
+        Fault::Transient(_, asked) => {
             let usual = Duration::from_millis(100 << *failures);
             tokio::time::sleep(asked.map_or(usual, |asked| asked.clamp(usual, Duration::from_secs(30))))
                 .await;
@@ -126,7 +145,7 @@ impl Registry {
             credentials,
             used_login: false.into(),
             plain: local.into(),
-            pass: Mutex::new(Pass::None),
+            auth: Mutex::new(Auth::None),
         })
     }
 
@@ -147,7 +166,7 @@ impl Registry {
         loop {
             match async { small_body(self.get(path, 0).await?).await }.await {
                 Ok(bytes) => return Ok(bytes),
-                Err(fault) => after(fault, &mut failures).await?,
+                Err(fault) => back_off(fault, &mut failures).await?,
             }
         }
     }
@@ -160,13 +179,18 @@ impl Registry {
         reserve: u64,
         progress: impl Fn(u64),
     ) -> io::Result<()> {
-        let (mut file, mut hasher, mut done) = (File::create(to)?, digest::Hasher::default(), 0);
-        let (mut budget, mut failures, mut furthest) = (Budget::new(to, reserve)?, 0, 0);
+        let mut file = File::create(to)?;
+        let mut hasher = digest::Hasher::default();
+        let mut budget = Budget::new(to, reserve)?;
+        let mut done = 0;
+        let mut furthest = 0;
+        let mut failures = 0;
         while done < size {
             let attempt = async {
                 let mut response = self.get(&format!("blobs/sha256:{blob}"), done).await?;
                 if response.status() != StatusCode::PARTIAL_CONTENT {
-                    (hasher, done) = Default::default();
+                    hasher = digest::Hasher::default();
+                    done = 0;
                     file.rewind()?;
                 }
                 while let Some(chunk) = response.chunk().await? {
@@ -183,7 +207,7 @@ impl Registry {
                     progress(done);
                 }
                 if done < size {
-                    Err(Fault::Passing(format!("it is cut short at {done} of {size} bytes"), None))
+                    Err(Fault::Transient(format!("it is cut short at {done} of {size} bytes"), None))
                 } else {
                     Ok(())
                 }
@@ -191,9 +215,10 @@ impl Registry {
             if let Err(fault) = attempt.await {
                 // A try that got well beyond the others does not count against the rest.
                 if done > furthest + size / 100 {
-                    (furthest, failures) = (done, 0);
+                    furthest = done;
+                    failures = 0;
                 }
-                after(fault, &mut failures).await?;
+                back_off(fault, &mut failures).await?;
             }
         }
         digest::check("it", blob, &hasher.finish())
@@ -204,7 +229,7 @@ impl Registry {
         // This is how a server that speaks TLS takes plain HTTP.
         let wants_tls = match &answer {
             Ok(answer) => answer.response.status() == StatusCode::BAD_REQUEST && !answer.left_origin,
-            Err(SendError::Http(error)) => error.is_request() && format!("{error:?}").contains("Parse"),
+            Err(SendError::Http(error)) => causes(error).any(is_not_http),
             Err(SendError::Refused(_)) => false,
         };
         if wants_tls && self.plain.swap(false, Ordering::Relaxed) {
@@ -213,7 +238,7 @@ impl Registry {
         let mut answer = answer?;
         // A host that the registry has sent us on to has no claim to the login.
         if answer.response.status() == StatusCode::UNAUTHORIZED && !answer.left_origin {
-            *self.pass.lock().await = self.earn_pass(&answer.response).await?;
+            *self.auth.lock().await = self.authenticate(&answer.response).await?;
             answer = self.send(path, from).await?;
         }
         self.accept(answer.response)
@@ -228,11 +253,11 @@ impl Registry {
         let url = format!("{scheme}://{}/v2/{}/{path}", self.host(), self.reference.repository);
         let request = self.http.client.get(url).header(ACCEPT, super::documents::MANIFESTS);
         let request = if from > 0 { request.header(RANGE, format!("bytes={from}-")) } else { request };
-        let pass = self.pass.lock().await.clone();
-        let request = match pass {
-            Pass::None => request,
-            Pass::Login => self.with_login(request),
-            Pass::Token(token) => request.bearer_auth(token),
+        let auth = self.auth.lock().await.clone();
+        let request = match auth {
+            Auth::None => request,
+            Auth::Login => self.with_login(request),
+            Auth::Token(token) => request.bearer_auth(token),
         };
         self.http.send(request).await
     }
@@ -244,7 +269,8 @@ impl Registry {
     }
 
     fn accept(&self, response: Response) -> Result<Response, Fault> {
-        let (status, registry) = (response.status(), &self.reference.registry);
+        let status = response.status();
+        let registry = &self.reference.registry;
         let (kind, message) = match status.as_u16() {
             200..300 => return Ok(response),
             408 | 429 | 500.. => {
@@ -252,7 +278,7 @@ impl Registry {
                     .headers()
                     .get(RETRY_AFTER)
                     .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-                return Err(Fault::Passing(status.to_string(), asked.map(Duration::from_secs)));
+                return Err(Fault::Transient(status.to_string(), asked.map(Duration::from_secs)));
             }
             401 | 403 => {
                 let why = if self.credentials.is_some() {
@@ -279,10 +305,10 @@ impl Registry {
         Err(io::Error::new(kind, format!("the registry {registry} {message}")).into())
     }
 
-    async fn earn_pass(&self, refusal: &Response) -> Result<Pass, Fault> {
+    async fn authenticate(&self, refusal: &Response) -> Result<Auth, Fault> {
         let mut challenges =
             refusal.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
-        let Some(challenge) = challenges.find_map(bearer_challenge) else { return Ok(Pass::Login) };
+        let Some(challenge) = challenges.find_map(bearer_challenge) else { return Ok(Auth::Login) };
         let safe = |url: &Url| url.scheme() == "https" || (is_local(url) && is_local(refusal.url()));
         let realm = challenge.get("realm").and_then(|realm| Url::parse(realm).ok()).filter(safe);
         let mut realm = realm.ok_or_else(|| refused("the registry names no token service that has TLS"))?;
@@ -320,7 +346,7 @@ impl Registry {
             .token
             .filter(|token| !token.is_empty())
             .or(grant.access_token)
-            .map_or(Pass::None, Pass::Token))
+            .map_or(Auth::None, Auth::Token))
     }
 }
 

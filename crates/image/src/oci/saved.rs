@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::documents::{Descriptor, Manifest, parse};
-use super::{LONGEST_DOCUMENT, Outline, Place, Reference};
+use super::documents::{Descriptor, LONGEST_DOCUMENT, Manifest, parse};
+use super::outline::{Location, Outline};
+use super::reference::Reference;
 use crate::archive::{self, Extent};
 use crate::contents::Contents;
-use crate::{digest, refused};
+use crate::digest;
+use crate::error::refused;
 
 #[derive(PartialEq)]
 pub enum Form {
@@ -21,7 +23,10 @@ pub enum Form {
 /// What an archive holds. It reads no further than the first name that no saved image has.
 pub fn sniff(file: &Path, most_bytes: u64) -> io::Result<Form> {
     let (stream, compressed) = archive::decompress(std::fs::File::open(file)?)?;
-    let (mut listed, mut foreign, mut bytes) = (false, false, 0u64);
+    // Whether it has the index of a saved image, and whether it has a name that no saved image has.
+    let mut listed = false;
+    let mut foreign = false;
+    let mut bytes = 0u64;
     archive::each_entry(stream, |archive::Names { path, .. }, entry| {
         let top = path.iter().next().unwrap_or_default().to_string_lossy();
         // A root file system may have files of these names too.
@@ -61,7 +66,8 @@ pub fn read(document: &Extent) -> io::Result<Vec<u8>> {
         return Err(refused("it has a manifest or a configuration of over 4 MiB"));
     }
     let mut bytes = Vec::new();
-    document.open()?.read_to_end(&mut bytes).map(|_| bytes)
+    document.open()?.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 pub fn blob(contents: &Contents, digest: &str) -> io::Result<Extent> {
@@ -94,7 +100,9 @@ pub fn index(contents: &Contents, wanted: &Reference) -> io::Result<Manifest> {
         let keys = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
         keys.iter().filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned()).collect()
     };
-    index.manifests.as_mut().map_or(Ok(()), |all| choose(all, wanted, names))?;
+    if let Some(all) = &mut index.manifests {
+        choose(all, wanted, names)?;
+    }
     Ok(index)
 }
 
@@ -120,6 +128,6 @@ pub fn docker_outline(contents: &Contents, wanted: &Reference) -> io::Result<Opt
         digest::check("the configuration", name, &digest::of(&config))?;
     }
     let place =
-        |path: &PathBuf| contents.file(path).map(|archive| (Place::File(archive.clone()), archive.len));
+        |path: &PathBuf| contents.file(path).map(|archive| (Location::File(archive.clone()), archive.len));
     Outline::new(&config, saved.layers.iter().flatten().map(place).collect::<io::Result<_>>()?).map(Some)
 }

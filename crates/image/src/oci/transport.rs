@@ -8,7 +8,7 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
 
 use super::firewall::{CheckedResolver, Firewall};
-use crate::refused;
+use crate::error::refused;
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -53,7 +53,8 @@ impl Transport {
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Answer, SendError> {
         let mut request = request.build().map_err(SendError::Http)?;
-        let (origin, mut left_origin) = (request.url().origin(), false);
+        let origin = request.url().origin();
+        let mut left_origin = false;
         for _ in 0..=MOST_REDIRECTS {
             if let Some(resolver) = &self.resolver {
                 resolver.check(request.url()).await.map_err(SendError::Refused)?;

@@ -11,10 +11,10 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat, XattrFla
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Attributes, Budget, Marks, clear, create_file, is_plain_attribute, is_whiteout, kind, make_whiteout,
-    names, open_folder,
-};
+use super::attributes::Attributes;
+use super::budget::Budget;
+use super::entries::{clear, create_file, is_whiteout, kind, make_whiteout, names, open_folder};
+use super::marks::{Marks, is_plain_attribute};
 
 /// Each level takes two descriptors, and a frame of the stack.
 const DEEPEST: usize = 400;
@@ -59,9 +59,12 @@ impl Copier {
 
     /// Copies the folder `from` to the path `at` of the layer, in place of anything but a folder there.
     pub fn add(&mut self, from: OwnedFd, origin: Origin, at: &Path) -> io::Result<()> {
-        let to =
-            at.iter().try_fold(self.layer.try_clone()?, |parent, name| make_folder(parent.as_fd(), name))?;
-        (self.origin, self.path) = (origin, at.into());
+        let mut to = self.layer.try_clone()?;
+        for name in at {
+            to = make_folder(to.as_fd(), name)?;
+        }
+        self.origin = origin;
+        self.path = at.into();
         self.folder(from, to, 0).map_err(|cause| match cause.raw_os_error() {
             Some(_) => io::Error::new(
                 cause.kind(),
@@ -73,7 +76,7 @@ impl Copier {
 
     fn folder(&mut self, from: OwnedFd, to: OwnedFd, depth: usize) -> io::Result<()> {
         if depth > DEEPEST {
-            return Err(crate::refused(format!("it has folders nested over {DEEPEST} deep")));
+            return Err(crate::error::refused(format!("it has folders nested over {DEEPEST} deep")));
         }
         self.budget.spend(4096)?;
         let at_root = self.path.as_os_str().is_empty();
@@ -86,7 +89,7 @@ impl Copier {
                 _ => self.path.pop(),
             };
         }
-        self.finish(from.as_fd(), to.as_fd(), &fs::fstat(&from)?)
+        self.copy_attributes(from.as_fd(), to.as_fd(), &fs::fstat(&from)?)
     }
 
     fn entry(
@@ -122,7 +125,8 @@ impl Copier {
                 return Ok(fs::linkat(&self.layer, &*first, to, name, AtFlags::empty())?);
             }
         }
-        let (size, allocated) = (found.st_size as u64, found.st_blocks as u64 * 512);
+        let size = found.st_size as u64;
+        let allocated = found.st_blocks as u64 * 512;
         self.budget.spend(allocated.max(512))?;
         let copy = create_file(to, name)?;
         if allocated >= size {
@@ -130,10 +134,10 @@ impl Copier {
         } else {
             copy_sparse(&source, &copy, size)?;
         }
-        self.finish(source.as_fd(), copy.as_fd(), &found)
+        self.copy_attributes(source.as_fd(), copy.as_fd(), &found)
     }
 
-    fn finish(&mut self, from: BorrowedFd<'_>, to: BorrowedFd<'_>, found: &Stat) -> io::Result<()> {
+    fn copy_attributes(&mut self, from: BorrowedFd<'_>, to: BorrowedFd<'_>, found: &Stat) -> io::Result<()> {
         Attributes::of(found).apply(to)?;
         let (list, value) = self.buffer.split_at_mut(64 << 10);
         let len = match fs::flistxattr(from, &mut *list) {
@@ -158,7 +162,8 @@ impl Copier {
 fn make_folder(parent: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
     match fs::mkdirat(parent, name, Mode::from_raw_mode(0o755)) {
         Err(Errno::EXIST) if open_folder(parent, name).is_err() => {
-            clear(parent, name).and_then(|()| make_folder(parent, name))
+            clear(parent, name)?;
+            make_folder(parent, name)
         }
         Ok(()) | Err(Errno::EXIST) => Ok(open_folder(parent, name)?),
         Err(error) => Err(error.into()),
@@ -182,7 +187,8 @@ const WRITEBACK_STRIDE: u64 = 16 << 20;
 /// Where the file system can, the copy shares the source's blocks.
 fn copy_range(mut source: &File, mut copy: &File, mut at: u64, end: u64) -> io::Result<()> {
     while at < end {
-        let (mut to, len) = (at, (end - at).min(WRITEBACK_STRIDE) as usize);
+        let mut to = at;
+        let len = (end - at).min(WRITEBACK_STRIDE) as usize;
         match fs::copy_file_range(source, Some(&mut at), copy, Some(&mut to), len) {
             Ok(0) => break,
             // The copy has to reach the disk in the end, which takes as long again unless it starts now.

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Dir, FileType, statat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{kind, open_folder};
+use super::entries::{kind, open_folder};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
@@ -19,7 +19,9 @@ pub struct Size {
 /// Leaves out the entries of `top` that `skip` names. It holds a descriptor for each level, and fails
 /// with `InvalidFilename` below `deepest`.
 pub fn measure(top: OwnedFd, skip: &[&str], deepest: usize) -> io::Result<Size> {
-    let (mut size, mut linked, mut levels) = (Size::default(), HashSet::new(), vec![Dir::new(top)?]);
+    let mut size = Size::default();
+    let mut linked = HashSet::new();
+    let mut levels = vec![Dir::new(top)?];
     loop {
         let depth = levels.len();
         let Some(level) = levels.last_mut() else { return Ok(size) };
@@ -45,10 +47,13 @@ pub fn measure(top: OwnedFd, skip: &[&str], deepest: usize) -> io::Result<Size> 
         if is_folder || found.st_nlink < 2 || linked.insert(found.st_ino) {
             size = Size { bytes: size.bytes + found.st_blocks as u64 * 512, inodes: size.inodes + 1 };
         }
-        match is_folder.then(|| open_folder(level.fd()?, name)) {
-            None | Some(Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {}
-            Some(_) if depth == deepest => return Err(Errno::NAMETOOLONG.into()),
-            Some(folder) => levels.push(Dir::new(folder?)?),
+        if !is_folder {
+            continue;
+        }
+        match open_folder(level.fd()?, name) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+            _ if depth == deepest => return Err(Errno::NAMETOOLONG.into()),
+            folder => levels.push(Dir::new(folder?)?),
         }
     }
 }

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
 
-use super::{kind, open_folder};
+use super::entries::{kind, open_folder};
 
 /// Each `fsync` ends with a flush of the disk's cache, and those that come together share one.
 const THREADS: usize = 16;
@@ -25,7 +25,8 @@ const BATCH: usize = 64;
 /// `skip` and `deepest` are as for [`super::measure`].
 pub fn sync(top: OwnedFd, skip: &[&str], since: SystemTime, deepest: usize) -> io::Result<()> {
     let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    let (mut files, mut bytes) = (0, 0);
+    let mut files = 0;
+    let mut bytes = 0;
     each_changed(&top, skip, since, deepest, |file| {
         files += 1;
         bytes += file.metadata()?.blocks() * 512;

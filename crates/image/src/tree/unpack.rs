@@ -13,13 +13,13 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
-use super::{
-    Attributes, Budget, Marks, clear, create_file, is_plain_attribute, is_whiteout, kind, make_whiteout,
-    names, open_folder,
-};
-use crate::archive::{self, Ending, Extent};
+use super::attributes::Attributes;
+use super::budget::Budget;
+use super::entries::{clear, create_file, is_whiteout, kind, make_whiteout, names, open_folder};
+use super::marks::{Marks, is_plain_attribute};
+use crate::archive::{self, ArchiveEnd, Extent};
 use crate::digest::Hashing;
-use crate::refused;
+use crate::error::refused;
 use crate::view::View;
 
 /// The most that may follow an archive's end.
@@ -51,21 +51,22 @@ impl Unpacking {
     pub fn run(self) -> io::Result<Unpacked> {
         std::fs::create_dir(&self.into)?;
         let mut stream = Hashing::new(archive::decompress(self.archive.open()?)?.0);
-        let mut layer = Layer {
+        let mut layer = LayerWriter {
             root: File::open(&self.into)?.into(),
             below: View::new(self.lowers.clone()),
             budget: Budget::new(&self.into, self.reserve)?,
             job: &self,
             last_folder: None,
             folders: BTreeMap::new(),
-            borrowed: BTreeSet::new(),
+            copied_up: BTreeSet::new(),
             path_bytes: 0,
             needs_lowers: false,
             hides_lowers: false,
         };
         let ending = archive::each_entry(&mut stream, |archive::Names { path, target }, entry| {
             let named = |cause: io::Error| io::Error::new(cause.kind(), format!("at {path:?}: {cause}"));
-            layer.add(&path, &target, entry).map(|()| true).map_err(named)
+            layer.add(&path, &target, entry).map_err(named)?;
+            Ok(true)
         })?;
         let padding = io::copy(&mut (&mut stream).take(LONGEST_PADDING), &mut io::sink());
         if padding.map_err(archive::damaged)? == LONGEST_PADDING {
@@ -75,13 +76,13 @@ impl Unpacking {
         Ok(Unpacked {
             digest: stream.hasher.finish(),
             bytes: layer.budget.spent,
-            has_end_mark: ending == Ending::Marked,
+            has_end_mark: ending == ArchiveEnd::Marked,
             needs_lowers: layer.needs_lowers,
         })
     }
 }
 
-struct Layer<'a> {
+struct LayerWriter<'a> {
     job: &'a Unpacking,
     root: OwnedFd,
     below: View,
@@ -90,13 +91,13 @@ struct Layer<'a> {
     /// Their attributes are set last, since making an entry changes its folder's time.
     folders: BTreeMap<PathBuf, Attributes>,
     /// Files of lower layers, copied for the sake of a hard link.
-    borrowed: BTreeSet<PathBuf>,
+    copied_up: BTreeSet<PathBuf>,
     path_bytes: usize,
     needs_lowers: bool,
     hides_lowers: bool,
 }
 
-impl Layer<'_> {
+impl LayerWriter<'_> {
     fn spend(&mut self, size: u64) -> io::Result<()> {
         let blocks = size.max(1).checked_next_multiple_of(4096).unwrap_or(u64::MAX);
         if self.budget.spent.saturating_add(blocks) > self.job.most_bytes {
@@ -111,7 +112,8 @@ impl Layer<'_> {
         if let Some((_, folder)) = self.last_folder.as_ref().filter(|(last, _)| last == path) {
             return folder.try_clone();
         }
-        let (mut folder, mut reached) = (self.root.try_clone()?, PathBuf::new());
+        let mut folder = self.root.try_clone()?;
+        let mut reached = PathBuf::new();
         for name in path {
             reached.push(name);
             folder = match open_folder(&folder, name) {
@@ -134,8 +136,12 @@ impl Layer<'_> {
     /// The highest layer's folder is the one that shows, so it has to look like the one below.
     fn imply_folder(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &Path) -> io::Result<OwnedFd> {
         self.spend(0)?;
-        let lower = self.below.find(path).map(fs::fstat).transpose()?.filter(|found| kind(found).is_dir());
-        lower.map_or(Ok(()), |found| self.defer(path, Attributes::of(&found)))?;
+        if let Some(lower) = self.below.find(path) {
+            let found = fs::fstat(lower)?;
+            if kind(&found).is_dir() {
+                self.defer(path, Attributes::of(&found))?;
+            }
+        }
         self.needs_lowers = true;
         self.make_folder(parent, name)
     }
@@ -185,8 +191,9 @@ impl Layer<'_> {
             Some(b".wh..opq") => self.job.marks.make_opaque(folder)?,
             Some(b"" | b"." | b"..") => return Err(refused("this whiteout could lead outside")),
             Some(hidden) => {
-                let (name, path) = (OsStr::from_bytes(hidden), parent.join(OsStr::from_bytes(hidden)));
-                if self.borrowed.remove(&path) {
+                let name = OsStr::from_bytes(hidden);
+                let path = parent.join(name);
+                if self.copied_up.remove(&path) {
                     clear(folder, name)?;
                 }
                 // In a folder that no lower layer has, the kernel would list the whiteout.
@@ -201,12 +208,13 @@ impl Layer<'_> {
         Ok(())
     }
 
-    /// A whiteout speaks only of the layers below.
+    /// A whiteout hides only what the layers below have.
     fn hide(&self, folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
         match make_whiteout(folder, name) {
-            Err(Errno::EXIST) => {
-                open_folder(folder, name).map_or(Ok(()), |own| self.job.marks.make_opaque(own))
-            }
+            Err(Errno::EXIST) => match open_folder(folder, name) {
+                Ok(own) => self.job.marks.make_opaque(own),
+                Err(_) => Ok(()),
+            },
             made => Ok(made?),
         }
     }
@@ -226,18 +234,18 @@ impl Layer<'_> {
             mode: header.mode().map_err(archive::damaged)? & 0o7777,
             modified: Timespec { tv_sec: header.mtime().unwrap_or(0) as _, tv_nsec: 0 },
         };
-        let sort = header.entry_type();
+        let entry_type = header.entry_type();
         // Before there was a type for folders, a last slash marked one.
-        if sort.is_dir() || (sort.is_file() && entry.path_bytes().ends_with(b"/")) {
+        if entry_type.is_dir() || (entry_type.is_file() && entry.path_bytes().ends_with(b"/")) {
             self.defer(path, attributes)?;
-            return set_extended(self.make_folder(folder, name)?.as_fd(), entry);
+            return set_xattrs(self.make_folder(folder, name)?.as_fd(), entry);
         }
         if self.folders.remove(path).is_some() {
             self.last_folder = None;
         }
-        self.borrowed.remove(path);
+        self.copied_up.remove(path);
         clear(folder, name)?;
-        match sort {
+        match entry_type {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let mut file = io::BufWriter::with_capacity(
                     entry.size().min(256 << 10) as usize,
@@ -247,7 +255,7 @@ impl Layer<'_> {
                     return Err(refused("the archive is cut short"));
                 }
                 let file = file.into_inner()?;
-                set_extended(file.as_fd(), entry)?;
+                set_xattrs(file.as_fd(), entry)?;
                 attributes.apply(file)
             }
             EntryType::Symlink => {
@@ -280,7 +288,7 @@ impl Layer<'_> {
             return Err(missing());
         }
         if own.is_err() {
-            self.borrowed.insert(target.into());
+            self.copied_up.insert(target.into());
             // Layers share no files, so both names get a copy of the lower one.
             let mut lower = self.below.open(target).ok_or_else(missing)?;
             let found = fs::fstat(&lower)?;
@@ -295,10 +303,14 @@ impl Layer<'_> {
 
     fn finish(&mut self) -> io::Result<()> {
         // The kernel ignores the mark on a layer's root.
-        for lower in self.job.lowers.iter().filter(|_| self.hides_lowers) {
-            names(File::open(lower)?)?.iter().try_for_each(|name| self.hide(self.root.as_fd(), name))?;
+        if self.hides_lowers {
+            for lower in &self.job.lowers {
+                for name in names(File::open(lower)?)? {
+                    self.hide(self.root.as_fd(), &name)?;
+                }
+            }
+            self.needs_lowers = true;
         }
-        self.needs_lowers |= self.hides_lowers;
         for (path, attributes) in &self.folders {
             // A later entry may have taken the place of a folder above it.
             if let Ok(folder) = path.iter().try_fold(self.root.try_clone()?, open_folder) {
@@ -309,7 +321,7 @@ impl Layer<'_> {
     }
 }
 
-fn set_extended(file: BorrowedFd<'_>, entry: &mut tar::Entry<'_, impl Read>) -> io::Result<()> {
+fn set_xattrs(file: BorrowedFd<'_>, entry: &mut tar::Entry<'_, impl Read>) -> io::Result<()> {
     for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
         if extension.key_bytes().starts_with(b"GNU.sparse.") {
             return Err(refused(

@@ -1,15 +1,14 @@
 //! Catches a sandbox's outbound traffic, from outside and with no firewall.
 //!
-//! The sandbox's default route leads back into its own namespace. The kernel has no way to answer from
-//! an address that it does not own, so a packet for the outside meets silence, and raw sockets in the
-//! namespace see it. To take a connection, we bind the address that it is for and connect back to the
-//! caller, which TCP knows as a simultaneous open. So `connect` inside ends only when we have decided,
-//! and from then on the kernel's own TCP carries the bytes.
+//! The sandbox's default route leads back into its own namespace. The kernel does not answer for an
+//! address that it does not own, so it drops an outbound packet, but raw sockets in the namespace see it
+//! first. To accept a connection, we bind its destination address and connect back to the caller, which
+//! TCP knows as a simultaneous open. So `connect` inside returns only when we have decided, and from then
+//! on the kernel's own TCP carries the bytes.
 //!
-//! Nothing of this lives in the sandbox but the route, so any later server can take it up again.
+//! Only the route is kept in the sandbox, so any later server can resume the capture.
 
 mod packet;
-mod reach;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -26,57 +25,42 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
 pub use self::packet::{Attempt, Rejection};
-use self::reach::Reach;
-use crate::{Backend, Running};
-
-/// A sandbox's own address. RFC 7335 sets its block aside for use within one host.
-pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
+use crate::{ADDRESS, Running};
 
 /// Longer than any DNS query.
-const LONGEST: usize = 1500;
+const MAX_PACKET: usize = 1500;
 
 pub struct Capture {
-    reach: Reach,
+    sandbox: Arc<Running>,
     /// Bounds the threads that a slow sandbox can keep waiting.
-    turns: Semaphore,
+    blocking_calls: Semaphore,
     segments: AsyncFd<OwnedFd>,
     datagrams: AsyncFd<OwnedFd>,
 }
 
 impl Capture {
     /// Gives the sandbox its route. Needs a Tokio runtime.
-    pub fn open(sandbox: Arc<Running>, backend: Backend) -> io::Result<Self> {
-        let reach = Reach { sandbox, backend };
-        let [segments, datagrams] = reach.open()?;
-        for (socket, only_openings) in [(&segments, true), (&datagrams, false)] {
+    pub fn open(sandbox: Arc<Running>) -> io::Result<Self> {
+        let [segments, datagrams] = sandbox.network()?.open()?;
+        for (socket, only_syn) in [(&segments, true), (&datagrams, false)] {
             let socket = SockRef::from(socket);
-            socket.attach_filter(&filter(only_openings))?;
+            socket.attach_filter(&filter(only_syn))?;
             socket.set_header_included_v4(true)?;
             socket.set_recv_buffer_size(1 << 20)?;
         }
         Ok(Self {
-            reach,
-            turns: Semaphore::new(4),
+            sandbox,
+            blocking_calls: Semaphore::new(4),
             segments: watch_own(segments)?,
             datagrams: watch_own(datagrams)?,
         })
-    }
-
-    /// Whether the route can be taken away. Where it cannot, someone has to stay and refuse.
-    pub fn can_close(backend: Backend) -> bool {
-        backend != Backend::Gvisor
-    }
-
-    /// Takes the route away, so that the sandbox's own kernel refuses everything.
-    pub fn close(sandbox: Arc<Running>, backend: Backend) -> io::Result<()> {
-        Reach { sandbox, backend }.close()
     }
 
     /// The next attempt to reach the outside, with its content if it is a datagram. One that is left
     /// unanswered may come again. Safe to cancel.
     pub async fn next(&self) -> io::Result<(Attempt, Vec<u8>)> {
         let read = |socket: &OwnedFd| {
-            let mut packet = [0; LONGEST];
+            let mut packet = [0; MAX_PACKET];
             let len = rustix::io::read(socket, &mut packet)?;
             Ok(Attempt::read(&packet[..len]).map(|(attempt, content)| (attempt, content.to_vec())))
         };
@@ -86,18 +70,22 @@ impl Capture {
                 packet = self.datagrams.async_io(Interest::READABLE, read) => packet?,
             };
             // A packet may have come before the filter did.
-            if let Some(outbound) = packet.filter(|(attempt, _)| leaves(*attempt.to.ip())) {
-                return Ok(outbound);
+            if let Some((attempt, content)) = packet
+                && is_outbound(*attempt.to.ip())
+            {
+                return Ok((attempt, content));
             }
         }
     }
 
     /// Completes a connection, and gives the end that stands for its destination.
     pub async fn accept(&self, attempt: &Attempt) -> io::Result<TcpStream> {
-        let (reach, address) = (self.reach.clone(), attempt.to);
-        let turn = self.turns.acquire().await;
-        let socket = tokio::task::spawn_blocking(move || reach.stand_in(address)).await??;
-        drop(turn);
+        let sandbox = self.sandbox.clone();
+        let address = attempt.to;
+        let permit = self.blocking_calls.acquire().await;
+        let socket =
+            tokio::task::spawn_blocking(move || sandbox.network()?.bind_transparent(address)).await??;
+        drop(permit);
         let socket = TcpSocket::from_std_stream(socket.into());
         tokio::time::timeout(Duration::from_secs(10), socket.connect(attempt.from.into())).await?
     }
@@ -117,7 +105,7 @@ impl Capture {
     }
 }
 
-fn leaves(destination: Ipv4Addr) -> bool {
+fn is_outbound(destination: Ipv4Addr) -> bool {
     !(destination == ADDRESS
         || destination.is_loopback()
         || destination.is_multicast()
@@ -125,7 +113,7 @@ fn leaves(destination: Ipv4Addr) -> bool {
 }
 
 /// Keeps the sandbox's traffic with itself, and the bulk of its connections, from waking us.
-fn filter(only_openings: bool) -> Vec<SockFilter> {
+fn filter(only_syn: bool) -> Vec<SockFilter> {
     use libc::{
         BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W,
     };
@@ -140,7 +128,7 @@ fn filter(only_openings: bool) -> Vec<SockFilter> {
         branch(127, 0, 1),
         step(BPF_RET, 0),
     ];
-    if only_openings {
+    if only_syn {
         program.extend([
             step(BPF_LDX | BPF_B | BPF_MSH, 0),
             step(BPF_LD | BPF_B | BPF_IND, FLAGS),
@@ -149,6 +137,6 @@ fn filter(only_openings: bool) -> Vec<SockFilter> {
             step(BPF_RET, 0),
         ]);
     }
-    program.push(step(BPF_RET, LONGEST as u32));
+    program.push(step(BPF_RET, MAX_PACKET as u32));
     program
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
+use super::controller::{Controller, Version};
 use super::locate::{DELEGATED, SCOPE, own_cgroups};
 use super::membership::{Place, read_membership, unified_path};
-use super::{Controller, Version};
 
 const NONE: &str = "no cgroup is delegated to this process";
 
@@ -32,7 +32,8 @@ pub struct Machine {
 
 impl Machine {
     pub fn examine() -> Self {
-        let (membership, mounts) = (read_membership(), crate::mount_table::read());
+        let membership = read_membership();
+        let mounts = arenite_sys::mount_table::read();
         let own = own_cgroups(&membership, &mounts);
         let is_version_1 = own.iter().any(|own| own.version == Version::V1);
         let mut offered: Vec<Controller> = own.into_iter().flat_map(|own| own.controllers).collect();
@@ -46,7 +47,7 @@ impl Machine {
             is_root: rustix::process::geteuid().is_root(),
             is_wsl: rustix::system::uname().release().to_string_lossy().contains("microsoft"),
             // A virtual machine that was made from a container's image looks like a container too.
-            is_read_only: crate::container::in_container() && !is_writable,
+            is_read_only: crate::nested::in_container() && !is_writable,
             is_version_1,
             own_cgroup: unified_path(&membership).unwrap_or_default().into(),
             is_chosen: std::env::var_os(DELEGATED).is_some_and(|path| !path.is_empty() && path != SCOPE),
@@ -128,7 +129,7 @@ impl Machine {
 
 #[cfg(test)]
 mod tests {
-    use super::super::LIMITING;
+    use super::super::controller::LIMITING;
     use super::*;
 
     fn login() -> Machine {

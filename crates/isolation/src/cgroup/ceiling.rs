@@ -3,7 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Controller, Version, parents};
+use arenite_sys::mount_table;
+
+use super::controller::{Controller, Version};
+use super::locate::parents;
 
 pub struct MemoryCeiling {
     folder: PathBuf,
@@ -13,7 +16,7 @@ pub struct MemoryCeiling {
 impl MemoryCeiling {
     /// The lowest, if there is any.
     pub fn find() -> Option<Self> {
-        let own = parents(&crate::mount_table::read())
+        let own = parents(&mount_table::read())
             .into_iter()
             .find(|it| it.controllers.contains(&Controller::Memory))?;
         let all = own.path.ancestors().map(|folder| Self { folder: folder.into(), version: own.version });
@@ -23,7 +26,7 @@ impl MemoryCeiling {
     fn limit(&self) -> Option<u64> {
         let name = if self.version == Version::V1 { "memory.limit_in_bytes" } else { "memory.max" };
         // Version 1 has a huge number for none.
-        figure(&self.folder.join(name), "").filter(|limit| *limit < 1 << 60)
+        read_number(&self.folder.join(name), "").filter(|limit| *limit < 1 << 60)
     }
 
     /// The cache of files can be given up, so it counts as room.
@@ -33,13 +36,14 @@ impl MemoryCeiling {
         } else {
             ("memory.current", "")
         };
-        let room = self.limit()?.saturating_sub(figure(&self.folder.join(used), "")?);
-        let cache =
-            |kind| figure(&self.folder.join("memory.stat"), &format!("{prefix}{kind}_file ")).unwrap_or(0);
+        let room = self.limit()?.saturating_sub(read_number(&self.folder.join(used), "")?);
+        let cache = |kind| {
+            read_number(&self.folder.join("memory.stat"), &format!("{prefix}{kind}_file ")).unwrap_or(0)
+        };
         Some(room + cache("active") + cache("inactive"))
     }
 }
 
-fn figure(file: &Path, prefix: &str) -> Option<u64> {
+fn read_number(file: &Path, prefix: &str) -> Option<u64> {
     fs::read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix(prefix)?.parse().ok())
 }

@@ -4,9 +4,10 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use arenite_sys::mount_table::{self, MountEntry};
+
+use super::controller::{Controller, Version};
 use super::membership::{Place, read_membership, unified_path};
-use super::{Controller, Version};
-use crate::mount_table::MountEntry;
 
 /// A delegated version 2 cgroup to use in place of our own, or [`SCOPE`].
 pub(super) const DELEGATED: &str = "ARENITE_CGROUP";
@@ -24,17 +25,27 @@ pub struct Parent {
     pub controllers: Vec<Controller>,
 }
 
-/// In version 2, gets this process a cgroup beneath which it can limit others, if it can.
-pub fn make_room() {
-    let (membership, mounts) = (read_membership(), crate::mount_table::read());
-    let is_unified = own_cgroups(&membership, &mounts).iter().any(|own| own.version == Version::V2);
-    let Some(own) = unified_path(&membership).filter(|_| is_unified) else { return };
-    let (place, chosen) = (Place::of(own), std::env::var_os(DELEGATED).unwrap_or_default());
+impl Parent {
+    pub fn is_writable(&self) -> bool {
+        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK).is_ok()
+    }
+}
+
+/// Readies this process's cgroup for sandboxes, or has systemd move it to one that can be. In version 2
+/// that works only while the process is alone there, so call this before starting others.
+pub fn make_room_for_cgroups() {
+    let membership = read_membership();
+    let mounts = mount_table::read();
+    if !own_cgroups(&membership, &mounts).iter().any(|own| own.version == Version::V2) {
+        return;
+    }
+    let Some(own) = unified_path(&membership) else { return };
+    let place = Place::of(own);
+    let chosen = std::env::var_os(DELEGATED).unwrap_or_default();
     let suffices = || {
-        let writable = |path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
         parents(&mounts)
             .iter()
-            .any(|parent| parent.controllers.contains(&Controller::Memory) && writable(&parent.path))
+            .any(|parent| parent.controllers.contains(&Controller::Memory) && parent.is_writable())
     };
     if chosen == SCOPE || (!suffices() && chosen.is_empty() && place != Place::Managed) {
         // Root's scope is made by the system's manager, and has to be told to stay within the login's limits.
@@ -83,7 +94,10 @@ pub(super) fn own_cgroups(membership: &str, mounts: &[MountEntry]) -> Vec<Parent
                 Version::V1 => mount.kind == "cgroup" && listed(&mount.options, first),
                 Version::V2 => mount.kind == "cgroup2",
             };
-            Some(mount.point.join(Path::new(path).strip_prefix(&mount.root).ok().filter(|_| serves)?))
+            if !serves {
+                return None;
+            }
+            Some(mount.point.join(Path::new(path).strip_prefix(&mount.root).ok()?))
         })?;
         Some(Parent { path, version, controllers })
     };
@@ -103,8 +117,8 @@ pub(super) fn own_cgroups(membership: &str, mounts: &[MountEntry]) -> Vec<Parent
 /// Returns the controllers that the children of `cgroup` have.
 fn enable_controllers(cgroup: &Path) -> io::Result<String> {
     let control = cgroup.join("cgroup.subtree_control");
-    let (available, enabled) =
-        (fs::read_to_string(cgroup.join("cgroup.controllers"))?, fs::read_to_string(&control)?);
+    let available = fs::read_to_string(cgroup.join("cgroup.controllers"))?;
+    let enabled = fs::read_to_string(&control)?;
     let has = |list: &str, name: &str| list.split_whitespace().any(|listed| listed == name);
     let missing =
         ["memory", "pids", "cpu"].into_iter().filter(|name| has(&available, name) && !has(&enabled, name));
@@ -129,7 +143,7 @@ fn enable_controllers(cgroup: &Path) -> io::Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mount_table::parse;
+    use arenite_sys::mount_table::parse;
 
     #[test]
     fn version_1_wins_on_a_hybrid_host_and_shared_hierarchies_stay_together() {

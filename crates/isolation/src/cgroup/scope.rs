@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::membership::{read_membership, unified_path};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 const METHOD_CALL: u8 = 1;
 const METHOD_RETURN: u8 = 2;
@@ -25,15 +25,17 @@ pub fn manager_socket() -> PathBuf {
 
 /// Returns once this process is in a scope of its own, within `slice` if that is given.
 pub fn enter(slice: Option<&str>) -> io::Result<()> {
-    let (socket, pid) = (UnixStream::connect(manager_socket())?, std::process::id());
-    socket.set_read_timeout(Some(PATIENCE))?;
+    let socket = UnixStream::connect(manager_socket())?;
+    let pid = std::process::id();
+    socket.set_read_timeout(Some(TIMEOUT))?;
     let name = format!("arenite-{pid}-{}.scope", &arenite_image::random_name()[..8]);
     (&socket).write_all(b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")?;
     (&socket).write_all(&start_scope(&name, pid, slice))?;
     let mut answers = BufReader::new(&socket);
     for expected in ["DATA", "OK "] {
         let mut line = String::new();
-        if answers.read_line(&mut line).map(|_| !line.starts_with(expected))? {
+        answers.read_line(&mut line)?;
+        if !line.starts_with(expected) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
     }
@@ -45,7 +47,7 @@ pub fn enter(slice: Option<&str>) -> io::Result<()> {
             _ => {}
         }
     }
-    let give_up = Instant::now() + PATIENCE;
+    let give_up = Instant::now() + TIMEOUT;
     while !unified_path(&read_membership()).is_some_and(|path| path.ends_with(&name)) {
         if Instant::now() > give_up {
             return Err(io::ErrorKind::TimedOut.into());
@@ -78,7 +80,9 @@ fn start_scope(name: &str, pid: u32, slice: Option<&str>) -> Vec<u8> {
             ("Slice", slice),
         ];
         for (name, text) in texts {
-            text.inspect(|text| property(name, "s", &|value| _ = value.string(text)));
+            if let Some(text) = text {
+                property(name, "s", &|value| _ = value.string(text));
+            }
         }
     });
     body.array(8, |_| {});

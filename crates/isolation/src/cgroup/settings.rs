@@ -1,11 +1,16 @@
-//! Which cgroup files carry which limits and figures, in each version.
+//! Which cgroup files carry which limits and counters, in each version.
 
-use arenite_protocol::{Gauge, GaugeFile, Gauges};
+use std::path::Path;
 
-use super::{Controller, Version, WORKLOAD};
+use arenite_protocol::{UsageFile, UsageSource, UsageSources};
+
+use super::controller::{Controller, Version};
 use crate::Limits;
 
-/// Room above the workload's limits for the agent, its logs, and its keepers and workers.
+/// The child of the sandbox's cgroup that has the real limits.
+pub const WORKLOAD: &str = "workload";
+
+/// Room above the workload's limits for the agent, its logs, and its reapers and workers.
 const AGENT_MEMORY: u64 = 128 << 20;
 const AGENT_TASKS: u64 = 2048;
 
@@ -21,23 +26,23 @@ pub struct Setting {
     pub file: String,
     pub value: String,
     /// The `errno` that means that the setting is not needed.
-    pub excuse: Option<i32>,
+    pub ignored_errno: Option<i32>,
 }
 
 pub fn limits(version: Version, controller: Controller, limits: &Limits) -> Vec<Setting> {
-    let set = |file: String, value: String, excuse| Setting { file, value, excuse };
-    let both = |name: &str, own: u64, with_agent: u64, excuse| {
+    let set = |file: String, value: String, ignored_errno| Setting { file, value, ignored_errno };
+    let both = |name: &str, own: u64, with_agent: u64, ignored_errno| {
         [
-            set(name.into(), with_agent.to_string(), excuse),
-            set(format!("{WORKLOAD}/{name}"), own.to_string(), excuse),
+            set(name.into(), with_agent.to_string(), ignored_errno),
+            set(format!("{WORKLOAD}/{name}"), own.to_string(), ignored_errno),
         ]
     };
-    let memory = |name, excuse| {
+    let memory = |name, ignored_errno| {
         both(
             name,
             limits.memory_bytes.value(),
             limits.memory_bytes.value().saturating_add(AGENT_MEMORY),
-            excuse,
+            ignored_errno,
         )
     };
     // A kernel that does not count swap or sockets lacks their files.
@@ -64,7 +69,7 @@ pub fn limits(version: Version, controller: Controller, limits: &Limits) -> Vec<
             .chain([set("memory.swap.max".into(), "0".into(), absent)])
             .collect(),
         (Controller::Pids, ..) => {
-            // Each background job can hold on to a keeper.
+            // Each background job can hold on to a reaper.
             let own = u64::from(limits.tasks.value()).min(MOST_TASKS);
             both("pids.max", own, (2 * own + AGENT_TASKS).min(MOST_TASKS), None).into()
         }
@@ -78,7 +83,7 @@ pub fn limits(version: Version, controller: Controller, limits: &Limits) -> Vec<
 }
 
 #[derive(Clone, Copy)]
-pub enum Figure {
+pub enum Counter {
     CpuNanos,
     MemoryBytes,
     CacheBytes,
@@ -88,36 +93,47 @@ pub enum Figure {
     RefusedForks,
 }
 
-pub fn gauges(version: Version, mut file: impl FnMut(Controller, &str) -> Option<GaugeFile>) -> Gauges {
-    let mut gauge = |figure| {
-        let (controller, name, prefix, scale) = source(version, figure);
-        Some(Gauge { file: file(controller, name)?, prefix: prefix.into(), scale })
+pub fn usage_sources(
+    version: Version,
+    mut file: impl FnMut(Controller, &str) -> Option<UsageFile>,
+) -> UsageSources {
+    let mut usage_source = |counter| {
+        let (controller, name, prefix, scale) = source(version, counter);
+        Some(UsageSource { file: file(controller, name)?, prefix: prefix.into(), scale })
     };
-    Gauges {
-        cpu_nanos: gauge(Figure::CpuNanos),
-        memory_bytes: gauge(Figure::MemoryBytes),
-        cache_bytes: gauge(Figure::CacheBytes),
-        peak_memory_bytes: gauge(Figure::PeakMemoryBytes),
-        oom_kills: gauge(Figure::OomKills),
-        tasks: gauge(Figure::Tasks),
-        refused_forks: gauge(Figure::RefusedForks),
+    UsageSources {
+        cpu_nanos: usage_source(Counter::CpuNanos),
+        memory_bytes: usage_source(Counter::MemoryBytes),
+        cache_bytes: usage_source(Counter::CacheBytes),
+        peak_memory_bytes: usage_source(Counter::PeakMemoryBytes),
+        oom_kills: usage_source(Counter::OomKills),
+        tasks: usage_source(Counter::Tasks),
+        refused_forks: usage_source(Counter::RefusedForks),
     }
 }
 
-/// The controller and file that hold a figure, the start of its line, and its unit.
-pub fn source(version: Version, figure: Figure) -> (Controller, &'static str, &'static str, u64) {
-    match (figure, version) {
-        (Figure::CpuNanos, Version::V1) => (Controller::CpuAccounting, "cpuacct.usage", "", 1),
-        (Figure::CpuNanos, Version::V2) => (Controller::CpuAccounting, "cpu.stat", "usage_usec ", 1000),
-        (Figure::MemoryBytes, Version::V1) => (Controller::Memory, "memory.usage_in_bytes", "", 1),
-        (Figure::MemoryBytes, Version::V2) => (Controller::Memory, "memory.current", "", 1),
-        (Figure::CacheBytes, Version::V1) => (Controller::Memory, "memory.stat", "cache ", 1),
-        (Figure::CacheBytes, Version::V2) => (Controller::Memory, "memory.stat", "file ", 1),
-        (Figure::PeakMemoryBytes, Version::V1) => (Controller::Memory, "memory.max_usage_in_bytes", "", 1),
-        (Figure::PeakMemoryBytes, Version::V2) => (Controller::Memory, "memory.peak", "", 1),
-        (Figure::OomKills, Version::V1) => (Controller::Memory, "memory.oom_control", "oom_kill ", 1),
-        (Figure::OomKills, Version::V2) => (Controller::Memory, "memory.events", "oom_kill ", 1),
-        (Figure::Tasks, _) => (Controller::Pids, "pids.current", "", 1),
-        (Figure::RefusedForks, _) => (Controller::Pids, "pids.events", "max ", 1),
+/// The controller and file that hold a counter, the start of its line, and its unit.
+pub fn source(version: Version, counter: Counter) -> (Controller, &'static str, &'static str, u64) {
+    match (counter, version) {
+        (Counter::CpuNanos, Version::V1) => (Controller::CpuAccounting, "cpuacct.usage", "", 1),
+        (Counter::CpuNanos, Version::V2) => (Controller::CpuAccounting, "cpu.stat", "usage_usec ", 1000),
+        (Counter::MemoryBytes, Version::V1) => (Controller::Memory, "memory.usage_in_bytes", "", 1),
+        (Counter::MemoryBytes, Version::V2) => (Controller::Memory, "memory.current", "", 1),
+        (Counter::CacheBytes, Version::V1) => (Controller::Memory, "memory.stat", "cache ", 1),
+        (Counter::CacheBytes, Version::V2) => (Controller::Memory, "memory.stat", "file ", 1),
+        (Counter::PeakMemoryBytes, Version::V1) => (Controller::Memory, "memory.max_usage_in_bytes", "", 1),
+        (Counter::PeakMemoryBytes, Version::V2) => (Controller::Memory, "memory.peak", "", 1),
+        (Counter::OomKills, Version::V1) => (Controller::Memory, "memory.oom_control", "oom_kill ", 1),
+        (Counter::OomKills, Version::V2) => (Controller::Memory, "memory.events", "oom_kill ", 1),
+        (Counter::Tasks, _) => (Controller::Pids, "pids.current", "", 1),
+        (Counter::RefusedForks, _) => (Controller::Pids, "pids.events", "max ", 1),
     }
+}
+
+/// For an agent that sees its own cgroups in the usual place.
+pub fn usage_sources_inside(version: Version) -> UsageSources {
+    usage_sources(version, |controller, name| {
+        let hierarchy = if version == Version::V1 { controller.name() } else { "" };
+        Some(UsageFile::At(Path::new("/sys/fs/cgroup").join(hierarchy).join(name)))
+    })
 }

@@ -17,6 +17,9 @@ use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 use crate::Space;
 
+/// The folder of an image's file system that holds the area, beside `lost+found`.
+pub const IN_IMAGE: &str = "files";
+
 const INODE_SIZE: u64 = 256;
 
 /// The kernel detaches it once it is neither open nor mounted.
@@ -25,19 +28,29 @@ pub struct Device {
     _open: File,
 }
 
-/// Only a `lasting` one has a journal. The error says what is missing.
-pub fn make(image: &Path, space: Space, lasting: bool) -> io::Result<Device> {
-    let draft = image.with_extension("draft");
-    let made = format(&draft, space, lasting).and_then(|()| attach(&draft)).and_then(|device| {
-        space.inodes.map_or(Ok(()), |inodes| use_up_inodes(&device, inodes)).map(|()| device)
-    });
-    made.and_then(|device| fs::rename(&draft, image).map(|()| device))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
+/// Only a `durable` one has a journal. The error says what is missing.
+pub fn make(image: &Path, space: Space, durable: bool) -> io::Result<Device> {
+    let unfinished = image.with_extension("draft");
+    let make_and_rename = || {
+        format(&unfinished, space, durable)?;
+        let device = attach(&unfinished)?;
+        if let Some(inodes) = space.inodes {
+            use_up_inodes(&device, inodes)?;
+        }
+        fs::rename(&unfinished, image)?;
+        Ok(device)
+    };
+    let made = make_and_rename();
+    if made.is_err() {
+        let _ = fs::remove_file(&unfinished);
+    }
+    made
 }
 
-fn format(file: &Path, space: Space, lasting: bool) -> io::Result<()> {
-    let (bytes, inodes) = (space.bytes.value(), space.inodes().min(u32::MAX.into()));
-    let journal = if lasting { (bytes >> 26).clamp(4, 128) } else { 0 };
+fn format(file: &Path, space: Space, durable: bool) -> io::Result<()> {
+    let bytes = space.bytes.value();
+    let inodes = space.inodes().min(u32::MAX.into());
+    let journal = if durable { (bytes >> 26).clamp(4, 128) } else { 0 };
     // Beside its tables and its journal, ext4 keeps a fiftieth for itself, up to 16 MiB.
     let overhead = inodes * INODE_SIZE + (journal << 20) + (bytes / 50).min(16 << 20) + (128 << 10);
     File::create(file)?.set_len(bytes + overhead)?;
@@ -51,7 +64,7 @@ fn format(file: &Path, space: Space, lasting: bool) -> io::Result<()> {
         "-E",
         "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
     ]);
-    if lasting {
+    if durable {
         command.args(["-O", "^resize_inode,sparse_super2", "-J", &format!("size={journal}")]);
     } else {
         command.args(["-O", "^resize_inode,sparse_super2,^has_journal"]);
@@ -77,8 +90,8 @@ fn use_up_inodes(device: &Device, wanted: u64) -> io::Result<()> {
 }
 
 pub fn attach(image: &Path) -> io::Result<Device> {
-    let (file, give_up) =
-        (File::options().read(true).write(true).open(image)?, Instant::now() + Duration::from_secs(30));
+    let file = File::options().read(true).write(true).open(image)?;
+    let give_up = Instant::now() + Duration::from_secs(30);
     while Instant::now() < give_up {
         let found =
             if file.try_lock().is_ok() { new_device(&file)? } else { existing_device(&file.metadata()?) };
@@ -104,7 +117,8 @@ fn new_device(file: &File) -> io::Result<Option<Device>> {
     let device = open(&path)?;
     match disks::attach_loop_device(device.as_fd(), file.as_fd()) {
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(None),
-        attached => attached.map(|()| Some(Device { path, _open: device })),
+        Err(error) => Err(error),
+        Ok(()) => Ok(Some(Device { path, _open: device })),
     }
 }
 
@@ -112,7 +126,9 @@ fn new_device(file: &File) -> io::Result<Option<Device>> {
 fn existing_device(file: &fs::Metadata) -> Option<Device> {
     fs::read_dir("/sys/block").ok()?.flatten().find_map(|entry| {
         // The path there may be one of another mount namespace, so it is only a hint.
-        fs::read(entry.path().join("loop/backing_file")).ok().filter(|path| path.ends_with(b".img\n"))?;
+        if !fs::read(entry.path().join("loop/backing_file")).ok()?.ends_with(b".img\n") {
+            return None;
+        }
         let path = Path::new("/dev").join(entry.file_name());
         let device = File::open(&path).ok()?;
         (disks::loop_device_file(device.as_fd()).ok()? == (file.dev(), file.ino()))
@@ -122,14 +138,16 @@ fn existing_device(file: &fs::Metadata) -> Option<Device> {
 
 pub fn open(image: &Path) -> io::Result<OwnedFd> {
     let top = mount(&attach(image)?)?;
-    Ok(rustix::fs::openat(top, super::IN_IMAGE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(rustix::fs::openat(top, IN_IMAGE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 /// The mount is in no namespace, and goes with the descriptor.
 fn mount(device: &Device) -> io::Result<OwnedFd> {
     let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
     mount::fsconfig_set_string(&context, "source", &device.path)?;
-    MOUNT_OPTIONS.split(',').try_for_each(|flag| mount::fsconfig_set_flag(&context, flag))?;
+    for flag in MOUNT_OPTIONS.split(',') {
+        mount::fsconfig_set_flag(&context, flag)?;
+    }
     mount::fsconfig_create(&context)?;
     let harmless = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
     Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, harmless)?)

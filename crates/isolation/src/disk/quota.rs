@@ -8,7 +8,7 @@ use std::path::Path;
 
 use arenite_sys::disks;
 
-use super::Guard;
+use super::area::Guard;
 use crate::Space;
 
 /// The inode number of every subvolume's top.
@@ -32,12 +32,15 @@ pub fn offered(path: &Path) -> Guard {
 /// Makes the folder if need be. One from before there were quotas can only be watched.
 pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
     let is_new = !path.exists();
-    match (is_new, offered, path.parent().zip(path.file_name())) {
-        (true, Guard::QuotaGroup, Some((parent, name))) => {
-            disks::make_subvolume(File::open(parent)?.as_fd(), name)?
+    if is_new {
+        if offered == Guard::QuotaGroup
+            && let Some(parent) = path.parent()
+            && let Some(name) = path.file_name()
+        {
+            disks::make_subvolume(File::open(parent)?.as_fd(), name)?;
+        } else {
+            fs::create_dir(path)?;
         }
-        (true, ..) => fs::create_dir(path)?,
-        (false, ..) => {}
     }
     let folder = File::open(path)?;
     let inode = folder.metadata()?.ino();
@@ -45,7 +48,8 @@ pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
         if inode != SUBVOLUME {
             return Ok(Guard::Watched);
         }
-        return disks::limit_quota_group(folder.as_fd(), 0, space.bytes.value()).map(|()| offered);
+        disks::limit_quota_group(folder.as_fd(), 0, space.bytes.value())?;
+        return Ok(offered);
     }
     let project = FIRST_PROJECT + (inode % u64::from(FIRST_PROJECT)) as u32;
     if is_new {
@@ -53,7 +57,8 @@ pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
     } else if disks::project_of(folder.as_fd())? != project {
         return Ok(Guard::Watched);
     }
-    disks::limit_project(folder.as_fd(), project, space.bytes.value(), space.inodes()).map(|()| offered)
+    disks::limit_project(folder.as_fd(), project, space.bytes.value(), space.inodes())?;
+    Ok(offered)
 }
 
 /// On btrfs even a deletion takes a little of the quota, so a full folder could not be removed.

@@ -20,10 +20,10 @@ use crate::error::Error;
 const OLDEST: u32 = 41;
 const NEWEST: u32 = 47;
 
-const GREETING_PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(60);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// For pulling, and for copying or removing what may be a great many files.
-const LONG_PATIENCE: Duration = Duration::from_secs(600);
+const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// More than any answer that is read whole.
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -50,7 +50,11 @@ impl Answer {
         if self.status < 400 {
             return Ok(self);
         }
-        let kind = if self.status == 404 { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+        let kind = match self.status {
+            400 => io::ErrorKind::InvalidInput,
+            404 => io::ErrorKind::NotFound,
+            _ => io::ErrorKind::Other,
+        };
         let status = self.status;
         let said = self.read::<Value>().ok().and_then(|body| Some(one_line(body["message"].as_str()?)));
         Err(io::Error::new(kind, said.unwrap_or(format!("Docker answered with status {status}"))))
@@ -66,8 +70,8 @@ impl Answer {
 
     /// Reads a report of progress to its end. A failure comes within it.
     pub fn follow(self) -> io::Result<()> {
-        for news in serde_json::Deserializer::from_reader(self.accepted()?.body).into_iter::<Value>() {
-            if let Some(error) = news?["error"].as_str() {
+        for message in serde_json::Deserializer::from_reader(self.accepted()?.body).into_iter::<Value>() {
+            if let Some(error) = message?["error"].as_str() {
                 return Err(io::Error::other(one_line(error)));
             }
         }
@@ -114,8 +118,8 @@ impl Client {
     }
 
     pub fn at(socket: &Path) -> io::Result<Self> {
-        let answer = exchange(socket, "GET /_ping HTTP/1.0\r\n", io::empty().take(0), GREETING_PATIENCE)?
-            .accepted()?;
+        let answer =
+            exchange(socket, "GET /_ping HTTP/1.0\r\n", io::empty().take(0), PING_TIMEOUT)?.accepted()?;
         let version =
             answer.header("api-version").and_then(|version| version.strip_prefix("1.")?.parse::<u32>().ok());
         let version = version.ok_or_else(|| io::Error::other("what listens there is not Docker"))?;
@@ -134,7 +138,7 @@ impl Client {
     pub fn send_file(&self, route: &str, mut file: &File) -> io::Result<Answer> {
         file.rewind()?;
         let head = format!("POST /v1.{}{route} HTTP/1.0\r\n", self.version);
-        exchange(&self.socket, &head, file.take(file.metadata()?.len()), LONG_PATIENCE)
+        exchange(&self.socket, &head, file.take(file.metadata()?.len()), LONG_TIMEOUT)
     }
 
     /// `headers` are whole lines.
@@ -146,7 +150,7 @@ impl Client {
             &self.socket,
             &head,
             body.take(body.len() as u64),
-            if is_long { LONG_PATIENCE } else { PATIENCE },
+            if is_long { LONG_TIMEOUT } else { TIMEOUT },
         )
     }
 
@@ -159,10 +163,10 @@ impl Client {
     }
 }
 
-fn exchange(socket: &Path, head: &str, body: Take<impl Read>, patience: Duration) -> io::Result<Answer> {
+fn exchange(socket: &Path, head: &str, body: Take<impl Read>, timeout: Duration) -> io::Result<Answer> {
     let mut stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(patience))?;
-    stream.set_write_timeout(Some(patience))?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
     let head = format!("{head}Host: docker\r\nContent-Length: {}\r\n\r\n", body.limit());
     io::copy(&mut head.as_bytes().chain(body), &mut stream)?;
     let mut body = BufReader::new(stream);

@@ -10,13 +10,13 @@ use serde_json::Value;
 use super::client::{Answer, Client, escape};
 use crate::Area;
 
-const NOTE: &str = "container";
+const RECORD: &str = "container";
 
 /// How long the engine may take to make a container for a caller that has died.
-const MAKING: Duration = Duration::from_secs(10);
+const CREATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct ContainerRecord {
     socket: PathBuf,
     name: String,
     /// Whether the engine has answered the request to make it.
@@ -25,10 +25,11 @@ struct Note {
     area: Option<Area>,
 }
 
-impl Note {
+impl ContainerRecord {
     fn write(&self, folder: &Path) -> io::Result<()> {
-        let staging = folder.join(NOTE).with_extension("new");
-        fs::write(&staging, serde_json::to_vec(self)?).and_then(|()| fs::rename(staging, folder.join(NOTE)))
+        let staging = folder.join(RECORD).with_extension("new");
+        fs::write(&staging, serde_json::to_vec(self)?)?;
+        fs::rename(staging, folder.join(RECORD))
     }
 }
 
@@ -64,11 +65,16 @@ impl<'a> Container<'a> {
     ) -> io::Result<Self> {
         // The last of this sandbox may still be on its way out.
         let name = format!("arenite-{sandbox_id}-{}", &arenite_image::random_name()[..6]);
-        let note =
-            Note { socket: client.socket.clone(), name: name.clone(), answered: false, area: area.cloned() };
-        note.write(folder)?;
+        let record = ContainerRecord {
+            socket: client.socket.clone(),
+            name: name.clone(),
+            answered: false,
+            area: area.cloned(),
+        };
+        record.write(folder)?;
         let answer = client.post(&format!("/containers/create?name={name}"), settings)?;
-        Note { answered: true, ..note }.write(folder).and(answer.accepted())?;
+        ContainerRecord { answered: true, ..record }.write(folder)?;
+        answer.accepted()?;
         Ok(Self { client, name })
     }
 
@@ -97,7 +103,8 @@ impl<'a> Container<'a> {
     /// The answer's body comes when the container has ended.
     pub fn start(&self) -> io::Result<Answer> {
         let end = self.ask("POST", "/wait?condition=next-exit")?.accepted()?;
-        self.ask("POST", "/start")?.accepted().map(|_| end)
+        self.ask("POST", "/start")?.accepted()?;
+        Ok(end)
     }
 
     /// A tar archive of what lies at `path`. With `HEAD`, only whether anything does.
@@ -113,22 +120,26 @@ impl<'a> Container<'a> {
             409 => self.ask("POST", "/wait?condition=removed").and_then(Answer::json::<Value>).map(drop),
             _ => answer.accepted().map(drop),
         };
-        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        match removed {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 }
 
 /// Ends the container that `folder` names, if any, and removes it unless it has files that are kept.
 pub fn release(folder: &Path) -> io::Result<()> {
-    let note = fs::read(folder.join(NOTE)).ok().and_then(|note| serde_json::from_slice(&note).ok());
-    let Some(Note { socket, name, answered, area }) = note else { return Ok(()) };
+    let record = fs::read(folder.join(RECORD)).ok().and_then(|record| serde_json::from_slice(&record).ok());
+    let Some(ContainerRecord { socket, name, answered, area }) = record else { return Ok(()) };
     match Client::at(&socket) {
         Ok(client) => {
             let container = Container { client: &client, name };
-            let age =
-                || fs::metadata(folder.join(NOTE)).and_then(|note| note.modified()).ok()?.elapsed().ok();
+            let age = || {
+                fs::metadata(folder.join(RECORD)).and_then(|record| record.modified()).ok()?.elapsed().ok()
+            };
             while !answered
                 && container.ask("GET", "/json")?.status == 404
-                && age().is_some_and(|age| age < MAKING)
+                && age().is_some_and(|age| age < CREATION_TIMEOUT)
             {
                 std::thread::sleep(Duration::from_millis(20));
             }

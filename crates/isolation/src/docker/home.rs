@@ -13,36 +13,36 @@ use super::settings;
 use crate::Area;
 
 /// Beside the home: the engine's socket, and the folder of the images.
-fn mark(home: &Area) -> PathBuf {
+fn marker_file(home: &Area) -> PathBuf {
     home.0.with_extension("docker")
 }
 
 /// Makes the folder. Returns whether no container has had it yet.
-pub fn provide(home: &Area, client: &Client, images: &std::path::Path) -> io::Result<bool> {
+pub fn prepare(home: &Area, client: &Client, images: &std::path::Path) -> io::Result<bool> {
     fs::create_dir_all(&home.0)?;
-    fs::write(mark(home), serde_json::to_vec(&(&client.socket, images))?)?;
+    fs::write(marker_file(home), serde_json::to_vec(&(&client.socket, images))?)?;
     Ok(fs::read_dir(&home.0).is_ok_and(|mut entries| entries.next().is_none()))
 }
 
 /// Removes a home that containers have had. What we may not remove, one more container does.
 pub fn remove(home: &Area) -> io::Result<()> {
-    let Ok(marked) = fs::read(mark(home)) else { return Ok(()) };
+    let Ok(marked) = fs::read(marker_file(home)) else { return Ok(()) };
     let beside = home.0.parent().ok_or(io::ErrorKind::NotFound)?;
     container::release(beside)?;
     if fs::remove_dir(&home.0).or_else(|_| crate::remove_tree(&home.0)).is_err() {
         let (socket, images): (PathBuf, PathBuf) = serde_json::from_slice(&marked)?;
         let client = Client::for_removal(&socket)?;
-        let skeleton = HostSkeleton::provide(&client, &images)?;
-        let mut mounts =
-            settings::system(&skeleton.folders, &super::mount_points()).map_err(io::Error::other)?;
+        let skeleton = HostSkeleton::import(&client, &images)?;
+        let mut mounts = settings::system(&skeleton.folders, &arenite_sys::mount_table::points())
+            .map_err(io::Error::other)?;
         mounts.push(settings::bind(&home.0, "/mnt".as_ref(), true).map_err(io::Error::other)?);
         let argv = ["find", "/mnt", "-mindepth", "1", "-delete"];
         let rights = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
-        let settings = settings::closed(&skeleton.name, &argv, rights, mounts);
+        let settings = settings::base(&skeleton.name, &argv, rights, mounts);
         let remover = Container::create(&client, beside, "removal", &settings, None)?;
         remover.start()?.json::<Value>()?;
         remover.remove()?;
         fs::remove_dir(&home.0)?;
     }
-    fs::remove_file(mark(home))
+    fs::remove_file(marker_file(home))
 }

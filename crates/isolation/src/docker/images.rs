@@ -14,8 +14,8 @@ use super::client::{Client, MOST_BYTES, escape};
 use super::container::Container;
 use crate::Spec;
 use crate::error::{Context, Error};
-use crate::inhabitant::Survey;
 use crate::own_images::OwnImages;
+use crate::user_setup::ImageAccounts;
 
 const HOST_REPOSITORY: &str = "arenite-host";
 
@@ -64,24 +64,30 @@ impl OwnImages for DockerImages {
 }
 
 fn pull(client: &Client, reference: &Reference, login: Option<Credentials>) -> io::Result<()> {
-    let login = login.map(|login| match login.token() {
-        Some(token) => json!({"identitytoken": token}),
-        None => json!({"username": login.username, "password": login.password}),
-    });
-    let encode = |login: Value| base64::engine::general_purpose::URL_SAFE.encode(login.to_string());
-    let header = login.map_or(String::new(), |login| format!("X-Registry-Auth: {}\r\n", encode(login)));
+    let mut header = String::new();
+    if let Some(login) = login {
+        let login = match login.token() {
+            Some(token) => json!({"identitytoken": token}),
+            None => json!({"username": login.username, "password": login.password}),
+        };
+        let encoded = base64::engine::general_purpose::URL_SAFE.encode(login.to_string());
+        header = format!("X-Registry-Auth: {encoded}\r\n");
+    }
     client
         .send("POST", &format!("/images/create?fromImage={}", escape(&reference.key())), &header, &[])?
         .follow()
 }
 
-fn note(images: &Path, key: &str) -> PathBuf {
+fn cache_file(images: &Path, key: &str) -> PathBuf {
     images.join("docker").join(arenite_image::digest::of(key.as_bytes()))
 }
 
-pub fn keep(path: &Path, content: &impl serde::Serialize) -> io::Result<()> {
+/// Writes a JSON file, whole or not at all.
+pub fn write_json(path: &Path, content: &impl serde::Serialize) -> io::Result<()> {
     let staging = path.with_extension(arenite_image::random_name());
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
     fs::write(&staging, serde_json::to_vec(content)?)?;
     File::open(&staging)?.sync_all()?;
     fs::rename(staging, path)
@@ -100,22 +106,24 @@ pub fn id_of(client: &Client, image: &Image) -> Result<String, Error> {
 }
 
 /// Reading an image's files takes a container, so it is done once.
-pub fn survey(client: &Client, spec: &Spec, image: &Image, id: &str) -> io::Result<Survey> {
-    let path = note(&spec.images, id);
+pub fn read_accounts(client: &Client, spec: &Spec, image: &Image, id: &str) -> io::Result<ImageAccounts> {
+    let path = cache_file(&spec.images, id);
     if let Some(known) = fs::read(&path).ok().and_then(|known| serde_json::from_slice(&known).ok()) {
         return Ok(known);
     }
     let settings = json!({"Image": id, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}});
     let container = Container::create(client, &spec.folder, &spec.id, &settings, None)?;
     let text = |path: &str| read_text(&container, path);
-    let survey = Survey::take(image, text, |path| container.archive("HEAD", path).is_ok())?;
+    let accounts = ImageAccounts::read(image, text, |path| container.archive("HEAD", path).is_ok())?;
     container.remove()?;
-    keep(&path, &survey).map(|()| survey)
+    write_json(&path, &accounts)?;
+    Ok(accounts)
 }
 
 /// Empty if there is no such file.
 fn read_text(container: &Container<'_>, path: &str) -> io::Result<String> {
-    let (mut path, mut bytes) = (PathBuf::from(path), Vec::new());
+    let mut path = PathBuf::from(path);
+    let mut bytes = Vec::new();
     for _ in 0..8 {
         let mut archive = match container.archive("GET", &path.to_string_lossy()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => break,
@@ -139,13 +147,13 @@ pub struct HostSkeleton {
 }
 
 impl HostSkeleton {
-    pub fn provide(client: &Client, images: &Path) -> io::Result<Self> {
+    pub fn import(client: &Client, images: &Path) -> io::Result<Self> {
         let host = HostImage::open(images)?;
         let tag = host.layers.file_name().unwrap_or_default().to_string_lossy();
         let name = format!("{HOST_REPOSITORY}:{tag}");
         if inspect(client, &name)?.is_none() {
-            let turn = File::open(&host.layers)?;
-            turn.lock()?;
+            let lock = File::open(&host.layers)?;
+            lock.lock()?;
             if inspect(client, &name)?.is_none() {
                 let route = format!("/images/create?fromSrc=-&repo={HOST_REPOSITORY}&tag={tag}");
                 client.send("POST", &route, "", &archive(&host.layers.join("root"))?)?.follow()?;
@@ -162,7 +170,8 @@ fn remove_old(client: &Client) -> io::Result<()> {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let filter = escape(&json!({"reference": [HOST_REPOSITORY]}).to_string());
     for image in client.ask("GET", &format!("/images/json?filters={filter}"))?.json::<Vec<Value>>()? {
-        if let (Some(id), Some(created)) = (image["Id"].as_str(), image["Created"].as_u64())
+        if let Some(id) = image["Id"].as_str()
+            && let Some(created) = image["Created"].as_u64()
             && created + DAY < now
         {
             client.ask("DELETE", &format!("/images/{}", escape(id)))?;
@@ -173,12 +182,14 @@ fn remove_old(client: &Client) -> io::Result<()> {
 
 /// Of a tree of ours, with everything as root's.
 fn archive(top: &Path) -> io::Result<Vec<u8>> {
-    let (mut archive, mut pending) = (tar::Builder::new(Vec::new()), vec![PathBuf::new()]);
+    let mut archive = tar::Builder::new(Vec::new());
+    let mut pending = vec![PathBuf::new()];
     while let Some(folder) = pending.pop() {
         for entry in fs::read_dir(top.join(&folder))? {
             let entry = entry?;
-            let (found, name, mut header) =
-                (entry.metadata()?, folder.join(entry.file_name()), tar::Header::new_gnu());
+            let found = entry.metadata()?;
+            let name = folder.join(entry.file_name());
+            let mut header = tar::Header::new_gnu();
             header.set_metadata(&found);
             header.set_uid(0);
             header.set_gid(0);

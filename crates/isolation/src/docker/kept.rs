@@ -44,7 +44,7 @@ impl Kept {
 
 /// What a new container takes over from the last.
 #[derive(Default)]
-pub struct Earlier {
+pub struct Previous {
     container: Option<String>,
     /// The id of an image that nothing needs once that container is gone.
     merged_image: Option<String>,
@@ -53,16 +53,16 @@ pub struct Earlier {
 }
 
 /// Changes the `settings` of a new container so that it has the files of the sandbox's last one.
-pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result<Earlier> {
+pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result<Previous> {
     settings["HostConfig"]["AutoRemove"] = false.into();
-    let Some(kept) = Kept::read(&spec.rest)? else { return Ok(Earlier::default()) };
+    let Some(kept) = Kept::read(&spec.rest)? else { return Ok(Previous::default()) };
     if let Some(previous) = &kept.previous {
         Container::named(client, previous).remove()?;
     }
     let container = Container::named(client, &kept.container);
     let found = match container.inspect() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Ok(Earlier { is_lost: true, volumes: kept.volumes, ..Earlier::default() });
+            return Ok(Previous { is_lost: true, volumes: kept.volumes, ..Previous::default() });
         }
         found => found?,
     };
@@ -91,7 +91,7 @@ pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result
     if let Some(mounts) = settings["HostConfig"]["Mounts"].as_array_mut() {
         for mount in found["Mounts"].as_array().into_iter().flatten() {
             let is_ours = mounts.iter().any(|ours| ours["Target"] == mount["Destination"]);
-            if let (Some(volume), false) = (mount["Name"].as_str(), is_ours) {
+            if !is_ours && let Some(volume) = mount["Name"].as_str() {
                 mounts.push(json!({"Type": "volume", "Source": volume, "Target": mount["Destination"]}));
                 volumes.push(volume.into());
             }
@@ -100,32 +100,35 @@ pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result
     volumes.sort();
     volumes.dedup();
     // One that still has a name was not made here.
-    let merged_image = (must_merge && inspect_base()?["RepoTags"][0].is_null()).then(|| base.into());
-    Ok(Earlier { container: Some(kept.container), merged_image, volumes, is_lost: false })
+    let mut merged_image = None;
+    if must_merge && inspect_base()?["RepoTags"][0].is_null() {
+        merged_image = Some(base.into());
+    }
+    Ok(Previous { container: Some(kept.container), merged_image, volumes, is_lost: false })
 }
 
-/// From here on `container` has the sandbox's files, and the earlier one goes.
-pub fn hand_over(
+/// From here on `container` has the sandbox's files, and the previous one goes.
+pub fn switch_to(
     client: &Client,
     spec: &Spec,
-    earlier: Earlier,
+    previous: Previous,
     container: &Container<'_>,
 ) -> io::Result<()> {
     let kept = Kept {
         socket: client.socket.clone(),
         container: container.name.clone(),
-        previous: earlier.container,
+        previous: previous.container,
         image: format!("{REPOSITORY}:{}", spec.id),
-        volumes: earlier.volumes,
+        volumes: previous.volumes,
     };
     // The folder stays empty, and says that the area exists.
     fs::create_dir_all(&spec.rest.0)?;
-    super::images::keep(&kept_file(&spec.rest), &kept)?;
+    super::images::write_json(&kept_file(&spec.rest), &kept)?;
     File::open(spec.rest.0.parent().unwrap_or(&spec.rest.0))?.sync_all()?;
     if let Some(previous) = &kept.previous {
         Container::named(client, previous).remove()?;
     }
-    if let Some(image) = earlier.merged_image {
+    if let Some(image) = previous.merged_image {
         client.ask("DELETE", &format!("/images/{}", escape(&image)))?;
     }
     Ok(())

@@ -1,43 +1,49 @@
 //! The `docker` back end: the agent as the first process of a container that has no network.
 //!
-//! The container has one socket of ours, on which the agent is briefed and given its listener. After
+//! The container has one socket of ours, on which the agent gets its configuration and its listener. After
 //! that the socket is dead, so nothing inside can reach the agent or the host.
 
 mod client;
 mod container;
 mod endpoint;
+mod handle;
 mod home;
 mod images;
 mod kept;
 mod settings;
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use arenite_protocol::{Chore, Door, Ids};
+use arenite_protocol::{ConnectionSource, Ids, SetupStep};
+use arenite_sys::descriptors::path_of;
+use arenite_sys::mount_table;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::thread::CapabilitySet;
 use serde::Deserialize;
 use serde_json::Value;
 
 use self::client::{Answer, Client, unavailable};
 use self::container::Container;
-pub use self::container::release;
-pub use self::home::remove as remove_home;
-pub use self::images::DockerImages;
-use self::images::HostSkeleton;
-pub use self::kept::remove as remove_kept;
-use crate::agent::{AGENT_INSIDE, Briefing, LAUNCH_PATIENCE, Tether};
-use crate::cgroup::{self, Cgroups, Version};
+use self::handle::DockerHandle;
+use self::images::{DockerImages, HostSkeleton};
+use crate::agent_process::AgentProcess;
+use crate::boot::{BOOT_TIMEOUT, BootFailure, ExternalAgent, Tether};
+use crate::cgroup::{self, Cgroups, Enforced, Version};
+use crate::driver::Driver;
 use crate::error::{Context, Error};
+use crate::executable::{self, AGENT_INSIDE};
 use crate::folder::{self, Record};
-use crate::inhabitant::Inhabitant;
+use crate::handle::Handle;
 use crate::seccomp::{Confinement, Policy, Preallocation};
-use crate::{Access, Backend, Facts, Launched, Life, Spec, Unenforced, cores, executable, mount_table};
+use crate::user_setup::UserSetup;
+use crate::{
+    Access, Area, Backend, Facts, Launched, Life, OwnImages, Spec, Unenforced, cores, privileged_files,
+};
 
 const BOOT_SOCKET: &str = "boot.sock";
 
@@ -58,19 +64,44 @@ struct Info {
     cpu_cfs_quota: bool,
 }
 
-pub fn launch(spec: &Spec) -> Result<Launched, Error> {
+pub struct Docker;
+
+impl Driver for Docker {
+    fn launch(&self, spec: &Spec) -> Result<Launched, Error> {
+        launch(spec)
+    }
+
+    fn attach(&self, agent: AgentProcess) -> Box<dyn Handle> {
+        Box::new(DockerHandle(agent))
+    }
+
+    fn release(&self, folder: &Path) -> io::Result<()> {
+        container::release(folder)
+    }
+
+    fn remove_area(&self, area: &Area) -> io::Result<()> {
+        home::remove(area)?;
+        kept::remove(area)
+    }
+
+    fn own_images(&self) -> Option<&dyn OwnImages> {
+        Some(&DockerImages)
+    }
+}
+
+fn launch(spec: &Spec) -> Result<Launched, Error> {
     let client = Client::find()?;
     let info: Info = client.ask("GET", "/info").and_then(Answer::json).step("ask Docker what it can do")?;
-    let enforced = [info.memory_limit, info.pids_limit, info.cpu_cfs_quota];
-    let mut warnings = Vec::from_iter(cgroup::review(
-        &spec.limits,
-        enforced,
-        "this Docker engine lacks the cgroup controller; see `docker info`",
-    )?);
+    let enforced = Enforced { memory: info.memory_limit, tasks: info.pids_limit, cpus: info.cpu_cfs_quota };
+    let mut warnings = Vec::new();
+    let fix = "this Docker engine lacks the cgroup controller; see `docker info`";
+    if let Some(warning) = enforced.check(&spec.limits, fix)? {
+        warnings.push(warning);
+    }
     warnings.push(NO_DISK_LIMIT.into());
     let record = Record::begin(&spec.folder, &Cgroups::default())?;
-    let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
-    let (image, inhabitant, mut mounts) = furnish(&client, spec, cores.as_deref())?;
+    let cores = cores::choose(spec);
+    let (image, user_setup, mut mounts) = image_and_mounts(&client, spec, cores.as_deref())?;
     // By a link and a volume, an image can have a file of its own at any path that it can foresee.
     let agent = format!("{AGENT_INSIDE}-{}", arenite_image::random_name());
     mounts.push(settings::bind(
@@ -78,72 +109,61 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         agent.as_ref(),
         false,
     )?);
-    warnings
-        .extend((spec.image.is_none() && (inhabitant.user.uid == 0 || spec.sudo)).then(|| OPEN_USR.into()));
+    if spec.image.is_none() && (user_setup.user.uid == 0 || spec.sudo) {
+        warnings.push(OPEN_USR.into());
+    }
+    warnings.extend(unwritable_mounts(spec, user_setup.layout.user));
 
-    warnings.extend(closed_mounts(spec, inhabitant.layout.user));
-
-    let (listener, boot) =
-        (folder::listen(&spec.folder)?, listen_for_boot(spec).step("make the boot socket")?);
+    let listener = folder::listen(&spec.folder)?;
+    let boot = listen_for_boot(spec).step("make the boot socket")?;
     let mut settings =
         settings::sandbox(spec, &image, &agent, &shared_in_proc().step("list /proc")?, mounts, enforced);
     if fs::exists("/proc/sys/net/ipv6").unwrap_or_default() {
         // Or there would be no ::1.
         settings["HostConfig"]["Sysctls"] = serde_json::json!({"net.ipv6.conf.lo.disable_ipv6": "0"});
     }
-    let area = spec.durable.then_some(&spec.rest);
-    let earlier = area.map(|_| kept::restore(&client, spec, &mut settings));
-    let earlier = earlier.transpose().step("take the files over from the sandbox's last container")?;
-    let container =
-        Container::create(&client, &spec.folder, &spec.id, &settings, area).map_err(explain_refusal)?;
-    if let Some(earlier) = earlier {
-        if earlier.is_lost {
-            warnings.push(kept::LOST.into());
-        }
-        kept::hand_over(&client, spec, earlier, &container).step("record the container")?;
-    }
-    let socket = container.start().and_then(|end| meet(&boot, end)).step("start the container")?;
+    let container = create_container(&client, spec, settings, &mut warnings)?;
+    let end = container.start().step("start the container")?;
+    let socket = accept_agent(&boot, end).step("start the container")?;
     let pid = arenite_sys::sockets::peer(socket.as_fd()).step("find the agent")?;
     let pid =
         pid.ok_or_else(|| unavailable("the engine's containers are outside this process's PID namespace"))?;
     record.note_agent(pid)?;
 
     let version = if info.cgroup_version == "2" { Version::V2 } else { Version::V1 };
-    let briefing = Briefing {
+    let external_agent = ExternalAgent {
         spec,
-        user: &inhabitant.user,
+        user: &user_setup.user,
         agent: &agent,
-        door: Door::Listener(listener.as_raw_fd()),
-        gauges: cgroup::gauges_inside(version),
+        connections: ConnectionSource::Listener(listener.as_raw_fd()),
+        usage: cgroup::usage_sources_inside(version),
         descriptors: vec![listener.as_fd()],
-        chores: chores(spec, &inhabitant, cores),
+        setup_steps: setup_steps(spec, &user_setup, cores),
         root_capabilities: settings::ROOT_CAPABILITIES,
     };
-    briefing.send(&socket).step("brief the agent")?;
-    let (tether, _) =
-        Tether::follow(socket, false).map_err(|failure| Error::failed(failure.step, failure.cause))?;
+    external_agent.send(&socket).step("brief the agent")?;
+    let (tether, _) = Tether::follow(socket, false).map_err(BootFailure::into_error)?;
+    let mut protections = protections(&info);
+    if let Some(limits) = enforced.describe(version) {
+        protections.push(limits);
+    }
     let facts = Facts {
         backend: Backend::Docker,
-        layout: inhabitant.layout,
-        protections: protections(&info).chain(cgroup::describe(version, enforced)).collect(),
+        layout: user_setup.layout,
+        protections,
         warnings,
         guards: Default::default(),
         can_snapshot: false,
         home_is_layer: false,
         one_id: false,
         sudo: spec.sudo,
-        unenforced: Unenforced {
-            memory: !info.memory_limit,
-            cpus: !info.cpu_cfs_quota,
-            tasks: !info.pids_limit,
-            disk: true,
-        },
+        unenforced: Unenforced { disk: true, ..enforced.unenforced() },
     };
     Ok(Launched { pid, tether, facts })
 }
 
 /// Docker cannot map a mount's owner to the sandbox's user. Warns of each that the user then cannot write to.
-fn closed_mounts(spec: &Spec, user: Ids) -> Vec<String> {
+fn unwritable_mounts(spec: &Spec, user: Ids) -> Vec<String> {
     let mut warnings = Vec::new();
     for mount in spec.mounts.iter().filter(|mount| mount.access == Access::Write) {
         let Ok(found) = mount.source.metadata() else { continue };
@@ -159,43 +179,88 @@ fn closed_mounts(spec: &Spec, user: Ids) -> Vec<String> {
     warnings
 }
 
-fn explain_refusal(cause: io::Error) -> Error {
-    if cause.to_string().contains("bind source path does not exist") {
+/// The container of a durable sandbox has the files of its last one, and takes its place.
+fn create_container<'a>(
+    client: &'a Client,
+    spec: &Spec,
+    mut settings: Value,
+    warnings: &mut Vec<String>,
+) -> Result<Container<'a>, Error> {
+    let create = |settings: &Value, area| {
+        Container::create(client, &spec.folder, &spec.id, settings, area)
+            .map_err(|cause| explain_refusal(client, spec, settings, cause))
+    };
+    if !spec.durable {
+        return create(&settings, None);
+    }
+    let previous = kept::restore(client, spec, &mut settings)
+        .step("take the files over from the sandbox's last container")?;
+    let container = create(&settings, Some(&spec.rest))?;
+    if previous.is_lost {
+        warnings.push(kept::LOST.into());
+    }
+    kept::switch_to(client, spec, previous, &container).step("record the container")?;
+    Ok(container)
+}
+
+fn explain_refusal(client: &Client, spec: &Spec, settings: &Value, cause: io::Error) -> Error {
+    if cause.kind() == io::ErrorKind::InvalidInput && refuses_our_paths(client, spec, settings) {
         let why =
             "the engine does not see this process's files, as from a virtual machine or around a container";
-        unavailable(format_args!("{why}: {cause}"))
-    } else {
-        Error::failed("make the container", cause)
+        return unavailable(format_args!("{why}: {cause}"));
     }
+    Error::failed("make the container", cause)
 }
 
-/// What an enclosure does from outside, and in a container only the agent can.
-fn chores(spec: &Spec, inhabitant: &Inhabitant, cores: Option<Vec<usize>>) -> Vec<Chore> {
+/// The engine has one status for all that can be wrong with a request. So ask for a container that has
+/// the same image, and only the sources of the bind mounts, which all exist here.
+fn refuses_our_paths(client: &Client, spec: &Spec, settings: &Value) -> bool {
+    let mut mounts = Vec::new();
+    for mount in settings["HostConfig"]["Mounts"].as_array().into_iter().flatten() {
+        if mount["Type"] == "bind" {
+            let mut mount = mount.clone();
+            mount["Target"] = format!("/mnt/{}", mounts.len()).into();
+            mounts.push(mount);
+        }
+    }
+    let image = settings["Image"].as_str().unwrap_or_default();
+    let probe = settings::base(image, &["none"], CapabilitySet::empty(), mounts);
+    // If the engine does make it, it is never started, and cleaning the folder removes it.
+    let made = Container::create(client, &spec.folder, &spec.id, &probe, None);
+    made.is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput)
+}
+
+/// What a launcher does from outside in a container of ours, and in Docker's only the agent can.
+fn setup_steps(spec: &Spec, user_setup: &UserSetup, cores: Option<Vec<usize>>) -> Vec<SetupStep> {
     let filter = Policy {
         confinement: Confinement::Namespaces,
-        forbid_set_id: spec.mounts.iter().any(|mount| mount.access == Access::Write),
+        forbid_set_id: spec.has_writable_mount(),
         preallocation: Preallocation::Below2GiB,
-        feign_chown: false,
+        fake_chown: false,
         agent_needs_clone3: false,
     };
-    let mut chores = vec![Chore::Spare(spec.mounts.iter().map(|mount| mount.destination.clone()).collect())];
-    chores.extend(inhabitant.chores(&spec.life));
+    let mut setup_steps =
+        vec![SetupStep::Protect(spec.mounts.iter().map(|mount| mount.destination.clone()).collect())];
+    setup_steps.extend(user_setup.setup_steps(&spec.life));
     if let Life::Independent { home: Some(_) } = spec.life {
         // It is ours until its first start.
-        let (path, ours) = (inhabitant.layout.home.clone(), rustix::process::geteuid().as_raw());
-        chores.push(Chore::Provide {
+        let path = user_setup.layout.home.clone();
+        let ours = rustix::process::geteuid().as_raw();
+        setup_steps.push(SetupStep::EnsureFolder {
             path: path.clone(),
-            owner: inhabitant.layout.user,
+            owner: user_setup.layout.user,
             take_from: Some(ours),
         });
-        chores.push(Chore::Reopen(path));
+        setup_steps.push(SetupStep::RestoreOwnerAccess(path));
     }
-    chores.extend(cores.map(|cores| Chore::Pin { cores }));
-    chores.push(Chore::Filter(filter.for_agent()));
-    chores
+    if let Some(cores) = cores {
+        setup_steps.push(SetupStep::PinCores { cores });
+    }
+    setup_steps.push(SetupStep::Seccomp(filter.for_agent()));
+    setup_steps
 }
 
-fn protections(info: &Info) -> impl Iterator<Item = (String, String)> {
+fn protections(info: &Info) -> Vec<(String, String)> {
     let protections = [
         ("namespaces", format!("a container of Docker {}, with no network device", info.server_version)),
         ("ids", "the engine's: unless it is rootless or remaps them, root inside is the host's root".into()),
@@ -206,26 +271,27 @@ fn protections(info: &Info) -> impl Iterator<Item = (String, String)> {
         ),
         ("system calls", "Docker's filter, a seccomp allow-list, and no_new_privs".into()),
     ];
-    protections.into_iter().map(|(subject, text)| (subject.into(), text))
+    protections.into_iter().map(|(subject, text)| (subject.into(), text)).collect()
 }
 
 /// The image to run, its user, and all that is mounted.
-fn furnish(
+fn image_and_mounts(
     client: &Client,
     spec: &Spec,
     cores: Option<&[usize]>,
-) -> Result<(String, Inhabitant, Vec<Value>), Error> {
-    let points = mount_points();
-    let (image, inhabitant, mut mounts) = match &spec.image {
+) -> Result<(String, UserSetup, Vec<Value>), Error> {
+    let points = mount_table::points();
+    let (image, user_setup, mut mounts) = match &spec.image {
         Some(image) => {
             let id = images::id_of(client, image)?;
-            let survey = images::survey(client, spec, image, &id).step("read the image's accounts")?;
-            (id, Inhabitant::of(spec, image, survey)?, Vec::new())
+            let accounts =
+                images::read_accounts(client, spec, image, &id).step("read the image's accounts")?;
+            (id, UserSetup::of(spec, image, accounts)?, Vec::new())
         }
         None => {
-            let inhabitant = Inhabitant::of_host_image(spec)?;
-            let skeleton = HostSkeleton::provide(client, &spec.images).step("give Docker the host image")?;
-            (skeleton.name, inhabitant, settings::system(&skeleton.folders, &points)?)
+            let user_setup = UserSetup::of_host_image(spec)?;
+            let skeleton = HostSkeleton::import(client, &spec.images).step("give Docker the host image")?;
+            (skeleton.name, user_setup, settings::system(&skeleton.folders, &points)?)
         }
     };
     mounts.push(settings::bind(&spec.folder.join(BOOT_SOCKET), settings::BOOT_INSIDE.as_ref(), false)?);
@@ -242,8 +308,8 @@ fn furnish(
         mounts.push(settings::bind(&empty, FIRMWARE_IDS.as_ref(), false)?);
     }
     if let Life::Independent { home: Some(home) } = &spec.life {
-        let is_new = home::provide(home, client, &spec.images).step("make the home")?;
-        let at = &inhabitant.layout.home;
+        let is_new = home::prepare(home, client, &spec.images).step("make the home")?;
+        let at = &user_setup.layout.home;
         mounts.push(if is_new && spec.image.is_some() {
             settings::seeded(&home.0, at)?
         } else {
@@ -252,7 +318,7 @@ fn furnish(
     }
     for mount in &spec.mounts {
         mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
-        mount.check()?;
+        privileged_files::check(mount)?;
         mounts.extend(settings::tree(
             &mount.source,
             &mount.destination,
@@ -260,11 +326,7 @@ fn furnish(
             &points,
         )?);
     }
-    Ok((image, inhabitant, mounts))
-}
-
-fn mount_points() -> BTreeSet<PathBuf> {
-    mount_table::read().into_iter().map(|mount| mount.point).collect()
+    Ok((image, user_setup, mounts))
 }
 
 /// What root inside owns in `/proc`, and must not change: the agent's entries, and the kernel's own, whose
@@ -273,24 +335,26 @@ fn shared_in_proc() -> io::Result<Vec<PathBuf>> {
     let mut paths = vec!["/proc/1".into()];
     for entry in fs::read_dir("/proc")?.flatten() {
         let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
-        paths.extend((!is_process && !entry.file_type()?.is_symlink()).then(|| entry.path()));
+        if !is_process && !entry.file_type()?.is_symlink() {
+            paths.push(entry.path());
+        }
     }
     Ok(paths)
 }
 
 fn listen_for_boot(spec: &Spec) -> io::Result<UnixListener> {
     let opened = File::open(&spec.folder)?;
-    let listener = UnixListener::bind(folder::path_of(&opened).join(BOOT_SOCKET))?;
+    let listener = UnixListener::bind(path_of(&opened).join(BOOT_SOCKET))?;
     // The data folder keeps all but the container away.
     fs::set_permissions(spec.folder.join(BOOT_SOCKET), fs::Permissions::from_mode(0o666))?;
     Ok(listener)
 }
 
-/// Waits for the agent to call, or for the container's `end`.
-fn meet(boot: &UnixListener, end: Answer) -> io::Result<UnixStream> {
+/// Waits for the agent to connect, or for the container's `end`.
+fn accept_agent(boot: &UnixListener, end: Answer) -> io::Result<UnixStream> {
     let mut waits = [PollFd::new(boot, PollFlags::IN), PollFd::new(end.body.get_ref(), PollFlags::IN)];
-    let patience = Timespec::try_from(LAUNCH_PATIENCE).ok();
-    rustix::io::retry_on_intr(|| poll(&mut waits, patience.as_ref()))?;
+    let timeout = Timespec::try_from(BOOT_TIMEOUT).ok();
+    rustix::io::retry_on_intr(|| poll(&mut waits, timeout.as_ref()))?;
     match waits.map(|wait| !wait.revents().is_empty()) {
         [true, _] => Ok(boot.accept()?.0),
         [_, true] => Err(io::Error::other(format!(

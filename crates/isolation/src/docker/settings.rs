@@ -7,13 +7,14 @@ use arenite_image::{HOSTNAME, RESOLVER};
 use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
-use crate::agent::{self, Briefing};
+use crate::boot::{ExternalAgent, capabilities};
+use crate::cgroup::Enforced;
 use crate::{Error, Spec};
 
 pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
 
-/// Less than in an enclosure, since this root is the host's.
-pub const ROOT_CAPABILITIES: CapabilitySet = agent::ROOT_CAPABILITIES
+/// Less than in a container of ours, since this root is the host's.
+pub const ROOT_CAPABILITIES: CapabilitySet = capabilities::ROOT_CAPABILITIES
     .difference(CapabilitySet::SETPCAP)
     .difference(CapabilitySet::NET_BIND_SERVICE)
     .difference(CapabilitySet::SYS_CHROOT);
@@ -62,7 +63,7 @@ pub fn system(folders: &[PathBuf], points: &BTreeSet<PathBuf>) -> Result<Vec<Val
 }
 
 /// What every container of ours has.
-pub fn closed(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: Vec<Value>) -> Value {
+pub fn base(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: Vec<Value>) -> Value {
     json!({
         "Image": image,
         "Entrypoint": argv,
@@ -76,7 +77,7 @@ pub fn closed(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: V
             "NetworkMode": "none",
             "IpcMode": "private",
             "CapDrop": ["ALL"],
-            "CapAdd": agent::names(capabilities).collect::<Vec<_>>(),
+            "CapAdd": capabilities::names(capabilities).collect::<Vec<_>>(),
             "SecurityOpt": ["no-new-privileges"],
             "LogConfig": {"Type": "none"},
             "Mounts": mounts,
@@ -84,46 +85,45 @@ pub fn closed(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: V
     })
 }
 
-/// Leaves out the limits that are not `enforced`: those on memory, tasks and CPU.
+/// Leaves out the limits that are not `enforced`.
 pub fn sandbox(
     spec: &Spec,
     image: &str,
     agent: &str,
     read_only: &[PathBuf],
     mounts: Vec<Value>,
-    enforced: [bool; 3],
+    enforced: Enforced,
 ) -> Value {
     // The agent takes capabilities away from commands, and makes the route and the sockets of the capture.
     let mut capabilities = ROOT_CAPABILITIES | CapabilitySet::SETPCAP;
     capabilities.set(CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW, spec.online);
-    let mut settings = closed(image, &[agent, BOOT_INSIDE], capabilities, mounts);
+    let mut settings = base(image, &[agent, BOOT_INSIDE], capabilities, mounts);
     settings["Hostname"] = HOSTNAME.into();
     settings["Labels"] = json!({"arenite.sandbox": spec.id, "arenite.folder": spec.folder.to_string_lossy()});
-    let memory = enforced[0].then(|| spec.limits.memory_bytes.value().min(i64::MAX as u64));
-    let quota = spec
-        .limits
-        .cpus
-        .filter(|_| enforced[2])
-        .map(|cpus| (cpus.value() * CPU_PERIOD_MICROS).round() as u64);
+    let host_config = &mut settings["HostConfig"];
+    if enforced.memory {
+        let memory = spec.limits.memory_bytes.value().min(i64::MAX as u64);
+        host_config["Memory"] = memory.into();
+        host_config["MemorySwap"] = memory.into();
+    }
+    if enforced.tasks {
+        let tasks = u64::from(spec.limits.tasks.value()) + ExternalAgent::own_tasks(spec);
+        host_config["PidsLimit"] = tasks.min(1 << 22).into();
+    }
+    if enforced.cpus
+        && let Some(cpus) = spec.limits.cpus
+    {
+        host_config["CpuQuota"] = ((cpus.value() * CPU_PERIOD_MICROS).round() as u64).into();
+    }
     for (name, value) in [
-        ("Memory", json!(memory)),
-        ("MemorySwap", json!(memory)),
-        (
-            "PidsLimit",
-            json!(
-                enforced[1]
-                    .then(|| (u64::from(spec.limits.tasks.value()) + Briefing::own_tasks(spec)).min(1 << 22))
-            ),
-        ),
-        ("CpuQuota", json!(quota)),
-        ("ShmSize", json!(spec.limits.room_in_memory())),
+        ("ShmSize", json!(spec.limits.tmpfs_bytes())),
         ("ReadonlyPaths", json!(read_only)),
         ("Dns", json!([RESOLVER])),
         ("DnsSearch", json!(["."])),
         ("DnsOptions", json!(["ndots:1"])),
         ("ExtraHosts", json!([format!("{HOSTNAME}:127.0.1.1")])),
     ] {
-        settings["HostConfig"][name] = value;
+        host_config[name] = value;
     }
     settings
 }

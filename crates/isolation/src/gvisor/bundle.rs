@@ -1,4 +1,4 @@
-//! What `runsc` is told to run: an OCI bundle, whose folder is the cell.
+//! What `runsc` is told to run: an OCI bundle, whose folder is the root of its jail.
 
 use std::ffi::CString;
 use std::{fs, io};
@@ -7,10 +7,11 @@ use arenite_image::HOSTNAME;
 use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
-use crate::agent::{self, AGENT_INSIDE, ROOT_CAPABILITIES};
-use crate::enclosure::Site;
-use crate::enclosure::step::{AGENT, ROOT};
-use crate::{Access, Spec};
+use crate::boot::capabilities::{self, ROOT_CAPABILITIES};
+use crate::container::PlanInputs;
+use crate::container::step::{AGENT, ROOT};
+use crate::executable::AGENT_INSIDE;
+use crate::{Access, Mount, Spec};
 
 /// The extra one lets the agent fork at the limit on tasks, and keeps the workload from tracing it.
 const AGENT_CAPABILITIES: CapabilitySet = ROOT_CAPABILITIES.union(CapabilitySet::SYS_RESOURCE);
@@ -27,7 +28,13 @@ pub fn command_line(spec: &Spec) -> Vec<CString> {
         .collect()
 }
 
-pub fn write(site: &Site<'_>) -> io::Result<()> {
+/// Where in the jail a folder lies that gVisor mounts by itself. It then sees what the host changes there.
+/// `None` for one that is simply part of the root.
+pub fn separate_mount(number: usize, mount: &Mount) -> Option<String> {
+    if mount.access == Access::Programs { None } else { Some(format!("mounts/{number}")) }
+}
+
+pub fn write(inputs: &PlanInputs<'_>) -> io::Result<()> {
     let bind = |source: &str, destination: &std::path::Path, access| {
         let is_writable = matches!(access, Access::Write | Access::Draft);
         let options = ["rbind", "nosuid", "nodev", if is_writable { "rw" } else { "ro" }];
@@ -37,17 +44,18 @@ pub fn write(site: &Site<'_>) -> io::Result<()> {
             json!({"type": "bind", "source": format!("/{source}"), "destination": destination, "options": options}),
         )
     };
-    let size = format!("size={}", site.spec.limits.room_in_memory());
+    let size = format!("size={}", inputs.spec.limits.tmpfs_bytes());
     let mut mounts = vec![
         json!({"type": "tmpfs", "source": "tmpfs", "destination": "/dev/shm", "options": ["mode=1777", size]}),
         bind(AGENT, AGENT_INSIDE.as_ref(), Access::Read)?,
     ];
-    for (number, source) in site.sources.iter().enumerate() {
-        if let Some(place) = super::apart(number, source.mount) {
+    for (number, source) in inputs.sources.iter().enumerate() {
+        if let Some(place) = separate_mount(number, source.mount) {
             mounts.push(bind(&place, &source.mount.destination, source.mount.access)?);
         }
     }
-    let capabilities: Vec<_> = agent::names(AGENT_CAPABILITIES).map(|name| format!("CAP_{name}")).collect();
+    let capabilities: Vec<_> =
+        capabilities::names(AGENT_CAPABILITIES).map(|name| format!("CAP_{name}")).collect();
     let config = json!({
         "ociVersion": "1.0.2",
         "hostname": HOSTNAME,

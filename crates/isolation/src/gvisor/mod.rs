@@ -1,10 +1,11 @@
-//! The `gvisor` back end: `runsc` in an enclosure, and the agent on its kernel.
+//! The `gvisor` back end: `runsc` in a container of ours, and the agent on its kernel.
 //!
 //! So images, snapshots, ids and limits are those of `native`, and whoever gets out of gVisor is still
-//! within those namespaces. There `runsc` has a cell: a root with the sandbox's files and little else.
+//! within those namespaces. There `runsc` has a jail: a root with the sandbox's files and little else.
 
 mod bundle;
-mod porter;
+mod handle;
+mod supervisor;
 
 use std::convert::Infallible;
 use std::fs;
@@ -16,29 +17,31 @@ use arenite_sys::namespaces::{self, Namespaces};
 use arenite_sys::routes;
 use rustix::mount::{MountAttrFlags, MountFlags};
 
-use crate::agent::{During, Failure};
-use crate::enclosure::step::{
-    AGENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, agent_at, bind, folder, mount, staged,
+use self::handle::GvisorHandle;
+use self::supervisor::PLACEHOLDER;
+use crate::agent_process::AgentProcess;
+use crate::boot::{BootFailure, During};
+use crate::container::step::{
+    AGENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, agent_at, bind, folder, mount, optional, staged,
 };
-use crate::enclosure::{self, Child, Plan, Site, Tenant};
+use crate::container::{self, Child, Init, Plan, PlanInputs};
+use crate::driver::Driver;
 use crate::error::Context;
+use crate::handle::Handle;
 use crate::seccomp::Confinement;
-use crate::{ADDRESS, Access, Backend, Error, Launched, Limit, Limits, Mount, Spec};
+use crate::{ADDRESS, Backend, Error, Launched, Limit, Limits, Mount, Spec};
 
 /// Names the `runsc` to use, in place of the one on `PATH`.
-const CHOSEN: &str = "ARENITE_RUNSC";
+const RUNSC_VARIABLE: &str = "ARENITE_RUNSC";
 
 /// The folder beside `runsc` in which it looks for its other programs, and its variable for another place.
 const SIDECARS: &str = "gvisor-bin";
-const SIDECARS_CHOSEN: &str = "GVISOR_SIDECAR_BINARIES_DIR";
+const SIDECARS_VARIABLE: &str = "GVISOR_SIDECAR_BINARIES_DIR";
 
 /// The one of those that is gVisor's kernel.
 const SENTRY: &str = "gvisor_sentry";
 
-const CELL: &str = "cell";
-
-/// Over an empty `/tmp`, `runsc` mounts one in memory, which no snapshot would have. The agent removes this.
-const PLACEHOLDER: &str = "/tmp/.arenite";
+const JAIL: &str = "jail";
 
 /// What gVisor takes for itself. Each of the sandbox's tasks costs it a few of the host's.
 const OWN_MEMORY: u64 = 48 << 20;
@@ -46,15 +49,23 @@ const OWN_TASKS: u32 = 512;
 
 const MTU: u32 = 1500;
 
-pub fn launch(spec: &Spec) -> Result<Launched, Error> {
-    let runsc = find_runsc()?;
-    let sidecars = find_sidecars(&runsc)?;
-    enclosure::launch(spec, &Gvisor { runsc, sidecars })
+pub struct Gvisor;
+
+impl Driver for Gvisor {
+    fn launch(&self, spec: &Spec) -> Result<Launched, Error> {
+        let runsc = find_runsc()?;
+        let sidecars = find_sidecars(&runsc)?;
+        container::launch(spec, &Runsc { runsc, sidecars })
+    }
+
+    fn attach(&self, agent: AgentProcess) -> Box<dyn Handle> {
+        Box::new(GvisorHandle(agent))
+    }
 }
 
 /// The programs that come with `runsc`. An older one has none.
 fn find_sidecars(runsc: &Path) -> Result<Vec<PathBuf>, Error> {
-    let folder = match std::env::var_os(SIDECARS_CHOSEN) {
+    let folder = match std::env::var_os(SIDECARS_VARIABLE) {
         Some(chosen) if !chosen.is_empty() => std::path::absolute(chosen).step("find gVisor's programs")?,
         _ => runsc.with_file_name(SIDECARS),
     };
@@ -69,71 +80,77 @@ fn find_sidecars(runsc: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 fn find_runsc() -> Result<PathBuf, Error> {
-    let chosen = std::env::var_os(CHOSEN).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin".into());
-    let on_path = || {
-        std::env::split_paths(&path)
-            .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join("runsc"))
-            .collect()
-    };
-    let usable =
-        |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    let found = chosen.clone().map_or_else(on_path, |path| vec![path]).into_iter().find(usable);
-    found.and_then(|path| path.canonicalize().ok()).ok_or_else(|| {
-        let why = chosen
-            .map_or(format!("there is no runsc on PATH; install gVisor, or set {CHOSEN}"), |path| {
-                format!("{CHOSEN} is {path:?}, which is no program")
-            });
-        Error::unavailable(Backend::Gvisor, why)
-    })
+    let unavailable = |why| Error::unavailable(Backend::Gvisor, why);
+    if let Some(chosen) = std::env::var_os(RUNSC_VARIABLE)
+        && !chosen.is_empty()
+    {
+        let path = Path::new(&chosen);
+        return real_program(path)
+            .ok_or_else(|| unavailable(format!("{RUNSC_VARIABLE} is {path:?}, which is no program")));
+    }
+    let search_path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin".into());
+    for folder in std::env::split_paths(&search_path) {
+        if folder.is_absolute()
+            && let Some(runsc) = real_program(&folder.join("runsc"))
+        {
+            return Ok(runsc);
+        }
+    }
+    Err(unavailable(format!("there is no runsc on PATH; install gVisor, or set {RUNSC_VARIABLE}")))
 }
 
-fn in_cell(path: impl AsRef<Path>) -> PathBuf {
-    Path::new(CELL).join(path)
+/// The path without links, if it is that of a file that may be executed.
+fn real_program(path: &Path) -> Option<PathBuf> {
+    if !path.is_file() || rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_err() {
+        return None;
+    }
+    path.canonicalize().ok()
 }
 
-/// Where in the cell a folder lies that gVisor mounts by itself. It then sees what the host changes there.
-fn apart(number: usize, mount: &Mount) -> Option<String> {
-    (mount.access != Access::Programs).then(|| format!("mounts/{number}"))
+fn in_jail(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(JAIL).join(path)
 }
 
-struct Gvisor {
+/// The programs of gVisor, as found on this machine.
+struct Runsc {
     runsc: PathBuf,
     sidecars: Vec<PathBuf>,
 }
 
-impl Tenant for Gvisor {
+impl Init for Runsc {
     const CONFINEMENT: Confinement = Confinement::OwnKernel;
     const PROTECTIONS: &[(&str, &str)] = &[
         ("namespaces", "user, mount, PID, network, IPC and UTS, around gVisor's own"),
         ("system calls", "answered by gVisor's kernel and network stack, in user space"),
     ];
 
-    fn furnish(&self, _: &Site<'_>, plan: &mut Plan) {
-        plan.steps.extend([folder(CELL), mount("tmpfs", CELL, PLAIN, "mode=755")]);
+    fn add_steps(&self, _: &PlanInputs<'_>, plan: &mut Plan) {
+        plan.steps.extend([folder(JAIL), mount("tmpfs", JAIL, PLAIN, "mode=755")]);
         for name in ["proc", "proc.whole", "tmp", "state"] {
-            plan.steps.push(Step::Folder(in_cell(name), 0o777));
+            plan.steps.push(Step::Folder(in_jail(name), 0o777));
         }
         plan.steps.extend([
-            mount("proc", in_cell("proc"), PLAIN | MountFlags::NOEXEC, ""),
-            // Only where all of one is in sight may `runsc` mount another, and part of the first gets covered.
-            mount("proc", in_cell("proc.whole"), PLAIN | MountFlags::NOEXEC, ""),
-            bind(&self.runsc, in_cell("runsc"), READ_ONLY, None),
-            agent_at(in_cell(AGENT)),
-            bind("/dev/null", in_cell("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
-            Step::FirstOf(vec![vec![Step::Append(PLACEHOLDER.into(), String::new())], vec![]]),
+            mount("proc", in_jail("proc"), PLAIN | MountFlags::NOEXEC, ""),
+            // `runsc` may mount a /proc only where one is fully visible, and part of the first gets covered.
+            mount("proc", in_jail("proc.whole"), PLAIN | MountFlags::NOEXEC, ""),
+            bind(&self.runsc, in_jail("runsc"), READ_ONLY, None),
+            agent_at(in_jail(AGENT)),
+            bind("/dev/null", in_jail("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
+            optional(Step::Append(PLACEHOLDER.into(), String::new())),
         ]);
-        // One by one, since each may be a link to a place that the cell lacks.
+        // One by one, since each may be a link to a place that the jail lacks.
         for sidecar in &self.sidecars {
-            let at = in_cell(SIDECARS).join(sidecar.file_name().unwrap_or_default());
+            let at = in_jail(SIDECARS).join(sidecar.file_name().unwrap_or_default());
             plan.steps.push(bind(sidecar, at, READ_ONLY, None));
         }
-        plan.late_steps.push(bind(ROOT, in_cell(ROOT), SAFE, None));
+        plan.late_steps.push(bind(ROOT, in_jail(ROOT), SAFE, None));
     }
 
-    fn place_of(&self, number: usize, mount: &Mount) -> PathBuf {
-        apart(number, mount).map_or_else(|| staged(&mount.destination), in_cell)
+    fn mount_point(&self, number: usize, mount: &Mount) -> PathBuf {
+        match bundle::separate_mount(number, mount) {
+            Some(place) => in_jail(place),
+            None => staged(&mount.destination),
+        }
     }
 
     fn limits(&self, asked: Limits) -> Limits {
@@ -144,39 +161,39 @@ impl Tenant for Gvisor {
         }
     }
 
-    fn move_in(&self, child: &Child<'_>) -> Result<Infallible, Failure> {
+    fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure> {
         child.build()?;
         child.finish_building()?;
         let cgroups = child.cgroups.open_for_agent(None).during("open the cgroups")?;
-        let alarm = child.cgroups.die_together().during("watch the memory limit")?;
+        let alarm = child.cgroups.kill_all_on_oom().during("watch the memory limit")?;
         // Were its code charged to the workload, it would be read over and over near the limit, and not be killed.
-        let runsc = fs::File::open(in_cell("runsc")).during("open runsc")?;
-        let _ = arenite_sys::memory::bring_in(&runsc);
-        if let Ok(sentry) = fs::File::open(in_cell(SIDECARS).join(SENTRY)) {
-            let _ = arenite_sys::memory::bring_in(&sentry);
+        let runsc = fs::File::open(in_jail("runsc")).during("open runsc")?;
+        let _ = arenite_sys::memory::preload(&runsc);
+        if let Ok(sentry) = fs::File::open(in_jail(SIDECARS).join(SENTRY)) {
+            let _ = arenite_sys::memory::preload(&sentry);
         }
-        enclosure::enter(CELL).during("enter the new root")?;
-        child.settle(|block| block.first)?;
+        container::pivot_root(JAIL).during("enter the new root")?;
+        child.drop_host_rights(|block| block.first)?;
         // `runsc` needs power over these two, so they are made within the user namespace.
         namespaces::unshare(Namespaces::NETWORK | Namespaces::MOUNT).during("make the network namespace")?;
-        if child.site.spec.online {
-            lay_cable().during("make the network devices, of the kind veth")?;
+        if child.inputs.spec.online {
+            make_network_devices().during("make the network devices, of the kind veth")?;
         }
-        bundle::write(child.site).during("describe the sandbox to runsc")?;
-        porter::serve(child, &cgroups, alarm)
+        bundle::write(child.inputs).during("describe the sandbox to runsc")?;
+        supervisor::serve(child, &cgroups, alarm)
     }
 }
 
-/// gVisor's network stack takes one end. What comes out of the other is caught as on any back end.
-fn lay_cable() -> std::io::Result<()> {
+/// Makes a veth pair. gVisor's network stack takes one end. What comes out of the other is caught as on any back end.
+fn make_network_devices() -> std::io::Result<()> {
     // `runsc` would take a device that has any address.
     let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
     for devices in ["all", "default"] {
         fs::write(format!("/proc/sys/net/ipv4/conf/{devices}/arp_ignore"), "0")?;
     }
-    namespaces::raise_loopback()?;
-    routes::lay_cable(routes::socket()?.as_fd(), ADDRESS, RESOLVER, MTU)?;
-    // By a setting in here, which every namespace has had since Linux 6.10, older versions of `runsc` take
-    // this one for the host's.
+    namespaces::bring_up_loopback()?;
+    routes::add_veth_pair(routes::socket()?.as_fd(), ADDRESS, RESOLVER, MTU)?;
+    // Older versions of `runsc` take a namespace for the host's if it has a certain sysctl, which since
+    // Linux 6.10 every namespace has. So hide them all.
     Ok(rustix::mount::mount("tmpfs", "/proc/sys/net", "tmpfs", PLAIN, None)?)
 }

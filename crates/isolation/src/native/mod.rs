@@ -1,17 +1,24 @@
-//! The `native` back end: the agent itself in an enclosure, under a seccomp filter.
+//! The `native` back end: the agent itself in a container of ours, under a seccomp filter.
 
-mod views;
+mod handle;
+mod kernel_mounts;
 
 use std::convert::Infallible;
 
 use arenite_sys::namespaces::PendingNetwork;
 use rustix::thread::CapabilitySet;
 
-use crate::agent::{AGENT_INSIDE, Bequest, During, Failure, ROOT_CAPABILITIES};
-use crate::enclosure::{self, Child, Plan, Site, Tenant, step};
+use self::handle::NativeHandle;
+use crate::agent_process::AgentProcess;
+use crate::boot::capabilities::ROOT_CAPABILITIES;
+use crate::boot::{AgentConfig, BootFailure, During};
+use crate::container::{self, Child, Init, Plan, PlanInputs, step};
+use crate::driver::Driver;
+use crate::executable::{self, AGENT_INSIDE};
+use crate::handle::Handle;
 use crate::ids::Block;
 use crate::seccomp::Confinement;
-use crate::{Error, Launched, Spec, executable};
+use crate::{Error, Launched, Spec};
 
 /// The extra ones are for cgroup namespaces, and for borrowing the file of a large `fallocate`. They also
 /// protect the agent where ids are shared: the kernel lets no process trace or reschedule one that has a
@@ -19,26 +26,34 @@ use crate::{Error, Launched, Spec, executable};
 const AGENT_CAPABILITIES: CapabilitySet =
     ROOT_CAPABILITIES.union(CapabilitySet::SYS_ADMIN).union(CapabilitySet::SYS_PTRACE);
 
-pub fn launch(spec: &Spec) -> Result<Launched, Error> {
-    enclosure::launch(spec, &Native)
-}
-
 pub struct Native;
 
-impl Tenant for Native {
+impl Driver for Native {
+    fn launch(&self, spec: &Spec) -> Result<Launched, Error> {
+        container::launch(spec, self)
+    }
+
+    fn attach(&self, agent: AgentProcess) -> Box<dyn Handle> {
+        Box::new(NativeHandle(agent))
+    }
+}
+
+impl Init for Native {
     const CONFINEMENT: Confinement = Confinement::Namespaces;
     const PROTECTIONS: &[(&str, &str)] = &[
         ("namespaces", "user, mount, PID, network, IPC, UTS and cgroup"),
         ("system calls", "a seccomp allow-list, and no_new_privs"),
     ];
 
-    fn furnish(&self, site: &Site<'_>, plan: &mut Plan) {
-        views::devices(site, plan);
-        plan.steps.extend(site.spec.sudo.then(|| step::agent_at(step::staged(AGENT_INSIDE))));
-        views::kernel_views(site, plan);
+    fn add_steps(&self, inputs: &PlanInputs<'_>, plan: &mut Plan) {
+        kernel_mounts::devices(inputs, plan);
+        if inputs.spec.sudo {
+            plan.steps.push(step::agent_at(step::staged(AGENT_INSIDE)));
+        }
+        kernel_mounts::proc_and_sys(inputs, plan);
     }
 
-    fn move_in(&self, child: &Child<'_>) -> Result<Infallible, Failure> {
+    fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure> {
         // This takes as long as all the mounts.
         let network = PendingNetwork::start().during("make the namespaces")?;
         child.build()?;
@@ -47,9 +62,9 @@ impl Tenant for Native {
         let cgroups =
             child.cgroups.open_for_agent(Some(&step::staged("/sys/fs/cgroup"))).during("open the cgroups")?;
         let executable = executable::open(step::AGENT.as_ref()).during("open the agent")?;
-        enclosure::enter(step::ROOT).during("enter the new root")?;
-        child.settle(Block::agent)?;
-        let bequest = Bequest {
+        container::pivot_root(step::ROOT).during("enter the new root")?;
+        child.drop_host_rights(Block::agent)?;
+        let config = AgentConfig {
             executable,
             cgroups,
             leases: child.leases,
@@ -58,9 +73,9 @@ impl Tenant for Native {
             contained: true,
             root_capabilities: ROOT_CAPABILITIES,
             user_capabilities: CapabilitySet::empty(),
-            groups: (child.site.user.uid, child.site.user.groups.clone()),
-            sudo: child.site.spec.sudo,
+            groups: (child.inputs.user.uid, child.inputs.user.groups.clone()),
+            sudo: child.inputs.spec.sudo,
         };
-        child.handover.become_agent(AGENT_CAPABILITIES, bequest)
+        child.channel.exec_agent(AGENT_CAPABILITIES, config)
     }
 }

@@ -1,28 +1,34 @@
 //! The `process` back end: the host's own processes, held by Landlock and seccomp where the kernel
 //! has them. It needs no privilege, and it is not a container.
 
+mod bypass;
+mod handle;
 mod ruleset;
-mod shortcuts;
 
 use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use arenite_protocol::Ids;
+use arenite_protocol::{Ids, Launch};
+use arenite_sys::mount_table;
 use arenite_sys::process::Fork;
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
-use self::shortcuts::Shortcuts;
-use crate::agent::{Bequest, During, Failure, Handover};
+use self::bypass::Bypass;
+use self::handle::ProcessHandle;
+use crate::agent_process::AgentProcess;
+use crate::boot::{AgentConfig, BootChannel, BootFailure, During};
 use crate::cgroup::Cgroups;
 use crate::disk::Disks;
+use crate::driver::Driver;
 use crate::error::{Context, Error};
 use crate::folder::Record;
-use crate::ids::{NOBODY, is_kernels_root};
+use crate::handle::Handle;
+use crate::ids::{NOBODY, is_host_root};
 use crate::seccomp::{Confinement, Policy};
-use crate::{Backend, Facts, Launched, Layout, Spec, cores, mount_table};
+use crate::{Backend, Facts, Launched, Layout, Spec, cores};
 
 const NOT_A_CONTAINER: &str = "the process back end is not a container: the program runs among the host's own processes, so do not give it hostile code";
 
@@ -36,20 +42,34 @@ const TO_SWITCH_USERS: CapabilitySet = CapabilitySet::SETUID
     .union(CapabilitySet::KILL)
     .union(CapabilitySet::CHOWN);
 
-pub fn launch(spec: &Spec) -> Result<Launched, Error> {
+pub struct Process;
+
+impl Driver for Process {
+    fn launch(&self, spec: &Spec) -> Result<Launched, Error> {
+        launch(spec)
+    }
+
+    fn attach(&self, agent: AgentProcess) -> Box<dyn Handle> {
+        Box::new(ProcessHandle(agent))
+    }
+}
+
+fn launch(spec: &Spec) -> Result<Launched, Error> {
     let cgroups = Cgroups::plan(spec, &mount_table::read());
     let mut warnings = vec![NOT_A_CONTAINER.to_owned()];
-    warnings.extend(cgroups.review(&spec.limits)?);
+    if let Some(warning) = cgroups.check_limits(&spec.limits)? {
+        warnings.push(warning);
+    }
     // Landlock does not guard modes and owners, so the host's root must not stay root.
     let held = thread::capabilities(None).step("read this process's capabilities")?.effective;
-    let as_nobody = is_kernels_root() && held.contains(TO_SWITCH_USERS) && can_be_nobody();
-    if is_kernels_root() && !as_nobody {
+    let as_nobody = is_host_root() && held.contains(TO_SWITCH_USERS) && can_be_nobody();
+    if is_host_root() && !as_nobody {
         warnings.push(
             "the program runs with root's id, as this process cannot change it; run as an ordinary user"
                 .into(),
         );
     }
-    let disks = Disks::provide(spec, &mut warnings)?;
+    let disks = Disks::prepare(spec, &mut warnings)?;
     let layout = make_layout(spec, &disks, as_nobody)?;
     let landlock = ruleset::build(spec, &layout)
         .map_err(|error| Error::failed("make the Landlock rules", std::io::Error::other(error)))?;
@@ -57,10 +77,10 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
         confinement: Confinement::None,
         forbid_set_id: true,
         preallocation: disks.preallocation(spec),
-        feign_chown: false,
+        fake_chown: false,
         agent_needs_clone3: cgroups.is_unified(),
     };
-    let filter = Some(filter).filter(|_| arenite_sys::filters::seccomp_available());
+    let filter = if arenite_sys::filters::seccomp_available() { Some(filter) } else { None };
     let mut protections = vec![("ids".to_owned(), if as_nobody { "nobody" } else { "your own" }.to_owned())];
     ruleset::report(landlock.is_some(), &mut protections, &mut warnings);
     match filter {
@@ -69,36 +89,44 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             "this kernel has no seccomp: the program can use the network and the host's sockets".into(),
         ),
     }
-    protections.extend(cgroups.describe().into_iter().chain([disks.describe()]));
+    if let Some(limits) = cgroups.describe() {
+        protections.push(limits);
+    }
+    protections.push(disks.describe());
 
     let record = Record::begin(&spec.folder, &cgroups)?;
     cgroups.create(&spec.limits)?;
-    let birthplace = cgroups.agent_birthplace()?;
-    let handover = Handover::new(spec)?;
+    let agent_cgroup = cgroups.agent_cgroup()?;
+    let channel = BootChannel::new(spec)?;
     let landlock = landlock.as_ref().map(AsFd::as_fd);
-    let keep: Vec<_> = handover.descriptors().into_iter().chain(landlock).collect();
+    let mut keep = channel.descriptors().to_vec();
+    if let Some(ruleset) = landlock {
+        keep.push(ruleset);
+    }
     let confine = || {
-        handover.wait_for_parent()?;
+        channel.wait_for_parent()?;
         cgroups.join_as_agent().during("join the cgroups")?;
-        let cores = spec.limits.cpus.and_then(|cpus| cores::choose(cpus.value(), &spec.id));
-        cores.map_or(Ok(()), |cores| cores::pin(&cores)).during("set the CPU affinity")?;
+        if let Some(cores) = cores::choose(spec) {
+            cores::pin(&cores).during("set the CPU affinity")?;
+        }
         rustix::process::chdir("/").during("leave the caller's folder")?;
-        let (mut own_capabilities, mut user_capabilities) = (CapabilitySet::empty(), CapabilitySet::empty());
+        let mut own_capabilities = CapabilitySet::empty();
+        let mut user_capabilities = CapabilitySet::empty();
         if as_nobody {
             thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)
                 .during("keep capabilities")?;
-            if make_shortcuts(spec, &disks)? {
+            if mount_bypass(spec, &disks)? {
                 // This one permits nothing. But the host's other processes of `nobody` lack it, and so
                 // cannot trace the program or reach its files through `/proc`.
                 user_capabilities = held & CapabilitySet::NET_BROADCAST;
             } else {
                 user_capabilities = right_to_pass(held, landlock.is_some());
-                handover.warn(OPEN_USR.into());
+                channel.tell(Launch::Warning(OPEN_USR.into()));
             }
             // The extra one is for borrowing the file of a large `fallocate`.
             own_capabilities = TO_SWITCH_USERS | CapabilitySet::SYS_PTRACE | user_capabilities;
         }
-        let bequest = Bequest {
+        let config = AgentConfig {
             executable: crate::executable::in_memory().during("load the agent")?,
             cgroups: cgroups.open_for_agent(None).during("open the cgroups")?,
             leases: &[],
@@ -110,16 +138,12 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
             groups: Default::default(),
             sudo: false,
         };
-        handover.become_agent(own_capabilities, bequest)
+        channel.exec_agent(own_capabilities, config)
     };
-    let fork = Fork { keep: &keep, cgroup: birthplace.as_ref().map(AsFd::as_fd), ..Fork::default() };
-    let pid = fork.run(|| handover.in_child(confine)).step("start a process")?;
-    let (tether, more_warnings) = handover.see_through(
-        pid,
-        || record.note_agent(pid),
-        |failure| Error::failed(failure.step, failure.cause),
-    )?;
-    warnings.extend(more_warnings);
+    let fork = Fork { keep: &keep, cgroup: agent_cgroup.as_ref().map(AsFd::as_fd), ..Fork::default() };
+    let pid = fork.run(|| channel.in_child(confine)).step("start a process")?;
+    let (tether, report) = channel.wait_for_agent(pid, || record.note_agent(pid), BootFailure::into_error)?;
+    warnings.extend(report.warnings);
     Ok(Launched {
         pid,
         tether,
@@ -138,9 +162,9 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
     })
 }
 
-/// The way to the workspace, and perhaps to Python, leads through folders that only root may enter.
-/// Returns whether `nobody` now has one of its own.
-fn make_shortcuts(spec: &Spec, disks: &Disks) -> Result<bool, Failure> {
+/// The way to the working folder, and perhaps to Python, leads through folders that only root may enter.
+/// Returns whether `nobody` now has a way around them.
+fn mount_bypass(spec: &Spec, disks: &Disks) -> Result<bool, BootFailure> {
     let rest = disks.rest.area.0.as_path();
     let mut paths = vec![rest];
     paths.extend(disks.home.as_ref().map(|home| home.area.0.as_path()));
@@ -150,14 +174,14 @@ fn make_shortcuts(spec: &Spec, disks: &Disks) -> Result<bool, Failure> {
         }
         paths.push(&mount.source);
     }
-    let Ok(shortcuts) = Shortcuts::prepare(&paths) else { return Ok(false) };
+    let Ok(bypass) = Bypass::prepare(&paths) else { return Ok(false) };
     // The data folder keeps the host's users away.
     fs::set_permissions(rest, fs::Permissions::from_mode(0o755)).during("open the sandbox's folder")?;
-    shortcuts.mount().during("mount the sandbox's folders")?;
+    bypass.mount().during("mount the sandbox's folders")?;
     Ok(true)
 }
 
-/// The capability that takes `nobody` through those folders where there are no shortcuts.
+/// The capability that takes `nobody` through those folders where there is no bypass.
 fn right_to_pass(held: CapabilitySet, has_landlock: bool) -> CapabilitySet {
     if held.contains(CapabilitySet::DAC_READ_SEARCH) {
         return CapabilitySet::DAC_READ_SEARCH;
@@ -175,7 +199,10 @@ fn can_be_nobody() -> bool {
         [first, _, count] => (first..first + count).contains(&NOBODY.into()),
         _ => false,
     };
-    fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.lines().any(covers))
+    match fs::read_to_string("/proc/self/uid_map") {
+        Ok(map) => map.lines().any(covers),
+        Err(_) => true,
+    }
 }
 
 fn make_layout(spec: &Spec, disks: &Disks, as_nobody: bool) -> Result<Layout, Error> {
@@ -187,13 +214,17 @@ fn make_layout(spec: &Spec, disks: &Disks, as_nobody: bool) -> Result<Layout, Er
     let make = |path: PathBuf| {
         let made = fs::create_dir_all(&path)
             .and_then(|()| std::os::unix::fs::lchown(&path, Some(user.uid), Some(user.gid)));
-        made.step(format_args!("make {}", path.display())).map(|()| path)
+        made.step(format_args!("make {}", path.display()))?;
+        Ok::<_, Error>(path)
     };
     let rest = &disks.rest.area.0;
-    let home = make(disks.home.as_ref().map_or(rest.join("home"), |home| home.area.0.clone()))?;
+    let home = match &disks.home {
+        Some(home) => make(home.area.0.clone())?,
+        None => make(rest.join("home"))?,
+    };
     // A user who has closed its own home could not even run the command that opens it.
-    let opened = home.metadata().map(|found| fs::Permissions::from_mode(found.permissions().mode() | 0o700));
-    opened.and_then(|mode| fs::set_permissions(&home, mode)).step("open the home")?;
+    let mode = home.metadata().step("open the home")?.permissions().mode();
+    fs::set_permissions(&home, fs::Permissions::from_mode(mode | 0o700)).step("open the home")?;
     Ok(Layout {
         user,
         user_name: spec.user.clone().unwrap_or_else(|| "sandbox".into()),

@@ -38,8 +38,10 @@ pub fn build(spec: &Spec, layout: &Layout) -> Result<Option<OwnedFd>, RulesetErr
 
 /// Says what this kernel's Landlock does, and what it leaves open.
 pub fn report(in_force: bool, protections: &mut Vec<(String, String)>, warnings: &mut Vec<String>) {
-    let Some(version) = landlock_version().filter(|_| in_force) else {
-        return warnings.push("this kernel has no Landlock: the program can read and change your files; enable Landlock (Linux 5.13 or later)".into());
+    let version = if in_force { landlock_version() } else { None };
+    let Some(version) = version else {
+        warnings.push("this kernel has no Landlock: the program can read and change your files; enable Landlock (Linux 5.13 or later)".into());
+        return;
     };
     protections.push((
         "files".into(),

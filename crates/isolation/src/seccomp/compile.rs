@@ -1,95 +1,48 @@
 //! Turns rules into a BPF program: a binary search over ranges of call numbers. The kernel runs the
 //! program once for every call number when it is installed, so a short path makes for a quick start.
 
-use std::collections::BTreeMap;
+use arenite_sys::bpf::{
+    AND, ARCHITECTURE, ARCHITECTURE_AT, ARGUMENTS_AT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, NUMBER_AT, Program,
+    RETURN, branch, fail, plain,
+};
 
-use super::Program;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
-    Allow,
-    Fail(i32),
-    /// The first refusal whose tests all hold gives its `errno`. Otherwise the call is allowed.
-    AllowUnless(Vec<(Vec<Test>, i32)>),
-    /// If the test holds, the call waits for the answer of the filter's listener.
-    NotifyIf(Test, Box<Verdict>),
-}
-
-pub type Rules = BTreeMap<u32, Verdict>;
-
-/// A test of one 32-bit word of the arguments: whether, masked, it is among `values`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Test {
-    word: u32,
-    mask: u32,
-    values: Vec<u32>,
-    among: bool,
-}
-
-impl Test {
-    /// Looks at the low half of an argument, which is all that the kernel takes of an `int`.
-    pub fn is(argument: u32, values: &[u32]) -> Self {
-        Self { word: 2 * argument, mask: u32::MAX, values: values.to_vec(), among: true }
-    }
-
-    pub fn is_not(argument: u32, values: &[u32]) -> Self {
-        Self { among: false, ..Self::is(argument, values) }
-    }
-
-    pub fn has_any(argument: u32, bits: u32) -> Self {
-        Self::is_not(argument, &[0]).masked(bits)
-    }
-
-    pub fn masked(self, mask: u32) -> Self {
-        Self { mask, ..self }
-    }
-
-    pub fn in_high_half(self) -> Self {
-        Self { word: self.word + 1, ..self }
-    }
-
-    /// For an architecture that passes the low and the high half of a 64-bit argument as two arguments.
-    #[cfg(target_arch = "x86_64")]
-    pub fn move_argument(&mut self, argument: u32, halves: [u32; 2]) {
-        if self.word / 2 == argument {
-            self.word = 2 * halves[self.word as usize % 2];
+use super::policy::{Confinement, Policy};
+use super::rules::{Rules, Test, Verdict};
+impl Policy {
+    /// The filter of the agent, which everything in the sandbox inherits.
+    pub fn for_agent(&self) -> Program {
+        if self.confinement == Confinement::OwnKernel {
+            return compile(&[(ARCHITECTURE, self.rules())], &Verdict::Allow);
         }
+        compile(&with_32_bit_calls(self.rules()), &Verdict::Fail(libc::ENOSYS))
+    }
+
+    /// What commands get on top of that, which may be nothing.
+    pub fn for_commands(&self) -> Program {
+        let rules = self.command_rules();
+        if rules.is_empty() { Program::new() } else { compile(&with_32_bit_calls(rules), &Verdict::Allow) }
+    }
+
+    /// The host's filter around a kernel of the sandbox's own, which may be nothing.
+    pub fn for_own_kernel(&self) -> Program {
+        let rules = self.own_kernel_rules();
+        if rules.is_empty() { Program::new() } else { compile(&[(ARCHITECTURE, rules)], &Verdict::Allow) }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
-pub const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
-#[cfg(target_arch = "aarch64")]
-pub const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_AARCH64;
-
-const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
-const AND: u32 = libc::BPF_ALU | libc::BPF_AND | libc::BPF_K;
-const IF_EQUAL: u32 = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
-const IF_AT_LEAST: u32 = libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K;
-const JUMP: u32 = libc::BPF_JMP | libc::BPF_JA;
-const RETURN: u32 = libc::BPF_RET | libc::BPF_K;
-
-/// Offsets into `struct seccomp_data`.
-const NUMBER_AT: u32 = 0;
-const ARCHITECTURE_AT: u32 = 4;
-const ARGUMENTS_AT: u32 = 16;
-
-fn branch(code: u32, operand: u32, if_true: usize, if_false: usize) -> [u8; 8] {
-    let skip = |count| u8::try_from(count).expect("a rule fits in a short jump");
-    let ([c0, c1], [k0, k1, k2, k3]) = ((code as u16).to_ne_bytes(), operand.to_ne_bytes());
-    [c0, c1, skip(if_true), skip(if_false), k0, k1, k2, k3]
+fn with_32_bit_calls(native: Rules) -> Vec<(u32, Rules)> {
+    let translated = super::i386::translate(&native);
+    vec![(ARCHITECTURE, native), (super::i386::ARCHITECTURE, translated)]
 }
 
-fn plain(code: u32, operand: u32) -> [u8; 8] {
-    branch(code, operand, 0, 0)
-}
-
-fn fail(errno: i32) -> [u8; 8] {
-    plain(RETURN, libc::SECCOMP_RET_ERRNO | errno as u32)
+#[cfg(not(target_arch = "x86_64"))]
+fn with_32_bit_calls(native: Rules) -> Vec<(u32, Rules)> {
+    vec![(ARCHITECTURE, native)]
 }
 
 /// Takes the rules of each architecture. Calls of any other fail with `ENOSYS`. x32 calls are merely high numbers.
-pub fn compile(architectures: &[(u32, Rules)], otherwise: &Verdict) -> Program {
+fn compile(architectures: &[(u32, Rules)], otherwise: &Verdict) -> Program {
     let mut program = vec![plain(LOAD, ARCHITECTURE_AT)];
     for (architecture, rules) in architectures {
         let body = search(&ranges(rules, otherwise));
@@ -119,7 +72,8 @@ fn search(ranges: &[(u32, &Verdict)]) -> Program {
         return decide(verdict);
     }
     let (low, high) = ranges.split_at(ranges.len() / 2);
-    let (boundary, low) = (high[0].0, search(low));
+    let boundary = high[0].0;
+    let low = search(low);
     let choose = match low.len() {
         len @ ..256 => vec![branch(IF_AT_LEAST, boundary, len, 0)],
         len => vec![branch(IF_AT_LEAST, boundary, 0, 1), plain(JUMP, len as u32)],
@@ -145,12 +99,15 @@ fn decide(verdict: &Verdict) -> Program {
 /// Runs `body` if `test` holds, and skips it otherwise.
 fn guard(body: Program, test: &Test) -> Program {
     let mut program = vec![plain(LOAD, ARGUMENTS_AT + 4 * test.word)];
-    program.extend((test.mask != u32::MAX).then(|| plain(AND, test.mask)));
+    if test.mask != u32::MAX {
+        program.push(plain(AND, test.mask));
+    }
     for (later, value) in (0..test.values.len()).rev().zip(&test.values) {
-        program.push(match test.among {
-            true => branch(IF_EQUAL, *value, later, if later == 0 { body.len() } else { 0 }),
-            false => branch(IF_EQUAL, *value, later + body.len(), 0),
-        });
+        if test.among {
+            program.push(branch(IF_EQUAL, *value, later, if later == 0 { body.len() } else { 0 }));
+        } else {
+            program.push(branch(IF_EQUAL, *value, later + body.len(), 0));
+        }
     }
     [program, body].concat()
 }
@@ -158,7 +115,6 @@ fn guard(body: Program, test: &Test) -> Program {
 #[cfg(test)]
 mod tests {
     use super::super::policy::tests::policies;
-    use super::super::with_32_bit_calls;
     use super::*;
 
     fn run(program: &Program, architecture: u32, number: u32, words: &[u32; 12]) -> u32 {

@@ -4,7 +4,7 @@
 use libc::ENOSYS;
 use linux_raw_sys::general::*;
 
-use super::compile::{Rules, Test, Verdict};
+use super::rules::{Rules, Test, Verdict};
 
 pub const ARCHITECTURE: u32 = linux_raw_sys::ptrace::AUDIT_ARCH_I386;
 

@@ -3,8 +3,8 @@
 use libc::{EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 use linux_raw_sys::general::*;
 
-use super::compile::{Rules, Test, Verdict};
 use super::lists;
+use super::rules::{Rules, Test, Verdict};
 
 /// What stands between the workload and the host, beside the filter.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +36,8 @@ pub struct Policy {
     /// For a sandbox that can write to a host folder, where a set-id file would outlive it.
     pub forbid_set_id: bool,
     pub preallocation: Preallocation,
-    /// Where there is only one id, an image's package manager would stop at the first file of another.
-    pub feign_chown: bool,
+    /// Makes `chown` do nothing and succeed. With only one id, it would otherwise stop an image's package manager.
+    pub fake_chown: bool,
     /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
     pub agent_needs_clone3: bool,
 }
@@ -86,10 +86,11 @@ impl Preallocation {
 impl Policy {
     pub(super) fn rules(&self) -> Rules {
         if self.confinement == Confinement::OwnKernel {
-            // There, PID 1 is not spared any signal.
+            // That kernel does not protect PID 1 from signals.
             let senders = [__NR_kill, __NR_tkill, __NR_tgkill, __NR_rt_sigqueueinfo, __NR_rt_tgsigqueueinfo];
-            let spare = |call| (call, Verdict::AllowUnless(vec![(vec![Test::is(0, &[1])], EPERM)]));
-            let for_agent = senders.map(spare).into_iter().chain([(__NR_prlimit64, self.limits_of_others())]);
+            let protect = |call| (call, Verdict::AllowUnless(vec![(vec![Test::is(0, &[1])], EPERM)]));
+            let for_agent =
+                senders.map(protect).into_iter().chain([(__NR_prlimit64, self.limits_of_others())]);
             return for_agent.chain(self.file_rules()).collect();
         }
         let ipc = if self.confinement == Confinement::Namespaces { lists::IPC } else { &[] };
@@ -104,7 +105,9 @@ impl Policy {
         ];
         let mut rules: Rules = allowed.concat().into_iter().map(|call| (call, Verdict::Allow)).collect();
         rules.extend(lists::REFUSED.iter().map(|call| (*call, Verdict::Fail(EPERM))));
-        rules.extend(self.agent_needs_clone3.then_some((__NR_clone3, Verdict::Allow)));
+        if self.agent_needs_clone3 {
+            rules.insert(__NR_clone3, Verdict::Allow);
+        }
         let refuse = |tests: &[Test]| Verdict::AllowUnless(vec![(tests.to_vec(), EPERM)]);
         // A debugger turns address randomisation off; the other switches only weaken the process.
         let harmless_personas = (libc::ADDR_NO_RANDOMIZE | libc::UNAME26 | 8) as u32;
@@ -157,7 +160,7 @@ impl Policy {
 
     fn file_rules(&self) -> Rules {
         let mut rules = Rules::new();
-        if self.feign_chown {
+        if self.fake_chown {
             // An `errno` of zero skips the call, and reports success.
             rules.extend(CHOWNS.iter().map(|call| (*call, Verdict::Fail(0))));
         }
@@ -168,7 +171,11 @@ impl Policy {
     }
 
     pub(super) fn command_rules(&self) -> Rules {
-        self.agent_needs_clone3.then_some((__NR_clone3, Verdict::Fail(ENOSYS))).into_iter().collect()
+        let mut rules = Rules::new();
+        if self.agent_needs_clone3 {
+            rules.insert(__NR_clone3, Verdict::Fail(ENOSYS));
+        }
+        rules
     }
 
     /// Sharing an id with a process is enough to lower its limits.
@@ -267,7 +274,7 @@ pub(super) mod tests {
             confinement,
             forbid_set_id,
             preallocation,
-            feign_chown: forbid_set_id,
+            fake_chown: forbid_set_id,
             agent_needs_clone3: false,
         })
     }

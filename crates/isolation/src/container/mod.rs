@@ -1,0 +1,200 @@
+//! A container that Arenite builds itself, for `native` and `gvisor`: namespaces, an overlay root and cgroups.
+//!
+//! As root, the child builds the sandbox with the host's rights and enters the user namespace last.
+//! The other namespaces then belong to the host, and no capability inside has power over them.
+//! Without root, the user namespace has to come first.
+
+mod child;
+mod diagnosis;
+mod host_overlay;
+mod inputs;
+mod mounts;
+mod plan;
+mod rootfs;
+pub mod step;
+
+use std::convert::Infallible;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use arenite_sys::mount_table;
+use arenite_sys::namespaces::{self, Namespaces};
+use arenite_sys::process::Fork;
+
+pub use self::child::Child;
+pub use self::inputs::PlanInputs;
+pub use self::mounts::pivot_root;
+pub use self::plan::Plan;
+use self::rootfs::Rootfs;
+use crate::boot::{BootChannel, BootFailure, During};
+use crate::cgroup::Cgroups;
+use crate::disk::Disks;
+use crate::error::{Context, Error};
+use crate::folder::Record;
+use crate::ids::{self, HostIds};
+use crate::seccomp::{Confinement, Policy};
+use crate::{Ability, Facts, Launched, Limits, Mount, Spec, Support, cores};
+
+/// What a back end runs as the container's first process: the agent itself, or a kernel that runs it.
+pub trait Init {
+    const CONFINEMENT: Confinement;
+    /// Beside those that any container has.
+    const PROTECTIONS: &[(&str, &str)];
+
+    /// Adds its own steps, once the root file system is there.
+    fn add_steps(&self, inputs: &PlanInputs<'_>, plan: &mut Plan);
+
+    /// Where a folder of the host is mounted.
+    fn mount_point(&self, _number: usize, mount: &Mount) -> PathBuf {
+        step::staged(&mount.destination)
+    }
+
+    /// What the cgroups allow.
+    fn limits(&self, asked: Limits) -> Limits {
+        asked
+    }
+
+    /// Runs in the child, which has its mount, PID, IPC and UTS namespaces and nothing in them.
+    fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure>;
+}
+
+pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
+    let explain = |failure| diagnosis::explain(spec.backend, failure);
+    let ids = HostIds::choose(spec.backend)?;
+    let mut block = None;
+    let mut leases = Vec::new();
+    if let HostIds::Own(own, lease) = &ids {
+        block = Some(*own);
+        leases.push(lease.as_fd());
+    }
+    let mut one_id = matches!(ids, HostIds::Callers(None));
+    if one_id {
+        check_one_id_is_enough(spec)?;
+    }
+    let host_mounts = mount_table::read();
+    let cgroups = Cgroups::plan(spec, &host_mounts);
+    let mut warnings = Vec::new();
+    if let Some(warning) = cgroups.check_limits(&spec.limits)? {
+        warnings.push(warning);
+    }
+    let rootfs = Rootfs::open(spec, one_id)?;
+    if let Some(host) = &rootfs.host {
+        leases.push(host.lease());
+    }
+    let disks = Disks::prepare(spec, &mut warnings)?;
+    let cores = cores::choose(spec);
+    let inputs = PlanInputs::gather(spec, &rootfs, &disks, block, &cgroups, &host_mounts, cores.as_deref())?;
+    let plan = plan(&inputs, init);
+    let limits = init.limits(spec.limits);
+
+    let record = Record::begin(&spec.folder, &cgroups)?;
+    // In version 2 the child starts in its cgroup. In version 1 it joins later, so the cgroups can
+    // be made while it mounts.
+    if cgroups.is_unified() {
+        cgroups.create(&limits)?;
+        if let Some(block) = block {
+            cgroups.delegate_to(block.first).step("delegate the workload's cgroup")?;
+        }
+    }
+    let agent_cgroup = cgroups.agent_cgroup()?;
+    let channel = BootChannel::new(spec)?;
+    let mut id_maps = Vec::new();
+    for map in &plan.id_maps {
+        let namespace = namespaces::user_namespace(map.owner, &map.users, &map.groups);
+        id_maps.push(namespace.during("make the namespaces").map_err(explain)?);
+    }
+    let mut keep = channel.descriptors().to_vec();
+    keep.extend(&leases);
+    keep.extend(id_maps.iter().map(AsFd::as_fd));
+    let filter = Policy {
+        confinement: T::CONFINEMENT,
+        forbid_set_id: spec.has_writable_mount(),
+        preallocation: disks.preallocation(spec),
+        fake_chown: one_id && rootfs.host.is_none(),
+        agent_needs_clone3: cgroups.is_unified(),
+    };
+    let child = Child {
+        inputs: &inputs,
+        channel: &channel,
+        plan: &plan,
+        id_maps: &id_maps,
+        cgroups: &cgroups,
+        leases: &leases,
+        filter,
+    };
+    let first = Namespaces::MOUNT | Namespaces::PID | Namespaces::IPC | Namespaces::UTS;
+    let fork = Fork {
+        keep: &keep,
+        namespaces: if block.is_some() { first } else { first | Namespaces::USER },
+        cgroup: agent_cgroup.as_ref().map(AsFd::as_fd),
+    };
+    let pid = fork.run(|| channel.in_child(|| init.run(&child)));
+    let pid = pid.during("make the namespaces").map_err(explain)?;
+
+    let layout = &rootfs.user_setup.layout;
+    let prepare = || {
+        record.note_agent(pid)?;
+        if let HostIds::Callers(subordinate) = &ids {
+            let mapped = ids::map_to_caller(pid, layout.user, rootfs.callers_id, subordinate.as_ref());
+            let has_other_ids = mapped.during("map the user's id").map_err(explain)?;
+            if !has_other_ids {
+                check_one_id_is_enough(spec)?;
+                one_id = true;
+            }
+        }
+        if !cgroups.is_unified() {
+            cgroups.create(&limits)?;
+        }
+        Ok(())
+    };
+    let (tether, report) = channel.wait_for_agent(pid, prepare, explain)?;
+    warnings.extend(report.warnings);
+
+    let shared = [
+        ("ids", if one_id { HostIds::Callers(None).describe() } else { ids.describe() }),
+        ("files", "the host's /usr under a private overlay; nothing else of the host"),
+    ];
+    let mut protections = Vec::new();
+    for (subject, text) in T::PROTECTIONS.iter().chain(&shared) {
+        protections.push((subject.to_string(), text.to_string()));
+    }
+    if let Some(limits) = cgroups.describe() {
+        protections.push(limits);
+    }
+    protections.push(disks.describe());
+    let facts = Facts {
+        backend: spec.backend,
+        layout: layout.clone(),
+        protections,
+        warnings,
+        guards: disks.guards(),
+        can_snapshot: !report.rootfs_in_memory,
+        home_is_layer: spec.image.is_some(),
+        one_id,
+        sudo: spec.sudo,
+        unenforced: cgroups.unenforced(),
+    };
+    Ok(Launched { pid, tether, facts })
+}
+
+/// A back end that promises several users to everyone cannot run without subordinate ids.
+fn check_one_id_is_enough(spec: &Spec) -> Result<(), Error> {
+    if Ability::ManyIds.on(spec.backend) == Support::Yes {
+        return Err(Error::unavailable(spec.backend, ids::NEEDS_IDS));
+    }
+    Ok(())
+}
+
+fn plan(inputs: &PlanInputs<'_>, init: &impl Init) -> Plan {
+    let mut plan = Plan::with_rootfs(inputs);
+    init.add_steps(inputs, &mut plan);
+    plan.user_folders(inputs);
+    for (number, source) in inputs.sources.iter().enumerate() {
+        let at = init.mount_point(number, source.mount);
+        match &source.overlaid {
+            Some(overlaid) => host_overlay::add_steps(&mut plan, inputs, source, overlaid, at),
+            None => plan.host_folder(inputs, source, at),
+        }
+    }
+    plan
+}

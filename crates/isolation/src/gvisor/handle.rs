@@ -1,0 +1,52 @@
+//! A running sandbox of the `gvisor` back end. The host sees the supervisor in place of the agent.
+
+use std::io;
+use std::net::SocketAddrV4;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use crate::agent_process::AgentProcess;
+use crate::container::step::ROOT;
+use crate::handle::Handle;
+use crate::network::{self, Network, RAW_TCP, RAW_UDP};
+use crate::{HeldMounts, Processes};
+
+pub struct GvisorHandle(pub AgentProcess);
+
+impl Handle for GvisorHandle {
+    fn agent(&self) -> &AgentProcess {
+        &self.0
+    }
+
+    /// These are gVisor's own, which hold the sandbox's files open for it.
+    fn processes(&self) -> Processes {
+        Processes::in_container(self.0.pid, Path::new("/").join(ROOT))
+    }
+
+    fn network(&self) -> Option<&dyn Network> {
+        Some(self)
+    }
+
+    fn hold_mounts(&self) -> Option<HeldMounts> {
+        HeldMounts::of(self.0.pid)
+    }
+}
+
+/// gVisor's network stack copies its route when it starts, and nothing outside can change it later.
+impl Network for GvisorHandle {
+    fn open(&self) -> io::Result<[OwnedFd; 2]> {
+        network::sockets_in(&self.0, [RAW_TCP, RAW_UDP])
+    }
+
+    fn can_close(&self) -> bool {
+        false
+    }
+
+    fn close(&self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn bind_transparent(&self, address: SocketAddrV4) -> io::Result<OwnedFd> {
+        network::bind_transparent_in(&self.0, address)
+    }
+}

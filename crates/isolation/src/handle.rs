@@ -1,0 +1,44 @@
+//! What a back end implements for a sandbox that runs. [`crate::Running`] offers it to other crates.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use crate::agent_process::AgentProcess;
+use crate::network::Network;
+use crate::{HeldMounts, Processes};
+
+/// The defaults suit a sandbox whose agent listens in its folder, and whose cgroups are Arenite's.
+pub trait Handle: Send + Sync {
+    fn agent(&self) -> &AgentProcess;
+
+    fn processes(&self) -> Processes;
+
+    /// `None` if the back end gives no sandbox a network.
+    fn network(&self) -> Option<&dyn Network>;
+
+    fn connect(&self) -> io::Result<UnixStream> {
+        self.agent().connect()
+    }
+
+    fn can_freeze(&self) -> bool {
+        self.agent().cgroups.can_freeze()
+    }
+
+    fn set_frozen(&self, frozen: bool) -> io::Result<()> {
+        self.agent().cgroups.set_frozen(frozen)
+    }
+
+    fn kill(&self) {
+        // This fails only if the agent has already gone.
+        let _ = self.agent().kill();
+    }
+
+    fn peak_if_out_of_memory(&self) -> Option<u64> {
+        self.agent().cgroups.peak_if_out_of_memory()
+    }
+
+    /// `None` if the sandbox has no file systems that are slow to unmount.
+    fn hold_mounts(&self) -> Option<HeldMounts> {
+        None
+    }
+}

@@ -1,0 +1,111 @@
+//! A running sandbox, whatever its back end.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use rustix::process::Pid;
+
+use crate::agent_process::AgentProcess;
+use crate::drivers::driver;
+use crate::handle::Handle;
+use crate::network::Network;
+use crate::{Backend, HeldMounts, Processes};
+
+/// A sandbox whose agent was alive when this was made. The descriptor becomes readable when the
+/// agent, and in a container every other process of the sandbox, has exited.
+pub struct Running {
+    handle: Box<dyn Handle>,
+    out_of_memory: OnceLock<u64>,
+}
+
+impl Running {
+    /// Attaches to a sandbox that this process has just launched.
+    pub fn child(folder: &Path, pid: Pid, backend: Backend) -> io::Result<Self> {
+        Ok(Self::new(AgentProcess::open(folder, pid)?, backend))
+    }
+
+    /// Attaches to the sandbox that runs in `folder`, whoever launched it.
+    pub fn find(folder: &Path, backend: Backend) -> io::Result<Self> {
+        Ok(Self::new(AgentProcess::find(folder)?, backend))
+    }
+
+    fn new(agent: AgentProcess, backend: Backend) -> Self {
+        Self { handle: driver(backend).attach(agent), out_of_memory: OnceLock::new() }
+    }
+
+    /// A new, non-blocking connection to the agent. Fails with `WouldBlock` if its backlog is full.
+    ///
+    /// It carries bytes only. A back end may relay it, so it cannot pass descriptors or credentials.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        self.handle.connect()
+    }
+
+    /// Where it cannot, the agent has to pause the workload with signals.
+    pub fn can_freeze(&self) -> bool {
+        self.handle.can_freeze()
+    }
+
+    /// Does nothing unless [`Self::can_freeze`].
+    pub fn set_frozen(&self, frozen: bool) -> io::Result<()> {
+        self.handle.set_frozen(frozen)
+    }
+
+    /// Kills the agent, and in a container everything else with it.
+    pub fn kill(&self) {
+        self.handle.kill();
+    }
+
+    /// Waits for an agent that has been told to exit, and kills it if it does not.
+    pub fn wait_for_exit(&self) {
+        self.handle.agent().wait_for_exit(|| self.kill());
+    }
+
+    /// The processes that the sandbox has at this moment.
+    pub fn processes(&self) -> Processes {
+        self.handle.processes()
+    }
+
+    /// Keeps the sandbox's file systems mounted past its end, for an [`crate::Unmounter`].
+    /// `None` if there is no need, or if the sandbox has gone.
+    pub fn hold_mounts(&self) -> Option<HeldMounts> {
+        self.handle.hold_mounts()
+    }
+
+    /// The most memory that the workload had, if it has been killed for that. The answer outlasts the cgroups.
+    pub fn peak_if_out_of_memory(&self) -> Option<u64> {
+        if let Some(peak) = self.handle.peak_if_out_of_memory() {
+            let _ = self.out_of_memory.set(peak);
+        }
+        self.out_of_memory.get().copied()
+    }
+
+    pub fn is_known_out_of_memory(&self) -> bool {
+        self.out_of_memory.get().is_some()
+    }
+
+    /// Whether the sandbox can be left without a route. If not, a [`crate::Capture`] has to stay and refuse.
+    pub fn can_close_network(&self) -> bool {
+        self.handle.network().is_none_or(|network| network.can_close())
+    }
+
+    /// Removes the route, so that the sandbox's own kernel refuses all outbound traffic.
+    pub fn close_network(&self) -> io::Result<()> {
+        match self.handle.network() {
+            Some(network) => network.close(),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn network(&self) -> io::Result<&dyn Network> {
+        self.handle.network().ok_or_else(|| io::ErrorKind::Unsupported.into())
+    }
+}
+
+impl AsFd for Running {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.agent().as_fd()
+    }
+}
