@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arenite_engine::{Error, Result};
+use arenite_common::{Error, Result};
 use axum::Router;
 use axum::http::StatusCode;
 use hyper::service::service_fn;
