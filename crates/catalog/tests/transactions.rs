@@ -58,7 +58,11 @@ fn record(name: &str) -> Record {
 
 /// Each letter is a layer of 1 MiB.
 fn image(layers: &str) -> Image {
-    Image::new(layers, layers.chars().map(|id| Layer { id: id.into(), bytes: MIB }).collect(), Default::default())
+    Image::new(
+        layers,
+        layers.chars().map(|id| Layer { id: id.into(), bytes: MIB }).collect(),
+        Default::default(),
+    )
 }
 
 async fn put(catalog: &Catalog, workspace: &str, shelf: Shelf, image: Image) -> Result<Image> {
@@ -94,7 +98,10 @@ async fn a_stopped_sandbox_holds_no_memory_until_it_starts() {
     assert_eq!(catalog.add_sandbox(second.clone()).await.unwrap_err().kind, ErrorKind::Exhausted);
     catalog.save_sandbox(Record { state: State::Stopped, ..first.clone() }).await.unwrap();
     catalog.add_sandbox(second.clone()).await.unwrap();
-    assert_eq!(catalog.save_sandbox_within_quota(first.clone()).await.unwrap_err().kind, ErrorKind::Exhausted);
+    assert_eq!(
+        catalog.save_sandbox_within_quota(first.clone()).await.unwrap_err().kind,
+        ErrorKind::Exhausted
+    );
     catalog.remove_sandbox(second.id).await.unwrap();
     catalog.save_sandbox_within_quota(first).await.unwrap();
 }
@@ -104,7 +111,9 @@ async fn a_layer_counts_once_a_shared_one_not_at_all_and_the_cache_makes_way() {
     let (_folder, catalog) = open().await;
     let held = async || catalog.holdings("red").await.unwrap().1.disk_bytes / MIB;
     catalog.change_quota("red", |quota| quota.disk_bytes = Some(3 * MIB)).await.unwrap();
-    put(&catalog, DEFAULT_WORKSPACE, Shelf::Images, Image { sharing: Sharing::Shared, ..image("s") }).await.unwrap();
+    put(&catalog, DEFAULT_WORKSPACE, Shelf::Images, Image { sharing: Sharing::Shared, ..image("s") })
+        .await
+        .unwrap();
     put(&catalog, "red", Shelf::Images, image("sa")).await.unwrap();
     put(&catalog, "red", Shelf::Snapshots, image("sab")).await.unwrap();
     put(&catalog, "red", Shelf::BuildSteps, image("c")).await.unwrap();

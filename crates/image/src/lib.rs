@@ -1,6 +1,7 @@
 //! Root file systems for sandboxes: the `host` image, and stored images made of layers.
 
 pub mod accounts;
+pub mod added_layers;
 mod allow_list;
 pub mod archive;
 pub mod contents;
@@ -8,7 +9,6 @@ pub mod digest;
 pub mod dockerfile;
 mod error;
 mod files;
-pub mod frame;
 mod host;
 pub mod oci;
 mod platform;
@@ -24,5 +24,5 @@ pub use host::HostImage;
 pub use platform::ARCHITECTURE;
 pub use random::random_name;
 pub use record::{Config, Image, Layer, MOST_LAYERS, Sharing};
-pub use skeleton::{HOSTNAME, RESOLVER, SCRIPTS, USUAL_PATH, WORKSPACE, search_path, shell};
+pub use skeleton::{HOSTNAME, RESOLVER, RUN_WORKDIR, SCRIPTS, USUAL_PATH, search_path, shell};
 pub use view::View;

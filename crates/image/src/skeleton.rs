@@ -11,7 +11,7 @@ use crate::{accounts, allow_list};
 pub const HOSTNAME: &str = "arenite";
 /// Stored images hold it, so it never changes.
 pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(192, 0, 0, 1);
-pub const WORKSPACE: &str = "/workspace";
+pub const RUN_WORKDIR: &str = "/workspace";
 /// For a program's own text, which does not belong in its working folder.
 pub const SCRIPTS: &str = "/run/scripts";
 
@@ -69,9 +69,11 @@ fn program(name: &str) -> Option<PathBuf> {
 pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
     let homes = accounts::ALL.iter().map(|account| account.home);
-    for folder in
-        FOLDERS.iter().chain(KERNEL_FOLDERS).copied().chain(homes).chain([WORKSPACE, SCRIPTS, ADDED_PROGRAMS])
-    {
+    for folder in FOLDERS.iter().chain(KERNEL_FOLDERS).copied().chain(homes).chain([
+        RUN_WORKDIR,
+        SCRIPTS,
+        ADDED_PROGRAMS,
+    ]) {
         make_folder(&inside(folder.as_ref()), 0o755)?;
     }
     for folder in ["tmp", "var/tmp", "run/lock"] {

@@ -28,10 +28,10 @@ pub struct Limits {
     /// Processes and threads together.
     pub tasks: Limit<u32>,
     /// For all that is not a persistent home.
-    #[serde(default = "Space::default_rootfs")]
-    pub disk: Space,
-    #[serde(default = "Space::default_home")]
-    pub home_disk: Space,
+    #[serde(default = "DiskLimit::default_rootfs")]
+    pub disk: DiskLimit,
+    #[serde(default = "DiskLimit::default_home")]
+    pub home_disk: DiskLimit,
 }
 
 impl Limits {
@@ -41,8 +41,8 @@ impl Limits {
             memory_bytes: Limit::Default(memory_bytes),
             cpus: cpus.map(Limit::Default),
             tasks: Limit::Default(tasks),
-            disk: Space::default_rootfs(),
-            home_disk: Space::default_home(),
+            disk: DiskLimit::default_rootfs(),
+            home_disk: DiskLimit::default_home(),
         }
     }
 
@@ -55,13 +55,13 @@ impl Limits {
 
 /// How much of a disk may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Space {
+pub struct DiskLimit {
     pub bytes: Limit<u64>,
     /// By default one for every 8 KiB.
     pub inodes: Option<u64>,
 }
 
-impl Space {
+impl DiskLimit {
     fn default_rootfs() -> Self {
         Self { bytes: Limit::Default(10 << 30), inodes: None }
     }

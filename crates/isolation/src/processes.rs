@@ -82,7 +82,7 @@ fn copied_descriptors(pid: Pid) -> impl Iterator<Item = OwnedFd> {
 
 impl Processes {
     /// The bytes in open or mapped files that have been deleted: outside `home`, and in it.
-    pub fn nameless_bytes(&self, home: &Path) -> [u64; 2] {
+    pub fn deleted_file_bytes(&self, home: &Path) -> [u64; 2] {
         let home = self.root.join(home.strip_prefix("/").unwrap_or(home));
         let mut seen = HashSet::new();
         let mut bytes = [0u64; 2];

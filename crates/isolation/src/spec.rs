@@ -7,7 +7,7 @@ use arenite_image::Image;
 use arenite_protocol::Ids;
 use serde::{Deserialize, Serialize};
 
-use crate::{Ability, Area, Backend, Error, Guard, Limits, Unenforced};
+use crate::{Ability, Area, Backend, Enforcement, Error, Limits, Unenforced};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
@@ -24,7 +24,7 @@ pub enum Access {
     Read,
     Write,
     /// As `Read`, but under a writable overlay: the changes go to the sandbox's own area, and the source stays as it is.
-    Draft,
+    Overlay,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,8 +33,8 @@ pub struct Spec {
     /// Unique on this machine.
     pub id: String,
     pub folder: PathBuf,
-    /// For all that it writes outside a persistent home. What an earlier launch has left there shows again.
-    pub rest: Area,
+    /// The area for all that it writes outside a persistent home. What an earlier launch has left there shows again.
+    pub rootfs: Area,
     pub images: PathBuf,
     /// `None` is the `host` image, as it is.
     pub image: Option<Image>,
@@ -44,7 +44,7 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     /// Files of an overlaid mount that are removed from the overlay before anything runs.
     pub hidden: Vec<PathBuf>,
-    pub life: Life,
+    pub mode: LaunchMode,
     /// Whether its files must survive a power cut. Otherwise `fsync` on an overlay does nothing.
     pub durable: bool,
     /// Whether it may ever be given outbound network.
@@ -54,18 +54,18 @@ pub struct Spec {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Life {
+pub enum LaunchMode {
     /// The sandbox is for one command, and ends with its [`crate::Tether`].
     Tethered,
     /// The sandbox outlives its launcher, can be frozen, and keeps the user's home apart, if at all.
-    Independent { home: Option<Area> },
+    Detached { home: Option<Area> },
 }
 
 impl Spec {
     /// Refuses what its back end cannot do.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let needs = [
-            (Ability::Projects, self.mounts.iter().any(|mount| mount.access == Access::Draft)),
+            (Ability::Projects, self.mounts.iter().any(|mount| mount.access == Access::Overlay)),
             (Ability::Mounts, self.mounts.iter().any(|mount| mount.access != Access::Programs)),
             (Ability::Images, self.image.is_some()),
             (Ability::StoredImages, self.image.as_ref().is_some_and(|image| !image.layers.is_empty())),
@@ -81,7 +81,7 @@ impl Spec {
     }
 
     pub(crate) fn is_tethered(&self) -> bool {
-        matches!(self.life, Life::Tethered)
+        matches!(self.mode, LaunchMode::Tethered)
     }
 
     pub(crate) fn has_writable_mount(&self) -> bool {
@@ -95,7 +95,9 @@ pub struct Layout {
     pub user: Ids,
     pub user_name: String,
     pub home: PathBuf,
-    pub workspace: PathBuf,
+    /// The working folder of a one-shot run: `workdir` if there is one, and else a folder of its own.
+    #[serde(rename = "workspace")]
+    pub run_workdir: PathBuf,
     /// A place for a program's own text, outside the working folder.
     pub scripts: PathBuf,
     /// The place for temporary files, where that is not `/tmp`.
@@ -118,9 +120,9 @@ pub struct Facts {
     /// The protections in force, as (subject, description).
     pub protections: Vec<(String, String)>,
     pub warnings: Vec<String>,
-    /// Of the disk, and of the home.
-    #[serde(default)]
-    pub guards: [Guard; 2],
+    /// Of the root file system, and of the home.
+    #[serde(default, rename = "guards")]
+    pub disk_enforcement: [Enforcement; 2],
     /// Whether all that the sandbox writes lands in its areas, as layers.
     #[serde(default)]
     pub can_snapshot: bool,

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use arenite_image::accounts::{self, User};
-use arenite_image::{Image, SCRIPTS, WORKSPACE};
+use arenite_image::{Image, RUN_WORKDIR, SCRIPTS};
 use arenite_protocol::{Ids, SetupStep};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Layout, Life, Spec};
+use crate::{Error, LaunchMode, Layout, Spec};
 
 const TABLES: [&str; 2] = ["etc/passwd", "etc/group"];
 
@@ -76,7 +76,7 @@ impl UserSetup {
         let workdir = workdir.filter(|folder| folder.parent().is_some());
         let usual = layout(&user, shell);
         let layout = Layout {
-            workspace: workdir.clone().unwrap_or(usual.workspace),
+            run_workdir: workdir.clone().unwrap_or(usual.run_workdir),
             workdir,
             search_path: if image.on_host {
                 usual.search_path
@@ -94,29 +94,29 @@ impl UserSetup {
     }
 
     /// The user's folders other than the home.
-    pub fn folders(&self, life: &Life) -> Vec<UserFolder<'_>> {
+    pub fn folders(&self, mode: &LaunchMode) -> Vec<UserFolder<'_>> {
         let mut folders = Vec::new();
         if let Some(path) = &self.layout.workdir {
             folders.push(UserFolder { path, take_from_root: false });
         }
         // A build's step must leave no more in its layer than it has made.
-        if matches!(life, Life::Independent { home: None }) {
+        if matches!(mode, LaunchMode::Detached { home: None }) {
             return folders;
         }
         if self.layout.workdir.is_none() {
-            folders.push(UserFolder { path: WORKSPACE.as_ref(), take_from_root: true });
+            folders.push(UserFolder { path: RUN_WORKDIR.as_ref(), take_from_root: true });
         }
         folders.push(UserFolder { path: SCRIPTS.as_ref(), take_from_root: true });
         folders
     }
 
     /// For an agent that has to add the accounts and make the folders itself.
-    pub fn setup_steps(&self, life: &Life) -> Vec<SetupStep> {
+    pub fn setup_steps(&self, mode: &LaunchMode) -> Vec<SetupStep> {
         let mut steps = Vec::new();
         for (path, text) in &self.additions {
             steps.push(SetupStep::Append { path: Path::new("/").join(path), text: text.clone() });
         }
-        for folder in [self.home()].into_iter().chain(self.folders(life)) {
+        for folder in [self.home()].into_iter().chain(self.folders(mode)) {
             steps.push(SetupStep::EnsureFolder {
                 path: folder.path.into(),
                 owner: self.layout.user,
@@ -132,7 +132,7 @@ fn layout(user: &User, shell: PathBuf) -> Layout {
         user: Ids { uid: user.uid, gid: user.gid },
         user_name: user.name.clone(),
         home: user.home.clone(),
-        workspace: WORKSPACE.into(),
+        run_workdir: RUN_WORKDIR.into(),
         scripts: SCRIPTS.into(),
         temporary: None,
         search_path: arenite_image::search_path(),

@@ -171,7 +171,7 @@ impl Pool {
 pub fn discard(services: &Services, id: &str) -> Result<()> {
     let folders = Folders::of_spare(services.machine.data.path(), id);
     let (mounts, removed) = block_in_place(|| {
-        let mounts = Running::find(&folders.live()).ok().as_ref().and_then(HeldMounts::of);
+        let mounts = HeldMounts::in_folder(&folders.live());
         (mounts, folders.remove())
     });
     services.machine.unmount_soon(mounts);

@@ -70,7 +70,7 @@ pub enum FileRequest {
     },
     /// Has no answer. From here on, entries say where a link leads, and files have labels: the extended
     /// attributes with this prefix.
-    Elaborate {
+    SetLabelPrefix {
         prefix: String,
     },
     Account {

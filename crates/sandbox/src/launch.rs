@@ -1,7 +1,7 @@
 //! Starts a sandbox. Every sandbox is started here, by `run` itself or by a launcher process.
 
 use arenite_common::{Context, Error, Result};
-use arenite_isolation::{self as isolation, Ability, Backend, ErrorKind, Facts, Life, Tether};
+use arenite_isolation::{self as isolation, Ability, Backend, ErrorKind, Facts, LaunchMode, Tether};
 use rustix::process::Pid;
 
 use crate::spec::{Mode, Place, SandboxSpec};
@@ -24,7 +24,7 @@ pub fn launch(spec: &SandboxSpec, place: &Place) -> Result<Launched> {
         match launch_on(*backend, spec, place) {
             Ok(isolation::Launched { pid, tether, mut facts }) => {
                 if place.mode == Mode::OneCommand {
-                    facts.layout.workdir = Some(facts.layout.workspace.clone());
+                    facts.layout.workdir = Some(facts.layout.run_workdir.clone());
                 }
                 spec.resources.add_to(&mut facts.layout);
                 facts.warnings.splice(..0, passed_over.iter().cloned());
@@ -57,9 +57,13 @@ fn launch_on(
         backend,
         id: place.id.clone(),
         folder: place.folder.clone(),
-        rest: place.rootfs.clone(),
+        rootfs: place.rootfs.clone(),
         images: place.images.clone(),
-        life: if is_one_command { Life::Tethered } else { Life::Independent { home: place.home.clone() } },
+        mode: if is_one_command {
+            LaunchMode::Tethered
+        } else {
+            LaunchMode::Detached { home: place.home.clone() }
+        },
         durable: place.mode == Mode::Durable,
         image: spec.image.clone(),
         user: spec.user.clone(),

@@ -32,7 +32,8 @@ pub mod network {
 }
 
 pub use arenite_isolation::{
-    Ability, Access, Backend, Facts, Limit, Limits, Mount, Space, Support, Unenforced, make_room_for_cgroups,
+    Ability, Access, Backend, DiskLimit, Facts, Limit, Limits, Mount, Support, Unenforced,
+    make_room_for_cgroups,
 };
 pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,

@@ -155,7 +155,8 @@ impl Machine {
     }
 
     fn connect(&self, folders: &Folders, facts: Facts, env: Environment) -> Result<Instance> {
-        let running = block_in_place(|| Running::find(&folders.live())).step("reach the sandbox")?;
+        let running =
+            block_in_place(|| Running::find(&folders.live(), facts.backend)).step("reach the sandbox")?;
         Ok(Instance::new(running, facts, env, self.gateway.clone()))
     }
 

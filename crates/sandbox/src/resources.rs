@@ -73,7 +73,7 @@ impl HostResources {
     /// under a later server with other options.
     pub(crate) fn add_to(&self, layout: &mut Layout) {
         if let Some(project) = &self.project {
-            layout.workspace = project.path.clone();
+            layout.run_workdir = project.path.clone();
             layout.workdir = Some(project.path.clone());
         }
         let mut first_on_path = Vec::new();

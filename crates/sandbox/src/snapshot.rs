@@ -83,7 +83,7 @@ fn written_parts(facts: &Facts, folders: &Folders, on_host: bool) -> Vec<Part> {
         if on_host {
             add(&rootfs, Area::USR_UPPER.as_ref(), Origin::Upper, "usr".as_ref());
         }
-        add(&rootfs, Area::DRAFT_UPPERS.as_ref(), Origin::Upper, Area::DRAFTS_IN_LAYER.as_ref());
+        add(&rootfs, Area::MOUNT_UPPERS.as_ref(), Origin::Upper, Area::MOUNTS_IN_LAYER.as_ref());
     }
     if let Some(area) = folders.separate_home().filter(Area::exists) {
         let home = facts.layout.home.strip_prefix("/").unwrap_or(&facts.layout.home);

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 #[derive(Clone, Copy)]
-pub struct Space {
+pub struct DiskSpace {
     pub bytes: u64,
     pub free_bytes: u64,
     /// Zero on a file system that has no fixed number.
@@ -15,13 +15,13 @@ pub struct Space {
     pub free_inodes: u64,
 }
 
-pub struct Gauge {
+pub struct SpaceMeter {
     folder: File,
     /// btrfs leaves what has been written out of `statfs` until its next commit, and counts it in these.
     pending: Vec<File>,
 }
 
-impl Gauge {
+impl SpaceMeter {
     pub fn of(folder: &Path) -> io::Result<Self> {
         let folder = File::open(folder)?;
         let mut pending = Vec::new();
@@ -37,7 +37,7 @@ impl Gauge {
         Ok(Self { folder, pending })
     }
 
-    pub fn read(&self) -> io::Result<Space> {
+    pub fn read(&self) -> io::Result<DiskSpace> {
         let number = |counter: &File| {
             let mut digits = [0; 24];
             let len = counter.read_at(&mut digits, 0).ok()?;
@@ -45,7 +45,7 @@ impl Gauge {
         };
         let pending = self.pending.iter().filter_map(number).sum();
         let disk = rustix::fs::fstatvfs(&self.folder)?;
-        Ok(Space {
+        Ok(DiskSpace {
             bytes: disk.f_blocks * disk.f_frsize,
             free_bytes: (disk.f_bavail * disk.f_frsize).saturating_sub(pending),
             inodes: disk.f_files,

@@ -136,7 +136,7 @@ impl Worker<'_> {
             FileRequest::Change { path, owner, mode } => {
                 paths::set_owner_and_mode(as_path(&path), owner, mode)?
             }
-            FileRequest::Elaborate { prefix } => {
+            FileRequest::SetLabelPrefix { prefix } => {
                 self.describer.label_prefix = Some(prefix);
                 return Ok(None);
             }

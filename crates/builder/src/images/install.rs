@@ -13,7 +13,7 @@ use arenite_image::contents::{Choice, Contents};
 use arenite_image::oci::{self, Form, LayerOutline, Reference, Source};
 use arenite_image::store::Staging;
 use arenite_image::tree::{Unpacked, Unpacking};
-use arenite_image::{Config, Image, Layer, Sharing, digest, frame};
+use arenite_image::{Config, Image, Layer, Sharing, added_layers, digest};
 use arenite_sandbox::worker::{self, Task};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
@@ -60,7 +60,7 @@ impl<'a> Stack<'a> {
             archive_bytes,
             _collect: images.collect_on_drop(),
         };
-        stack.add_own(frame::floor()).await.map(|()| stack)
+        stack.add_own(added_layers::bottom()).await.map(|()| stack)
     }
 
     /// The layer with that digest, if it is stored and may be reused. `below` is what it would lie on, if known.
@@ -155,7 +155,7 @@ impl<'a> Stack<'a> {
 
     /// `image` lacks only its layers.
     async fn finish(mut self, name: &Reference, image: Image) -> Result<Image> {
-        self.add_own(frame::lid()).await?;
+        self.add_own(added_layers::top()).await?;
         let image = Image { layers: self.layers, ..image };
         self.images.publish(self.staging, image, name, self.archive_bytes).await
     }
@@ -169,7 +169,7 @@ impl Images {
     /// An empty image, whose layers `staging` then holds.
     pub(crate) async fn scratch(&self, staging: &mut Staging) -> Result<Image> {
         let mut stack = Stack::new(self, 0, 0).await?;
-        stack.add_own(frame::lid()).await?;
+        stack.add_own(added_layers::top()).await?;
         on_disk(|| staging.claim(&stack.layers))?;
         Ok(Image::new("scratch", stack.layers, Config::default()))
     }

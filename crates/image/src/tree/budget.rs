@@ -2,16 +2,16 @@
 
 use std::io;
 
-use arenite_sys::space::{Gauge, Space};
+use arenite_sys::space::{DiskSpace, SpaceMeter};
 
 /// Whether a disk is down to `reserve` bytes, or, if it keeps a reserve at all, to its last inodes.
-pub fn is_short(space: &Space, reserve: u64) -> bool {
+pub fn is_short(space: &DiskSpace, reserve: u64) -> bool {
     space.free_bytes < reserve || (reserve > 0 && space.free_inodes < (space.inodes / 50).min(65_536))
 }
 
 /// Counts what is about to be written, and stops short of the disk's reserve.
 pub struct Budget {
-    disk: Gauge,
+    disk: SpaceMeter,
     reserve: u64,
     pub spent: u64,
     checked: u64,
@@ -19,7 +19,7 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(folder: &std::path::Path, reserve: u64) -> io::Result<Self> {
-        Ok(Self { disk: Gauge::of(folder)?, reserve, spent: 0, checked: 0 })
+        Ok(Self { disk: SpaceMeter::of(folder)?, reserve, spent: 0, checked: 0 })
     }
 
     pub fn spend(&mut self, bytes: u64) -> io::Result<()> {

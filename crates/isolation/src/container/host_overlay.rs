@@ -17,7 +17,7 @@ pub fn add_steps(
 ) {
     let from = &source.mount.source;
     let number = overlaid.number;
-    let uppers = format!("state/{}", Area::DRAFT_UPPERS);
+    let uppers = format!("state/{}", Area::MOUNT_UPPERS);
     let upper = [format!("{uppers}/{number}"), format!("{uppers}.work/{number}")];
     let merged = format!("overlay{number}");
     let owner = Plan::user_ids(inputs);
@@ -34,7 +34,7 @@ pub fn add_steps(
     }
     let mut earlier = Vec::new();
     for layer in overlaid.layers.iter().rev() {
-        earlier.push(format!("{layer}/{}/{number}", Area::DRAFTS_IN_LAYER));
+        earlier.push(format!("{layer}/{}/{number}", Area::MOUNTS_IN_LAYER));
     }
     let overlay_on = |lowest: &str| {
         let lowers = [&earlier[..], &[lowest.into()]].concat().join(":");

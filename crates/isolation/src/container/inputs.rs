@@ -66,7 +66,7 @@ impl<'a> PlanInputs<'a> {
             let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
             privileged_files::check(mount)?;
             let mut overlaid = None;
-            if mount.access == Access::Draft {
+            if mount.access == Access::Overlay {
                 overlaid = Some(HostOverlay {
                     number: overlays,
                     layers: layers_with_changes(spec, &rootfs.layers, overlays),
@@ -111,7 +111,7 @@ fn has_submounts(folder: &Path, host_mounts: &[MountEntry]) -> bool {
 
 /// The indexes of the layers that have changes to the overlaid mount with this number.
 fn layers_with_changes(spec: &Spec, layers: &[Layer], number: usize) -> Vec<usize> {
-    let changes = Path::new(Area::DRAFTS_IN_LAYER).join(number.to_string());
+    let changes = Path::new(Area::MOUNTS_IN_LAYER).join(number.to_string());
     let mut indexes = Vec::new();
     for (index, layer) in layers.iter().enumerate() {
         let files = arenite_image::store::layer_files(&spec.images, layer);

@@ -167,7 +167,7 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         layout: layout.clone(),
         protections,
         warnings,
-        guards: disks.guards(),
+        disk_enforcement: disks.enforcement(),
         can_snapshot: !report.rootfs_in_memory,
         home_is_layer: spec.image.is_some(),
         one_id,

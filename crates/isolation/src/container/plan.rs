@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use arenite_image::WORKSPACE;
+use arenite_image::RUN_WORKDIR;
 use rustix::mount::MountFlags;
 
 use super::inputs::{MountSource, PlanInputs};
@@ -148,8 +148,8 @@ impl Plan {
             self.steps.extend(in_memory);
             return;
         }
-        let mut ways = vec![[Self::area(inputs, &inputs.disks.rest, "state"), overlay.into()].concat()];
-        if inputs.disks.rest.device.is_none() {
+        let mut ways = vec![[Self::area(inputs, &inputs.disks.rootfs, "state"), overlay.into()].concat()];
+        if inputs.disks.rootfs.device.is_none() {
             in_memory.extend([Step::Warn(IN_MEMORY.into()), Step::ReportInMemory]);
             ways.push(in_memory);
         }
@@ -196,11 +196,11 @@ impl Plan {
             None if Self::has_overlay_in_memory(inputs) => {
                 let usual = [
                     ("home", home.path.as_path(), 0o755),
-                    ("workspace", WORKSPACE.as_ref(), 0o755),
+                    ("workspace", RUN_WORKDIR.as_ref(), 0o755),
                     ("tmp", "/tmp".as_ref(), 0o1777),
                 ];
                 for (name, at, mode) in usual {
-                    let on_disk = inputs.disks.rest.area.0.join(name);
+                    let on_disk = inputs.disks.rootfs.area.0.join(name);
                     self.steps
                         .extend([Step::Folder(on_disk.clone(), mode), bind(on_disk, staged(at), SAFE, None)]);
                 }
@@ -240,7 +240,7 @@ impl Plan {
     }
 
     pub(super) fn user_folders(&mut self, inputs: &PlanInputs<'_>) {
-        for folder in inputs.user_setup.folders(&inputs.spec.life) {
+        for folder in inputs.user_setup.folders(&inputs.spec.mode) {
             // Where an image has a broken link, only the commands that need that folder should fail.
             self.steps.push(optional(Step::EnsureFolder(Self::owned_folder(inputs, folder))));
         }
@@ -287,7 +287,7 @@ mod tests {
     use super::*;
     use crate::disk::Disks;
     use crate::ids::Block;
-    use crate::{Backend, Guard, Life, Limits, Spec};
+    use crate::{Backend, Enforcement, LaunchMode, Limits, Spec};
 
     fn plan_for(access: Access, uid: u32, mode: u32) -> Plan {
         let mount = Mount { source: "/srv/data".into(), destination: "/data".into(), access };
@@ -296,7 +296,7 @@ mod tests {
         let spec = Spec {
             backend: Backend::Native,
             id: "x".into(),
-            rest: Area::within("/d/run/x".as_ref()),
+            rootfs: Area::within("/d/run/x".as_ref()),
             sudo: false,
             folder,
             images,
@@ -305,7 +305,7 @@ mod tests {
             limits,
             mounts: vec![],
             hidden: vec![],
-            life: Life::Tethered,
+            mode: LaunchMode::Tethered,
             durable: false,
             online: false,
         };
@@ -315,7 +315,11 @@ mod tests {
             layers: &[],
             user_setup: &crate::user_setup::UserSetup::of_host_image(&spec).unwrap(),
             disks: &Disks {
-                rest: PreparedArea { area: Area::within(&spec.folder), guard: Guard::Watched, device: None },
+                rootfs: PreparedArea {
+                    area: Area::within(&spec.folder),
+                    enforcement: Enforcement::Watched,
+                    device: None,
+                },
                 home: None,
             },
             agent: "/d/images/agent".into(),

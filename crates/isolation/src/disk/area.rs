@@ -13,7 +13,7 @@ use super::loop_image;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Guard {
+pub enum Enforcement {
     /// Nothing in the kernel. The caller has to measure, and to step in.
     #[default]
     Watched,
@@ -33,9 +33,9 @@ impl Area {
     pub const ROOT_UPPER: &str = "root";
     pub const USR_UPPER: &str = "usr";
     /// Has one for each overlaid mount, under its number.
-    pub const DRAFT_UPPERS: &str = "drafts";
+    pub const MOUNT_UPPERS: &str = "drafts";
     /// Where a snapshot's layer has those. No sandbox can write there.
-    pub const DRAFTS_IN_LAYER: &str = "dev/drafts";
+    pub const MOUNTS_IN_LAYER: &str = "dev/drafts";
     /// The overlays' own folders, which no sandbox sees.
     pub const WORK_FOLDERS: [&str; 3] = ["root.work", "usr.work", "drafts.work"];
 

@@ -15,7 +15,7 @@ use arenite_sys::disks;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
-use crate::Space;
+use crate::DiskLimit;
 
 /// The folder of an image's file system that holds the area, beside `lost+found`.
 pub const IN_IMAGE: &str = "files";
@@ -29,7 +29,7 @@ pub struct Device {
 }
 
 /// Only a `durable` one has a journal. The error says what is missing.
-pub fn make(image: &Path, space: Space, durable: bool) -> io::Result<Device> {
+pub fn make(image: &Path, space: DiskLimit, durable: bool) -> io::Result<Device> {
     let unfinished = image.with_extension("draft");
     let make_and_rename = || {
         format(&unfinished, space, durable)?;
@@ -47,7 +47,7 @@ pub fn make(image: &Path, space: Space, durable: bool) -> io::Result<Device> {
     made
 }
 
-fn format(file: &Path, space: Space, durable: bool) -> io::Result<()> {
+fn format(file: &Path, space: DiskLimit, durable: bool) -> io::Result<()> {
     let bytes = space.bytes.value();
     let inodes = space.inodes().min(u32::MAX.into());
     let journal = if durable { (bytes >> 26).clamp(4, 128) } else { 0 };

@@ -6,24 +6,24 @@ mod quota;
 
 use std::{fs, io};
 
-pub use self::area::{Area, Guard};
+pub use self::area::{Area, Enforcement};
 use self::loop_image::Device;
 pub use self::loop_image::{IN_IMAGE, MOUNT_OPTIONS};
 pub use self::quota::lift as lift_quota;
 use crate::error::{Context, Error};
 use crate::seccomp::Preallocation;
-use crate::{Ability, Life, Space, Spec};
+use crate::{Ability, DiskLimit, LaunchMode, Spec};
 
 /// An area that is ready for a launch.
 pub(crate) struct PreparedArea {
     pub area: Area,
-    pub guard: Guard,
+    pub enforcement: Enforcement,
     pub device: Option<Device>,
 }
 
 /// A sandbox's areas.
 pub(crate) struct Disks {
-    pub rest: PreparedArea,
+    pub rootfs: PreparedArea,
     pub home: Option<PreparedArea>,
 }
 
@@ -33,18 +33,18 @@ impl Disks {
             let step = format!("make the sandbox's disk in {}", area.0.display());
             prepare(area, space, spec, warnings).step(step)
         };
-        let rest = prepare(spec.rest.clone(), spec.limits.disk)?;
-        let home = match &spec.life {
-            Life::Independent { home: Some(home) } => Some(prepare(home.clone(), spec.limits.home_disk)?),
+        let rootfs = prepare(spec.rootfs.clone(), spec.limits.disk)?;
+        let home = match &spec.mode {
+            LaunchMode::Detached { home: Some(home) } => Some(prepare(home.clone(), spec.limits.home_disk)?),
             _ => None,
         };
-        Ok(Self { rest, home })
+        Ok(Self { rootfs, home })
     }
 
     /// A quota holds a sandbox to its limit, but not out of the reserve, so only loop images need no pacing.
     /// Space that is allocated in those takes nothing from the machine's disk until it is written.
     pub fn preallocation(&self, spec: &Spec) -> Preallocation {
-        if self.home.iter().chain([&self.rest]).all(|area| area.guard == Guard::LoopImage) {
+        if self.home.iter().chain([&self.rootfs]).all(|area| area.enforcement == Enforcement::LoopImage) {
             return Preallocation::Allowed;
         }
         let mut disk_bytes = spec.limits.disk.bytes.value();
@@ -58,21 +58,21 @@ impl Disks {
         Preallocation::Paced { disk_bytes }
     }
 
-    pub fn guards(&self) -> [Guard; 2] {
-        [self.rest.guard, self.home.as_ref().map_or(Guard::Watched, |home| home.guard)]
+    pub fn enforcement(&self) -> [Enforcement; 2] {
+        [self.rootfs.enforcement, self.home.as_ref().map_or(Enforcement::Watched, |home| home.enforcement)]
     }
 
     pub fn describe(&self) -> (String, String) {
-        let text = match self.rest.guard {
-            Guard::Watched if crate::ids::is_host_root() => {
+        let text = match self.rootfs.enforcement {
+            Enforcement::Watched if crate::ids::is_host_root() => {
                 format!(
                     "{WATCHED}. The kernel enforces a limit that you set, and any on a file system with quotas"
                 )
             }
-            Guard::Watched => format!("{WATCHED}. Only root can have the kernel enforce it"),
-            Guard::QuotaGroup => "a btrfs quota; inodes are watched".into(),
-            Guard::ProjectQuota => "a project quota".into(),
-            Guard::LoopImage => "a file system of its own".into(),
+            Enforcement::Watched => format!("{WATCHED}. Only root can have the kernel enforce it"),
+            Enforcement::QuotaGroup => "a btrfs quota; inodes are watched".into(),
+            Enforcement::ProjectQuota => "a project quota".into(),
+            Enforcement::LoopImage => "a file system of its own".into(),
         };
         ("disk".into(), text)
     }
@@ -82,31 +82,36 @@ const WATCHED: &str = "watched: a writer is killed past the limit, with a measur
                        25 MiB, and up to 82 MiB among 20,000 files";
 
 /// An area that exists already keeps its kind.
-fn prepare(area: Area, space: Space, spec: &Spec, warnings: &mut Vec<String>) -> io::Result<PreparedArea> {
-    let with = |guard, device| Ok(PreparedArea { area: area.clone(), guard, device });
+fn prepare(
+    area: Area,
+    space: DiskLimit,
+    spec: &Spec,
+    warnings: &mut Vec<String>,
+) -> io::Result<PreparedArea> {
+    let with = |enforcement, device| Ok(PreparedArea { area: area.clone(), enforcement, device });
     if area.image().exists() {
-        return with(Guard::LoopImage, Some(loop_image::attach(&area.image())?));
+        return with(Enforcement::LoopImage, Some(loop_image::attach(&area.image())?));
     }
     if crate::ids::is_host_root() {
         let offered = quota::offered(&area.0);
-        let quota_suffices =
-            offered == Guard::ProjectQuota || (offered == Guard::QuotaGroup && space.inodes.is_none());
+        let quota_suffices = offered == Enforcement::ProjectQuota
+            || (offered == Enforcement::QuotaGroup && space.inodes.is_none());
         if space.asked() && !quota_suffices && spec.backend.can(Ability::KernelDiskLimits) && !area.0.exists()
         {
             match loop_image::make(&area.image(), space, spec.durable) {
-                Ok(device) => return with(Guard::LoopImage, Some(device)),
+                Ok(device) => return with(Enforcement::LoopImage, Some(device)),
                 Err(cause) => {
-                    let whose = if area.0 == spec.rest.0 { "the" } else { "the home's" };
+                    let whose = if area.0 == spec.rootfs.0 { "the" } else { "the home's" };
                     warnings.push(format!(
                         "{whose} disk limit is watched, and not enforced by the kernel: {cause}"
                     ))
                 }
             }
         }
-        if offered != Guard::Watched {
+        if offered != Enforcement::Watched {
             return with(quota::apply(&area.0, offered, space)?, None);
         }
     }
     fs::create_dir_all(&area.0)?;
-    with(Guard::Watched, None)
+    with(Enforcement::Watched, None)
 }

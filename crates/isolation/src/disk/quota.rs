@@ -8,8 +8,8 @@ use std::path::Path;
 
 use arenite_sys::disks;
 
-use super::area::Guard;
-use crate::Space;
+use super::area::Enforcement;
+use crate::DiskLimit;
 
 /// The inode number of every subvolume's top.
 const SUBVOLUME: u64 = 256;
@@ -18,22 +18,26 @@ const SUBVOLUME: u64 = 256;
 const FIRST_PROJECT: u32 = 1 << 30;
 
 /// What the file system could do for a folder at `path`.
-pub fn offered(path: &Path) -> Guard {
-    let Some(Ok(parent)) = path.parent().map(File::open) else { return Guard::Watched };
+pub fn offered(path: &Path) -> Enforcement {
+    let Some(Ok(parent)) = path.parent().map(File::open) else { return Enforcement::Watched };
     if disks::is_btrfs(parent.as_fd()) {
         // A group that cannot exist is missing only where there are groups at all.
         let missing = disks::limit_quota_group(parent.as_fd(), u64::MAX, 0);
         let enabled = missing.is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-        return if enabled { Guard::QuotaGroup } else { Guard::Watched };
+        return if enabled { Enforcement::QuotaGroup } else { Enforcement::Watched };
     }
-    if disks::enforces_project_quotas(parent.as_fd()) { Guard::ProjectQuota } else { Guard::Watched }
+    if disks::enforces_project_quotas(parent.as_fd()) {
+        Enforcement::ProjectQuota
+    } else {
+        Enforcement::Watched
+    }
 }
 
 /// Makes the folder if need be. One from before there were quotas can only be watched.
-pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
+pub fn apply(path: &Path, offered: Enforcement, space: DiskLimit) -> io::Result<Enforcement> {
     let is_new = !path.exists();
     if is_new {
-        if offered == Guard::QuotaGroup
+        if offered == Enforcement::QuotaGroup
             && let Some(parent) = path.parent()
             && let Some(name) = path.file_name()
         {
@@ -44,9 +48,9 @@ pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
     }
     let folder = File::open(path)?;
     let inode = folder.metadata()?.ino();
-    if offered == Guard::QuotaGroup {
+    if offered == Enforcement::QuotaGroup {
         if inode != SUBVOLUME {
-            return Ok(Guard::Watched);
+            return Ok(Enforcement::Watched);
         }
         disks::limit_quota_group(folder.as_fd(), 0, space.bytes.value())?;
         return Ok(offered);
@@ -55,7 +59,7 @@ pub fn apply(path: &Path, offered: Guard, space: Space) -> io::Result<Guard> {
     if is_new {
         disks::set_project(folder.as_fd(), project)?;
     } else if disks::project_of(folder.as_fd())? != project {
-        return Ok(Guard::Watched);
+        return Ok(Enforcement::Watched);
     }
     disks::limit_project(folder.as_fd(), project, space.bytes.value(), space.inodes())?;
     Ok(offered)

@@ -55,7 +55,7 @@ pub struct Previous {
 /// Changes the `settings` of a new container so that it has the files of the sandbox's last one.
 pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result<Previous> {
     settings["HostConfig"]["AutoRemove"] = false.into();
-    let Some(kept) = Kept::read(&spec.rest)? else { return Ok(Previous::default()) };
+    let Some(kept) = Kept::read(&spec.rootfs)? else { return Ok(Previous::default()) };
     if let Some(previous) = &kept.previous {
         Container::named(client, previous).remove()?;
     }
@@ -122,9 +122,9 @@ pub fn switch_to(
         volumes: previous.volumes,
     };
     // The folder stays empty, and says that the area exists.
-    fs::create_dir_all(&spec.rest.0)?;
-    super::images::write_json(&kept_file(&spec.rest), &kept)?;
-    File::open(spec.rest.0.parent().unwrap_or(&spec.rest.0))?.sync_all()?;
+    fs::create_dir_all(&spec.rootfs.0)?;
+    super::images::write_json(&kept_file(&spec.rootfs), &kept)?;
+    File::open(spec.rootfs.0.parent().unwrap_or(&spec.rootfs.0))?.sync_all()?;
     if let Some(previous) = &kept.previous {
         Container::named(client, previous).remove()?;
     }

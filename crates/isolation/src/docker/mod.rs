@@ -42,7 +42,7 @@ use crate::handle::Handle;
 use crate::seccomp::{Confinement, Policy, Preallocation};
 use crate::user_setup::UserSetup;
 use crate::{
-    Access, Area, Backend, Facts, Launched, Life, OwnImages, Spec, Unenforced, cores, privileged_files,
+    Access, Area, Backend, Facts, LaunchMode, Launched, OwnImages, Spec, Unenforced, cores, privileged_files,
 };
 
 const BOOT_SOCKET: &str = "boot.sock";
@@ -152,7 +152,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         layout: user_setup.layout,
         protections,
         warnings,
-        guards: Default::default(),
+        disk_enforcement: Default::default(),
         can_snapshot: false,
         home_is_layer: false,
         one_id: false,
@@ -195,7 +195,7 @@ fn create_container<'a>(
     }
     let previous = kept::restore(client, spec, &mut settings)
         .step("take the files over from the sandbox's last container")?;
-    let container = create(&settings, Some(&spec.rest))?;
+    let container = create(&settings, Some(&spec.rootfs))?;
     if previous.is_lost {
         warnings.push(kept::LOST.into());
     }
@@ -241,8 +241,8 @@ fn setup_steps(spec: &Spec, user_setup: &UserSetup, cores: Option<Vec<usize>>) -
     };
     let mut setup_steps =
         vec![SetupStep::Protect(spec.mounts.iter().map(|mount| mount.destination.clone()).collect())];
-    setup_steps.extend(user_setup.setup_steps(&spec.life));
-    if let Life::Independent { home: Some(_) } = spec.life {
+    setup_steps.extend(user_setup.setup_steps(&spec.mode));
+    if let LaunchMode::Detached { home: Some(_) } = spec.mode {
         // It is ours until its first start.
         let path = user_setup.layout.home.clone();
         let ours = rustix::process::geteuid().as_raw();
@@ -307,7 +307,7 @@ fn image_and_mounts(
         fs::create_dir_all(&empty).step("hide the machine's serial numbers")?;
         mounts.push(settings::bind(&empty, FIRMWARE_IDS.as_ref(), false)?);
     }
-    if let Life::Independent { home: Some(home) } = &spec.life {
+    if let LaunchMode::Detached { home: Some(home) } = &spec.mode {
         let is_new = home::prepare(home, client, &spec.images).step("make the home")?;
         let at = &user_setup.layout.home;
         mounts.push(if is_new && spec.image.is_some() {

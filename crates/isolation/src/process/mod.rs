@@ -152,7 +152,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
             layout,
             protections,
             warnings,
-            guards: disks.guards(),
+            disk_enforcement: disks.enforcement(),
             can_snapshot: false,
             home_is_layer: false,
             one_id: true,
@@ -165,8 +165,8 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
 /// The way to the working folder, and perhaps to Python, leads through folders that only root may enter.
 /// Returns whether `nobody` now has a way around them.
 fn mount_bypass(spec: &Spec, disks: &Disks) -> Result<bool, BootFailure> {
-    let rest = disks.rest.area.0.as_path();
-    let mut paths = vec![rest];
+    let rootfs = disks.rootfs.area.0.as_path();
+    let mut paths = vec![rootfs];
     paths.extend(disks.home.as_ref().map(|home| home.area.0.as_path()));
     for mount in &spec.mounts {
         if !mount.source.metadata().is_ok_and(|found| found.permissions().mode() & 0o004 != 0) {
@@ -176,7 +176,7 @@ fn mount_bypass(spec: &Spec, disks: &Disks) -> Result<bool, BootFailure> {
     }
     let Ok(bypass) = Bypass::prepare(&paths) else { return Ok(false) };
     // The data folder keeps the host's users away.
-    fs::set_permissions(rest, fs::Permissions::from_mode(0o755)).during("open the sandbox's folder")?;
+    fs::set_permissions(rootfs, fs::Permissions::from_mode(0o755)).during("open the sandbox's folder")?;
     bypass.mount().during("mount the sandbox's folders")?;
     Ok(true)
 }
@@ -217,10 +217,10 @@ fn make_layout(spec: &Spec, disks: &Disks, as_nobody: bool) -> Result<Layout, Er
         made.step(format_args!("make {}", path.display()))?;
         Ok::<_, Error>(path)
     };
-    let rest = &disks.rest.area.0;
+    let rootfs = &disks.rootfs.area.0;
     let home = match &disks.home {
         Some(home) => make(home.area.0.clone())?,
-        None => make(rest.join("home"))?,
+        None => make(rootfs.join("home"))?,
     };
     // A user who has closed its own home could not even run the command that opens it.
     let mode = home.metadata().step("open the home")?.permissions().mode();
@@ -229,9 +229,9 @@ fn make_layout(spec: &Spec, disks: &Disks, as_nobody: bool) -> Result<Layout, Er
         user,
         user_name: spec.user.clone().unwrap_or_else(|| "sandbox".into()),
         home,
-        workspace: make(rest.join("workspace"))?,
-        scripts: make(rest.join("scripts"))?,
-        temporary: Some(make(rest.join("tmp"))?),
+        run_workdir: make(rootfs.join("workspace"))?,
+        scripts: make(rootfs.join("scripts"))?,
+        temporary: Some(make(rootfs.join("tmp"))?),
         search_path: arenite_image::search_path(),
         shell: arenite_image::shell(),
         workdir: None,

@@ -25,7 +25,7 @@ const NEWEST: ABI = ABI::V6;
 pub fn build(spec: &Spec, layout: &Layout) -> Result<Option<OwnedFd>, RulesetError> {
     let programs = spec.mounts.iter().map(|mount| mount.source.clone());
     let readable = SYSTEM.iter().map(PathBuf::from).chain(arenite_image::shared_settings()).chain(programs);
-    let own = [&layout.workspace, &layout.home, &layout.scripts].into_iter().chain(&layout.temporary);
+    let own = [&layout.run_workdir, &layout.home, &layout.scripts].into_iter().chain(&layout.temporary);
     let ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))?

@@ -87,17 +87,18 @@ fn decide(verdict: &Verdict) -> Program {
         Verdict::Allow => vec![allow],
         Verdict::Fail(errno) => vec![fail(*errno)],
         Verdict::AllowUnless(refusals) => {
-            let refusal = |(tests, errno): &(Vec<Test>, i32)| tests.iter().rfold(vec![fail(*errno)], guard);
+            let refusal =
+                |(tests, errno): &(Vec<Test>, i32)| tests.iter().rfold(vec![fail(*errno)], enforcement);
             refusals.iter().flat_map(refusal).chain([allow]).collect()
         }
         Verdict::NotifyIf(test, otherwise) => {
-            [guard(vec![plain(RETURN, libc::SECCOMP_RET_USER_NOTIF)], test), decide(otherwise)].concat()
+            [enforcement(vec![plain(RETURN, libc::SECCOMP_RET_USER_NOTIF)], test), decide(otherwise)].concat()
         }
     }
 }
 
 /// Runs `body` if `test` holds, and skips it otherwise.
-fn guard(body: Program, test: &Test) -> Program {
+fn enforcement(body: Program, test: &Test) -> Program {
     let mut program = vec![plain(LOAD, ARGUMENTS_AT + 4 * test.word)];
     if test.mask != u32::MAX {
         program.push(plain(AND, test.mask));

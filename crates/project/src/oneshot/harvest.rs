@@ -54,7 +54,8 @@ impl OneShot {
         }
         let layout = &self.instance.facts().layout;
         let mut files = self.instance.files().await?;
-        let changes = workspace::changes(&self.before, workspace::list(&mut files, &layout.workspace).await?);
+        let changes =
+            workspace::changes(&self.before, workspace::list(&mut files, &layout.run_workdir).await?);
         for (name, info) in &changes {
             if info.kind() != FileKind::Folder {
                 harvest.changed_files.push(name.clone());
@@ -65,7 +66,7 @@ impl OneShot {
             }
         }
         match &self.job.out {
-            Some(out) => workspace::copy_out(&mut files, &layout.workspace, &changes, out, harvest).await,
+            Some(out) => workspace::copy_out(&mut files, &layout.run_workdir, &changes, out, harvest).await,
             None => Ok(()),
         }
     }

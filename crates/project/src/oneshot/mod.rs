@@ -113,7 +113,7 @@ impl OneShot {
         };
         let Launched { pid, tether, facts, passed_over } = launch(&job.sandbox, &place)?;
         warnings.extend(facts.warnings.iter().cloned());
-        let running = Running::child(scratch.path(), pid).step("take hold of the sandbox")?;
+        let running = Running::child(scratch.path(), pid, facts.backend).step("take hold of the sandbox")?;
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });
         Ok(Self {
             instance: Instance::new(running, facts, job.sandbox.env.clone(), gateway),
@@ -160,12 +160,12 @@ impl OneShot {
             return Ok(command);
         }
         let mut files = self.instance.files().await?;
-        workspace::copy_in(&mut files, &layout.workspace, &self.job.copies).await?;
+        workspace::copy_in(&mut files, &layout.run_workdir, &self.job.copies).await?;
         let given = self
             .job
             .files
             .iter()
-            .map(|(name, text)| (layout.workspace.join(name), text, text.starts_with(b"#!")));
+            .map(|(name, text)| (layout.run_workdir.join(name), text, text.starts_with(b"#!")));
         for (path, text, is_program) in
             given.chain(script.iter().map(|(path, text)| (path.clone(), text, true)))
         {
@@ -175,7 +175,7 @@ impl OneShot {
             files.commit().await?;
         }
         if lists_first {
-            self.before = workspace::list(&mut files, &layout.workspace).await?;
+            self.before = workspace::list(&mut files, &layout.run_workdir).await?;
         }
         Ok(command)
     }

@@ -50,7 +50,7 @@ impl OneShot {
                     // As with `python -c`, code can import from the working folder.
                     let others = self.instance.environment().get(OsStr::new("PYTHONPATH")).cloned();
                     let folders: Vec<_> =
-                        [layout.workspace.clone().into()].into_iter().chain(others).collect();
+                        [layout.run_workdir.clone().into()].into_iter().chain(others).collect();
                     command.env.insert("PYTHONPATH".into(), folders.join(OsStr::new(":")));
                 }
                 (argv, "__main__.py")
@@ -78,7 +78,7 @@ impl OneShot {
             }
             // A script that comes with other files, or is to leave some, expects them beside itself.
             Some(name) if self.uses_workspace() && project.is_none() => {
-                Some((layout.workspace.join(name), text))
+                Some((layout.run_workdir.join(name), text))
             }
             name => Some((layout.scripts.join(name.as_deref().unwrap_or(Path::new(unnamed))), text)),
         };

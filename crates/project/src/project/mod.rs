@@ -79,8 +79,11 @@ impl Project {
 
     /// What a sandbox needs in order to work in the project, as it is now.
     pub fn overlay(&self) -> ProjectOverlay {
-        let draft =
-            |path: &PathBuf| Mount { source: path.clone(), destination: path.clone(), access: Access::Draft };
+        let draft = |path: &PathBuf| Mount {
+            source: path.clone(),
+            destination: path.clone(),
+            access: Access::Overlay,
+        };
         let mounts = [&self.path].into_iter().chain(&self.repository).map(draft).collect();
         ProjectOverlay { path: self.path.clone(), mounts, hidden: self.hidden() }
     }

@@ -44,7 +44,7 @@ pub struct Findings {
 
 impl Review {
     pub fn run(self) -> io::Result<Findings> {
-        let upper = Path::new(Area::DRAFT_UPPERS).join("0");
+        let upper = Path::new(Area::MOUNT_UPPERS).join("0");
         let upper = Tree(rustix::fs::openat(
             self.area.open()?,
             upper,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use arenite_common::{Result, lock};
 use arenite_image::tree::Size;
-use arenite_isolation::{Ability, Area, Guard, Limits, Space};
+use arenite_isolation::{Ability, Area, DiskLimit, Enforcement, Limits};
 use arenite_protocol::{DiskAreas, DiskKill, Growth};
 
 use super::overrun::{Overrun, SLACK, Step};
@@ -33,7 +33,7 @@ pub enum Start {
 struct WatchedArea {
     files: Area,
     skip: &'static [&'static str],
-    guard: Guard,
+    enforcement: Enforcement,
     /// Of what the kernel does not limit.
     limit: Size,
     /// A loop image's file system, once that has been looked at.
@@ -41,16 +41,16 @@ struct WatchedArea {
 }
 
 impl WatchedArea {
-    fn new(files: Area, skip: &'static [&'static str], guard: Guard, space: Space) -> Self {
+    fn new(files: Area, skip: &'static [&'static str], enforcement: Enforcement, space: DiskLimit) -> Self {
         let limit = Size {
-            bytes: if guard == Guard::Watched { space.bytes.value() } else { u64::MAX },
-            inodes: if matches!(guard, Guard::Watched | Guard::QuotaGroup) {
+            bytes: if enforcement == Enforcement::Watched { space.bytes.value() } else { u64::MAX },
+            inodes: if matches!(enforcement, Enforcement::Watched | Enforcement::QuotaGroup) {
                 space.inodes()
             } else {
                 u64::MAX
             },
         };
-        Self { files, skip, guard, limit, inside: OnceLock::new() }
+        Self { files, skip, enforcement, limit, inside: OnceLock::new() }
     }
 
     /// For a loop image: what its file takes, and what more it will once all that was written has reached it.
@@ -112,16 +112,16 @@ impl DiskEnforcer {
     pub fn start(
         monitor: &Arc<DiskMonitor>,
         instance: Instance,
-        rest: Area,
+        rootfs: Area,
         home: Option<Area>,
         limits: &Limits,
         start: Start,
     ) -> Option<Arc<Self>> {
         instance.facts().backend.require(Ability::DiskLimits).ok()?;
-        let guards = instance.facts().guards;
-        let mut areas = vec![WatchedArea::new(rest, &Area::WORK_FOLDERS, guards[0], limits.disk)];
+        let enforcement = instance.facts().disk_enforcement;
+        let mut areas = vec![WatchedArea::new(rootfs, &Area::WORK_FOLDERS, enforcement[0], limits.disk)];
         let skip = if instance.facts().home_is_layer { &Area::WORK_FOLDERS[..] } else { &[] };
-        areas.extend(home.map(|home| WatchedArea::new(home, skip, guards[1], limits.home_disk)));
+        areas.extend(home.map(|home| WatchedArea::new(home, skip, enforcement[1], limits.home_disk)));
         let sizes = (start == Start::Empty).then(|| vec![Size::default(); areas.len()]);
         let state = State {
             room: sizes.as_ref().map_or(Size::default(), |sizes| room(&areas, sizes)),
@@ -148,7 +148,11 @@ impl DiskEnforcer {
     }
 
     pub(super) fn owed(&self) -> u64 {
-        self.areas.iter().filter(|area| area.guard == Guard::LoopImage).map(|area| area.image_bytes().1).sum()
+        self.areas
+            .iter()
+            .filter(|area| area.enforcement == Enforcement::LoopImage)
+            .map(|area| area.image_bytes().1)
+            .sum()
     }
 
     /// Starts a check if one is due. Returns whether to come again soon.
@@ -259,11 +263,13 @@ impl DiskEnforcer {
     fn least_written(&self, index: usize, before: Option<&[Size]>, now: &[Size]) -> u64 {
         let before = before.and_then(|sizes| sizes.get(index)).map_or(0, |size| size.bytes);
         let least = (now[index].bytes.saturating_sub(before) / 2).max(SLACK.bytes);
-        match self.areas.get(1 - index).map(|other| other.guard) {
+        match self.areas.get(1 - index).map(|other| other.enforcement) {
             None => least,
             // It has not been measured.
-            Some(Guard::LoopImage | Guard::ProjectQuota) => u64::MAX,
-            Some(Guard::Watched | Guard::QuotaGroup) => least.saturating_add(now[1 - index].bytes),
+            Some(Enforcement::LoopImage | Enforcement::ProjectQuota) => u64::MAX,
+            Some(Enforcement::Watched | Enforcement::QuotaGroup) => {
+                least.saturating_add(now[1 - index].bytes)
+            }
         }
     }
 
@@ -276,9 +282,9 @@ impl DiskEnforcer {
         } else {
             nameless
         }) {
-            sizes.push(match area.guard {
-                Guard::LoopImage | Guard::ProjectQuota if !short => Size::default(),
-                Guard::LoopImage => {
+            sizes.push(match area.enforcement {
+                Enforcement::LoopImage | Enforcement::ProjectQuota if !short => Size::default(),
+                Enforcement::LoopImage => {
                     let (taken, owed) = area.image_bytes();
                     Size { bytes: taken + owed, inodes: 0 }
                 }

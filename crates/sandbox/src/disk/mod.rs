@@ -17,7 +17,7 @@ use arenite_common::units::show_size;
 use arenite_common::{Context, ErrorKind, Result, lock};
 use arenite_image::tree::{self, Size};
 use arenite_isolation::Area;
-use arenite_sys::space::{Gauge, Space};
+use arenite_sys::space::{DiskSpace, SpaceMeter};
 use tokio::sync::Semaphore;
 
 pub use self::enforcer::{DiskEnforcer, Start};
@@ -58,7 +58,7 @@ struct Level {
 }
 
 pub struct DiskMonitor {
-    disk: Gauge,
+    disk: SpaceMeter,
     reserve: u64,
     level: Mutex<Level>,
     enforcers: Mutex<Vec<Weak<DiskEnforcer>>>,
@@ -69,7 +69,7 @@ pub struct DiskMonitor {
     measuring: Semaphore,
 }
 
-fn used(disk: &Space) -> Size {
+fn used(disk: &DiskSpace) -> Size {
     Size {
         bytes: disk.bytes.saturating_sub(disk.free_bytes),
         inodes: disk.inodes.saturating_sub(disk.free_inodes),
@@ -79,7 +79,7 @@ fn used(disk: &Space) -> Size {
 impl DiskMonitor {
     /// Watches the file system of `folder` until this is dropped. Needs a Tokio runtime.
     pub fn start(folder: &Path, reserve: u64) -> Result<Arc<Self>> {
-        let disk = Gauge::of(folder).step(format_args!("open {folder:?}"))?;
+        let disk = SpaceMeter::of(folder).step(format_args!("open {folder:?}"))?;
         let level = Level { used: used(&disk.read().step("measure the disk")?), ..Level::default() };
         let (enforcers, hurry, owed) = Default::default();
         let monitor = Arc::new(Self {

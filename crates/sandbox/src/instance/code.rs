@@ -1,6 +1,5 @@
 //! Code and shell strings as commands. Each runs in the working folder, and can import from there.
 
-
 use arenite_common::{Error, Result};
 use arenite_protocol::Stdio;
 

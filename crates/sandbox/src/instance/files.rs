@@ -140,7 +140,7 @@ impl Files {
 
     /// From here on, entries say where links lead, and a file's labels are its extended attributes with this prefix.
     pub async fn elaborate(&mut self, prefix: &str) -> Result<()> {
-        self.link.send(&FileRequest::Elaborate { prefix: prefix.into() }).await
+        self.link.send(&FileRequest::SetLabelPrefix { prefix: prefix.into() }).await
     }
 
     pub(super) async fn account(&mut self, name: &str) -> Result<Account> {

@@ -63,7 +63,8 @@ impl Instance {
         let mut environment = environment::defaults(&facts);
         environment::overlay(&mut environment, own_env);
         let workdir = facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone();
-        let (running, network) = (running.into(), Network::new(gateway, facts.backend));
+        let network = Network::new(gateway, &running);
+        let running = Arc::new(running);
         Self(Arc::new(Shared {
             running,
             network,
@@ -128,8 +129,7 @@ impl Instance {
     }
 
     pub fn hold_mounts(&self) -> Option<HeldMounts> {
-        // Only the back ends that take snapshots have overlays.
-        if self.0.facts.backend.can(Ability::Snapshots) { HeldMounts::of(&self.0.running) } else { None }
+        self.0.running.hold_mounts()
     }
 
     /// Sends SIGTERM to every program, even if the sandbox is paused. The agent exits after the last.
@@ -330,10 +330,9 @@ impl Instance {
     /// The bytes in files that have no name, outside the home and in it, and if asked for, a count of all writes.
     pub(crate) async fn unseen_writes(&self, count: bool) -> ([u64; 2], u64) {
         let (running, home) = (self.0.running.clone(), self.0.facts.layout.home.clone());
-        let backend = self.0.facts.backend;
         let look = move || {
-            let processes = running.processes(backend);
-            (processes.nameless_bytes(&home), if count { processes.bytes_written() } else { 0 })
+            let processes = running.processes();
+            (processes.deleted_file_bytes(&home), if count { processes.bytes_written() } else { 0 })
         };
         tokio::task::spawn_blocking(look).await.unwrap_or_default()
     }

@@ -15,14 +15,18 @@ const MOST_AT_ONCE: usize = 4096;
 
 pub(super) struct Network {
     pub egress: Arc<Egress>,
-    backend: Backend,
+    can_close: bool,
     /// Holds the one task that serves the capture, if there is a way out. Dropping it ends the task.
     serving: Mutex<JoinSet<()>>,
 }
 
 impl Network {
-    pub fn new(gateway: Arc<Gateway>, backend: Backend) -> Self {
-        Self { egress: Egress::new(gateway), backend, serving: Mutex::default() }
+    pub fn new(gateway: Arc<Gateway>, sandbox: &Running) -> Self {
+        Self {
+            egress: Egress::new(gateway),
+            can_close: sandbox.can_close_network(),
+            serving: Mutex::default(),
+        }
     }
 
     /// With a policy that permits nothing, the sandbox has no route if it can do without, and nothing here reads its packets.
@@ -38,7 +42,7 @@ impl Network {
             return if std::mem::take(&mut *serving).is_empty() { Ok(()) } else { self.close(sandbox) };
         }
         if serving.is_empty() {
-            let capture = Capture::open(sandbox.clone(), self.backend).map_err(|cause| {
+            let capture = Capture::open(sandbox.clone()).map_err(|cause| {
                 let fix = "as root, that takes CAP_NET_ADMIN, CAP_NET_RAW and CAP_SYS_PTRACE";
                 let fix = (cause.kind() == std::io::ErrorKind::PermissionDenied).then_some(fix);
                 Error::invalid(format!(
@@ -58,11 +62,11 @@ impl Network {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.egress.is_closed() && Capture::can_close(self.backend)
+        self.egress.is_closed() && self.can_close
     }
 
     pub fn close(&self, sandbox: &Arc<Running>) -> Result<()> {
-        Capture::close(sandbox.clone(), self.backend).step("take the sandbox's route away")
+        sandbox.close_network().step("take the sandbox's route away")
     }
 }
 

@@ -1,19 +1,19 @@
-//! The two layers of ours between which an image's own lie.
+//! The two layers that Arenite adds to every image: one below its own, and one above them.
 
 use std::io;
 
 use tar::EntryType;
 
-use crate::skeleton::{KERNEL_FOLDERS, SCRIPTS, WORKSPACE, network_settings};
+use crate::skeleton::{KERNEL_FOLDERS, RUN_WORKDIR, SCRIPTS, network_settings};
 
-/// What an image may lack, and is free to have its own of.
-pub fn floor() -> io::Result<Vec<u8>> {
-    let folders = ["/home", "/run", SCRIPTS, WORKSPACE, "/var"].map(|folder| (folder, 0o755));
+/// Usual folders that an image may lack. If it has them, its own show.
+pub fn bottom() -> io::Result<Vec<u8>> {
+    let folders = ["/home", "/run", SCRIPTS, RUN_WORKDIR, "/var"].map(|folder| (folder, 0o755));
     archive(folders.into_iter().chain([("/root", 0o700), ("/tmp", 0o1777), ("/var/tmp", 0o1777)]), [])
 }
 
-/// What an image has no say in: the folders that a launch mounts on, and the way to the resolver.
-pub fn lid() -> io::Result<Vec<u8>> {
+/// What an image cannot override: the folders that a launch mounts on, and the settings for DNS.
+pub fn top() -> io::Result<Vec<u8>> {
     let hidden = ["dev", "proc", "sys"].map(|folder| (format!("{folder}/.wh..wh..opq"), String::new()));
     let settings = network_settings().map(|(name, text)| (format!("etc/{name}"), text));
     let empty = ("sys/fs/cgroup/cpuset/cpuset.cpus".into(), String::new());
