@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arenite_catalog::Settings;
 use arenite_common::{Context, Result, lock, sandbox_id};
-use arenite_isolation::{Backend, Facts, HeldMounts, Limits, Running};
+use arenite_isolation::{Backend, Facts, HeldMounts, Limits};
 use arenite_sandbox::{Folders, SandboxSpec};
 use tokio::sync::Notify;
 use tokio::task::block_in_place;
