@@ -25,7 +25,7 @@ const NEWEST: ABI = ABI::V6;
 pub fn build(spec: &Spec, layout: &Layout) -> Result<Option<OwnedFd>, RulesetError> {
     let programs = spec.mounts.iter().map(|mount| mount.source.clone());
     let readable = SYSTEM.iter().map(PathBuf::from).chain(arenite_image::shared_settings()).chain(programs);
-    let own = [&layout.workspace, &layout.home, &layout.scripts].into_iter().chain(&layout.temporary);
+    let own = [&layout.run_workdir, &layout.home, &layout.scripts].into_iter().chain(&layout.temporary);
     let ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))?
@@ -38,8 +38,10 @@ pub fn build(spec: &Spec, layout: &Layout) -> Result<Option<OwnedFd>, RulesetErr
 
 /// Says what this kernel's Landlock does, and what it leaves open.
 pub fn report(in_force: bool, protections: &mut Vec<(String, String)>, warnings: &mut Vec<String>) {
-    let Some(version) = landlock_version().filter(|_| in_force) else {
-        return warnings.push("this kernel has no Landlock: the program can read and change your files; enable Landlock (Linux 5.13 or later)".into());
+    let version = if in_force { landlock_version() } else { None };
+    let Some(version) = version else {
+        warnings.push("this kernel has no Landlock: the program can read and change your files; enable Landlock (Linux 5.13 or later)".into());
+        return;
     };
     protections.push((
         "files".into(),
