@@ -35,6 +35,8 @@ pub struct Api {
 #[derive(Debug)]
 pub struct ServerError {
     pub status: StatusCode,
+    /// Empty if the answer was not that of an Arenite server.
+    code: String,
     message: String,
 }
 
@@ -56,6 +58,10 @@ impl fmt::Display for Unreachable {
 
 pub fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ServerError>().is_some_and(|error| error.status == StatusCode::NOT_FOUND)
+}
+
+pub fn is_invalid(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ServerError>().is_some_and(|error| error.code == "INVALID_PARAMETER_VALUE")
 }
 
 /// The server answers so only before a request has had any effect.
@@ -189,14 +195,14 @@ impl Route {
             return Ok(response);
         }
         let text = response.text().await.unwrap_or_default();
-        let message = match serde_json::from_str::<ErrorBody>(&text) {
-            Ok(body) => body.message,
+        let (code, message) = match serde_json::from_str::<ErrorBody>(&text) {
+            Ok(body) => (body.error_code, body.message),
             Err(_) => {
                 let excerpt: String = text.trim().chars().take(200).collect();
-                format!("the server at {server} answered {status}: {excerpt}")
+                (String::new(), format!("the server at {server} answered {status}: {excerpt}"))
             }
         };
-        Err(anyhow!(ServerError { status, message }))
+        Err(anyhow!(ServerError { status, code, message }))
     }
 
     pub async fn get<T: DeserializeOwned>(&self) -> Result<T> {

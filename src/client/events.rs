@@ -9,11 +9,14 @@ use arenite_server::convert::{stream_from_api, stream_to_api, verdict_from_api};
 use reqwest::{Method, Response};
 use rustix::process::Signal;
 
-use super::api::{Route, Unreachable};
+use super::api::{Route, ServerError, Unreachable, is_invalid};
 use crate::attend::{Controls, Events, Piece};
 
 /// How long to wait for a server to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Of one piece of input whose answer is lost.
+const MOST_RESENDS: usize = 50;
 
 /// Tries again while there is no server to hear the request.
 async fn retry_while_unreachable<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
@@ -109,18 +112,46 @@ impl RemoteCommand {
     /// One request a piece, so that input carries on after the server's restart.
     pub async fn pass_stdin(&self) -> Result<()> {
         let mut chunks = crate::streams::read_stdin();
+        let (mut offset, mut takes_offsets) = (0, true);
         loop {
             let chunk = chunks.recv().await;
-            let route = self.0.join("stdin").with("close", chunk.is_none());
-            let send = async || {
-                route.send(Method::POST, |request| request.body(chunk.clone().unwrap_or_default())).await
-            };
-            retry_while_unreachable(send).await?.bytes().await?;
-            if chunk.is_none() {
+            let is_last = chunk.is_none();
+            let (route, bytes) = (self.0.join("stdin").with("close", is_last), chunk.unwrap_or_default());
+            if takes_offsets {
+                match write_until_answered(&route.clone().with("offset", offset), &bytes).await {
+                    // An earlier version has started the sandbox, and nothing was written.
+                    Err(error) if offset == 0 && is_invalid(&error) => takes_offsets = false,
+                    written => written?,
+                }
+            }
+            if !takes_offsets {
+                write(&route, &bytes).await?;
+            }
+            if is_last {
                 return Ok(());
             }
+            offset += bytes.len();
         }
     }
+}
+
+async fn write(route: &Route, bytes: &[u8]) -> Result<()> {
+    let send = async || route.send(Method::POST, |request| request.body(bytes.to_vec())).await;
+    retry_while_unreachable(send).await?.bytes().await?;
+    Ok(())
+}
+
+/// For a route with an offset, where bytes that arrive twice are written once.
+async fn write_until_answered(route: &Route, bytes: &[u8]) -> Result<()> {
+    for _ in 0..MOST_RESENDS {
+        match write(route, bytes).await {
+            Err(error) if !error.is::<ServerError>() && !error.is::<Unreachable>() => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            outcome => return outcome,
+        }
+    }
+    write(route, bytes).await
 }
 
 impl Controls for RemoteCommand {

@@ -75,7 +75,9 @@ def test_exec_runs_as_another_user_and_only_sudo_lets_the_sandboxs_own_do_so(ser
 
 
 @contextlib.contextmanager
-def recording_proxy(server, paths: list[str]) -> Iterator[str]:
+def recording_proxy(
+    server, paths: list[str], loses_answer=lambda path: False, rewrite=lambda path: path
+) -> Iterator[str]:
     """Passes each request on, and adds its path to `paths`. Yields its own address."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -92,8 +94,10 @@ def recording_proxy(server, paths: list[str]) -> Iterator[str]:
             paths.append(self.path)
             with contextlib.closing(server.connection()) as connection:
                 headers = {"Authorization": self.headers["Authorization"]}
-                connection.request(self.command, self.path, self.body(), headers)
+                connection.request(self.command, rewrite(self.path), self.body(), headers)
                 response = connection.getresponse()
+                if loses_answer(self.path):
+                    return
                 self.send_response(response.status)
                 self.end_headers()
                 while chunk := response.read1():
@@ -166,3 +170,26 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
     offered = set(re.findall(r"(?m)^  (\w+)  ", owner.output("--help")))
     local = {"run", "serve", "env", "mcp", "console", "doctor", "completions", "help"}
     assert offered - local == {line.split()[0] for line in lines} | {"forward"}
+
+
+def test_exec_passes_each_byte_of_its_input_once_though_answers_are_lost(server, box):
+    paths, text = [], "".join(f"{number}\n" for number in range(50_000))
+
+    def loses_answer(path: str) -> bool:
+        return "/stdin" in path and paths.count(path) == 1
+
+    with recording_proxy(server, paths, loses_answer) as url:
+        env = {"ARENITE_URL": url, "ARENITE_TOKEN": server.token}
+        done = server.host.call(["exec", "-i", "box", "--", "cat"], env, input=text)
+    assert (done.returncode, done.stderr, done.stdout == text) == (0, "", True)
+    assert len({path for path in paths if "close=false" in path}) > 1
+
+
+def test_exec_passes_input_to_a_sandbox_that_takes_no_offset(server, box):
+    """The agent of an earlier version refuses one, as any agent refuses an offset that is too high."""
+    paths, text = [], "".join(f"{number}\n" for number in range(50_000))
+    with recording_proxy(server, paths, rewrite=lambda path: path.replace("offset=", "offset=1")) as url:
+        env = {"ARENITE_URL": url, "ARENITE_TOKEN": server.token}
+        done = server.host.call(["exec", "-i", "box", "--", "cat"], env, input=text)
+    assert (done.returncode, done.stdout == text) == (0, True)
+    assert len([path for path in paths if "offset=" in path]) == 1

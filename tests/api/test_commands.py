@@ -78,6 +78,17 @@ def test_a_command_with_a_chosen_id_runs_once_and_can_be_found_and_waited_for(se
     assert error(server, "GET", f"{box}/commands/other")[0] == "NOT_FOUND"
 
 
+def test_input_that_is_sent_again_at_its_offset_arrives_once(server, box):
+    server.json("POST", f"{box}/commands", {"cmd": "cat", "stdin": True, "command_id": "cat"})
+    route = f"{box}/commands/cat"
+    for offset, piece in [(0, b"abc"), (0, b"abc"), (1, b"bcde"), (0, b"a"), (5, b"f")]:
+        server.json("POST", f"{route}/stdin", piece, offset=offset)
+    assert error(server, "POST", f"{route}/stdin", b"gap", offset=7)[0] == INVALID
+    server.json("POST", f"{route}/stdin", b"-")
+    server.json("POST", f"{route}/stdin", b"g", offset=6, close="true")
+    assert server.json("GET", f"{route}/output")["stdout"] == "abcdef-g"
+
+
 ECHO = """
 import http.server, json
 class Echo(http.server.BaseHTTPRequestHandler):

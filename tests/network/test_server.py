@@ -205,8 +205,6 @@ def test_the_network_returns_by_itself_after_a_crash(any_machine, internet):
     ):
         server.output("net", name, "--allow", "example.com")
         assert (inside.hold("a", "example.com"), inside.ping("a"), reachable(closed)) == ("ok", "ok", set())
-        # `exec` gives up if the server dies between taking some input and acknowledging it.
-        assert "example.com" in server.output("net", name)
         server.crash_and_restart()
         assert inside.receive("a") == RESET
         assert (inside.echo("example.com"), inside.resolve("example.org")) == ("ok", UNKNOWN_NAME)

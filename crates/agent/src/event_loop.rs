@@ -42,7 +42,7 @@ enum Source {
 enum Route {
     Answer(Reply),
     Reader { serial: u64, after: u64, until: Option<u64> },
-    Sender { serial: u64 },
+    Sender { serial: u64, offset: Option<u64> },
     Worker,
 }
 
@@ -193,8 +193,8 @@ impl EventLoop {
                     command.readers.push(Reader::new(connection, after, until));
                     return self.commands.advance(serial);
                 }
-                Route::Sender { serial } => {
-                    self.commands.get(serial).stdin.add_sender(connection);
+                Route::Sender { serial, offset } => {
+                    self.commands.get(serial).stdin.add_sender(connection, offset);
                     return self.commands.advance(serial);
                 }
                 Route::Worker => return,
@@ -224,7 +224,16 @@ impl EventLoop {
                 let serial = commands.find(&command)?;
                 connection.queue(&Reply::Done);
                 connection.flush()?;
-                return Ok(Route::Sender { serial });
+                return Ok(Route::Sender { serial, offset: None });
+            }
+            Request::InputAt { command, offset } => {
+                let serial = commands.find(&command)?;
+                if offset > commands.get(serial).stdin.received() {
+                    return Err(Refusal::BeyondInput);
+                }
+                connection.queue(&Reply::Done);
+                connection.flush()?;
+                return Ok(Route::Sender { serial, offset: Some(offset) });
             }
             Request::Commands { before, limit, only } => {
                 return Ok(Route::Answer(commands.list(before, limit as usize, only)));

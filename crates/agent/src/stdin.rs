@@ -14,20 +14,32 @@ pub struct Stdin {
     terminal: bool,
     pending: Vec<u8>,
     written: usize,
-    senders: Vec<Connection>,
+    senders: Vec<Sender>,
+    /// How many bytes have come from senders with an offset.
+    received: u64,
+}
+
+struct Sender {
+    connection: Connection,
+    /// Of its next byte, if it counts them. Never past `received`.
+    offset: Option<u64>,
 }
 
 impl Stdin {
     pub fn new(end: Option<OwnedFd>, terminal: bool) -> Self {
-        Self { end, terminal, pending: Vec::new(), written: 0, senders: Vec::new() }
+        Self { end, terminal, pending: Vec::new(), written: 0, senders: Vec::new(), received: 0 }
     }
 
     pub fn terminal(&self) -> Option<&OwnedFd> {
         if self.terminal { self.end.as_ref() } else { None }
     }
 
-    pub fn add_sender(&mut self, connection: Connection) {
-        self.senders.push(connection);
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub fn add_sender(&mut self, connection: Connection, offset: Option<u64>) {
+        self.senders.push(Sender { connection, offset });
     }
 
     pub fn close(&mut self) {
@@ -45,7 +57,7 @@ impl Stdin {
             Some(end) if !self.pending.is_empty() => watch(end.as_fd(), PollFlags::OUT),
             _ => {
                 for sender in &self.senders {
-                    watch(sender.as_fd(), PollFlags::IN);
+                    watch(sender.connection.as_fd(), PollFlags::IN);
                 }
             }
         }
@@ -59,23 +71,31 @@ impl Stdin {
     }
 
     /// Returns whether to keep the connection.
-    fn serve(&mut self, sender: &mut Connection) -> bool {
+    fn serve(&mut self, sender: &mut Sender) -> bool {
+        let Sender { connection, offset } = sender;
         while self.pending.is_empty() {
-            match sender.receive() {
+            match connection.receive() {
                 Ok(Some(Input::Data(_))) if self.end.is_none() => {
-                    sender.queue(&Reply::Refused(Refusal::StdinClosed));
-                    let _ = sender.flush();
+                    connection.queue(&Reply::Refused(Refusal::StdinClosed));
+                    let _ = connection.flush();
                     return false;
                 }
                 Ok(Some(Input::Data(bytes))) => {
                     self.pending = bytes.into_vec();
+                    if let Some(offset) = offset {
+                        let len = self.pending.len() as u64;
+                        // These have arrived before, and count as written.
+                        self.written = (self.received - *offset).min(len) as usize;
+                        *offset += len;
+                        self.received = self.received.max(*offset);
+                    }
                     self.write_pending();
                 }
                 Ok(Some(Input::Close)) if self.terminal => {}
                 Ok(Some(Input::Close)) => self.close(),
                 Ok(Some(Input::Flush)) => {
-                    sender.queue(&Reply::Done);
-                    let _ = sender.flush();
+                    connection.queue(&Reply::Done);
+                    let _ = connection.flush();
                 }
                 Ok(None) => break,
                 Err(_) => return false,

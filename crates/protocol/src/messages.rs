@@ -93,6 +93,12 @@ pub enum Request {
         areas: DiskAreas,
         kill: DiskKill,
     },
+    /// As `Input`, for data that starts at this offset among all that has been sent to the command this way.
+    /// Bytes that have arrived before are skipped, so a client can send them again if it has lost the answer.
+    InputAt {
+        command: String,
+        offset: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -152,6 +158,8 @@ pub enum Refusal {
     UnknownUser,
     /// More changed than a watch can hold.
     Overflow,
+    /// The offset lies past the input that has arrived.
+    BeyondInput,
 }
 
 impl From<std::io::Error> for Refusal {

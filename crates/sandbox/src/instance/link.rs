@@ -139,6 +139,7 @@ impl Link {
                 (ErrorKind::Exhausted, "this reader took nothing for 10s while another waited; attach again")
             }
             Refusal::UnknownUser => (ErrorKind::NotFound, "the sandbox has no such user"),
+            Refusal::BeyondInput => (ErrorKind::Invalid, "the bytes before that offset have not arrived"),
             Refusal::Overflow => (ErrorKind::Exhausted, "over 65,536 changes were not fetched; watch again"),
             Refusal::NotRegularFile => (ErrorKind::Invalid, "it is not a regular file"),
         };

@@ -92,9 +92,11 @@ impl Instance {
     /// A request that is answered at once is free, so a workspace can always signal and list its commands.
     fn charge_for(&self, request: &Request) -> Result<Option<Charge>> {
         let purpose = match request {
-            Request::Start(_) | Request::Attach { .. } | Request::Input { .. } | Request::Files { .. } => {
-                Purpose::Call
-            }
+            Request::Start(_)
+            | Request::Attach { .. }
+            | Request::Input { .. }
+            | Request::InputAt { .. }
+            | Request::Files { .. } => Purpose::Call,
             Request::Dial { .. } => Purpose::Port,
             _ => return Ok(None),
         };
@@ -202,6 +204,12 @@ impl Instance {
 
     pub async fn input(&self, id: &str) -> Result<Input> {
         self.order(Request::Input { command: id.into() }, format!("write to command {id:?}")).await.map(Input)
+    }
+
+    /// Bytes that an earlier call has written at the same offsets are not written again.
+    pub async fn input_at(&self, id: &str, offset: u64) -> Result<Input> {
+        let request = Request::InputAt { command: id.into(), offset };
+        self.order(request, format!("write to command {id:?} at offset {offset}")).await.map(Input)
     }
 
     pub async fn signal(&self, id: &str, signal: i32, scope: Scope) -> Result<()> {

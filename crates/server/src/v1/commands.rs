@@ -328,6 +328,9 @@ async fn find_command(instance: &Instance, id: &str) -> Result<CommandInfo> {
 struct StdinQuery {
     /// Whether end-of-file follows the body.
     close: Option<bool>,
+    /// How many bytes you have sent to this command with `offset` before. Bytes that have already arrived are
+    /// skipped, so the request is safe to send again. Only one client can count a command's input this way.
+    offset: Option<u64>,
 }
 
 /// Pass the body to a command's stdin or terminal, as it arrives
@@ -344,7 +347,12 @@ async fn write_stdin(
     Query(query): Query<StdinQuery>,
     body: Body,
 ) -> ApiResult<Json<Empty>> {
-    let (mut input, mut chunks) = (instance_of(&sandbox, &id)?.input(&id).await?, body.into_data_stream());
+    let instance = instance_of(&sandbox, &id)?;
+    let mut input = match query.offset {
+        Some(offset) => instance.input_at(&id, offset).await?,
+        None => instance.input(&id).await?,
+    };
+    let mut chunks = body.into_data_stream();
     while let Some(chunk) = chunks.next().await {
         input.write(&chunk.map_err(|cause| invalid("request body", cause))?).await?;
     }
