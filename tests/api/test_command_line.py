@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from harness import wait_for
 from harness.images import file, tar
+from harness.server import free_port
 
 
 def inspect(server, name: str) -> dict:
@@ -193,3 +194,14 @@ def test_exec_passes_input_to_a_sandbox_that_takes_no_offset(server, box):
         done = server.host.call(["exec", "-i", "box", "--", "cat"], env, input=text)
     assert (done.returncode, done.stdout == text) == (0, True)
     assert len([path for path in paths if "offset=" in path]) == 1
+
+
+def test_an_untrusted_certificate_is_told_from_a_server_that_is_not_there(owner):
+    def ls(port: int, **env):
+        return owner.host.call(
+            ["ls"], {"ARENITE_URL": f"https://localhost:{port}", "ARENITE_TOKEN": owner.token, **env}
+        )
+
+    assert "cannot trust the server" in ls(owner.port).stderr
+    assert "cannot reach a server" in ls(free_port()).stderr
+    assert ls(owner.port, SSL_CERT_FILE=owner.host.data_dir / "authority.pem").returncode == 0
