@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+import sqlite3
 from collections.abc import Iterator
 
 import e2b
@@ -108,8 +109,8 @@ def test_a_record_of_an_earlier_release_is_private_but_the_servers_image_serves_
         name, red = registry.offer(image), Member(owner)
         owner.output("image", "pull", name)
         made = create(red, image=name)["name"]
-        (path,) = owner.host.data_dir.glob("images/names/*")
-        path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "sharing"}))
+        with contextlib.closing(sqlite3.connect(owner.host.data_dir / "sandboxes.db")) as database, database:
+            assert database.execute("UPDATE images SET image = json_remove(image, '$.sharing')").rowcount == 1
         assert "cannot pull" in refusal(red, name) and read(red, made) == text
         owner.end()
         owner.start("--image", name)

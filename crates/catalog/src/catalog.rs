@@ -164,7 +164,7 @@ impl Catalog {
             };
             let value = match catalog.with_connection(attempt) {
                 Err(failure) if failure.code() == Some(ErrorCode::DiskFull) => {
-                    let _ = EmergencySpace::of(&catalog.0.data).adjust();
+                    let _ = EmergencySpace::of(&catalog.0.data).release_if_full();
                     catalog.with_connection(attempt)?
                 }
                 outcome => outcome?,

@@ -22,28 +22,20 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const SYNC_DELAY: Duration = Duration::from_millis(100);
 /// A little over the pages after which the log starts again from its beginning.
 const LOG_BYTES: u64 = 2200 << 10;
+const INDEX_BYTES: u64 = 64 << 10;
 
 /// Makes or migrates the database if need be.
 pub fn open(data: &Path) -> Result<Connection> {
     let give_up = Instant::now() + BUSY_TIMEOUT;
-    let mut has_made_room = false;
+    // The log and its index may have to be made.
+    let _ = EmergencySpace::of(data).release_if_full();
     loop {
-        let failure = match try_open(data) {
-            Ok(connection) => return Ok(connection),
-            Err(failure) => failure,
-        };
-        match failure.code() {
+        match try_open(data) {
             // SQLite does not wait by itself while another process turns the log on.
-            Some(ErrorCode::DatabaseBusy) if Instant::now() < give_up => {
+            Err(failure) if failure.code() == Some(ErrorCode::DatabaseBusy) && Instant::now() < give_up => {
                 std::thread::sleep(Duration::from_millis(5));
             }
-            Some(ErrorCode::DiskFull | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure)
-                if !has_made_room =>
-            {
-                let _ = EmergencySpace::of(data).adjust();
-                has_made_room = true;
-            }
-            _ => return Err(failure.into()),
+            opened => return Ok(opened?),
         }
     }
 }
@@ -126,10 +118,15 @@ impl Log {
         self.data.join(FILE).with_extension("db-wal")
     }
 
-    /// With blocks of its own, the log can take a delete on a disk that is full.
+    /// With blocks of their own, the log and its index can take a delete on a disk that is full. The index is
+    /// mapped into memory, so there a missing block would be a SIGBUS.
     pub fn preallocate(&self) {
-        if let Ok(log) = File::options().write(true).open(self.path()) {
-            let _ = rustix::fs::fallocate(log, rustix::fs::FallocateFlags::KEEP_SIZE, 0, LOG_BYTES);
+        for (path, bytes) in [(self.path(), LOG_BYTES), (self.path().with_extension("db-shm"), INDEX_BYTES)] {
+            if let Ok(file) = File::options().write(true).open(path) {
+                let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
+                // To close any descriptor of the index would release SQLite's locks on it.
+                std::mem::forget(file);
+            }
         }
     }
 

@@ -21,25 +21,32 @@ impl EmergencySpace {
         Self { data: data.into() }
     }
 
+    fn folder(&self) -> PathBuf {
+        self.data.join("ballast")
+    }
+
+    /// Whether the disk has that many times the emergency space free.
+    fn has_room(&self, times: u64) -> io::Result<bool> {
+        let disk = rustix::fs::statvfs(&self.data)?;
+        // Some file systems count no inodes.
+        let has_inodes = disk.f_files == 0 || disk.f_favail >= times * INODES;
+        Ok(has_inodes && disk.f_bavail * disk.f_frsize >= times * BYTES)
+    }
+
+    pub fn release_if_full(&self) -> io::Result<()> {
+        if self.has_room(1)? { Ok(()) } else { fs::remove_dir_all(self.folder()) }
+    }
+
     /// Releases the space on a full disk, and sets it aside where there is room.
     pub fn adjust(&self) -> io::Result<()> {
-        let disk = rustix::fs::statvfs(&self.data)?;
-        let has_room = |times| {
-            // Some file systems count no inodes.
-            let has_inodes = disk.f_files == 0 || disk.f_favail >= times * INODES;
-            has_inodes && disk.f_bavail * disk.f_frsize >= times * BYTES
-        };
-        let folder = self.data.join("ballast");
-        if !has_room(1) {
-            return fs::remove_dir_all(folder);
+        let folder = self.folder();
+        if folder.exists() || !self.has_room(4)? {
+            return self.release_if_full();
         }
-        if has_room(4) && !folder.exists() {
-            fs::create_dir(&folder)?;
-            for number in 1..INODES {
-                File::create(folder.join(number.to_string()))?;
-            }
-            rustix::fs::fallocate(File::create(folder.join("0"))?, FallocateFlags::empty(), 0, BYTES)?;
+        fs::create_dir(&folder)?;
+        for number in 1..INODES {
+            File::create(folder.join(number.to_string()))?;
         }
-        Ok(())
+        Ok(rustix::fs::fallocate(File::create(folder.join("0"))?, FallocateFlags::empty(), 0, BYTES)?)
     }
 }
