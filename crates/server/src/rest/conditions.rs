@@ -45,6 +45,15 @@ impl Version {
             modified: seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)),
         }
     }
+
+    fn has_tag(&self, tag: &str) -> bool {
+        tag == "*" || tag == self.tag
+    }
+
+    /// `None` if either time is missing, or the date is malformed.
+    fn changed_since(&self, date: Option<&str>) -> Option<bool> {
+        Some(self.modified? > httpdate::parse_http_date(date?).ok()?)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -81,40 +90,39 @@ impl Conditions {
     }
 
     pub fn answer(&self, version: &Version) -> Result<Answer> {
-        let lists = |tags: &str, weak: bool| {
-            tags.split(',').map(str::trim).any(|tag| {
-                tag == "*" || tag.strip_prefix("W/").filter(|_| weak).unwrap_or(tag) == version.tag
-            })
-        };
-        let changed_since =
-            |date: &Option<String>| Some(version.modified? > httpdate::parse_http_date(date.as_ref()?).ok()?);
-        match &self.if_match {
-            Some(tags) if !lists(tags, false) => return Ok(Answer::Failed("if_match")),
-            None if changed_since(&self.if_unmodified_since) == Some(true) => {
-                return Ok(Answer::Failed("if_unmodified_since"));
+        if let Some(tags) = &self.if_match {
+            if !tags.split(',').any(|tag| version.has_tag(tag.trim())) {
+                return Ok(Answer::Failed("if_match"));
             }
-            _ => {}
+        } else if version.changed_since(self.if_unmodified_since.as_deref()) == Some(true) {
+            return Ok(Answer::Failed("if_unmodified_since"));
         }
-        if self
-            .if_none_match
-            .as_ref()
-            .map_or(changed_since(&self.if_modified_since) == Some(false), |tags| lists(tags, true))
-        {
+        let is_cached = match &self.if_none_match {
+            // Here a weak tag counts too.
+            Some(tags) => tags
+                .split(',')
+                .map(str::trim)
+                .any(|tag| version.has_tag(tag) || tag.strip_prefix("W/") == Some(version.tag.as_str())),
+            None => version.changed_since(self.if_modified_since.as_deref()) == Some(false),
+        };
+        if is_cached {
             return Ok(Answer::NotModified);
         }
-        let current = self.if_range.as_ref().is_none_or(|tag| tag.trim() == version.tag);
-        let range = self
-            .byte_range
-            .as_deref()
-            .filter(|_| current && version.size > 0)
-            .and_then(|range| range.split_once('='));
-        match range.filter(|(unit, _)| unit.trim().eq_ignore_ascii_case("bytes")) {
-            Some((_, ranges)) if ranges.contains(',') => {
-                Err(invalid("byte_range", "ask for one range at a time"))
-            }
-            Some((_, range)) => Ok(part(range.trim(), version.size).unwrap_or(Answer::Whole)),
-            None => Ok(Answer::Whole),
+        self.range(version)
+    }
+
+    fn range(&self, version: &Version) -> Result<Answer> {
+        let is_current = self.if_range.as_ref().is_none_or(|tag| tag.trim() == version.tag);
+        let Some((unit, ranges)) = self.byte_range.as_deref().and_then(|range| range.split_once('=')) else {
+            return Ok(Answer::Whole);
+        };
+        if !is_current || version.size == 0 || !unit.trim().eq_ignore_ascii_case("bytes") {
+            return Ok(Answer::Whole);
         }
+        if ranges.contains(',') {
+            return Err(invalid("byte_range", "ask for one range at a time"));
+        }
+        Ok(part(ranges.trim(), version.size).unwrap_or(Answer::Whole))
     }
 }
 

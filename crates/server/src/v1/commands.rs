@@ -359,7 +359,8 @@ async fn write_stdin(
     if query.close == Some(true) {
         input.close().await?;
     }
-    Ok(input.flush().await.map(|()| Json(Empty {}))?)
+    input.flush().await?;
+    Ok(Json(Empty {}))
 }
 
 /// Signal a command; by default, kill all that it started
@@ -381,7 +382,8 @@ async fn signal_command(
         Scope::Tree => sandbox::Scope::Tree,
         Scope::Group => sandbox::Scope::Group,
     };
-    Ok(instance_of(&sandbox, &id)?.signal(&id, signal, scope).await.map(|()| Json(Empty {}))?)
+    instance_of(&sandbox, &id)?.signal(&id, signal, scope).await?;
+    Ok(Json(Empty {}))
 }
 
 /// Resize a command's terminal
@@ -398,7 +400,8 @@ async fn resize_terminal(
     JsonBody(size): JsonBody<Size>,
 ) -> ApiResult<Json<Empty>> {
     let size = terminal_size(size.cols, size.rows, u16::MAX)?;
-    Ok(instance_of(&sandbox, &id)?.resize(&id, size).await.map(|()| Json(Empty {}))?)
+    instance_of(&sandbox, &id)?.resize(&id, size).await?;
+    Ok(Json(Empty {}))
 }
 
 /// Close an output pipe, so that the command's next write to it meets SIGPIPE
@@ -414,8 +417,6 @@ async fn close_output(
     CommandId(id): CommandId,
     JsonBody(request): JsonBody<CloseOutputRequest>,
 ) -> ApiResult<Json<Empty>> {
-    Ok(instance_of(&sandbox, &id)?
-        .close_output(&id, stream_from_api(request.stream))
-        .await
-        .map(|()| Json(Empty {}))?)
+    instance_of(&sandbox, &id)?.close_output(&id, stream_from_api(request.stream)).await?;
+    Ok(Json(Empty {}))
 }

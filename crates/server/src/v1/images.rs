@@ -101,7 +101,8 @@ async fn tag_image(
     responses((status = OK, body = Empty))
 )]
 async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    Ok(app.node.images().remove(&name).await.map(|()| Json(Empty {}))?)
+    app.node.images().remove(&name).await?;
+    Ok(Json(Empty {}))
 }
 
 /// Let every workspace use an image, whose name has its slashes escaped; only for the owner's workspace

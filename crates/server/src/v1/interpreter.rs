@@ -111,7 +111,8 @@ async fn list_contexts(Named(sandbox): Named) -> ApiResult<Json<ContextList>> {
     responses((status = OK, body = Empty))
 )]
 async fn delete_context(Named(sandbox): Named, Name(id): Name) -> ApiResult<Json<Empty>> {
-    Ok(sandbox.enter().await?.delete_context(&id).await.map(|()| Json(Empty {}))?)
+    sandbox.enter().await?.delete_context(&id).await?;
+    Ok(Json(Empty {}))
 }
 
 /// Give a context a fresh state, and end all that its cells have started
@@ -126,5 +127,6 @@ async fn restart_context(
     Name(id): Name,
     _: JsonBody<Empty>,
 ) -> ApiResult<Json<Empty>> {
-    Ok(sandbox.enter().await?.restart_context(&id).await.map(|()| Json(Empty {}))?)
+    sandbox.enter().await?.restart_context(&id).await?;
+    Ok(Json(Empty {}))
 }

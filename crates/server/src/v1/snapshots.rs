@@ -95,7 +95,8 @@ async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Jso
     responses((status = OK, body = Empty))
 )]
 async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    Ok(app.node.remove_snapshot(&name).await.map(|()| Json(Empty {}))?)
+    app.node.remove_snapshot(&name).await?;
+    Ok(Json(Empty {}))
 }
 
 /// Make sandboxes with the files and settings of one, but not its processes; all of them, or none

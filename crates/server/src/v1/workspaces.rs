@@ -76,7 +76,8 @@ async fn list_tokens(Owner(node): Owner) -> Json<TokenList> {
     responses((status = OK, body = Empty))
 )]
 async fn revoke_token(Owner(node): Owner, Name(id): Name) -> ApiResult<Json<Empty>> {
-    Ok(node.revoke_token(&id).await.map(|()| Json(Empty {}))?)
+    node.revoke_token(&id).await?;
+    Ok(Json(Empty {}))
 }
 
 /// List workspaces with their quotas: all for the owner, and else the caller's own
