@@ -14,8 +14,9 @@ use arenite_sandbox::network::Policy;
 use arenite_sandbox::{Backend, Backends, HostResources, Limits, Machine, MachineConfig, Reserve, Scratch};
 use arenite_server::convert::{image_to_api, progress_to_api};
 
+use super::list;
+use super::options::{BuildOptions, Command};
 use super::progress::Display;
-use super::{BuildOptions, Command};
 use crate::client::each::print_outcome;
 use crate::network::Reach;
 use crate::options::BackendChoice;
@@ -28,7 +29,7 @@ pub fn main(command: Command) -> Result<u8> {
     let outcome = match command {
         Command::Ls(form) => {
             let stored = tokio::runtime::Builder::new_current_thread().build()?.block_on(images.list())?;
-            super::list(&stored.into_iter().map(image_to_api).collect::<Vec<_>>(), form)
+            list::print(&stored.into_iter().map(image_to_api).collect::<Vec<_>>(), form)
         }
         Command::Rm { names } => change_each(&names, async |name| images.remove(name).await),
         Command::Builds(_) | Command::Cancel { .. } => return super::remote::main(command),

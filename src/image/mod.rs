@@ -1,159 +1,18 @@
 //! `arenite image`: on the server that `ARENITE_URL` names, else straight on the data folder.
 
+mod list;
 mod local;
 pub mod needed;
+mod options;
 mod progress;
 mod remote;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use anyhow::{Context as _, Result};
-use arenite_api::ImageDetails;
-use arenite_builder::build::Context;
-use arenite_builder::images::{self, Reference, USUAL_MOST_BYTES};
-use arenite_common::units::{parse_duration, parse_size, show_size};
-use clap::{Args, Subcommand};
+use anyhow::{Context, Result};
 
-use crate::client::table;
-use crate::network::{OperatorOptions, PolicyOptions};
-use crate::options::LimitOptions;
-
-const EPILOGUE: &str = "Examples:
-  arenite image pull python:3.12-slim
-  docker save app | arenite image import - app
-  arenite image build -t app .";
-
-#[derive(Args)]
-#[command(after_help = EPILOGUE)]
-pub struct Options {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Fetch an image from its registry, with the login of `docker login`
-    #[command(after_help = "Example:\n  arenite image pull debian:12")]
-    Pull {
-        #[arg(value_name = "REF", value_parser = parse_stored_name)]
-        name: Reference,
-        #[command(flatten)]
-        bound: Bound,
-    },
-    /// Store a `docker save` archive, an OCI layout, or a root file system's tar archive
-    #[command(after_help = "Example:\n  arenite image import rootfs.tar.gz base")]
-    Import {
-        /// A file, an OCI layout's folder, or - for stdin
-        file: PathBuf,
-        #[arg(value_parser = images::parse_new_name)]
-        name: Reference,
-        #[command(flatten)]
-        bound: Bound,
-    },
-    /// Build an image from a single-stage Dockerfile
-    #[command(
-        after_help = "RUN has a public network unless you say otherwise.\n\nExample:\n  arenite image build -t app ."
-    )]
-    Build(Box<BuildOptions>),
-    /// List the builds that are under way on the server
-    #[command(after_help = "Example:\n  arenite image builds --json")]
-    Builds(table::Form),
-    /// Cancel builds on the server, by their ids or their images' names
-    #[command(after_help = "Example:\n  arenite image cancel app")]
-    Cancel {
-        #[arg(value_name = "BUILD", required = true)]
-        builds: Vec<String>,
-    },
-    /// Let every workspace of the server use images
-    #[command(after_help = "Example:\n  arenite image share ghcr.io/team/app:1.0")]
-    Share {
-        #[arg(value_name = "NAME", required = true)]
-        names: Vec<String>,
-    },
-    /// Keep images to the owner's workspace
-    #[command(after_help = "Example:\n  arenite image unshare ghcr.io/team/app:1.0")]
-    Unshare {
-        #[arg(value_name = "NAME", required = true)]
-        names: Vec<String>,
-    },
-    /// List images
-    #[command(visible_alias = "list", after_help = "Example:\n  arenite image ls --json")]
-    Ls(table::Form),
-    /// Remove images; their layers go once nothing needs them
-    #[command(visible_alias = "delete", after_help = "Example:\n  arenite image rm app")]
-    Rm {
-        #[arg(value_name = "NAME", required = true)]
-        names: Vec<String>,
-    },
-}
-
-#[derive(Args)]
-struct Bound {
-    /// What one layer may unpack to [default: 32G]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    max_size: Option<u64>,
-}
-
-impl Bound {
-    fn bytes(&self) -> u64 {
-        self.max_size.unwrap_or(USUAL_MOST_BYTES)
-    }
-}
-
-#[derive(Args)]
-struct BuildOptions {
-    /// The image's name
-    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name)]
-    tag: Reference,
-    /// The Dockerfile [default: DIR/Dockerfile]
-    #[arg(short, long)]
-    file: Option<PathBuf>,
-    /// A value for an ARG, or with only a name your own variable
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    build_arg: Vec<OsString>,
-    /// Run every step anew
-    #[arg(long)]
-    no_cache: bool,
-    /// How long the build may take [default: 1h, or the server's --build-timeout]
-    #[arg(long, value_name = "DURATION", value_parser = parse_build_timeout)]
-    timeout: Option<Duration>,
-    #[command(flatten)]
-    network: PolicyOptions,
-    #[command(flatten)]
-    operator: OperatorOptions,
-    #[command(flatten)]
-    limits: LimitOptions,
-    /// The folder whose files COPY can take
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
-}
-
-impl BuildOptions {
-    fn inputs(&self) -> Result<(Context, BTreeMap<String, String>)> {
-        Ok((
-            Context::of_folder(&self.folder, self.file.as_deref())?,
-            crate::options::text_environment(&self.build_arg)?,
-        ))
-    }
-}
-
-pub fn parse_build_timeout(text: &str) -> Result<Duration, String> {
-    match parse_duration(text)? {
-        Duration::ZERO => Err("give a time above zero, such as 30m".into()),
-        timeout => Ok(timeout),
-    }
-}
-
-fn names_a_server() -> bool {
-    std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty())
-}
-
-fn parse_stored_name(name: &str) -> Result<Reference> {
-    images::parse_name(name)?.context("name an image other than host, which is always there")
-}
+use self::options::Command;
+pub use self::options::{Options, parse_build_timeout};
 
 pub fn main(Options { command }: Options) -> Result<u8> {
     if let Command::Import { file, .. } = &command
@@ -161,21 +20,5 @@ pub fn main(Options { command }: Options) -> Result<u8> {
     {
         file.metadata().with_context(|| format!("cannot read {file:?}"))?;
     }
-    if names_a_server() { remote::main(command) } else { local::main(command) }
-}
-
-fn list(images: &[ImageDetails], form: table::Form) -> Result<u8> {
-    form.print(images, ["NAME", "ID", "LAYERS", "SIZE", "AGE", "SHARED"], |image| {
-        let own = |text: String| if image.name == images::Image::HOST { "-".into() } else { text };
-        let age = image.create_time.as_deref().map(table::age).unwrap_or_default();
-        let id = image.id.chars().take(12).collect();
-        [
-            image.name.clone(),
-            own(id),
-            own(image.layers.to_string()),
-            own(show_size(image.size_bytes)),
-            own(age),
-            if image.shared { "yes" } else { "no" }.into(),
-        ]
-    })
+    if remote::names_a_server() { remote::main(command) } else { local::main(command) }
 }

@@ -21,7 +21,7 @@ pub fn find_or_pull(
 
 /// Asks in a process of its own, since that may take threads.
 fn is_snapshot_on_server(name: &Reference) -> bool {
-    if !super::names_a_server() || name.written.contains('/') {
+    if !super::remote::names_a_server() || name.written.contains('/') {
         return false;
     }
     let mut list = std::process::Command::new("/proc/self/exe");

@@ -12,16 +12,21 @@ use arenite_server::convert::policy_to_api;
 use reqwest::{Body, Method, Response};
 use tokio::sync::mpsc;
 
-use super::Command;
+use super::list;
+use super::options::Command;
 use super::progress::Display;
 use crate::client::each::{delete_each, post_each};
 use crate::client::{self, Api, Route, table};
 use crate::network::Reach;
 use crate::streams;
 
+pub fn names_a_server() -> bool {
+    std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty())
+}
+
 pub fn main(command: Command) -> Result<u8> {
     client::with_server(async |api: &Api| match command {
-        Command::Ls(form) => super::list(&api.collection("images").get::<ImageList>().await?.images, form),
+        Command::Ls(form) => list::print(&api.collection("images").get::<ImageList>().await?.images, form),
         Command::Rm { names } => delete_each(&names, &api.collection("images")).await,
         Command::Builds(form) => {
             let BuildList { builds } = api.collection("builds").get().await?;

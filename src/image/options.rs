@@ -1,0 +1,146 @@
+//! The subcommands of `image`, and their options.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use arenite_builder::build::Context;
+use arenite_builder::images::{self, Reference, USUAL_MOST_BYTES};
+use arenite_common::units::{parse_duration, parse_size};
+use clap::{Args, Subcommand};
+
+use crate::client::table;
+use crate::network::{OperatorOptions, PolicyOptions};
+use crate::options::LimitOptions;
+
+const EPILOGUE: &str = "Examples:
+  arenite image pull python:3.12-slim
+  docker save app | arenite image import - app
+  arenite image build -t app .";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Options {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Fetch an image from its registry, with the login of `docker login`
+    #[command(after_help = "Example:\n  arenite image pull debian:12")]
+    Pull {
+        #[arg(value_name = "REF", value_parser = parse_stored_name)]
+        name: Reference,
+        #[command(flatten)]
+        bound: Bound,
+    },
+    /// Store a `docker save` archive, an OCI layout, or a root file system's tar archive
+    #[command(after_help = "Example:\n  arenite image import rootfs.tar.gz base")]
+    Import {
+        /// A file, an OCI layout's folder, or - for stdin
+        file: PathBuf,
+        #[arg(value_parser = images::parse_new_name)]
+        name: Reference,
+        #[command(flatten)]
+        bound: Bound,
+    },
+    /// Build an image from a single-stage Dockerfile
+    #[command(
+        after_help = "RUN has a public network unless you say otherwise.\n\nExample:\n  arenite image build -t app ."
+    )]
+    Build(Box<BuildOptions>),
+    /// List the builds that are under way on the server
+    #[command(after_help = "Example:\n  arenite image builds --json")]
+    Builds(table::Form),
+    /// Cancel builds on the server, by their ids or their images' names
+    #[command(after_help = "Example:\n  arenite image cancel app")]
+    Cancel {
+        #[arg(value_name = "BUILD", required = true)]
+        builds: Vec<String>,
+    },
+    /// Let every workspace of the server use images
+    #[command(after_help = "Example:\n  arenite image share ghcr.io/team/app:1.0")]
+    Share {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
+    /// Keep images to the owner's workspace
+    #[command(after_help = "Example:\n  arenite image unshare ghcr.io/team/app:1.0")]
+    Unshare {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
+    /// List images
+    #[command(visible_alias = "list", after_help = "Example:\n  arenite image ls --json")]
+    Ls(table::Form),
+    /// Remove images; their layers go once nothing needs them
+    #[command(visible_alias = "delete", after_help = "Example:\n  arenite image rm app")]
+    Rm {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Bound {
+    /// What one layer may unpack to [default: 32G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub max_size: Option<u64>,
+}
+
+impl Bound {
+    pub fn bytes(&self) -> u64 {
+        self.max_size.unwrap_or(USUAL_MOST_BYTES)
+    }
+}
+
+#[derive(Args)]
+pub struct BuildOptions {
+    /// The image's name
+    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name)]
+    pub tag: Reference,
+    /// The Dockerfile [default: DIR/Dockerfile]
+    #[arg(short, long)]
+    pub file: Option<PathBuf>,
+    /// A value for an ARG, or with only a name your own variable
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub build_arg: Vec<OsString>,
+    /// Run every step anew
+    #[arg(long)]
+    pub no_cache: bool,
+    /// How long the build may take [default: 1h, or the server's --build-timeout]
+    #[arg(long, value_name = "DURATION", value_parser = parse_build_timeout)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub network: PolicyOptions,
+    #[command(flatten)]
+    pub operator: OperatorOptions,
+    #[command(flatten)]
+    pub limits: LimitOptions,
+    /// The folder whose files COPY can take
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+}
+
+impl BuildOptions {
+    pub fn inputs(&self) -> Result<(Context, BTreeMap<String, String>)> {
+        Ok((
+            Context::of_folder(&self.folder, self.file.as_deref())?,
+            crate::options::text_environment(&self.build_arg)?,
+        ))
+    }
+}
+
+pub fn parse_build_timeout(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        Duration::ZERO => Err("give a time above zero, such as 30m".into()),
+        timeout => Ok(timeout),
+    }
+}
+
+fn parse_stored_name(name: &str) -> Result<Reference> {
+    images::parse_name(name)?.context("name an image other than host, which is always there")
+}
