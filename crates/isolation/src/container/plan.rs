@@ -284,6 +284,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::disk::Disks;
     use crate::ids::Block;
