@@ -91,7 +91,8 @@ class Crate:
         if not is_inside:
             return None
         for glob in module.globs:
-            if (found := self.definition(here, glob + path)) is not None:
+            is_ours = glob[0] in ("crate", "self", "super") or (*here, glob[0]) in self.modules
+            if is_ours and (found := self.definition(here, glob + path)) is not None:
                 return found
         return None
 
