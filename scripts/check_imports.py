@@ -49,6 +49,7 @@ class Module:
         self.file = file
         self.code = NOT_CODE.sub("", file.read_text().split("#[cfg(test)]\nmod ")[0])
         self.names: dict[str, ItemPath] = {}
+        self.exports: set[str] = set()
         self.globs: list[ItemPath] = []
         self.used: list[ItemPath] = []
         body = USE.sub("", self.code)
@@ -58,6 +59,8 @@ class Module:
                     self.globs.append(path[:-1])
                     continue
                 self.names[name] = path
+                if is_public:
+                    self.exports.add(name)
                 if not is_public or re.search(rf"(?<!mod )\b{name}\b", body):
                     self.used.append(path)
         self.used += [tuple(path.split("::")) for path in PATH.findall(body)]
@@ -74,26 +77,25 @@ class Crate:
             is_top = parts[-1] == "mod" or parts in [("lib",), ("main",)]
             self.modules[parts[:-1] if is_top else parts] = Module(file)
 
-    def definition(self, here: ItemPath, path: ItemPath, is_inside: bool = False) -> ItemPath | None:
+    def definition(self, here: ItemPath, path: ItemPath) -> ItemPath | None:
         """The module that defines what `path` names in `here`. None for a module, or for another crate."""
         if not path:
             return None
         first, rest = path[0], path[1:]
         module = self.modules[here]
         if first in ("crate", "self", "super"):
-            return self.definition({"crate": (), "self": here, "super": here[:-1]}[first], rest, True)
+            return self.definition({"crate": (), "self": here, "super": here[:-1]}[first], rest)
         if (*here, first) in self.modules and (rest or first not in module.names):
-            return self.definition((*here, first), rest, True)
+            return self.definition((*here, first), rest)
         if first in module.names and module.names[first][0] != first:
             return self.definition(here, module.names[first] + rest)
         if module.defines(first):
             return here
-        if not is_inside:
-            return None
         for glob in module.globs:
-            is_ours = glob[0] in ("crate", "self", "super") or (*here, glob[0]) in self.modules
-            if is_ours and (found := self.definition(here, glob + path)) is not None:
-                return found
+            child = (*here, glob[-1])
+            source = self.modules.get(child)
+            if source and (source.defines(first) or first in source.exports):
+                return self.definition(child, path)
         return None
 
     def circles(self) -> Iterator[list[Path]]:

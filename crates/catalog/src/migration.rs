@@ -53,11 +53,9 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
         import_shelf(db, &workspace, shelf, &folder)?;
         obsolete.push(folder);
     }
-    obsolete.extend([
-        data.join("workspaces"),
-        data.join("images/build-cache"),
-        data.join("images/fixed-records"),
-    ]);
+    // Format 1's build cache, in `steps`, was shared by all workspaces, and so is not carried over.
+    let folders = ["workspaces", "images/build-cache", "images/steps", "images/fixed-records"];
+    obsolete.extend(folders.map(|folder| data.join(folder)));
     db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)
 }
