@@ -105,13 +105,14 @@ fn upgrade(connection: &mut Connection, data: &Path) -> Outcome<()> {
 #[derive(Clone)]
 pub struct Log {
     data: PathBuf,
+    folder_is_synced: Arc<AtomicBool>,
     /// After a failed sync the kernel takes the pages for written, so to sync again would prove nothing.
     sync_has_failed: Arc<AtomicBool>,
 }
 
 impl Log {
     pub fn of(data: &Path) -> Self {
-        Self { data: data.into(), sync_has_failed: Arc::default() }
+        Self { data: data.into(), folder_is_synced: Arc::default(), sync_has_failed: Arc::default() }
     }
 
     fn path(&self) -> PathBuf {
@@ -131,9 +132,16 @@ impl Log {
     }
 
     pub fn sync(&self) -> Result<()> {
-        // The log itself may be new.
-        let synced =
-            [self.path(), self.data.clone()].iter().try_for_each(|path| File::open(path)?.sync_all());
+        let sync = || {
+            File::open(self.path())?.sync_all()?;
+            // The log itself may be new.
+            if !self.folder_is_synced.load(Ordering::SeqCst) {
+                File::open(&self.data)?.sync_all()?;
+                self.folder_is_synced.store(true, Ordering::SeqCst);
+            }
+            std::io::Result::Ok(())
+        };
+        let synced = sync();
         self.sync_has_failed.fetch_or(synced.is_err(), Ordering::SeqCst);
         synced.step("write the database to the disk")
     }
