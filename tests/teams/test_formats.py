@@ -141,6 +141,34 @@ def test_a_command_migrates_the_images_with_no_server(machine):
     assert list(machine.data_dir.glob("**/snapshots/*.json")) == []
 
 
+def test_layers_outlast_the_loss_of_the_database(machine):
+    with Server(machine, "--pool", "0") as owner:
+        sh(owner, create(owner, "box")["name"], "echo kept > note")
+        owner.output("snapshot", "create", "box", "saved")
+        owner.end()
+        saved = {path: path.read_bytes() for path in machine.data_dir.glob("sandboxes.db*")}
+        for path in saved:
+            path.unlink()
+        for command in [
+            ["serve", "--listen", "0", "--data-dir", machine.data_dir, "--", "true"],
+            ["image", "ls"],
+        ]:
+            done = machine.call(command)
+            assert done.returncode == 125 and "restore sandboxes.db" in done.stderr, done.stderr
+        for path, old in saved.items():
+            path.write_bytes(old)
+        owner.start()
+        assert sh(owner, create(owner, "copy", snapshot="saved")["name"], "cat note") == "kept\n"
+
+
+def test_an_earlier_version_that_still_runs_finds_a_record_that_stops_its_collector(machine):
+    """It would remove every layer that no readable JSON file in this folder lists."""
+    assert machine.call(["image", "ls"]).returncode == 0
+    (marker,) = machine.data_dir.glob("images/names/*")
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(marker.read_text())
+
+
 def test_a_command_leaves_its_sandboxs_record_alone(machine):
     def stored() -> tuple[str, int]:
         with database(machine) as connection:

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use arenite_common::{DataDir, Result, lock, off_runtime};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use crate::database::{self, Log};
+use crate::database::{self, Kind, Log};
 use crate::emergency_space::EmergencySpace;
 use crate::record::DEFAULT_WORKSPACE;
 use crate::reservation::Reservations;
@@ -130,10 +130,11 @@ impl Catalog {
 
     /// Blocks.
     pub(crate) fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Outcome<T>) -> Outcome<T> {
+        let kind = if self.lasting().is_some() { Kind::Temporary } else { Kind::Lasting };
         let mut slot = lock(&self.0.connection);
         let connection = match &mut *slot {
             Some(connection) => connection,
-            None => slot.insert(database::open(&self.0.data)?),
+            None => slot.insert(database::open(&self.0.data, kind)?),
         };
         work(connection)
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use arenite_common::{Context, Error, Result};
+use arenite_common::{Context, Error, ErrorKind, Result};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::emergency_space::EmergencySpace;
@@ -24,13 +24,20 @@ const SYNC_DELAY: Duration = Duration::from_millis(100);
 const LOG_BYTES: u64 = 2200 << 10;
 const INDEX_BYTES: u64 = 64 << 10;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Of a data folder, whose layers it lists.
+    Lasting,
+    Temporary,
+}
+
 /// Makes or migrates the database if need be.
-pub fn open(data: &Path) -> Result<Connection> {
+pub fn open(data: &Path, kind: Kind) -> Result<Connection> {
     let give_up = Instant::now() + BUSY_TIMEOUT;
     // The log and its index may have to be made.
     let _ = EmergencySpace::of(data).release_if_full();
     loop {
-        match try_open(data) {
+        match try_open(data, kind) {
             // SQLite does not wait by itself while another process turns the log on.
             Err(failure) if failure.code() == Some(ErrorCode::DatabaseBusy) && Instant::now() < give_up => {
                 std::thread::sleep(Duration::from_millis(5));
@@ -58,7 +65,7 @@ fn version(connection: &Connection) -> rusqlite::Result<u32> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-fn try_open(data: &Path) -> Outcome<Connection> {
+fn try_open(data: &Path, kind: Kind) -> Outcome<Connection> {
     let path = data.join(FILE);
     let mut connection = Connection::open(&path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
@@ -70,33 +77,37 @@ fn try_open(data: &Path) -> Outcome<Connection> {
         );
     }
     if (1..OLDEST_VERSION).contains(&found) {
-        return Err(
-            Error::invalid(format!("{path:?} was written by no released arenite; move it away")).into()
-        );
+        return Err(Error::invalid(format!(
+            "{path:?} was written by no released arenite; use another data folder"
+        ))
+        .into());
     }
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 400",
     )?;
     if found < schema::VERSION {
-        upgrade(&mut connection, data)?;
+        upgrade(&mut connection, data, kind)?;
     }
     Ok(connection)
 }
 
-fn upgrade(connection: &mut Connection, data: &Path) -> Outcome<()> {
+fn upgrade(connection: &mut Connection, data: &Path, kind: Kind) -> Outcome<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have got there first.
     let found = version(&transaction)?;
     if found == schema::VERSION {
         return Ok(());
     }
+    if kind == Kind::Temporary {
+        migration::migrate(&transaction, found, data)?;
+        return Ok(transaction.commit()?);
+    }
+    migration::claim_layers(found, data)?;
     let obsolete = migration::migrate(&transaction, found, data)?;
     transaction.commit()?;
-    if obsolete.iter().any(|path| path.exists()) {
-        Log::of(data).sync()?;
-        if let Err(cause) = migration::remove_old_files(data, &obsolete) {
-            tracing::warn!(%cause, "cannot remove the records that the database now has");
-        }
+    Log::of(data).sync()?;
+    if let Err(cause) = migration::remove_old_files(&obsolete) {
+        tracing::warn!(%cause, "cannot remove the records that the database now has");
     }
     Ok(())
 }
@@ -171,11 +182,11 @@ impl Log {
 
     /// After a failed sync: writes the log's pages anew, into the database.
     pub fn recover(&self, connection: &Connection) -> Outcome<()> {
-        self.sync_has_failed.store(false, Ordering::SeqCst);
-        if let Err(cause) = connection.execute_batch("PRAGMA wal_checkpoint(RESTART)") {
-            self.sync_has_failed.store(true, Ordering::SeqCst);
-            return Err(cause.into());
+        let is_busy: bool = connection.query_row("PRAGMA wal_checkpoint(RESTART)", [], |row| row.get(0))?;
+        if is_busy {
+            return Err(ErrorKind::Internal.error("another process is using the database").into());
         }
+        self.sync_has_failed.store(false, Ordering::SeqCst);
         tracing::warn!("the sandboxes' records are on the disk again");
         Ok(())
     }

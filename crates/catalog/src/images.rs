@@ -140,7 +140,7 @@ impl Catalog {
 pub fn layers_in_use(data: &Path, temporary: &[PathBuf]) -> Result<BTreeSet<String>> {
     let find = || -> Outcome<_> {
         let mut ids = BTreeSet::new();
-        let mut own = database::open(data)?;
+        let mut own = database::open(data, database::Kind::Lasting)?;
         let expired =
             "SELECT DISTINCT workspace FROM images WHERE shelf = 'build steps' AND stored_at_ms < ?1";
         let cutoff = SystemTime::now() - STEP_LIFE;

@@ -51,34 +51,60 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
     }
     for (workspace, shelf, folder) in old_shelves(data)? {
         import_shelf(db, &workspace, shelf, &folder)?;
-        obsolete.push(folder);
+        obsolete.extend(records_in(&folder)?);
     }
     // Format 1's build cache, in `steps`, was shared by all workspaces, and so is not carried over.
-    let folders = ["workspaces", "images/build-cache", "images/steps", "images/fixed-records"];
-    obsolete.extend(folders.map(|folder| data.join(folder)));
+    let in_images = ["docker-shares", "build-cache", "steps", "fixed-records"];
+    obsolete.extend(in_images.map(|folder| data.join("images").join(folder)));
+    obsolete.extend([data.join("snapshots"), data.join("workspaces")]);
     db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)
 }
 
-/// An earlier version's `run` or `mcp` may still be running. When it ends, it removes each layer that no JSON file
-/// lists. A plain file in place of the folder `names` makes it give up instead, so that is changed first.
-pub fn remove_old_files(data: &Path, obsolete: &[PathBuf]) -> io::Result<()> {
-    if data.join("images/layers").exists() {
-        let (names, marker) = (data.join("images/names"), data.join("images/old-names"));
-        fs::write(&marker, "The names of images are in sandboxes.db.\n")?;
-        fs::create_dir_all(&names)?;
-        let cwd = rustix::fs::CWD;
-        rustix::fs::renameat_with(cwd, &marker, cwd, &names, rustix::fs::RenameFlags::EXCHANGE)?;
-        fs::remove_dir_all(marker)?;
+/// Leaves a file that says that this data folder has a catalog, or refuses if the catalog has been lost. Without it
+/// every layer would seem unused, and be removed.
+///
+/// The file lies where formats 1 and 2 had JSON records. An earlier version's `run` or `mcp` may still be running,
+/// and when it ends it removes each layer that no such record lists. It gives up at a file that it cannot read.
+pub fn claim_layers(version: u32, data: &Path) -> Result<()> {
+    let (marker, layers) = (data.join("images/names/moved"), data.join("images/layers"));
+    if version == 0 && marker.exists() && !list(&layers)?.is_empty() && !has_old_records(data)? {
+        return Err(Error::invalid(format!(
+            "the database that lists the layers in {layers:?} is missing; restore sandboxes.db, or delete that \
+             folder to go on without images and snapshots"
+        )));
     }
+    let write = || {
+        fs::create_dir_all(data.join("images/names"))?;
+        fs::write(&marker, "The names of images are in sandboxes.db.\n")
+    };
+    write().step(format_args!("write {marker:?}"))
+}
+
+pub fn remove_old_files(obsolete: &[PathBuf]) -> io::Result<()> {
     for path in obsolete {
         if path.is_dir() {
             fs::remove_dir_all(path)?;
-        } else if path.extension().is_some() && path.exists() {
+        } else if path.exists() {
             fs::remove_file(path)?;
         }
     }
     Ok(())
+}
+
+fn has_old_records(data: &Path) -> Result<bool> {
+    for (_, _, folder) in old_shelves(data)? {
+        if !records_in(&folder)?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn records_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = list(folder)?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    Ok(paths)
 }
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -117,7 +143,7 @@ fn old_shelves(data: &Path) -> Result<Vec<(String, Shelf, PathBuf)>> {
 
 /// A file's name is the digest that is now its key.
 fn import_shelf(db: &Connection, workspace: &str, shelf: Shelf, folder: &Path) -> Outcome<()> {
-    for path in list(folder)? {
+    for path in records_in(folder)? {
         let image = match read_image(&path) {
             Err(_) if shelf == Shelf::BuildSteps => continue,
             image => image?,

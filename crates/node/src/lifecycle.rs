@@ -77,6 +77,8 @@ pub fn decide(state: State, life: &Life, verb: Verb) -> Result<Action, Refusal> 
     match (state, verb) {
         (_, Verb::Delete) => Ok(Action::Destroy),
         (State::Deleting, _) => Err(Refusal::Gone),
+        // Its pause promised to keep all files.
+        (State::Archived, Verb::Stop) => Ok(Action::Nothing),
         // One that was halted still has the files that a stop removes.
         (_, Verb::Stop) | (State::Stopping, Verb::Halt) => Ok(Action::End(stop(state, life))),
         (_, Verb::Halt) if state.is_stopped() => Ok(Action::Nothing),
@@ -147,6 +149,7 @@ mod tests {
                 let Ok(action) = decided else { continue };
                 prop_assert!(action != Action::Launch || !alive, "launched twice");
                 prop_assert!(!matches!(action, Action::Freeze | Action::Thaw) || alive, "froze or thawed nothing");
+                let was_archived = state == State::Archived;
                 let was_paused = life.paused_at.is_some();
                 (state, alive, frozen) = match action {
                     Action::Nothing => (state, alive, frozen),
@@ -164,7 +167,7 @@ mod tests {
                 prop_assert!(!matches!(verb, Some(Verb::Use | Verb::Start)) || (alive && !frozen));
                 prop_assert!(!matches!(verb, Some(Verb::Stop | Verb::Halt | Verb::Archive)) || !alive);
                 let removes_files = matches!(action, Action::End(end) if end.keep != Keep::All);
-                prop_assert_eq!(removes_files, verb == Some(Verb::Stop), "only a stop removes files");
+                prop_assert_eq!(removes_files, verb == Some(Verb::Stop) && !was_archived, "only a stop removes files");
                 prop_assert_eq!(decide(state, &life, Verb::Delete), Ok(Action::Destroy));
             }
         }

@@ -1,5 +1,6 @@
 //! Finds the handles of this machine's sandboxes: by id, by name, and by the secret of a published port.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Mutex;
@@ -25,13 +26,19 @@ impl Registry {
         lock(&self.by_name).entry(workspace).or_default().insert(name, sandbox.clone());
     }
 
-    pub fn remove(&self, Record { id, name, workspace, .. }: &Record) {
-        lock(&self.by_id).remove(id);
-        // The catalog has let go of the name already, so a new sandbox may have it.
-        if let Some(names) = lock(&self.by_name).get_mut(workspace)
-            && names.get(name).is_some_and(|holder| holder.published().record.id == *id)
+    /// The catalog has let go of its name and its id already, so a new sandbox may have them.
+    pub fn remove(&self, sandbox: &Sandbox) {
+        let Record { id, name, workspace, .. } = sandbox.record();
+        let is_same = |holder: &Sandbox| holder.is_same_as(sandbox);
+        if let Entry::Occupied(entry) = lock(&self.by_id).entry(id)
+            && is_same(entry.get())
         {
-            names.remove(name);
+            entry.remove();
+        }
+        if let Some(names) = lock(&self.by_name).get_mut(&workspace)
+            && names.get(&name).is_some_and(is_same)
+        {
+            names.remove(&name);
         }
     }
 

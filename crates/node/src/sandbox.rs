@@ -100,6 +100,10 @@ impl Sandbox {
         lock(&self.published)
     }
 
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.published, &other.published)
+    }
+
     pub fn record(&self) -> Record {
         self.published().record.clone()
     }

@@ -118,7 +118,7 @@ impl Owner {
             self.sandbox.published().record.error = Some(error.message.clone());
             return Err(error);
         }
-        self.services.registry.remove(&record);
+        self.services.registry.remove(&self.sandbox);
         self.sandbox.audit.changed("deleted");
         self.destroyed = true;
         Ok(())
