@@ -24,8 +24,7 @@ SETTINGS = ["net/ipv4/ping_group_range", "net/ipv4/ip_unprivileged_port_start"]
 @pytest.mark.parametrize(
     ("target", "destination", "below"),
     [
-        # With all of /proc covered, a start on gVisor takes a minute.
-        pytest.param("/proc", "/data", "sys/", marks=pytest.mark.also_on("native-user", "native-delegated")),
+        ("/proc", "/data", "sys/"),
         ("/proc/sys", "/data", ""),
         ("proc", "/data/sys", ""),
         ("/", "/data/proc/sys", ""),

@@ -53,8 +53,10 @@ pub fn watch_own(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
 pub(crate) unsafe fn close_all_but(keep: &[BorrowedFd<'_>]) {
     let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
     kept.sort_unstable();
+    // gVisor refuses a range that goes past the highest number that a descriptor can have.
+    let past_the_last = RawFd::MAX as u32 + 1;
     let mut first = 3;
-    for number in kept.into_iter().chain([u32::MAX]) {
+    for number in kept.into_iter().chain([past_the_last]) {
         if number > first {
             // SAFETY: the caller gives these descriptors up.
             unsafe { close_range(first, number - 1) };
