@@ -32,12 +32,10 @@ for start in range(0, len(holes), 16384):
 """
 
 # Its children write and are gone at once. It waits for none, so their writes are not counted as its own.
-# It ignores SIGHUP, which gVisor may send if a child exits while the agent has them all stopped.
 UNSEEN = """
 import ctypes, os, signal, time
 ctypes.CDLL(None).prctl(4, 0)
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-signal.signal(signal.SIGHUP, signal.SIG_IGN)
 for number in range(400):
     if os.fork() == 0:
         with open(f"/tmp/part{os.getpid()}.{number}", "wb") as file:
@@ -78,7 +76,7 @@ def test_small_steps_past_the_limit_add_up_to_a_kill(sandbox):
 
 def test_a_command_that_writes_through_many_short_processes_is_killed(sandbox):
     sandbox.detach(*Nap().command.split())
-    script = "trap '' HUP; for n in $(seq 800); do head -c 256K /dev/zero > /tmp/part$n; done; sleep 20"
+    script = "for n in $(seq 800); do head -c 256K /dev/zero > /tmp/part$n; done; sleep 20"
     assert_killed(sandbox.report("sh", "-c", script))
     assert int(sandbox.output("du -sk /tmp | cut -f1")) << 10 < 128 * MIB
 
@@ -106,6 +104,11 @@ def test_a_writer_that_cannot_be_found_is_killed_with_the_rest_and_no_file_is_em
     assert upload(sandbox, f"{sandbox.inspect()['home']}/sent", 1000) == "ok"
     sandbox.output("rm /tmp/part*")
     wait_for(lambda: sandbox.report("sh", "-c", "echo > /tmp/probe")["exit_code"] == 0, "room", timeout=20)
+
+
+def test_a_command_is_not_hung_up_when_one_child_ends_while_another_is_stopped(sandbox):
+    script = "sleep 20 & kill -STOP $!; until grep -q '^State:.T' /proc/$!/status; do :; done; /bin/true"
+    assert sandbox.output(f"{script}; kill -KILL $!; echo alive") == "alive\n"
 
 
 def test_a_terminal_that_makes_room_can_write_again(sandbox):

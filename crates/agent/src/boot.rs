@@ -15,6 +15,14 @@ use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CpuSet};
 
+/// Who leads the session of a command that has no terminal.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SessionLeader {
+    Program,
+    /// The program leads only its process group. [`SetupStep::AvoidOrphanedGroups`] says why.
+    Parent,
+}
+
 /// The descriptors that a [`Boot`] names.
 pub enum BootDescriptors {
     Inherited,
@@ -38,17 +46,20 @@ impl BootDescriptors {
     }
 
     /// Also carries out any set-up steps that come with it.
-    pub fn receive_boot(&mut self, socket: &UnixStream) -> io::Result<Boot> {
-        let Self::Received(received) = self else { return frame::receive(socket, frame::MAX_REQUEST) };
+    pub fn receive_boot(&mut self, socket: &UnixStream) -> io::Result<(Boot, SessionLeader)> {
+        let Self::Received(received) = self else {
+            return Ok((frame::receive(socket, frame::MAX_REQUEST)?, SessionLeader::Program));
+        };
         let (_, descriptors) = arenite_sys::sockets::receive_descriptors(socket.as_fd())?;
         let ExternalBoot { numbers, setup_steps, boot } = frame::receive(socket, frame::MAX_REQUEST)?;
         received.extend(numbers.into_iter().zip(descriptors));
         process::umask(Mode::from_raw_mode(0o022));
         let mut protected = ProtectedPaths(Vec::new());
+        let mut session_leader = SessionLeader::Program;
         for step in setup_steps {
-            carry_out(step, socket, &mut protected)?;
+            carry_out(step, socket, &mut protected, &mut session_leader)?;
         }
-        Ok(boot)
+        Ok((boot, session_leader))
     }
 
     pub fn take(&mut self, number: RawFd) -> io::Result<OwnedFd> {
@@ -69,7 +80,12 @@ impl ProtectedPaths {
     }
 }
 
-fn carry_out(step: SetupStep, host: &UnixStream, protected: &mut ProtectedPaths) -> io::Result<()> {
+fn carry_out(
+    step: SetupStep,
+    host: &UnixStream,
+    protected: &mut ProtectedPaths,
+    session_leader: &mut SessionLeader,
+) -> io::Result<()> {
     match step {
         SetupStep::Protect(paths) => {
             protected.0.extend(paths.iter().flat_map(|path| path.canonicalize()));
@@ -115,6 +131,10 @@ fn carry_out(step: SetupStep, host: &UnixStream, protected: &mut ProtectedPaths)
         }
         SetupStep::LimitTasks(most) => {
             Ok(process::setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) })?)
+        }
+        SetupStep::AvoidOrphanedGroups => {
+            *session_leader = SessionLeader::Parent;
+            Ok(())
         }
         SetupStep::Seccomp(program) => {
             thread::set_no_new_privs(true)?;

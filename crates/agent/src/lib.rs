@@ -77,7 +77,7 @@ fn start(
     mut descriptors: BootDescriptors,
     socket: &UnixStream,
 ) -> io::Result<(EventLoop, bool, Vec<OwnedFd>)> {
-    let boot = descriptors.receive_boot(socket)?;
+    let (boot, session_leader) = descriptors.receive_boot(socket)?;
     arenite_sys::memory::reuse_freed_chunks();
     // The agent's own id may be unmapped here, and then could not own a pipe. Where the only id is
     // not root, this fails and is not needed.
@@ -96,6 +96,6 @@ fn start(
     let leases = boot.leases.iter().map(|lease| descriptors.take(*lease)).collect::<io::Result<_>>()?;
     let tethered = boot.tethered;
     let sudo = boot.sudo.as_deref().map(Sudo::offer).transpose()?;
-    let workload = Workload::new(boot, &mut descriptors)?;
+    let workload = Workload::new(boot, session_leader, &mut descriptors)?;
     Ok((EventLoop::new(acceptor, sudo, children, workload)?, tethered, leases))
 }

@@ -12,7 +12,8 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 
-use crate::disk::Disk;
+use crate::boot::SessionLeader;
+use crate::workload::Workload;
 
 pub type StartFailure = (StartStep, i32);
 
@@ -23,11 +24,11 @@ pub fn failure(step: StartStep, error: impl Into<io::Error>) -> StartFailure {
 pub fn exec_program(
     spec: &CommandSpec,
     stdio: &[OwnedFd],
-    disk: &Disk,
+    workload: &Workload,
     entered: io::Result<()>,
 ) -> Result<std::convert::Infallible, StartFailure> {
     entered
-        .and_then(|()| set_start_state(spec, stdio))
+        .and_then(|()| set_start_state(spec, stdio, workload.session_leader))
         .map_err(|error| failure(StartStep::Confine, error))?;
     process::chdir(spec.workdir.as_slice()).map_err(|error| failure(StartStep::Workdir, error))?;
     let invalid = failure(StartStep::Exec, Errno::INVAL);
@@ -37,7 +38,7 @@ pub fn exec_program(
     let mut argv = strings(&spec.argv)?;
     let env = strings(&spec.env)?;
     let _code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
-    disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
+    workload.disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
     let program = spec.argv.first().ok_or(invalid)?;
     let mut last_failure = failure(StartStep::Exec, Errno::NOENT);
     for candidate in candidates(program, &spec.env) {
@@ -76,17 +77,23 @@ fn is_text(path: &CString) -> bool {
     file.and_then(|file| rustix::io::read(file, &mut start)).is_ok_and(|len| !start[..len].contains(&0))
 }
 
-fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd]) -> io::Result<()> {
+fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd], session_leader: SessionLeader) -> io::Result<()> {
     let [stdin, stdout, stderr, side @ ..] = stdio else { return Err(Errno::BADF.into()) };
 
-    process::setsid()?;
+    // Only a session's leader can take a terminal.
+    let has_terminal = matches!(spec.stdio, Stdio::Terminal(_));
+    if has_terminal || session_leader == SessionLeader::Program {
+        process::setsid()?;
+    } else {
+        process::setpgid(None, None)?;
+    }
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
     if let [side] = side {
         arenite_sys::descriptors::dup_as_fd_3(side.as_fd())?;
     }
-    if matches!(spec.stdio, Stdio::Terminal(_)) {
+    if has_terminal {
         process::ioctl_tiocsctty(stdin)?;
     }
     let at_most =

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Pid, WaitOptions};
 
+use crate::boot::SessionLeader;
 use crate::program::{StartFailure, exec_program, failure};
 use crate::tree::ANY_CHILD;
 use crate::workload::Workload;
@@ -63,7 +64,7 @@ impl Reaper {
                 if forked {
                     let _ = frame::send(&start_pipe, &StartReport::Ok(process::getpid().as_raw_pid() as u32));
                 }
-                let Err(failure) = exec_program(spec, &stdio, &workload.disk, entered);
+                let Err(failure) = exec_program(spec, &stdio, workload, entered);
                 let _ = frame::send(&start_pipe, &StartReport::Err(failure));
                 127
             })
@@ -82,6 +83,9 @@ impl Reaper {
             let _ = rustix::thread::set_name(c"arenite-keeper");
             let start = || {
                 process::set_child_subreaper(Some(process::getpid()))?;
+                if workload.session_leader == SessionLeader::Parent {
+                    process::setsid()?;
+                }
                 start_program()
             };
             match start() {

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Pid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use crate::boot::BootDescriptors;
+use crate::boot::{BootDescriptors, SessionLeader};
 use crate::disk::Disk;
 use crate::usage::UsageCounters;
 
@@ -20,6 +20,7 @@ pub struct Workload {
     pub counters: UsageCounters,
     pub reapers: bool,
     pub disk: Disk,
+    pub session_leader: SessionLeader,
     task_lists: Vec<OwnedFd>,
     cgroup_folder: Option<OwnedFd>,
     cgroup_namespace: bool,
@@ -31,7 +32,11 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(boot: Boot, descriptors: &mut BootDescriptors) -> io::Result<Self> {
+    pub fn new(
+        boot: Boot,
+        session_leader: SessionLeader,
+        descriptors: &mut BootDescriptors,
+    ) -> io::Result<Self> {
         let (task_lists, cgroup_folder) = match boot.cgroup {
             CgroupEntry::Join(lists) => (lists, None),
             CgroupEntry::CloneInto(folder) => (Vec::new(), Some(folder)),
@@ -40,6 +45,7 @@ impl Workload {
             counters: UsageCounters::new(boot.usage, descriptors)?,
             reapers: boot.reapers,
             disk: Disk::new()?,
+            session_leader,
             task_lists: task_lists
                 .into_iter()
                 .map(|number| descriptors.take(number))

@@ -72,9 +72,13 @@ impl Area {
         for backend in Backend::ALL {
             driver(backend).remove_area(self)?;
         }
-        match fs::remove_file(self.image()) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => remove_tree(&self.0),
+        for file in [self.resized_image(), self.image()] {
+            if let Err(error) = fs::remove_file(file)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(error);
+            }
         }
+        remove_tree(&self.0)
     }
 }

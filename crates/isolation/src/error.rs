@@ -1,4 +1,4 @@
-//! Why a launch failed.
+//! Why a launch, or a change to a running sandbox, failed.
 
 use std::{fmt, io};
 
@@ -20,6 +20,8 @@ pub enum ErrorKind {
     /// A disk, or one of the kernel's tables, has no room.
     Full,
     Failed,
+    /// It cannot be done to the sandbox as it is now.
+    WrongState,
 }
 
 impl Error {
@@ -32,6 +34,16 @@ impl Error {
 
     pub(crate) fn refused(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Refused, message: message.into() }
+    }
+
+    pub(crate) fn needs_stop(why: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::WrongState, message: format!("{why}; stop the sandbox first") }
+    }
+
+    pub(crate) fn memory_in_use() -> Self {
+        let message = "the sandbox uses more memory than the new limit allows; end some of its programs, \
+                       delete files in /dev/shm, or stop it first";
+        Self { kind: ErrorKind::WrongState, message: message.into() }
     }
 
     pub(crate) fn failed(step: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
@@ -59,6 +71,7 @@ impl From<Error> for arenite_common::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind {
             ErrorKind::Refused | ErrorKind::Unavailable => arenite_common::ErrorKind::Invalid,
+            ErrorKind::WrongState => arenite_common::ErrorKind::WrongState,
             ErrorKind::Full => arenite_common::ErrorKind::Exhausted,
             ErrorKind::Failed => arenite_common::ErrorKind::Internal,
         };

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::agent_process::AgentProcess;
 use crate::network::Network;
-use crate::{HeldMounts, Processes};
+use crate::{Error, HeldMounts, Limits, Processes};
 
 /// The defaults suit a sandbox whose agent listens in its folder, and whose cgroups are Arenite's.
 pub trait Handle: Send + Sync {
@@ -15,6 +15,15 @@ pub trait Handle: Send + Sync {
 
     /// `None` if the back end gives no sandbox a network.
     fn network(&self) -> Option<&dyn Network>;
+
+    /// Refuses a change of limits that [`Self::set_limits`] cannot make, or that would kill a program.
+    fn check_limits(&self, old: &Limits, new: &Limits) -> Result<(), Error> {
+        self.agent().cgroups.check_memory_fits(old, new)
+    }
+
+    /// Sets the memory, CPU and process limits, whatever they were. A failure may leave some of them set.
+    /// The memory limit comes last, since once it has been raised, it may be impossible to lower.
+    fn set_limits(&self, limits: &Limits) -> Result<(), Error>;
 
     fn connect(&self) -> io::Result<UnixStream> {
         self.agent().connect()

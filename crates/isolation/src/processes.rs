@@ -66,6 +66,21 @@ fn descendants(agent: Pid) -> HashSet<Pid> {
     found
 }
 
+/// Every thread of the agent's descendants.
+pub(crate) fn threads_below(agent: Pid) -> Vec<Pid> {
+    let mut threads = Vec::new();
+    for process in descendants(agent) {
+        for entry in fs::read_dir(folder_of(process).join("task")).into_iter().flatten().flatten() {
+            if let Some(thread) =
+                entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
+            {
+                threads.push(thread);
+            }
+        }
+    }
+    threads
+}
+
 fn folder_of(pid: Pid) -> PathBuf {
     format!("/proc/{}", pid.as_raw_pid()).into()
 }

@@ -12,7 +12,7 @@ use crate::agent_process::AgentProcess;
 use crate::drivers::driver;
 use crate::handle::Handle;
 use crate::network::Network;
-use crate::{Backend, HeldMounts, Processes};
+use crate::{Backend, Error, HeldMounts, Limits, Processes};
 
 /// A sandbox whose agent was alive when this was made. The descriptor becomes readable when the
 /// agent, and in a container every other process of the sandbox, has exited.
@@ -41,6 +41,16 @@ impl Running {
     /// It carries bytes only. A back end may relay it, so it cannot pass descriptors or credentials.
     pub fn connect(&self) -> io::Result<UnixStream> {
         self.handle.connect()
+    }
+
+    /// Refuses a change of limits that [`Self::set_limits`] cannot make, or that would kill a program.
+    pub fn check_limits(&self, old: &Limits, new: &Limits) -> Result<(), Error> {
+        self.handle.check_limits(old, new)
+    }
+
+    /// Sets the memory, CPU and process limits of a detached sandbox. After a failure, set the old ones again.
+    pub fn set_limits(&self, limits: &Limits) -> Result<(), Error> {
+        self.handle.set_limits(limits)
     }
 
     /// Where it cannot, the agent has to pause the workload with signals.

@@ -73,6 +73,11 @@ pub enum SetupStep {
     /// Sets `RLIMIT_NPROC`, which binds each user who lacks `CAP_SYS_RESOURCE`.
     LimitTasks(u64),
     Seccomp(Vec<[u8; 8]>),
+    /// Starts each command in the session of its parent, so that its process group is not an orphaned one.
+    ///
+    /// Linux sends SIGHUP to a group with a stopped member only when the group becomes orphaned. gVisor sends it
+    /// whenever a process leaves such a group, and the agent stops programs to pause or examine them.
+    AvoidOrphanedGroups,
 }
 
 /// How the host's connections come in.

@@ -1,5 +1,6 @@
 //! Making namespaces, and the little set-up that a new one needs.
 
+use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
@@ -9,6 +10,7 @@ use std::process::Command;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Setter, ioctl};
+use rustix::mount::{self, FsPickFlags};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 use rustix::process::Uid;
 use rustix::thread::{
@@ -111,6 +113,40 @@ unsafe impl Job for MakeSockets<'_> {
             slot.fill(socket_with(*family, *kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, *protocol)?);
         }
         Ok(())
+    }
+}
+
+/// Resizes the tmpfs that the process behind a pidfd has at `mount_point`. Fails with `EINVAL` if its files take more.
+pub fn resize_tmpfs_in(
+    process: BorrowedFd<'_>,
+    namespaces: Namespaces,
+    mount_point: &CStr,
+    bytes: u64,
+) -> io::Result<()> {
+    let size = CString::new(bytes.to_string())?;
+    Helper::start(ResizeTmpfs { process, namespaces, mount_point, size: &size, context: Slot::empty() })?
+        .wait()?;
+    Ok(())
+}
+
+struct ResizeTmpfs<'a> {
+    process: BorrowedFd<'a>,
+    namespaces: Namespaces,
+    mount_point: &'a CStr,
+    size: &'a CStr,
+    context: Slot,
+}
+
+// SAFETY: it calls only `rustix`, with C strings, and its descriptor goes into a slot on every path.
+unsafe impl Job for ResizeTmpfs<'_> {
+    fn run(&self) -> Result<(), Errno> {
+        move_into_thread_name_spaces(self.process, ThreadNameSpaceType::from_bits_retain(self.namespaces.0))?;
+        let flags = FsPickFlags::FSPICK_CLOEXEC | FsPickFlags::FSPICK_SYMLINK_NOFOLLOW;
+        let context = mount::fspick(rustix::fs::CWD, self.mount_point, flags)?;
+        let resized = mount::fsconfig_set_string(&context, c"size", self.size)
+            .and_then(|()| mount::fsconfig_reconfigure(&context));
+        self.context.fill(context);
+        resized
     }
 }
 

@@ -25,8 +25,8 @@ pub struct ExternalAgent<'a> {
 
 impl ExternalAgent<'_> {
     /// The tasks that are not the workload's: the agent, and unless it reaps for itself, one command's reaper.
-    pub fn own_tasks(spec: &Spec) -> u64 {
-        if spec.is_tethered() { 1 } else { 2 }
+    pub fn own_tasks(is_tethered: bool) -> u64 {
+        if is_tethered { 1 } else { 2 }
     }
 
     pub fn send(self, socket: &UnixStream) -> io::Result<()> {

@@ -44,6 +44,6 @@ impl MemoryCeiling {
     }
 }
 
-fn read_number(file: &Path, prefix: &str) -> Option<u64> {
+pub(super) fn read_number(file: &Path, prefix: &str) -> Option<u64> {
     fs::read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix(prefix)?.parse().ok())
 }

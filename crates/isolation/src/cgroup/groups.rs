@@ -27,7 +27,7 @@ const AGENT: &str = "agent";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Group {
-    path: PathBuf,
+    pub path: PathBuf,
     pub version: Version,
     controllers: Vec<Controller>,
 }

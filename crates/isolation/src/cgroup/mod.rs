@@ -10,6 +10,7 @@ mod membership;
 mod out_of_memory;
 mod scope;
 mod settings;
+mod update;
 
 pub use self::ceiling::MemoryCeiling;
 pub use self::controller::Version;

@@ -48,6 +48,8 @@ pub struct PlanInputs<'a> {
     pub cgroup_views: Vec<(PathBuf, &'static str)>,
     pub usr_has_submounts: bool,
     pub cores: Option<&'a [usize]>,
+    /// The file that lists the cores, for a sandbox whose CPU limit can change.
+    pub online_file: Option<PathBuf>,
 }
 
 impl<'a> PlanInputs<'a> {
@@ -83,6 +85,10 @@ impl<'a> PlanInputs<'a> {
             });
         }
         sources.sort_by_key(|source| source.mount.destination.components().count());
+        let mut online_file = None;
+        if !spec.is_tethered() {
+            online_file = Some(crate::cores::write_online(&spec.folder, cores).step("list the cores")?);
+        }
         Ok(Self {
             spec,
             host: rootfs.host.as_ref().map(|host| (host.layers.as_path(), host.outside_usr.as_slice())),
@@ -96,6 +102,7 @@ impl<'a> PlanInputs<'a> {
             cgroup_views: cgroups.views(host_mounts),
             usr_has_submounts: has_submounts("/usr".as_ref(), host_mounts),
             cores,
+            online_file,
         })
     }
 

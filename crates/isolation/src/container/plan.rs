@@ -331,6 +331,7 @@ mod tests {
             cgroup_views: vec![],
             usr_has_submounts: false,
             cores: None,
+            online_file: None,
         };
         let mut plan = Plan::with_rootfs(&inputs);
         plan.host_folder(&inputs, &inputs.sources[0], staged(&mount.destination));

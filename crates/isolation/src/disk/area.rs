@@ -48,6 +48,11 @@ impl Area {
         self.0.with_extension("img")
     }
 
+    /// A copy of the loop image for a new limit, until that limit has been stored.
+    pub(crate) fn resized_image(&self) -> PathBuf {
+        self.0.with_extension("resized")
+    }
+
     pub fn exists(&self) -> bool {
         self.0.exists() || self.image().exists()
     }

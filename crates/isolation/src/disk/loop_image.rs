@@ -32,6 +32,8 @@ pub struct Device {
 pub fn make(image: &Path, space: DiskLimit, durable: bool) -> io::Result<Device> {
     let unfinished = image.with_extension("draft");
     let make_and_rename = || {
+        // One that a dead process left may still be attached, so it is not written over.
+        let _ = fs::remove_file(&unfinished);
         format(&unfinished, space, durable)?;
         let device = attach(&unfinished)?;
         if let Some(inodes) = space.inodes {
@@ -47,15 +49,26 @@ pub fn make(image: &Path, space: DiskLimit, durable: bool) -> io::Result<Device>
     made
 }
 
-fn format(file: &Path, space: DiskLimit, durable: bool) -> io::Result<()> {
+fn inode_count(space: DiskLimit) -> u64 {
+    space.inodes().min(u32::MAX.into())
+}
+
+fn journal_mebibytes(space: DiskLimit, durable: bool) -> u64 {
+    if durable { (space.bytes.value() >> 26).clamp(4, 128) } else { 0 }
+}
+
+/// The length of the image that [`make`] makes.
+pub fn length(space: DiskLimit, durable: bool) -> u64 {
     let bytes = space.bytes.value();
-    let inodes = space.inodes().min(u32::MAX.into());
-    let journal = if durable { (bytes >> 26).clamp(4, 128) } else { 0 };
-    // Beside its tables and its journal, ext4 keeps a fiftieth for itself, up to 16 MiB.
-    let overhead = inodes * INODE_SIZE + (journal << 20) + (bytes / 50).min(16 << 20) + (128 << 10);
-    File::create(file)?.set_len(bytes + overhead)?;
-    let mut command = Command::new("mke2fs");
-    command.env_clear().env("PATH", "/usr/sbin:/sbin:/usr/bin:/bin").stdin(Stdio::null());
+    let tables_and_journal = inode_count(space) * INODE_SIZE + (journal_mebibytes(space, durable) << 20);
+    // Beside those, ext4 keeps a fiftieth for itself, up to 16 MiB.
+    bytes.saturating_add(tables_and_journal + (bytes / 50).min(16 << 20) + (128 << 10))
+}
+
+fn format(file: &Path, space: DiskLimit, durable: bool) -> io::Result<()> {
+    let (inodes, journal) = (inode_count(space), journal_mebibytes(space, durable));
+    File::create(file)?.set_len(length(space, durable))?;
+    let mut command = system_command("mke2fs");
     command.args(["-qF", "-t", "ext4", "-T", "default", "-m0", "-b4096", "-I", &INODE_SIZE.to_string()]);
     // ext4 has eleven inodes of its own.
     command.args([
@@ -78,6 +91,12 @@ fn format(file: &Path, space: DiskLimit, durable: bool) -> io::Result<()> {
     }
     let said = String::from_utf8_lossy(&output.stderr);
     Err(io::Error::other(format!("mke2fs failed: {}", said.split_whitespace().collect::<Vec<_>>().join(" "))))
+}
+
+pub fn system_command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/usr/sbin:/sbin:/usr/bin:/bin").stdin(Stdio::null());
+    command
 }
 
 /// ext4 has at least 16 inodes for each 128 MiB. Those beyond `wanted` are taken, outside the area.
@@ -142,7 +161,7 @@ pub fn open(image: &Path) -> io::Result<OwnedFd> {
 }
 
 /// The mount is in no namespace, and goes with the descriptor.
-fn mount(device: &Device) -> io::Result<OwnedFd> {
+pub fn mount(device: &Device) -> io::Result<OwnedFd> {
     let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
     mount::fsconfig_set_string(&context, "source", &device.path)?;
     for flag in MOUNT_OPTIONS.split(',') {

@@ -3,6 +3,7 @@
 mod area;
 mod loop_image;
 mod quota;
+mod resize;
 
 use std::{fs, io};
 
@@ -66,7 +67,7 @@ impl Disks {
         let text = match self.rootfs.enforcement {
             Enforcement::Watched if crate::ids::is_host_root() => {
                 format!(
-                    "{WATCHED}. The kernel enforces a limit that you set, and any on a file system with quotas"
+                    "{WATCHED}. The kernel enforces a limit that you set at creation, and any on a file system with quotas"
                 )
             }
             Enforcement::Watched => format!("{WATCHED}. Only root can have the kernel enforce it"),
@@ -90,6 +91,7 @@ fn prepare(
 ) -> io::Result<PreparedArea> {
     let with = |enforcement, device| Ok(PreparedArea { area: area.clone(), enforcement, device });
     if area.image().exists() {
+        area.finish_resize(space, spec.durable)?;
         return with(Enforcement::LoopImage, Some(loop_image::attach(&area.image())?));
     }
     if crate::ids::is_host_root() {

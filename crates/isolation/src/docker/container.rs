@@ -86,6 +86,22 @@ impl<'a> Container<'a> {
         self.ask("GET", "/json")?.json()
     }
 
+    pub fn update(&self, limits: &Value) -> io::Result<()> {
+        self.client.post(&format!("/containers/{}/update", escape(&self.name)), limits)?.accepted()?;
+        Ok(())
+    }
+
+    /// Without the page cache, which the kernel can take back.
+    pub fn memory_in_use(&self) -> io::Result<u64> {
+        let stats: Value = self.ask("GET", "/stats?stream=false&one-shot=true")?.json()?;
+        let memory = &stats["memory_stats"];
+        let cache = |name: &str| memory["stats"][name].as_u64().unwrap_or(0);
+        Ok(memory["usage"]
+            .as_u64()
+            .unwrap_or(0)
+            .saturating_sub(cache("active_file") + cache("inactive_file")))
+    }
+
     pub fn export(&self) -> io::Result<Answer> {
         self.ask("GET", "/export")?.accepted()
     }
@@ -125,6 +141,12 @@ impl<'a> Container<'a> {
             removed => removed,
         }
     }
+}
+
+/// The engine and the name of the container that runs in `folder`.
+pub fn locate(folder: &Path) -> io::Result<(Client, String)> {
+    let record: ContainerRecord = serde_json::from_slice(&fs::read(folder.join(RECORD))?)?;
+    Ok((Client::at(&record.socket)?, record.name))
 }
 
 /// Ends the container that `folder` names, if any, and removes it unless it has files that are kept.

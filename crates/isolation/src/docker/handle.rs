@@ -10,11 +10,14 @@ use arenite_sys::namespaces::SocketKind;
 use arenite_sys::sockets;
 use rustix::net::sockopt;
 
-use super::container;
-use crate::Processes;
+use super::container::{self, Container};
+use super::info::Info;
+use super::settings;
 use crate::agent_process::AgentProcess;
+use crate::error::Context;
 use crate::handle::Handle;
 use crate::network::{ADDRESS, Network, RAW_TCP, RAW_UDP, STREAM};
+use crate::{Error, Limits, Processes, cores};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,6 +34,32 @@ impl Handle for DockerHandle {
 
     fn network(&self) -> Option<&dyn Network> {
         Some(self)
+    }
+
+    /// With cgroup v2, the engine would kill programs to get below the new limit.
+    fn check_limits(&self, old: &Limits, new: &Limits) -> Result<(), Error> {
+        let limit = new.memory_bytes.value();
+        if limit >= old.memory_bytes.value() {
+            return Ok(());
+        }
+        let (client, name) = container::locate(&self.0.folder()).step("reach Docker")?;
+        if Container::named(&client, &name).memory_in_use().step("read the container's memory use")? > limit {
+            return Err(Error::memory_in_use());
+        }
+        Ok(())
+    }
+
+    fn set_limits(&self, limits: &Limits) -> Result<(), Error> {
+        let (client, name) = container::locate(&self.0.folder()).step("reach Docker")?;
+        // In an update, a quota that is left out stays as it is.
+        let mut update = serde_json::json!({});
+        let enforced = Info::of(&client)?.enforced();
+        if enforced.cpus {
+            update["CpuQuota"] = (-1).into();
+        }
+        settings::add_limits(&mut update, limits, false, enforced);
+        cores::update(&self.0, limits)?;
+        Container::named(&client, &name).update(&update).step("change the container's limits")
     }
 
     fn kill(&self) {

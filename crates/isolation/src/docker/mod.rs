@@ -9,6 +9,7 @@ mod endpoint;
 mod handle;
 mod home;
 mod images;
+mod info;
 mod kept;
 mod settings;
 
@@ -24,16 +25,16 @@ use arenite_sys::descriptors::path_of;
 use arenite_sys::mount_table;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::thread::CapabilitySet;
-use serde::Deserialize;
 use serde_json::Value;
 
 use self::client::{Answer, Client, unavailable};
 use self::container::Container;
 use self::handle::DockerHandle;
 use self::images::{DockerImages, HostSkeleton};
+use self::info::Info;
 use crate::agent_process::AgentProcess;
 use crate::boot::{BOOT_TIMEOUT, BootFailure, ExternalAgent, Tether};
-use crate::cgroup::{self, Cgroups, Enforced, Version};
+use crate::cgroup::{self, Cgroups, Version};
 use crate::driver::Driver;
 use crate::error::{Context, Error};
 use crate::executable::{self, AGENT_INSIDE};
@@ -53,16 +54,6 @@ const FIRMWARE_IDS: &str = "/sys/devices/virtual/dmi";
 const OPEN_USR: &str =
     "root inside is the host's root, and can read root's private files under /usr; give --user or --image";
 const NO_DISK_LIMIT: &str = "no disk limit is enforced on the docker back end; use native or gvisor";
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Info {
-    server_version: String,
-    cgroup_version: String,
-    memory_limit: bool,
-    pids_limit: bool,
-    cpu_cfs_quota: bool,
-}
 
 pub struct Docker;
 
@@ -91,8 +82,8 @@ impl Driver for Docker {
 
 fn launch(spec: &Spec) -> Result<Launched, Error> {
     let client = Client::find()?;
-    let info: Info = client.ask("GET", "/info").and_then(Answer::json).step("ask Docker what it can do")?;
-    let enforced = Enforced { memory: info.memory_limit, tasks: info.pids_limit, cpus: info.cpu_cfs_quota };
+    let info = Info::of(&client)?;
+    let enforced = info.enforced();
     let mut warnings = Vec::new();
     let fix = "this Docker engine lacks the cgroup controller; see `docker info`";
     if let Some(warning) = enforced.check(&spec.limits, fix)? {
@@ -295,12 +286,10 @@ fn image_and_mounts(
         }
     };
     mounts.push(settings::bind(&spec.folder.join(BOOT_SOCKET), settings::BOOT_INSIDE.as_ref(), false)?);
-    if let Some(cores) = cores {
-        let online = spec.folder.join("online");
-        fs::write(&online, cores::list(cores))
-            .and_then(|()| fs::set_permissions(&online, fs::Permissions::from_mode(0o644)))
-            .step("list the cores")?;
-        mounts.push(settings::bind(&online, "/sys/devices/system/cpu/online".as_ref(), false)?);
+    // The CPU limit of a detached sandbox can change.
+    if cores.is_some() || !spec.is_tethered() {
+        let online = cores::write_online(&spec.folder, cores).step("list the cores")?;
+        mounts.push(settings::bind(&online, cores::ONLINE.as_ref(), false)?);
     }
     if fs::exists(FIRMWARE_IDS).unwrap_or_default() {
         let empty = spec.folder.join("empty");

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::boot::{ExternalAgent, capabilities};
 use crate::cgroup::Enforced;
-use crate::{Error, Spec};
+use crate::{Error, Limits, Spec};
 
 pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
 
@@ -85,7 +85,6 @@ pub fn base(image: &str, argv: &[&str], capabilities: CapabilitySet, mounts: Vec
     })
 }
 
-/// Leaves out the limits that are not `enforced`.
 pub fn sandbox(
     spec: &Spec,
     image: &str,
@@ -101,20 +100,7 @@ pub fn sandbox(
     settings["Hostname"] = HOSTNAME.into();
     settings["Labels"] = json!({"arenite.sandbox": spec.id, "arenite.folder": spec.folder.to_string_lossy()});
     let host_config = &mut settings["HostConfig"];
-    if enforced.memory {
-        let memory = spec.limits.memory_bytes.value().min(i64::MAX as u64);
-        host_config["Memory"] = memory.into();
-        host_config["MemorySwap"] = memory.into();
-    }
-    if enforced.tasks {
-        let tasks = u64::from(spec.limits.tasks.value()) + ExternalAgent::own_tasks(spec);
-        host_config["PidsLimit"] = tasks.min(1 << 22).into();
-    }
-    if enforced.cpus
-        && let Some(cpus) = spec.limits.cpus
-    {
-        host_config["CpuQuota"] = ((cpus.value() * CPU_PERIOD_MICROS).round() as u64).into();
-    }
+    add_limits(host_config, &spec.limits, spec.is_tethered(), enforced);
     for (name, value) in [
         ("ShmSize", json!(spec.limits.tmpfs_bytes())),
         ("ReadonlyPaths", json!(read_only)),
@@ -126,4 +112,22 @@ pub fn sandbox(
         host_config[name] = value;
     }
     settings
+}
+
+/// Adds to a container's `HostConfig`, or to the body of an update. Leaves out the limits that are not `enforced`.
+pub fn add_limits(config: &mut Value, limits: &Limits, is_tethered: bool, enforced: Enforced) {
+    if enforced.memory {
+        let memory = limits.memory_bytes.value().min(i64::MAX as u64);
+        config["Memory"] = memory.into();
+        config["MemorySwap"] = memory.into();
+    }
+    if enforced.tasks {
+        let tasks = u64::from(limits.tasks.value()) + ExternalAgent::own_tasks(is_tethered);
+        config["PidsLimit"] = tasks.min(1 << 22).into();
+    }
+    if enforced.cpus
+        && let Some(cpus) = limits.cpus
+    {
+        config["CpuQuota"] = ((cpus.value() * CPU_PERIOD_MICROS).round() as u64).into();
+    }
 }

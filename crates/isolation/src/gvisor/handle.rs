@@ -5,11 +5,12 @@ use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use super::overhead;
 use crate::agent_process::AgentProcess;
 use crate::container::step::ROOT;
 use crate::handle::Handle;
 use crate::network::{self, Network, RAW_TCP, RAW_UDP};
-use crate::{HeldMounts, Processes};
+use crate::{Error, HeldMounts, Limits, Processes, cores};
 
 pub struct GvisorHandle(pub AgentProcess);
 
@@ -21,6 +22,25 @@ impl Handle for GvisorHandle {
     /// These are gVisor's own, which hold the sandbox's files open for it.
     fn processes(&self) -> Processes {
         Processes::in_container(self.0.pid, Path::new("/").join(ROOT))
+    }
+
+    /// gVisor's own kernel counts the tasks and the cores, and learns of both only when it starts.
+    fn check_limits(&self, old: &Limits, new: &Limits) -> Result<(), Error> {
+        if new.tasks.value() != old.tasks.value() {
+            return Err(Error::needs_stop(
+                "the gvisor back end cannot change the process limit of a running sandbox",
+            ));
+        }
+        if cores::count(new) != cores::count(old) {
+            return Err(Error::needs_stop(
+                "the gvisor back end cannot change how many cores a running sandbox has",
+            ));
+        }
+        self.0.cgroups.check_memory_fits(&overhead::add_to(*old), &overhead::add_to(*new))
+    }
+
+    fn set_limits(&self, limits: &Limits) -> Result<(), Error> {
+        self.0.cgroups.update(&overhead::add_to(*limits))
     }
 
     fn network(&self) -> Option<&dyn Network> {

@@ -5,6 +5,7 @@
 
 mod bundle;
 mod handle;
+mod overhead;
 mod supervisor;
 
 use std::convert::Infallible;
@@ -29,7 +30,7 @@ use crate::driver::Driver;
 use crate::error::Context;
 use crate::handle::Handle;
 use crate::seccomp::Confinement;
-use crate::{ADDRESS, Backend, Error, Launched, Limit, Limits, Mount, Spec};
+use crate::{ADDRESS, Backend, Error, Launched, Limits, Mount, Spec};
 
 /// Names the `runsc` to use, in place of the one on `PATH`.
 const RUNSC_VARIABLE: &str = "ARENITE_RUNSC";
@@ -42,10 +43,6 @@ const SIDECARS_VARIABLE: &str = "GVISOR_SIDECAR_BINARIES_DIR";
 const SENTRY: &str = "gvisor_sentry";
 
 const JAIL: &str = "jail";
-
-/// What gVisor takes for itself. Each of the sandbox's tasks costs it a few of the host's.
-const OWN_MEMORY: u64 = 48 << 20;
-const OWN_TASKS: u32 = 512;
 
 const MTU: u32 = 1500;
 
@@ -154,11 +151,7 @@ impl Init for Runsc {
     }
 
     fn limits(&self, asked: Limits) -> Limits {
-        Limits {
-            memory_bytes: Limit::Asked(asked.memory_bytes.value().saturating_add(OWN_MEMORY)),
-            tasks: Limit::Asked(asked.tasks.value().saturating_mul(8).saturating_add(OWN_TASKS)),
-            ..asked
-        }
+        overhead::add_to(asked)
     }
 
     fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure> {

@@ -40,7 +40,7 @@ pub fn serve(
     // The limit counts each user's tasks, and the agent's are root's.
     let mut tasks = u64::from(spec.limits.tasks.value());
     if child.inputs.user.uid == 0 {
-        tasks += ExternalAgent::own_tasks(spec);
+        tasks += ExternalAgent::own_tasks(spec.is_tethered());
     }
     let agent = ExternalAgent {
         spec,
@@ -54,6 +54,7 @@ pub fn serve(
             SetupStep::WarnUnlessStatWorks(TOO_OLD.into()),
             SetupStep::Remove(PLACEHOLDER.into()),
             SetupStep::LimitTasks(tasks),
+            SetupStep::AvoidOrphanedGroups,
             SetupStep::Seccomp(child.filter.for_agent()),
         ],
         root_capabilities: ROOT_CAPABILITIES,

@@ -6,6 +6,7 @@ use rustix::mount::{MountAttrFlags, MountFlags};
 
 use crate::container::step::{PLAIN, READ_ONLY, Step, bind, folder, mount, optional, staged};
 use crate::container::{Plan, PlanInputs};
+use crate::cores;
 use crate::ids::NOBODY;
 
 pub fn devices(inputs: &PlanInputs<'_>, plan: &mut Plan) {
@@ -68,10 +69,12 @@ pub fn proc_and_sys(inputs: &PlanInputs<'_>, plan: &mut Plan) {
     let cpus = Path::new("/sys/devices/system/cpu");
     // A host may have no /sys.
     plan.steps.push(optional(bind(cpus, staged(cpus), READ_ONLY, None)));
-    if let Some(cores) = inputs.cores {
+    if let Some(file) = &inputs.online_file {
+        plan.steps.push(bind(file, staged(cores::ONLINE), READ_ONLY, None));
+    } else if let Some(cores) = inputs.cores {
         plan.steps.extend([
-            Step::File("online".into(), crate::cores::list(cores)),
-            bind("online", staged(cpus).join("online"), READ_ONLY, None),
+            Step::File("online".into(), cores::list(cores)),
+            bind("online", staged(cores::ONLINE), READ_ONLY, None),
         ]);
     }
     for (cgroup, name) in &inputs.cgroup_views {
