@@ -220,7 +220,7 @@ impl Sandbox {
 
     /// Gives access to the running sandbox, and starts it first if it is stopped.
     pub async fn enter(&self) -> Result<Session> {
-        arenite_sandbox::check_descriptors(1)?;
+        arenite_sandbox::check_descriptors_for_command()?;
         let mut changes = self.changes.subscribe();
         // Its owner may not answer until a start command is ready, but the launch is enough.
         while self.is_being_created() && changes.changed().await.is_ok() {}

@@ -18,7 +18,7 @@ impl Folders {
         Self(data.join(SANDBOXES).join(id))
     }
 
-    /// Of a sandbox that is nobody's yet.
+    /// Of a sandbox in the pool, which has no owner yet.
     pub fn of_spare(data: &Path, id: &str) -> Self {
         Self(data.join(POOL).join(id))
     }
@@ -37,13 +37,13 @@ impl Folders {
         all
     }
 
-    fn lies_in(&self, name: &str) -> bool {
+    fn is_under(&self, name: &str) -> bool {
         self.0.parent().is_some_and(|parent| parent.ends_with(name))
     }
 
     /// Whether its files are of no use to a later server.
     pub fn is_temporary(&self) -> bool {
-        !self.lies_in(SANDBOXES)
+        !self.is_under(SANDBOXES)
     }
 
     /// The sandbox may be running.
@@ -74,7 +74,7 @@ impl Folders {
 
     /// `None` for a build's step, which has its home in its layer, as any other folder.
     pub(crate) fn separate_home(&self) -> Option<Area> {
-        if self.lies_in(BUILDS) { None } else { Some(self.home()) }
+        if self.is_under(BUILDS) { None } else { Some(self.home()) }
     }
 
     pub(crate) fn prepare(&self) -> io::Result<()> {

@@ -27,10 +27,8 @@ use crate::spec::{Place, SandboxSpec};
 /// When this executable is started under this name, it must call [`main`] and nothing else.
 pub const NAME: &str = "arenite-launch";
 
-/// How many launchers one launch may outlive.
+/// How many launchers one launch tries, if they die.
 const ATTEMPTS: usize = 3;
-
-type Answer = Result<Facts>;
 
 struct Launcher {
     process: Child,
@@ -38,13 +36,13 @@ struct Launcher {
 }
 
 impl Launcher {
-    fn is_working(&self) -> bool {
+    fn is_alive(&self) -> bool {
         let ended = WaitIdOptions::EXITED | WaitIdOptions::STOPPED;
         let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         matches!(waitid(WaitId::Pid(Pid::from_child(&self.process)), ended | peek), Ok(None))
     }
 
-    fn ask(&self, spec: &SandboxSpec, place: &Place) -> io::Result<Answer> {
+    fn launch(&self, spec: &SandboxSpec, place: &Place) -> io::Result<Result<Facts>> {
         frame::send(&self.socket, &(spec, place))?;
         frame::receive(&self.socket, frame::MAX_REPLY)
     }
@@ -62,7 +60,7 @@ pub struct Launchers {
     /// A temporary server's folder and its lock. The launchers clear it away if the server dies.
     temporary: Option<(PathBuf, OwnedFd)>,
     idle: Mutex<Vec<Launcher>>,
-    turns: Semaphore,
+    permits: Semaphore,
     count: usize,
 }
 
@@ -77,7 +75,7 @@ impl Launchers {
             lock: data_lock.try_clone_to_owned()?,
             temporary,
             idle: Mutex::default(),
-            turns: Semaphore::new(count),
+            permits: Semaphore::new(count),
             count,
         };
         for _ in 0..count {
@@ -98,13 +96,13 @@ impl Launchers {
         Ok(Launcher { process: command.spawn()?, socket })
     }
 
-    /// The caller has a turn.
+    /// The caller has a permit.
     fn take(&self) -> Result<Launcher> {
         loop {
             let Some(launcher) = lock(&self.idle).pop() else {
                 return self.spawn().step("start a launcher process");
             };
-            if launcher.is_working() {
+            if launcher.is_alive() {
                 return Ok(launcher);
             }
             launcher.discard();
@@ -113,8 +111,8 @@ impl Launchers {
 
     /// Fails if no launcher works and none can be started.
     pub fn check(&self) -> Result<()> {
-        // Without a free turn, all are at work.
-        if let Ok(_turn) = self.turns.try_acquire() {
+        // Without a free permit, all are busy.
+        if let Ok(_permit) = self.permits.try_acquire() {
             let launcher = block_in_place(|| self.take())?;
             lock(&self.idle).push(launcher);
         }
@@ -122,19 +120,19 @@ impl Launchers {
     }
 
     pub fn are_busy(&self) -> bool {
-        self.turns.available_permits() < self.count
+        self.permits.available_permits() < self.count
     }
 
     /// Once the launch has begun, dropping this does not interrupt it.
     pub(crate) async fn launch(&self, spec: &SandboxSpec, place: &Place) -> Result<Facts> {
-        let _turn = self.turns.acquire().await;
-        block_in_place(|| self.ask_one(spec, place))
+        let _permit = self.permits.acquire().await;
+        block_in_place(|| self.launch_with_retries(spec, place))
     }
 
-    fn ask_one(&self, spec: &SandboxSpec, place: &Place) -> Result<Facts> {
+    fn launch_with_retries(&self, spec: &SandboxSpec, place: &Place) -> Result<Facts> {
         for _ in 0..ATTEMPTS {
             let launcher = self.take()?;
-            if let Ok(answer) = launcher.ask(spec, place) {
+            if let Ok(answer) = launcher.launch(spec, place) {
                 lock(&self.idle).push(launcher);
                 return answer;
             }
@@ -145,17 +143,17 @@ impl Launchers {
     }
 }
 
-/// A launcher's whole life.
+/// The entry point of a launcher process.
 pub fn main() -> io::Result<()> {
     let _ = rustix::thread::set_name(c"arenite-launch");
     // Ctrl-C is for the server, which needs its launchers while it shuts down.
     rustix::process::setsid()?;
     let server = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let _locks = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?];
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&nothing)?;
-    rustix::stdio::dup2_stdout(&nothing)?;
-    rustix::stdio::dup2_stderr(&nothing)?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
     // It ends when the server has gone.
     let _ = serve(&server);
     match std::env::args_os().nth(1) {
@@ -169,10 +167,12 @@ fn serve(server: &UnixStream) -> io::Result<()> {
     loop {
         let mut waits = [PollFd::new(server, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
-        while children.take().is_some() || reap().is_some() {}
+        while children.take().is_some() {}
+        while reap().is_some() {}
         if !waits[0].revents().is_empty() {
             let (spec, place): (SandboxSpec, Place) = frame::receive(server, frame::MAX_REQUEST)?;
-            frame::send(server, &launch(&spec, &place).map(|launched| launched.facts) as &Answer)?;
+            let answer: Result<Facts> = launch(&spec, &place).map(|launched| launched.facts);
+            frame::send(server, &answer)?;
         }
     }
 }

@@ -3,19 +3,23 @@
 //! A [`SandboxSpec`] says what it is, and [`launch`] starts it. An [`Instance`] is one that runs now: its commands,
 //! files, cells and ports. A process with threads launches through a [`Machine`].
 
+mod backends;
+mod capacity;
 pub mod copy;
+mod descriptors;
 mod disk;
+mod environment;
 mod folders;
 mod instance;
 pub mod interpreter;
 mod language;
 mod launch;
 pub mod launcher;
+mod limits;
 mod machine;
 pub mod paths;
 mod report;
 mod resources;
-mod room;
 pub mod scratch;
 pub mod share;
 mod snapshot;
@@ -39,17 +43,19 @@ pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,
     Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
+pub use backends::Backends;
+pub use capacity::{free_memory, total_disk, total_memory};
+pub use descriptors::{check_descriptors_for_command, descriptor_limit, spare_descriptors};
 pub use disk::{DiskEnforcer, DiskMonitor, Reserve, Start};
+pub use environment::{Environment, check_variable};
 pub use folders::Folders;
-pub use instance::*;
+pub use instance::{Captured, Command, Execution, Files, Input, Instance, LimitChange, MAX_ARGUMENT, Update};
 pub use language::Language;
 pub use launch::{Launched, launch};
-pub use machine::{Attached, Backends, Machine, MachineConfig};
+pub use limits::{LimitRequest, check_limits_are_enforced};
+pub use machine::{Attached, Machine, MachineConfig};
 pub use report::{Status, Verdict};
 pub use resources::{HostResources, ProjectOverlay, Python};
-pub use room::{
-    check_descriptors, descriptor_limit, free_memory, spare_descriptors, total_disk, total_memory,
-};
 pub use scratch::Scratch;
 pub use snapshot::{NEEDS_OVERLAY, PendingSnapshot};
-pub use spec::{LimitRequest, Mode, Place, SandboxSpec};
+pub use spec::{Mode, Place, SandboxSpec};

@@ -5,41 +5,18 @@ use std::sync::Arc;
 
 use arenite_common::{Context, DataDir, Error, Result, sandbox_id};
 use arenite_egress::{Bounds, Gateway, Policy};
-use arenite_isolation::{Ability, Area, Backend, Facts, HeldMounts, Limits, Running, Unenforced, Unmounter};
+use arenite_isolation::{Backend, Facts, HeldMounts, Limits, Running, Unenforced, Unmounter};
 use tokio::task::block_in_place;
 
+use crate::backends::Backends;
 use crate::disk::{self, DiskEnforcer, DiskMonitor, Reserve, Start};
+use crate::environment::Environment;
 use crate::folders::Folders;
-use crate::instance::{Environment, Instance, check_network};
+use crate::instance::{Instance, check_network};
 use crate::launcher::Launchers;
 use crate::resources::HostResources;
-use crate::room;
 use crate::spec::{Mode, Place, SandboxSpec};
-
-#[derive(Clone, Copy, Default)]
-pub struct Backends {
-    /// `None` takes the first that works, but never one below `weakest`, or one that gives no root of its own.
-    pub usual: Option<Backend>,
-    /// By default the usual one.
-    pub weakest: Option<Backend>,
-}
-
-impl Backends {
-    fn candidates(self) -> Result<Vec<Backend>> {
-        let weakest = self.weakest.unwrap_or(Backend::Process);
-        let Some(usual) = self.usual else {
-            let fits = |backend: &Backend| *backend >= weakest && backend.can(Ability::Container);
-            let fitting: Vec<_> = Backend::AUTO.into_iter().filter(fits).collect();
-            return Ok(if fitting.is_empty() { vec![weakest] } else { fitting });
-        };
-        if usual < weakest {
-            return Err(Error::invalid(format!(
-                "the {usual} back end is weaker than --min-backend {weakest}; change one"
-            )));
-        }
-        Ok(vec![usual])
-    }
-}
+use crate::{capacity, descriptors};
 
 pub struct MachineConfig {
     /// Where the sandboxes' folders are.
@@ -79,7 +56,7 @@ pub struct Attached {
 }
 
 impl Machine {
-    /// Settles on a back end by starting a trial sandbox, whose facts it also returns. Needs Tokio's
+    /// Chooses a back end by starting a trial sandbox, whose facts it also returns. Needs Tokio's
     /// multi-threaded runtime.
     pub async fn start(launchers: Launchers, config: MachineConfig) -> Result<(Arc<Self>, Facts)> {
         let MachineConfig { data, images, backends, limits, resources, .. } = config;
@@ -97,8 +74,8 @@ impl Machine {
             network: Ok(()),
             memory_reserve: config
                 .memory_reserve
-                .unwrap_or((room::free_memory() / 20).clamp(64 << 20, 1 << 30)),
-            unmounter: Unmounter::start(room::descriptor_limit() / 32).step("start a thread")?,
+                .unwrap_or((capacity::free_memory() / 20).clamp(64 << 20, 1 << 30)),
+            unmounter: Unmounter::start(descriptors::descriptor_limit() / 32).step("start a thread")?,
         };
         let folders = Folders::of_spare(machine.data.path(), &sandbox_id());
         let trial = machine.launch(&spec, &folders, Mode::Temporary).await;
@@ -135,8 +112,8 @@ impl Machine {
 
     /// Fails unless there are memory and descriptors for another sandbox.
     pub fn check_room(&self) -> Result<()> {
-        room::check_descriptors(2)?;
-        room::check_memory(self.memory_reserve)
+        descriptors::check_descriptors_for_launch()?;
+        capacity::check_memory(self.memory_reserve)
     }
 
     /// Has a launcher process start the sandbox. Whatever comes of it, the caller later ends `folders`.
@@ -160,7 +137,7 @@ impl Machine {
         Ok(Instance::new(running, facts, env, self.gateway.clone()))
     }
 
-    /// Takes hold of the sandbox that runs in `folders`, whoever launched it. It has no network yet.
+    /// Connects to the sandbox that runs in `folders`, whoever launched it. It has no network yet.
     pub fn attach(
         &self,
         folders: &Folders,
@@ -170,6 +147,11 @@ impl Machine {
         start: Start,
     ) -> Result<Attached> {
         let instance = self.connect(folders, facts, env)?;
+        if start == Start::Adopted
+            && let Err(error) = instance.recover_limits(folders, limits)
+        {
+            tracing::error!(sandbox = folders.id(), %error, "its limits could not be restored");
+        }
         let (rootfs, home) = (folders.rootfs(), folders.separate_home());
         let disk = DiskEnforcer::start(&self.disk, instance.clone(), rootfs, home, limits, start);
         Ok(Attached { instance, disk })
@@ -177,10 +159,48 @@ impl Machine {
 
     /// What a sandbox has written outside its home, and in it.
     pub async fn disk_usage(&self, folders: &Folders, home_is_layer: bool) -> [Option<u64>; 2] {
-        let work = &Area::WORK_FOLDERS[..];
-        let rootfs = disk::measure(&folders.rootfs(), work).await;
-        let home = disk::measure(&folders.home(), if home_is_layer { work } else { &[] }).await;
+        let rootfs = disk::measure(&folders.rootfs(), disk::skipped_folders(true)).await;
+        let home = disk::measure(&folders.home(), disk::skipped_folders(home_is_layer)).await;
         [rootfs, home].map(|size| size.ok().map(|size| size.bytes))
+    }
+
+    /// For a stopped sandbox: refuses disk limits that its files do not fit in, and does all else that can fail.
+    /// Whatever comes of it, the caller then calls [`Self::finish_disk_limits`].
+    pub async fn prepare_disk_limits(
+        &self,
+        folders: &Folders,
+        home_is_layer: bool,
+        old: &Limits,
+        new: &Limits,
+        mode: Mode,
+    ) -> Result<()> {
+        let durable = mode == Mode::Durable;
+        let rootfs = disk::Resize {
+            area: folders.rootfs(),
+            is_layer: true,
+            name: "outside the home",
+            old: old.disk,
+            new: new.disk,
+        };
+        let home = disk::Resize {
+            area: folders.home(),
+            is_layer: home_is_layer,
+            name: "in the home",
+            old: old.home_disk,
+            new: new.home_disk,
+        };
+        rootfs.prepare(&self.disk, durable).await?;
+        home.prepare(&self.disk, durable).await
+    }
+
+    /// Keeps what was prepared for the `stored` limits, and removes the rest.
+    pub fn finish_disk_limits(&self, folders: &Folders, stored: &Limits, mode: Mode) -> Result<()> {
+        let durable = mode == Mode::Durable;
+        block_in_place(|| {
+            folders.rootfs().finish_resize(stored.disk, durable)?;
+            folders.home().finish_resize(stored.home_disk, durable)
+        })
+        .step("switch to the sandbox's resized disk")
     }
 
     /// An unmount waits for the disk, so it is done later, in a batch with others.

@@ -15,9 +15,10 @@ pub fn check(path: &str) -> Result<()> {
 /// `~` stands for `home`, and any other relative path starts from `base`. A `..` is left for the sandbox.
 pub fn resolve(path: &str, home: &Path, base: &Path) -> Result<PathBuf> {
     check(path)?;
-    let joined = match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-        Some(rest) => home.join(rest.trim_start_matches('/')),
-        None => base.join(path),
+    let joined = if path == "~" || path.starts_with("~/") {
+        home.join(path[1..].trim_start_matches('/'))
+    } else {
+        base.join(path)
     };
     Ok(joined.components().collect())
 }

@@ -6,6 +6,9 @@ use arenite_common::plain;
 use arenite_protocol::{Ending, Outcome, StartStep, Usage};
 use serde::{Deserialize, Serialize};
 
+pub const DISK_IS_FULL: &str =
+    "out of disk: the sandbox is past a disk limit, or the machine's disk is nearly full; delete some files";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -49,13 +52,9 @@ impl Verdict {
             Outcome::OutOfMemory => (Status::OutOfMemory, None, None, 128 + KILL),
             Outcome::OutOfDisk => (Status::Killed, None, Some(KILL), 128 + KILL),
             Outcome::FailedToStart { step, errno } => {
-                let missing = io::Error::from_raw_os_error(errno).kind() == io::ErrorKind::NotFound;
-                (
-                    Status::FailedToStart,
-                    None,
-                    None,
-                    if step == StartStep::Exec && missing { 127 } else { 126 },
-                )
+                let is_missing = io::Error::from_raw_os_error(errno).kind() == io::ErrorKind::NotFound;
+                let shell_code = if step == StartStep::Exec && is_missing { 127 } else { 126 };
+                (Status::FailedToStart, None, None, shell_code)
             }
         };
         let milliseconds = |time: std::time::Duration| time.as_micros() as f64 / 1000.0;
@@ -77,9 +76,15 @@ impl Verdict {
 
     /// What a dialect that has no field for it should add to the command's stderr.
     pub fn remark(&self) -> Option<&str> {
-        let out_of_memory = "out of memory: a process was killed at the sandbox's memory limit";
-        let out_of_disk = (self.out_of_disk && self.shell_code != 0).then_some(crate::instance::DISK_IS_FULL);
-        self.error.as_deref().or(out_of_disk).or((self.oom_kills > 0).then_some(out_of_memory))
+        if let Some(error) = &self.error {
+            Some(error)
+        } else if self.out_of_disk && self.shell_code != 0 {
+            Some(DISK_IS_FULL)
+        } else if self.oom_kills > 0 {
+            Some("out of memory: a process was killed at the sandbox's memory limit")
+        } else {
+            None
+        }
     }
 
     /// For a command that had a sandbox to itself: the cgroup's figures count every process.

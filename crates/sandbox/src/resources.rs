@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use arenite_isolation::{Access, Layout, Mount};
 use serde::{Deserialize, Serialize};
 
-use crate::instance::{PACKAGES, default_path};
+use crate::environment::{PACKAGES, default_path};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Python {
@@ -41,7 +41,7 @@ impl HostResources {
             mounts.extend_from_slice(&project.mounts);
         }
         if let Some(python) = &self.python {
-            mounts.extend(python.mounts.iter().map(|mount| self.behind_projects_links(mount)));
+            mounts.extend(python.mounts.iter().map(|mount| self.resolve_project_links(mount)));
         }
         if let Some(folder) = &self.packages {
             mounts.push(Mount {
@@ -55,7 +55,7 @@ impl HostResources {
     }
 
     /// The project brings its own links, such as a `.venv` that leads elsewhere, so they need only their targets.
-    fn behind_projects_links(&self, mount: &Mount) -> Mount {
+    fn resolve_project_links(&self, mount: &Mount) -> Mount {
         if let Some(project) = &self.project
             && mount.destination.starts_with(&project.path)
             && let Ok(real) = mount.source.canonicalize()
@@ -66,7 +66,10 @@ impl HostResources {
     }
 
     pub(crate) fn hidden(&self) -> Vec<PathBuf> {
-        self.project.as_ref().map(|project| project.hidden.clone()).unwrap_or_default()
+        match &self.project {
+            Some(project) => project.hidden.clone(),
+            None => Vec::new(),
+        }
     }
 
     /// Sets the working folder and the variables. A server stores the layout, so a running sandbox keeps these

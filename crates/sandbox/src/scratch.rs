@@ -32,13 +32,14 @@ impl Scratch {
             let id = arenite_common::sandbox_id();
             let path = parent.join(&id);
             DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-            // Until it is locked, another process's sweep may take it for a stranded one.
-            match File::open(&path).and_then(|lock| lock.lock().map(|()| lock)) {
-                Ok(lock) if lock.metadata()?.nlink() > 0 && path.exists() => {
-                    return Ok(Self { id, path, lock });
-                }
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
+            // Until it is locked, another process's sweep may take it for an abandoned one.
+            let lock = match File::open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            lock.lock()?;
+            if lock.metadata()?.nlink() > 0 && path.exists() {
+                return Ok(Self { id, path, lock });
             }
         }
     }
@@ -61,7 +62,8 @@ impl Drop for Scratch {
 
 /// Removes the folders that killed processes have left.
 pub fn sweep(data: &Path) {
-    for entry in fs::read_dir(data.join(SCRATCH)).into_iter().flatten().flatten() {
+    let Ok(entries) = fs::read_dir(data.join(SCRATCH)) else { return };
+    for entry in entries.flatten() {
         if let Ok(lock) = File::open(entry.path())
             && lock.try_lock().is_ok()
         {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use arenite_common::{ErrorKind, Result, lock};
 
-use crate::room::{descriptor_limit, spare_descriptors};
+use crate::descriptors::{descriptor_limit, spare_descriptors};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {

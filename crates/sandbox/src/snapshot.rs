@@ -68,7 +68,11 @@ impl PendingSnapshot {
         worker::run::<()>(&Task::SyncLayer(files.clone())).await?;
         let layer = Layer { id: arenite_image::random_name(), bytes };
         image.layers.push(layer.clone());
-        blocking(move || staging.add(&files, &layer).map(|()| (staging, image))).await
+        blocking(move || {
+            staging.add(&files, &layer)?;
+            Ok((staging, image))
+        })
+        .await
     }
 }
 
@@ -85,7 +89,9 @@ fn written_parts(facts: &Facts, folders: &Folders, on_host: bool) -> Vec<Part> {
         }
         add(&rootfs, Area::MOUNT_UPPERS.as_ref(), Origin::Upper, Area::MOUNTS_IN_LAYER.as_ref());
     }
-    if let Some(area) = folders.separate_home().filter(Area::exists) {
+    if let Some(area) = folders.separate_home()
+        && area.exists()
+    {
         let home = facts.layout.home.strip_prefix("/").unwrap_or(&facts.layout.home);
         if facts.home_is_layer {
             add(&area, &Path::new(Area::ROOT_UPPER).join(home), Origin::Upper, home);

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use arenite_egress::Policy;
 use arenite_image::Image;
-use arenite_isolation::{Area, Backend, Limit, Limits};
+use arenite_isolation::{Area, Backend, Limits};
 use serde::{Deserialize, Serialize};
 
-use crate::instance::Environment;
+use crate::environment::Environment;
 use crate::resources::HostResources;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,8 +31,12 @@ pub struct SandboxSpec {
 impl SandboxSpec {
     /// A sandbox on the `host` image, with no network. With no `backend`, the first that works is taken.
     pub fn new(backend: Option<Backend>, limits: Limits) -> Self {
+        let backends = match backend {
+            Some(chosen) => vec![chosen],
+            None => Backend::AUTO.into(),
+        };
         Self {
-            backends: backend.map_or(Backend::AUTO.into(), |chosen| vec![chosen]),
+            backends,
             image: None,
             user: None,
             sudo: false,
@@ -67,31 +71,4 @@ pub struct Place {
     pub home: Option<Area>,
     /// The data folder's images.
     pub images: PathBuf,
-}
-
-/// The limits that someone has asked for.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct LimitRequest {
-    pub memory_bytes: Option<u64>,
-    pub cpus: Option<f64>,
-    pub tasks: Option<u32>,
-    /// These two hold for the home too, unless that has its own.
-    pub disk_bytes: Option<u64>,
-    pub inodes: Option<u64>,
-    pub home_disk_bytes: Option<u64>,
-    pub home_inodes: Option<u64>,
-}
-
-impl LimitRequest {
-    /// `defaults`, with each limit replaced that is asked for.
-    pub fn over(self, defaults: Limits) -> Limits {
-        let home_bytes = self.home_disk_bytes.or(self.disk_bytes);
-        Limits {
-            memory_bytes: self.memory_bytes.map_or(defaults.memory_bytes, Limit::Asked),
-            cpus: self.cpus.map(Limit::Asked).or(defaults.cpus),
-            tasks: self.tasks.map_or(defaults.tasks, Limit::Asked),
-            disk: defaults.disk.with(self.disk_bytes, self.inodes),
-            home_disk: defaults.home_disk.with(home_bytes, self.home_inodes.or(self.inodes)),
-        }
-    }
 }

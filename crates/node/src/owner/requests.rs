@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use arenite_catalog::{Record, Settings, State};
-use arenite_common::{Error, ErrorKind, Result};
-use arenite_sandbox::{NEEDS_OVERLAY, PendingSnapshot};
+use arenite_common::{Error, Result};
+use arenite_sandbox::{Instance, NEEDS_OVERLAY, PendingSnapshot, check_limits_are_enforced};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
@@ -48,12 +48,11 @@ impl Owner {
         let before = self.sandbox.record();
         let mut record = Record { updated: SystemTime::now(), ..before.clone() };
         change(&mut record.settings)?;
-        if record.settings.limits != before.settings.limits && self.sandbox.instance().is_some() {
-            return Err(
-                ErrorKind::WrongState.error("the limits of a running sandbox cannot change; stop it first")
-            );
+        if record.settings.limits == before.settings.limits {
+            self.commit_within_quota(record.clone()).await?;
+        } else {
+            self.change_limits(&before, &record).await?;
         }
-        self.commit_within_quota(record.clone()).await?;
         let registry = &self.services.registry;
         registry.replace_secrets(&self.sandbox, &before.settings.published, &record.settings.published);
         if record.settings != before.settings {
@@ -61,6 +60,58 @@ impl Owner {
         }
         self.announce();
         self.connect_network()
+    }
+
+    /// Stores `after` and makes its limits hold, or does neither.
+    async fn change_limits(&self, before: &Record, after: &Record) -> Result<()> {
+        let (old, new) = (&before.settings.limits, &after.settings.limits);
+        check_limits_are_enforced(old, new, before.settings.backend, before.unenforced())?;
+        if let Some(instance) = self.sandbox.instance() {
+            return self.change_limits_while_running(&instance, before, after).await;
+        }
+        let (machine, mode) = (&self.services.machine, self.services.mode);
+        let mut changed =
+            machine.prepare_disk_limits(&self.folders, before.image.is_some(), old, new, mode).await;
+        if changed.is_ok() {
+            changed = self.commit_within_quota(after.clone()).await;
+        }
+        let finished =
+            machine.finish_disk_limits(&self.folders, &self.sandbox.record().settings.limits, mode);
+        changed.and(finished)
+    }
+
+    /// The stored memory limit is never below the real one. So the quota always covers what the sandbox can use,
+    /// and if this server dies in between, the next can always go back to the stored limits.
+    async fn change_limits_while_running(
+        &self,
+        instance: &Instance,
+        before: &Record,
+        after: &Record,
+    ) -> Result<()> {
+        let (old, new) = (&before.settings.limits, &after.settings.limits);
+        let change = instance.begin_limit_change(&self.folders, old, new)?;
+        let changed = async {
+            if new.memory_bytes.value() < old.memory_bytes.value() {
+                change.set(new)?;
+                self.commit_within_quota(after.clone()).await
+            } else {
+                self.commit_within_quota(after.clone()).await?;
+                change.set(new)
+            }
+        };
+        if let Err(error) = changed.await {
+            let restored = change.set(old);
+            self.commit(|record| *record = before.clone()).await?;
+            match restored {
+                Ok(()) => change.finish(),
+                Err(error) => {
+                    tracing::error!(sandbox = before.name, %error, "its limits could not be restored")
+                }
+            }
+            return Err(error);
+        }
+        change.finish();
+        Ok(())
     }
 
     /// A server that dies meanwhile leaves the sandbox frozen, and stored as running: the next one thaws it.

@@ -3,75 +3,35 @@
 //! Past a limit, the commands that write to that area are killed, and its files stay. New commands can then delete
 //! there, but not write, until there is room again. A sandbox that writes into the reserve loses all its commands.
 
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arenite_common::{Result, lock};
 use arenite_image::tree::Size;
-use arenite_isolation::{Ability, Area, DiskLimit, Enforcement, Limits};
+use arenite_isolation::{Ability, Area, Limits};
 use arenite_protocol::{DiskAreas, DiskKill, Growth};
 
+use super::area::{Contents, WatchedArea};
+use super::monitor::{DiskMonitor, Reading, Watched};
 use super::overrun::{Overrun, SLACK, Step};
-use super::{DiskMonitor, Level, measure};
 use crate::instance::Instance;
 
-/// With less room than this, the file system is looked at quickly even while nothing happens.
-const TIGHT: u64 = 1 << 30;
+/// With fewer bytes left than this, the file system is read often even while nothing happens.
+const NEAR_LIMIT: u64 = 1 << 30;
+
+/// The places in the list of areas. A sandbox with no separate home has only the first.
+const ROOTFS: usize = 0;
+const HOME: usize = 1;
 
 /// What is known of a sandbox's files when its enforcer takes over.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Start {
     Empty,
+    /// It has just been launched, with files from an earlier start.
     WithHome,
     /// It has been running, and its agent may have been told that the disk is full.
     Adopted,
-}
-
-struct WatchedArea {
-    files: Area,
-    skip: &'static [&'static str],
-    enforcement: Enforcement,
-    /// Of what the kernel does not limit.
-    limit: Size,
-    /// A loop image's file system, once that has been looked at.
-    inside: OnceLock<Option<OwnedFd>>,
-}
-
-impl WatchedArea {
-    fn new(files: Area, skip: &'static [&'static str], enforcement: Enforcement, space: DiskLimit) -> Self {
-        let limit = Size {
-            bytes: if enforcement == Enforcement::Watched { space.bytes.value() } else { u64::MAX },
-            inodes: if matches!(enforcement, Enforcement::Watched | Enforcement::QuotaGroup) {
-                space.inodes()
-            } else {
-                u64::MAX
-            },
-        };
-        Self { files, skip, enforcement, limit, inside: OnceLock::new() }
-    }
-
-    /// For a loop image: what its file takes, and what more it will once all that was written has reached it.
-    fn image_bytes(&self) -> (u64, u64) {
-        let taken = self.files.image().metadata().map_or(0, |image| image.blocks() * 512);
-        let inside = self
-            .inside
-            .get_or_init(|| self.files.open().ok())
-            .as_ref()
-            .and_then(|top| rustix::fs::fstatvfs(top).ok());
-        (
-            taken,
-            inside
-                .map_or(0, |disk| disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize)
-                .saturating_sub(taken),
-        )
-    }
-
-    fn is_over(&self, size: Size) -> bool {
-        size.bytes > self.limit.bytes || size.inodes > self.limit.inodes
-    }
 }
 
 /// What the agent is told.
@@ -82,20 +42,28 @@ enum Full {
     Everything,
 }
 
+struct Measurement {
+    /// Of each area.
+    sizes: Vec<Size>,
+    /// While the disk is short: a figure that rises with all that the sandbox writes.
+    written: Option<u64>,
+}
+
 /// As of the last measurement.
 struct State {
-    /// `None` until there has been one.
+    /// Of each area. `None` until there has been a measurement, and empty if the first has failed.
     sizes: Option<Vec<Size>>,
     /// For each area, if it is past its limit.
-    overruns: [Option<Overrun>; 2],
-    room: Size,
-    level: Level,
-    at: Instant,
-    took: Duration,
+    overruns: Vec<Option<Overrun>>,
+    /// The least that any area has left.
+    headroom: Size,
+    reading: Reading,
+    measured_at: Instant,
+    measuring_took: Duration,
     /// `None` if it is not known what the agent was last told.
-    told: Option<Full>,
+    agent_knows: Option<Full>,
     /// The least that the sandbox had written at any time since the disk ran short.
-    written: Option<u64>,
+    least_written: Option<u64>,
 }
 
 pub struct DiskEnforcer {
@@ -103,7 +71,8 @@ pub struct DiskEnforcer {
     instance: Instance,
     areas: Vec<WatchedArea>,
     state: Mutex<State>,
-    turn: tokio::sync::Mutex<()>,
+    /// Held for a whole check.
+    checking: tokio::sync::Mutex<()>,
     check_is_pending: AtomicBool,
 }
 
@@ -117,79 +86,55 @@ impl DiskEnforcer {
         limits: &Limits,
         start: Start,
     ) -> Option<Arc<Self>> {
-        instance.facts().backend.require(Ability::DiskLimits).ok()?;
-        let enforcement = instance.facts().disk_enforcement;
-        let mut areas = vec![WatchedArea::new(rootfs, &Area::WORK_FOLDERS, enforcement[0], limits.disk)];
-        let skip = if instance.facts().home_is_layer { &Area::WORK_FOLDERS[..] } else { &[] };
-        areas.extend(home.map(|home| WatchedArea::new(home, skip, enforcement[1], limits.home_disk)));
-        let sizes = (start == Start::Empty).then(|| vec![Size::default(); areas.len()]);
-        let state = State {
-            room: sizes.as_ref().map_or(Size::default(), |sizes| room(&areas, sizes)),
-            sizes,
-            level: *lock(&monitor.level),
-            at: Instant::now(),
-            took: Duration::ZERO,
-            overruns: Default::default(),
-            told: (start != Start::Adopted).then_some(Full::Nothing),
-            written: None,
+        if !instance.facts().backend.can(Ability::DiskLimits) {
+            return None;
+        }
+        let areas = match home {
+            Some(home) => vec![
+                WatchedArea::new(&instance, rootfs, Contents::OutsideHome, limits.disk),
+                WatchedArea::new(&instance, home, Contents::Home, limits.home_disk),
+            ],
+            None => vec![WatchedArea::new(&instance, rootfs, Contents::All, limits.disk)],
         };
-        let (turn, check_is_pending) = Default::default();
+        let mut state = State {
+            sizes: None,
+            overruns: areas.iter().map(|_| None).collect(),
+            headroom: Size::default(),
+            reading: monitor.latest(),
+            measured_at: Instant::now(),
+            measuring_took: Duration::ZERO,
+            agent_knows: if start == Start::Adopted { None } else { Some(Full::Nothing) },
+            least_written: None,
+        };
+        if start == Start::Empty {
+            state.set_sizes(&areas, vec![Size::default(); areas.len()]);
+        }
         let enforcer = Arc::new(Self {
             monitor: monitor.clone(),
             instance,
             areas,
             state: state.into(),
-            turn,
-            check_is_pending,
+            checking: Default::default(),
+            check_is_pending: AtomicBool::new(false),
         });
-        lock(&monitor.enforcers).push(Arc::downgrade(&enforcer));
-        monitor.hurry.store(true, Ordering::Relaxed);
+        monitor.watch(Arc::<Self>::downgrade(&enforcer));
         Some(enforcer)
-    }
-
-    pub(super) fn owed(&self) -> u64 {
-        self.areas
-            .iter()
-            .filter(|area| area.enforcement == Enforcement::LoopImage)
-            .map(|area| area.image_bytes().1)
-            .sum()
-    }
-
-    /// Starts a check if one is due. Returns whether to come again soon.
-    pub(super) fn check_if_due(self: &Arc<Self>, level: &Level) -> bool {
-        let state = lock(&self.state);
-        let (room, then, since) = (state.room, &state.level, state.at.elapsed());
-        let (bytes, inodes) = (
-            level.grown.bytes.saturating_sub(then.grown.bytes),
-            level.grown.inodes.saturating_sub(then.grown.inodes),
-        );
-        let period = Duration::from_secs((room.bytes >> 25).min(room.inodes / 2000).max(1));
-        let due = state.sizes.is_none()
-            || bytes > if level.short { 0 } else { room.bytes }
-            || inodes > if level.short { 0 } else { room.inodes }
-            || (level.changes != then.changes && since > period);
-        if due && since > state.took && !self.check_is_pending.swap(true, Ordering::Relaxed) {
-            let enforcer = self.clone();
-            tokio::spawn(async move {
-                enforcer.check().await;
-                enforcer.check_is_pending.store(false, Ordering::Relaxed);
-            });
-        }
-        due || room.bytes < TIGHT
     }
 
     /// Before a command or a file call: tells the sandbox if its disk has become full, or has room again.
     pub async fn refresh(&self) {
-        let short = lock(&self.monitor.level).short && self.monitor.check_room().is_err();
-        if short || lock(&self.state).told != Some(Full::Nothing) {
+        let is_short = self.monitor.latest().is_short && self.monitor.check_room().is_err();
+        if is_short || lock(&self.state).agent_knows != Some(Full::Nothing) {
             self.check().await;
         }
     }
 
     /// Returns whether the sandbox is past a limit.
     pub async fn check(&self) -> bool {
-        let (_turn, _measuring) = (self.turn.lock().await, self.monitor.measuring.acquire().await);
-        if self.enforce(false).await {
+        let _checking = self.checking.lock().await;
+        let _measuring = self.monitor.measuring.acquire().await;
+        let has_killed = self.enforce(false).await;
+        if has_killed {
             self.enforce(true).await;
         }
         lock(&self.state).overruns.iter().any(Option::is_some)
@@ -197,51 +142,66 @@ impl DiskEnforcer {
 
     /// Measures, and tells the agent what follows. Returns whether that was a kill.
     async fn enforce(&self, is_after_kill: bool) -> bool {
-        let (level, began) = (self.monitor.look(), Instant::now());
-        let measured = self.measure(level.short).await;
-        let (full, kill, told) = {
+        let reading = self.monitor.read();
+        let began = Instant::now();
+        let measured = self.measure(reading.is_short).await;
+        let (full, kill) = {
             let mut state = lock(&self.state);
-            let since_last = state.at.elapsed() + state.took;
-            (state.level, state.at, state.took) = (level, Instant::now(), began.elapsed());
-            let Ok((sizes, written)) = measured else {
+            let since_last = state.measured_at.elapsed() + state.measuring_took;
+            state.reading = reading;
+            state.measured_at = Instant::now();
+            state.measuring_took = began.elapsed();
+            let Ok(measured) = measured else {
                 // The sandbox has gone, or has a folder that nobody here can open. Do not try over and over.
                 state.sizes.get_or_insert_default();
-                state.took += Duration::from_secs(1);
+                state.measuring_took += Duration::from_secs(1);
                 return false;
             };
-            let step = state.update_overruns(&self.areas, &sizes, is_after_kill);
-            let eats_reserve = state.update_written(written);
-            let kill = match step {
-                _ if eats_reserve => DiskKill::Everyone,
-                None => DiskKill::Nobody,
-                Some((area, step)) => {
-                    let least_written = self.least_written(area, state.sizes.as_deref(), &sizes);
-                    let growth = Growth { within: since_last, least_written };
-                    match step {
-                        Step::KillCulprit => DiskKill::Culprit(growth),
-                        Step::KillWriters => DiskKill::Writers(growth),
-                        Step::KillEveryone | Step::RefuseEverything => DiskKill::Everyone,
-                    }
-                }
-            };
-            state.room = room(&self.areas, &sizes);
-            state.sizes = Some(sizes);
-            let full = if level.short { Full::Everything } else { self.what_is_full(&state.overruns) };
-            (full, kill, state.told.clone())
+            let kill = self.choose_kill(&mut state, &measured, since_last, is_after_kill);
+            state.set_sizes(&self.areas, measured.sizes);
+            let full = if reading.is_short { Full::Everything } else { self.what_is_full(&state.overruns) };
+            (full, kill)
         };
-        let kills = kill != DiskKill::Nobody;
-        if kills || told.as_ref() != Some(&full) {
-            let answer = match &full {
-                Full::Nothing => self.instance.set_disk_full(false, kills).await,
-                Full::Areas(areas) => self.instance.set_disk_areas(areas.clone(), kill).await,
-                Full::Everything => self.instance.set_disk_full(true, kills).await,
-            };
-            lock(&self.state).told = answer.is_ok().then_some(full);
-        }
-        kills
+        self.tell_agent(full, kill).await;
+        kill != DiskKill::Nobody
     }
 
-    fn what_is_full(&self, overruns: &[Option<Overrun>; 2]) -> Full {
+    fn choose_kill(
+        &self,
+        state: &mut State,
+        measured: &Measurement,
+        since_last: Duration,
+        is_after_kill: bool,
+    ) -> DiskKill {
+        let step = state.update_overruns(&self.areas, &measured.sizes, is_after_kill);
+        let writes_into_reserve = state.update_written(measured.written);
+        if writes_into_reserve {
+            return DiskKill::Everyone;
+        }
+        let Some((area, step)) = step else { return DiskKill::Nobody };
+        let least_written = self.least_written_by_culprit(area, state.sizes.as_deref(), &measured.sizes);
+        let growth = Growth { within: since_last, least_written };
+        match step {
+            Step::KillCulprit => DiskKill::Culprit(growth),
+            Step::KillWriters => DiskKill::Writers(growth),
+            Step::KillEveryone | Step::RefuseEverything => DiskKill::Everyone,
+        }
+    }
+
+    async fn tell_agent(&self, full: Full, kill: DiskKill) {
+        let kills = kill != DiskKill::Nobody;
+        if !kills && lock(&self.state).agent_knows.as_ref() == Some(&full) {
+            return;
+        }
+        let answer = match &full {
+            Full::Nothing => self.instance.set_disk_full(false, kills).await,
+            Full::Areas(areas) => self.instance.set_disk_areas(areas.clone(), kill).await,
+            Full::Everything => self.instance.set_disk_full(true, kills).await,
+        };
+        lock(&self.state).agent_knows = if answer.is_ok() { Some(full) } else { None };
+    }
+
+    fn what_is_full(&self, overruns: &[Option<Overrun>]) -> Full {
         let Some(step) = overruns.iter().flatten().map(|overrun| overrun.step).max() else {
             return Full::Nothing;
         };
@@ -251,62 +211,88 @@ impl DiskEnforcer {
         let facts = self.instance.facts();
         let is_container = facts.backend.can(Ability::Container);
         Full::Areas(DiskAreas {
-            root: if is_container { "/".into() } else { self.areas[0].files.0.clone() },
+            root: if is_container { "/".into() } else { self.areas[ROOTFS].files.0.clone() },
             home: facts.layout.home.clone(),
-            root_is_full: overruns[0].is_some(),
-            home_is_full: overruns[1].is_some(),
+            root_is_full: overruns[ROOTFS].is_some(),
+            home_is_full: overruns[HOME].is_some(),
             strict: step == Step::KillEveryone,
         })
     }
 
-    /// More than the other area holds, by a good part of what the area at `index` has grown.
-    fn least_written(&self, index: usize, before: Option<&[Size]>, now: &[Size]) -> u64 {
+    /// The kernel counts a process's writes to all disks together. So to be blamed for the growth of the area
+    /// at `index`, it must have written half of that growth, and all that the other area holds.
+    fn least_written_by_culprit(&self, index: usize, before: Option<&[Size]>, now: &[Size]) -> u64 {
         let before = before.and_then(|sizes| sizes.get(index)).map_or(0, |size| size.bytes);
-        let least = (now[index].bytes.saturating_sub(before) / 2).max(SLACK.bytes);
-        match self.areas.get(1 - index).map(|other| other.enforcement) {
-            None => least,
+        let half_of_growth = (now[index].bytes.saturating_sub(before) / 2).max(SLACK.bytes);
+        let other = if index == ROOTFS { HOME } else { ROOTFS };
+        match self.areas.get(other) {
+            None => half_of_growth,
             // It has not been measured.
-            Some(Enforcement::LoopImage | Enforcement::ProjectQuota) => u64::MAX,
-            Some(Enforcement::Watched | Enforcement::QuotaGroup) => {
-                least.saturating_add(now[1 - index].bytes)
-            }
+            Some(area) if area.is_limited_by_kernel() => u64::MAX,
+            Some(_) => half_of_growth.saturating_add(now[other].bytes),
         }
     }
 
-    /// Each area's size, and if the disk is `short`, a figure that rises with all that the sandbox writes.
-    async fn measure(&self, short: bool) -> Result<(Vec<Size>, Option<u64>)> {
-        let (nameless, written) = self.instance.unseen_writes(short).await;
+    async fn measure(&self, disk_is_short: bool) -> Result<Measurement> {
+        let processes = self.instance.disk_use_of_processes(disk_is_short).await;
         let mut sizes = Vec::new();
-        for (area, nameless) in self.areas.iter().zip(if self.areas.len() == 1 {
-            [nameless[0].saturating_add(nameless[1]), 0]
-        } else {
-            nameless
-        }) {
-            sizes.push(match area.enforcement {
-                Enforcement::LoopImage | Enforcement::ProjectQuota if !short => Size::default(),
-                Enforcement::LoopImage => {
-                    let (taken, owed) = area.image_bytes();
-                    Size { bytes: taken + owed, inodes: 0 }
-                }
-                _ => {
-                    let size = measure(&area.files, area.skip).await?;
-                    let uploads = self.instance.bytes_being_uploaded();
-                    let uploads =
-                        if self.areas.len() == 1 { uploads.iter().sum() } else { uploads[sizes.len()] };
-                    // Where the worker can be looked into, its uploads are among the nameless files.
-                    Size { bytes: size.bytes.saturating_add(nameless.max(uploads)), ..size }
-                }
+        let mut written = processes.bytes_written;
+        for area in &self.areas {
+            let mut size = Size::default();
+            if disk_is_short || !area.is_limited_by_kernel() {
+                size = area.size(&self.instance, processes.deleted_files).await?;
+            }
+            written = written.saturating_add(size.bytes).saturating_add(size.inodes.saturating_mul(4096));
+            sizes.push(size);
+        }
+        Ok(Measurement { sizes, written: disk_is_short.then_some(written) })
+    }
+}
+
+impl Watched for DiskEnforcer {
+    fn unflushed_bytes(&self) -> u64 {
+        self.areas.iter().map(WatchedArea::unflushed_bytes).sum()
+    }
+
+    fn check_if_due(self: Arc<Self>, now: &Reading) -> bool {
+        let state = lock(&self.state);
+        let is_due = state.check_is_due(now);
+        // Measuring takes at most half of the time.
+        let has_rested = state.measured_at.elapsed() > state.measuring_took;
+        if is_due && has_rested && !self.check_is_pending.swap(true, Ordering::Relaxed) {
+            let enforcer = self.clone();
+            tokio::spawn(async move {
+                enforcer.check().await;
+                enforcer.check_is_pending.store(false, Ordering::Relaxed);
             });
         }
-        let total = sizes
-            .iter()
-            .map(|size| size.bytes.saturating_add(size.inodes.saturating_mul(4096)))
-            .fold(written, u64::saturating_add);
-        Ok((sizes, short.then_some(total)))
+        is_due || state.headroom.bytes < NEAR_LIMIT
     }
 }
 
 impl State {
+    fn check_is_due(&self, now: &Reading) -> bool {
+        if self.sizes.is_none() {
+            return true;
+        }
+        let allowed = if now.is_short { Size::default() } else { self.headroom };
+        let may_be_over = now.grown.bytes.saturating_sub(self.reading.grown.bytes) > allowed.bytes
+            || now.grown.inodes.saturating_sub(self.reading.grown.inodes) > allowed.inodes;
+        // Deletions elsewhere can hide growth: allow for 32 MiB or 2,000 files a second.
+        let seconds_to_fill = (self.headroom.bytes >> 25).min(self.headroom.inodes / 2000).max(1);
+        let is_stale = self.measured_at.elapsed() > Duration::from_secs(seconds_to_fill);
+        may_be_over || (is_stale && now.changes != self.reading.changes)
+    }
+
+    fn set_sizes(&mut self, areas: &[WatchedArea], sizes: Vec<Size>) {
+        self.headroom = Size { bytes: u64::MAX, inodes: u64::MAX };
+        for (area, size) in areas.iter().zip(&sizes) {
+            self.headroom.bytes = self.headroom.bytes.min(area.limit.bytes.saturating_sub(size.bytes));
+            self.headroom.inodes = self.headroom.inodes.min(area.limit.inodes.saturating_sub(size.inodes));
+        }
+        self.sizes = Some(sizes);
+    }
+
     /// Returns the hardest step that is due, and the index of its area.
     fn update_overruns(
         &mut self,
@@ -317,16 +303,19 @@ impl State {
         let was_measured = self.sizes.as_ref().is_some_and(|sizes| !sizes.is_empty());
         let mut steps = Vec::new();
         for (index, (area, &size)) in areas.iter().zip(sizes).enumerate() {
-            match &mut self.overruns[index] {
-                overrun if !area.is_over(size) => *overrun = None,
-                Some(overrun) if is_after_kill => overrun.note_size_after_kill(size),
-                Some(overrun) => steps.extend(overrun.update(size, area.limit).map(|step| (index, step))),
-                overrun @ None => {
-                    *overrun = Some(Overrun::new(size));
-                    // A sandbox may start past its limit, through no fault of what runs now.
-                    if was_measured {
-                        steps.push((index, Step::KillCulprit));
-                    }
+            if !area.is_over(size) {
+                self.overruns[index] = None;
+            } else if let Some(overrun) = &mut self.overruns[index] {
+                if is_after_kill {
+                    overrun.note_size_after_kill(size);
+                } else if let Some(step) = overrun.update(size, area.limit) {
+                    steps.push((index, step));
+                }
+            } else {
+                self.overruns[index] = Some(Overrun::new(size));
+                // A sandbox may start past its limit, through no fault of what runs now.
+                if was_measured {
+                    steps.push((index, Step::KillCulprit));
                 }
             }
         }
@@ -335,24 +324,12 @@ impl State {
 
     /// Returns whether the sandbox has gone on writing while the disk is short.
     fn update_written(&mut self, now: Option<u64>) -> bool {
-        let Some((now, least)) = now.zip(self.written) else {
-            self.written = now;
+        let (Some(now), Some(least)) = (now, self.least_written) else {
+            self.least_written = now;
             return false;
         };
         let has_written = now > least.saturating_add(4 * SLACK.bytes);
-        self.written = Some(if has_written { now } else { least.min(now) });
+        self.least_written = Some(if has_written { now } else { least.min(now) });
         has_written
     }
-}
-
-fn room(areas: &[WatchedArea], sizes: &[Size]) -> Size {
-    let least = |part: fn(&Size) -> u64| {
-        areas
-            .iter()
-            .zip(sizes)
-            .map(|(area, size)| part(&area.limit).saturating_sub(part(size)))
-            .min()
-            .unwrap_or(0)
-    };
-    Size { bytes: least(|size| size.bytes), inodes: least(|size| size.inodes) }
 }

@@ -3,7 +3,9 @@
 use arenite_common::{Error, Result};
 use arenite_protocol::Stdio;
 
-use super::{Command, Execution, Instance};
+use super::command::Command;
+use super::execution::Execution;
+use super::handle::Instance;
 use crate::language::Language;
 
 /// The longest code that is passed as an argument, just under the kernel's limit for one.
@@ -39,14 +41,15 @@ impl Instance {
         let execution = self.start(command).await?;
         if on_stdin {
             // If the command has not started, or has ended, its own events say so.
-            let feed = async {
-                let mut input = self.input(&execution.id).await?;
-                input.write(code.as_bytes()).await?;
-                input.close().await?;
-                input.flush().await
-            };
-            let _ = feed.await;
+            let _ = self.write_whole_stdin(&execution.id, code.as_bytes()).await;
         }
         Ok(execution)
+    }
+
+    async fn write_whole_stdin(&self, command: &str, bytes: &[u8]) -> Result<()> {
+        let mut input = self.input(command).await?;
+        input.write(bytes).await?;
+        input.close().await?;
+        input.flush().await
     }
 }

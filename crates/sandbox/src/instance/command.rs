@@ -8,7 +8,7 @@ use std::time::Duration;
 use arenite_common::{Error, Result};
 use arenite_protocol::{Account, CommandSpec, Ids, LONGEST_NOTE, Stdio};
 
-use super::environment::{Environment, check_variable};
+use crate::environment::{self, Environment, check_variable};
 
 pub struct Command {
     /// The program, then its arguments. No shell is involved.
@@ -38,62 +38,69 @@ impl Default for Command {
 impl Command {
     /// A command with no input and no limits.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        let (argv, stdio) =
-            (argv.into_iter().map(Into::into).collect(), Stdio::Pipes { stdin: false, merged: false });
         Self {
-            argv,
+            argv: argv.into_iter().map(Into::into).collect(),
             id: None,
             env: Environment::new(),
             workdir: None,
             user: None,
             note: String::new(),
-            stdio,
+            stdio: Stdio::Pipes { stdin: false, merged: false },
             timeout: None,
             cpu_time: None,
         }
     }
 
+    /// For messages.
     pub(super) fn program(&self) -> String {
-        self.argv
-            .first()
-            .map(|program| program.to_string_lossy().chars().take(256).collect())
-            .unwrap_or_default()
+        let Some(program) = self.argv.first() else { return String::new() };
+        program.to_string_lossy().chars().take(256).collect()
     }
 
-    pub(super) fn into_spec(self, defaults: &Environment, workdir: &Path, user: Ids) -> Result<CommandSpec> {
+    fn check(&self) -> Result<()> {
         if self.argv.first().is_none_or(|program| program.is_empty()) {
             return Err(Error::invalid("the command is empty; name a program"));
         }
         if self.argv.iter().any(|argument| argument.as_encoded_bytes().contains(&0)) {
             return Err(Error::invalid("an argument has a NUL byte, which no program can be given"));
         }
-        self.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        for (name, value) in &self.env {
+            check_variable(name, value)?;
+        }
+        Ok(())
+    }
+
+    /// The arguments are the sandbox's own variables, working folder and user.
+    pub(super) fn into_spec(self, defaults: &Environment, workdir: &Path, user: Ids) -> Result<CommandSpec> {
+        self.check()?;
         let mut env = defaults.clone();
         if matches!(self.stdio, Stdio::Terminal(_)) {
             env.entry("TERM".into()).or_insert("xterm-256color".into());
         }
-        if let Some(Account { name, home, .. }) = self.user.as_ref().filter(|other| other.ids != user) {
-            env.extend(
-                [("HOME", home), ("USER", name), ("LOGNAME", name)]
-                    .map(|(name, value)| (name.into(), value.into())),
-            );
+        if let Some(account) = &self.user
+            && account.ids != user
+        {
+            env.insert("HOME".into(), account.home.clone().into());
+            env.insert("USER".into(), account.name.clone().into());
+            env.insert("LOGNAME".into(), account.name.clone().into());
         }
-        super::environment::overlay(&mut env, self.env);
+        environment::overlay(&mut env, self.env);
+        let env = env.into_iter().map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=').into());
+        let workdir = match self.workdir {
+            Some(own) => workdir.join(own),
+            None => workdir.to_owned(),
+        };
+        let (user, groups) = match self.user {
+            Some(account) => (account.ids, account.groups),
+            None => (user, None),
+        };
         Ok(CommandSpec {
             id: self.id.unwrap_or_else(arenite_common::random_hex::<8>),
             argv: self.argv.into_iter().map(|argument| argument.into_vec().into()).collect(),
-            env: env
-                .into_iter()
-                .map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=').into())
-                .collect(),
-            workdir: self
-                .workdir
-                .map_or(workdir.to_owned(), |own| workdir.join(own))
-                .into_os_string()
-                .into_vec()
-                .into(),
-            user: self.user.as_ref().map_or(user, |account| account.ids),
-            groups: self.user.and_then(|account| account.groups),
+            env: env.collect(),
+            workdir: workdir.into_os_string().into_vec().into(),
+            user,
+            groups,
             note: if self.note.len() > LONGEST_NOTE { String::new() } else { self.note },
             stdio: self.stdio,
             timeout: self.timeout,

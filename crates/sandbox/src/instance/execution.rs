@@ -1,14 +1,14 @@
 //! A command that has been started: its events, and its input.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 use std::time::Duration;
 
-use arenite_common::{ErrorKind, Result};
+use arenite_common::{ErrorKind, Result, off_runtime};
 use arenite_protocol::{self as protocol, Ending, Event, Outcome, Reply, Stream};
 use tokio::time::{Instant, timeout_at};
 
-use super::Instance;
-use super::link::Link;
+use super::agent::{Agent, PauseCount};
+use super::connection::Connection;
 use crate::report::Verdict;
 
 /// How long past a deadline the agent may stay silent before the host ends the whole sandbox.
@@ -20,7 +20,7 @@ pub enum Update {
         number: u64,
         event: Event,
     },
-    /// The bounded log has let go of this many events, which would have come next.
+    /// The bounded log has dropped this many events, which would have come next.
     Dropped {
         events: u64,
     },
@@ -28,16 +28,36 @@ pub enum Update {
 
 /// Dropping this stops nothing: the command runs on, and can be attached to.
 pub struct Execution {
-    instance: Instance,
-    link: Link,
+    agent: Arc<Agent>,
+    connection: Connection,
     pub id: String,
     program: String,
-    first: Option<Reply>,
+    /// It has been received, and not yet been given out.
+    first_reply: Option<Reply>,
     began: Instant,
     /// The number of the last event so far, until the command has ended.
-    last: Option<u64>,
-    /// The timeout, when it runs out, and the sandbox's count of pauses when that was worked out.
-    backstop: Option<(Duration, Instant, u64)>,
+    last_number: Option<u64>,
+    watchdog: Option<Watchdog>,
+}
+
+/// The agent enforces a command's timeout. This is for when it fails to.
+#[derive(Clone, Copy)]
+struct Watchdog {
+    timeout: Duration,
+    deadline: Instant,
+    /// As of when the deadline was set.
+    pause_count: PauseCount,
+}
+
+impl Watchdog {
+    /// `None` if the timeout is too long ever to run out.
+    fn start(timeout: Duration, agent: &Agent) -> Option<Self> {
+        Some(Self {
+            timeout,
+            deadline: Instant::now().checked_add(timeout)?,
+            pause_count: agent.pause_count(),
+        })
+    }
 }
 
 /// The first bytes of a command's output.
@@ -54,55 +74,69 @@ impl Captured {
     /// Keeps at most `limit` bytes a stream.
     pub fn add(&mut self, stream: Stream, bytes: &[u8], limit: usize) {
         let kept = if stream == Stream::Stderr { &mut self.stderr } else { &mut self.stdout };
-        let room = limit.saturating_sub(kept.len());
-        self.truncated |= bytes.len() > room;
-        kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        let left = limit.saturating_sub(kept.len());
+        self.truncated |= bytes.len() > left;
+        kept.extend_from_slice(&bytes[..bytes.len().min(left)]);
     }
 }
 
 impl Execution {
     pub(super) fn new(
-        instance: Instance,
-        link: Link,
+        agent: Arc<Agent>,
+        connection: Connection,
         id: String,
         program: String,
         timeout: Option<Duration>,
     ) -> Self {
-        let pauses = instance.0.pauses.load(Ordering::Relaxed);
-        let backstop =
-            timeout.and_then(|timeout| Some((timeout, Instant::now().checked_add(timeout)?, pauses)));
-        Self { instance, link, id, program, first: None, began: Instant::now(), last: Some(0), backstop }
+        let watchdog = timeout.and_then(|timeout| Watchdog::start(timeout, &agent));
+        Self {
+            agent,
+            connection,
+            id,
+            program,
+            first_reply: None,
+            began: Instant::now(),
+            last_number: Some(0),
+            watchdog,
+        }
     }
 
-    pub(super) async fn begun(mut self) -> Result<Self> {
-        self.first = Some(self.receive().await?);
-        self.link.step = format!("follow {:?}", self.program);
+    pub(super) async fn wait_for_first_reply(mut self) -> Result<Self> {
+        self.first_reply = Some(self.receive().await?);
+        self.connection.step = format!("follow {:?}", self.program);
         Ok(self)
     }
 
     /// The next update, or `None` after the last. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Update>> {
-        match self.receive().await.or_else(|error| self.ended_with_its_sandbox().ok_or(error))? {
+        let reply = match self.receive().await {
+            Ok(reply) => reply,
+            Err(error) => self.reply_if_out_of_memory().ok_or(error)?,
+        };
+        match reply {
             Reply::Event { number, mut event } => {
                 // Its kernel may have lived just long enough to report some other end.
                 if let Event::Ended(ending) = &mut event
                     && ending.oom_kills > 0
-                    && self.instance.peak_if_died_of_memory().is_some()
+                    && self.agent.peak_if_died_of_memory().is_some()
                 {
                     ending.outcome = Outcome::OutOfMemory;
                 }
-                self.last = (!matches!(event, Event::Ended(_))).then_some(number);
+                self.last_number = if matches!(event, Event::Ended(_)) { None } else { Some(number) };
                 Ok(Some(Update::Event { number, event }))
             }
             Reply::Dropped { events } => Ok(Some(Update::Dropped { events })),
-            reply => self.link.expect_done(reply).map(|()| None),
+            reply => {
+                self.connection.expect_done(reply)?;
+                Ok(None)
+            }
         }
     }
 
     /// What the agent would have said, had it not run out of memory with the command.
-    fn ended_with_its_sandbox(&self) -> Option<Reply> {
-        let peak = self.instance.peak_if_died_of_memory()?;
-        let Some(last) = self.last else { return Some(Reply::Done) };
+    fn reply_if_out_of_memory(&self) -> Option<Reply> {
+        let peak = self.agent.peak_if_died_of_memory()?;
+        let Some(last) = self.last_number else { return Some(Reply::Done) };
         let ending = Ending {
             outcome: Outcome::OutOfMemory,
             duration: self.began.elapsed(),
@@ -117,35 +151,44 @@ impl Execution {
     }
 
     async fn receive(&mut self) -> Result<Reply> {
-        if let Some(first) = self.first.take() {
+        if let Some(first) = self.first_reply.take() {
             return Ok(first);
         }
-        while let Some((timeout, deadline, pauses)) = self.backstop {
-            if let Ok(reply) = timeout_at(deadline.max(Instant::now()) + GRACE, self.link.receive()).await {
+        while let Some(watchdog) = self.watchdog {
+            let give_up = watchdog.deadline.max(Instant::now()) + GRACE;
+            if let Ok(reply) = timeout_at(give_up, self.connection.receive()).await {
                 return reply;
             }
-            let now = self.instance.0.pauses.load(Ordering::Relaxed);
-            if now == pauses && now.is_multiple_of(2) {
-                self.instance.0.running.kill();
+            if self.agent.pause_count().has_run_since(watchdog.pause_count) {
+                let running = self.agent.running.clone();
+                off_runtime(move || {
+                    running.kill();
+                    Ok(())
+                })
+                .await?;
                 return Err(ErrorKind::Interrupted
                     .error(format!("{:?} outlived its timeout, so its sandbox was stopped", self.program)));
             }
-            self.backstop = Some((timeout, Instant::now() + timeout, now));
+            // Time in a pause does not count.
+            self.watchdog = Watchdog::start(watchdog.timeout, &self.agent);
         }
-        self.link.receive().await
+        self.connection.receive().await
     }
 
     /// Waits for the end, and keeps the first `limit` bytes of each stream.
     pub async fn capture(&mut self, limit: usize) -> Result<(Captured, Ending)> {
         let mut captured = Captured::default();
         loop {
-            match self.next().await?.ok_or_else(|| self.link.nonsense())? {
+            match self.next().await?.ok_or_else(|| self.connection.malformed_reply())? {
                 Update::Event { event: Event::Output { stream, bytes }, .. } => {
                     captured.add(stream, &bytes, limit)
                 }
                 Update::Event { event: Event::Ended(ending), .. } => return Ok((captured, ending)),
                 Update::Event { event: Event::Started { .. }, .. } => {}
-                Update::Dropped { .. } => (captured.truncated, captured.has_gap) = (true, true),
+                Update::Dropped { .. } => {
+                    captured.truncated = true;
+                    captured.has_gap = true;
+                }
             }
         }
     }
@@ -156,7 +199,7 @@ impl Execution {
 }
 
 /// A way into a command's stdin. Writes wait while the command does not read.
-pub struct Input(pub(super) Link);
+pub struct Input(pub(super) Connection);
 
 impl Input {
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -171,7 +214,6 @@ impl Input {
     /// Waits until all input so far has been passed to the command.
     pub async fn flush(&mut self) -> Result<()> {
         self.0.send(&protocol::Input::Flush).await?;
-        let reply = self.0.receive().await?;
-        self.0.expect_done(reply)
+        self.0.receive_done().await
     }
 }

@@ -1,6 +1,7 @@
 //! Joins what a back end catches of a sandbox's traffic to that sandbox's [`Egress`].
 
 use std::collections::HashSet;
+use std::io;
 use std::sync::{Arc, Mutex};
 
 use arenite_common::{Context, Error, Result, lock, plain};
@@ -11,7 +12,7 @@ use tokio::task::JoinSet;
 use crate::share::{Charge, Purpose, Share};
 
 /// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
-const MOST_AT_ONCE: usize = 4096;
+const MAX_OPEN_ATTEMPTS: usize = 4096;
 
 pub(super) struct Network {
     pub egress: Arc<Egress>,
@@ -39,25 +40,19 @@ impl Network {
         let mut serving = lock(&self.serving);
         self.egress.set_policy(policy);
         if self.is_closed() {
-            return if std::mem::take(&mut *serving).is_empty() { Ok(()) } else { self.close(sandbox) };
-        }
-        if serving.is_empty() {
-            let capture = Capture::open(sandbox.clone()).map_err(|cause| {
-                let fix = "as root, that takes CAP_NET_ADMIN, CAP_NET_RAW and CAP_SYS_PTRACE";
-                let fix = (cause.kind() == std::io::ErrorKind::PermissionDenied).then_some(fix);
-                Error::invalid(format!(
-                    "cannot give the sandbox a network: {}; {}",
-                    plain(&cause),
-                    fix.unwrap_or("try again, or with --net none")
-                ))
-            })?;
+            let was_serving = !serving.is_empty();
+            *serving = JoinSet::new();
+            if was_serving {
+                self.close(sandbox)?;
+            }
+        } else if serving.is_empty() {
+            let capture = Capture::open(sandbox.clone()).map_err(|cause| explain_failed_capture(&cause))?;
             serving.spawn(serve(Arc::new(capture), self.egress.clone(), share));
         }
         Ok(())
     }
 
-    /// For a sandbox that is about to end. Our sockets would keep its namespace alive.
-    pub fn let_go(&self) {
+    pub fn stop_serving(&self) {
         *lock(&self.serving) = JoinSet::new();
     }
 
@@ -70,28 +65,50 @@ impl Network {
     }
 }
 
+fn explain_failed_capture(cause: &io::Error) -> Error {
+    let fix = if cause.kind() == io::ErrorKind::PermissionDenied {
+        "as root, that takes CAP_NET_ADMIN, CAP_NET_RAW and CAP_SYS_PTRACE"
+    } else {
+        "try again, or with --net none"
+    };
+    Error::invalid(format!("cannot give the sandbox a network: {}; {fix}", plain(cause)))
+}
+
 pub fn check_network(backend: Backend) -> Result<()> {
     Ok(backend.require(Ability::Network)?)
 }
 
 async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, share: Option<Arc<Share>>) {
-    let (mut tasks, mut connections) = (JoinSet::new(), HashSet::new());
+    let mut tasks = JoinSet::new();
+    let mut open_connections = HashSet::new();
     loop {
-        tokio::select! {
+        let caught = tokio::select! {
             biased;
-            Some(done) = tasks.join_next() => drop(done.map(|attempt| connections.remove(&attempt))),
-            caught = capture.next(), if tasks.len() < MOST_AT_ONCE => match caught {
-                Ok((attempt, _)) if attempt.is_connection() && !connections.insert(attempt) => {}
-                Ok((attempt, content)) => {
-                    let (capture, egress, share) = (capture.clone(), egress.clone(), share.clone());
-                    tasks.spawn(async move {
-                        attend(&capture, &egress, share.as_ref(), &attempt, &content).await;
-                        attempt
-                    });
+            Some(done) = tasks.join_next() => {
+                if let Ok(attempt) = done {
+                    open_connections.remove(&attempt);
                 }
-                Err(error) => return tracing::error!(%error, "a sandbox has lost its network"),
-            },
+                continue;
+            }
+            caught = capture.next(), if tasks.len() < MAX_OPEN_ATTEMPTS => caught,
+        };
+        let (attempt, content) = match caught {
+            Ok(caught) => caught,
+            Err(error) => return tracing::error!(%error, "a sandbox has lost its network"),
+        };
+        // The sandbox's kernel repeats an attempt until it is answered.
+        if attempt.is_connection() && !open_connections.insert(attempt) {
+            continue;
         }
+        let (capture, egress, share) = (capture.clone(), egress.clone(), share.clone());
+        tasks.spawn(async move {
+            match forward(&capture, &egress, share.as_ref(), &attempt, &content).await {
+                Ok(()) => {}
+                Err(Failure::Refused) => capture.reject(&attempt, Rejection::Refused),
+                Err(Failure::Unreachable) => capture.reject(&attempt, Rejection::Unreachable),
+            }
+            attempt
+        });
     }
 }
 
@@ -108,26 +125,24 @@ fn charge_connection(share: &Arc<Share>, egress: &Egress, attempt: &Attempt) -> 
     Err(Failure::Refused)
 }
 
-async fn attend(
+/// Relays one connection to its end, or one datagram and its answer.
+async fn forward(
     capture: &Capture,
     egress: &Arc<Egress>,
     share: Option<&Arc<Share>>,
     attempt: &Attempt,
     content: &[u8],
-) {
-    let outcome = async {
-        if attempt.is_connection() {
-            let _charge = share.map(|share| charge_connection(share, egress, attempt)).transpose()?;
-            let connection = egress.dial(attempt.to).await?;
-            connection.carry(capture.accept(attempt).await.map_err(|_| Failure::Unreachable)?).await;
-        } else {
-            capture.reply(attempt, &egress.datagram(attempt.to, content).await?);
-        }
-        Ok(())
-    };
-    match outcome.await {
-        Ok(()) => {}
-        Err(Failure::Refused) => capture.reject(attempt, Rejection::Refused),
-        Err(Failure::Unreachable) => capture.reject(attempt, Rejection::Unreachable),
+) -> Result<(), Failure> {
+    if !attempt.is_connection() {
+        capture.reply(attempt, &egress.datagram(attempt.to, content).await?);
+        return Ok(());
     }
+    let _charge = match share {
+        Some(share) => Some(charge_connection(share, egress, attempt)?),
+        None => None,
+    };
+    let outside = egress.dial(attempt.to).await?;
+    let inside = capture.accept(attempt).await.map_err(|_| Failure::Unreachable)?;
+    outside.carry(inside).await;
+    Ok(())
 }

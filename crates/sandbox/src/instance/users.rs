@@ -4,12 +4,13 @@ use arenite_common::{Error, Result};
 use arenite_isolation::Layout;
 use arenite_protocol::{Account, Ids};
 
-use super::Instance;
+use super::handle::Instance;
 
 impl Instance {
     pub fn own_account(&self) -> Account {
         let Layout { user, user_name, home, shell, .. } = &self.facts().layout;
-        let (home, shell) = (home.display().to_string(), shell.display().to_string());
+        let home = home.display().to_string();
+        let shell = shell.display().to_string();
         Account { name: user_name.clone(), ids: *user, groups: None, home, shell }
     }
 
@@ -29,9 +30,11 @@ impl Instance {
         Ok(account)
     }
 
-    /// Where `sudo` is granted: root, but at home where the sandbox's user is.
-    pub(crate) fn elevated(&self) -> Option<Account> {
-        let granted = self.facts().sudo && !self.facts().one_id;
-        granted.then(|| Account { name: "root".into(), ids: Ids::ROOT, ..self.own_account() })
+    /// Where `sudo` is granted: root, with the home of the sandbox's own user.
+    pub(crate) fn sudo_account(&self) -> Option<Account> {
+        if !self.facts().sudo || self.facts().one_id {
+            return None;
+        }
+        Some(Account { name: "root".into(), ids: Ids::ROOT, ..self.own_account() })
     }
 }

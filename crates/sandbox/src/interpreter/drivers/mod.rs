@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use arenite_protocol::Stdio;
 use serde::Deserialize;
 
-use super::{CellError, Formats};
-use crate::instance::{Command, Environment};
+use super::types::{CellError, Formats};
+use crate::environment::Environment;
+use crate::instance::Command;
 use crate::language::Language;
 
-/// Of a message. A driver is no more trusted than the code that it runs.
-pub const LONGEST_LINE: usize = 32 << 20;
+/// A driver is no more trusted than the code that it runs.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -22,8 +22,8 @@ pub(crate) fn default_path(layout: &Layout) -> OsString {
     folders.join(OsStr::new(":"))
 }
 
-/// Lays a caller's variables over a sandbox's. Its packages stay within reach.
-pub(super) fn overlay(env: &mut Environment, own: Environment) {
+/// Adds a caller's variables to a sandbox's. A new `PYTHONPATH` still includes the installed packages.
+pub(crate) fn overlay(env: &mut Environment, own: Environment) {
     let has_packages = |path: &OsString| std::env::split_paths(path).any(|it| it == Path::new(PACKAGES));
     for (name, mut value) in own {
         if name == "PYTHONPATH" && env.get(&name).is_some_and(has_packages) {
@@ -33,7 +33,7 @@ pub(super) fn overlay(env: &mut Environment, own: Environment) {
     }
 }
 
-pub(super) fn defaults(facts: &Facts) -> Environment {
+pub(crate) fn defaults(facts: &Facts) -> Environment {
     let layout = &facts.layout;
     let mut path = OsString::new();
     // Or the host's own `sudo` would come first.
@@ -42,22 +42,24 @@ pub(super) fn defaults(facts: &Facts) -> Environment {
         path.push(":");
     }
     path.push(default_path(layout));
-    let variables: [(&str, OsString); 6] = [
-        ("PATH", path),
-        ("HOME", layout.home.clone().into()),
-        ("USER", layout.user_name.clone().into()),
-        ("LOGNAME", layout.user_name.clone().into()),
-        ("LANG", "C.UTF-8".into()),
-        // What a program printed before a timeout must not die with it in a buffer.
-        ("PYTHONUNBUFFERED", "1".into()),
-    ];
-    let temporary = layout.temporary.clone().map(|folder| ("TMPDIR", folder.into()));
-    let images = layout
-        .env
-        .iter()
-        .filter(|(name, _)| *name != "PATH")
-        .map(|(name, value)| (name.as_str(), value.into()));
-    variables.into_iter().chain(temporary).chain(images).map(|(name, value)| (name.into(), value)).collect()
+    let mut env = Environment::from([
+        ("PATH".into(), path),
+        ("HOME".into(), layout.home.clone().into()),
+        ("USER".into(), layout.user_name.clone().into()),
+        ("LOGNAME".into(), layout.user_name.clone().into()),
+        ("LANG".into(), "C.UTF-8".into()),
+        // Or what a program printed before a timeout would be lost in its buffer.
+        ("PYTHONUNBUFFERED".into(), "1".into()),
+    ]);
+    if let Some(folder) = &layout.temporary {
+        env.insert("TMPDIR".into(), folder.into());
+    }
+    for (name, value) in &layout.env {
+        if name != "PATH" {
+            env.insert(name.into(), value.into());
+        }
+    }
+    env
 }
 
 pub fn check_variable(name: &OsStr, value: &OsStr) -> Result<()> {

@@ -14,23 +14,23 @@ use tokio::net::UnixStream;
 use crate::share::Charge;
 
 /// How long an agent may take over something that involves no waiting.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Link {
+pub struct Connection {
     stream: UnixStream,
-    inbox: Vec<u8>,
+    received: Vec<u8>,
     /// What the current operation does, in words that follow "cannot".
     pub step: String,
     charge: Option<Charge>,
 }
 
-impl Link {
+impl Connection {
     pub fn new(stream: UnixStream, step: String, charge: Option<Charge>) -> Self {
-        Self { stream, inbox: Vec::new(), step, charge }
+        Self { stream, received: Vec::new(), step, charge }
     }
 
-    /// Makes room for a file.
-    pub fn widen(&self) {
+    /// For a connection that carries files.
+    pub fn enlarge_send_buffer(&self) {
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&self.stream, IN_FLIGHT);
     }
 
@@ -57,57 +57,65 @@ impl Link {
 
     async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         tokio::task::consume_budget().await;
-        // There is usually room, but Tokio would first wait to hear so of a new socket.
+        // The buffer usually has space, but for a new socket Tokio would first wait for the kernel to say so.
         let sent = rustix::net::send(&self.stream, bytes, SendFlags::NOSIGNAL).unwrap_or(0);
         if self.stream.write_all(&bytes[sent..]).await.is_ok() {
             return Ok(());
         }
         // An agent that hangs up may have said why first.
-        Err(self.receive().await.err().unwrap_or_else(|| self.broken()))
+        self.receive().await?;
+        Err(self.sandbox_stopped())
     }
 
     /// The next reply, with a refusal as an error. Safe to cancel.
     pub async fn receive(&mut self) -> Result<Reply> {
         loop {
-            if let Some((reply, len)) =
-                frame::decode(&self.inbox, frame::MAX_REPLY).map_err(|_| self.nonsense())?
-            {
-                self.inbox.drain(..len);
-                return if let Reply::Refused(refusal) = reply {
-                    Err(self.refused(refusal))
-                } else {
-                    Ok(reply)
+            let decoded =
+                frame::decode(&self.received, frame::MAX_REPLY).map_err(|_| self.malformed_reply())?;
+            if let Some((reply, len)) = decoded {
+                self.received.drain(..len);
+                return match reply {
+                    Reply::Refused(refusal) => Err(self.refused(refusal)),
+                    reply => Ok(reply),
                 };
             }
-            self.inbox.reserve(2048);
-            if !matches!(self.stream.read_buf(&mut self.inbox).await, Ok(1..)) {
-                return Err(self.broken());
+            self.received.reserve(2048);
+            if !matches!(self.stream.read_buf(&mut self.received).await, Ok(1..)) {
+                return Err(self.sandbox_stopped());
             }
         }
     }
 
-    pub async fn receive_soon(&mut self) -> Result<Reply> {
-        tokio::time::timeout(PATIENCE, self.receive()).await.unwrap_or_else(|_| Err(self.silent()))
+    pub async fn receive_with_timeout(&mut self) -> Result<Reply> {
+        match tokio::time::timeout(REPLY_TIMEOUT, self.receive()).await {
+            Ok(reply) => reply,
+            Err(_) => {
+                Err(ErrorKind::Interrupted
+                    .error(format!("cannot {}: the sandbox does not answer", self.step)))
+            }
+        }
+    }
+
+    /// Waits for a reply that only says that the request has been carried out.
+    pub async fn receive_done(&mut self) -> Result<()> {
+        let reply = self.receive().await?;
+        self.expect_done(reply)
     }
 
     pub fn expect_done(&self, reply: Reply) -> Result<()> {
-        if matches!(reply, Reply::Done) { Ok(()) } else { Err(self.nonsense()) }
+        if matches!(reply, Reply::Done) { Ok(()) } else { Err(self.malformed_reply()) }
     }
 
     /// The socket, and what has been read from it past the last frame.
     pub fn into_raw(self) -> (UnixStream, Vec<u8>, Option<Charge>) {
-        (self.stream, self.inbox, self.charge)
+        (self.stream, self.received, self.charge)
     }
 
-    pub fn broken(&self) -> Error {
+    pub fn sandbox_stopped(&self) -> Error {
         ErrorKind::Interrupted.error(format!("cannot {}: the sandbox stopped", self.step))
     }
 
-    pub fn silent(&self) -> Error {
-        ErrorKind::Interrupted.error(format!("cannot {}: the sandbox does not answer", self.step))
-    }
-
-    pub fn nonsense(&self) -> Error {
+    pub fn malformed_reply(&self) -> Error {
         ErrorKind::Interrupted
             .error(format!("cannot {}: the sandbox's agent sent a malformed reply", self.step))
     }

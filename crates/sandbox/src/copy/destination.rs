@@ -1,73 +1,18 @@
-//! The host's side of copying trees into and out of a sandbox.
+//! Writes what is copied out of a sandbox to the host.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
 use arenite_common::{Error, Result};
-use arenite_protocol::{FileTime, WriteOptions};
+use arenite_protocol::FileTime;
 use rustix::fs::{
     AtFlags, Mode, OFlags, Timespec, Timestamps, mkdirat, openat, renameat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
-
-/// Something of the host's to copy in.
-#[derive(Clone)]
-pub struct Item {
-    pub source: PathBuf,
-    pub destination: PathBuf,
-    pub kind: ItemKind,
-}
-
-#[derive(Clone)]
-pub enum ItemKind {
-    Folder,
-    File { size: u64, options: WriteOptions },
-    Link(PathBuf),
-}
-
-/// Lists `source` and all below it, folders first. Only a link at `source` itself is followed, so
-/// nothing outside it is taken along. Sockets, FIFOs and devices are left out.
-pub fn survey(source: &Path, destination: &Path) -> Result<Vec<Item>> {
-    let failed = |path: &Path, cause| Error::of_file(format_args!("copy {path:?}"), &cause);
-    let classify = |path: &Path, found: Metadata| -> io::Result<Option<ItemKind>> {
-        let modified = Some(FileTime { seconds: found.mtime(), nanos: found.mtime_nsec() as u32 });
-        let options = WriteOptions { overwrite: true, mode: Some(found.mode()), modified };
-        Ok(match found.file_type() {
-            kind if kind.is_dir() => Some(ItemKind::Folder),
-            kind if kind.is_file() => Some(ItemKind::File { size: found.len(), options }),
-            kind if kind.is_symlink() => Some(ItemKind::Link(fs::read_link(path)?)),
-            _ => None,
-        })
-    };
-    let top =
-        source.metadata().and_then(|found| classify(source, found)).map_err(|cause| failed(source, cause))?;
-    let kind = top.ok_or_else(|| {
-        Error::invalid(format!("cannot copy {source:?}: it is neither a file nor a folder"))
-    })?;
-    let mut items = vec![Item { source: source.into(), destination: destination.into(), kind }];
-    let mut next = 0;
-    while let Some(Item { source, destination, kind }) = items.get(next) {
-        next += 1;
-        if !matches!(kind, ItemKind::Folder) {
-            continue;
-        }
-        let (folder, within) = (source.clone(), destination.clone());
-        for entry in fs::read_dir(&folder).map_err(|cause| failed(&folder, cause))? {
-            let entry = entry.map_err(|cause| failed(&folder, cause))?;
-            let source = entry.path();
-            let kind = entry
-                .metadata()
-                .and_then(|found| classify(&source, found))
-                .map_err(|cause| failed(&source, cause))?;
-            items.extend(kind.map(|kind| Item { source, destination: within.join(entry.file_name()), kind }));
-        }
-    }
-    Ok(items)
-}
 
 /// A host folder that receives a sandbox's files. The sandbox chooses the names, so each is resolved
 /// one folder at a time, through no link, and nothing lands outside.
@@ -92,56 +37,65 @@ impl Destination {
         Error::of_file(format_args!("write {:?}", self.path.join(name)), &cause.into())
     }
 
-    fn descend(&self, folders: &Path) -> io::Result<OwnedFd> {
-        folders.components().try_fold(self.root.try_clone()?, |parent, component| {
+    fn open_or_make(&self, folders: &Path) -> io::Result<OwnedFd> {
+        let mut folder = self.root.try_clone()?;
+        for component in folders.components() {
             let Component::Normal(name) = component else { return Err(Errno::INVAL.into()) };
-            match mkdirat(&parent, name, Mode::from_raw_mode(0o777)) {
+            match mkdirat(&folder, name, Mode::from_raw_mode(0o777)) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(error) => return Err(error.into()),
             }
-            Ok(openat(&parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
-        })
+            folder =
+                openat(&folder, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        }
+        Ok(folder)
     }
 
     fn parent_of<'a>(&self, name: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
         let (parent, last) = name.parent().zip(name.file_name()).ok_or(Errno::INVAL)?;
-        Ok((self.descend(parent)?, last))
+        Ok((self.open_or_make(parent)?, last))
     }
 
     pub fn folder(&self, name: &Path) -> Result<()> {
-        self.descend(name).map(drop).map_err(|cause| self.failed(name, cause))
+        self.open_or_make(name).map(drop).map_err(|cause| self.failed(name, cause))
     }
 
     /// Makes a link, unless it could lead out of the folder and so trap whoever opens it.
     pub fn link(&self, name: &Path, target: &Path) -> Result<()> {
-        // A `..` after a name may climb out through another link, so only leading ones count.
-        let mut components =
-            target.components().filter(|component| *component != Component::CurDir).peekable();
-        let climbs = std::iter::from_fn(|| components.next_if_eq(&Component::ParentDir)).count();
-        if climbs >= name.components().count()
-            || !components.all(|component| matches!(component, Component::Normal(_)))
-        {
+        if may_lead_outside(name, target) {
             return Err(Error::invalid(format!(
                 "the link {name:?} was left out: it points outside, to {target:?}"
             )));
         }
-        let made = self.parent_of(name).and_then(|(parent, last)| {
-            let _ = unlinkat(&parent, last, AtFlags::empty());
-            Ok(symlinkat(target, &parent, last)?)
-        });
-        made.map_err(|cause| self.failed(name, cause))
+        let (parent, last) = self.parent_of(name).map_err(|cause| self.failed(name, cause))?;
+        let _ = unlinkat(&parent, last, AtFlags::empty());
+        symlinkat(target, &parent, last).map_err(|cause| self.failed(name, cause))
     }
 
     /// Begins a file. It never gets a set-id bit, and the umask applies.
     pub fn file(&self, name: &Path, mode: u32) -> Result<Incoming<'_>> {
-        let begun = self.parent_of(name).and_then(|(parent, _)| {
-            let staging = format!(".arenite-{}", arenite_common::random_hex::<8>());
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let file = openat(&parent, &staging, flags, Mode::from_raw_mode(mode & 0o777 | 0o600))?.into();
-            Ok(Incoming { destination: self, name: name.into(), parent, staging, file, len: 0 })
-        });
-        begun.map_err(|cause| self.failed(name, cause))
+        let (parent, _) = self.parent_of(name).map_err(|cause| self.failed(name, cause))?;
+        let staging = format!(".arenite-{}", arenite_common::random_hex::<8>());
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = openat(&parent, &staging, flags, Mode::from_raw_mode(mode & 0o777 | 0o600));
+        let file = file.map_err(|cause| self.failed(name, cause))?.into();
+        Ok(Incoming { destination: self, name: name.into(), parent, staging, file, len: 0 })
     }
+}
+
+/// A `..` after a name may climb out through another link, so only leading ones are allowed.
+fn may_lead_outside(link: &Path, target: &Path) -> bool {
+    let mut levels_up = 0;
+    let mut has_name = false;
+    for component in target.components() {
+        match component {
+            Component::CurDir => {}
+            Component::Normal(_) => has_name = true,
+            Component::ParentDir if !has_name => levels_up += 1,
+            _ => return true,
+        }
+    }
+    levels_up >= link.components().count()
 }
 
 /// A file on its way out of a sandbox. It takes its place only when whole.
@@ -167,23 +121,15 @@ impl Incoming<'_> {
     }
 
     pub fn finish(self, modified: Option<FileTime>) -> Result<()> {
-        let finished = self.file.set_len(self.len).and_then(|()| {
-            if let Some(time) =
-                modified.map(|time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() })
-            {
-                let _ = rustix::fs::futimens(
-                    &self.file,
-                    &Timestamps { last_access: time, last_modification: time },
-                );
-            }
-            Ok(renameat(
-                &self.parent,
-                &self.staging,
-                &self.parent,
-                self.name.file_name().unwrap_or_default(),
-            )?)
-        });
-        finished.map_err(|cause| self.destination.failed(&self.name, cause))
+        self.file.set_len(self.len).map_err(|cause| self.destination.failed(&self.name, cause))?;
+        if let Some(modified) = modified {
+            let time = Timespec { tv_sec: modified.seconds, tv_nsec: modified.nanos.into() };
+            let _ =
+                rustix::fs::futimens(&self.file, &Timestamps { last_access: time, last_modification: time });
+        }
+        let last = self.name.file_name().unwrap_or_default();
+        renameat(&self.parent, &self.staging, &self.parent, last)
+            .map_err(|cause| self.destination.failed(&self.name, cause))
     }
 }
 
@@ -195,6 +141,8 @@ impl Drop for Incoming<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
 
     #[test]
@@ -238,6 +186,7 @@ mod properties {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::copy::source::{Item, survey};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), cases: 128, ..ProptestConfig::default() })]

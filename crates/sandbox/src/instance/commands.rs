@@ -1,0 +1,93 @@
+//! Starts commands in a sandbox, and reaches those that have been started.
+
+use arenite_common::Result;
+use arenite_protocol::{CommandInfo, Only, Reply, Request, Scope, Stream, TerminalSize};
+
+use super::command::Command;
+use super::execution::{Execution, Input};
+use super::handle::Instance;
+
+impl Instance {
+    /// Returns once the agent knows the command, so that input and signals for it cannot overtake it.
+    pub async fn start(&self, command: Command) -> Result<Execution> {
+        let program = command.program();
+        let timeout = command.timeout;
+        let spec = command.into_spec(self.environment(), self.workdir(), self.facts().layout.user)?;
+        let id = spec.id.clone();
+        let connection = self.agent().open(Request::Start(spec.into()), format!("run {program:?}")).await?;
+        Execution::new(self.agent().clone(), connection, id, program, timeout).wait_for_first_reply().await
+    }
+
+    /// Reads a command's events from the one after `after`: with `follow` to its end, else to the present.
+    pub async fn attach(&self, id: &str, after: u64, follow: bool) -> Result<Execution> {
+        let connection = self
+            .agent()
+            .open_confirmed(
+                Request::Attach { command: id.into(), after, follow },
+                format!("follow command {id:?}"),
+            )
+            .await?;
+        Ok(Execution::new(self.agent().clone(), connection, id.into(), format!("command {id}"), None))
+    }
+
+    pub async fn input(&self, id: &str) -> Result<Input> {
+        self.agent()
+            .open_confirmed(Request::Input { command: id.into() }, format!("write to command {id:?}"))
+            .await
+            .map(Input)
+    }
+
+    /// Bytes that an earlier call has written at the same offsets are not written again.
+    pub async fn input_at(&self, id: &str, offset: u64) -> Result<Input> {
+        let request = Request::InputAt { command: id.into(), offset };
+        self.agent()
+            .open_confirmed(request, format!("write to command {id:?} at offset {offset}"))
+            .await
+            .map(Input)
+    }
+
+    pub async fn signal(&self, id: &str, signal: i32, scope: Scope) -> Result<()> {
+        self.agent()
+            .call(Request::Signal { command: id.into(), signal, scope }, format!("signal command {id:?}"))
+            .await
+    }
+
+    pub async fn resize(&self, id: &str, size: TerminalSize) -> Result<()> {
+        self.agent()
+            .call(Request::Resize { command: id.into(), size }, format!("resize command {id:?}"))
+            .await
+    }
+
+    pub async fn close_output(&self, id: &str, stream: Stream) -> Result<()> {
+        self.agent()
+            .call(
+                Request::CloseOutput { command: id.into(), stream },
+                format!("close the output of command {id:?}"),
+            )
+            .await
+    }
+
+    /// Up to `limit` commands, newest first, and whether there are more.
+    pub async fn commands(
+        &self,
+        before: Option<u64>,
+        limit: u32,
+        only: Only,
+    ) -> Result<(Vec<CommandInfo>, bool)> {
+        let mut connection =
+            self.agent().open(Request::Commands { before, limit, only }, "list commands".into()).await?;
+        match connection.receive_with_timeout().await? {
+            Reply::Commands { commands, more } => Ok((commands, more)),
+            _ => Err(connection.malformed_reply()),
+        }
+    }
+
+    /// The ids of the commands that are interpreters' drivers.
+    pub(crate) async fn driven_commands(&self) -> Result<Vec<String>> {
+        let mut connection = self.agent().open(Request::Driven, "list the interpreters".into()).await?;
+        match connection.receive_with_timeout().await? {
+            Reply::Driven(commands) => Ok(commands),
+            _ => Err(connection.malformed_reply()),
+        }
+    }
+}

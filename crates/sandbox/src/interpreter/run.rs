@@ -1,0 +1,177 @@
+//! Follows a driver while it runs one cell: passes its events on, and interrupts it at the timeout or when the
+//! caller has gone.
+
+use std::time::Duration;
+
+use arenite_common::Result;
+use arenite_common::text::Decoder;
+use arenite_protocol::{Ending, Stream};
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, sleep_until};
+
+use super::driver::{DriverEvent, Exchange};
+use super::drivers::Message;
+use super::table::Driver;
+use super::types::{CellEvent, CellStatus};
+use crate::instance::Instance;
+
+/// How long an interrupted cell has to end, before its context is restarted.
+pub const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
+
+#[allow(clippy::large_enum_variant, reason = "there is one for each cell")]
+pub enum RunEnd {
+    Finished,
+    /// The cell went on in spite of an interrupt.
+    Unresponsive,
+    DriverExited(Ending),
+}
+
+pub struct Run<'a> {
+    pub status: CellStatus,
+    instance: &'a Instance,
+    events: &'a Sender<CellEvent>,
+    request_number: u64,
+    timeout: Option<Duration>,
+    deadline: Option<Instant>,
+    /// Whether the driver has begun this cell. What it wrote before that belongs to no cell.
+    has_begun: bool,
+    is_interrupted: bool,
+    /// The last that it wrote before it began.
+    early_output: Vec<u8>,
+    /// An event that the caller has no room for yet. Meanwhile the driver is not read.
+    unsent: Option<CellEvent>,
+    stdout: Decoder,
+    stderr: Decoder,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        instance: &'a Instance,
+        events: &'a Sender<CellEvent>,
+        request_number: u64,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self {
+            status: CellStatus::Completed,
+            instance,
+            events,
+            request_number,
+            timeout,
+            deadline: None,
+            has_begun: false,
+            is_interrupted: false,
+            early_output: Vec::new(),
+            unsent: None,
+            stdout: Decoder::default(),
+            stderr: Decoder::default(),
+        }
+    }
+
+    pub async fn follow(&mut self, driver: &mut Driver, request: Vec<u8>) -> Result<RunEnd> {
+        let mut exchange = Exchange::begin(self.instance, driver, request).await?;
+        let events = self.events;
+        let mut pause_count = self.instance.pause_count();
+        self.restart_deadline();
+        loop {
+            tokio::select! {
+                biased;
+                () = events.closed(), if !self.is_interrupted => self.interrupt(&exchange).await,
+                () = sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => {
+                    let earlier = pause_count;
+                    pause_count = self.instance.pause_count();
+                    if !pause_count.has_run_since(earlier) {
+                        // Time in a pause does not count.
+                        self.restart_deadline();
+                    } else if self.is_interrupted {
+                        return Ok(RunEnd::Unresponsive);
+                    } else {
+                        self.status = CellStatus::TimedOut;
+                        self.interrupt(&exchange).await;
+                    }
+                }
+                permit = events.reserve(), if self.unsent.is_some() => {
+                    if let (Ok(permit), Some(event)) = (permit, self.unsent.take()) {
+                        permit.send(event);
+                    }
+                }
+                event = exchange.next(), if self.unsent.is_none() => {
+                    if let Some(end) = self.handle(event?, &exchange).await {
+                        return Ok(end);
+                    }
+                }
+            }
+        }
+    }
+
+    fn restart_deadline(&mut self) {
+        let wait = if self.is_interrupted { Some(INTERRUPT_GRACE) } else { self.timeout };
+        self.deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
+    }
+
+    /// A cell that has not begun gets its signal when it does.
+    async fn interrupt(&mut self, exchange: &Exchange<'_>) {
+        self.is_interrupted = true;
+        self.restart_deadline();
+        if self.has_begun {
+            exchange.interrupt().await;
+        }
+    }
+
+    /// Returns how the run has ended, if it has.
+    async fn handle(&mut self, event: DriverEvent, exchange: &Exchange<'_>) -> Option<RunEnd> {
+        match event {
+            DriverEvent::Exited(ending) => {
+                // This may say why the interpreter could not start.
+                if !self.has_begun && !self.early_output.is_empty() {
+                    let text = String::from_utf8_lossy(&self.early_output).into_owned();
+                    let _ = self.events.try_send(CellEvent::Output { stream: Stream::Stderr, text });
+                }
+                return Some(RunEnd::DriverExited(ending));
+            }
+            DriverEvent::Message(Message::End(number)) if number == self.request_number => {
+                return Some(RunEnd::Finished);
+            }
+            DriverEvent::Message(Message::Begin(number)) if number == self.request_number => {
+                self.has_begun = true;
+                if self.is_interrupted {
+                    exchange.interrupt().await;
+                }
+            }
+            event if self.has_begun => self.unsent = self.translate(event),
+            DriverEvent::Output(_, bytes) => self.early_output = bytes,
+            DriverEvent::Message(_) => {}
+        }
+        None
+    }
+
+    fn translate(&mut self, event: DriverEvent) -> Option<CellEvent> {
+        match event {
+            DriverEvent::Output(stream, bytes) => {
+                let decoder = if stream == Stream::Stderr { &mut self.stderr } else { &mut self.stdout };
+                let text = decoder.add(&bytes);
+                if text.is_empty() { None } else { Some(CellEvent::Output { stream, text }) }
+            }
+            DriverEvent::Message(Message::Result { main, formats }) => {
+                Some(CellEvent::Result { main, formats })
+            }
+            // The error of a cell that has timed out is only our own interrupt.
+            DriverEvent::Message(Message::Error(error)) if self.status == CellStatus::Completed => {
+                self.status = CellStatus::Failed;
+                Some(CellEvent::Error(error))
+            }
+            _ => None,
+        }
+    }
+
+    /// What is left of a character that the output ended in the middle of.
+    pub fn unfinished_text(self) -> Vec<CellEvent> {
+        let mut events = Vec::new();
+        for (stream, decoder) in [(Stream::Stdout, self.stdout), (Stream::Stderr, self.stderr)] {
+            let text = decoder.finish();
+            if !text.is_empty() {
+                events.push(CellEvent::Output { stream, text });
+            }
+        }
+        events
+    }
+}
