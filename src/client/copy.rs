@@ -110,7 +110,7 @@ impl Copier {
     async fn copy_in(&self, source: &Path, destination: &Path) -> Result<()> {
         let into = self.is_folder(destination).await? || (ends_with(destination, "/") && !source.is_dir());
         let within = if into { path_within(destination, source) } else { None };
-        let items = copy::survey(source, within.as_deref().unwrap_or(destination))?;
+        let items = copy::list_tree(source, within.as_deref().unwrap_or(destination))?;
         let mut total_bytes = 0;
         for item in &items {
             // A name that cannot be sent is refused before anything is copied.

@@ -281,5 +281,5 @@ fn copies(text: &OsStr) -> Result<Vec<Item>> {
         }
     };
     let destination: PathBuf = destination.components().filter(|part| *part != Component::CurDir).collect();
-    copy::survey(source, &destination).map_err(|error| anyhow!("{error}; check the path given to --copy"))
+    copy::list_tree(source, &destination).map_err(|error| anyhow!("{error}; check the path given to --copy"))
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use arenite_catalog::State;
 use arenite_common::Result;
-use arenite_sandbox::{Ability, Folders, Instance};
+use arenite_sandbox::{Ability, DiskUsage, Folders, Instance};
 
 use crate::node::Node;
 use crate::samples::Sample;
@@ -15,10 +15,10 @@ const CLOSEST: Duration = Duration::from_secs(1);
 
 impl Node {
     /// What a sandbox has written outside its home, and in it.
-    pub async fn disk_usage(&self, sandbox: &Sandbox) -> [Option<u64>; 2] {
+    pub async fn disk_usage(&self, sandbox: &Sandbox) -> DiskUsage {
         let record = sandbox.record();
         if !record.settings.backend.can(Ability::DiskLimits) {
-            return [None; 2];
+            return DiskUsage::default();
         }
         let machine = &self.services.machine;
         machine.disk_usage(&Folders::of(machine.data.path(), &record.id), record.image.is_some()).await
@@ -61,7 +61,7 @@ impl Node {
             let passed = at.duration_since(since?).ok()?.max(Duration::from_millis(1));
             Some(usage.cpu_nanos?.saturating_sub(cpu_before?) as f64 / passed.as_nanos() as f64)
         };
-        let [rootfs, home] = self.disk_usage(sandbox).await;
+        let DiskUsage { outside_home: rootfs, home } = self.disk_usage(sandbox).await;
         Ok(Sample {
             at,
             cores: cores(),

@@ -9,7 +9,7 @@ use arenite_isolation::{Backend, Facts, HeldMounts, Limits, Running, Unenforced,
 use tokio::task::block_in_place;
 
 use crate::backends::Backends;
-use crate::disk::{self, DiskEnforcer, DiskMonitor, Reserve, Start};
+use crate::disk::{self, DiskEnforcer, DiskMonitor, Reserve, StartKind};
 use crate::environment::Environment;
 use crate::folders::Folders;
 use crate::instance::{Instance, check_network};
@@ -53,6 +53,13 @@ pub struct Machine {
 pub struct Attached {
     pub instance: Instance,
     pub disk: Option<Arc<DiskEnforcer>>,
+}
+
+/// The bytes that a sandbox has written. `None` where they cannot be measured.
+#[derive(Default)]
+pub struct DiskUsage {
+    pub outside_home: Option<u64>,
+    pub home: Option<u64>,
 }
 
 impl Machine {
@@ -144,10 +151,10 @@ impl Machine {
         facts: Facts,
         env: Environment,
         limits: &Limits,
-        start: Start,
+        start: StartKind,
     ) -> Result<Attached> {
         let instance = self.connect(folders, facts, env)?;
-        if start == Start::Adopted
+        if start == StartKind::Adopted
             && let Err(error) = instance.recover_limits(folders, limits)
         {
             tracing::error!(sandbox = folders.id(), %error, "its limits could not be restored");
@@ -157,11 +164,10 @@ impl Machine {
         Ok(Attached { instance, disk })
     }
 
-    /// What a sandbox has written outside its home, and in it.
-    pub async fn disk_usage(&self, folders: &Folders, home_is_layer: bool) -> [Option<u64>; 2] {
+    pub async fn disk_usage(&self, folders: &Folders, home_is_layer: bool) -> DiskUsage {
         let rootfs = disk::measure(&folders.rootfs(), disk::skipped_folders(true)).await;
         let home = disk::measure(&folders.home(), disk::skipped_folders(home_is_layer)).await;
-        [rootfs, home].map(|size| size.ok().map(|size| size.bytes))
+        DiskUsage { outside_home: rootfs.ok().map(|size| size.bytes), home: home.ok().map(|size| size.bytes) }
     }
 
     /// For a stopped sandbox: refuses disk limits that its files do not fit in, and does all else that can fail.

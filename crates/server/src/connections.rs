@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arenite_common::{ErrorKind, Result};
-use arenite_sandbox::share::{Charge, Purpose, Share};
+use arenite_sandbox::descriptor_budget::{DescriptorBudget, DescriptorPermit, Purpose};
 use arenite_sandbox::{descriptor_limit, spare_descriptors};
 use tokio::sync::watch;
 
@@ -52,7 +52,7 @@ struct Entry {
 struct Holder {
     workspace: String,
     credential: Credential,
-    _descriptor: Charge,
+    _descriptor: DescriptorPermit,
 }
 
 /// A place in the table, until this is dropped.
@@ -229,7 +229,7 @@ impl Connection {
             )));
         }
         let descriptor =
-            Share::of(workspace).take(if is_visitor { Purpose::Port } else { Purpose::Client })?;
+            DescriptorBudget::of(workspace).take(if is_visitor { Purpose::Port } else { Purpose::Client })?;
         let holder =
             Holder { workspace: workspace.into(), credential: credential.clone(), _descriptor: descriptor };
         table.set_holder(self.id, Some(holder));

@@ -11,7 +11,7 @@ use std::time::Duration;
 use arenite_common::{ErrorKind, Result};
 use arenite_node::Session;
 use arenite_sandbox::CHUNK;
-use arenite_sandbox::share::Charge;
+use arenite_sandbox::descriptor_budget::DescriptorPermit;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::{CONNECTION, HOST, UPGRADE};
@@ -37,7 +37,7 @@ pub async fn dial(
 /// Counts against its workspace for as long as it is open.
 struct Charged<R> {
     reader: R,
-    _charge: Option<Charge>,
+    _charge: Option<DescriptorPermit>,
 }
 
 impl<R: AsyncRead + Unpin> AsyncRead for Charged<R> {

@@ -5,7 +5,7 @@ use arenite_common::{Result, sandbox_id};
 use arenite_image::Image;
 use arenite_image::store::Staging;
 use arenite_isolation::Limits;
-use arenite_sandbox::{Attached, Folders, Instance, Mode, PendingSnapshot, SandboxSpec, Start};
+use arenite_sandbox::{Attached, Folders, Instance, Mode, PendingSnapshot, SandboxSpec, StartKind};
 use tokio::task::block_in_place;
 
 use super::request::Build;
@@ -53,7 +53,7 @@ impl StepSandbox {
         let folders = RemoveOnDrop(Folders::of_build_step(machine.data.path(), &sandbox_id()));
         let facts = machine.launch(&spec, &folders.0, Mode::Temporary).await?;
         quota.check_enforced(&images.workspace, facts.unenforced)?;
-        let attached = machine.attach(&folders.0, facts, spec.env, &limits, Start::Empty)?;
+        let attached = machine.attach(&folders.0, facts, spec.env, &limits, StartKind::First)?;
         let step = Self { attached, folders, _reservation: reservation };
         step.instance().charge_to(&images.workspace);
         if machine.check_network(backend).is_ok() {
@@ -79,6 +79,6 @@ impl StepSandbox {
 
 impl Drop for StepSandbox {
     fn drop(&mut self) {
-        self.instance().let_go_of_network();
+        self.instance().release_network();
     }
 }

@@ -39,7 +39,7 @@ impl Owner {
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
             self.terminate(&instance).await;
-            instance.let_go_of_network();
+            instance.release_network();
         }
         self.detach();
 
@@ -106,7 +106,7 @@ impl Owner {
         let instance = self.withdraw(State::Deleting).await;
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
-            instance.let_go_of_network();
+            instance.release_network();
         }
         self.detach();
         let record = self.sandbox.record();

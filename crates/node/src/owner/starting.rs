@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use arenite_catalog::{Quota, Record, State};
 use arenite_common::{Context, Error, ErrorKind, Result};
 use arenite_isolation::Facts;
-use arenite_sandbox::{Attached, Folders, Start};
+use arenite_sandbox::{Attached, Folders, StartKind};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
@@ -72,7 +72,7 @@ impl Owner {
         if let Err(error) = self.services.machine.choose_backend(Some(settings.backend)) {
             tracing::warn!(sandbox = name, %error, "it stays stopped");
         } else if let Some(facts) = facts {
-            alive = self.attach(facts, Start::Adopted).is_ok();
+            alive = self.attach(facts, StartKind::Adopted).is_ok();
         }
         self.services.registry.replace_secrets(&self.sandbox, &BTreeMap::new(), &settings.published);
         if let Some(instance) = self.sandbox.instance()
@@ -97,7 +97,7 @@ impl Owner {
             None => {
                 let spec = self.services.spec(&before.settings, before.image.as_deref())?;
                 let facts = self.services.machine.launch(&spec, &self.folders, self.services.mode).await?;
-                self.attach(facts.clone(), if is_new { Start::Empty } else { Start::WithHome })?;
+                self.attach(facts.clone(), if is_new { StartKind::First } else { StartKind::Restart })?;
                 self.connect_network()?;
                 facts
             }
@@ -125,17 +125,17 @@ impl Owner {
         if block_in_place(|| folders.move_to(&self.folders)).is_err() {
             pool::discard(&self.services, &id).ok()?;
         }
-        self.attach(facts.clone(), Start::Empty).ok()?;
+        self.attach(facts.clone(), StartKind::First).ok()?;
         // A dying agent keeps its socket until its file systems are unmounted, but not its namespaces.
         let is_alive = self.sandbox.instance()?.hold_mounts().is_some();
         if is_alive && self.connect_network().is_ok() {
             return Some(facts);
         }
-        self.sandbox.published().instance.take()?.let_go_of_network();
+        self.sandbox.published().instance.take()?.release_network();
         None
     }
 
-    fn attach(&mut self, facts: Facts, start: Start) -> Result<()> {
+    fn attach(&mut self, facts: Facts, start: StartKind) -> Result<()> {
         let Record { workspace, settings, .. } = self.sandbox.record();
         let Attached { instance, disk } = self.services.machine.attach(
             &self.folders,

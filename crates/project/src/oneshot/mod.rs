@@ -20,7 +20,7 @@ use arenite_sandbox::copy::{Destination, Item};
 use arenite_sandbox::scratch::PIN;
 use arenite_sandbox::{
     Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, SandboxSpec, Scratch,
-    Start, launch,
+    StartKind, launch,
 };
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -143,7 +143,7 @@ impl OneShot {
             area,
             None,
             &self.job.sandbox.limits,
-            Start::Empty,
+            StartKind::First,
         );
         let layout = self.instance.facts().layout.clone();
         let mut command = Command::new(std::mem::take(&mut self.job.arguments));

@@ -167,7 +167,7 @@ fn stage_if_local(written: &str, sources: &mut Vec<Item>, data: &DataDir) -> Res
         .map_err(|cause| Error::of_file(format_args!("install {path:?}"), &cause))?;
     let inside =
         Path::new(SOURCES).join(sources.len().to_string()).join(real.file_name().unwrap_or_default());
-    let mut items = copy::survey(&real, &inside)?;
+    let mut items = copy::list_tree(&real, &inside)?;
     let is_aside =
         |name: &std::ffi::OsStr| [".venv", "__pycache__", "node_modules"].iter().any(|aside| name == *aside);
     // The installer has a network.

@@ -186,7 +186,7 @@ mod properties {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::copy::source::{Item, survey};
+    use crate::copy::source::{Item, list_tree};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), cases: 128, ..ProptestConfig::default() })]
@@ -205,7 +205,7 @@ mod properties {
                     None => destination.file(name.as_ref(), 0o644).and_then(|file| file.finish(None)),
                 };
             }
-            for Item { source, .. } in survey(&around.path().canonicalize()?, "".as_ref())? {
+            for Item { source, .. } in list_tree(&around.path().canonicalize()?, "".as_ref())? {
                 let is_inside = source.canonicalize().map_or(true, |real| real.starts_with(&top));
                 prop_assert!(top.starts_with(&source) || (source.starts_with(&top) && is_inside), "{source:?}");
             }

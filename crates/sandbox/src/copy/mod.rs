@@ -4,4 +4,4 @@ mod destination;
 mod source;
 
 pub use self::destination::{Destination, Incoming};
-pub use self::source::{Item, ItemKind, survey};
+pub use self::source::{Item, ItemKind, list_tree};

@@ -25,7 +25,7 @@ pub enum ItemKind {
 
 /// Lists `source` and all below it, folders first. Only a link at `source` itself is followed, so
 /// nothing outside it is taken along. Sockets, FIFOs and devices are left out.
-pub fn survey(source: &Path, destination: &Path) -> Result<Vec<Item>> {
+pub fn list_tree(source: &Path, destination: &Path) -> Result<Vec<Item>> {
     let kind = source.metadata().and_then(|found| kind_of(source, &found));
     let Some(kind) = kind.map_err(|cause| unreadable(source, &cause))? else {
         return Err(Error::invalid(format!("cannot copy {source:?}: it is neither a file nor a folder")));

@@ -24,12 +24,13 @@ const NEAR_LIMIT: u64 = 1 << 30;
 const ROOTFS: usize = 0;
 const HOME: usize = 1;
 
-/// What is known of a sandbox's files when its enforcer takes over.
+/// How a sandbox came to be running, which says what is known of its files.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Start {
-    Empty,
+pub enum StartKind {
+    /// It has just been launched, with no files of its own.
+    First,
     /// It has just been launched, with files from an earlier start.
-    WithHome,
+    Restart,
     /// It has been running, and its agent may have been told that the disk is full.
     Adopted,
 }
@@ -84,7 +85,7 @@ impl DiskEnforcer {
         rootfs: Area,
         home: Option<Area>,
         limits: &Limits,
-        start: Start,
+        start: StartKind,
     ) -> Option<Arc<Self>> {
         if !instance.facts().backend.can(Ability::DiskLimits) {
             return None;
@@ -103,10 +104,10 @@ impl DiskEnforcer {
             reading: monitor.latest(),
             measured_at: Instant::now(),
             measuring_took: Duration::ZERO,
-            agent_knows: if start == Start::Adopted { None } else { Some(Full::Nothing) },
+            agent_knows: if start == StartKind::Adopted { None } else { Some(Full::Nothing) },
             least_written: None,
         };
-        if start == Start::Empty {
+        if start == StartKind::First {
             state.set_sizes(&areas, vec![Size::default(); areas.len()]);
         }
         let enforcer = Arc::new(Self {

@@ -12,7 +12,7 @@ mod monitor;
 mod overrun;
 mod resize;
 
-pub use self::enforcer::{DiskEnforcer, Start};
+pub use self::enforcer::{DiskEnforcer, StartKind};
 pub use self::measure::{measure, skipped_folders};
 pub use self::monitor::{DiskMonitor, Reserve};
 pub use self::resize::Resize;

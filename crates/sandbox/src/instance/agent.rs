@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::time::Instant;
 
 use super::connection::{Connection, REPLY_TIMEOUT};
-use crate::share::{Charge, Purpose, Share};
+use crate::descriptor_budget::{DescriptorBudget, DescriptorPermit, Purpose};
 
 /// Counts a sandbox's pauses and resumes.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,21 +32,21 @@ impl PauseCount {
 pub struct Agent {
     pub running: Arc<Running>,
     /// Of its workspace, if it is a server's sandbox.
-    pub share: OnceLock<Arc<Share>>,
+    pub budget: OnceLock<Arc<DescriptorBudget>>,
     backend: Backend,
     pause_count: AtomicU64,
 }
 
 impl Agent {
     pub fn new(running: Running, backend: Backend) -> Self {
-        Self { running: Arc::new(running), share: OnceLock::new(), backend, pause_count: AtomicU64::new(0) }
+        Self { running: Arc::new(running), budget: OnceLock::new(), backend, pause_count: AtomicU64::new(0) }
     }
 
     /// Sends a request. Its replies come on the connection. `step` follows "cannot" in an error.
     pub async fn open(&self, request: Request, step: String) -> Result<Connection> {
-        let charge = self.charge_for(&request)?;
+        let permit = self.acquire_permit(&request)?;
         let stream = self.connect(&step).await?;
-        let mut connection = Connection::new(stream, step, charge);
+        let mut connection = Connection::new(stream, step, permit);
         connection.send(&Opening { version: VERSION, request }).await?;
         Ok(connection)
     }
@@ -85,7 +85,7 @@ impl Agent {
     }
 
     /// A request that is answered at once is free, so a workspace can always signal and list its commands.
-    fn charge_for(&self, request: &Request) -> Result<Option<Charge>> {
+    fn acquire_permit(&self, request: &Request) -> Result<Option<DescriptorPermit>> {
         let purpose = match request {
             Request::Start(_)
             | Request::Attach { .. }
@@ -95,8 +95,8 @@ impl Agent {
             Request::Dial { .. } => Purpose::Port,
             _ => return Ok(None),
         };
-        let Some(share) = self.share.get() else { return Ok(None) };
-        Ok(Some(share.take(purpose)?))
+        let Some(budget) = self.budget.get() else { return Ok(None) };
+        Ok(Some(budget.take(purpose)?))
     }
 
     pub fn pause_count(&self) -> PauseCount {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::share::Charge;
+use crate::descriptor_budget::DescriptorPermit;
 
 /// How long an agent may take over something that involves no waiting.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -21,12 +21,12 @@ pub struct Connection {
     received: Vec<u8>,
     /// What the current operation does, in words that follow "cannot".
     pub step: String,
-    charge: Option<Charge>,
+    permit: Option<DescriptorPermit>,
 }
 
 impl Connection {
-    pub fn new(stream: UnixStream, step: String, charge: Option<Charge>) -> Self {
-        Self { stream, received: Vec::new(), step, charge }
+    pub fn new(stream: UnixStream, step: String, permit: Option<DescriptorPermit>) -> Self {
+        Self { stream, received: Vec::new(), step, permit }
     }
 
     /// For a connection that carries files.
@@ -107,8 +107,8 @@ impl Connection {
     }
 
     /// The socket, and what has been read from it past the last frame.
-    pub fn into_raw(self) -> (UnixStream, Vec<u8>, Option<Charge>) {
-        (self.stream, self.received, self.charge)
+    pub fn into_raw(self) -> (UnixStream, Vec<u8>, Option<DescriptorPermit>) {
+        (self.stream, self.received, self.permit)
     }
 
     pub fn sandbox_stopped(&self) -> Error {

@@ -140,7 +140,7 @@ impl Files {
     }
 
     /// From here on, entries say where links lead, and a file's labels are its extended attributes with this prefix.
-    pub async fn elaborate(&mut self, prefix: &str) -> Result<()> {
+    pub async fn include_labels(&mut self, prefix: &str) -> Result<()> {
         self.connection.send(&FileRequest::SetLabelPrefix { prefix: prefix.into() }).await
     }
 

@@ -15,9 +15,9 @@ use super::agent::{Agent, PauseCount};
 use super::files::Files;
 use super::network::Network;
 use super::uploads::UploadsInFlight;
+use crate::descriptor_budget::DescriptorBudget;
 use crate::environment::{self, Environment};
 use crate::interpreter::ContextTable;
-use crate::share::Share;
 
 pub(super) struct Inner {
     pub network: Network,
@@ -52,12 +52,12 @@ impl Instance {
 
     /// From now on, the descriptors that the sandbox's streams and connections take count for `workspace`.
     pub fn charge_to(&self, workspace: &str) {
-        self.agent().share.get_or_init(|| Share::of(workspace));
+        self.agent().budget.get_or_init(|| DescriptorBudget::of(workspace));
     }
 
     /// Empty unless it is a server's sandbox.
     pub fn workspace(&self) -> &str {
-        self.agent().share.get().map_or("", |share| share.workspace())
+        self.agent().budget.get().map_or("", |budget| budget.workspace())
     }
 
     pub fn facts(&self) -> &Facts {

@@ -9,7 +9,7 @@ use arenite_egress::{Egress, Failure, Gateway, Policy, Protocol};
 use arenite_isolation::{Ability, Attempt, Backend, Capture, Rejection, Running};
 use tokio::task::JoinSet;
 
-use crate::share::{Charge, Purpose, Share};
+use crate::descriptor_budget::{DescriptorBudget, DescriptorPermit, Purpose};
 
 /// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
 const MAX_OPEN_ATTEMPTS: usize = 4096;
@@ -35,7 +35,7 @@ impl Network {
         &self,
         sandbox: &Arc<Running>,
         policy: Policy,
-        share: Option<Arc<Share>>,
+        budget: Option<Arc<DescriptorBudget>>,
     ) -> Result<()> {
         let mut serving = lock(&self.serving);
         self.egress.set_policy(policy);
@@ -47,7 +47,7 @@ impl Network {
             }
         } else if serving.is_empty() {
             let capture = Capture::open(sandbox.clone()).map_err(|cause| explain_failed_capture(&cause))?;
-            serving.spawn(serve(Arc::new(capture), self.egress.clone(), share));
+            serving.spawn(serve(Arc::new(capture), self.egress.clone(), budget));
         }
         Ok(())
     }
@@ -78,7 +78,7 @@ pub fn check_network(backend: Backend) -> Result<()> {
     Ok(backend.require(Ability::Network)?)
 }
 
-async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, share: Option<Arc<Share>>) {
+async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, budget: Option<Arc<DescriptorBudget>>) {
     let mut tasks = JoinSet::new();
     let mut open_connections = HashSet::new();
     loop {
@@ -100,9 +100,9 @@ async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, share: Option<Arc<Sha
         if attempt.is_connection() && !open_connections.insert(attempt) {
             continue;
         }
-        let (capture, egress, share) = (capture.clone(), egress.clone(), share.clone());
+        let (capture, egress, budget) = (capture.clone(), egress.clone(), budget.clone());
         tasks.spawn(async move {
-            match forward(&capture, &egress, share.as_ref(), &attempt, &content).await {
+            match forward(&capture, &egress, budget.as_ref(), &attempt, &content).await {
                 Ok(()) => {}
                 Err(Failure::Refused) => capture.reject(&attempt, Rejection::Refused),
                 Err(Failure::Unreachable) => capture.reject(&attempt, Rejection::Unreachable),
@@ -113,12 +113,16 @@ async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, share: Option<Arc<Sha
 }
 
 /// Leaves some of the server's outbound connections, and of its descriptors, to other workspaces.
-fn charge_connection(share: &Arc<Share>, egress: &Egress, attempt: &Attempt) -> Result<Charge, Failure> {
+fn acquire_connection_permit(
+    budget: &Arc<DescriptorBudget>,
+    egress: &Egress,
+    attempt: &Attempt,
+) -> Result<DescriptorPermit, Failure> {
     const MULTIPLE_OF_FREE: usize = 8;
-    if share.outbound_connections() < MULTIPLE_OF_FREE * egress.free_connections()
-        && let Ok(charge) = share.take(Purpose::Outbound)
+    if budget.outbound_connections() < MULTIPLE_OF_FREE * egress.free_connections()
+        && let Ok(permit) = budget.take(Purpose::Outbound)
     {
-        return Ok(charge);
+        return Ok(permit);
     }
     let reason = "the server is at its limit of connections for this workspace; raise `ulimit -n`";
     egress.refuse(Protocol::Tcp, &attempt.to.to_string(), reason.into());
@@ -129,7 +133,7 @@ fn charge_connection(share: &Arc<Share>, egress: &Egress, attempt: &Attempt) -> 
 async fn forward(
     capture: &Capture,
     egress: &Arc<Egress>,
-    share: Option<&Arc<Share>>,
+    budget: Option<&Arc<DescriptorBudget>>,
     attempt: &Attempt,
     content: &[u8],
 ) -> Result<(), Failure> {
@@ -137,8 +141,8 @@ async fn forward(
         capture.reply(attempt, &egress.datagram(attempt.to, content).await?);
         return Ok(());
     }
-    let _charge = match share {
-        Some(share) => Some(charge_connection(share, egress, attempt)?),
+    let _permit = match budget {
+        Some(budget) => Some(acquire_connection_permit(budget, egress, attempt)?),
         None => None,
     };
     let outside = egress.dial(attempt.to).await?;

@@ -6,12 +6,12 @@ use arenite_protocol::Request;
 use tokio::net::UnixStream;
 
 use super::handle::Instance;
-use crate::share::Charge;
+use crate::descriptor_budget::DescriptorPermit;
 
 impl Instance {
     /// Connects to a port on the sandbox's loopback. Also returns what that side has already sent, and
-    /// the charge to keep while the connection is open.
-    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>, Option<Charge>)> {
+    /// the permit to keep while the connection is open.
+    pub async fn dial(&self, port: u16) -> Result<(UnixStream, Vec<u8>, Option<DescriptorPermit>)> {
         let step = format!("connect to port {port} in the sandbox");
         match self.agent().open_confirmed(Request::Dial { port }, step).await {
             Ok(connection) => Ok(connection.into_raw()),
@@ -24,7 +24,7 @@ impl Instance {
 
     /// Takes effect at once, for open connections too. Needs a Tokio runtime.
     pub fn set_network(&self, policy: Policy) -> Result<()> {
-        self.0.network.set_policy(self.running(), policy, self.agent().share.get().cloned())
+        self.0.network.set_policy(self.running(), policy, self.agent().budget.get().cloned())
     }
 
     /// Takes away a route that an earlier server left, if this one would answer nothing on it.
@@ -36,7 +36,7 @@ impl Instance {
     }
 
     /// For a sandbox that is about to end. Our sockets would keep its network namespace alive.
-    pub fn let_go_of_network(&self) {
+    pub fn release_network(&self) {
         self.0.network.stop_serving();
     }
 

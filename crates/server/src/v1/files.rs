@@ -126,7 +126,7 @@ impl FileSession {
     async fn open_for_entries(&self, extended: bool) -> Result<Files> {
         let mut files = self.open().await?;
         if extended {
-            files.elaborate(ATTRIBUTE_PREFIX).await?;
+            files.include_labels(ATTRIBUTE_PREFIX).await?;
         }
         Ok(files)
     }

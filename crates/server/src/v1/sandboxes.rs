@@ -148,7 +148,8 @@ async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<
         Some(instance) => instance.usage().await?,
         None => Default::default(),
     };
-    let [disk_bytes, home_disk_bytes] = app.node.disk_usage(&sandbox).await;
+    let arenite_sandbox::DiskUsage { outside_home: disk_bytes, home: home_disk_bytes } =
+        app.node.disk_usage(&sandbox).await;
     Ok(Json(Usage {
         disk_bytes,
         home_disk_bytes,

@@ -14,7 +14,7 @@ const METADATA: &str = "user.e2b.";
 
 pub async fn open(instance: &Instance, user: &Account) -> Result<Files> {
     let mut files = instance.files_for(user).await?;
-    files.elaborate(METADATA).await.map(|()| files)
+    files.include_labels(METADATA).await.map(|()| files)
 }
 
 /// No path is the image's working folder. Any other that is relative starts from the user's home.

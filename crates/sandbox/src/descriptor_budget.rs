@@ -40,43 +40,43 @@ impl Purpose {
 }
 
 /// The descriptors that one workspace holds.
-pub struct Share {
+pub struct DescriptorBudget {
     workspace: String,
     descriptors: AtomicUsize,
     outbound_connections: AtomicUsize,
 }
 
 /// Counts against a workspace until it is dropped.
-pub struct Charge {
-    share: Arc<Share>,
+pub struct DescriptorPermit {
+    budget: Arc<DescriptorBudget>,
     purpose: Purpose,
 }
 
-impl Share {
+impl DescriptorBudget {
     pub fn of(workspace: &str) -> Arc<Self> {
         // The limit is the process's, so the table is too.
-        static ALL: Mutex<BTreeMap<String, Arc<Share>>> = Mutex::new(BTreeMap::new());
+        static ALL: Mutex<BTreeMap<String, Arc<DescriptorBudget>>> = Mutex::new(BTreeMap::new());
         let mut all = lock(&ALL);
-        let share = all.entry(workspace.into()).or_insert_with(|| {
+        let budget = all.entry(workspace.into()).or_insert_with(|| {
             Arc::new(Self {
                 workspace: workspace.into(),
                 descriptors: 0.into(),
                 outbound_connections: 0.into(),
             })
         });
-        share.clone()
+        budget.clone()
     }
 
-    pub fn take(self: &Arc<Self>, purpose: Purpose) -> Result<Charge> {
+    pub fn take(self: &Arc<Self>, purpose: Purpose) -> Result<DescriptorPermit> {
         let held = self.descriptors.fetch_add(purpose.descriptors(), Ordering::Relaxed);
         if purpose == Purpose::Outbound {
             self.outbound_connections.fetch_add(1, Ordering::Relaxed);
         }
-        let charge = Charge { share: self.clone(), purpose };
+        let permit = DescriptorPermit { budget: self.clone(), purpose };
         let limit = descriptor_limit();
         let guaranteed = (limit / 64).max(8);
         if held < guaranteed || held < purpose.multiple() * spare_descriptors() {
-            return Ok(charge);
+            return Ok(permit);
         }
         Err(ErrorKind::Exhausted.error(format!(
             "the workspace {:?} holds {held} of the server's {limit} file descriptors, and the rest are kept for \
@@ -94,11 +94,11 @@ impl Share {
     }
 }
 
-impl Drop for Charge {
+impl Drop for DescriptorPermit {
     fn drop(&mut self) {
-        self.share.descriptors.fetch_sub(self.purpose.descriptors(), Ordering::Relaxed);
+        self.budget.descriptors.fetch_sub(self.purpose.descriptors(), Ordering::Relaxed);
         if self.purpose == Purpose::Outbound {
-            self.share.outbound_connections.fetch_sub(1, Ordering::Relaxed);
+            self.budget.outbound_connections.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }
