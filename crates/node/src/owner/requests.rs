@@ -65,11 +65,16 @@ impl Owner {
     /// Stores `after` and makes its limits hold, or does neither.
     async fn change_limits(&self, before: &Record, after: &Record) -> Result<()> {
         let (old, new) = (&before.settings.limits, &after.settings.limits);
-        check_limits_are_enforced(old, new, before.settings.backend, before.unenforced())?;
+        let (machine, mode) = (&self.services.machine, self.services.mode);
+        let backend = before.settings.backend;
         if let Some(instance) = self.sandbox.instance() {
+            check_limits_are_enforced(old, new, backend, instance.facts().unenforced)?;
             return self.change_limits_while_running(&instance, before, after).await;
         }
-        let (machine, mode) = (&self.services.machine, self.services.mode);
+        // Its last start may have been under a server with other rights.
+        let is_usual_backend = machine.choose_backend(None).is_ok_and(|usual| usual == backend);
+        let unenforced = if is_usual_backend { machine.unenforced } else { before.unenforced() };
+        check_limits_are_enforced(old, new, backend, unenforced)?;
         let mut changed =
             machine.prepare_disk_limits(&self.folders, before.image.is_some(), old, new, mode).await;
         if changed.is_ok() {
