@@ -1,7 +1,7 @@
 //! Follows the lines of a Dockerfile or a recipe, from one image to the next.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arenite_catalog::{Growth, IfTaken, NewImage, Reservation, Shelf};
 use arenite_common::{Error, Result, on_disk};
@@ -12,7 +12,8 @@ use arenite_image::{ARCHITECTURE, Image, Layer, USUAL_PATH, archive};
 use tokio::task::block_in_place;
 
 use super::context::Context;
-use super::recipe::{self, Recipe};
+use super::job::BuildError;
+use super::recipe::{self, Base, Recipe, RecipeLine};
 use super::request::Build;
 use super::step::{Copy, Work};
 use crate::images::{CollectOnDrop, Listener, Progress, parse_name};
@@ -22,7 +23,7 @@ struct Builder<'a> {
     files: &'a Contents,
     listener: &'a Listener,
     escape: char,
-    /// Whether it follows a [`Recipe`]'s ways.
+    /// Whether steps have `sudo` and start in their user's home, as in a [`Recipe`].
     by_recipe: bool,
     use_cache: bool,
     /// Holds the layers of `image`.
@@ -55,40 +56,41 @@ impl Build {
             }
         }
         for name in builder.unused.keys().filter(|name| !is_proxy_setting(name)) {
-            let _ = listener.send(Progress::Note(format!("no ARG takes the build argument {name:?}"))).await;
+            let _ = listener.send(Progress::Warning(format!("no ARG takes the build argument {name:?}"))).await;
         }
         builder.publish().await
     }
 
-    /// A failure comes with the number of its step, where the first is 1. The caller
-    /// [supervises](super::RunningBuild::supervise) this.
-    pub async fn run_recipe(&self, recipe: Recipe, listener: &Listener) -> Result<Image, (usize, Error)> {
-        let at_first = |error| (0, error);
-        let (lines, files) = block_in_place(|| recipe.translate()).map_err(at_first)?;
-        let mut builder =
-            Builder { by_recipe: true, ..Builder::new(self, &files, listener).await.map_err(at_first)? };
+    /// Ends early if the build is cancelled, or times out.
+    pub(super) async fn run_recipe(&self, base: Base, recipe: &Recipe, listener: &Listener) -> Result<Image, BuildError> {
+        self.running.supervise(self.follow_recipe(base, recipe, listener)).await?
+    }
+
+    async fn follow_recipe(&self, base: Base, recipe: &Recipe, listener: &Listener) -> Result<Image, BuildError> {
+        let base = base.fetch(&self.images, listener).await?;
+        let (lines, files) = block_in_place(|| recipe.translate(&base.name))?;
+        let mut builder = Builder { by_recipe: true, ..Builder::new(self, &files, listener).await? };
         let of = recipe.steps.len();
-        builder.set_base(recipe.base).await.map_err(at_first)?;
+        builder.set_base(base).await?;
         builder.declared.clear();
-        for (line, own_user) in &lines {
-            builder.use_cache &= recipe.fresh_from.is_none_or(|first| line.number <= first);
-            let announce =
-                |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
-            let mut usual_user = None;
-            if own_user.is_some() {
-                usual_user = Some(builder.swap_user(own_user.clone()).unwrap_or(recipe::USER.into()));
+        for RecipeLine { line, user } in &lines {
+            if recipe.fresh_from.is_some_and(|first| line.number > first) {
+                builder.use_cache = false;
+            }
+            let announce = |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
+            let mut earlier_user = None;
+            if user.is_some() {
+                earlier_user = Some(builder.swap_user(user.clone()).unwrap_or(recipe::USER.into()));
             }
             if let Err(error) = builder.perform(line, announce).await {
-                return Err((line.number, error.kind.error(format!("{:.200}: {error}", line.text))));
+                let step = if line.number == 0 { None } else { Some(line.number) };
+                return Err(BuildError { step, error: error.kind.error(format!("{:.200}: {error}", line.text)) });
             }
-            if usual_user.is_some() {
-                builder.swap_user(usual_user);
+            if earlier_user.is_some() {
+                builder.swap_user(earlier_user);
             }
         }
-        if let Some(image) = &mut builder.image {
-            image.config.labels.extend(recipe.labels);
-        }
-        builder.publish().await.map_err(at_first)
+        Ok(builder.publish().await?)
     }
 }
 
@@ -108,6 +110,30 @@ fn is_proxy_setting(name: &str) -> bool {
     name.to_ascii_lowercase()
         .strip_suffix("_proxy")
         .is_some_and(|kind| ["http", "https", "ftp", "all", "no"].contains(&kind))
+}
+
+fn command_line(program: &Program, shell: &[String]) -> Vec<String> {
+    match program {
+        Program::Words(words) => words.clone(),
+        Program::ForShell(text) if shell.is_empty() => vec!["/bin/sh".into(), "-c".into(), text.clone()],
+        Program::ForShell(text) => [shell, std::slice::from_ref(text)].concat(),
+    }
+}
+
+/// The result is relative to the root. As on Linux, the root is its own parent.
+fn resolve(workdir: &Path, path: &str) -> PathBuf {
+    let mut reached = PathBuf::new();
+    for name in &workdir.join(path) {
+        reached = archive::follow(&reached, name.as_ref()).unwrap_or_default();
+    }
+    reached
+}
+
+fn parse_mode(text: String) -> Result<u32, String> {
+    match u32::from_str_radix(&text, 8) {
+        Ok(mode) if mode <= 0o7777 => Ok(mode),
+        _ => Err(format!("--chmod={text} is not supported; write it in octal, as in 755")),
+    }
 }
 
 impl<'a> Builder<'a> {
@@ -138,7 +164,11 @@ impl<'a> Builder<'a> {
             callers_id: image.callers_id,
             ..Image::new(&self.build.name.written, image.layers, image.config)
         };
-        self.build.images.publish(self.staging, image, &self.build.name, 0).await
+        let image = self.build.images.publish(self.staging, image, &self.build.name, 0).await?;
+        for name in &self.build.other_names {
+            self.build.images.tag(image.clone(), name).await?;
+        }
+        Ok(image)
     }
 
     fn swap_user(&mut self, user: Option<String>) -> Option<String> {
@@ -152,15 +182,19 @@ impl<'a> Builder<'a> {
             }
             _ => USUAL_PATH.map(String::from).to_vec(),
         };
-        let own = self.image.iter().flat_map(|image| image.config.env.clone());
-        [("PATH".into(), path.join(":"))].into_iter().chain(self.declared.clone()).chain(own).collect()
+        let mut variables = BTreeMap::from([("PATH".into(), path.join(":"))]);
+        variables.extend(self.declared.clone());
+        if let Some(image) = &self.image {
+            variables.extend(image.config.env.clone());
+        }
+        variables
     }
 
     async fn perform(&mut self, line: &Line, announce: impl Fn(bool) -> Progress) -> Result<()> {
-        self.build.running.reach(&line.text);
+        self.build.running.set_step(&line.text);
         let variables = self.variables();
         let words = Words { variables: Some(&variables), escape: self.escape };
-        let work = self.read(&line.action, &words).map_err(Error::invalid)?;
+        let work = self.apply(&line.action, &words).map_err(Error::invalid)?;
         let (Some(work), Some(image)) = (work, self.image.clone()) else {
             let _ = self.listener.send(announce(false)).await;
             return match &line.action {
@@ -232,35 +266,29 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Takes in what a line says of the image, and returns what it needs a sandbox for.
-    fn read(&mut self, action: &Action, words: &Words<'_>) -> Result<Option<Work<'a>>, String> {
-        if let Action::Arg(text) = action {
-            for (name, default) in words.assignments(text)? {
-                self.unused.remove(&name);
-                let value = self
-                    .build
-                    .arguments
-                    .get(&name)
-                    .cloned()
-                    .or(default)
-                    .or_else(|| self.global.get(&name).or(self.declared.get(&name)).cloned());
-                self.declared.extend(value.map(|value| (name, value)));
+    fn declare_arguments(&mut self, text: &str, words: &Words<'_>) -> Result<(), String> {
+        for (name, default) in words.assignments(text)? {
+            self.unused.remove(&name);
+            let given = self.build.arguments.get(&name).cloned();
+            let earlier = self.global.get(&name).or(self.declared.get(&name)).cloned();
+            if let Some(value) = given.or(default).or(earlier) {
+                self.declared.insert(name, value);
             }
         }
+        Ok(())
+    }
+
+    /// Applies a line to the image's settings, and returns what it needs a sandbox for.
+    fn apply(&mut self, action: &Action, words: &Words<'_>) -> Result<Option<Work<'a>>, String> {
+        if let Action::Arg(text) = action {
+            self.declare_arguments(text, words)?;
+        }
         let Some(Image { config, .. }) = &mut self.image else { return Ok(None) };
-        let argv = |program: &Program, shell: &[String]| match program {
-            Program::Words(words) => words.clone(),
-            Program::ForShell(text) if shell.is_empty() => vec!["/bin/sh".into(), "-c".into(), text.clone()],
-            Program::ForShell(text) => [shell, std::slice::from_ref(text)].concat(),
-        };
-        let at_home = config.user.clone().filter(|_| self.by_recipe);
-        let home = at_home.as_deref().map(recipe::home_of);
-        let here = Path::new("/").join(config.workdir.as_ref().map(Into::into).or(home).unwrap_or_default());
-        // As on Linux, the root is its own parent.
-        let absolute = |path: &str| {
-            here.join(path).iter().fold(std::path::PathBuf::new(), |reached, name| {
-                archive::follow(&reached, name.as_ref()).unwrap_or_default()
-            })
+        let recipe_user = if self.by_recipe { config.user.clone() } else { None };
+        let workdir = match (&config.workdir, &recipe_user) {
+            (Some(workdir), _) => Path::new("/").join(workdir),
+            (None, Some(user)) => recipe::home_of(user),
+            (None, None) => "/".into(),
         };
         match action {
             Action::From(_) | Action::Arg(_) => {}
@@ -275,9 +303,9 @@ impl<'a> Builder<'a> {
             }
             Action::User(user) => config.user = Some(words.one(user)?).filter(|user| !user.is_empty()),
             Action::Shell(shell) => config.shell = shell.clone(),
-            Action::Cmd(program) => config.cmd = argv(program, &config.shell),
+            Action::Cmd(program) => config.cmd = command_line(program, &config.shell),
             Action::Workdir(path) => {
-                let folder = format!("/{}", absolute(&words.one(path)?).display());
+                let folder = format!("/{}", resolve(&workdir, &words.one(path)?).display());
                 return Ok(Some(Work::MakeWorkdir(config.workdir.insert(folder).as_str().into())));
             }
             Action::Run(program) => {
@@ -285,25 +313,20 @@ impl<'a> Builder<'a> {
                 let arguments =
                     proxies.chain(&self.declared).filter(|(name, _)| !config.env.contains_key(*name));
                 let env = arguments.map(|(name, value)| (name.into(), value.into())).collect();
-                return Ok(Some(Work::Run { argv: argv(program, &config.shell), env, workdir: here }));
+                return Ok(Some(Work::Run { argv: command_line(program, &config.shell), env, workdir }));
             }
             Action::Copy { sources, destination, owner, mode } => {
                 let sources =
                     sources.iter().map(|source| words.one(source)).collect::<Result<Vec<_>, _>>()?;
-                let (destination, expand) = (words.one(destination)?, |text: &String| words.one(text));
-                let octal = |text: String| {
-                    u32::from_str_radix(&text, 8)
-                        .ok()
-                        .filter(|mode| *mode <= 0o7777)
-                        .ok_or(format!("--chmod={text} is not supported; write it in octal, as in 755"))
-                };
+                let destination = words.one(destination)?;
+let expand = |text: &String| words.one(text);
                 return Ok(Some(Work::Copy(Copy {
                     selection: select(self.files, &sources)?,
                     names_folder: matches!(destination.rsplit('/').next(), Some("" | "." | "..")),
                     several: sources.len() > 1,
-                    destination: Path::new("/").join(absolute(&destination)),
-                    owner: owner.as_ref().map(expand).transpose()?.or(at_home),
-                    mode: mode.as_ref().map(expand).transpose()?.map(octal).transpose()?,
+                    destination: Path::new("/").join(resolve(&workdir, &destination)),
+                    owner: owner.as_ref().map(expand).transpose()?.or(recipe_user),
+                    mode: mode.as_ref().map(expand).transpose()?.map(parse_mode).transpose()?,
                 })));
             }
         }

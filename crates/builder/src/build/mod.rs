@@ -3,13 +3,23 @@
 
 mod builder;
 mod context;
+mod detached;
+mod job;
+mod jobs;
+mod log;
 mod recipe;
 mod request;
 mod running;
 mod step;
 mod step_sandbox;
+mod uploads;
 
 pub use self::context::Context;
-pub use self::recipe::{READY_LABEL, Recipe, START_LABEL, Step};
-pub use self::request::Build;
-pub use self::running::{BuildStatus, Builds, RunningBuild, USUAL_BUILD_TIMEOUT};
+pub use self::detached::Instructions;
+pub use self::job::{BuildError, BuildState, BuildStatus, Target};
+pub use self::jobs::{Builds, USUAL_BUILD_TIMEOUT, new_build_id};
+pub use self::log::LogLine;
+pub use self::recipe::{Base, Recipe, Step};
+pub use self::request::{Build, READY_LABEL, START_LABEL, start_command_labels};
+pub use self::running::RunningBuild;
+pub use self::uploads::{ExpectedUpload, UploadRequest, Uploads};

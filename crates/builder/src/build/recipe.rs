@@ -1,21 +1,15 @@
 //! A build that is given as steps, and not as a Dockerfile.
 //!
-//! It is for a user's own machine-like image: steps run as `user` with `sudo` unless they say otherwise, start in
-//! that user's home, and what is copied is that user's.
+//! It makes an image that is set up like a person's machine. Steps run as `user` with `sudo` unless they say
+//! otherwise, and start in that user's home. Copied files belong to that user.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use arenite_common::{Error, Result};
 use arenite_image::contents::Contents;
 use arenite_image::dockerfile::{Action, Line, Program};
 
-use crate::images::Image;
-
-/// The labels of an image's start command, and of the command that says when that is ready. Each is a line for
-/// the shell.
-pub const START_LABEL: &str = "arenite.start";
-pub const READY_LABEL: &str = "arenite.ready";
+use crate::images::{Credentials, Image, Images, Listener, Reference, USUAL_MOST_BYTES};
 
 pub(super) const USER: &str = "user";
 
@@ -43,16 +37,40 @@ pub enum Step {
     User(String),
 }
 
-/// With the user that it alone has.
-type OwnLine = (Line, Option<String>);
+/// A step, as a line of a Dockerfile.
+pub(super) struct RecipeLine {
+    pub line: Line,
+    /// The user for this line alone.
+    pub user: Option<String>,
+}
+
+/// The image that a recipe starts from.
+pub enum Base {
+    Image(Box<Image>),
+    /// Pulled if it is not stored.
+    Named(Reference),
+    /// Pulled with this login, unless a snapshot has that name.
+    Private(Reference, Credentials),
+}
+
+impl Base {
+    pub(super) async fn fetch(self, images: &Images, listener: &Listener) -> Result<Image> {
+        match self {
+            Self::Image(image) => Ok(*image),
+            Self::Named(name) => images.ensure(&name, listener).await,
+            Self::Private(name, login) => match images.find_snapshot(&name).await? {
+                Some(snapshot) => Ok(snapshot),
+                None => images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await,
+            },
+        }
+    }
+}
 
 pub struct Recipe {
-    pub base: Image,
     /// Each with its text for the log.
     pub steps: Vec<(String, Step)>,
     /// The place in `steps` from which the cache is not used.
     pub fresh_from: Option<usize>,
-    pub labels: BTreeMap<String, String>,
 }
 
 /// As a Dockerfile has to write it. Only `$` keeps its meaning.
@@ -71,55 +89,60 @@ pub(super) fn home_of(user: &str) -> PathBuf {
     }
 }
 
+fn run_words<const N: usize>(words: [&str; N]) -> Action {
+    Action::Run(Program::Words(words.map(Into::into).into()))
+}
+
+/// Adds an archive's files to `files`, in a folder that is named after the step's number.
+fn add_archive(files: &mut Contents, archive: &Path, number: usize) -> std::io::Result<()> {
+    let folder = PathBuf::from(number.to_string());
+    for (path, entry) in Contents::of_archive(archive)?.below("".as_ref()) {
+        files.add(folder.join(path), entry.clone())?;
+    }
+    Ok(())
+}
+
+impl Step {
+    fn action(&self, number: usize) -> Action {
+        match self {
+            Self::Run { argv, .. } => Action::Run(Program::Words(argv.clone())),
+            Self::Copy { source, destination, owner, mode, .. } => Action::Copy {
+                sources: vec![literal(&format!("{number}/{source}"))],
+                destination: quoted(destination),
+                owner: owner.as_deref().map(literal),
+                mode: mode.as_deref().map(literal),
+            },
+            Self::Env(pairs) => {
+                let assignments = pairs.iter().map(|(name, value)| format!("{}={} ", literal(name), quoted(value)));
+                Action::Env(assignments.collect())
+            }
+            Self::Workdir(folder) => Action::Workdir(quoted(folder)),
+            Self::User(user) => Action::User(literal(user)),
+        }
+    }
+}
+
 impl Recipe {
-    /// The lines, and the files that they copy. Step 0 makes the account.
-    pub(super) fn translate(&self) -> Result<(Vec<OwnLine>, Contents)> {
-        let account = Action::Run(Program::Words(["/bin/sh", "-c", ":"].map(Into::into).into()));
-        let mut lines = vec![(
-            Line { number: 0, text: format!("FROM {}", self.base.name), action: account },
-            Some(USER.into()),
-        )];
+    /// The lines, and the files that they copy. Line 0 makes the account.
+    pub(super) fn translate(&self, base_name: &str) -> Result<(Vec<RecipeLine>, Contents)> {
+        let first = Line { number: 0, text: format!("FROM {base_name}"), action: run_words(["/bin/sh", "-c", ":"]) };
+        let mut lines = vec![RecipeLine { line: first, user: Some(USER.into()) }];
         let mut files = Contents::default();
         for ((text, step), number) in self.steps.iter().zip(1..) {
-            let action = match step {
-                Step::Run { argv, .. } => Action::Run(Program::Words(argv.clone())),
-                Step::Copy { archive, source, destination, owner, mode } => {
-                    let place = PathBuf::from(number.to_string());
-                    Contents::of_archive(archive)
-                        .and_then(|own| {
-                            own.below("".as_ref())
-                                .try_for_each(|(path, entry)| files.add(place.join(path), entry.clone()))
-                        })
-                        .map_err(|cause| {
-                            Error::of_file(format_args!("read the files of step {number}"), &cause)
-                        })?;
-                    Action::Copy {
-                        sources: vec![literal(&format!("{number}/{source}"))],
-                        destination: quoted(destination),
-                        owner: owner.as_deref().map(literal),
-                        mode: mode.as_deref().map(literal),
-                    }
+            let mut own_user = None;
+            match step {
+                Step::Run { user, .. } => own_user = user.clone(),
+                Step::Copy { archive, .. } => add_archive(&mut files, archive, number)
+                    .map_err(|cause| Error::of_file(format_args!("read the files of step {number}"), &cause))?,
+                Step::User(user) if user != "root" && user != USER => {
+                    let text = format!("make sure that there is a user {user}");
+                    let line = Line { number, text, action: run_words(["/bin/sh", "-c", ADD_USER, user]) };
+                    lines.push(RecipeLine { line, user: Some("root".into()) });
                 }
-                Step::Env(pairs) => Action::Env(
-                    pairs
-                        .iter()
-                        .map(|(name, value)| format!("{}={} ", literal(name), quoted(value)))
-                        .collect(),
-                ),
-                Step::Workdir(folder) => Action::Workdir(quoted(folder)),
-                Step::User(user) => {
-                    let action =
-                        Action::Run(Program::Words(["/bin/sh", "-c", ADD_USER, user].map(Into::into).into()));
-                    let line =
-                        Line { number, text: format!("make sure that there is a user {user}"), action };
-                    lines.extend(
-                        (!["root", USER].contains(&user.as_str())).then(|| (line, Some("root".into()))),
-                    );
-                    Action::User(literal(user))
-                }
-            };
-            let user = if let Step::Run { user, .. } = step { user.clone() } else { None };
-            lines.push((Line { number, text: text.clone(), action }, user));
+                _ => {}
+            }
+            let line = Line { number, text: text.clone(), action: step.action(number) };
+            lines.push(RecipeLine { line, user: own_user });
         }
         Ok((lines, files))
     }

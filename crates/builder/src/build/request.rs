@@ -11,12 +11,23 @@ use arenite_sandbox::Machine;
 use super::running::RunningBuild;
 use crate::images::Images;
 
+/// The labels of an image's start command, and of the command that says when that is ready. Each is a line for
+/// the shell.
+pub const START_LABEL: &str = "arenite.start";
+pub const READY_LABEL: &str = "arenite.ready";
+
+/// The base image's ready command would wait for another start command, so it is always replaced.
+pub fn start_command_labels(start: &str, ready: Option<&str>) -> BTreeMap<String, String> {
+    [(START_LABEL.into(), start.into()), (READY_LABEL.into(), ready.unwrap_or_default().into())].into()
+}
+
 pub struct Build {
     /// Starts the sandboxes of its steps.
     pub machine: Arc<Machine>,
     /// Of the workspace that gets the image.
     pub images: Images,
     pub name: Reference,
+    pub other_names: Vec<Reference>,
     pub arguments: BTreeMap<String, String>,
     /// For the image, in place of any that its steps give those names.
     pub labels: BTreeMap<String, String>,
@@ -40,7 +51,8 @@ impl Build {
             machine,
             images,
             name,
-            arguments: BTreeMap::new(),
+            other_names: Vec::new(),
+arguments: BTreeMap::new(),
             labels: BTreeMap::new(),
             use_cache: true,
             network: Policy::PUBLIC,

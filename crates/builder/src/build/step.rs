@@ -12,6 +12,7 @@ use arenite_image::store::Staging;
 use arenite_image::{accounts, digest};
 use arenite_protocol::{Event, FileTime, Ids, Scope, Stdio, WriteOptions};
 use arenite_sandbox::{Command, Environment, Files, Instance, Status, Update};
+use tokio::task::block_in_place;
 
 use super::request::Build;
 use super::step_sandbox::StepSandbox;
@@ -35,12 +36,10 @@ pub struct Copy<'a> {
 impl Work<'_> {
     /// The same for work that would give the same layer on the same image.
     pub fn fingerprint(&self) -> Result<String> {
-        let Self::Copy(Copy { selection, destination, names_folder, owner, mode, .. }) = self else {
-            return Ok(if let Self::Run { argv, env, .. } = self {
-                format!("run {argv:?} {env:?}")
-            } else {
-                "workdir".into()
-            });
+        let Copy { selection, destination, names_folder, owner, mode, .. } = match self {
+            Self::MakeWorkdir(_) => return Ok("workdir".into()),
+            Self::Run { argv, env, .. } => return Ok(format!("run {argv:?} {env:?}")),
+            Self::Copy(copy) => copy,
         };
         let mut hasher = digest::Hasher::default();
         for (name, entry) in &selection.entries {
@@ -92,7 +91,7 @@ impl Work<'_> {
 async fn run(instance: &Instance, command: Command, listener: &Listener) -> Result<()> {
     let mut execution = instance.start(command).await?;
     let mut decoder = Decoder::default();
-    let say = async |text: String| {
+    let report = async |text: String| {
         if !text.is_empty() {
             let _ = listener.send(Progress::Output(text)).await;
         }
@@ -100,30 +99,31 @@ async fn run(instance: &Instance, command: Command, listener: &Listener) -> Resu
     let verdict = loop {
         let update = execution.next().await?;
         match update.ok_or_else(|| ErrorKind::Interrupted.error("the command has no end"))? {
-            Update::Event { event: Event::Output { bytes, .. }, .. } => say(decoder.add(&bytes)).await,
+            Update::Event { event: Event::Output { bytes, .. }, .. } => report(decoder.add(&bytes)).await,
             Update::Event { event: Event::Ended(ending), .. } => break execution.verdict(&ending),
             _ => {}
         }
     };
-    say(decoder.finish()).await;
+    report(decoder.finish()).await;
     let _ = instance.signal(&execution.id, rustix::process::Signal::KILL.as_raw(), Scope::Tree).await;
     if (verdict.status, verdict.shell_code) == (Status::Completed, 0) {
         return Ok(());
     }
     for refusal in instance.refusals().iter().take(10) {
         let _ = listener
-            .send(Progress::Note(format!("refused {}: {}", refusal.destination, refusal.reason)))
+            .send(Progress::Warning(format!("refused {}: {}", refusal.destination, refusal.reason)))
             .await;
     }
-    Err(Error::invalid(
-        verdict.remark().map_or(format!("RUN failed with exit code {}", verdict.shell_code), Into::into),
-    ))
+    match verdict.remark() {
+        Some(remark) => Err(Error::invalid(remark)),
+        None => Err(Error::invalid(format!("RUN failed with exit code {}", verdict.shell_code))),
+    }
 }
 
 impl Copy<'_> {
     async fn perform(self, files: &mut Files) -> Result<()> {
         let owner = match &self.owner {
-            Some(owner) => Some(look_up(files, owner).await?),
+            Some(owner) => Some(resolve_owner(files, owner).await?),
             None => None,
         };
         let is_folder = files.describe(&self.destination.join(".")).await.is_ok();
@@ -134,7 +134,10 @@ impl Copy<'_> {
             )));
         }
         let renames = self.selection.lone_file && !self.names_folder && !is_folder;
-        let folder = self.destination.parent().filter(|_| renames).unwrap_or(&self.destination);
+        let folder = match self.destination.parent() {
+            Some(parent) if renames => parent,
+            _ => &self.destination,
+        };
         for new in &make_folders(files, folder).await? {
             files.change(new, owner.unwrap_or(Ids::ROOT), None).await?;
         }
@@ -148,13 +151,8 @@ impl Copy<'_> {
                     // A write would go through a link, where COPY takes its place.
                     files.remove(&path, false).await?;
                     let modified = Some(FileTime { seconds: entry.modified, nanos: 0 });
-                    files
-                        .put(
-                            &path,
-                            WriteOptions { overwrite: true, mode: Some(mode), modified },
-                            content.open(),
-                        )
-                        .await?;
+                    let options = WriteOptions { overwrite: true, mode: Some(mode), modified };
+                    files.put(&path, options, block_in_place(|| content.open())).await?;
                 }
             }
             if owner.is_some() || mode > 0o777 || matches!(entry.kind, Kind::Folder) {
@@ -167,7 +165,8 @@ impl Copy<'_> {
 
 /// Makes a folder, and also those that links on the way lead to. Returns the ones that are new.
 async fn make_folders(files: &mut Files, folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut reached, mut new) = (PathBuf::new(), Vec::new());
+    let mut reached = PathBuf::new();
+let mut new = Vec::new();
     for name in folder {
         reached.push(name);
         match files.describe(&reached).await.map(|found| found.link_target) {
@@ -176,11 +175,12 @@ async fn make_folders(files: &mut Files, folder: &Path) -> Result<Vec<PathBuf>> 
             Err(_) => new.push(reached.clone()),
         }
     }
-    files.make_dir(&reached, true).await.map(|()| new)
+    files.make_dir(&reached, true).await?;
+Ok(new)
 }
 
 /// As with Docker, a number alone stands for the group too.
-async fn look_up(files: &mut Files, owner: &str) -> Result<Ids> {
+async fn resolve_owner(files: &mut Files, owner: &str) -> Result<Ids> {
     let mut tables = Vec::new();
     for table in ["/etc/passwd", "/etc/group"] {
         let text = if files.open(Path::new(table)).await.is_ok() { files.load(4 << 20).await? } else { None };

@@ -1,6 +1,8 @@
 //! The stored images of a data folder, which `run`, the `image` commands and any server share.
 
 mod collector;
+mod draft;
+mod fetch;
 mod install;
 mod names;
 mod progress;
@@ -17,7 +19,7 @@ pub(crate) use self::collector::CollectOnDrop;
 pub use self::collector::Collector;
 pub use self::install::layout_folder;
 pub use self::names::{parse_name, parse_new_name};
-pub use self::progress::{Listener, Progress, Stage, unheard};
+pub use self::progress::{Listener, Progress, Stage, discard_progress};
 pub use self::pull::{USUAL_MOST_BYTES, find_login};
 pub use self::spool::Spool;
 pub use self::workspace::Images;

@@ -10,7 +10,10 @@ pub fn parse_name(name: &str) -> Result<Option<Reference>> {
         return Ok(None);
     }
     let reference: Reference = name.parse().map_err(Error::invalid)?;
-    Ok(Some(reference).filter(|reference| reference.key() != "docker.io/library/host:latest"))
+    if reference.key() == "docker.io/library/host:latest" {
+        return Ok(None);
+    }
+    Ok(Some(reference))
 }
 
 /// A name that an image can be stored under.

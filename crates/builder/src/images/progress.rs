@@ -1,19 +1,17 @@
-//! What a pull, an import or a build says while it works.
+//! What a pull, an import or a build reports while it works.
 
-use serde::{Deserialize, Serialize};
+
 use tokio::sync::mpsc;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Progress {
     Layer { id: String, stage: Stage, bytes: u64, total_bytes: u64 },
     Step { number: usize, of: usize, text: String, cached: bool },
     Output(String),
-    Note(String),
+    Warning(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     AlreadyStored,
     Downloading,
@@ -21,10 +19,10 @@ pub enum Stage {
     Done,
 }
 
-/// Work waits for its listener, if it has one.
+/// Work waits while the channel is full, unless its receiver has been dropped.
 pub type Listener = mpsc::Sender<Progress>;
 
 /// A listener that discards everything.
-pub fn unheard() -> Listener {
+pub fn discard_progress() -> Listener {
     mpsc::channel(1).0
 }

@@ -12,7 +12,7 @@ use arenite_image::oci::{Credentials, Firewall, Reference, Source};
 use arenite_isolation::{Backend, OwnImages};
 
 use super::names::{no_such_image, parse_name};
-use super::progress::{Listener, unheard};
+use super::progress::{Listener, discard_progress};
 use super::workspace::Images;
 
 /// What one layer may unpack to, unless the caller says otherwise.
@@ -38,14 +38,14 @@ pub fn find_login(registry: &str) -> io::Result<Option<Credentials>> {
 impl Images {
     /// The image that `backend` runs under that name, pulled if need be.
     ///
-    /// The pull outlives its caller: a client that tires of waiting asks again, and should find it further on.
+    /// The pull outlives its caller: a client that times out asks again, and the pull should not start over.
     pub async fn obtain(&self, name: &str, backend: Backend) -> Result<Image> {
         let Some(reference) = parse_name(name)? else { return Ok(Image::host()) };
         let images = self.clone();
         let pull = async move {
             match backend.own_images() {
                 Some(own_images) => images.ensure_in_backend(own_images, &reference, || ()).await,
-                None => images.ensure(&reference, &unheard()).await,
+                None => images.ensure(&reference, &discard_progress()).await,
             }
         };
         tokio::spawn(pull).await.step("pull the image")?
@@ -64,32 +64,28 @@ impl Images {
     }
 
     /// Without `login`, the owner's pull looks in this process's Docker settings.
-    pub async fn pull(
-        &self,
-        reference: &Reference,
-        mut login: Option<Credentials>,
-        most_bytes: u64,
-        listener: &Listener,
-    ) -> Result<Image> {
-        let pulled = async {
+    pub async fn pull(&self, reference: &Reference, login: Option<Credentials>, most_bytes: u64, listener: &Listener) -> Result<Image> {
+        let pulled = self.download(reference, login, most_bytes, listener).await;
+        pulled.map_err(|error| error.during(format_args!("pull {}", reference.written)))
+    }
+
+    async fn download(&self, reference: &Reference, mut login: Option<Credentials>, most_bytes: u64, listener: &Listener) -> Result<Image> {
             // Says why no login was found, for a registry that turns out to want one.
-            let mut remark = String::new();
+            let mut login_hint = String::new();
             if login.is_none() && !self.is_guest() {
-                login = on_disk(|| Credentials::find(&reference.registry, text::normalise, &mut remark))?;
+                login = on_disk(|| Credentials::find(&reference.registry, text::normalise, &mut login_hint))?;
             }
             if login.is_some() {
-                remark.clear();
+                login_hint.clear();
             }
             let firewall =
                 self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
             let source =
                 Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
             self.install(source, reference, most_bytes, 0, listener).await.map_err(|error| match error.kind {
-                ErrorKind::PermissionDenied => error.kind.error(error.message + &remark),
+                ErrorKind::PermissionDenied => error.kind.error(error.message + &login_hint),
                 _ => error,
-            })
-        };
-        pulled.await.map_err(|error| error.during(format_args!("pull {}", reference.written)))
+})
     }
 
     /// For a back end that keeps its own images: its image of that name, which it pulls first if it has none.

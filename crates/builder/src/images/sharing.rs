@@ -10,11 +10,11 @@ use super::names::{no_such_image, parse_name};
 use super::workspace::Images;
 
 impl Images {
-    /// Lets every workspace use an image. It is looked for where the `usual` back end keeps its images, and then
+    /// Lets every workspace use an image. It is looked for where the `default` back end keeps its images, and then
     /// where the `others` do.
-    pub async fn share(&self, name: &str, usual: Backend, others: &[Backend]) -> Result<Image> {
+    pub async fn share(&self, name: &str, default: Backend, others: &[Backend]) -> Result<Image> {
         let reference = self.check_may_share(name)?;
-        if let Some(image) = self.share_from(usual, &reference).await? {
+        if let Some(image) = self.share_from(default, &reference).await? {
             return Ok(image);
         }
         for backend in others {

@@ -1,4 +1,4 @@
-//! An upload on its way to the disk, where it lasts, and counts against the quota, as long as this does.
+//! An upload in a temporary file. It counts against the quota until it is dropped, which removes the file.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -17,6 +17,18 @@ use super::workspace::Images;
 pub(super) const WORKING_ROOM: u64 = 4 << 20;
 const CHUNK: u64 = 1 << 20;
 
+/// Removing a large file takes time, in which the runtime's other tasks must go on.
+struct RemoveOnDrop(Option<Staging>);
+
+impl Drop for RemoveOnDrop {
+    fn drop(&mut self) {
+        let _ = on_disk(|| {
+            drop(self.0.take());
+            Ok(())
+        });
+    }
+}
+
 pub struct Spool {
     images: Images,
     path: PathBuf,
@@ -25,7 +37,7 @@ pub struct Spool {
     most_bytes: u64,
     /// By how much it may pass the quota.
     pub(super) excused_bytes: u64,
-    _staging: Staging,
+    _staging: RemoveOnDrop,
     reservation: Reservation,
 }
 
@@ -42,7 +54,7 @@ impl Images {
             budget,
             most_bytes,
             excused_bytes: 0,
-            _staging: staging,
+            _staging: RemoveOnDrop(Some(staging)),
             reservation: self.new_reservation(),
         })
     }

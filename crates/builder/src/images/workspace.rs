@@ -47,7 +47,7 @@ impl Images {
     }
 
     pub fn for_workspace(&self, name: &str, gateway: Arc<Gateway>) -> Self {
-        let gateway = (name != DEFAULT_WORKSPACE).then_some(gateway);
+        let gateway = if name == DEFAULT_WORKSPACE { None } else { Some(gateway) };
         Self { workspace: name.into(), gateway, pulls: Arc::default(), ..self.clone() }
     }
 
@@ -113,14 +113,14 @@ impl Images {
     }
 
     /// All of the owner's, with the shared ones that a back end keeps.
-    async fn owners(&self) -> Result<Vec<Image>> {
+    async fn of_owner(&self) -> Result<Vec<Image>> {
         let mut images = self.catalog.images(DEFAULT_WORKSPACE, Shelf::Images).await?;
         images.extend(self.catalog.images(DEFAULT_WORKSPACE, Shelf::BackendShares).await?);
         Ok(images.into_iter().map(|image| self.as_served(image)).collect())
     }
 
     pub(super) async fn shared(&self) -> Result<Vec<Image>> {
-        Ok(self.owners().await?.into_iter().filter(|image| image.sharing.is_shared()).collect())
+        Ok(self.of_owner().await?.into_iter().filter(|image| image.sharing.is_shared()).collect())
     }
 
     pub(super) async fn own(&self) -> Result<Vec<Image>> {
@@ -178,7 +178,7 @@ impl Images {
         let mut stored = if self.is_guest() {
             [self.own().await?, self.shared().await?].concat()
         } else {
-            self.owners().await?
+            self.of_owner().await?
         };
         stored.sort_by(|first, second| first.name.cmp(&second.name));
         stored.dedup_by(|later, earlier| later.name == earlier.name);

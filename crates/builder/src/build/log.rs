@@ -1,53 +1,59 @@
-//! A build's progress, as the bounded list of lines that the SDKs poll. No I/O.
+//! A build's progress, as a bounded list of lines. No I/O.
 
 use std::time::SystemTime;
 
-use arenite_builder::images::{Progress, Stage};
+use crate::images::{Progress, Stage};
 
 const LONGEST_LOG: usize = 4 << 20;
 const LONGEST_LINE: usize = 4096;
 
-/// What a line weighs beside its text.
+/// The memory that a line takes beside its text.
 const OVERHEAD: usize = 64;
+
+#[derive(Clone)]
+pub struct LogLine {
+    pub time: SystemTime,
+    pub text: String,
+}
 
 #[derive(Default)]
 pub struct BuildLog {
-    lines: Vec<(SystemTime, String)>,
-    weight: usize,
+    lines: Vec<LogLine>,
+    bytes: usize,
     /// The start of a line of output.
     unfinished: String,
 }
 
 impl BuildLog {
-    pub fn lines(&self) -> &[(SystemTime, String)] {
+    pub fn lines(&self) -> &[LogLine] {
         &self.lines
     }
 
-    pub fn say(&mut self, line: String) {
-        if self.weight > LONGEST_LOG {
+    pub fn add_line(&mut self, line: String) {
+        if self.bytes > LONGEST_LOG {
             return;
         }
-        self.weight += line.len() + OVERHEAD;
-        let line = if self.weight > LONGEST_LOG { "the log is cut here, at 4 MiB".into() } else { line };
-        self.lines.push((SystemTime::now(), line));
+        self.bytes += line.len() + OVERHEAD;
+        let line = if self.bytes > LONGEST_LOG { "the log is cut here, at 4 MiB".into() } else { line };
+        self.lines.push(LogLine { time: SystemTime::now(), text: line });
     }
 
-    pub fn hear(&mut self, progress: Progress) {
+    pub fn add(&mut self, progress: Progress) {
         if !matches!(progress, Progress::Output(_)) {
             self.flush();
         }
         match progress {
             Progress::Output(text) => self.add_output(&text),
             Progress::Step { number, of, text, cached } => {
-                self.say(format!("{}[{number}/{of}] {text}", if cached { "CACHED " } else { "" }))
+                self.add_line(format!("{}[{number}/{of}] {text}", if cached { "CACHED " } else { "" }))
             }
-            Progress::Layer { id, stage: Stage::Done, .. } => self.say(format!("pulled the layer {id:.12}")),
+            Progress::Layer { id, stage: Stage::Done, .. } => self.add_line(format!("pulled the layer {id:.12}")),
             Progress::Layer { .. } => {}
-            Progress::Note(note) => self.say(note),
+            Progress::Warning(note) => self.add_line(note),
         }
     }
 
-    /// Takes output that has no line end for a whole line.
+    /// Ends the last line of output, if it has no line end.
     pub fn flush(&mut self) {
         if !self.unfinished.is_empty() {
             self.end_line();
@@ -65,6 +71,6 @@ impl BuildLog {
 
     fn end_line(&mut self) {
         let line = std::mem::take(&mut self.unfinished);
-        self.say(line);
+        self.add_line(line);
     }
 }
