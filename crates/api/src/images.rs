@@ -60,10 +60,23 @@ pub struct TagRequest {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BuildState {
+    /// It has an id, and has not been given its steps yet.
+    Requested,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct BuildDetails {
     pub id: String,
     /// The name that the image or the template will have.
     pub image: String,
+    pub state: BuildState,
+    /// Why it has failed.
+    pub error: Option<String>,
     /// The start of the step that it has reached.
     pub step: Option<String>,
     pub create_time: String,
@@ -74,6 +87,19 @@ pub struct BuildDetails {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct BuildList {
     pub builds: Vec<BuildDetails>,
+}
+
+/// The log is complete when `build` has ended and `lines` is empty.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BuildLog {
+    pub build: BuildDetails,
+    pub lines: Vec<BuildLogLine>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BuildLogLine {
+    pub time: String,
+    pub text: String,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

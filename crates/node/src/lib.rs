@@ -5,6 +5,7 @@
 //! `lifecycle` module decides. A [`Sandbox`] is the handle through which others ask that task.
 
 mod audit;
+mod client_sandboxes;
 mod create;
 mod defaults;
 mod lifecycle;
@@ -21,9 +22,11 @@ mod startup;
 mod tokens;
 mod unanswered;
 mod usage;
+mod watchers;
 mod workspaces;
 
 pub use audit::Meters;
+pub use client_sandboxes::{ABANDONED_AFTER, ClientSandboxes};
 pub use create::{CreateRequest, UserChoice};
 pub use defaults::{HOST_USER, ServerDefaults};
 pub use node::Node;
@@ -34,3 +37,4 @@ pub use snapshots::{ForkRequest, ForkTimeout};
 pub use startup::{NodeConfig, Startup};
 pub use tokens::{Token, new_secret};
 pub use unanswered::PendingAnswer;
+pub use watchers::{Watcher, Watchers};

@@ -12,7 +12,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use crate::{failed, request};
+use crate::error::failed;
+use crate::request;
 
 pub const TOKEN_FILE: &str = "token";
 pub const WRONG_TOKEN: &str = "the token is missing or wrong; `arenite env` prints it";
@@ -68,26 +69,37 @@ pub struct Caller {
 
 impl Caller {
     pub fn of(headers: &HeaderMap, owners_token: &str, node: &Node) -> Option<Self> {
-        let bearer = request::header(headers, "authorization").split_once(' ');
-        let bearer = bearer
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, secret)| secret.trim());
-        let holder = |secret: &str| match secret {
-            "" => None,
-            _ if is_same(secret, owners_token) => Some((DEFAULT_WORKSPACE.into(), None, Credential::Owner)),
-            _ => node
-                .token_for(secret)
-                .map(|token| (token.workspace.clone(), Some(token.id.clone()), Credential::Token(token))),
-        };
-        let by_key = holder(request::header(headers, "x-api-key"));
+        let by_key = identify(request::header(headers, "x-api-key"), owners_token, node);
         let has_api_key = by_key.is_some();
-        let (workspace, token, credential) = bearer.and_then(holder).or(by_key)?;
+        let credential = identify(bearer_token(headers), owners_token, node).or(by_key)?;
+        let (workspace, token) = match &credential {
+            Credential::Token(token) => (token.workspace.clone(), Some(token.id.clone())),
+            _ => (DEFAULT_WORKSPACE.into(), None),
+        };
         Some(Self { workspace, token, credential, has_api_key })
     }
 
     pub fn is_owner(&self) -> bool {
         self.token.is_none()
     }
+}
+
+/// Empty if there is none.
+fn bearer_token(headers: &HeaderMap) -> &str {
+    match request::header(headers, "authorization").split_once(' ') {
+        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => secret.trim(),
+        _ => "",
+    }
+}
+
+fn identify(secret: &str, owners_token: &str, node: &Node) -> Option<Credential> {
+    if secret.is_empty() {
+        return None;
+    }
+    if is_same(secret, owners_token) {
+        return Some(Credential::Owner);
+    }
+    node.token_for(secret).map(Credential::Token)
 }
 
 pub fn is_admitted(request: &Request) -> bool {

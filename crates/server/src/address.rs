@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use arenite_common::{DataDir, Result, write_private};
 
-use crate::{Config, access, failed, tls};
+use crate::config::Config;
+use crate::error::failed;
+use crate::{access, tls};
 
 /// Locked by the server while it takes requests, so one that a killed server left means nothing.
 const URL_FILE: &str = "server.url";
@@ -24,7 +26,10 @@ impl Address {
     /// `None` unless a server runs on `data`.
     pub fn find(data: &Path) -> Option<Self> {
         let file = File::open(data.join(URL_FILE)).ok()?;
-        let url = io::read_to_string(&file).ok().filter(|_| file.try_lock_shared().is_err())?;
+        let url = io::read_to_string(&file).ok()?;
+        if file.try_lock_shared().is_ok() {
+            return None;
+        }
         let token = fs::read_to_string(data.join(access::TOKEN_FILE)).ok()?;
         Some(Self {
             url: url.trim().into(),
@@ -33,7 +38,7 @@ impl Address {
         })
     }
 
-    /// The address stands for as long as the returned file is open.
+    /// The address is valid for as long as the returned file is open.
     pub(crate) fn publish(data: &DataDir, mut bound: SocketAddr, config: &Config) -> Result<(Self, File)> {
         if bound.ip().is_unspecified() {
             bound.set_ip(if bound.is_ipv4() {
@@ -43,19 +48,20 @@ impl Address {
             });
         }
         // gRPC always uses TLS, so the host must be one that the certificate names.
-        let url = match config.tls_names.first().filter(|_| config.certificate.is_some()) {
-            Some(name) => format!("http://{name}:{}", bound.port()),
-            None => format!("http://{bound}"),
+        let url = match config.tls_names.first() {
+            Some(name) if config.certificate.is_some() => format!("http://{name}:{}", bound.port()),
+            _ => format!("http://{bound}"),
         };
-        let path = data.join(URL_FILE);
-        let file = write_private(&path, format!("{url}\n").as_bytes()).and_then(|()| File::open(&path));
-        let file = file
-            .and_then(|file| file.lock().map(|()| file))
-            .map_err(|cause| failed("record the server's address", cause))?;
-        Ok((
-            Self::find(data.path())
-                .ok_or_else(|| failed("record the server's address", "its files have gone"))?,
-            file,
-        ))
+        let not_recorded = |cause: &dyn std::fmt::Display| failed("record the server's address", cause);
+        let file = write_locked(&data.join(URL_FILE), &url).map_err(|cause| not_recorded(&cause))?;
+        let address = Self::find(data.path()).ok_or_else(|| not_recorded(&"its files have gone"))?;
+        Ok((address, file))
     }
+}
+
+fn write_locked(path: &Path, url: &str) -> io::Result<File> {
+    write_private(path, format!("{url}\n").as_bytes())?;
+    let file = File::open(path)?;
+    file.lock()?;
+    Ok(file)
 }

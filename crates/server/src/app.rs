@@ -1,10 +1,10 @@
-//! What the routes of one workspace have.
+//! The state that the routes of one workspace share.
 
 use std::sync::Arc;
 
 use arenite_builder::images::Image;
 use arenite_common::{ErrorKind, Result};
-use arenite_node::Node;
+use arenite_node::{Node, Watchers};
 use arenite_sandbox::Backend;
 use arenite_sandbox::network::Policy;
 
@@ -13,17 +13,19 @@ use crate::published::Published;
 use crate::request::invalid;
 
 #[derive(Clone)]
-pub struct Shared {
+pub struct AppState {
     pub node: Node,
+    /// The most network access that any sandbox can have.
     pub ceiling: Policy,
     pub published: Arc<Published>,
     pub idempotent_ids: IdempotentIds,
+    pub watchers: Arc<Watchers>,
 }
 
-pub type App = Arc<Shared>;
+pub type App = Arc<AppState>;
 
-impl Shared {
-    /// A policy that was asked for in so many words is refused where there can be no network.
+impl AppState {
+    /// For a policy that the client has given explicitly. It is refused if the back end has no network.
     pub fn check_policy(&self, policy: &Policy, backend: Option<Backend>) -> Result<()> {
         if policy.allow.len() + policy.deny.len() > Policy::MOST_RULES {
             return Err(invalid("allow and deny", format_args!("give at most {} rules", Policy::MOST_RULES)));

@@ -6,10 +6,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use arenite_common::{ErrorKind, Result};
+use arenite_common::{ErrorKind, Result, lock};
 use arenite_sandbox::share::{Charge, Purpose, Share};
 use arenite_sandbox::{descriptor_limit, spare_descriptors};
 use tokio::sync::watch;
@@ -41,7 +41,7 @@ struct Table {
 struct Entry {
     source: IpAddr,
     opened: Instant,
-    /// Those under way.
+    /// How many are under way.
     requests: usize,
     is_upgraded: bool,
     holder: Option<Holder>,
@@ -71,7 +71,7 @@ impl Connections {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.table)
     }
 
     /// Of all workspaces together.
@@ -146,7 +146,9 @@ impl Table {
         let Some(mut entry) = self.remove(id) else { return };
         match &holder {
             Some(holder) => *self.held.entry(holder.workspace.clone()).or_default() += 1,
-            None => drop(self.anonymous.entry(entry.source).or_default().insert(id)),
+            None => {
+                self.anonymous.entry(entry.source).or_default().insert(id);
+            }
         }
         entry.holder = holder;
         self.entries.insert(id, entry);

@@ -17,7 +17,7 @@ pub fn image_to_api(image: Image) -> ImageDetails {
         size_bytes: image.bytes(),
         // Two of an image's layers are ours.
         layers: image.layers.len().saturating_sub(if image.on_host { 0 } else { 2 }),
-        create_time: (image.name != Image::HOST).then(|| write_time(image.created)),
+        create_time: if image.name == Image::HOST { None } else { Some(write_time(image.created)) },
         command: image.command(),
         shared: image.sharing.is_shared(),
         name: image.name,
@@ -43,7 +43,7 @@ pub fn progress_to_api(progress: Progress) -> api::Progress {
         }
         Progress::Step { number, of, text, cached } => api::Progress::Step { number, of, text, cached },
         Progress::Output(text) => api::Progress::Output(text),
-        Progress::Note(text) => api::Progress::Note(text),
+        Progress::Warning(text) => api::Progress::Note(text),
     }
 }
 

@@ -16,13 +16,13 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use crate::admission;
 use crate::connections::{Connection, Connections};
-use crate::exchange;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// How long a new connection may take to say what it speaks.
-const GREETING: Duration = Duration::from_secs(30);
+/// How long a new connection may take to send its first byte, and then for TLS's handshake.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Longer than clients keep an idle connection, so that it is they who close it. A POST that meets a
 /// closing connection is sent again, and might run twice.
@@ -30,7 +30,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(900);
 
 /// How a listener treats its connections.
 #[derive(Clone)]
-pub struct Door {
+pub struct ListenerConfig {
     pub tls: TlsAcceptor,
     /// Whether other machines may use plain HTTP.
     pub behind_proxy: bool,
@@ -38,36 +38,38 @@ pub struct Door {
 
 /// Marks a request from another machine, whatever name that has for this one.
 #[derive(Clone)]
-pub struct FromAfar;
+pub struct RemoteClient;
 
 /// Marks a request that came by TLS.
 #[derive(Clone)]
 pub struct Encrypted;
 
 /// Connections are refused until the socket listens.
-pub fn claim(address: SocketAddr) -> io::Result<TcpSocket> {
+pub fn bind_socket(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).map(|()| socket)
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
 }
 
-/// Claims the server's own address.
+/// Binds the server's own address.
 pub fn bind(address: SocketAddr) -> Result<TcpSocket> {
-    claim(address).map_err(|cause| {
+    bind_socket(address).map_err(|cause| {
         Error::invalid(format!("cannot listen on {address}: {cause}; choose another address with --listen"))
     })
 }
 
-pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
+pub async fn serve(socket: TcpListener, config: ListenerConfig, routes: Router) {
     let connections = Connections::new();
     loop {
         match socket.accept().await {
             Ok((stream, peer)) => {
                 let connection = connections.add(peer.ip()).await;
                 let evicted = connection.evicted();
-                let talk = greet(stream, connection, door.clone(), routes.clone());
+                let serving = serve_connection(stream, connection, config.clone(), routes.clone());
                 tokio::spawn(async move {
                     tokio::select! {
-                        _ = talk => {}
+                        _ = serving => {}
                         () = evicted => {}
                     }
                 });
@@ -82,33 +84,38 @@ pub async fn serve(socket: TcpListener, door: Door, routes: Router) {
     }
 }
 
-async fn greet(
+async fn serve_connection(
     stream: TcpStream,
     connection: Arc<Connection>,
-    Door { tls, behind_proxy }: Door,
+    ListenerConfig { tls, behind_proxy }: ListenerConfig,
     routes: Router,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // With megabytes queued here, a slow reader's progress would not show for a long time.
     socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024)?;
-    let (peer, mut first) = (stream.peer_addr()?.ip(), [0]);
+    let peer = stream.peer_addr()?.ip();
     let from_this_machine = peer.to_canonical().is_loopback() || peer == stream.local_addr()?.ip();
-    timeout(GREETING, stream.peek(&mut first)).await??;
+    let mut first = [0];
+    timeout(HANDSHAKE_TIMEOUT, stream.peek(&mut first)).await??;
     if first == [TLS_HANDSHAKE] {
         let routes = routes.layer(axum::Extension(Encrypted));
-        let routes = if from_this_machine { routes } else { routes.layer(axum::Extension(FromAfar)) };
-        converse(timeout(GREETING, tls.accept(stream)).await??, connection, routes).await;
+        let routes = if from_this_machine { routes } else { routes.layer(axum::Extension(RemoteClient)) };
+        serve_http(timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??, connection, routes).await;
     } else if from_this_machine || behind_proxy {
-        converse(stream, connection, routes).await;
+        serve_http(stream, connection, routes).await;
     } else {
         let refusal = "other machines must use https, unless the server runs with --behind-proxy\n";
-        converse(stream, connection, Router::new().fallback(async move || (StatusCode::FORBIDDEN, refusal)))
-            .await;
+        serve_http(
+            stream,
+            connection,
+            Router::new().fallback(async move || (StatusCode::FORBIDDEN, refusal)),
+        )
+        .await;
     }
     Ok(())
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     connection: Arc<Connection>,
     routes: Router,
@@ -116,7 +123,7 @@ async fn converse(
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).preserve_header_case(true);
     http.http2().timer(TokioTimer::new()).max_concurrent_streams(1024);
-    let service = service_fn(move |request| exchange::serve(connection.clone(), routes.clone(), request));
+    let service = service_fn(move |request| admission::serve(connection.clone(), routes.clone(), request));
     if let Err(error) = http.serve_connection_with_upgrades(TokioIo::new(stream), service).await {
         tracing::debug!(%error, "a connection failed");
     }

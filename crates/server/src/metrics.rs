@@ -20,7 +20,7 @@ use prometheus_client::registry::{Registry, Unit};
 
 use crate::access::{self, Caller};
 
-const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What the node counts.
 pub struct SandboxMeters {
@@ -66,13 +66,17 @@ impl Meters for SandboxMeters {
 pub struct Metrics {
     node: Node,
     registry: Registry,
-    answers: Family<[(&'static str, u16); 1], Counter>,
+    responses: Family<[(&'static str, u16); 1], Counter>,
 }
 
 impl Metrics {
     pub fn new(node: Node, meters: &SandboxMeters) -> Arc<Self> {
-        let mut it = Self { node, registry: Registry::with_prefix("arenite"), answers: Family::default() };
-        it.registry.register("http_responses", "Answers on the server's port, by status", it.answers.clone());
+        let mut it = Self { node, registry: Registry::with_prefix("arenite"), responses: Family::default() };
+        it.registry.register(
+            "http_responses",
+            "Answers on the server's port, by status",
+            it.responses.clone(),
+        );
         meters.register(&mut it.registry);
         it.into()
     }
@@ -88,26 +92,35 @@ async fn scrape(
     State(metrics): State<Arc<Metrics>>,
     Extension(caller): Extension<Caller>,
 ) -> Result<impl IntoResponse, StatusCode> {
-    let (sandboxes, mut census) =
-        (Family::<[(&str, &str); 1], Gauge>::default(), Registry::with_prefix("arenite"));
-    let seen = metrics
-        .node
-        .workspaces()
-        .into_iter()
-        .filter(|it| caller.is_owner() || it.workspace_name() == caller.workspace);
-    for (state, count) in seen.flat_map(|workspace| workspace.count_by_state()) {
-        sandboxes.get_or_create(&[("state", state)]).inc_by(count as i64);
+    let sandboxes = Family::<[(&str, &str); 1], Gauge>::default();
+    for workspace in metrics.node.workspaces() {
+        if caller.is_owner() || workspace.workspace_name() == caller.workspace {
+            for (state, count) in workspace.count_by_state() {
+                sandboxes.get_or_create(&[("state", state)]).inc_by(count as i64);
+            }
+        }
     }
-    census.register("sandboxes", "Sandboxes, by state", sandboxes);
+    let mut gauges = Registry::with_prefix("arenite");
+    gauges.register("sandboxes", "Sandboxes, by state", sandboxes);
+    let mut registries = vec![&gauges];
+    if caller.is_owner() {
+        registries.push(&metrics.registry);
+    }
+    let text = encode(&registries).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
+}
+
+fn encode(registries: &[&Registry]) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
-    let mut registries = [&census].into_iter().chain(caller.is_owner().then_some(&metrics.registry));
-    let written = registries.try_for_each(|registry| encode_registry(&mut text, registry));
-    written.and_then(|()| encode_eof(&mut text)).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
-    Ok(([(CONTENT_TYPE, KIND)], text))
+    for registry in registries {
+        encode_registry(&mut text, registry)?;
+    }
+    encode_eof(&mut text)?;
+    Ok(text)
 }
 
 pub async fn count(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
     let response = next.run(request).await;
-    metrics.answers.get_or_create(&[("code", response.status().as_u16())]).inc();
+    metrics.responses.get_or_create(&[("code", response.status().as_u16())]).inc();
     response
 }

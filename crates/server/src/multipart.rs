@@ -11,7 +11,9 @@ const LONGEST_HEAD: usize = 64 * 1024;
 
 pub fn boundary(content_type: &str) -> Option<&str> {
     let mut parts = content_type.split(';').map(str::trim);
-    parts.next().filter(|kind| kind.eq_ignore_ascii_case("multipart/form-data"))?;
+    if !parts.next()?.eq_ignore_ascii_case("multipart/form-data") {
+        return None;
+    }
     let (_, value) = parts
         .filter_map(|part| part.split_once('='))
         .find(|(name, _)| name.eq_ignore_ascii_case("boundary"))?;
@@ -35,8 +37,8 @@ pub struct Form<S> {
     body: S,
     delimiter: Vec<u8>,
     stop: Stop,
-    held: Vec<u8>,
-    /// Whether `held` starts just after a delimiter.
+    buffer: Vec<u8>,
+    /// Whether `buffer` starts just after a delimiter.
     between_parts: bool,
     begun: bool,
 }
@@ -45,28 +47,31 @@ impl<S: Stream<Item = Result<Bytes>> + Unpin> Form<S> {
     pub fn new(body: S, boundary: &str, stop: Stop) -> Self {
         let delimiter = format!("\r\n--{boundary}").into_bytes();
         // The first boundary need not follow a line end.
-        Self { body, delimiter, stop, held: b"\r\n".into(), between_parts: false, begun: false }
+        Self { body, delimiter, stop, buffer: b"\r\n".into(), between_parts: false, begun: false }
     }
 
     /// Returns whether there was more.
     async fn fill(&mut self) -> Result<bool> {
-        Ok(self.body.next().await.transpose()?.map(|chunk| self.held.extend_from_slice(&chunk)).is_some())
+        let Some(chunk) = self.body.next().await else { return Ok(false) };
+        self.buffer.extend_from_slice(&chunk?);
+        Ok(true)
     }
 
     /// Passes over the rest of this part.
     pub async fn next_part(&mut self) -> Result<Option<Head>> {
         while self.chunk().await?.is_some() {}
         loop {
-            if self.held.starts_with(b"--") {
+            if self.buffer.starts_with(b"--") {
                 return Ok(None);
             }
-            if let Some(len) = memmem::find(&self.held, b"\r\n\r\n") {
-                let head = read_head(&String::from_utf8_lossy(&self.held[..len]));
-                self.held.drain(..len + 4);
-                (self.between_parts, self.begun) = (false, true);
+            if let Some(len) = memmem::find(&self.buffer, b"\r\n\r\n") {
+                let head = read_head(&String::from_utf8_lossy(&self.buffer[..len]));
+                self.buffer.drain(..len + 4);
+                self.between_parts = false;
+                self.begun = true;
                 return Ok(Some(head));
             }
-            if self.held.len() > LONGEST_HEAD || !self.fill().await? {
+            if self.buffer.len() > LONGEST_HEAD || !self.fill().await? {
                 return Err(invalid("request body", "a part's headers are cut short, or over 64 KiB"));
             }
         }
@@ -78,15 +83,17 @@ impl<S: Stream<Item = Result<Bytes>> + Unpin> Form<S> {
         while !self.between_parts {
             let end = match self.stop {
                 Stop::AtLastBoundary if self.begun && has_more => None,
-                Stop::AtLastBoundary if self.begun => memmem::rfind(&self.held, &self.delimiter),
-                _ => memmem::find(&self.held, &self.delimiter),
+                Stop::AtLastBoundary if self.begun => memmem::rfind(&self.buffer, &self.delimiter),
+                _ => memmem::find(&self.buffer, &self.delimiter),
             };
-            let len = end.unwrap_or(self.held.len().saturating_sub(self.delimiter.len() + 4));
+            let len = end.unwrap_or(self.buffer.len().saturating_sub(self.delimiter.len() + 4));
             if len > 0 || end.is_some() {
-                let rest = self.held.split_off(len);
-                let content = std::mem::replace(&mut self.held, rest);
-                self.between_parts = end.is_some();
-                self.held.drain(..end.map_or(0, |_| self.delimiter.len()));
+                let rest = self.buffer.split_off(len);
+                let content = std::mem::replace(&mut self.buffer, rest);
+                if end.is_some() {
+                    self.between_parts = true;
+                    self.buffer.drain(..self.delimiter.len());
+                }
                 return Ok(Some(content.into()));
             }
             if !has_more {
@@ -122,7 +129,9 @@ fn read_head(headers: &str) -> Head {
 
 /// Cuts a header at the semicolons that are not in quotes, and takes the quotes away.
 fn parameters(header: &str) -> Vec<String> {
-    let (mut all, mut current, mut quoted) = (Vec::new(), String::new(), false);
+    let mut all = Vec::new();
+    let mut current = String::new();
+    let mut quoted = false;
     let mut text = header.chars().peekable();
     while let Some(c) = text.next() {
         match c {

@@ -21,9 +21,9 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
 
-use crate::exchange;
+use crate::admission;
 
-const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(300);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub async fn dial(
     session: &Session,
@@ -56,10 +56,10 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
     let failed = |cause: hyper::Error| {
         ErrorKind::Interrupted.error(format!("port {port} in the sandbox gave no HTTP answer: {cause}"))
     };
-    let app = TokioIo::new(dial(&session, port).await?);
+    let upstream = TokioIo::new(dial(&session, port).await?);
     let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
         .preserve_header_case(true)
-        .handshake(app)
+        .handshake(upstream)
         .await
         .map_err(failed)?;
     let session = Arc::new(session);
@@ -74,17 +74,18 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
     let authority =
         request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
     request.headers_mut().entry(HOST).or_insert(authority.unwrap_or(HeaderValue::from_static("localhost")));
-    (*request.uri_mut(), *request.version_mut()) = (target, Version::HTTP_11);
+    *request.uri_mut() = target;
+    *request.version_mut() = Version::HTTP_11;
     drop_hop_headers(request.headers_mut());
-    let client = exchange::upgrade(&mut request);
+    let client = admission::upgrade(&mut request);
     let mut response = sender.send_request(request).await.map_err(failed)?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let app = hyper::upgrade::on(&mut response);
+        let upstream = hyper::upgrade::on(&mut response);
         tokio::spawn(async move {
             let withdrawn = session.withdrawn();
-            let app = TokioIo::new(app.await.map_err(io::Error::other)?);
+            let upstream = TokioIo::new(upstream.await.map_err(io::Error::other)?);
             tokio::select! {
-                ended = client.run(|client, in_use| splice(client, app, (session, in_use))) => ended,
+                ended = client.run(|client, in_use| splice(client, upstream, (session, in_use))) => ended,
                 () = withdrawn => Ok(()),
             }
         });
@@ -98,13 +99,18 @@ pub async fn forward(session: Session, port: u16, target: Uri, mut request: Requ
 ///
 /// A client that has stopped sending may be waiting for an answer, or may be gone, and only a write
 /// would tell. So from then on it does not count as activity, and the app may not stay silent for ever.
-pub async fn splice(client: Upgraded, app: impl AsyncRead + AsyncWrite, in_use: impl Send) -> io::Result<()> {
+pub async fn splice(
+    client: Upgraded,
+    upstream: impl AsyncRead + AsyncWrite,
+    in_use: impl Send,
+) -> io::Result<()> {
     let (from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
-    let (mut from_app, mut to_app) = tokio::io::split(app);
+    let (mut from_upstream, mut to_upstream) = tokio::io::split(upstream);
     let client_done = AtomicBool::new(false);
     let up = async {
-        let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(CHUNK / 4, from_client), &mut to_app).await;
-        let _ = to_app.shutdown().await;
+        let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(CHUNK / 4, from_client), &mut to_upstream)
+            .await;
+        let _ = to_upstream.shutdown().await;
         client_done.store(true, Ordering::Relaxed);
         drop(in_use);
         Ok(())
@@ -113,7 +119,7 @@ pub async fn splice(client: Upgraded, app: impl AsyncRead + AsyncWrite, in_use: 
         let mut buffer = vec![0; CHUNK / 4];
         loop {
             let half_closed = client_done.load(Ordering::Relaxed);
-            match tokio::time::timeout(HALF_CLOSED_PATIENCE, from_app.read(&mut buffer)).await {
+            match tokio::time::timeout(HALF_CLOSED_TIMEOUT, from_upstream.read(&mut buffer)).await {
                 Err(_) if !half_closed => {}
                 Err(_) | Ok(Ok(0)) => return to_client.shutdown().await,
                 Ok(len) => to_client.write_all(&buffer[..len?]).await.and(to_client.flush().await)?,
@@ -123,7 +129,7 @@ pub async fn splice(client: Upgraded, app: impl AsyncRead + AsyncWrite, in_use: 
     tokio::try_join!(up, down).map(drop)
 }
 
-/// These speak of one connection, and each side has its own. An upgrade concerns both.
+/// Hop-by-hop headers apply to one connection only. Those of an upgrade are passed on.
 fn drop_hop_headers(headers: &mut HeaderMap) {
     if !headers.contains_key(UPGRADE) {
         headers.remove(CONNECTION);

@@ -14,7 +14,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Config, failed};
+use crate::compat::e2b::LOCAL_DOMAIN;
+use crate::config::Config;
+use crate::error::failed;
 
 pub const ROOTS_FILE: &str = "roots.pem";
 const AUTHORITY_FILE: &str = "authority.pem";
@@ -104,25 +106,29 @@ fn local(data: &DataDir, config: &Config) -> Result<(Identity, String), Box<dyn 
     }
     let issuer =
         Issuer::new(authority, KeyPair::from_pem(&fs::read_to_string(data.join(AUTHORITY_KEY_FILE))?)?);
-    let listening = Some(config.listen.ip()).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string());
-    let mut names: Vec<String> = ["localhost", "127.0.0.1", "::1"]
-        .map(String::from)
-        .into_iter()
-        .chain([format!("*.{}", crate::LOCAL_DOMAIN)])
-        .chain(listening)
-        .chain(config.tls_names.clone())
-        .chain(config.publish_domain.iter().map(|domain| format!("*.{}", domain.name)))
-        .collect();
-    names.sort();
-    names.dedup();
+
     // Apple's clients refuse a certificate that lasts much longer.
-    let mut leaf = parameters("Arenite server", names, 800)?;
+    let mut leaf = parameters("Arenite server", server_names(config), 800)?;
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
     let identity =
         (vec![leaf.signed_by(&key, &issuer)?.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()));
     Ok((identity, fs::read_to_string(data.join(AUTHORITY_FILE))?))
+}
+
+fn server_names(config: &Config) -> Vec<String> {
+    let mut names = vec!["localhost".into(), "127.0.0.1".into(), "::1".into(), format!("*.{LOCAL_DOMAIN}")];
+    if !config.listen.ip().is_unspecified() {
+        names.push(config.listen.ip().to_string());
+    }
+    names.extend(config.tls_names.clone());
+    if let Some(domain) = &config.publish_domain {
+        names.push(format!("*.{}", domain.name));
+    }
+    names.sort();
+    names.dedup();
+    names
 }
 
 fn parameters(common_name: &str, names: Vec<String>, days: u32) -> Result<CertificateParams, rcgen::Error> {

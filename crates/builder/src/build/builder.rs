@@ -56,17 +56,28 @@ impl Build {
             }
         }
         for name in builder.unused.keys().filter(|name| !is_proxy_setting(name)) {
-            let _ = listener.send(Progress::Warning(format!("no ARG takes the build argument {name:?}"))).await;
+            let _ =
+                listener.send(Progress::Warning(format!("no ARG takes the build argument {name:?}"))).await;
         }
         builder.publish().await
     }
 
     /// Ends early if the build is cancelled, or times out.
-    pub(super) async fn run_recipe(&self, base: Base, recipe: &Recipe, listener: &Listener) -> Result<Image, BuildError> {
+    pub(super) async fn run_recipe(
+        &self,
+        base: Base,
+        recipe: &Recipe,
+        listener: &Listener,
+    ) -> Result<Image, BuildError> {
         self.running.supervise(self.follow_recipe(base, recipe, listener)).await?
     }
 
-    async fn follow_recipe(&self, base: Base, recipe: &Recipe, listener: &Listener) -> Result<Image, BuildError> {
+    async fn follow_recipe(
+        &self,
+        base: Base,
+        recipe: &Recipe,
+        listener: &Listener,
+    ) -> Result<Image, BuildError> {
         let base = base.fetch(&self.images, listener).await?;
         let (lines, files) = block_in_place(|| recipe.translate(&base.name))?;
         let mut builder = Builder { by_recipe: true, ..Builder::new(self, &files, listener).await? };
@@ -77,14 +88,18 @@ impl Build {
             if recipe.fresh_from.is_some_and(|first| line.number > first) {
                 builder.use_cache = false;
             }
-            let announce = |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
+            let announce =
+                |cached| Progress::Step { number: line.number, of, text: line.text.clone(), cached };
             let mut earlier_user = None;
             if user.is_some() {
                 earlier_user = Some(builder.swap_user(user.clone()).unwrap_or(recipe::USER.into()));
             }
             if let Err(error) = builder.perform(line, announce).await {
                 let step = if line.number == 0 { None } else { Some(line.number) };
-                return Err(BuildError { step, error: error.kind.error(format!("{:.200}: {error}", line.text)) });
+                return Err(BuildError {
+                    step,
+                    error: error.kind.error(format!("{:.200}: {error}", line.text)),
+                });
             }
             if earlier_user.is_some() {
                 builder.swap_user(earlier_user);
@@ -319,7 +334,7 @@ impl<'a> Builder<'a> {
                 let sources =
                     sources.iter().map(|source| words.one(source)).collect::<Result<Vec<_>, _>>()?;
                 let destination = words.one(destination)?;
-let expand = |text: &String| words.one(text);
+                let expand = |text: &String| words.one(text);
                 return Ok(Some(Work::Copy(Copy {
                     selection: select(self.files, &sources)?,
                     names_folder: matches!(destination.rsplit('/').next(), Some("" | "." | "..")),

@@ -78,12 +78,12 @@ impl Builds {
         Ok(())
     }
 
-    /// `None` if it has been started before.
-    pub fn start_requested(&self, id: &str) -> Result<Option<(RunningBuild, Target)>> {
+    /// A build can be started only once.
+    pub fn start_requested(&self, id: &str) -> Result<(RunningBuild, Target)> {
         self.with_job(id, |job| match job.status.state {
-            BuildState::Requested => Some((RunningBuild::start(&self.table, job), job.target.clone())),
-            _ => None,
-        })
+            BuildState::Requested => Ok((RunningBuild::start(&self.table, job), job.target.clone())),
+            _ => Err(Error::invalid(format!("the build {id:?} has been started already; request another"))),
+        })?
     }
 
     fn with_job<T>(&self, id: &str, work: impl FnOnce(&mut Job) -> T) -> Result<T> {
@@ -119,7 +119,8 @@ impl Builds {
 
     fn select(&self, is_wanted: fn(&Job) -> bool) -> Vec<BuildStatus> {
         let table = lock(&self.table);
-        let mut builds: Vec<_> = table.values().filter(|job| is_wanted(job)).map(|job| job.status.clone()).collect();
+        let mut builds: Vec<_> =
+            table.values().filter(|job| is_wanted(job)).map(|job| job.status.clone()).collect();
         builds.sort_by_key(|build| build.started);
         builds
     }

@@ -47,7 +47,9 @@ impl BuildLog {
             Progress::Step { number, of, text, cached } => {
                 self.add_line(format!("{}[{number}/{of}] {text}", if cached { "CACHED " } else { "" }))
             }
-            Progress::Layer { id, stage: Stage::Done, .. } => self.add_line(format!("pulled the layer {id:.12}")),
+            Progress::Layer { id, stage: Stage::Done, .. } => {
+                self.add_line(format!("pulled the layer {id:.12}"))
+            }
             Progress::Layer { .. } => {}
             Progress::Warning(note) => self.add_line(note),
         }

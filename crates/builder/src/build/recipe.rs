@@ -113,7 +113,8 @@ impl Step {
                 mode: mode.as_deref().map(literal),
             },
             Self::Env(pairs) => {
-                let assignments = pairs.iter().map(|(name, value)| format!("{}={} ", literal(name), quoted(value)));
+                let assignments =
+                    pairs.iter().map(|(name, value)| format!("{}={} ", literal(name), quoted(value)));
                 Action::Env(assignments.collect())
             }
             Self::Workdir(folder) => Action::Workdir(quoted(folder)),
@@ -125,15 +126,17 @@ impl Step {
 impl Recipe {
     /// The lines, and the files that they copy. Line 0 makes the account.
     pub(super) fn translate(&self, base_name: &str) -> Result<(Vec<RecipeLine>, Contents)> {
-        let first = Line { number: 0, text: format!("FROM {base_name}"), action: run_words(["/bin/sh", "-c", ":"]) };
+        let first =
+            Line { number: 0, text: format!("FROM {base_name}"), action: run_words(["/bin/sh", "-c", ":"]) };
         let mut lines = vec![RecipeLine { line: first, user: Some(USER.into()) }];
         let mut files = Contents::default();
         for ((text, step), number) in self.steps.iter().zip(1..) {
             let mut own_user = None;
             match step {
                 Step::Run { user, .. } => own_user = user.clone(),
-                Step::Copy { archive, .. } => add_archive(&mut files, archive, number)
-                    .map_err(|cause| Error::of_file(format_args!("read the files of step {number}"), &cause))?,
+                Step::Copy { archive, .. } => add_archive(&mut files, archive, number).map_err(|cause| {
+                    Error::of_file(format_args!("read the files of step {number}"), &cause)
+                })?,
                 Step::User(user) if user != "root" && user != USER => {
                     let text = format!("make sure that there is a user {user}");
                     let line = Line { number, text, action: run_words(["/bin/sh", "-c", ADD_USER, user]) };

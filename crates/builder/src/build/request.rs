@@ -52,7 +52,7 @@ impl Build {
             images,
             name,
             other_names: Vec::new(),
-arguments: BTreeMap::new(),
+            arguments: BTreeMap::new(),
             labels: BTreeMap::new(),
             use_cache: true,
             network: Policy::PUBLIC,

@@ -166,7 +166,7 @@ impl Copy<'_> {
 /// Makes a folder, and also those that links on the way lead to. Returns the ones that are new.
 async fn make_folders(files: &mut Files, folder: &Path) -> Result<Vec<PathBuf>> {
     let mut reached = PathBuf::new();
-let mut new = Vec::new();
+    let mut new = Vec::new();
     for name in folder {
         reached.push(name);
         match files.describe(&reached).await.map(|found| found.link_target) {
@@ -176,7 +176,7 @@ let mut new = Vec::new();
         }
     }
     files.make_dir(&reached, true).await?;
-Ok(new)
+    Ok(new)
 }
 
 /// As with Docker, a number alone stands for the group too.

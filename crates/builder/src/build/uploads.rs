@@ -94,7 +94,8 @@ impl Uploads {
             let why = format!("{MOST_KEPT} uploads are waiting for their builds; try later");
             return Err(ErrorKind::Exhausted.error(why));
         }
-        let upload = Upload { request, requested: Instant::now(), archive: None, removal: watch::Sender::new(()) };
+        let upload =
+            Upload { request, requested: Instant::now(), archive: None, removal: watch::Sender::new(()) };
         table.insert(secret.into(), upload);
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! Removes the layers that nothing needs.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arenite_catalog::layers_in_use;
-use arenite_common::{Context, DataDir, Result, SCRATCH};
+use arenite_common::{Context, DataDir, Result, SCRATCH, on_disk};
 use arenite_image::Image;
 use arenite_image::store::{self, Store};
 use arenite_sandbox::scratch::{self, PIN};
@@ -28,9 +28,14 @@ impl Drop for CollectOnDrop {
     }
 }
 
+/// A staging folder is removed when it is dropped, which is often in async code.
+fn remove_tree(path: &Path) -> io::Result<()> {
+    on_disk(|| Ok(arenite_isolation::remove_tree(path))).map_err(io::Error::other)?
+}
+
 impl Collector {
     pub fn new(data: &DataDir) -> Self {
-        let store = Store::new(data.images(), arenite_isolation::remove_tree);
+        let store = Store::new(data.images(), remove_tree);
         Self { data: data.path().into(), store, requested: Arc::default() }
     }
 

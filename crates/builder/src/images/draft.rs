@@ -52,7 +52,7 @@ impl<'a> ImageDraft<'a> {
             _collect: images.collect_on_drop(),
         };
         draft.add_builtin(added_layers::bottom()).await?;
-Ok(draft)
+        Ok(draft)
     }
 
     /// The layer with that digest, if it is stored and may be reused. `below` is what it would lie on, if known.
@@ -96,7 +96,7 @@ Ok(draft)
             return self.unpack(archive, diff_id, self.most_bytes, 0).await;
         };
         let most_bytes = self.most_bytes.min(quota.saturating_add(WORKING_ROOM));
-let measured = archive.clone();
+        let measured = archive.clone();
         let reserved =
             blocking(move || archive::unpacked_size(&measured, most_bytes)).await?.min(self.most_bytes);
         self.reserve_bytes(reserved, self.archive_bytes).await?;
@@ -115,7 +115,7 @@ let measured = archive.clone();
         let into = self.staging.fresh_path();
         let lowers = self.layers.iter().map(|layer| self.images.store().files(layer)).collect();
         let marks = arenite_isolation::overlay_marks();
-let reserve = self.images.reserve;
+        let reserve = self.images.reserve;
         let task =
             Task::Unpack(Unpacking { archive, into: into.clone(), lowers, marks, most_bytes, reserve });
         let Unpacked { digest, bytes, has_end_mark, needs_lowers } = worker::run(&task).await?;
@@ -138,7 +138,7 @@ let reserve = self.images.reserve;
 
     pub async fn add_builtin(&mut self, archive: io::Result<Vec<u8>>) -> Result<()> {
         let archive = on_disk(|| archive)?;
-let path = self.staging.fresh_path();
+        let path = self.staging.fresh_path();
         // Made with nothing below it, so that its folders' owners and modes do not depend on the image.
         let below = std::mem::take(&mut self.layers);
         let diff_id = digest::of(&archive);
@@ -158,4 +158,3 @@ let path = self.staging.fresh_path();
         self.images.publish(self.staging, image, name, self.archive_bytes).await
     }
 }
-

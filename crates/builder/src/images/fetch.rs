@@ -58,7 +58,11 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Starts on the layers that are not known to be stored. The others have `None`.
-    pub async fn prefetch(&mut self, draft: &mut ImageDraft<'_>, layers: &[LayerOutline]) -> Result<Vec<Option<PendingArchive>>> {
+    pub async fn prefetch(
+        &mut self,
+        draft: &mut ImageDraft<'_>,
+        layers: &[LayerOutline],
+    ) -> Result<Vec<Option<PendingArchive>>> {
         let mut pending = Vec::new();
         // Whether a layer is stored under a chained id shows only once all below it are known.
         let mut below = Some(draft.layers.clone());
@@ -79,7 +83,12 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Waits for the layer's archive, and unpacks it on top of the draft.
-    pub async fn add(&mut self, draft: &mut ImageDraft<'_>, layer: &LayerOutline, prefetched: Option<PendingArchive>) -> Result<()> {
+    pub async fn add(
+        &mut self,
+        draft: &mut ImageDraft<'_>,
+        layer: &LayerOutline,
+        prefetched: Option<PendingArchive>,
+    ) -> Result<()> {
         let pending = match prefetched {
             Some(pending) => pending,
             None => self.start(draft, layer).await?,
@@ -97,4 +106,3 @@ impl<'a> Fetcher<'a> {
         Ok(())
     }
 }
-

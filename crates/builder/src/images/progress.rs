@@ -1,6 +1,5 @@
 //! What a pull, an import or a build reports while it works.
 
-
 use tokio::sync::mpsc;
 
 #[derive(Clone, Debug)]

@@ -64,28 +64,40 @@ impl Images {
     }
 
     /// Without `login`, the owner's pull looks in this process's Docker settings.
-    pub async fn pull(&self, reference: &Reference, login: Option<Credentials>, most_bytes: u64, listener: &Listener) -> Result<Image> {
+    pub async fn pull(
+        &self,
+        reference: &Reference,
+        login: Option<Credentials>,
+        most_bytes: u64,
+        listener: &Listener,
+    ) -> Result<Image> {
         let pulled = self.download(reference, login, most_bytes, listener).await;
         pulled.map_err(|error| error.during(format_args!("pull {}", reference.written)))
     }
 
-    async fn download(&self, reference: &Reference, mut login: Option<Credentials>, most_bytes: u64, listener: &Listener) -> Result<Image> {
-            // Says why no login was found, for a registry that turns out to want one.
-            let mut login_hint = String::new();
-            if login.is_none() && !self.is_guest() {
-                login = on_disk(|| Credentials::find(&reference.registry, text::normalise, &mut login_hint))?;
-            }
-            if login.is_some() {
-                login_hint.clear();
-            }
-            let firewall =
-                self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
-            let source =
-                Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
-            self.install(source, reference, most_bytes, 0, listener).await.map_err(|error| match error.kind {
-                ErrorKind::PermissionDenied => error.kind.error(error.message + &login_hint),
-                _ => error,
-})
+    async fn download(
+        &self,
+        reference: &Reference,
+        mut login: Option<Credentials>,
+        most_bytes: u64,
+        listener: &Listener,
+    ) -> Result<Image> {
+        // Says why no login was found, for a registry that turns out to want one.
+        let mut login_hint = String::new();
+        if login.is_none() && !self.is_guest() {
+            login = on_disk(|| Credentials::find(&reference.registry, text::normalise, &mut login_hint))?;
+        }
+        if login.is_some() {
+            login_hint.clear();
+        }
+        let firewall =
+            self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
+        let source =
+            Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
+        self.install(source, reference, most_bytes, 0, listener).await.map_err(|error| match error.kind {
+            ErrorKind::PermissionDenied => error.kind.error(error.message + &login_hint),
+            _ => error,
+        })
     }
 
     /// For a back end that keeps its own images: its image of that name, which it pulls first if it has none.

@@ -17,18 +17,6 @@ use super::workspace::Images;
 pub(super) const WORKING_ROOM: u64 = 4 << 20;
 const CHUNK: u64 = 1 << 20;
 
-/// Removing a large file takes time, in which the runtime's other tasks must go on.
-struct RemoveOnDrop(Option<Staging>);
-
-impl Drop for RemoveOnDrop {
-    fn drop(&mut self) {
-        let _ = on_disk(|| {
-            drop(self.0.take());
-            Ok(())
-        });
-    }
-}
-
 pub struct Spool {
     images: Images,
     path: PathBuf,
@@ -37,7 +25,7 @@ pub struct Spool {
     most_bytes: u64,
     /// By how much it may pass the quota.
     pub(super) excused_bytes: u64,
-    _staging: RemoveOnDrop,
+    _staging: Staging,
     reservation: Reservation,
 }
 
@@ -54,7 +42,7 @@ impl Images {
             budget,
             most_bytes,
             excused_bytes: 0,
-            _staging: RemoveOnDrop(Some(staging)),
+            _staging: staging,
             reservation: self.new_reservation(),
         })
     }

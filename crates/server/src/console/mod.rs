@@ -14,7 +14,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       trusted-types 'none'";
 
 pub fn routes() -> Router {
-    FILES.iter().fold(Router::new(), |routes, (name, content)| {
+    let mut routes = Router::new();
+    for (name, content) in FILES {
         let kind = match name.rsplit('.').next() {
             Some("html") => "text/html; charset=utf-8",
             Some("js") => "text/javascript; charset=utf-8",
@@ -30,9 +31,10 @@ pub fn routes() -> Router {
             (CACHE_CONTROL, "no-cache"),
         ];
         let file = get(async move || (headers, [("cross-origin-opener-policy", "same-origin")], *content));
-        match *name {
+        routes = match *name {
             "index.html" => routes.route("/console", file.clone()).route("/console/", file),
             name => routes.route(&format!("/console/{name}"), file),
-        }
-    })
+        };
+    }
+    routes
 }

@@ -34,12 +34,13 @@ impl Excerpt {
 
     /// `remedy` says how to get at what was cut.
     pub fn finish(self, remedy: &str) -> String {
-        let (mut head, tail) = (self.head, Vec::from(self.tail));
+        let mut head = self.head;
+        let tail = Vec::from(self.tail);
         if self.cut_bytes == 0 {
             head.extend(tail);
             return String::from_utf8_lossy(&head).into_owned();
         }
-        // A line, or else a character, is not left in two.
+        // Cut between lines if that loses little, and else between characters.
         let is_start = |byte: &u8| byte & 0xc0 != 0x80;
         let line_end =
             head.iter().rposition(|byte| *byte == b'\n').filter(|at| *at > KEPT / 2).map(|at| at + 1);
@@ -47,8 +48,8 @@ impl Excerpt {
         let line_start =
             tail.iter().position(|byte| *byte == b'\n').filter(|at| *at < KEPT / 2).map(|at| at + 1);
         let start = line_start.or(tail.iter().position(is_start)).unwrap_or(0);
-        let (bytes, lines) =
-            (self.cut_bytes + head.len() - end + start, self.cut_lines + usize::from(line_start.is_some()));
+        let bytes = self.cut_bytes + head.len() - end + start;
+        let lines = self.cut_lines + usize::from(line_start.is_some());
         let (head, tail) = (String::from_utf8_lossy(&head[..end]), String::from_utf8_lossy(&tail[start..]));
         format!(
             "{}\n[{bytes} bytes, in {lines} lines, are cut here; {remedy}]\n{tail}",

@@ -11,9 +11,10 @@ use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::client::Client;
 use super::excerpt::Excerpt;
-use super::scope::Scope;
-use super::{Call, picture, say};
+use super::media;
+use super::tool::{ToolCall, text_result};
 use crate::request::invalid;
 
 /// How far into a file a read goes.
@@ -49,15 +50,16 @@ pub struct Read {
     sandbox: Option<String>,
 }
 
-impl Call for Read {
+impl ToolCall for Read {
     const NAME: &str = "read_file";
     const ABOUT: &str =
         "Read a file of a sandbox: text, all of it or a range of lines, or a PNG, JPEG or GIF image.";
     const READ_ONLY: bool = true;
 
-    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
-        let session = scope.enter(self.sandbox.as_deref()).await?;
-        let (path, mut files) = (resolve(&session, &self.path)?, session.files().await?);
+    async fn run(self, client: &Client) -> Result<CallToolResult> {
+        let session = client.enter(self.sandbox.as_deref()).await?;
+        let path = resolve(&session, &self.path)?;
+        let mut files = session.files().await?;
         let size = files.open(&path).await.map_err(with_hint)?.size;
         let too_long = || {
             Error::invalid(format!(
@@ -66,8 +68,8 @@ impl Call for Read {
         };
         let content =
             if size > LONGEST_READ { None } else { files.load(LONGEST_READ).await? }.ok_or_else(too_long)?;
-        if let Some(image) = picture::of(&content) {
-            if content.len() > picture::LARGEST {
+        if let Some(image) = media::of(&content) {
+            if content.len() > media::LARGEST {
                 return Err(Error::invalid(format!(
                     "the image {path:?} is over 3.5 MB; make a smaller copy with run_code"
                 )));
@@ -84,19 +86,20 @@ impl Call for Read {
                 "{path:?} is binary, with {size} bytes; look into it with run_code or run_command"
             )));
         }
-        let (wanted, mut excerpt) =
-            (self.start_line.unwrap_or(1)..=self.end_line.unwrap_or(u64::MAX), Excerpt::default());
-        let lines = || text.split_inclusive(|byte| *byte == b'\n');
-        lines()
-            .zip(1..)
-            .filter(|(_, number)| wanted.contains(number))
-            .for_each(|(line, _)| excerpt.add(line));
-        let count = lines().count();
+        let wanted = self.start_line.unwrap_or(1)..=self.end_line.unwrap_or(u64::MAX);
+        let mut excerpt = Excerpt::default();
+        let mut count = 0;
+        for line in text.split_inclusive(|byte| *byte == b'\n') {
+            count += 1;
+            if wanted.contains(&count) {
+                excerpt.add(line);
+            }
+        }
         match excerpt
             .finish(&format!("the file has {count} lines, so choose some with start_line and end_line"))
         {
-            nothing if nothing.is_empty() => say(format!("[nothing: the file has {count} lines]")),
-            text => say(text),
+            nothing if nothing.is_empty() => text_result(format!("[nothing: the file has {count} lines]")),
+            text => text_result(text),
         }
     }
 }
@@ -124,27 +127,28 @@ pub struct Write {
     sandbox: Option<String>,
 }
 
-impl Call for Write {
+impl ToolCall for Write {
     const NAME: &str = "write_file";
     const ABOUT: &str =
         "Write a whole file in a sandbox, replacing any that is there. Missing folders are made.";
 
-    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+    async fn run(self, client: &Client) -> Result<CallToolResult> {
         let content = match self.encoding {
             Encoding::Text => self.content.into_bytes(),
             Encoding::Base64 => STANDARD
                 .decode(self.content.replace(['\r', '\n'], ""))
                 .map_err(|_| invalid("content", "it is not base64"))?,
         };
-        let session = scope.enter(self.sandbox.as_deref()).await?;
-        let (path, mut files) = (resolve(&session, &self.path)?, session.files().await?);
+        let session = client.enter(self.sandbox.as_deref()).await?;
+        let path = resolve(&session, &self.path)?;
+        let mut files = session.files().await?;
         files
             .create(&path, WriteOptions { overwrite: true, mode: None, modified: None })
             .await
             .map_err(with_hint)?;
         files.append(&content).await?;
         files.commit().await?;
-        say(format!("wrote {} bytes to {}", content.len(), path.display()))
+        text_result(format!("wrote {} bytes to {}", content.len(), path.display()))
     }
 }
 
@@ -157,20 +161,19 @@ pub struct List {
     sandbox: Option<String>,
 }
 
-impl Call for List {
+impl ToolCall for List {
     const NAME: &str = "list_files";
     const ABOUT: &str = "List a folder of a sandbox, with the size of each file.";
     const READ_ONLY: bool = true;
 
-    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
-        let session = scope.enter(self.sandbox.as_deref()).await?;
+    async fn run(self, client: &Client) -> Result<CallToolResult> {
+        let session = client.enter(self.sandbox.as_deref()).await?;
         let path = resolve(&session, self.path.as_deref().unwrap_or_default())?;
         let entries = session.files().await?.list(&path, b"", MOST_ENTRIES as u32 + 1).await;
         let entries =
             entries.map_err(|error| error.kind.error(format!("{error}; list the folder above it")))?;
-        let (mut text, escape) = (format!("{}:", path.display()), |bytes: &[u8]| {
-            String::from_utf8_lossy(bytes).replace('\n', "\\n")
-        });
+        let mut text = format!("{}:", path.display());
+        let escape = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace('\n', "\\n");
         for entry in entries.iter().take(MOST_ENTRIES) {
             let name = escape(&entry.name);
             let _ = match (entry.kind(), &entry.link_target) {
@@ -179,13 +182,11 @@ impl Call for List {
                 _ => write!(text, "\n{name}  ({} bytes)", entry.size),
             };
         }
-        say(text
-            + match entries.len() {
-                0 => "\n[empty]",
-                len if len > MOST_ENTRIES => {
-                    "\n[the rest is cut, after 500 entries; search with run_command and find]"
-                }
-                _ => "",
-            })
+        if entries.is_empty() {
+            text.push_str("\n[empty]");
+        } else if entries.len() > MOST_ENTRIES {
+            text.push_str("\n[the rest is cut, after 500 entries; search with run_command and find]");
+        }
+        text_result(text)
     }
 }

@@ -10,26 +10,29 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::client::Client;
 use super::excerpt::Excerpt;
-use super::scope::Scope;
-use super::{Call, picture};
+use super::media;
+use super::tool::ToolCall;
 use crate::request::invalid;
 
 const MOST_IMAGES: usize = 8;
 
 /// How long a cell waits for its turn, unless its timeout is longer.
-const LEAST_PATIENCE: Duration = Duration::from_secs(20);
+const LEAST_WAIT: Duration = Duration::from_secs(20);
 
 /// Many clients wait only a minute.
 fn timeout(seconds: Option<f64>) -> Result<Duration> {
-    let seconds = Some(seconds.unwrap_or(55.0)).filter(|seconds| *seconds > 0.0 && *seconds <= 3600.0);
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| invalid("timeout", "give seconds, above 0 and up to 3600"))
+    let seconds = seconds.unwrap_or(55.0);
+    if seconds > 0.0 && seconds <= 3600.0 {
+        Ok(Duration::from_secs_f64(seconds))
+    } else {
+        Err(invalid("timeout", "give seconds, above 0 and up to 3600"))
+    }
 }
 
-/// What a model cannot tell from a program's own complaints.
-fn network_hint(scope: &Scope, session: &Session, since: SystemTime, output: &str) -> Option<String> {
+/// A program's own errors do not tell a model that the sandbox's network policy is the cause.
+fn network_hint(client: &Client, session: &Session, since: SystemTime, output: &str) -> Option<String> {
     const SIGNS: [&str; 7] = [
         "Network is unreachable",
         "name resolution",
@@ -39,9 +42,10 @@ fn network_hint(scope: &Scope, session: &Session, since: SystemTime, output: &st
         "ENETUNREACH",
         "ModuleNotFoundError",
     ];
-    if scope.provider.network.is_none() {
+    if client.provider.network.is_none() {
         let hint = "the sandbox has no network, so use what is installed; only the user can change that, in this server's settings";
-        return SIGNS.iter().any(|sign| output.contains(sign)).then(|| hint.into());
+        let has_tried = SIGNS.iter().any(|sign| output.contains(sign));
+        return if has_tried { Some(hint.into()) } else { None };
     }
     let refusal = session.refusals().into_iter().rfind(|refusal| refusal.last >= since)?;
     Some(format!("{} was refused: {}; only the user can change that", refusal.destination, refusal.reason))
@@ -73,68 +77,100 @@ fn image(formats: &Formats) -> Option<&str> {
     ["image/png", "image/jpeg"].into_iter().find_map(|kind| formats.get(kind)?.as_str())
 }
 
-impl Call for RunCode {
+/// What a cell has given so far.
+#[derive(Default)]
+struct CellOutput {
+    text: Excerpt,
+    images: Vec<ContentBlock>,
+    images_left_out: usize,
+    was_restarted: bool,
+    /// `None` until it ends.
+    status: Option<CellStatus>,
+}
+
+impl CellOutput {
+    fn add(&mut self, event: CellEvent) {
+        match event {
+            CellEvent::Begun { restarted, .. } => self.was_restarted |= restarted,
+            CellEvent::Output { text, .. } => self.text.add(text.as_bytes()),
+            CellEvent::Result { formats, .. } => self.add_result(&formats),
+            CellEvent::Error(CellError { name, traceback, .. }) if traceback.contains(&name) => {
+                self.text.add_line(&traceback)
+            }
+            CellEvent::Error(CellError { name, value, traceback }) => {
+                self.text.add_line(&format!("{traceback}{name}: {value}"))
+            }
+            CellEvent::Ended { status, restarted } => {
+                self.status = Some(status);
+                self.was_restarted |= restarted;
+            }
+        }
+    }
+
+    fn add_result(&mut self, formats: &Formats) {
+        let Some(encoded) = image(formats) else {
+            self.text.add_line(formats.get("text/plain").and_then(|text| text.as_str()).unwrap_or_default());
+            return;
+        };
+        match media::of_base64(encoded) {
+            Some(image) if self.images.len() < MOST_IMAGES => self.images.push(image),
+            _ => self.images_left_out += 1,
+        }
+    }
+
+    fn remarks(&self, limit: Duration) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if self.status == Some(CellStatus::TimedOut) {
+            remarks.push(format!("stopped after {limit:?}; give a longer `timeout`, or do less at once"));
+        }
+        if self.was_restarted {
+            remarks.push(
+                "the interpreter was restarted: files are kept, but define variables and imports again"
+                    .into(),
+            );
+        }
+        if self.images_left_out > 0 {
+            remarks.push(format!(
+                "{} images are left out; a call gives {MOST_IMAGES}, each whole and of up to 3.5 MB",
+                self.images_left_out
+            ));
+        }
+        remarks
+    }
+}
+
+impl ToolCall for RunCode {
     const NAME: &str = "run_code";
     const ABOUT: &str = "Run code in a sandbox, as a notebook cell. Variables and imports last from call to call. Returns what is \
                          printed and the value of the last expression; matplotlib figures and PIL images come back as images.";
 
-    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
+    async fn run(self, client: &Client) -> Result<CallToolResult> {
         let language = Language::named(self.language.as_deref().unwrap_or("python"));
         let language = language.ok_or_else(|| {
             invalid("language", "choose python, javascript or bash; run_command can start any other")
         })?;
-        let (limit, sandbox, began) =
-            (timeout(self.timeout)?, scope.sandbox(self.sandbox.as_deref()).await?, SystemTime::now());
-        let (cell, session) =
-            (Cell { code: self.code, env: Default::default(), timeout: Some(limit) }, sandbox.enter().await?);
+        let limit = timeout(self.timeout)?;
+        let sandbox = client.sandbox(self.sandbox.as_deref()).await?;
+        let began = SystemTime::now();
+        let cell = Cell { code: self.code, env: Default::default(), timeout: Some(limit) };
+        let session = sandbox.enter().await?;
         let mut events = sandbox.enter().await?.run_cell(language.name(), cell).await?;
-        let (mut output, mut remarks, mut images, mut left_out) =
-            (Excerpt::default(), Vec::new(), Vec::new(), 0);
-        let (mut status, mut lost_state) = (CellStatus::Failed, false);
+        let mut output = CellOutput::default();
         let busy =
             "another call's code is still running in this interpreter; try later, or use another sandbox";
-        let mut next = tokio::time::timeout(limit.max(LEAST_PATIENCE), events.recv())
+        let mut next = tokio::time::timeout(limit.max(LEAST_WAIT), events.recv())
             .await
             .map_err(|_| ErrorKind::WrongState.error(busy))?;
         while let Some(event) = next {
-            match event {
-                CellEvent::Begun { restarted, .. } => lost_state |= restarted,
-                CellEvent::Output { text, .. } => output.add(text.as_bytes()),
-                CellEvent::Result { formats, .. } => match image(&formats).map(picture::of_base64) {
-                    Some(Some(image)) if images.len() < MOST_IMAGES => images.push(image),
-                    Some(_) => left_out += 1,
-                    None => output.add_line(
-                        formats.get("text/plain").and_then(|text| text.as_str()).unwrap_or_default(),
-                    ),
-                },
-                CellEvent::Error(CellError { name, value, traceback }) => {
-                    output.add_line(&if traceback.contains(&name) {
-                        traceback
-                    } else {
-                        format!("{traceback}{name}: {value}")
-                    })
-                }
-                CellEvent::Ended { status: last, restarted } => {
-                    (status, lost_state) = (last, lost_state || restarted)
-                }
-            }
+            output.add(event);
             next = events.recv().await;
         }
-        let output = output.finish("print less, or write to a file and use read_file");
-        remarks.extend(
-            (status == CellStatus::TimedOut)
-                .then(|| format!("stopped after {limit:?}; give a longer `timeout`, or do less at once")),
-        );
-        remarks.extend(lost_state.then(|| {
-            "the interpreter was restarted: files are kept, but define variables and imports again".into()
-        }));
-        remarks.extend((left_out > 0).then(|| {
-            format!(
-                "{left_out} images are left out; a call gives {MOST_IMAGES}, each whole and of up to 3.5 MB"
-            )
-        }));
-        remarks.extend(network_hint(scope, &session, began, &output));
-        Ok(answer(output, remarks, images, status != CellStatus::Completed))
+        let mut remarks = output.remarks(limit);
+        let text = output.text.finish("print less, or write to a file and use read_file");
+        if let Some(hint) = network_hint(client, &session, began, &text) {
+            remarks.push(hint);
+        }
+        Ok(answer(text, remarks, output.images, output.status != Some(CellStatus::Completed)))
     }
 }
 
@@ -151,9 +187,9 @@ pub struct RunCommand {
 }
 
 /// Kills a command whose call is dropped.
-struct Leash(Option<(Instance, String)>);
+struct KillOnDrop(Option<(Instance, String)>);
 
-impl Drop for Leash {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if let Some((instance, id)) = self.0.take() {
             tokio::spawn(async move { instance.signal(&id, 9, arenite_sandbox::Scope::Tree).await });
@@ -161,14 +197,15 @@ impl Drop for Leash {
     }
 }
 
-impl Call for RunCommand {
+impl ToolCall for RunCommand {
     const NAME: &str = "run_command";
     const ABOUT: &str = "Run a shell command in a sandbox, with no input. Returns its output and errors in order, and its exit \
                          code unless that is 0. To leave a server running, start it as `program > log 2>&1 &`.";
 
-    async fn run(self, scope: &Scope) -> Result<CallToolResult> {
-        let (limit, session, began) =
-            (timeout(self.timeout)?, scope.enter(self.sandbox.as_deref()).await?, SystemTime::now());
+    async fn run(self, client: &Client) -> Result<CallToolResult> {
+        let limit = timeout(self.timeout)?;
+        let session = client.enter(self.sandbox.as_deref()).await?;
+        let began = SystemTime::now();
         let id = arenite_common::random_hex::<8>();
         let command = Command {
             id: Some(id.clone()),
@@ -177,7 +214,8 @@ impl Call for RunCommand {
             timeout: Some(limit),
             ..Command::new([session.own_account().shell, "-c".into(), self.command])
         };
-        let (mut leash, mut output) = (Leash(Some(((*session).clone(), id))), Excerpt::default());
+        let mut kill_on_drop = KillOnDrop(Some(((*session).clone(), id)));
+        let mut output = Excerpt::default();
         let mut execution = session.start(command).await?;
         let verdict = loop {
             match execution
@@ -190,16 +228,17 @@ impl Call for RunCommand {
                 _ => {}
             }
         };
-        leash.0 = None;
+        kill_on_drop.0 = None;
         let output = output.finish("send it to a file, and use read_file, grep or tail");
         let ending = match verdict.status {
             Status::TimedOut => Some(format!(
                 "killed after {limit:?}; give a longer `timeout`, or start it in the background with `&`"
             )),
-            _ => (verdict.shell_code != 0).then(|| format!("exit code {}", verdict.shell_code)),
+            _ if verdict.shell_code != 0 => Some(format!("exit code {}", verdict.shell_code)),
+            _ => None,
         };
         let remarks =
-            [verdict.remark().map(Into::into), ending, network_hint(scope, &session, began, &output)];
+            [verdict.remark().map(Into::into), ending, network_hint(client, &session, began, &output)];
         Ok(answer(output, remarks.into_iter().flatten().collect(), Vec::new(), verdict.shell_code != 0))
     }
 }

@@ -20,14 +20,17 @@ impl FromStr for Domain {
             _ => (None, text.as_str()),
         };
         let rest = rest.strip_prefix("*.").unwrap_or(rest);
-        let (name, port) =
-            rest.split_once(':').map_or((rest, None), |(name, port)| (name, Some(port.parse().ok())));
+        let fix = || "write a domain such as apps.example.com, or https://apps.example.com:8443".to_owned();
+        let (name, port) = match rest.split_once(':') {
+            Some((name, port)) => (name, Some(port.parse().map_err(|_| fix())?)),
+            None => (rest, None),
+        };
         let name = name.strip_suffix('.').unwrap_or(name);
         let is_host = matches!(name.parse(), Ok(arenite_sandbox::network::Rule::Host(_))) && name.is_ascii();
-        if !is_host || matches!(port, Some(None | Some(0))) {
-            return Err("write a domain such as apps.example.com, or https://apps.example.com:8443".into());
+        if !is_host || port == Some(0) {
+            return Err(fix());
         }
-        Ok(Self { name: name.into(), secure, port: port.flatten() })
+        Ok(Self { name: name.into(), secure, port })
     }
 }
 

@@ -18,20 +18,22 @@ use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
+use tokio::net::TcpListener;
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, block_in_place};
 
 pub use self::domain::Domain;
-use crate::listener::{self, Door};
+use crate::config::Config;
+use crate::error::failed;
+use crate::listener::{self, ListenerConfig};
 use crate::request::host_of;
-use crate::{Config, failed};
 
 /// Holds the second port's number, so that the addresses outlast the server.
 const PORT_FILE: &str = "published.port";
 
 pub struct Published {
     node: Node,
-    door: Door,
+    listener_config: ListenerConfig,
     server: SocketAddr,
     domain: Option<Domain>,
     chosen_port: Option<u16>,
@@ -41,19 +43,19 @@ pub struct Published {
 }
 
 /// How a client has reached the server.
-pub struct Visitor {
+pub struct ClientOrigin {
     host: Option<String>,
     /// Whether it is on another machine.
-    from_afar: bool,
+    is_remote: bool,
 }
 
-impl<S: Sync> FromRequestParts<S> for Visitor {
+impl<S: Sync> FromRequestParts<S> for ClientOrigin {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
         Ok(Self {
             host: host_of(&parts.uri, &parts.headers),
-            from_afar: parts.extensions.get::<listener::FromAfar>().is_some(),
+            is_remote: parts.extensions.get::<listener::RemoteClient>().is_some(),
         })
     }
 }
@@ -61,14 +63,14 @@ impl<S: Sync> FromRequestParts<S> for Visitor {
 impl Published {
     pub async fn start(
         node: Node,
-        door: Door,
+        listener_config: ListenerConfig,
         server: SocketAddr,
         data: &DataDir,
         config: &Config,
     ) -> Result<Arc<Self>> {
         let published = Self {
             node,
-            door,
+            listener_config,
             server,
             domain: config.publish_domain.clone(),
             chosen_port: config.publish_port.filter(|port| *port > 0),
@@ -86,41 +88,61 @@ impl Published {
     }
 
     /// Returns the port's address, which stays the same until it is unpublished.
-    pub async fn publish(&self, sandbox: &Sandbox, port: u16, visitor: &Visitor) -> Result<String> {
+    pub async fn publish(&self, sandbox: &Sandbox, port: u16, origin: &ClientOrigin) -> Result<String> {
         self.node.check_network(Some(sandbox.record().settings.backend))?;
-        self.url(&sandbox.publish(port).await?, visitor).await
+        self.url(&sandbox.publish(port).await?, origin).await
     }
 
-    pub async fn url(&self, secret: &str, Visitor { host, from_afar }: &Visitor) -> Result<String> {
+    pub async fn url(&self, secret: &str, ClientOrigin { host, is_remote }: &ClientOrigin) -> Result<String> {
         let local = self.server.ip().is_loopback();
         if let Some((Domain { secure, .. }, wildcard)) = self.domain.as_ref().zip(self.wildcard()) {
-            let secure = secure.unwrap_or(self.door.behind_proxy || !local);
+            let secure = secure.unwrap_or(self.listener_config.behind_proxy || !local);
             return Ok(format!("{}://{secret}.{wildcard}", scheme(secure)));
         }
         let port = self.second_port().await?;
-        Ok(match host.as_ref().filter(|_| !local) {
-            Some(host) => {
-                format!(
-                    "{}://{host}:{port}/{secret}",
-                    scheme(!self.door.behind_proxy && (*from_afar || !is_loopback(host)))
-                )
+        match host {
+            Some(host) if !local => {
+                let secure = !self.listener_config.behind_proxy && (*is_remote || !is_loopback(host));
+                Ok(format!("{}://{host}:{port}/{secret}", scheme(secure)))
             }
-            None => format!("http://{}/{secret}", SocketAddr::new(self.server.ip(), port)),
-        })
+            _ => Ok(format!("http://{}/{secret}", SocketAddr::new(self.server.ip(), port))),
+        }
     }
 
     /// The operator's domain, with the port that the public sees.
     pub fn wildcard(&self) -> Option<String> {
         let Domain { name, secure, port } = self.domain.as_ref()?;
-        let direct = !self.door.behind_proxy && secure.is_none();
-        Some(
-            port.or(direct.then_some(self.server.port()))
-                .map_or(name.clone(), |port| format!("{name}:{port}")),
-        )
+        let direct = !self.listener_config.behind_proxy && secure.is_none();
+        Some(match port {
+            Some(port) => format!("{name}:{port}"),
+            None if direct => format!("{name}:{}", self.server.port()),
+            None => name.clone(),
+        })
     }
 
     pub fn is_under(&self, name: &str) -> bool {
         self.domain.as_ref().is_some_and(|domain| domain.name == name)
+    }
+
+    /// On the operator's port, or else on the `last` one if it is free, or else on any.
+    fn listen(&self, last: Option<u16>) -> Result<TcpListener> {
+        let listen_on = |port| listener::bind_socket(SocketAddr::new(self.server.ip(), port))?.listen(4096);
+        if let Some(port) = self.chosen_port {
+            return listen_on(port).map_err(|cause| {
+                Error::invalid(format!(
+                    "cannot listen on port {port}: {cause}; choose another with --publish-port"
+                ))
+            });
+        }
+        if let Some(port) = last {
+            match listen_on(port) {
+                Ok(socket) => return Ok(socket),
+                Err(cause) => {
+                    tracing::warn!(%cause, "published ports get new addresses: their port is taken")
+                }
+            }
+        }
+        listen_on(0).map_err(|cause| failed("listen for published ports", cause))
     }
 
     async fn second_port(&self) -> Result<u16> {
@@ -128,30 +150,17 @@ impl Published {
         if let Some((port, _)) = *second {
             return Ok(port);
         }
-        let listen = |port| listener::claim(SocketAddr::new(self.server.ip(), port))?.listen(4096);
-        let last = std::fs::read_to_string(&self.port_file).ok().and_then(|text| text.trim().parse().ok());
-        let socket = match self.chosen_port {
-            Some(port) => listen(port).map_err(|cause| {
-                Error::invalid(format!(
-                    "cannot listen on port {port}: {cause}; choose another with --publish-port"
-                ))
-            })?,
-            None => last
-                .map_or_else(|| listen(0), listen)
-                .inspect_err(
-                    |cause| tracing::warn!(%cause, "published ports get new addresses: their port is taken"),
-                )
-                .or_else(|_| listen(0))
-                .map_err(|cause| failed("listen for published ports", cause))?,
-        };
+        let last = block_in_place(|| std::fs::read_to_string(&self.port_file)).ok();
+        let last = last.and_then(|text| text.trim().parse().ok());
+        let socket = self.listen(last)?;
         let port = socket.local_addr().map_err(|cause| failed("listen for published ports", cause))?.port();
         if last != Some(port) {
-            write_private(&self.port_file, format!("{port}\n").as_bytes())
+            block_in_place(|| write_private(&self.port_file, format!("{port}\n").as_bytes()))
                 .map_err(|cause| failed(format_args!("write {:?}", self.port_file), cause))?;
         }
         let routes = Router::new().fallback(visit::on_second_port).with_state(self.node.clone());
         let mut task = JoinSet::new();
-        task.spawn(listener::serve(socket, self.door.clone(), routes));
+        task.spawn(listener::serve(socket, self.listener_config.clone(), routes));
         *second = Some((port, task));
         Ok(port)
     }
@@ -167,7 +176,7 @@ fn is_loopback(host: &str) -> bool {
 }
 
 /// On the server's own port: whatever is for a host under the operator's domain never reaches the API.
-pub async fn divert(State(published): State<Arc<Published>>, request: Request, next: Next) -> Response {
+pub async fn intercept(State(published): State<Arc<Published>>, request: Request, next: Next) -> Response {
     let below = |domain: &Domain| {
         let host = host_of(request.uri(), request.headers())?;
         Some(host.strip_suffix(&domain.name)?.strip_suffix('.')?.to_owned())

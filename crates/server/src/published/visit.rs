@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 
 use crate::access::Credential;
 use crate::request::{header, host_of};
-use crate::{exchange, proxy};
+use crate::{admission, proxy};
 
 pub async fn by_host(node: &Node, secret: &str, request: Request) -> Response {
     let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();
@@ -21,7 +21,8 @@ pub async fn on_second_port(State(node): State<Node>, request: Request) -> Respo
     if let Some(secret) = host.strip_suffix(".localhost") {
         return by_host(&node, secret, request).await;
     }
-    let (uri, headers) = (request.uri().clone(), request.headers());
+    let uri = request.uri().clone();
+    let headers = request.headers();
     let (secret, target) = split(&uri);
     if !node.is_published(secret) {
         // A page that came by path asks for `/style.css`.
@@ -49,8 +50,9 @@ pub async fn on_second_port(State(node): State<Node>, request: Request) -> Respo
         );
     }
     let mut response = relay(&node, secret, &target, request).await;
-    let location = with_secret(header(response.headers(), LOCATION.as_str()), &authority, secret);
-    location.map(|location| response.headers_mut().insert(LOCATION, location));
+    if let Some(location) = with_secret(header(response.headers(), LOCATION.as_str()), &authority, secret) {
+        response.headers_mut().insert(LOCATION, location);
+    }
     response
 }
 
@@ -66,8 +68,14 @@ fn with_secret(location: &str, authority: &str, secret: &str) -> Option<HeaderVa
     let own = ["http://", "https://"]
         .iter()
         .find_map(|scheme| location.strip_prefix(scheme)?.strip_prefix(authority));
-    let path =
-        own.or((!location.starts_with("//")).then_some(location)).filter(|path| path.starts_with('/'))?;
+    let path = match own {
+        Some(path) => path,
+        None if location.starts_with("//") => return None,
+        None => location,
+    };
+    if !path.starts_with('/') {
+        return None;
+    }
     format!("{}/{secret}{path}", location.strip_suffix(path)?).try_into().ok()
 }
 
@@ -75,7 +83,7 @@ async fn relay(node: &Node, secret: &str, target: &str, request: Request) -> Res
     let Ok(target) = target.parse() else { return not_found() };
     let answer = async {
         let (session, port) = node.enter_published(secret)?;
-        match exchange::admit(request, session.workspace(), &Credential::Address).await {
+        match admission::admit(request, session.workspace(), &Credential::Address).await {
             Ok(request) => proxy::forward(session, port, target, request).await,
             Err(refusal) => Ok(refusal),
         }

@@ -83,7 +83,8 @@ impl Conditions {
     pub fn answer(&self, version: &Version) -> Result<Answer> {
         let lists = |tags: &str, weak: bool| {
             tags.split(',').map(str::trim).any(|tag| {
-                tag == "*" || tag.strip_prefix("W/").filter(|_| weak).unwrap_or(tag) == version.tag
+                let tag = if weak { tag.strip_prefix("W/").unwrap_or(tag) } else { tag };
+                tag == "*" || tag == version.tag
             })
         };
         let changed_since =
@@ -95,19 +96,18 @@ impl Conditions {
             }
             _ => {}
         }
-        if self
-            .if_none_match
-            .as_ref()
-            .map_or(changed_since(&self.if_modified_since) == Some(false), |tags| lists(tags, true))
-        {
+        let is_unchanged = match &self.if_none_match {
+            Some(tags) => lists(tags, true),
+            None => changed_since(&self.if_modified_since) == Some(false),
+        };
+        if is_unchanged {
             return Ok(Answer::NotModified);
         }
         let current = self.if_range.as_ref().is_none_or(|tag| tag.trim() == version.tag);
-        let range = self
-            .byte_range
-            .as_deref()
-            .filter(|_| current && version.size > 0)
-            .and_then(|range| range.split_once('='));
+        if !current || version.size == 0 {
+            return Ok(Answer::Whole);
+        }
+        let range = self.byte_range.as_deref().and_then(|range| range.split_once('='));
         match range.filter(|(unit, _)| unit.trim().eq_ignore_ascii_case("bytes")) {
             Some((_, ranges)) if ranges.contains(',') => {
                 Err(invalid("byte_range", "ask for one range at a time"))
@@ -121,16 +121,20 @@ impl Conditions {
 /// `None` for a malformed range, which is ignored.
 fn part(range: &str, size: u64) -> Option<Answer> {
     let number = |digits: &str| {
-        (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
-            .then(|| digits.parse().unwrap_or(u64::MAX))
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        Some(digits.parse().unwrap_or(u64::MAX))
     };
     let (first, last) = match range.split_once('-')? {
         ("", suffix) => (size.saturating_sub(number(suffix)?), u64::MAX),
         (first, "") => (number(first)?, u64::MAX),
         (first, last) => (number(first)?, number(last)?),
     };
-    (first <= last)
-        .then(|| if first < size { Answer::Part(first, last.min(size - 1)) } else { Answer::Unsatisfiable })
+    if first > last {
+        return None;
+    }
+    Some(if first < size { Answer::Part(first, last.min(size - 1)) } else { Answer::Unsatisfiable })
 }
 
 #[cfg(test)]

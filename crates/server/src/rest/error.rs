@@ -50,7 +50,9 @@ impl From<Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
-        (self.status, retry, Json(self.body)).into_response()
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            return (self.status, [(RETRY_AFTER, "1")], Json(self.body)).into_response();
+        }
+        (self.status, Json(self.body)).into_response()
     }
 }

@@ -2,9 +2,10 @@
 //! would read all of it again for every page.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arenite_common::lock;
 use arenite_sandbox::Files;
 
 /// Of one workspace. Each is a process in its sandbox.
@@ -17,18 +18,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub struct OpenListings(Arc<Mutex<VecDeque<(String, Files)>>>);
 
 impl OpenListings {
-    fn waiting(&self) -> MutexGuard<'_, VecDeque<(String, Files)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn take(&self, page_token: &str) -> Option<Files> {
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.0);
         let index = waiting.iter().position(|(token, _)| token == page_token)?;
         waiting.remove(index).map(|(_, files)| files)
     }
 
     pub fn keep(&self, page_token: String, files: Files) {
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.0);
         if waiting.len() == MOST_WAITING {
             waiting.pop_front();
         }

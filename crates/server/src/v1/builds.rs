@@ -1,30 +1,240 @@
-//! The builds that are under way, whichever API started them.
+//! Builds, whichever API started them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use arenite_api::time::write_time;
-use arenite_api::{BuildDetails, BuildList, Empty};
-use arenite_builder::build::BuildStatus;
+use arenite_api::{self as api, BuildDetails, BuildList, BuildLog, BuildLogLine, Empty, ImageEvent};
+use arenite_builder::build::{
+    Build, BuildState, BuildStatus, Context, Instructions, RunningBuild, Target, new_build_id,
+    start_command_labels,
+};
+use arenite_builder::images::{Reference, Spool, USUAL_MOST_BYTES, parse_new_name};
+use arenite_common::Result;
+use arenite_sandbox::network::Policy;
 use axum::Json;
+use axum::body::Body;
 use axum::extract::State;
+use axum::response::Response;
+use serde::Deserialize;
+use tokio::task::block_in_place;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::image_streams::{events, receive};
 use crate::app::App;
+use crate::convert::policy_from_api;
+use crate::request::{self, invalid};
 use crate::rest::error::ApiResult;
-use crate::rest::extract::Name;
+use crate::rest::extract::{Name, Query};
+use crate::rest::fields::read_timeout;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(list_builds)).routes(routes!(cancel_build))
+    OpenApiRouter::new()
+        .routes(routes!(build_image))
+        .routes(routes!(start_build, list_builds))
+        .routes(routes!(get_build, cancel_build))
+        .routes(routes!(get_build_log))
 }
 
-fn view(BuildStatus { id, image, step, started, timeout }: BuildStatus) -> BuildDetails {
-    let (create_time, expire_time) = (write_time(started), write_time(started + timeout));
-    BuildDetails { id, image: image.written, step, create_time, expire_time }
+fn view(BuildStatus { id, image, state, step, started, timeout }: BuildStatus) -> BuildDetails {
+    let (state, error) = match state {
+        BuildState::Requested => (api::BuildState::Requested, None),
+        BuildState::Running => (api::BuildState::Running, None),
+        BuildState::Succeeded => (api::BuildState::Succeeded, None),
+        BuildState::Failed(failure) => (api::BuildState::Failed, Some(failure.error.message)),
+    };
+    BuildDetails {
+        id,
+        image: image.written,
+        state,
+        error,
+        step,
+        create_time: write_time(started),
+        expire_time: write_time(started + timeout),
+    }
 }
 
-/// List the builds that are under way, oldest first
-#[utoipa::path(get, path = "/arenite/v1/builds", responses((status = OK, body = BuildList)))]
-async fn list_builds(State(app): State<App>) -> Json<BuildList> {
-    Json(BuildList { builds: app.node.builds().list().into_iter().map(view).collect() })
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct BuildQuery {
+    name: String,
+    /// A JSON object of values for ARG.
+    args: Option<String>,
+    /// A network policy for RUN, in JSON. Public by default.
+    network: Option<String>,
+    no_cache: Option<bool>,
+    /// Such as `600s`. By default, and at most, the server's `--build-timeout`.
+    timeout: Option<String>,
+    /// A line for the shell, which runs at every start of a sandbox of this image.
+    start_command: Option<String>,
+    /// A line for the shell. A start waits until it succeeds, for up to 55 seconds.
+    ready_command: Option<String>,
+}
+
+/// A [`BuildQuery`] that has been checked.
+struct BuildOptions {
+    name: Reference,
+    arguments: BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
+    network: Policy,
+    use_cache: bool,
+    timeout: Duration,
+}
+
+impl BuildQuery {
+    fn labels(&self) -> Result<BTreeMap<String, String>> {
+        let ready = self.ready_command.as_deref();
+        let Some(start) = &self.start_command else {
+            if ready.is_some() {
+                return Err(invalid("ready_command", "it goes only with start_command"));
+            }
+            return Ok(BTreeMap::new());
+        };
+        if start.contains('\0') || ready.is_some_and(|ready| ready.contains('\0')) {
+            return Err(invalid("start_command and ready_command", "a command has no NUL"));
+        }
+        Ok(start_command_labels(start, ready))
+    }
+
+    fn network(&self, app: &App) -> Result<Policy> {
+        let Some(text) = &self.network else { return Ok(Policy::PUBLIC) };
+        let policy = request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error))?;
+        let policy = policy_from_api("network.", &policy)?;
+        app.check_policy(&policy, None)?;
+        Ok(policy)
+    }
+
+    fn check(&self, app: &App) -> Result<BuildOptions> {
+        let arguments = self.args.as_deref().unwrap_or_default();
+        Ok(BuildOptions {
+            timeout: app.node.builds().timeout(read_timeout("timeout", self.timeout.as_deref())?)?,
+            labels: self.labels()?,
+            arguments: request::parse_json(arguments.as_bytes()).map_err(|error| invalid("args", error))?,
+            network: self.network(app)?,
+            name: parse_new_name(&self.name)?,
+            use_cache: self.no_cache != Some(true),
+        })
+    }
+}
+
+impl BuildOptions {
+    fn into_build(self, app: &App, running: RunningBuild) -> Build {
+        let Self { name, arguments, labels, network, use_cache, .. } = self;
+        Build { arguments, labels, network, use_cache, ..app.node.new_build(name, running) }
+    }
+}
+
+/// The context's files are in the spool.
+async fn read_request(
+    app: &App,
+    query: ApiResult<Query<BuildQuery>>,
+    body: Body,
+) -> ApiResult<(BuildOptions, Context, Spool)> {
+    let request = async {
+        let options = query?.0.check(app)?;
+        Ok((options, app.node.images().spool(USUAL_MOST_BYTES).await?))
+    };
+    let (options, spool) = receive(request, body).await?;
+    let context = block_in_place(|| Context::of_archive(spool.path()))?;
+    Ok((options, context, spool))
+}
+
+/// Build an image from an uncompressed tar archive that has a Dockerfile
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/images:build",
+    params(BuildQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
+)]
+async fn build_image(
+    State(app): State<App>,
+    query: ApiResult<Query<BuildQuery>>,
+    body: Body,
+) -> ApiResult<Response> {
+    let (options, context, spool) = read_request(&app, query, body).await?;
+    let running = app.node.builds().start(None, &options.name, options.timeout);
+    let build = options.into_build(&app, running);
+    Ok(events(|listener| async move {
+        let built = build.run_dockerfile(&context, &listener).await;
+        // The build is listed until its context has given its room back.
+        drop(spool);
+        built
+    }))
+}
+
+/// Start a build from an uncompressed tar archive that has a Dockerfile, and do not wait for it
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/builds",
+    params(BuildQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = BuildDetails))
+)]
+async fn start_build(
+    State(app): State<App>,
+    query: ApiResult<Query<BuildQuery>>,
+    body: Body,
+) -> ApiResult<Json<BuildDetails>> {
+    let (options, context, spool) = read_request(&app, query, body).await?;
+    let builds = app.node.builds();
+    let id = new_build_id();
+    builds.request(&id, Target::named(options.name.clone()), Some(options.timeout))?;
+    let (running, _) = builds.start_requested(&id)?;
+    options.into_build(&app, running).detach(Instructions::Dockerfile(context), vec![spool]);
+    Ok(Json(view(builds.status(&id)?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ListQuery {
+    /// Whether to list the detached builds that are not running, too. False by default.
+    all: Option<bool>,
+}
+
+/// List the builds that are running, oldest first
+#[utoipa::path(get, path = "/arenite/v1/builds", params(ListQuery), responses((status = OK, body = BuildList)))]
+async fn list_builds(State(app): State<App>, Query(query): Query<ListQuery>) -> Json<BuildList> {
+    let builds =
+        if query.all == Some(true) { app.node.builds().list_all() } else { app.node.builds().list() };
+    Json(BuildList { builds: builds.into_iter().map(view).collect() })
+}
+
+/// Get a build by its id; a detached one is kept for an hour after its end
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/builds/{name}",
+    params(("name" = String, Path)),
+    responses((status = OK, body = BuildDetails))
+)]
+async fn get_build(State(app): State<App>, Name(id): Name) -> ApiResult<Json<BuildDetails>> {
+    Ok(Json(view(app.node.builds().status(&id)?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct LogQuery {
+    /// How many lines to skip. 0 by default.
+    offset: Option<usize>,
+}
+
+/// Read up to 1,000 lines of a detached build's log, by the build's id
+#[utoipa::path(
+    get,
+    path = "/arenite/v1/builds/{name}/log",
+    params(("name" = String, Path), LogQuery),
+    responses((status = OK, body = BuildLog))
+)]
+async fn get_build_log(
+    State(app): State<App>,
+    Name(id): Name,
+    Query(query): Query<LogQuery>,
+) -> ApiResult<Json<BuildLog>> {
+    let (status, lines) = app.node.builds().log(&id, query.offset.unwrap_or(0))?;
+    let lines = lines.into_iter().map(|line| BuildLogLine { time: write_time(line.time), text: line.text });
+    Ok(Json(BuildLog { build: view(status), lines: lines.collect() }))
 }
 
 /// Cancel a build, by its id or its image's name, and wait until its sandbox is gone

@@ -15,7 +15,7 @@ use super::details::details;
 use super::settings::Changes;
 use crate::app::App;
 use crate::convert::policy_from_api;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::JsonBody;
@@ -39,7 +39,7 @@ pub fn routes() -> OpenApiRouter<App> {
 )]
 async fn create(
     State(app): State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     headers: HeaderMap,
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
@@ -75,5 +75,5 @@ async fn create(
         let why = format!("that Idempotency-Key has created the sandbox {:?}; send another key", record.name);
         return Err(ErrorKind::AlreadyExists.error(why).into());
     }
-    Ok(Json(details(&app, &visitor, record).await?))
+    Ok(Json(details(&app, &origin, record).await?))
 }

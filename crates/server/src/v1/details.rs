@@ -10,9 +10,9 @@ use arenite_sandbox::Limit;
 
 use crate::app::App;
 use crate::convert::policy_to_api;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 
-pub async fn details(app: &App, visitor: &Visitor, record: Record) -> Result<SandboxDetails> {
+pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result<SandboxDetails> {
     let (keep, deleted_at, unenforced) =
         (record.keep(), record.settings.life.deleted_at(), record.unenforced());
     let image = record.image_name().into();
@@ -22,7 +22,7 @@ pub async fn details(app: &App, visitor: &Visitor, record: Record) -> Result<San
     let on_disk = |limit| (!unenforced.disk).then_some(limit);
     let mut published = BTreeMap::new();
     for (port, secret) in &settings.published {
-        published.insert(port.to_string(), app.published.url(secret, visitor).await?);
+        published.insert(port.to_string(), app.published.url(secret, origin).await?);
     }
     Ok(SandboxDetails {
         name,

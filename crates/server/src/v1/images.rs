@@ -1,36 +1,25 @@
-//! Images: pulled, imported, built, listed, shared and removed. Long work streams its progress, and ends if the
+//! Images: pulled, imported, listed, shared and removed. Long work streams its progress, and ends if the
 //! client goes.
 
-use std::collections::BTreeMap;
-
 use arenite_api::{Empty, ImageDetails, ImageEvent, ImageList, PullRequest, TagRequest};
-use arenite_builder::build::{Build, Context, READY_LABEL, START_LABEL};
-use arenite_builder::images::{
-    Credentials, Image, Listener, Spool, USUAL_MOST_BYTES, parse_name, parse_new_name,
-};
-use arenite_common::{Error, ErrorKind, Result};
+use arenite_builder::images::{Credentials, Image, USUAL_MOST_BYTES, parse_name, parse_new_name};
+use arenite_common::{ErrorKind, Result};
 use arenite_sandbox::Backend;
-use arenite_sandbox::network::Policy;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
-use futures_util::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
-use tokio::sync::mpsc;
-use tokio::task::block_in_place;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::lines;
+use super::image_streams::{events, receive};
 use crate::app::App;
-use crate::convert::{image_to_api, policy_from_api, progress_to_api};
-use crate::request::{self, invalid};
+use crate::convert::image_to_api;
+use crate::request::invalid;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Name, Query};
-use crate::rest::fields::read_timeout;
-use crate::transfer;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -41,7 +30,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(unshare_image))
         .routes(routes!(pull_image))
         .routes(routes!(import_image))
-        .routes(routes!(build_image))
 }
 
 /// List the stored images, after `host`
@@ -101,7 +89,8 @@ async fn tag_image(
     responses((status = OK, body = Empty))
 )]
 async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    Ok(app.node.images().remove(&name).await.map(|()| Json(Empty {}))?)
+    app.node.images().remove(&name).await?;
+    Ok(Json(Empty {}))
 }
 
 /// Let every workspace use an image, whose name has its slashes escaped; only for the owner's workspace
@@ -129,26 +118,6 @@ async fn unshare_image(State(app): State<App>, Name(name): Name) -> ApiResult<Js
     Ok(Json(image_to_api(app.node.images().unshare(&name).await?)))
 }
 
-fn events<F>(work: impl FnOnce(Listener) -> F) -> Response
-where
-    F: Future<Output = Result<Image>> + Send + 'static,
-{
-    let (listener, mut heard) = mpsc::channel(64);
-    let mut task = tokio::task::JoinSet::new();
-    task.spawn(work(listener));
-    let last = async move {
-        match task.join_next().await {
-            Some(Ok(Ok(image))) => ImageEvent::Image(Box::new(image_to_api(image))),
-            Some(Ok(Err(Error { message, .. }))) => ImageEvent::Error { message },
-            _ => ImageEvent::Error { message: "the work was cut short".into() },
-        }
-    };
-    let events = stream::poll_fn(move |context| heard.poll_recv(context))
-        .map(|progress| ImageEvent::Progress(progress_to_api(progress)))
-        .chain(last.into_stream());
-    lines::respond(events)
-}
-
 /// Pull an image from its registry
 #[utoipa::path(
     post,
@@ -164,24 +133,6 @@ async fn pull_image(State(app): State<App>, JsonBody(request): JsonBody<PullRequ
     Ok(events(
         |listener| async move { app.node.images().pull(&reference, login, most_bytes, &listener).await },
     ))
-}
-
-/// Reads the whole body even after a failure, or the client would not see the answer.
-async fn receive<T>(
-    request: impl Future<Output = ApiResult<(T, Spool)>>,
-    body: Body,
-) -> ApiResult<(T, Spool)> {
-    let mut body = body.into_data_stream();
-    let received = async {
-        let ((request, mut spool), mut chunks) = (request.await?, transfer::chunks(&mut body));
-        while let Some(chunk) = chunks.next().await {
-            spool.append(&chunk?).await.map_err(|error| error.during("store the upload"))?;
-        }
-        Ok((request, spool))
-    };
-    let received = received.await;
-    transfer::drain(body).await;
-    received
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -207,7 +158,8 @@ async fn import_image(
 ) -> ApiResult<Response> {
     let request = async {
         let Query(query) = query?;
-        let (name, most_bytes) = (parse_new_name(&query.name)?, query.max_bytes.unwrap_or(USUAL_MOST_BYTES));
+        let name = parse_new_name(&query.name)?;
+        let most_bytes = query.max_bytes.unwrap_or(USUAL_MOST_BYTES);
         Ok(((name, most_bytes), app.node.images().spool_for_import(most_bytes.saturating_mul(4)).await?))
     };
     let ((name, most_bytes), spool) = receive(request, body).await?;
@@ -217,80 +169,5 @@ async fn import_image(
             .import(spool.path(), &name, most_bytes, &listener)
             .await
             .map_err(|error| error.during("import the archive"))
-    }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct BuildQuery {
-    name: String,
-    /// A JSON object of values for ARG.
-    args: Option<String>,
-    /// A network policy for RUN, in JSON. Public by default.
-    network: Option<String>,
-    no_cache: Option<bool>,
-    /// Such as `600s`. By default, and at most, the server's `--build-timeout`.
-    timeout: Option<String>,
-    /// A line for the shell, which runs at every start of a sandbox of this image.
-    start_command: Option<String>,
-    /// A line for the shell. A start waits until it succeeds, for up to 55 seconds.
-    ready_command: Option<String>,
-}
-
-impl BuildQuery {
-    fn labels(&self) -> Result<BTreeMap<String, String>> {
-        let Some(start) = &self.start_command else {
-            if self.ready_command.is_some() {
-                return Err(invalid("ready_command", "it goes only with start_command"));
-            }
-            return Ok(BTreeMap::new());
-        };
-        // The base image's ready command would wait for another start command.
-        let ready = self.ready_command.clone().unwrap_or_default();
-        if start.contains('\0') || ready.contains('\0') {
-            return Err(invalid("start_command and ready_command", "a command has no NUL"));
-        }
-        Ok([(START_LABEL.into(), start.clone()), (READY_LABEL.into(), ready)].into())
-    }
-}
-
-/// Build an image from an uncompressed tar archive that has a Dockerfile
-#[utoipa::path(
-    post,
-    path = "/arenite/v1/images:build",
-    params(BuildQuery),
-    request_body(content = String, content_type = "application/x-tar"),
-    responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
-)]
-async fn build_image(
-    State(app): State<App>,
-    query: ApiResult<Query<BuildQuery>>,
-    body: Body,
-) -> ApiResult<Response> {
-    let request = async {
-        let Query(query) = query?;
-        let timeout = app.node.builds().timeout(read_timeout("timeout", query.timeout.as_deref())?)?;
-        let labels = query.labels()?;
-        let arguments = request::parse_json(query.args.unwrap_or_default().as_bytes())
-            .map_err(|error| invalid("args", error))?;
-        let mut network = Policy::PUBLIC;
-        if let Some(text) = query.network {
-            let policy = request::parse_json(text.as_bytes()).map_err(|error| invalid("network", error))?;
-            network = policy_from_api("network.", &policy)?;
-            app.check_policy(&network, None)?;
-        }
-        let request = (parse_new_name(&query.name)?, arguments, labels, network, query.no_cache, timeout);
-        Ok((request, app.node.images().spool(USUAL_MOST_BYTES).await?))
-    };
-    let ((name, arguments, labels, network, no_cache, timeout), spool) = receive(request, body).await?;
-    let context = block_in_place(|| Context::of_archive(spool.path()))?;
-    let use_cache = no_cache != Some(true);
-    let running = app.node.builds().start(None, &name, timeout);
-    let build = Build { arguments, labels, use_cache, network, ..app.node.new_build(name, running) };
-    Ok(events(|listener| async move {
-        let built = build.run_dockerfile(&context, &listener).await;
-        // The build is listed until its context has given its room back.
-        block_in_place(|| drop(spool));
-        built
     }))
 }

@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 
 use super::details::details;
 use crate::app::App;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 use crate::request::{self, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::Query;
@@ -154,7 +154,7 @@ struct OrderQuery {
 )]
 async fn list(
     State(app): State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     uri: Uri,
     Query(OrderQuery { order }): Query<OrderQuery>,
     Query(paging): Query<Paging>,
@@ -172,7 +172,7 @@ async fn list(
     }
     let mut sandboxes = Vec::new();
     for record in records {
-        sandboxes.push(details(&app, &visitor, record).await?);
+        sandboxes.push(details(&app, &origin, record).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token }))
 }

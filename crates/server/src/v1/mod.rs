@@ -6,6 +6,7 @@ mod create;
 mod details;
 mod extract;
 mod files;
+mod image_streams;
 mod images;
 mod interpreter;
 mod lines;

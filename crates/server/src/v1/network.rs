@@ -22,7 +22,7 @@ fn view(app: &App, sandbox: &Sandbox) -> Json<Network> {
     let refused = sandbox.instance().map(|instance| instance.refusals()).unwrap_or_default();
     Json(Network {
         policy: policy_to_api(&sandbox.record().settings.network),
-        ceiling: (app.ceiling != Policy::PUBLIC).then(|| policy_to_api(&app.ceiling)),
+        ceiling: if app.ceiling == Policy::PUBLIC { None } else { Some(policy_to_api(&app.ceiling)) },
         refused: refused.into_iter().map(refusal_to_api).collect(),
     })
 }

@@ -13,12 +13,12 @@ use utoipa_axum::routes;
 
 use super::extract::Named;
 use crate::app::App;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 use crate::request::invalid;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Port, SandboxPath};
 use crate::rest::ports;
-use crate::{exchange, proxy};
+use crate::{admission, proxy};
 
 const PROXY: &str = "/arenite/v1/sandboxes/{sandbox_id}/ports/{port}/http";
 
@@ -62,7 +62,7 @@ async fn open_tunnel(Named(sandbox): Named, Port(port): Port, mut request: Reque
     }
     let session = sandbox.enter().await?;
     let app = proxy::dial(&session, port).await.map_err(ports::bad_gateway)?;
-    let client = exchange::upgrade(&mut request);
+    let client = admission::upgrade(&mut request);
     tokio::spawn(client.run(|client, in_use| proxy::splice(client, app, (session, in_use))));
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, "tcp")]).into_response())
 }
@@ -78,10 +78,10 @@ async fn publish(
     State(app): State<App>,
     Named(sandbox): Named,
     Port(port): Port,
-    visitor: Visitor,
+    origin: ClientOrigin,
     _: JsonBody<Empty>,
 ) -> ApiResult<Json<Publication>> {
-    Ok(Json(Publication { url: app.published.publish(&sandbox, port, &visitor).await? }))
+    Ok(Json(Publication { url: app.published.publish(&sandbox, port, &origin).await? }))
 }
 
 /// End a port's address, and the connections that came by it

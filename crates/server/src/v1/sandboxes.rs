@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use super::details::details;
 use super::extract::Named;
 use crate::app::App;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, SandboxPath};
 use crate::rest::fields::read_timeout;
@@ -36,10 +36,10 @@ pub fn routes() -> OpenApiRouter<App> {
 )]
 async fn inspect(
     State(app): State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
 ) -> ApiResult<Json<SandboxDetails>> {
-    Ok(Json(details(&app, &visitor, sandbox.record()).await?))
+    Ok(Json(details(&app, &origin, sandbox.record()).await?))
 }
 
 /// Delete a sandbox, with its files
@@ -64,7 +64,7 @@ async fn delete(Named(sandbox): Named) -> ApiResult<Json<Empty>> {
 )]
 async fn start(
     app: State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
     JsonBody(request): JsonBody<StartRequest>,
 ) -> ApiResult<Json<SandboxDetails>> {
@@ -73,7 +73,7 @@ async fn start(
         sandbox.change(move |settings| settings.life.extend_timeout(timeout)).await?;
     }
     sandbox.start().await?;
-    inspect(app, visitor, Named(sandbox)).await
+    inspect(app, origin, Named(sandbox)).await
 }
 
 /// End a sandbox's processes, and remove the files that it does not keep
@@ -85,12 +85,12 @@ async fn start(
 )]
 async fn stop(
     app: State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
     _: JsonBody<Empty>,
 ) -> ApiResult<Json<SandboxDetails>> {
     sandbox.stop().await?;
-    inspect(app, visitor, Named(sandbox)).await
+    inspect(app, origin, Named(sandbox)).await
 }
 
 /// Freeze every process, keeping its memory; command timeouts wait too
@@ -103,7 +103,7 @@ async fn stop(
 )]
 async fn pause(
     app: State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
     JsonBody(request): JsonBody<PauseRequest>,
 ) -> ApiResult<Json<SandboxDetails>> {
@@ -112,7 +112,7 @@ async fn pause(
     } else {
         sandbox.pause().await?;
     }
-    inspect(app, visitor, Named(sandbox)).await
+    inspect(app, origin, Named(sandbox)).await
 }
 
 /// Let a paused sandbox go on
@@ -124,7 +124,7 @@ async fn pause(
 )]
 async fn resume(
     app: State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
     _: JsonBody<Empty>,
 ) -> ApiResult<Json<SandboxDetails>> {
@@ -133,7 +133,7 @@ async fn resume(
     } else {
         sandbox.resume().await?;
     }
-    inspect(app, visitor, Named(sandbox)).await
+    inspect(app, origin, Named(sandbox)).await
 }
 
 /// Read usage figures; this neither starts the sandbox nor counts as activity

@@ -143,10 +143,10 @@ impl Screen {
             now.iter().zip(0..).filter(|(spans, row)| self.shown.get(usize::from(*row)) != Some(*spans));
         let lines = changed.map(|(spans, row)| Line { row, spans: spans.clone() }).collect();
         self.shown = now;
+        let shows_cursor = !screen.hide_cursor() && screen.scrollback() == 0;
         Frame {
             lines,
-            cursor: (!screen.hide_cursor() && screen.scrollback() == 0)
-                .then(|| screen.cursor_position().into()),
+            cursor: if shows_cursor { Some(screen.cursor_position().into()) } else { None },
             application_cursor: screen.application_cursor(),
             bracketed_paste: screen.bracketed_paste(),
             back: screen.scrollback(),

@@ -15,7 +15,7 @@ use super::details::details;
 use super::extract::Named;
 use crate::app::App;
 use crate::forks;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Name, Query, SandboxPath};
 use crate::rest::fields::{check_name, read_timeout};
@@ -108,7 +108,7 @@ async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<
 )]
 async fn fork(
     State(app): State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
     JsonBody(request): JsonBody<ForkRequest>,
 ) -> ApiResult<Json<SandboxPage>> {
@@ -118,7 +118,7 @@ async fn fork(
         read_timeout("timeout", request.timeout.as_deref())?.map_or(ForkTimeout::None, ForkTimeout::Set);
     let request = arenite_node::ForkRequest { count, name_prefix: None, timeout };
     for fork in app.node.fork(&sandbox, request).await? {
-        sandboxes.push(details(&app, &visitor, fork.record()).await?);
+        sandboxes.push(details(&app, &origin, fork.record()).await?);
     }
     Ok(Json(SandboxPage { sandboxes, next_page_token: None }))
 }

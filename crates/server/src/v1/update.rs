@@ -10,7 +10,7 @@ use super::details::details;
 use super::extract::Named;
 use super::settings::Changes;
 use crate::app::App;
-use crate::published::Visitor;
+use crate::published::ClientOrigin;
 use crate::request::invalid;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, SandboxPath};
@@ -29,7 +29,7 @@ pub fn routes() -> OpenApiRouter<App> {
 )]
 async fn update(
     State(app): State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Named(sandbox): Named,
     JsonBody(update): JsonBody<SandboxUpdate>,
 ) -> ApiResult<Json<SandboxDetails>> {
@@ -40,5 +40,5 @@ async fn update(
     }
     let changes = Changes::of_update(update)?;
     sandbox.try_change(move |settings| changes.apply(settings)).await?;
-    Ok(Json(details(&app, &visitor, sandbox.record()).await?))
+    Ok(Json(details(&app, &origin, sandbox.record()).await?))
 }

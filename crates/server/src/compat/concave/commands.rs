@@ -22,6 +22,10 @@ use crate::request::invalid;
 
 const KEPT_OUTPUT: usize = 16 << 20;
 
+/// As in Concave's own API.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_STREAM_TIMEOUT: Duration = Duration::from_secs(300);
+
 /// No sandbox of this dialect lives longer.
 const MAX_TIMEOUT: Duration = Duration::from_secs(48 * 3600);
 
@@ -39,20 +43,20 @@ pub struct Code {
 }
 
 /// What either kind of request comes to.
-pub struct Work {
+pub struct Program {
     field: &'static str,
     text: Option<String>,
     language: Option<Language>,
     milliseconds: Option<f64>,
 }
 
-impl From<Shell> for Work {
+impl From<Shell> for Program {
     fn from(Shell { command, timeout }: Shell) -> Self {
         Self { field: "command", text: command, language: Some(Language::Bash), milliseconds: timeout }
     }
 }
 
-impl From<Code> for Work {
+impl From<Code> for Program {
     fn from(Code { code, language, timeout }: Code) -> Self {
         let language = match language.as_deref() {
             None | Some("python") => Some(Language::Python),
@@ -63,14 +67,17 @@ impl From<Code> for Work {
     }
 }
 
-impl Work {
+impl Program {
     async fn start(self, sandbox: &Sandbox, default: Duration) -> Result<(Execution, Duration)> {
         let text = self.text.filter(|text| !text.trim().is_empty() && !text.contains('\0'));
         let text = text.ok_or_else(|| invalid(self.field, "it must not be empty, or hold a NUL"))?;
         let language = self.language.ok_or_else(|| invalid("language", "choose python or javascript"))?;
-        let timeout = self.milliseconds.filter(|count| *count > 0.0).map_or(default, |count| {
-            Duration::from_secs_f64((count / 1000.0).min(MAX_TIMEOUT.as_secs_f64()))
-        });
+        let timeout = match self.milliseconds {
+            Some(count) if count > 0.0 => {
+                Duration::from_secs_f64((count / 1000.0).min(MAX_TIMEOUT.as_secs_f64()))
+            }
+            _ => default,
+        };
         let options = Command { timeout: Some(timeout), ..Command::default() };
         Ok((sandbox.enter().await?.start_code(language, &text, options).await?, timeout))
     }
@@ -87,8 +94,8 @@ pub struct Finished {
     returncode: u8,
 }
 
-pub async fn plain<T: Into<Work>>(Call(sandbox, request): Call<T>) -> ApiResult<Json<Finished>> {
-    let (mut execution, timeout) = request.into().start(&sandbox, Duration::from_secs(10)).await?;
+pub async fn plain<T: Into<Program>>(Call(sandbox, request): Call<T>) -> ApiResult<Json<Finished>> {
+    let (mut execution, timeout) = request.into().start(&sandbox, DEFAULT_TIMEOUT).await?;
     let (captured, ending) = execution.capture(KEPT_OUTPUT).await.map_err(|error| sandbox.blame(error))?;
     let verdict = execution.verdict(&ending);
     if verdict.status == Status::TimedOut {
@@ -96,46 +103,46 @@ pub async fn plain<T: Into<Work>>(Call(sandbox, request): Call<T>) -> ApiResult<
     }
     let [stdout, mut stderr] =
         [captured.stdout, captured.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let cut =
-        captured.truncated.then_some("the output was cut short at 16 MiB; stream it, or write it to a file");
-    for remark in verdict.remark().into_iter().chain(cut) {
-        let newline = if stderr.is_empty() || stderr.ends_with('\n') { "" } else { "\n" };
-        stderr += &format!("{newline}arenite: {remark}\n");
+    if let Some(remark) = verdict.remark() {
+        append_remark(&mut stderr, remark);
+    }
+    if captured.truncated {
+        append_remark(&mut stderr, "the output was cut short at 16 MiB; stream it, or write it to a file");
     }
     Ok(Json(Finished { stdout, stderr, returncode: verdict.shell_code }))
 }
 
 /// The SDK can raise a timeout only from a status, so the headers wait for the first event.
-pub async fn streamed<T: Into<Work>>(Call(sandbox, request): Call<T>) -> ApiResult<Response> {
-    let (execution, timeout) = request.into().start(&sandbox, Duration::from_secs(300)).await?;
-    let mut source = Source { execution, timeout, lines: Lines::default() };
-    let (first, verdict) = source.next().await.map_err(|error| sandbox.blame(error))?;
+pub async fn streamed<T: Into<Program>>(Call(sandbox, request): Call<T>) -> ApiResult<Response> {
+    let (execution, timeout) = request.into().start(&sandbox, DEFAULT_STREAM_TIMEOUT).await?;
+    let mut output = OutputEvents { execution, timeout, lines: Lines::default() };
+    let (first, verdict) = output.next().await.map_err(|error| sandbox.blame(error))?;
     if first.is_empty() && verdict.as_ref().is_some_and(|verdict| verdict.status == Status::TimedOut) {
         return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, timed_out(timeout)));
     }
-    let (first, source) = source.close(Ok((first, verdict)));
-    let rest = stream::unfold(source, async |source| {
-        let mut source = source?;
-        let next = source.next().await;
-        Some(source.close(next))
+    let (first, output) = output.close(Ok((first, verdict)));
+    let rest = stream::unfold(output, async |output| {
+        let mut output = output?;
+        let next = output.next().await;
+        Some(output.close(next))
     });
     let events = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(events)).into_response())
 }
 
-struct Source {
+struct OutputEvents {
     execution: Execution,
     timeout: Duration,
     lines: Lines,
 }
 
-impl Source {
+impl OutputEvents {
     /// Waits for some events, or for the end.
     async fn next(&mut self) -> Result<(Vec<u8>, Option<Verdict>)> {
         let mut events = Vec::new();
         while events.is_empty() {
-            let unsaid = || ErrorKind::Interrupted.error("the sandbox did not say how the command ended");
-            match self.execution.next().await?.ok_or_else(unsaid)? {
+            let no_end = || ErrorKind::Interrupted.error("the sandbox did not say how the command ended");
+            match self.execution.next().await?.ok_or_else(no_end)? {
                 Update::Event { event: Event::Started { .. }, .. } => {}
                 Update::Event { event: Event::Output { stream, bytes }, .. } => {
                     self.lines.add(stream, &bytes, &mut events)
@@ -144,7 +151,7 @@ impl Source {
                     self.lines.flush(&mut events);
                     return Ok((events, Some(self.execution.verdict(&ending))));
                 }
-                Update::Dropped { .. } => remark("some output was dropped here", &mut events),
+                Update::Dropped { .. } => write_remark("some output was dropped here", &mut events),
             }
         }
         Ok((events, None))
@@ -164,12 +171,21 @@ impl Source {
             Err(error) => (Vec::new(), Some(error.message), -1),
         };
         self.lines.flush(&mut events);
-        why.inspect(|why| remark(why, &mut events));
+        if let Some(why) = why {
+            write_remark(&why, &mut events);
+        }
         write_exit(code, &mut events);
         (events, None)
     }
 }
 
-fn remark(text: &str, events: &mut Vec<u8>) {
+fn append_remark(stderr: &mut String, remark: &str) {
+    if !stderr.is_empty() && !stderr.ends_with('\n') {
+        stderr.push('\n');
+    }
+    stderr.push_str(&format!("arenite: {remark}\n"));
+}
+
+fn write_remark(text: &str, events: &mut Vec<u8>) {
     write_line(Stream::Stderr, format!("arenite: {text}").as_bytes(), events);
 }

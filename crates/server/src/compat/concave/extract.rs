@@ -5,7 +5,8 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
-use crate::{App, request};
+use crate::app::App;
+use crate::request;
 
 /// The sandbox that the path names.
 pub struct Named(pub Sandbox);

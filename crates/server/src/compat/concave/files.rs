@@ -63,7 +63,8 @@ pub async fn write(sandbox: ApiResult<Named>, body: Body) -> ApiResult<Json<Valu
             "the content is over 4 MiB; use `upload`",
         )
     };
-    let (body, Named(sandbox)) = (request::read(body).await?.ok_or_else(too_large)?, sandbox?);
+    let body = request::read(body).await?.ok_or_else(too_large)?;
+    let Named(sandbox) = sandbox?;
     let target: Target = request::parse_json(&body)?;
     let encoded = target.content.as_ref().ok_or_else(|| invalid("content", "it is missing"))?;
     let content = STANDARD
@@ -72,7 +73,8 @@ pub async fn write(sandbox: ApiResult<Named>, body: Body) -> ApiResult<Json<Valu
     if content.len() as u64 > LARGEST_IN_JSON {
         return Err(too_large());
     }
-    let (options, content) = (target.options(), stream::iter([Ok(content.into())]));
+    let options = target.options();
+    let content = stream::iter([Ok(content.into())]);
     transfer::store(&sandbox, target.path, options, content).await.map_err(ApiError::of_file)?;
     Ok(Json(json!({"success": true})))
 }
@@ -85,15 +87,16 @@ pub async fn upload(
 ) -> ApiResult<Json<Value>> {
     let mut body = body.into_data_stream();
     let stored = async {
-        let (Named(sandbox), target) = (sandbox?, request::query::<Target>(&uri)?);
+        let Named(sandbox) = sandbox?;
+        let target: Target = request::query(&uri)?;
         let boundary = headers.get(CONTENT_TYPE).and_then(|kind| multipart::boundary(kind.to_str().ok()?));
         let boundary = boundary.ok_or_else(|| {
             let message = "send multipart/form-data, with a part named \"file\"";
             ApiError::coded(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UNSUPPORTED_MEDIA_TYPE", message)
         })?;
         let stop = if boundary == SDK_BOUNDARY { Stop::AtLastBoundary } else { Stop::AtBoundary };
-        let (options, content) =
-            (target.options(), Form::new(transfer::chunks(&mut body), boundary, stop).only("file"));
+        let options = target.options();
+        let content = Form::new(transfer::chunks(&mut body), boundary, stop).only("file");
         transfer::store(&sandbox, target.path, options, content).await.map_err(ApiError::of_file)
     }
     .await;

@@ -16,7 +16,8 @@ use axum::response::Response;
 use axum::routing::{any, delete, get, post, put};
 
 use self::error::ApiError;
-use crate::{App, access};
+use crate::access;
+use crate::app::App;
 
 pub fn routes(app: App) -> Router {
     let one = |action: &str| format!("/api/v1/sandboxes/{{id}}{action}");

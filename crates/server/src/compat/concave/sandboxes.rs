@@ -1,4 +1,4 @@
-//! A sandbox's lifecycle, its vital signs, and its published ports.
+//! A sandbox's lifecycle, its status, and its published ports.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -17,10 +17,10 @@ use serde_json::{Value, json};
 
 use super::error::{ApiError, ApiResult};
 use super::extract::{Call, Named};
-use crate::App;
-use crate::published::Visitor;
+use crate::app::App;
+use crate::published::ClientOrigin;
 use crate::request::{self, invalid};
-use crate::time::write_time;
+use arenite_api::time::write_time;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -77,10 +77,11 @@ fn small_map(field: &str, map: Option<BTreeMap<String, String>>) -> Result<BTree
 }
 
 fn lifetime(text: Option<String>) -> Result<Duration> {
-    let lifetime = text.map_or(Ok(24 * HOUR), |text| parse_duration(&text)).ok();
-    lifetime
-        .filter(|lifetime| (HOUR / 60..=48 * HOUR).contains(lifetime))
-        .ok_or_else(|| invalid("lifetime", "give one from 1m to 48h, such as 1h30m"))
+    let Some(text) = text else { return Ok(24 * HOUR) };
+    match parse_duration(&text) {
+        Ok(lifetime) if (HOUR / 60..=48 * HOUR).contains(&lifetime) => Ok(lifetime),
+        _ => Err(invalid("lifetime", "give one from 1m to 48h, such as 1h30m")),
+    }
 }
 
 pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>> {
@@ -93,7 +94,7 @@ pub async fn create(State(app): State<App>, body: Body) -> ApiResult<Json<View>>
         env,
         id_variables: vec!["CONCAVE_SANDBOX_ID".into()],
         tags: small_map("metadata", new.metadata)?,
-        network: (new.internet_access == Some(false)).then(Policy::default),
+        network: if new.internet_access == Some(false) { Some(Policy::default()) } else { None },
         deadlines: vec![Deadline::lifetime(lifetime(new.lifetime)?)],
         ..CreateRequest::default()
     };
@@ -138,10 +139,13 @@ pub async fn ping(Named(sandbox): Named) -> ApiResult<Json<Value>> {
 }
 
 pub async fn uptime(Named(sandbox): Named) -> Json<Value> {
-    let started = sandbox.record().started.filter(|_| sandbox.instance().is_some());
-    Json(
-        json!({"uptime": started.and_then(|started| started.elapsed().ok()).unwrap_or_default().as_secs_f64()}),
-    )
+    let mut uptime = Duration::ZERO;
+    if sandbox.instance().is_some()
+        && let Some(started) = sandbox.record().started
+    {
+        uptime = started.elapsed().unwrap_or_default();
+    }
+    Json(json!({"uptime": uptime.as_secs_f64()}))
 }
 
 #[derive(Deserialize)]
@@ -151,11 +155,11 @@ pub struct Port {
 
 pub async fn publish(
     State(app): State<App>,
-    visitor: Visitor,
+    origin: ClientOrigin,
     Call(sandbox, Port { port }): Call<Port>,
 ) -> ApiResult<Json<Value>> {
     let port = request::port(port)?;
-    Ok(Json(json!({"url": app.published.publish(&sandbox, port, &visitor).await?, "port": port})))
+    Ok(Json(json!({"url": app.published.publish(&sandbox, port, &origin).await?, "port": port})))
 }
 
 pub async fn unpublish(Call(sandbox, Port { port }): Call<Port>) -> ApiResult<Json<Value>> {

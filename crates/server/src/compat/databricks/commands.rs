@@ -41,9 +41,10 @@ pub fn view(info: &CommandInfo) -> wire::Command {
         args: words.collect(),
         pid: info.pid,
         finished: info.ending.is_some(),
-        exit_code: info
-            .ending
-            .and_then(|ending| if let Outcome::Exited(code) = ending.outcome { Some(code) } else { None }),
+        exit_code: match info.ending {
+            Some(Ending { outcome: Outcome::Exited(code), .. }) => Some(code),
+            _ => None,
+        },
     }
 }
 
@@ -69,14 +70,14 @@ async fn execute_command_sync(
     let timeout =
         read_duration("execution_timeout", request.execution_timeout.as_deref())?.unwrap_or(DEFAULT_TIMEOUT);
     if timeout.is_zero() {
-        Err(invalid("execution_timeout", "it must be more than zero"))?;
+        return Err(invalid("execution_timeout", "it must be more than zero").into());
     }
     command.timeout = Some(timeout.min(MAX_TIMEOUT));
     let fingerprint = resends::fingerprint(&sandbox.record().id, &headers, &body);
     drop(body);
     let pending = app.node.expect_answer(fingerprint, resends::follows_a_timeout(&headers));
     let outcome = if pending.is_resend() {
-        rejoin(&sandbox, pending.command_id())
+        reattach(&sandbox, pending.command_id())
             .await
             .map(|(captured, ending)| (captured, Verdict::new(&ending, &program)))
     } else {
@@ -98,7 +99,7 @@ async fn run(sandbox: &Sandbox, command: Command) -> Result<(Captured, Verdict)>
 }
 
 /// Waits for the command that the first request started. No error from here makes the SDK try again.
-async fn rejoin(sandbox: &Sandbox, command_id: &str) -> Result<(Captured, Ending)> {
+async fn reattach(sandbox: &Sandbox, command_id: &str) -> Result<(Captured, Ending)> {
     let lost = |cause: Error| {
         ErrorKind::Interrupted.error(format!(
             "the connection was lost during this command, and its result is gone ({cause}); \
@@ -117,7 +118,9 @@ fn result(command_id: &str, captured: &Captured, verdict: &Verdict) -> ExecuteCo
         Status::Completed | Status::Killed | Status::OutOfMemory => "EXECUTE_COMMAND_STATUS_COMPLETED",
     };
     let mut stderr = String::from_utf8_lossy(&captured.stderr).into_owned();
-    stderr.extend(verdict.remark().map(|remark| format!("arenite: {remark}\n")));
+    if let Some(remark) = verdict.remark() {
+        stderr.push_str(&format!("arenite: {remark}\n"));
+    }
     if captured.has_gap {
         stderr.push_str("arenite: the start of the output was dropped while the connection was lost\n");
     }

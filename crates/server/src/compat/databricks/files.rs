@@ -131,8 +131,8 @@ async fn rename_path(
     Named(sandbox): Named,
     JsonBody(request): JsonBody<wire::RenamePathRequest>,
 ) -> ApiResult<Json<Empty>> {
-    let (source, destination) =
-        (absolute("source", request.source)?, absolute("destination", request.destination)?);
+    let source = absolute("source", request.source)?;
+    let destination = absolute("destination", request.destination)?;
     open(&sandbox).await?.0.rename(&source, &destination, false).await?;
     Ok(Json(Empty {}))
 }
@@ -215,7 +215,8 @@ async fn download_file(
     Query(conditions): Query<Conditions>,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
-    let (path, conditions) = (absolute("path", query.path)?, conditions.with_headers(&headers)?);
+    let path = absolute("path", query.path)?;
+    let conditions = conditions.with_headers(&headers)?;
     let (files, session) = open(&sandbox).await?;
     files::download(files, session, &path, &conditions).await
 }

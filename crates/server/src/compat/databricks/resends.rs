@@ -32,7 +32,7 @@ pub fn follows_a_timeout(headers: &HeaderMap) -> bool {
 }
 
 /// Sends the head, then marks the command as answered, and then sends the body. The SDK does not resend
-/// once it has a head, and cannot go on to an equal command until it has the body. So wherever a crash falls,
+/// once it has a head, and cannot go on to an equal command until it has the body. So whenever the server crashes,
 /// neither request is taken for the other.
 pub fn deliver(response: Response, pending: PendingAnswer) -> Response {
     let (mut head, body) = response.into_parts();

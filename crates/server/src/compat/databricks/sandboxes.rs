@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arenite_api::Empty;
-use arenite_api::time::write_duration;
+use arenite_api::time::{write_duration, write_time};
 use arenite_catalog::{Deadline, Keep, Record, Settings, State as Lifecycle, Timer};
 use arenite_common::Result;
 use arenite_node::{CreateRequest, HOST_USER, UserChoice};
@@ -90,10 +90,18 @@ fn view(record: Record) -> Sandbox {
     };
     let compute = ComputeSpec {
         cpu: if unenforced.cpus { None } else { settings.limits.cpus.map(Limit::value) },
-        memory_mib: (!unenforced.memory).then_some((settings.limits.memory_bytes.value() >> 20) as i64),
+        memory_mib: if unenforced.memory {
+            None
+        } else {
+            Some((settings.limits.memory_bytes.value() >> 20) as i64)
+        },
         inactivity_timeout: settings.life.term(Timer::Idle).map(write_duration),
     };
     let storage = wire::StorageSpec { persistence_enabled: Some(settings.life.keep != Keep::Nothing) };
+    let mut metadata = None;
+    if !settings.tags.is_empty() {
+        metadata = Some(wire::SandboxMetadata { display_name: None, custom_tags: Some(settings.tags) });
+    }
     Sandbox {
         name: Some(format!("sandboxes/{name}")),
         display_name: settings.display_name,
@@ -103,11 +111,10 @@ fn view(record: Record) -> Sandbox {
             environment: image.map(|image| wire::EnvironmentSpec { image_uri: Some(image.name.clone()) }),
             identity: None,
         }),
-        metadata: (!settings.tags.is_empty())
-            .then_some(wire::SandboxMetadata { display_name: None, custom_tags: Some(settings.tags) }),
+        metadata,
         status: Some(wire::SandboxStatus { state: Some(format!("SANDBOX_STATE_{state}")) }),
-        create_time: Some(crate::time::write_time(created)),
-        update_time: Some(crate::time::write_time(updated)),
+        create_time: Some(write_time(created)),
+        update_time: Some(write_time(updated)),
     }
 }
 
@@ -116,7 +123,10 @@ fn page(app: &App, paging: &Paging) -> Result<(Vec<Record>, Option<String>)> {
     let size = paging.size(1000, 5000)? as usize;
     let after = paging.cursor("sandboxes", |name| String::from_utf8(name).ok())?;
     let mut records = app.node.page(&after.unwrap_or_default(), size + 1, |_| true);
-    let next = (records.len() > size).then(|| paging::token("sandboxes", records[size - 1].name.as_bytes()));
+    let mut next = None;
+    if records.len() > size {
+        next = Some(paging::token("sandboxes", records[size - 1].name.as_bytes()));
+    }
     records.truncate(size);
     Ok((records, next))
 }
@@ -202,7 +212,8 @@ async fn update_sandbox(
 ) -> ApiResult<Json<Sandbox>> {
     let new_name = given_name(&new);
     let timeout_text = new.spec.and_then(|spec| spec.compute?.inactivity_timeout);
-    let (mut name, mut timeout) = (None, None);
+    let mut name = None;
+    let mut timeout = None;
     for path in query.update_mask.split(',').map(str::trim) {
         match path {
             "display_name" | "displayName" | "metadata.display_name" | "metadata.displayName" => {
@@ -211,10 +222,10 @@ async fn update_sandbox(
             TIMEOUT_FIELD | "spec.compute.inactivityTimeout" => {
                 timeout = Some(read_timeout(TIMEOUT_FIELD, timeout_text.as_deref())?)
             }
-            other => Err(invalid(
-                "update_mask",
-                format_args!("{other:?} cannot be updated; name display_name or {TIMEOUT_FIELD}"),
-            ))?,
+            other => {
+                let why = format!("{other:?} cannot be updated; name display_name or {TIMEOUT_FIELD}");
+                return Err(invalid("update_mask", why).into());
+            }
         }
     }
     let change = move |settings: &mut Settings| {
@@ -237,7 +248,8 @@ async fn update_sandbox(
     responses((status = OK, body = Empty))
 )]
 async fn delete_sandbox(Named(sandbox): Named) -> ApiResult<Json<Empty>> {
-    Ok(sandbox.delete().await.map(|()| Json(Empty {}))?)
+    sandbox.delete().await?;
+    Ok(Json(Empty {}))
 }
 
 /// Start a stopped sandbox, and wait until it runs
@@ -248,7 +260,8 @@ async fn delete_sandbox(Named(sandbox): Named) -> ApiResult<Json<Empty>> {
     responses((status = OK, body = Sandbox))
 )]
 async fn start_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sandbox>> {
-    Ok(sandbox.start().await.map(|()| Json(view(sandbox.record())))?)
+    sandbox.start().await?;
+    Ok(Json(view(sandbox.record())))
 }
 
 /// Stop a sandbox; one that was made through these routes keeps only its home
@@ -259,5 +272,6 @@ async fn start_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<J
     responses((status = OK, body = Sandbox))
 )]
 async fn stop_sandbox(Named(sandbox): Named, _: JsonBody<Empty>) -> ApiResult<Json<Sandbox>> {
-    Ok(sandbox.stop().await.map(|()| Json(view(sandbox.record())))?)
+    sandbox.stop().await?;
+    Ok(Json(view(sandbox.record())))
 }

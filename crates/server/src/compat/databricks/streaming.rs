@@ -59,11 +59,14 @@ impl Service {
         request: pb::ExecuteCommandRequest,
     ) -> Result<Execution> {
         let mut command = commands::command(request.cmd, request.args, request.envs)?;
-        let size = request.pty.as_option().map(|pty| {
-            commands::terminal_size(pty.cols.unwrap_or(0).into(), pty.rows.unwrap_or(0).into(), 500)
-        });
-        command.stdio =
-            size.transpose()?.map_or(Stdio::Pipes { stdin: true, merged: false }, Stdio::Terminal);
+        command.stdio = match request.pty.as_option() {
+            Some(pty) => Stdio::Terminal(commands::terminal_size(
+                pty.cols.unwrap_or(0).into(),
+                pty.rows.unwrap_or(0).into(),
+                500,
+            )?),
+            None => Stdio::Pipes { stdin: true, merged: false },
+        };
         command.id = request.command_id.filter(|id| !id.is_empty());
         if command.id.as_ref().is_some_and(|id| id.len() > 128) {
             return Err(invalid("command_id", "it is over 128 bytes"));
@@ -92,15 +95,15 @@ impl Service {
         Ok(())
     }
 
-    /// Input for a command that no longer takes any is let go, as a pipe's reader may always leave.
-    async fn feed(
+    /// Input for a command that no longer takes any is discarded, and is no error.
+    async fn write_input(
         &self,
         context: &RequestContext,
         mut requests: InboundStream<pb::StreamInputRequest>,
     ) -> Result<(), ConnectError> {
         use stream_input_request::Event;
         let mut input = None::<Input>;
-        let done = |outcome: Result<()>| match outcome {
+        let is_closed = |outcome: Result<()>| match outcome {
             Err(error) if error.kind == ErrorKind::WrongState => Ok(true),
             outcome => outcome.map(|()| false).map_err(to_grpc),
         };
@@ -119,13 +122,13 @@ impl Service {
                 (Some(Event::Close(_)), Some(input)) => input.close().await,
                 _ => Err(invalid("event", "send one start, then data and close")),
             };
-            if done(outcome)? {
+            if is_closed(outcome)? {
                 while requests.next().await.is_some_and(|request| request.is_ok()) {}
                 return Ok(());
             }
         }
         let mut input = input.ok_or_else(|| to_grpc(invalid("event", "send a start first")))?;
-        done(input.flush().await).map(drop)
+        is_closed(input.flush().await).map(drop)
     }
 }
 
@@ -162,7 +165,7 @@ impl SandboxService for Service {
         context: RequestContext,
         requests: InboundStream<pb::StreamInputRequest>,
     ) -> ServiceResult<pb::Nothing> {
-        self.feed(&context, requests).await?;
+        self.write_input(&context, requests).await?;
         Response::ok(pb::Nothing::default())
     }
 
@@ -172,14 +175,14 @@ impl SandboxService for Service {
         request: ServiceRequest<'_, pb::ResizeCommandRequest>,
     ) -> ServiceResult<pb::Nothing> {
         let id = request.command_id.unwrap_or_default();
+        let sandbox = self.sandbox(&context).map_err(to_grpc)?;
+        let instance = commands::instance_of(&sandbox, id).map_err(to_grpc)?;
         let size = commands::terminal_size(
             request.cols.unwrap_or(0).into(),
             request.rows.unwrap_or(0).into(),
             u16::MAX,
         );
-        async { commands::instance_of(&self.sandbox(&context)?, id)?.resize(id, size?).await }
-            .await
-            .map_err(to_grpc)?;
+        instance.resize(id, size.map_err(to_grpc)?).await.map_err(to_grpc)?;
         Response::ok(pb::Nothing::default())
     }
 
@@ -201,10 +204,9 @@ impl SandboxService for Service {
             page_size: request.page_size.map(Into::into),
             page_token: request.page_token.map(Into::into),
         };
+        let sandbox = self.sandbox(&context).map_err(to_grpc)?;
         let (found, next_page_token) =
-            async { commands::history(&self.sandbox(&context)?, &paging, Only::Any).await }
-                .await
-                .map_err(to_grpc)?;
+            commands::history(&sandbox, &paging, Only::Any).await.map_err(to_grpc)?;
         let commands = found.iter().map(view).map(|command| pb::Command {
             command_id: Some(command.command_id),
             cmd: Some(command.cmd),

@@ -14,7 +14,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::ApiResult;
-use super::{Dialect, templates, views};
+use super::state::E2bState;
+use super::{templates, views};
 use crate::request::{self, invalid};
 
 #[derive(Deserialize)]
@@ -33,9 +34,10 @@ pub fn page<T>(
     view: impl Fn(&T) -> Value,
 ) -> Result<Response> {
     let Paging { limit, next_token, order } = request::query(uri)?;
-    let limit = Some(limit.unwrap_or(100))
-        .filter(|limit| *limit > 0)
-        .ok_or_else(|| invalid("limit", "it must be 1 or more"))?;
+    let limit = limit.unwrap_or(100);
+    if limit == 0 {
+        return Err(invalid("limit", "it must be 1 or more"));
+    }
     let newest_first = match order.as_deref() {
         None | Some("desc") => true,
         Some("asc") => false,
@@ -50,9 +52,11 @@ pub fn page<T>(
     if newest_first {
         items.reverse();
     }
-    let last = (items.len() > limit).then(|| key(&items[limit - 1]));
-    let token =
-        last.map(|last| ("x-next-token", URL_SAFE_NO_PAD.encode(serde_json::json!(last).to_string())));
+    let mut token = None;
+    if items.len() > limit {
+        let last = serde_json::json!(key(&items[limit - 1]));
+        token = Some(("x-next-token", URL_SAFE_NO_PAD.encode(last.to_string())));
+    }
     Ok((AppendHeaders(token), Json(items.iter().take(limit).map(view).collect::<Vec<_>>())).into_response())
 }
 
@@ -61,8 +65,11 @@ fn decode(text: &str) -> String {
     form_urlencoded::parse(pair.as_bytes()).map(|(_, value)| value).collect()
 }
 
-fn select(dialect: &Dialect, uri: &Uri) -> Result<Vec<Record>> {
-    let (mut states, mut tags, mut template, mut since) = (Vec::new(), Vec::new(), None, None);
+fn select(e2b: &E2bState, uri: &Uri) -> Result<Vec<Record>> {
+    let mut states = Vec::new();
+    let mut tags = Vec::new();
+    let mut template = None;
+    let mut since = None;
     for (name, value) in request::pairs(uri).filter(|(_, value)| !value.is_empty()) {
         match &*name {
             "state" => states.extend(value.split(',').map(String::from)),
@@ -82,7 +89,7 @@ fn select(dialect: &Dialect, uri: &Uri) -> Result<Vec<Record>> {
     if states.iter().any(|state| state != "running" && state != "paused") {
         return Err(invalid("state", "choose running or paused"));
     }
-    Ok(dialect.node.select(|record| {
+    Ok(e2b.node.select(|record| {
         record.state != Lifecycle::Creating
             && (states.is_empty() || states.iter().any(|state| state == views::state(record)))
             && tags.iter().all(|(name, value)| record.settings.tags.get(name) == Some(value))
@@ -91,13 +98,13 @@ fn select(dialect: &Dialect, uri: &Uri) -> Result<Vec<Record>> {
     }))
 }
 
-pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Response> {
-    Ok(page(&uri, select(&dialect, &uri)?, |record| (record.created, record.id.clone()), views::listed)?)
+pub async fn list(State(e2b): State<E2bState>, uri: Uri) -> ApiResult<Response> {
+    Ok(page(&uri, select(&e2b, &uri)?, |record| (record.created, record.id.clone()), views::listed)?)
 }
 
 /// The old route has no pages, and no paused sandboxes.
-pub async fn running(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Json<Vec<Value>>> {
-    let mut records = select(&dialect, &uri)?;
+pub async fn running(State(e2b): State<E2bState>, uri: Uri) -> ApiResult<Json<Vec<Value>>> {
+    let mut records = select(&e2b, &uri)?;
     records.sort_by_key(|record| std::cmp::Reverse(record.created));
     Ok(Json(records.iter().filter(|record| !views::is_paused(record)).map(views::listed).collect()))
 }

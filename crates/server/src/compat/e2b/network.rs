@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::{ApiResult, unsupported};
-use super::note::Note;
-use super::{Dialect, Named};
+use super::extract::Named;
+use super::settings::E2bSettings;
+use super::state::E2bState;
 use crate::request::{self, invalid};
 
 #[derive(Default, Deserialize)]
@@ -38,8 +39,8 @@ pub fn is_asked(option: &Value) -> bool {
 }
 
 impl Network {
-    /// A note that has the outbound rules, and nothing else.
-    pub fn outbound(&self) -> ApiResult<Note> {
+    /// Settings that have the outbound rules, and nothing else.
+    pub fn outbound(&self) -> ApiResult<E2bSettings> {
         let refused = [
             (is_asked(&self.rules), "header rules", "have the program send its own headers"),
             (is_asked(&self.egress_proxy), "egress proxies", "set HTTPS_PROXY in `envs`"),
@@ -58,19 +59,23 @@ impl Network {
             .as_ref()
             .is_some_and(|host| host.len() > 255 || HeaderValue::from_str(host).is_err())
         {
-            Err(invalid("maskRequestHost", "write a host, such as localhost:${PORT}"))?;
+            return Err(invalid("maskRequestHost", "write a host, such as localhost:${PORT}").into());
         }
-        let (allow, deny) =
-            (self.allow_out.clone().unwrap_or_default(), self.deny_out.clone().unwrap_or_default());
+        let allow = self.allow_out.clone().unwrap_or_default();
+        let deny = self.deny_out.clone().unwrap_or_default();
         if allow.len() + deny.len() > Policy::MOST_RULES {
-            Err(invalid("allowOut and denyOut", format_args!("give at most {} rules", Policy::MOST_RULES)))?;
+            return Err(invalid(
+                "allowOut and denyOut",
+                format_args!("give at most {} rules", Policy::MOST_RULES),
+            )
+            .into());
         }
-        Ok(Note { allow, deny, internet: self.internet, ..Note::default() })
+        Ok(E2bSettings { allow, deny, internet: self.internet, ..E2bSettings::default() })
     }
 }
 
-impl Note {
-    /// Here what is allowed beats what is denied, and in a policy the closer rule wins.
+impl E2bSettings {
+    /// For E2B, what is allowed beats what is denied. In a policy, the more specific rule wins.
     pub fn policy(&self) -> Result<Policy> {
         let rule =
             |text: &String| text.parse().map_err(|fix| invalid("allowOut", format_args!("{text:?}: {fix}")));
@@ -81,25 +86,30 @@ impl Note {
         let deny = self.deny.iter().map(range).collect::<Result<Vec<_>>>()?;
         let is_all = |range: &IpNet| matches!(range, IpNet::V4(_)) && range.prefix_len() == 0;
         let public = self.internet != Some(false) && !deny.iter().any(is_all);
-        let stands = |range: &IpNet| {
+        let is_needed = |range: &IpNet| {
             public && !allow.iter().any(|it| matches!(it, Rule::Range(wider) if wider.contains(range)))
         };
-        Ok(Policy { public, deny: deny.into_iter().filter(stands).map(Rule::Range).collect(), allow })
+        Ok(Policy { public, deny: deny.into_iter().filter(is_needed).map(Rule::Range).collect(), allow })
     }
 }
 
 pub async fn replace(
-    State(dialect): State<Dialect>,
+    State(e2b): State<E2bState>,
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<StatusCode> {
     let new = request::json::<Network>(body).await?.outbound()?;
     let policy = new.policy()?;
-    dialect.check_policy(&policy, Some(sandbox.record().settings.backend))?;
+    e2b.check_policy(&policy, Some(sandbox.record().settings.backend))?;
     sandbox
         .change(move |settings| {
-            Note { allow: new.allow, deny: new.deny, internet: new.internet, ..Note::of(settings) }
-                .keep_in(&mut settings.notes);
+            E2bSettings {
+                allow: new.allow,
+                deny: new.deny,
+                internet: new.internet,
+                ..E2bSettings::of(settings)
+            }
+            .store_in(&mut settings.notes);
             settings.network = policy;
         })
         .await?;
@@ -112,7 +122,7 @@ mod tests {
 
     fn policy(allow: &[&str], deny: &[&str]) -> String {
         let [allow, deny] = [allow, deny].map(|texts| texts.iter().map(|text| text.to_string()).collect());
-        Note { allow, deny, ..Note::default() }.policy().unwrap().to_string()
+        E2bSettings { allow, deny, ..E2bSettings::default() }.policy().unwrap().to_string()
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arenite_catalog::{Deadline, OnExpiry, Settings, Timer};
 use arenite_common::Result;
 use arenite_node::{CreateRequest, UserChoice};
-use arenite_sandbox::LimitRequest;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -15,14 +15,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::{ApiError, ApiResult, unsupported};
+use super::extract::Named;
 use super::network::{Network, is_asked};
-use super::note::Note;
+use super::settings::E2bSettings;
+use super::size::Size;
+use super::state::E2bState;
 use super::templates::{self, Template};
 use super::views::{self, Client};
-use super::{Dialect, Named};
 use crate::request::{self, invalid};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
+/// As in E2B's own API.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const ID_VARIABLE: &str = "E2B_SANDBOX_ID";
 const MOST_METADATA: usize = 64 << 10;
 
@@ -34,40 +37,9 @@ fn seconds(field: &str, given: Option<i64>) -> Result<Option<Duration>> {
         .map_err(|_| invalid(field, format_args!("give from 0 to {} seconds", u32::MAX)))
 }
 
-/// Of a sandbox that is about to run, for which 0 means the default.
+/// The timeout of a sandbox that is about to run. 0 means the default.
 pub fn term(timeout: Option<i64>) -> Result<Duration> {
-    Ok(seconds("timeout", timeout)?.filter(|term| !term.is_zero()).unwrap_or(USUAL_TIMEOUT))
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-pub struct Size {
-    #[serde(rename = "cpuCount")]
-    pub cpus: Option<u32>,
-    #[serde(rename = "memoryMB")]
-    pub megabytes: Option<u32>,
-}
-
-impl Size {
-    pub fn limits(self) -> Result<LimitRequest> {
-        let within = |field, value: Option<u32>, least, most| match value {
-            Some(value) if !(least..=most).contains(&value) => {
-                Err(invalid(field, format_args!("it must be from {least} to {most}")))
-            }
-            _ => Ok(value),
-        };
-        let (cpus, megabytes) =
-            (within("cpuCount", self.cpus, 1, 4096)?, within("memoryMB", self.megabytes, 16, 1 << 24)?);
-        Ok(LimitRequest {
-            cpus: cpus.map(f64::from),
-            memory_bytes: megabytes.map(|megabytes| u64::from(megabytes) << 20),
-            ..LimitRequest::default()
-        })
-    }
-
-    /// With `other`'s sizes where this has none.
-    fn or(self, other: Self) -> Self {
-        Self { cpus: self.cpus.or(other.cpus), megabytes: self.megabytes.or(other.megabytes) }
-    }
+    Ok(seconds("timeout", timeout)?.filter(|term| !term.is_zero()).unwrap_or(DEFAULT_TIMEOUT))
 }
 
 #[derive(Default, Deserialize)]
@@ -118,7 +90,7 @@ impl NewSandbox {
         Ok(deadlines)
     }
 
-    fn into_request(self, dialect: &Dialect, template: Template) -> ApiResult<CreateRequest> {
+    fn into_request(self, e2b: &E2bState, template: Template) -> ApiResult<CreateRequest> {
         let refused = [
             (is_asked(&self.volume_mounts), "volumes", "keep files in a snapshot or a template"),
             (!self.mcp.is_null(), "MCP gateways", "start the MCP server with a command"),
@@ -127,21 +99,22 @@ impl NewSandbox {
         if let Some((_, what, instead)) = refused.into_iter().find(|(asked, ..)| *asked) {
             return Err(unsupported(what, instead));
         }
-        let (deadlines, wakes_on_use) = (self.deadlines()?, self.wakes());
+        let deadlines = self.deadlines()?;
+        let wakes_on_use = self.wakes();
         let tags = self.metadata.unwrap_or_default();
         let mut network = self.network.unwrap_or_default();
         if tags.iter().map(|(name, value)| name.len() + value.len() + 16).sum::<usize>() > MOST_METADATA {
-            Err(invalid("metadata", "it is over 64 KiB"))?;
+            return Err(invalid("metadata", "it is over 64 KiB").into());
         }
         network.internet = self.internet;
-        let note = Note {
+        let own = E2bSettings {
             template: Some(template.name.clone()),
             public_ports: network.allow_public_traffic != Some(false),
             masked_host: network.mask_request_host.clone(),
             ..network.outbound()?
         };
-        if !note.allow.is_empty() {
-            dialect.check_policy(&note.policy()?, None)?;
+        if !own.allow.is_empty() {
+            e2b.check_policy(&own.policy()?, None)?;
         }
         let mut env = self.env_vars.unwrap_or_default();
         env.entry("E2B_SANDBOX".into()).or_insert("true".into());
@@ -151,7 +124,7 @@ impl NewSandbox {
             sudo: true,
             limits: self.size.or(template.size()).limits()?,
             image: Some(template.image),
-            network: Some(note.policy()?),
+            network: Some(own.policy()?),
             id_variables: if env.contains_key(ID_VARIABLE) { Vec::new() } else { vec![ID_VARIABLE.into()] },
             env,
             deadlines,
@@ -159,34 +132,35 @@ impl NewSandbox {
             tags,
             ..CreateRequest::default()
         };
-        note.keep_in(&mut request.notes);
+        own.store_in(&mut request.notes);
         Ok(request)
     }
 }
 
 pub async fn create(
-    State(dialect): State<Dialect>,
+    State(e2b): State<E2bState>,
     client: Client,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let new: NewSandbox = request::json(body).await?;
-    let id = dialect.idempotent_ids.of(dialect.node.workspace_name(), &headers);
-    let template = Template::find(&dialect, new.template.as_deref().unwrap_or(templates::BASE)).await?;
-    let sandbox = dialect.node.create(CreateRequest { id, ..new.into_request(&dialect, template)? }).await?;
-    Ok((StatusCode::CREATED, Json(views::connection(&dialect, &sandbox.record(), &client))))
+    let id = e2b.idempotent_ids.of(e2b.node.workspace_name(), &headers);
+    let template = Template::find(&e2b, new.template.as_deref().unwrap_or(templates::BASE)).await?;
+    let sandbox = e2b.node.create(CreateRequest { id, ..new.into_request(&e2b, template)? }).await?;
+    Ok((StatusCode::CREATED, Json(views::connection(&e2b, &sandbox.record(), &client))))
 }
 
-pub async fn get(State(dialect): State<Dialect>, client: Client, Named(sandbox): Named) -> Json<Value> {
-    Json(views::detail(&dialect, &sandbox.record(), &client))
+pub async fn get(State(e2b): State<E2bState>, client: Client, Named(sandbox): Named) -> Json<Value> {
+    Json(views::detail(&e2b, &sandbox.record(), &client))
 }
 
 pub async fn kill(Named(sandbox): Named) -> ApiResult<StatusCode> {
-    Ok(sandbox.delete().await.map(|()| StatusCode::NO_CONTENT)?)
+    sandbox.delete().await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
-struct Wishes {
+struct LifecycleRequest {
     timeout: Option<i64>,
     memory: Option<bool>,
     #[serde(flatten)]
@@ -194,14 +168,14 @@ struct Wishes {
 }
 
 pub async fn connect(
-    State(dialect): State<Dialect>,
+    State(e2b): State<E2bState>,
     client: Client,
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    let Wishes { timeout, memory, size } = request::json(body).await?;
+    let LifecycleRequest { timeout, memory, size } = request::json(body).await?;
     let term = term(timeout)?;
-    // First, so that it cannot lapse between the look at its state and the answer.
+    // First, so that it cannot expire after its state has been read.
     sandbox.change(move |settings| settings.life.extend_timeout(term)).await?;
     let was_paused = views::is_paused(&sandbox.record());
     if was_paused && memory == Some(false) {
@@ -209,10 +183,11 @@ pub async fn connect(
         sandbox.archive().await?;
         sandbox.change(move |settings| settings.limits = limits).await?;
     } else if size != Size::default() {
-        Err(invalid(
+        return Err(invalid(
             "cpuCount and memoryMB",
             "they change only when a paused sandbox is resumed without its memory",
-        ))?;
+        )
+        .into());
     }
     sandbox.start().await?;
     if was_paused {
@@ -224,11 +199,11 @@ pub async fn connect(
         sandbox.change(renew).await?;
     }
     let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(views::connection(&dialect, &sandbox.record(), &client))))
+    Ok((status, Json(views::connection(&e2b, &sandbox.record(), &client))))
 }
 
 pub async fn set_timeout(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
-    let timeout = request::json::<Wishes>(body).await?.timeout;
+    let timeout = request::json::<LifecycleRequest>(body).await?.timeout;
     let term = seconds("timeout", timeout)?.ok_or_else(|| invalid("timeout", "it is missing"))?;
     sandbox.change(move |settings| settings.life.set_timeout(term)).await?;
     // With no time left, it may well have been paused by now.
@@ -242,7 +217,7 @@ pub async fn set_timeout(Named(sandbox): Named, body: Body) -> ApiResult<StatusC
 }
 
 pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
-    let memory = request::json::<Wishes>(body).await?.memory;
+    let memory = request::json::<LifecycleRequest>(body).await?.memory;
     if views::is_paused(&sandbox.record()) {
         return Err(ApiError::new(StatusCode::CONFLICT, "the sandbox is paused already"));
     }

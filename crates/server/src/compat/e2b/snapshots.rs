@@ -11,27 +11,29 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::{ApiResult, unsupported};
+use super::extract::Named;
+use super::state::E2bState;
 use super::views::{self, Client};
-use super::{Dialect, Named, listing, sandboxes, templates};
+use super::{listing, sandboxes, templates};
 use crate::{forks, request};
 
 #[derive(Deserialize)]
-struct Wishes {
+struct CopyRequest {
     name: Option<String>,
     memory: Option<bool>,
     count: Option<usize>,
     timeout: Option<i64>,
 }
 
-async fn wishes(body: Body) -> ApiResult<Wishes> {
-    let wishes: Wishes = request::json(body).await?;
-    if wishes.memory == Some(true) {
+async fn read_request(body: Body) -> ApiResult<CopyRequest> {
+    let request: CopyRequest = request::json(body).await?;
+    if request.memory == Some(true) {
         return Err(unsupported(
             "snapshots and forks with memory",
             "they hold the whole file system, and `pause` keeps memory",
         ));
     }
-    Ok(wishes)
+    Ok(request)
 }
 
 fn view(image: &Image) -> Value {
@@ -40,14 +42,14 @@ fn view(image: &Image) -> Value {
 }
 
 pub async fn create(
-    State(dialect): State<Dialect>,
+    State(e2b): State<E2bState>,
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    let name = wishes(body).await?.name.filter(|name| !name.is_empty());
+    let name = read_request(body).await?.name.filter(|name| !name.is_empty());
     let name =
         templates::new_name(&name.unwrap_or_else(|| format!("snap{}", arenite_common::random_hex::<8>())))?;
-    Ok((StatusCode::CREATED, Json(view(&dialect.node.snapshot(&sandbox, &name.written, true).await?))))
+    Ok((StatusCode::CREATED, Json(view(&e2b.node.snapshot(&sandbox, &name.written, true).await?))))
 }
 
 #[derive(Deserialize)]
@@ -57,10 +59,10 @@ struct Filter {
     name: Option<String>,
 }
 
-pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Response> {
+pub async fn list(State(e2b): State<E2bState>, uri: Uri) -> ApiResult<Response> {
     let Filter { sandbox, name } = request::query(&uri)?;
-    let sandbox = sandbox.map(|id| dialect.node.get_by_id(&id).map_or(id, |sandbox| sandbox.record().name));
-    let mut snapshots = dialect.node.snapshots().await?;
+    let sandbox = sandbox.map(|id| e2b.node.get_by_id(&id).map_or(id, |sandbox| sandbox.record().name));
+    let mut snapshots = e2b.node.snapshots().await?;
     snapshots.retain(|image| {
         sandbox
             .as_ref()
@@ -71,15 +73,15 @@ pub async fn list(State(dialect): State<Dialect>, uri: Uri) -> ApiResult<Respons
 }
 
 pub async fn fork(
-    State(dialect): State<Dialect>,
+    State(e2b): State<E2bState>,
     client: Client,
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Vec<Value>>)> {
-    let Wishes { count, timeout, .. } = wishes(body).await?;
+    let CopyRequest { count, timeout, .. } = read_request(body).await?;
     let count = forks::count(count)?;
     let timeout = ForkTimeout::Set(sandboxes::term(timeout)?);
-    let forks = dialect.node.fork(&sandbox, ForkRequest { count, name_prefix: None, timeout }).await?;
-    let view = |fork: &Sandbox| json!({"sandbox": views::connection(&dialect, &fork.record(), &client)});
+    let forks = e2b.node.fork(&sandbox, ForkRequest { count, name_prefix: None, timeout }).await?;
+    let view = |fork: &Sandbox| json!({"sandbox": views::connection(&e2b, &fork.record(), &client)});
     Ok((StatusCode::CREATED, Json(forks.iter().map(view).collect())))
 }

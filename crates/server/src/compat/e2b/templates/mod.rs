@@ -1,17 +1,16 @@
 //! Templates: names for snapshots and images, and what their labels ask of a sandbox.
 
-mod build_log;
 pub mod builds;
-pub mod catalogue;
 mod steps;
-mod uploads;
+pub mod uploads;
+pub mod versions;
 
 use arenite_builder::images::{self, Image, Reference};
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_sandbox::Ability;
 
-use super::Dialect;
-use super::sandboxes::Size;
+use super::size::Size;
+use crate::compat::e2b::state::E2bState;
 use crate::request::invalid;
 
 pub const BASE: &str = "base";
@@ -19,15 +18,16 @@ pub const BASE: &str = "base";
 const STOCK: [&str; 2] = [BASE, "code-interpreter-v1"];
 const DEFAULT_TAG: &str = "default";
 
-const CPUS: &str = "arenite.cpus";
-const MEGABYTES: &str = "arenite.memory-mb";
-const BUILD: &str = "arenite.build";
+const CPUS_LABEL: &str = "arenite.cpus";
+const MEGABYTES_LABEL: &str = "arenite.memory-mb";
+const BUILD_LABEL: &str = "arenite.build";
 
 /// The name and the tag. A colon before a slash is a registry's port.
 fn split(name: &str) -> (&str, Option<&str>) {
-    name.rsplit_once(':')
-        .filter(|(_, tag)| !tag.contains('/'))
-        .map_or((name, None), |(name, tag)| (name, Some(tag)))
+    match name.rsplit_once(':') {
+        Some((bare, tag)) if !tag.contains('/') => (bare, Some(tag)),
+        _ => (name, None),
+    }
 }
 
 fn tag_of(name: &str) -> &str {
@@ -39,18 +39,18 @@ pub fn with_tag(name: &str) -> String {
 }
 
 /// As it is stored: in lower case, and without the default tag.
-fn plain(name: &str) -> String {
+fn stored_name(name: &str) -> String {
     let bare = split(name).0.to_ascii_lowercase();
     if tag_of(name) == DEFAULT_TAG { bare } else { format!("{bare}:{}", tag_of(name)) }
 }
 
 /// Without a tag, `wanted` stands for all of them.
 pub fn covers(wanted: &str, name: &str) -> bool {
-    plain(wanted) == plain(if split(wanted).1.is_some() { name } else { split(name).0 })
+    stored_name(wanted) == stored_name(if split(wanted).1.is_some() { name } else { split(name).0 })
 }
 
 pub fn new_name(name: &str) -> Result<Reference> {
-    images::parse_new_name(&plain(name)).map_err(|error| invalid("name", error))
+    images::parse_new_name(&stored_name(name)).map_err(|error| invalid("name", error))
 }
 
 /// The name with each of these tags in place of its own.
@@ -59,6 +59,11 @@ fn tagged(name: &str, tags: &[String]) -> Result<Vec<Reference>> {
         return Err(invalid("tags", "give at most 64"));
     }
     tags.iter().map(|tag| new_name(&format!("{}:{tag}", split(name).0))).collect()
+}
+
+/// 32 hexadecimal digits, in the form that the SDKs demand of a build's id.
+fn as_uuid(digits: &str) -> String {
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| digits.get(part).unwrap_or_default()).join("-")
 }
 
 fn missing(name: &str) -> Error {
@@ -72,23 +77,26 @@ pub struct Template {
 }
 
 impl Template {
-    /// Nothing is pulled, or a mistyped name could be a stranger's image. Only Docker knows no other way.
-    pub async fn find(dialect: &Dialect, written: &str) -> Result<Self> {
-        let (name, node) = (plain(written), &dialect.node);
+    /// Nothing is pulled, since a mistyped name could be a stranger's image. The exception is a back end that has
+    /// no stored images.
+    pub async fn find(e2b: &E2bState, written: &str) -> Result<Self> {
+        let name = stored_name(written);
+        let node = &e2b.node;
         let Some(reference) = images::parse_name(&name).map_err(|_| missing(written))? else {
             return Ok(Self { name, image: Image::host() });
         };
         let has_store = node.choose_backend(None)?.can(Ability::StoredImages);
-        let mut found = Vec::new();
+        let mut newest = None;
         if has_store {
-            found.extend(node.images().find(&reference).await?);
-            found.extend(node.find_snapshot(&name).await.ok());
+            let image = node.images().find(&reference).await?;
+            let snapshot = node.find_snapshot(&name).await.ok();
+            newest = [image, snapshot].into_iter().flatten().max_by_key(|image| image.created);
         }
-        let image = match found.into_iter().max_by_key(|image| image.created) {
+        let image = match newest {
             Some(image) => image,
             None if STOCK.contains(&name.as_str()) => node.default_image(None).await?,
             None if has_store => return Err(missing(written)),
-            None => dialect.image("templateID", Some(&name), None).await?.ok_or_else(|| missing(written))?,
+            None => e2b.image("templateID", Some(&name), None).await?.ok_or_else(|| missing(written))?,
         };
         Ok(Self { name, image })
     }
@@ -100,7 +108,7 @@ impl Template {
 
 fn size_of(image: &Image) -> Size {
     let number = |label| image.config.labels.get(label)?.parse().ok();
-    Size { cpus: number(CPUS), megabytes: number(MEGABYTES) }
+    Size { cpus: number(CPUS_LABEL), megabytes: number(MEGABYTES_LABEL) }
 }
 
 #[cfg(test)]
@@ -110,7 +118,7 @@ mod tests {
     #[test]
     fn the_default_tag_is_no_tag() {
         assert_eq!(
-            ["App:default", "app:latest", "app", "app:V1"].map(plain),
+            ["App:default", "app:latest", "app", "app:V1"].map(stored_name),
             ["app", "app", "app", "app:V1"]
         );
         assert_eq!(with_tag("lab.test:5000/app"), "lab.test:5000/app:default");

@@ -1,14 +1,15 @@
 //! A template's definition, as a recipe for the image builder.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use arenite_builder::build::{READY_LABEL, Recipe, START_LABEL, Step};
-use arenite_builder::images::{self, Credentials, Image, Listener, USUAL_MOST_BYTES};
+use arenite_builder::build::{Base, Recipe, Step, start_command_labels};
+use arenite_builder::images::{self, Credentials, Image};
 use arenite_common::Result;
 use serde::Deserialize;
 
 use super::{BASE, Template};
-use crate::compat::e2b::Dialect;
+use crate::compat::e2b::state::E2bState;
 use crate::request::invalid;
 
 /// What the SDKs start from, unless told otherwise.
@@ -69,7 +70,7 @@ impl Instruction {
 }
 
 impl Definition {
-    /// All but the base. `archive` finds an upload by its hash.
+    /// `archive` finds an upload by its hash.
     pub fn recipe(&self, mut archive: impl FnMut(&str) -> Option<PathBuf>) -> Result<Recipe> {
         if self.steps.len() > MOST_STEPS {
             return Err(invalid("steps", format_args!("give at most {MOST_STEPS}")));
@@ -77,40 +78,34 @@ impl Definition {
         if self.from_image.is_some() == self.from_template.is_some() {
             return Err(invalid("fromImage", "give it or fromTemplate"));
         }
-        let step = |(instruction, number): (&Instruction, usize)| {
+        let mut steps = Vec::new();
+        for (instruction, number) in self.steps.iter().zip(1..) {
             let step =
                 instruction.step(&mut archive).map_err(|why| invalid(&format!("step {number}"), why))?;
-            Ok((format!("{} {}", instruction.r#type, instruction.args.join(" ").trim_end()), step))
-        };
-        let commands = self.start_cmd.iter().flat_map(|start| {
-            [
-                (START_LABEL.into(), start.clone()),
-                (READY_LABEL.into(), self.ready_cmd.clone().unwrap_or_default()),
-            ]
-        });
-        Ok(Recipe {
-            base: Image::host(),
-            steps: self.steps.iter().zip(1..).map(step).collect::<Result<_>>()?,
-            fresh_from: self.steps.iter().position(|step| step.force == Some(true)),
-            labels: commands.collect(),
-        })
+            let text = format!("{} {}", instruction.r#type, instruction.args.join(" ").trim_end());
+            steps.push((text, step));
+        }
+        Ok(Recipe { steps, fresh_from: self.steps.iter().position(|step| step.force == Some(true)) })
     }
 
-    pub async fn base(&self, dialect: &Dialect, listener: &Listener) -> Result<Image> {
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        match &self.start_cmd {
+            Some(start) => start_command_labels(start, self.ready_cmd.as_deref()),
+            None => BTreeMap::new(),
+        }
+    }
+
+    pub async fn base(&self, e2b: &E2bState) -> Result<Base> {
         let image = self.from_image.as_deref().filter(|name| name.trim_end_matches(":latest") != STOCK_IMAGE);
-        let (images, login) =
-            (dialect.node.images(), self.from_image_registry.as_ref().map(Credentials::deserialize));
-        match (image.map(images::parse_name).transpose()?, login) {
-            (None, _) => {
-                Ok(Template::find(dialect, self.from_template.as_deref().unwrap_or(BASE)).await?.image)
-            }
-            (Some(None), _) => Ok(Image::host()),
-            (Some(Some(name)), None) => images.ensure(&name, listener).await,
-            (Some(Some(name)), Some(Ok(login))) => match images.find_snapshot(&name).await? {
-                Some(snapshot) => Ok(snapshot),
-                None => images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await,
-            },
-            (_, Some(Err(_))) => Err(invalid(
+        let Some(image) = image else {
+            let template = Template::find(e2b, self.from_template.as_deref().unwrap_or(BASE)).await?;
+            return Ok(Base::Image(template.image.into()));
+        };
+        let Some(name) = images::parse_name(image)? else { return Ok(Base::Image(Image::host().into())) };
+        let Some(login) = &self.from_image_registry else { return Ok(Base::Named(name)) };
+        match Credentials::deserialize(login) {
+            Ok(login) => Ok(Base::Private(name, login)),
+            Err(_) => Err(invalid(
                 "fromImageRegistry",
                 "AWS and GCP logins are not supported; give a username and a password",
             )),

@@ -1,15 +1,15 @@
-//! One request and its response, from the first header to the last byte.
+//! Ties a request to its credential, from the first header to the last byte of the response.
 //!
 //! The listener passes every request through [`serve`]. Whatever checks its credential then calls [`admit`].
 //! From there on, revoking the token ends the handler, both bodies and an upgraded connection, in every dialect.
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use arenite_common::Result;
+use arenite_common::{Result, lock};
 use arenite_node::Token;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
@@ -33,17 +33,17 @@ use crate::request;
 const REVOKED: &str = "the token has been revoked; ask the server's owner for another";
 
 const SHORT_BODY: u64 = 64 << 10;
-const SHORT_BODY_PATIENCE: Duration = Duration::from_secs(2);
+const SHORT_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An extension of every request.
 #[derive(Clone)]
-pub struct Exchange {
+pub struct Admission {
     connection: Weak<Connection>,
     /// The workspace token that the request was admitted under.
     token: watch::Sender<Option<Token>>,
 }
 
-impl Exchange {
+impl Admission {
     /// Ends once the request's token is revoked. For work that goes on in a task of its own.
     pub fn revoked(&self) -> impl Future<Output = ()> + use<> {
         let mut admitted = self.token.subscribe();
@@ -64,15 +64,15 @@ impl Exchange {
 /// Ties a request to the workspace and the credential that it has shown. The error is the response for a token
 /// that has been revoked, or a workspace that has too many connections.
 pub async fn admit(request: Request, workspace: &str, credential: &Credential) -> Result<Request, Response> {
-    let Some(exchange) = request.extensions().get::<Exchange>() else { return Ok(request) };
+    let Some(admission) = request.extensions().get::<Admission>() else { return Ok(request) };
     if let Credential::Token(token) = credential {
         if token.is_revoked() {
             request::discard(request.into_body()).await;
             return Err(refusal(false));
         }
-        exchange.token.send_replace(Some(token.clone()));
+        admission.token.send_replace(Some(token.clone()));
     }
-    let Some(connection) = exchange.connection.upgrade() else { return Ok(request) };
+    let Some(connection) = admission.connection.upgrade() else { return Ok(request) };
     if let Err(error) = connection.identify(workspace, credential) {
         request::discard(request.into_body()).await;
         let headers = [(RETRY_AFTER, "1"), (CONNECTION, "close")];
@@ -87,36 +87,36 @@ pub async fn serve(
     request: Request<Incoming>,
 ) -> Result<Response, Infallible> {
     let in_use = connection.begin_use();
-    let exchange = Exchange { connection: Arc::downgrade(&connection), token: watch::Sender::default() };
+    let admission = Admission { connection: Arc::downgrade(&connection), token: watch::Sender::default() };
     let content_type = request::header(request.headers(), CONTENT_TYPE.as_str());
     let is_grpc = content_type == "application/grpc" || content_type.starts_with("application/grpc+");
     let mut request =
-        request.map(|body| RequestBody { body: Some(body), revoked: Some(exchange.revoked().boxed()) });
-    request.extensions_mut().insert(exchange.clone());
+        request.map(|body| RequestBody { body: Some(body), revoked: Some(admission.revoked().boxed()) });
+    request.extensions_mut().insert(admission.clone());
     let routes = TowerToHyperService::new(routes);
     let response = tokio::select! {
         biased;
-        () = exchange.revoked() => return Ok(refusal(is_grpc)),
+        () = admission.revoked() => return Ok(refusal(is_grpc)),
         response = routes.call(request) => response?,
     };
     // The route may have met the revocation first, as a body that broke off.
-    if !response.status().is_success() && exchange.token.borrow().as_ref().is_some_and(Token::is_revoked) {
+    if !response.status().is_success() && admission.token.borrow().as_ref().is_some_and(Token::is_revoked) {
         return Ok(refusal(is_grpc));
     }
-    Ok(response.map(|body| Body::new(ResponseBody::new(body, in_use, &exchange, is_grpc))))
+    Ok(response.map(|body| Body::new(ResponseBody::new(body, in_use, &admission, is_grpc))))
 }
 
 /// For a route that takes the client's connection over, in place of `hyper::upgrade::on`.
 pub fn upgrade(request: &mut Request) -> Upgrade {
-    let exchange = request.extensions().get::<Exchange>().cloned();
-    let connection = exchange.as_ref().and_then(|exchange| exchange.connection.upgrade());
+    let admission = request.extensions().get::<Admission>().cloned();
+    let connection = admission.as_ref().and_then(|admission| admission.connection.upgrade());
     let client = hyper::upgrade::on(request);
-    Upgrade { client, exchange, in_use: connection.map(|connection| connection.begin_use()) }
+    Upgrade { client, admission, in_use: connection.map(|connection| connection.begin_use()) }
 }
 
 pub struct Upgrade {
     client: hyper::upgrade::OnUpgrade,
-    exchange: Option<Exchange>,
+    admission: Option<Admission>,
     in_use: Option<InUse>,
 }
 
@@ -127,12 +127,12 @@ impl Upgrade {
     where
         F: Future<Output = std::io::Result<()>>,
     {
-        let (Some(exchange), Some(in_use)) = (self.exchange, self.in_use) else { return Ok(()) };
+        let (Some(admission), Some(in_use)) = (self.admission, self.in_use) else { return Ok(()) };
         let connection = in_use.mark_upgraded();
         let client = self.client.await.map_err(std::io::Error::other)?;
         tokio::select! {
             biased;
-            () = exchange.revoked() => Ok(()),
+            () = admission.revoked() => Ok(()),
             () = connection.evicted() => Ok(()),
             ended = work(client, in_use) => ended,
         }
@@ -200,7 +200,7 @@ impl Drop for RequestBody {
         let is_short = self.size_hint().exact().is_some_and(|left| (1..=SHORT_BODY).contains(&left));
         if is_short && let (Some(body), Ok(runtime)) = (self.body.take(), Handle::try_current()) {
             let read = axum::body::to_bytes(Body::new(body), SHORT_BODY as usize);
-            runtime.spawn(async { tokio::time::timeout(SHORT_BODY_PATIENCE, read).await });
+            runtime.spawn(async { tokio::time::timeout(SHORT_BODY_TIMEOUT, read).await });
         }
     }
 }
@@ -216,13 +216,14 @@ struct ResponseBody {
 }
 
 impl ResponseBody {
-    fn new(body: Body, in_use: InUse, exchange: &Exchange, is_grpc: bool) -> Self {
-        let needs_task = exchange.is_revocable() && !body.is_end_stream();
+    fn new(body: Body, in_use: InUse, admission: &Admission, is_grpc: bool) -> Self {
+        let needs_task = admission.is_revocable() && !body.is_end_stream();
         let source = Arc::new(Mutex::new(Some((body, in_use))));
         let mut taken = None;
         if needs_task {
             let (mut sender, receiver) = oneshot::channel();
-            let (source, revoked) = (Arc::downgrade(&source), exchange.revoked());
+            let source = Arc::downgrade(&source);
+            let revoked = admission.revoked();
             tokio::spawn(async move {
                 tokio::select! {
                     () = sender.closed() => {}
@@ -237,10 +238,6 @@ impl ResponseBody {
         }
         Self { source, taken, is_grpc, has_ended: false }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl HttpBody for ResponseBody {

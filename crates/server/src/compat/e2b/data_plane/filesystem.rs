@@ -20,7 +20,7 @@ struct Target {
     depth: u32,
 }
 
-/// Nothing lies below a file, either.
+/// A path below a file counts as not found.
 async fn describe(files: &mut Files, path: &Path) -> Result<FileInfo> {
     let error = match files.describe(path).await {
         Err(error) if error.kind == ErrorKind::Invalid => error,
@@ -57,10 +57,9 @@ pub async fn make_dir(call: &mut Call) -> RpcResult<Value> {
 
 pub async fn rename(call: &mut Call) -> RpcResult<Value> {
     let (target, mut files) = begin(call).await?;
-    let [from, to] =
-        [&target.path, &target.destination].map(|path| resolve_named(&call.session, &call.user, path));
-    let to = to?;
-    files.rename(&from?, &to, true).await?;
+    let to = resolve_named(&call.session, &call.user, &target.destination)?;
+    let from = resolve_named(&call.session, &call.user, &target.path)?;
+    files.rename(&from, &to, true).await?;
     entry(&mut files, &to).await
 }
 

@@ -1,4 +1,4 @@
-//! Downloads and uploads.
+//! Downloads and writer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -39,7 +39,7 @@ pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
         let target: Target = request::query(&parts.uri)?;
         // A signature covers the query alone.
         let headers = if target.signature.is_empty() { &parts.headers } else { &HeaderMap::new() };
-        let user = super::account(&session, &target.username, headers).await?;
+        let user = super::auth::account(&session, &target.username, headers).await?;
         match parts.method {
             Method::GET | Method::HEAD => {
                 download(session, &user, &target.path).await.map_err(ApiError::of_file)
@@ -78,14 +78,14 @@ fn metadata(headers: &HeaderMap) -> Result<BTreeMap<String, String>> {
     Ok(all)
 }
 
-struct Uploads {
+struct FileWriter {
     files: Files,
     metadata: BTreeMap<String, String>,
     paths: BTreeSet<PathBuf>,
     views: JsonArray,
 }
 
-impl Uploads {
+impl FileWriter {
     async fn begin(&mut self, path: PathBuf) -> Result<()> {
         if !self.paths.insert(path.clone()) || self.paths.len() > MOST_FILES {
             return Err(invalid(
@@ -110,8 +110,9 @@ async fn upload(
     body: &mut BodyDataStream,
 ) -> Result<JsonArray> {
     let mut content = transfer::decoded(headers, body)?;
-    let (metadata, files) = (metadata(headers)?, entries::open(session, user).await?);
-    let mut uploads = Uploads { files, metadata, paths: BTreeSet::new(), views: JsonArray::bare() };
+    let metadata = metadata(headers)?;
+    let files = entries::open(session, user).await?;
+    let mut writer = FileWriter { files, metadata, paths: BTreeSet::new(), views: JsonArray::bare() };
     let kind = header(headers, CONTENT_TYPE.as_str());
     let Some(boundary) = multipart::boundary(kind) else {
         if kind.to_ascii_lowercase().starts_with("multipart/") {
@@ -120,22 +121,23 @@ async fn upload(
                 "send multipart/form-data with its boundary, or the file alone",
             ));
         }
-        uploads.begin(entries::resolve_named(session, user, path)?).await?;
+        writer.begin(entries::resolve_named(session, user, path)?).await?;
         while let Some(chunk) = content.next().await {
-            uploads.files.append(&chunk?).await?;
+            writer.files.append(&chunk?).await?;
         }
-        return uploads.files.commit().await.map(|_| uploads.views);
+        writer.files.commit().await?;
+        return Ok(writer.views);
     };
     let mut form = Form::new(content, boundary, Stop::AtBoundary);
     while let Some(head) = form.next_part().await? {
         if head.field == "file" {
             let path = if path.is_empty() { head.file_name.as_deref().unwrap_or_default() } else { path };
-            uploads.begin(entries::resolve_named(session, user, path)?).await?;
+            writer.begin(entries::resolve_named(session, user, path)?).await?;
             while let Some(chunk) = form.chunk().await? {
-                uploads.files.append(&chunk).await?;
+                writer.files.append(&chunk).await?;
             }
-            uploads.files.commit().await?;
+            writer.files.commit().await?;
         }
     }
-    Ok(uploads.views)
+    Ok(writer.views)
 }

@@ -1,10 +1,11 @@
-//! Leads each request to the routes of its token's workspace. Those have a node that sees no other, so no
-//! dialect has a check of its own to forget.
+//! Sends each request to the routes of its token's workspace. Their node sees no other workspace, so no dialect
+//! has to check that itself.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arenite_catalog::DEFAULT_WORKSPACE;
+use arenite_common::lock;
 use arenite_sandbox::network::Policy;
 use axum::Router;
 use axum::extract::{Request, State};
@@ -14,17 +15,19 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use crate::access::{self, Caller};
+use crate::app::{App, AppState};
 use crate::compat::{concave, databricks, e2b};
 use crate::metrics::{self, Metrics};
-use crate::{App, Shared, console, exchange, health, mcp, published, rest, v1};
+use crate::{admission, console, health, mcp, published, rest, v1};
 
-struct Front {
+struct Routing {
     owners_token: String,
     /// The owner's, from which the others are made.
     app: App,
-    e2b: e2b::Dialect,
+    e2b: e2b::E2bState,
     metrics: Arc<Metrics>,
     mcp_network: Policy,
+    /// By workspace.
     routes: Mutex<HashMap<String, Router>>,
 }
 
@@ -34,9 +37,9 @@ pub fn routes(
     mcp_network: Policy,
     meters: &metrics::SandboxMeters,
 ) -> Router {
-    let (e2b, metrics) =
-        (e2b::Dialect::new(app.clone(), &owners_token), Metrics::new(app.node.clone(), meters));
-    let front = Front {
+    let e2b = e2b::E2bState::new(app.clone(), &owners_token);
+    let metrics = Metrics::new(app.node.clone(), meters);
+    let routing = Routing {
         owners_token,
         app: app.clone(),
         e2b: e2b.clone(),
@@ -45,50 +48,52 @@ pub fn routes(
         routes: Mutex::default(),
     };
     // Making them also starts to clear what the last server's MCP sessions have left.
-    drop(front.routes_of(DEFAULT_WORKSPACE));
+    drop(routing.routes_of(DEFAULT_WORKSPACE));
     // Outside the routing, which would add its own headers to an app's answer.
     Router::new()
         .fallback(dispatch)
-        .with_state(Arc::new(front))
-        .layer(from_fn_with_state(app.published.clone(), published::divert))
-        .layer(from_fn_with_state(e2b, e2b::divert))
+        .with_state(Arc::new(routing))
+        .layer(from_fn_with_state(app.published.clone(), published::intercept))
+        .layer(from_fn_with_state(e2b, e2b::intercept))
         .layer(from_fn_with_state(metrics, metrics::count))
 }
 
-async fn dispatch(State(front): State<Arc<Front>>, mut request: Request) -> Response {
-    let routes = match Caller::of(request.headers(), &front.owners_token, &front.app.node) {
+async fn dispatch(State(routing): State<Arc<Routing>>, mut request: Request) -> Response {
+    let routes = match Caller::of(request.headers(), &routing.owners_token, &routing.app.node) {
         Some(caller) => {
-            request = match exchange::admit(request, &caller.workspace, &caller.credential).await {
+            request = match admission::admit(request, &caller.workspace, &caller.credential).await {
                 Ok(request) => request,
                 Err(refusal) => return refusal,
             };
-            let routes = front.routes_of(&caller.workspace);
+            let routes = routing.routes_of(&caller.workspace);
             request.extensions_mut().insert(caller);
             routes
         }
         // Each dialect refuses it in its own way.
-        None => {
-            let named =
-                e2b::uploaders_workspace(request.uri()).and_then(|name| front.made().get(name).cloned());
-            named.unwrap_or_else(|| front.routes_of(DEFAULT_WORKSPACE))
-        }
+        None => routing.routes_without_token(&request),
     };
     let Ok(response) = TowerToHyperService::new(routes).call(request).await;
     response
 }
 
-impl Front {
-    fn made(&self) -> MutexGuard<'_, HashMap<String, Router>> {
-        self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+impl Routing {
+    /// An upload's address may name a workspace, but must not create one.
+    fn routes_without_token(&self, request: &Request) -> Router {
+        if let Some(workspace) = e2b::uploaders_workspace(request.uri())
+            && let Some(routes) = lock(&self.routes).get(workspace)
+        {
+            return routes.clone();
+        }
+        self.routes_of(DEFAULT_WORKSPACE)
     }
 
     fn routes_of(&self, workspace: &str) -> Router {
-        self.made().entry(workspace.into()).or_insert_with(|| self.make_routes(workspace)).clone()
+        lock(&self.routes).entry(workspace.into()).or_insert_with(|| self.make_routes(workspace)).clone()
     }
 
     fn make_routes(&self, workspace: &str) -> Router {
         let node = self.app.node.workspace(workspace);
-        let app = Arc::new(Shared { node: node.clone(), ..Shared::clone(&self.app) });
+        let app = Arc::new(AppState { node: node.clone(), ..AppState::clone(&self.app) });
         let mcp = mcp::over_http(mcp::Provider { node, network: self.mcp_network.clone(), project: None });
         Router::new()
             .merge(health::routes(app.node.clone()))
@@ -96,7 +101,7 @@ impl Front {
             .merge(mcp.route_layer(from_fn(access::guard)))
             .merge(self.metrics.routes())
             .merge(console::routes())
-            .merge(self.e2b.for_app(app.clone()).routes())
+            .merge(e2b::routes(self.e2b.for_app(app.clone())))
             .merge(databricks::discovery())
             .merge(rest::router::serve(app.clone(), v1::routes().merge(databricks::routes(app))))
     }

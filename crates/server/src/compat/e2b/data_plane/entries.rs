@@ -14,19 +14,26 @@ const METADATA: &str = "user.e2b.";
 
 pub async fn open(instance: &Instance, user: &Account) -> Result<Files> {
     let mut files = instance.files_for(user).await?;
-    files.elaborate(METADATA).await.map(|()| files)
+    files.elaborate(METADATA).await?;
+    Ok(files)
 }
 
-/// No path is the image's working folder. Any other that is relative starts from the user's home.
+/// An empty path is the image's working folder. Any other relative path starts from the user's home.
 pub fn resolve(instance: &Instance, user: &Account, path: &str) -> Result<PathBuf> {
-    if let Some(workdir) = instance.facts().layout.workdir.as_ref().filter(|_| path.is_empty()) {
+    if path.is_empty()
+        && let Some(workdir) = &instance.facts().layout.workdir
+    {
         return Ok(workdir.clone());
     }
     let home = Path::new(&user.home);
     let whole = paths::resolve(path, home, home).map_err(|error| invalid("path", error))?;
     let mut resolved = PathBuf::new();
     for part in whole.components() {
-        if part == Component::ParentDir { _ = resolved.pop() } else { resolved.push(part) }
+        if part == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
+        }
     }
     Ok(resolved)
 }
@@ -93,7 +100,8 @@ pub fn view(path: &Path, info: &FileInfo) -> Value {
         "modifiedTime": modified.filter(|time| time.as_second() >= -62_135_596_800).unwrap_or_default().to_string(),
     });
     if let Some(target) = target {
-        (view["symlinkTarget"], view["isSymlink"]) = (String::from_utf8_lossy(target).into(), true.into());
+        view["symlinkTarget"] = String::from_utf8_lossy(target).into();
+        view["isSymlink"] = true.into();
     }
     if !info.labels.is_empty() {
         view["metadata"] = json!(info.labels.iter().cloned().collect::<BTreeMap<_, _>>());

@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::compat::e2b::error::{ApiError, ApiResult};
 use crate::request::{self, invalid};
-use crate::time::write_time;
+use arenite_api::time::write_time;
 
 const FIELDS: [(&str, &str); 11] = [
     ("text/plain", "text"),
@@ -38,12 +38,12 @@ const FIELDS: [(&str, &str); 11] = [
 ];
 
 /// How long the start of a line waits for its end.
-const LINE_PATIENCE: Duration = Duration::from_millis(200);
+const LINE_TIMEOUT: Duration = Duration::from_millis(200);
 
 const RESTARTED: &str = "arenite: the context was restarted, and has lost its state\n";
 
 #[derive(Deserialize)]
-struct Wishes {
+struct InterpreterRequest {
     code: Option<String>,
     context_id: Option<String>,
     language: Option<String>,
@@ -51,7 +51,7 @@ struct Wishes {
     cwd: Option<String>,
 }
 
-impl Wishes {
+impl InterpreterRequest {
     fn language(&self) -> Result<Language> {
         let name = self.language.as_deref().unwrap_or("python");
         let why = format_args!("{name:?} is not supported by Arenite; choose python, javascript or bash");
@@ -65,11 +65,11 @@ fn view(Context { id, language, cwd }: Context) -> Value {
 
 pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
     let (parts, body) = request.into_parts();
-    let wishes: Wishes = request::json(body).await?;
+    let request: InterpreterRequest = request::json(body).await?;
     let answer = match (&parts.method, &parts.uri.path().split('/').skip(1).collect::<Vec<_>>()[..]) {
-        (&Method::POST, ["execute"]) => return Ok(execute(session, wishes).await?),
+        (&Method::POST, ["execute"]) => return Ok(execute(session, request).await?),
         (&Method::POST, ["contexts"]) => {
-            view(session.create_context(wishes.language()?, wishes.cwd.as_deref()).await?)
+            view(session.create_context(request.language()?, request.cwd.as_deref()).await?)
         }
         (&Method::GET, ["contexts"]) => session.contexts().await?.into_iter().map(view).collect(),
         (&Method::DELETE, ["contexts", id]) => session.delete_context(id).await?.into(),
@@ -79,17 +79,17 @@ pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
     Ok(Json(answer).into_response())
 }
 
-async fn execute(session: Session, wishes: Wishes) -> Result<Response> {
-    let context = match &wishes.context_id {
-        Some(_) if wishes.language.is_some() => {
+async fn execute(session: Session, request: InterpreterRequest) -> Result<Response> {
+    let context = match &request.context_id {
+        Some(_) if request.language.is_some() => {
             return Err(invalid("language", "a context has its own, so leave it out"));
         }
         Some(id) => id.clone(),
-        None => wishes.language()?.name().into(),
+        None => request.language()?.name().into(),
     };
-    let code = wishes.code.ok_or_else(|| invalid("code", "it is missing"))?;
-    let (instance, cell) =
-        ((*session).clone(), Cell { code, env: wishes.env_vars.unwrap_or_default(), timeout: None });
+    let code = request.code.ok_or_else(|| invalid("code", "it is missing"))?;
+    let instance = (*session).clone();
+    let cell = Cell { code, env: request.env_vars.unwrap_or_default(), timeout: None };
     let events = session.run_cell(&context, cell).await?;
     // There are no keep-alive lines: the Python SDK's timeout is for a silence, and they would put it off for ever.
     let lines =
@@ -127,8 +127,11 @@ struct WholeLines {
 
 impl WholeLines {
     async fn next(&mut self) -> Option<CellEvent> {
-        let mut event = if self.next.is_some() { self.next.take() } else { self.events.recv().await }?;
-        let give_up = Instant::now() + LINE_PATIENCE;
+        let mut event = match self.next.take() {
+            Some(event) => event,
+            None => self.events.recv().await?,
+        };
+        let give_up = Instant::now() + LINE_TIMEOUT;
         while let CellEvent::Output { stream, text } = &mut event
             && !text.ends_with('\n')
             && text.len() < CHUNK
@@ -159,13 +162,15 @@ fn translate(event: CellEvent) -> Vec<Value> {
         }
         CellEvent::Ended { restarted, .. } => (restarted, json!({"type": "end_of_execution"})),
     };
-    restarted.then(|| output("stderr", RESTARTED)).into_iter().chain([line]).collect()
+    if restarted { vec![output("stderr", RESTARTED), line] } else { vec![line] }
 }
 
 fn result(main: bool, mut formats: Formats) -> Value {
     let mut line = json!({"type": "result", "is_main_result": main});
     for (kind, field) in FIELDS {
-        formats.remove(kind).into_iter().for_each(|value| line[field] = value);
+        if let Some(value) = formats.remove(kind) {
+            line[field] = value;
+        }
     }
     let text = line["text"].as_str().unwrap_or_default();
     if let Some(inner) =
@@ -186,7 +191,9 @@ fn write_line(line: &Value) -> String {
         if c.is_ascii() {
             text.push(c);
         } else {
-            c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(text, "\\u{unit:04x}"));
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                let _ = write!(text, "\\u{unit:04x}");
+            }
         }
     }
     text

@@ -37,15 +37,15 @@ struct Config {
     cwd: Option<String>,
 }
 
-/// What a listing shows, and the agent would not know.
+/// Kept in the command's note, since a listing shows them as they were given.
 #[derive(Default, Serialize, Deserialize)]
-struct Remark {
+struct StartOptions {
     tag: Option<String>,
     envs: BTreeMap<String, String>,
     cwd: Option<String>,
 }
 
-impl Remark {
+impl StartOptions {
     fn of(command: &CommandInfo) -> Self {
         serde_json::from_str(&command.note).unwrap_or_default()
     }
@@ -87,7 +87,7 @@ struct Selector {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Order {
+struct ProcessRequest {
     process: Selector,
     pty: Option<Terminal>,
     input: Input,
@@ -117,28 +117,31 @@ async fn running(instance: &Instance) -> RpcResult<Vec<CommandInfo>> {
 
 impl Selector {
     fn unknown(&self) -> RpcError {
-        let name = self
-            .pid
-            .map_or(format!("tag {:?}", self.tag.as_deref().unwrap_or_default()), |pid| format!("pid {pid}"));
+        let name = match self.pid {
+            Some(pid) => format!("pid {pid}"),
+            None => format!("tag {:?}", self.tag.as_deref().unwrap_or_default()),
+        };
         Code::NOT_FOUND.error(format!("no running command has the {name}"))
     }
 
-    /// By its pid it may have ended.
+    /// A pid also finds a command that has ended.
     async fn find(&self, instance: &Instance) -> RpcResult<CommandInfo> {
         let found = match self.pid {
             Some(pid) => instance.commands(None, 1, Only::WithPid(pid)).await?.0.pop(),
             None => running(instance)
                 .await?
                 .into_iter()
-                .find(|it| self.tag.is_some() && Remark::of(it).tag == self.tag),
+                .find(|it| self.tag.is_some() && StartOptions::of(it).tag == self.tag),
         };
         found.ok_or_else(|| self.unknown())
     }
 
     async fn find_running(&self, instance: &Instance) -> RpcResult<CommandInfo> {
-        Some(self.find(instance).await?)
-            .filter(|command| command.ending.is_none())
-            .ok_or_else(|| self.unknown())
+        let command = self.find(instance).await?;
+        if command.ending.is_some() {
+            return Err(self.unknown());
+        }
+        Ok(command)
     }
 }
 
@@ -167,12 +170,15 @@ fn end(execution: &Execution, ending: &Ending) -> Vec<RpcResult<Value>> {
     if verdict.exit_code != Some(0) {
         end["error"] = status.into();
     }
-    let remark =
-        verdict.remark().map(|remark| data(Stream::Stderr, format!("arenite: {remark}\n").as_bytes()));
-    remark.into_iter().chain([event("end", end)]).collect()
+    let mut messages = Vec::new();
+    if let Some(remark) = verdict.remark() {
+        messages.push(data(Stream::Stderr, format!("arenite: {remark}\n").as_bytes()));
+    }
+    messages.push(event("end", end));
+    messages
 }
 
-/// `started_in` is there for the caller that has started the command, and whose deadline it has.
+/// `started_in` is the command's working folder if this client has started it. The command's timeout is then the client's.
 fn follow(execution: Execution, started_in: Option<PathBuf>) -> Messages {
     let updates = stream::unfold(Some((execution, started_in)), async |state| {
         let (mut execution, started_in) = state?;
@@ -214,10 +220,11 @@ pub async fn start(call: &mut Call) -> RpcResult<Messages> {
         env: envs.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         workdir: Some(workdir.clone()),
         user: Some(call.user.clone()),
-        note: json!(Remark { tag, envs, cwd }).to_string(),
-        stdio: pty.map_or(Stdio::Pipes { stdin: stdin.unwrap_or(true), merged: false }, |pty| {
-            Stdio::Terminal(pty.into())
-        }),
+        note: json!(StartOptions { tag, envs, cwd }).to_string(),
+        stdio: match pty {
+            Some(pty) => Stdio::Terminal(pty.into()),
+            None => Stdio::Pipes { stdin: stdin.unwrap_or(true), merged: false },
+        },
         timeout: call.timeout,
         ..Command::new([program].into_iter().chain(args))
     };
@@ -226,16 +233,16 @@ pub async fn start(call: &mut Call) -> RpcResult<Messages> {
 
 /// Nothing is replayed but the end.
 pub async fn attach(call: &mut Call) -> RpcResult<Messages> {
-    let command = call.message::<Order>().await?.process.find(&call.session).await?;
+    let command = call.message::<ProcessRequest>().await?.process.find(&call.session).await?;
     let after = command.last_event.saturating_sub(command.ending.is_some().into());
     let execution = call.session.attach(&command.id, after, true).await?;
     Ok(stream::iter([event("start", json!({"pid": command.pid}))]).chain(follow(execution, None)).boxed())
 }
 
 pub async fn list(call: &mut Call) -> RpcResult<Value> {
-    call.message::<Order>().await?;
+    call.message::<ProcessRequest>().await?;
     let view = |command: &CommandInfo| {
-        let Remark { tag, envs, cwd } = Remark::of(command);
+        let StartOptions { tag, envs, cwd } = StartOptions::of(command);
         let argv: Vec<_> = command.argv.iter().map(|word| String::from_utf8_lossy(word)).collect();
         let (cmd, args) = argv.split_first()?;
         Some(
@@ -265,24 +272,26 @@ async fn write(instance: &Instance, command: &CommandInfo, Input { stdin, pty }:
 }
 
 pub async fn send_input(call: &mut Call) -> RpcResult<Value> {
-    let Order { process, input, .. } = call.message().await?;
-    write(&call.session, &process.find_running(&call.session).await?, input).await.map(|()| json!({}))
+    let ProcessRequest { process, input, .. } = call.message().await?;
+    let command = process.find_running(&call.session).await?;
+    write(&call.session, &command, input).await?;
+    Ok(json!({}))
 }
 
 #[derive(Deserialize)]
-struct Piece {
-    start: Option<Order>,
-    data: Option<Order>,
+struct InputMessage {
+    start: Option<ProcessRequest>,
+    data: Option<ProcessRequest>,
 }
 
 pub async fn stream_input(call: &mut Call) -> RpcResult<Value> {
     let start = call
-        .message::<Piece>()
+        .message::<InputMessage>()
         .await?
         .start
         .ok_or_else(|| Code::INVALID.error("the first message must be `start`"))?;
     let command = start.process.find_running(&call.session).await?;
-    while let Some(Piece { data, .. }) = call.next().await? {
+    while let Some(InputMessage { data, .. }) = call.next().await? {
         if let Some(data) = data {
             write(&call.session, &command, data.input).await?;
         }
@@ -291,7 +300,7 @@ pub async fn stream_input(call: &mut Call) -> RpcResult<Value> {
 }
 
 pub async fn close_stdin(call: &mut Call) -> RpcResult<Value> {
-    let command = call.message::<Order>().await?.process.find_running(&call.session).await?;
+    let command = call.message::<ProcessRequest>().await?.process.find_running(&call.session).await?;
     if command.terminal {
         return Err(Code::INTERNAL.error("a terminal has no stdin to close; send it Ctrl-D"));
     }
@@ -303,7 +312,7 @@ pub async fn close_stdin(call: &mut Call) -> RpcResult<Value> {
 }
 
 pub async fn signal(call: &mut Call) -> RpcResult<Value> {
-    let Order { process, signal, .. } = call.message().await?;
+    let ProcessRequest { process, signal, .. } = call.message().await?;
     let known = [("SIGNAL_SIGKILL", KILL, Scope::Tree), ("SIGNAL_SIGTERM", TERMINATE, Scope::Group)];
     let wanted = known.into_iter().find(|(name, number, _)| signal == *name || signal == *number);
     let (_, number, scope) =
@@ -322,7 +331,7 @@ pub async fn signal(call: &mut Call) -> RpcResult<Value> {
 }
 
 pub async fn resize(call: &mut Call) -> RpcResult<Value> {
-    let Order { process, pty, .. } = call.message().await?;
+    let ProcessRequest { process, pty, .. } = call.message().await?;
     let command = process.find_running(&call.session).await?;
     if let Some(pty) = pty {
         call.session.resize(&command.id, pty.into()).await?;

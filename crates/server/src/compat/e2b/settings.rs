@@ -1,4 +1,4 @@
-//! What this dialect keeps with a sandbox. This is part of the data format: a new field needs a default.
+//! What this dialect keeps in a sandbox's notes. This is part of the data format: a new field needs a default.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ const NAME: &str = "e2b";
 /// The default is that of a sandbox which another dialect has made.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Note {
+pub struct E2bSettings {
     pub template: Option<String>,
     /// Whether its ports are open to whoever knows its id.
     pub public_ports: bool,
@@ -21,12 +21,12 @@ pub struct Note {
     pub deny: Vec<String>,
 }
 
-impl Note {
+impl E2bSettings {
     pub fn of(settings: &Settings) -> Self {
         settings.notes.get(NAME).and_then(|note| Self::deserialize(note).ok()).unwrap_or_default()
     }
 
-    pub fn keep_in(&self, notes: &mut BTreeMap<String, serde_json::Value>) {
+    pub fn store_in(&self, notes: &mut BTreeMap<String, serde_json::Value>) {
         notes.insert(NAME.into(), serde_json::json!(self));
     }
 }

@@ -1,4 +1,4 @@
-//! Images, of which one that is damaged would make a model's service refuse the whole conversation.
+//! PNG, JPEG and GIF files for a model. A damaged one would make the model's service refuse the whole conversation.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
