@@ -22,7 +22,7 @@ IMPORTS = {
     "catalog": {"isolation", "image", "egress", "common"},
     "sandbox": BELOW_SANDBOX,
     "isolation": {"image", "common", "protocol", "sys"},
-    "egress": {"sys"},
+    "egress": {"common", "sys"},
     "image": {"common", "sys"},
     "common": set(),
     "agent": {"protocol", "sys"},

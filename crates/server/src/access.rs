@@ -21,7 +21,7 @@ pub const WRONG_TOKEN: &str = "the token is missing or wrong; `arenite env` prin
 pub fn owner_token(data: &DataDir) -> Result<String> {
     let path = data.join(TOKEN_FILE);
     match std::fs::read_to_string(&path) {
-        Ok(text) if trim(&text).len() >= 16 => Ok(trim(&text).to_owned()),
+        Ok(text) if trim(&text).len() >= 16 => Ok(trim(&text)),
         Ok(_) => Err(Error::invalid(format!(
             "the token in {path:?} is under 16 characters; delete the file to get a new one"
         ))),
@@ -35,8 +35,8 @@ pub fn owner_token(data: &DataDir) -> Result<String> {
     }
 }
 
-pub fn trim(token_file: &str) -> &str {
-    token_file.trim_start_matches('\u{feff}').trim()
+pub fn trim(token_file: &str) -> String {
+    arenite_common::text::decode(token_file.as_bytes()).trim().to_owned()
 }
 
 /// What a request was admitted with. E2B's sandbox tokens and signed URLs count as the token that asked for them.

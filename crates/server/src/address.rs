@@ -28,7 +28,7 @@ impl Address {
         let token = fs::read_to_string(data.join(access::TOKEN_FILE)).ok()?;
         Some(Self {
             url: url.trim().into(),
-            token: access::trim(&token).into(),
+            token: access::trim(&token),
             roots: data.canonicalize().ok()?.join(tls::ROOTS_FILE),
         })
     }

@@ -44,7 +44,8 @@ pub async fn read(body: Body) -> Result<Option<Vec<u8>>> {
 }
 
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let text = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
+    let bytes = arenite_common::text::without_bom(bytes);
+    let text = match bytes.trim_ascii() {
         b"" | b"null" => b"{}",
         // Serde would also read a struct from a list of its fields.
         text if text.starts_with(b"{") => text,

@@ -74,7 +74,7 @@ fn operators(chain: &Path, key: &Path) -> Result<(Identity, String)> {
     };
     let read = |path, option| {
         let text = fs::read_to_string(path).map_err(|cause| unusable(path, option, &cause))?;
-        Ok::<_, Error>(text.trim_start_matches('\u{feff}').replace('\r', ""))
+        Ok::<_, Error>(arenite_common::text::decode(text.as_bytes()).replace('\r', ""))
     };
     let text = read(chain, "--tls-cert")?;
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())

@@ -5,12 +5,45 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use arenite_common::text::{self, Decoder};
+
 pub const LONGEST: usize = 64 << 20;
 
-#[derive(Clone, Copy)]
 enum Encoding {
+    /// Fewer than two bytes have arrived.
+    Unknown(Vec<u8>),
+    /// Passed on as it is, so that the JSON parser refuses a line that is not valid.
     Utf8,
-    Utf16(fn([u8; 2]) -> u16),
+    Utf16(Decoder),
+}
+
+impl Encoding {
+    /// JSON starts with an ASCII character, so in UTF-16 one of its first two bytes is zero.
+    fn of(start: &[u8]) -> Self {
+        match start {
+            [_, 0, ..] => Self::Utf16(Decoder::utf16(false)),
+            [0, _, ..] => Self::Utf16(Decoder::utf16(true)),
+            _ if text::is_utf16(start) => Self::Utf16(Decoder::utf16(false)),
+            _ => Self::Utf8,
+        }
+    }
+
+    /// No bytes mean the end of the file.
+    fn convert(&mut self, bytes: &[u8]) -> Vec<u8> {
+        match self {
+            Self::Utf8 => bytes.to_vec(),
+            Self::Utf16(decoder) => decoder.add(bytes).into_bytes(),
+            Self::Unknown(start) => {
+                start.extend_from_slice(bytes);
+                if start.len() < 2 && !bytes.is_empty() {
+                    return Vec::new();
+                }
+                let start = std::mem::take(start);
+                *self = Self::of(&start);
+                self.convert(&start)
+            }
+        }
+    }
 }
 
 pub struct Line {
@@ -21,8 +54,7 @@ pub struct Line {
 
 pub struct Lines {
     file: File,
-    encoding: Option<Encoding>,
-    undecoded: Vec<u8>,
+    encoding: Encoding,
     /// `None` once the line has grown too long.
     current: Option<Vec<u8>>,
     after_return: bool,
@@ -33,20 +65,18 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(file: File) -> Self {
-        let (undecoded, ready) = Default::default();
         Self {
             file,
-            encoding: None,
-            undecoded,
+            encoding: Encoding::Unknown(Vec::new()),
             current: Some(Vec::new()),
             after_return: false,
             count: 0,
-            ready,
+            ready: VecDeque::new(),
             has_ended: false,
         }
     }
 
-    /// The next that is not blank, of those that have been read.
+    /// The next line that is not blank, of those that have been read.
     pub fn take(&mut self) -> Option<Line> {
         self.ready.pop_front()
     }
@@ -60,15 +90,20 @@ impl Lines {
             }
             len => len?,
         };
-        self.undecoded.extend_from_slice(&buffer[..len]);
         self.has_ended = len == 0;
-        let text = self.decode();
+        let text = self.encoding.convert(&buffer[..len]);
         for piece in text.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
-            if std::mem::replace(&mut self.after_return, piece.ends_with(b"\r")) && piece == b"\n" {
+            let completes_crlf = self.after_return && piece == b"\n";
+            self.after_return = piece.ends_with(b"\r");
+            if completes_crlf {
                 continue;
             }
-            self.current.take_if(|current| current.len() + piece.len() > LONGEST + 1);
-            self.current.iter_mut().for_each(|current| current.extend_from_slice(piece));
+            match &mut self.current {
+                Some(current) if current.len() + piece.len() <= LONGEST + 1 => {
+                    current.extend_from_slice(piece)
+                }
+                _ => self.current = None,
+            }
             if piece.ends_with(b"\n") || piece.ends_with(b"\r") {
                 self.end_line();
             }
@@ -79,38 +114,18 @@ impl Lines {
         Ok(())
     }
 
-    fn decode(&mut self) -> Vec<u8> {
-        self.encoding = self.encoding.or(match self.undecoded[..] {
-            [0xff, 0xfe, ..] | [_, 0, ..] => Some(Encoding::Utf16(u16::from_le_bytes)),
-            [0xfe, 0xff, ..] | [0, _, ..] => Some(Encoding::Utf16(u16::from_be_bytes)),
-            [_] if !self.has_ended => None,
-            _ => Some(Encoding::Utf8),
-        });
-        match self.encoding {
-            None => Vec::new(),
-            Some(Encoding::Utf8) => std::mem::take(&mut self.undecoded),
-            Some(Encoding::Utf16(unit)) => {
-                let mut units: Vec<_> = self.undecoded.as_chunks().0.iter().copied().map(unit).collect();
-                // The first half of a pair waits for the second.
-                units.pop_if(|last| (0xd800..0xdc00).contains(last) && !self.has_ended);
-                self.undecoded.drain(..2 * units.len());
-                String::from_utf16_lossy(&units).into_bytes()
-            }
-        }
-    }
-
     fn end_line(&mut self) {
         self.count += 1;
-        // Files that were joined have a mark at the start of each, and DOS put one at the end.
-        let clean = |text: Vec<u8>| {
-            let text = text.trim_ascii();
-            let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-            text.strip_suffix(b"\x1a").unwrap_or(text).trim_ascii().to_vec()
+        let Some(line) = self.current.replace(Vec::new()) else {
+            self.ready.push_back(Line { number: self.count, text: None });
+            return;
         };
-        let text = self.current.replace(Vec::new()).map(clean);
-        self.ready.extend(
-            text.as_ref().is_none_or(|text| !text.is_empty()).then_some(Line { number: self.count, text }),
-        );
+        // Files that were joined have a byte-order mark at the start of each, and DOS put Ctrl-Z at the end.
+        let line = text::without_bom(line.trim_ascii());
+        let line = line.strip_suffix(b"\x1a").unwrap_or(&line).trim_ascii();
+        if !line.is_empty() {
+            self.ready.push_back(Line { number: self.count, text: Some(line.to_vec()) });
+        }
     }
 }
 

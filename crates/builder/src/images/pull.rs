@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use arenite_catalog::{DEFAULT_WORKSPACE, Shelf};
-use arenite_common::{Context, Error, ErrorKind, Result, off_runtime, on_disk, text};
+use arenite_common::{Context, Error, ErrorKind, Result, off_runtime, on_disk};
 use arenite_egress::Gateway;
 use arenite_image::Image;
 use arenite_image::oci::{Credentials, Firewall, Reference, Source};
@@ -32,7 +32,7 @@ impl Firewall for NetworkCeiling {
 
 /// Looks in this process's Docker settings.
 pub fn find_login(registry: &str) -> io::Result<Option<Credentials>> {
-    Credentials::find(registry, text::normalise, &mut String::new())
+    Credentials::find(registry, &mut String::new())
 }
 
 impl Images {
@@ -75,7 +75,7 @@ impl Images {
             // Says why no login was found, for a registry that turns out to want one.
             let mut remark = String::new();
             if login.is_none() && !self.is_guest() {
-                login = on_disk(|| Credentials::find(&reference.registry, text::normalise, &mut remark))?;
+                login = on_disk(|| Credentials::find(&reference.registry, &mut remark))?;
             }
             if login.is_some() {
                 remark.clear();

@@ -5,6 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use arenite_common::text;
 use hickory_proto::op::{Edns, Message, MessageType, Query, ResponseCode};
 use hickory_proto::rr::{Record, RecordType};
 use tokio::net::{TcpStream, UdpSocket};
@@ -22,7 +23,7 @@ pub async fn look_up(name: &str, question: &Query) -> Result<Vec<Record>, Respon
     let wanted = name.to_owned();
     let by_address = question.query_type == RecordType::A;
     let settings = move || {
-        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        let read = |path| text::decode(&std::fs::read(path).unwrap_or_default()).into_owned();
         let listed = if by_address { listed(&read("/etc/hosts"), &wanted) } else { Vec::new() };
         (listed, servers(&read("/etc/resolv.conf")))
     };
@@ -77,7 +78,7 @@ async fn exchange(server: SocketAddr, query: &Message) -> io::Result<Message> {
 }
 
 fn entries(file: &str) -> impl Iterator<Item = (&str, std::str::SplitWhitespace<'_>)> {
-    file.trim_start_matches('\u{feff}').lines().filter_map(|line| {
+    file.lines().filter_map(|line| {
         let mut words = line.split(['#', ';']).next()?.split_whitespace();
         Some((words.next()?, words))
     })
@@ -112,6 +113,7 @@ mod tests {
     #[test]
     fn the_hosts_settings_are_read_as_they_are_saved() {
         let hosts = "\u{feff}203.0.113.1\tA.test b.test # c.test\r\n::1 a.test\n#203.0.113.2 a.test\n203.0.113.3 a.test";
+        let hosts = &text::decode(hosts.as_bytes());
         assert_eq!(listed(hosts, "a.test"), [Ipv4Addr::new(203, 0, 113, 1), Ipv4Addr::new(203, 0, 113, 3)]);
         assert!(listed(hosts, "c.test").is_empty());
         let found =

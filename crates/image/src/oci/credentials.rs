@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use arenite_common::text;
 use base64::Engine;
 use serde::{Deserialize, Serialize};
 
@@ -52,18 +53,14 @@ impl Credentials {
         (self.username == TOKEN_USER).then_some(&self.password)
     }
 
-    /// `clean` undoes what an editor has done to the file. `remark` is told what would explain a refusal.
-    pub fn find(
-        registry: &str,
-        clean: fn(Vec<u8>) -> Vec<u8>,
-        remark: &mut String,
-    ) -> io::Result<Option<Self>> {
+    /// `remark` is told what would explain a refusal.
+    pub fn find(registry: &str, remark: &mut String) -> io::Result<Option<Self>> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let folder = variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")));
         let Some(folder) = folder else { return Ok(None) };
         let path = folder.join("config.json");
         let Ok(bytes) = std::fs::read(&path) else { return Ok(None) };
-        let bytes = clean(bytes);
+        let bytes = text::normalise(bytes);
         if bytes.trim_ascii().is_empty() {
             return Ok(None);
         }

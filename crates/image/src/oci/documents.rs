@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use arenite_common::text;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -10,8 +11,7 @@ use crate::error::refused;
 use crate::{ARCHITECTURE, Config};
 
 pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> io::Result<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).map_err(|cause| {
+    serde_json::from_slice(&text::without_bom(bytes)).map_err(|cause| {
         refused(format!("{what} is damaged: {}", cause.to_string().chars().take(200).collect::<String>()))
     })
 }

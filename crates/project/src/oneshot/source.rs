@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_common::text::normalise;
+use arenite_common::text::{is_utf16, normalise};
 use arenite_common::{Error, Result, plain};
 use arenite_sandbox::Language;
 
@@ -85,8 +85,7 @@ impl Source {
                 interpreter: Interpreter::Other(Vec::new()),
             });
         }
-        let (saved_len, is_utf8) =
-            (bytes.len(), !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"));
+        let (saved_len, is_utf8) = (bytes.len(), !is_utf16(&bytes));
         let has_lone_cr = bytes.contains(&b'\r') && !bytes.contains(&b'\n');
         let text = normalise(bytes);
         let extension = name.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);

@@ -74,7 +74,7 @@ impl Call for Read {
             }
             return Ok(CallToolResult::success(vec![image]));
         }
-        let text = if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
+        let text = if arenite_common::text::is_utf16(&content) {
             arenite_common::text::normalise(content)
         } else {
             content
