@@ -72,6 +72,7 @@ BODIES = {
     "/links": {"path": "/tmp/new", "target": "file"},
     "/snapshots": {"name": "another"},
     "/images:build": ARCHIVE,
+    "/v1/builds": ARCHIVE,
     "/images:import": ARCHIVE,
     "/images:pull": {"name": "127.0.0.1:1/none"},
     "/tokens": {"workspace": "walked"},
@@ -105,6 +106,7 @@ QUERIES = {
     "/api/2.0/sandboxes": {"sandbox_id": "another"},
     "/api/2.0/sandboxes/{sandbox_id}": {"update_mask": "display_name"},
     "/images:build": {"name": "another"},
+    "/v1/builds": {"name": "detached"},
     "/images:import": {"name": "another"},
     "/screen": {"cols": 80, "rows": 24},
 }
@@ -208,7 +210,7 @@ class Target:
                 return self.sandbox
             case "builds":
                 build = json.loads(self.who.request("POST", "/v3/templates", {"name": "built"})[2])["buildID"]
-                if path.startswith("/arenite/"):
+                if path.startswith("/arenite/") and not path.endswith("/log"):
                     hangs = {"fromTemplate": "base", "steps": [{"type": "RUN", "args": ["sleep 300"]}]}
                     self.who.request("POST", f"/v2/templates/built/builds/{build}", hangs)
                 return build
@@ -217,8 +219,8 @@ class Target:
 
 def test_no_route_is_added_in_a_way_that_the_walk_cannot_see():
     assert {name: calls.count(None) for name, calls in sources().items() if None in calls} == BY_HAND
-    in_front = re.findall(r"\.layer\(.*?(\w+::\w+)\)\)", code_of(SOURCE / "front.rs"))
-    assert in_front == ["published::divert", "e2b::divert", "metrics::count"]
+    layers = re.findall(r"\.layer\(.*?(\w+::\w+)\)\)", code_of(SOURCE / "routing.rs"))
+    assert layers == ["published::intercept", "e2b::intercept", "metrics::count"]
 
 
 @pytest.mark.parametrize("dialect", ["/api/2.0/", "/arenite/", "/api/v1/", "others"])
