@@ -333,8 +333,8 @@ def test_each_grpc_method_refuses_all_but_its_workspaces_token(owner, red, blue)
 
 def test_each_route_inside_an_e2b_sandbox_needs_that_sandboxs_token(owner, red, blue):
     """No workspace's key opens these, and the control is only that the token lets the request in."""
-    inside = SOURCE / "compat/e2b/inside"
-    calls = re.findall(r'"(/\w+\.\w+/\w+)" =>', code_of(inside / "connect.rs"))
+    inside = SOURCE / "compat/e2b/data_plane"
+    calls = re.findall(r'"(/\w+\.\w+/\w+)" =>', code_of(inside / "methods.rs"))
     cells = re.findall(r"\(&Method::(\w+), \[(.*?)\]\)", code_of(inside / "cells.rs"))
     plain = re.findall(r'PORT, "(/\w+)"\) =>', code_of(inside / "mod.rs"))
     assert len(calls) >= 17 and len(cells) >= 5 and plain == ["/health", "/files"]

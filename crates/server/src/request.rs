@@ -32,7 +32,8 @@ pub async fn json_text(body: Body) -> Result<Vec<u8>> {
 
 /// `None` for a body that is longer than any JSON that we take.
 pub async fn read(body: Body) -> Result<Option<Vec<u8>>> {
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
     while let Some(chunk) = chunks.next().await {
         bytes.extend_from_slice(&chunk.map_err(|cause| invalid("request body", cause))?);
         if bytes.len() > MAX_JSON {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arenite_common::{Error, Result};
 use arenite_image::archive::Extent;
@@ -29,20 +29,25 @@ fn read_text(file: impl Read) -> io::Result<String> {
         .unwrap_or_else(|error| error.as_bytes().iter().map(|byte| char::from(*byte)).collect()))
 }
 
+fn find_dockerfile(folder: &Path) -> Result<PathBuf> {
+    for name in ["Dockerfile", "dockerfile", "Containerfile"] {
+        if folder.join(name).is_file() {
+            return Ok(folder.join(name));
+        }
+    }
+    Err(Error::invalid(format!(
+        "{folder:?} is not a folder with a Dockerfile; give another, or name the file with -f"
+    )))
+}
+
 impl Context {
     /// The files of `folder`, but for those that its `.dockerignore` names.
     pub fn of_folder(folder: &Path, dockerfile: Option<&Path>) -> Result<Self> {
         let failed = |path: &Path, cause| Error::of_file(format_args!("read {path:?}"), &cause);
-        let mut usual =
-            ["Dockerfile", "dockerfile", "Containerfile"].into_iter().map(|name| folder.join(name));
-        let dockerfile = dockerfile
-            .map(Path::to_owned)
-            .or_else(|| usual.find(|path| path.is_file()))
-            .ok_or_else(|| {
-                Error::invalid(format!(
-                    "{folder:?} is not a folder with a Dockerfile; give another, or name the file with -f"
-                ))
-            })?;
+        let dockerfile = match dockerfile {
+            Some(path) => path.to_owned(),
+            None => find_dockerfile(folder)?,
+        };
         let dockerfile = Extent::whole(&dockerfile).map_err(|cause| failed(&dockerfile, cause))?;
         let list = folder.join(".dockerignore");
         let ignored = match File::open(&list).and_then(read_text) {
@@ -54,7 +59,8 @@ impl Context {
         let files = Contents::of_folder(folder, |path| ignored.choose(path))
             .map_err(|cause| failed(folder, cause))?;
         let context = Self { files, dockerfile };
-        context.dockerfile().map(|_| context)
+        context.dockerfile()?;
+        Ok(context)
     }
 
     /// An uncompressed tar archive, all of whose files count.

@@ -96,6 +96,10 @@ impl Job {
         matches!(self.status.state, BuildState::Running)
     }
 
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.state, BuildState::Succeeded | BuildState::Failed(_))
+    }
+
     pub fn finish(&mut self, outcome: Result<(), BuildError>) {
         self.log.flush();
         self.last_used = Instant::now();

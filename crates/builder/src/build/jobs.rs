@@ -3,6 +3,8 @@
 //! An *attached* build belongs to its caller, who gets its progress and its outcome. A *detached* one is requested
 //! first, and then runs by itself. Its log and its outcome are kept here for a while.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use arenite_common::units::show_duration;
@@ -19,6 +21,8 @@ pub const USUAL_BUILD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long a detached build that is not running is kept, after it was last read.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 const MOST_KEPT: usize = 1024;
+/// Of the logs of builds that have ended.
+const MOST_LOG_BYTES: usize = 64 << 20;
 const LINES_AT_ONCE: usize = 1000;
 
 pub struct Builds {
@@ -33,6 +37,24 @@ pub fn new_build_id() -> String {
 
 fn has_expired(job: &Job) -> bool {
     !job.is_running() && job.last_used.elapsed() > KEPT_FOR
+}
+
+/// Removes the jobs that have expired, and then the least recently used ones whose logs do not fit.
+fn remove_old(table: &mut BTreeMap<String, Job>) {
+    table.retain(|_, job| !has_expired(job));
+    let mut ended: Vec<_> = table.values().filter(|job| job.has_ended()).collect();
+    ended.sort_by_key(|job| Reverse(job.last_used));
+    let mut total = 0;
+    let mut surplus = Vec::new();
+    for job in ended {
+        total += job.log.bytes();
+        if total > MOST_LOG_BYTES {
+            surplus.push(job.status.id.clone());
+        }
+    }
+    for id in surplus {
+        table.remove(&id);
+    }
 }
 
 impl Builds {
@@ -69,7 +91,7 @@ impl Builds {
     pub fn request(&self, id: &str, target: Target, timeout: Option<Duration>) -> Result<()> {
         let timeout = self.timeout(timeout)?;
         let mut table = lock(&self.table);
-        table.retain(|_, job| !has_expired(job));
+        remove_old(&mut table);
         if table.len() >= MOST_KEPT {
             let why = format!("there have been {MOST_KEPT} builds in an hour; try later");
             return Err(ErrorKind::Exhausted.error(why));
@@ -143,5 +165,41 @@ impl Builds {
             cancel.closed().await;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(builds: &Builds, id: &str) {
+        builds.request(id, Target::named("app".parse().unwrap()), None).unwrap();
+    }
+
+    #[test]
+    fn large_logs_push_out_the_oldest_builds_that_have_ended() {
+        let builds = Builds::new(USUAL_BUILD_TIMEOUT);
+        request(&builds, "waiting");
+        for number in 0..20 {
+            let id = number.to_string();
+            request(&builds, &id);
+            let (running, _) = builds.start_requested(&id).unwrap();
+            running.log(crate::images::Progress::Warning("a".repeat(4_000_000)));
+            running.finish(Ok(()));
+        }
+        request(&builds, "last");
+        let kept = ["waiting", "3", "4", "19"].map(|id| builds.status(id).is_ok());
+        assert_eq!(kept, [true, false, true, true]);
+    }
+
+    #[test]
+    fn a_build_whose_task_is_dropped_has_failed() {
+        let builds = Builds::new(USUAL_BUILD_TIMEOUT);
+        request(&builds, "dropped");
+        let started = builds.start_requested("dropped").unwrap();
+        assert_eq!(builds.list().len(), 1);
+        drop(started);
+        assert!(builds.list().is_empty());
+        assert!(matches!(builds.status("dropped").unwrap().state, BuildState::Failed(_)));
     }
 }

@@ -29,6 +29,11 @@ impl BuildLog {
         &self.lines
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn add_line(&mut self, line: String) {
         if self.bytes > LONGEST_LOG {
             return;

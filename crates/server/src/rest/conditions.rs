@@ -129,16 +129,20 @@ impl Conditions {
 /// `None` for a malformed range, which is ignored.
 fn part(range: &str, size: u64) -> Option<Answer> {
     let number = |digits: &str| {
-        (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
-            .then(|| digits.parse().unwrap_or(u64::MAX))
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        Some(digits.parse().unwrap_or(u64::MAX))
     };
     let (first, last) = match range.split_once('-')? {
         ("", suffix) => (size.saturating_sub(number(suffix)?), u64::MAX),
         (first, "") => (number(first)?, u64::MAX),
         (first, last) => (number(first)?, number(last)?),
     };
-    (first <= last)
-        .then(|| if first < size { Answer::Part(first, last.min(size - 1)) } else { Answer::Unsatisfiable })
+    if first > last {
+        return None;
+    }
+    Some(if first < size { Answer::Part(first, last.min(size - 1)) } else { Answer::Unsatisfiable })
 }
 
 #[cfg(test)]

@@ -101,10 +101,10 @@ async fn delete_image(State(app): State<App>, Name(name): Name) -> ApiResult<Jso
     responses((status = OK, body = ImageDetails))
 )]
 async fn share_image(State(app): State<App>, Name(name): Name) -> ApiResult<Json<ImageDetails>> {
-    let usual = app.node.choose_backend(None)?;
+    let default = app.node.choose_backend(None)?;
     let is_allowed = |backend: &Backend| app.node.choose_backend(Some(*backend)).is_ok();
     let allowed: Vec<_> = Backend::ALL.into_iter().filter(is_allowed).collect();
-    Ok(Json(image_to_api(app.node.images().share(&name, usual, &allowed).await?)))
+    Ok(Json(image_to_api(app.node.images().share(&name, default, &allowed).await?)))
 }
 
 /// Keep an image to the owner's workspace; the sandboxes that others have made of it go on

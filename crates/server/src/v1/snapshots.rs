@@ -29,8 +29,8 @@ pub fn routes() -> OpenApiRouter<App> {
 }
 
 fn view(image: Image) -> Snapshot {
-    let (size_bytes, (source, base)) =
-        (image.layers.last().map_or(0, |layer| layer.bytes), image.source.unwrap_or_default());
+    let size_bytes = image.layers.last().map_or(0, |layer| layer.bytes);
+    let (source, base) = image.source.unwrap_or_default();
     Snapshot { name: image.name, source, image: base, size_bytes, create_time: write_time(image.created) }
 }
 

@@ -109,7 +109,8 @@ impl Call {
                 return Ok(Some(message));
             }
             if self.buffer.len() > LONGEST_MESSAGE {
-                Err(invalid("request body", "a message is over 16 MiB; send it in parts, or as a file"))?;
+                let why = "a message is over 16 MiB; send it in parts, or as a file";
+                return Err(invalid("request body", why).into());
             }
             match self.body.next().await {
                 Some(chunk) => self.buffer.extend(chunk.map_err(|cause| invalid("request body", cause))?),
