@@ -1,6 +1,7 @@
-//! What `run` and servers bring from the host into a sandbox, and take back: a project and its patch, a Python
-//! and its packages, and the files of a one-shot job.
+//! What `run` and servers bring from the host into a sandbox, and take back: mounted folders, a project and its
+//! patch, a Python and its packages, and the files of a one-shot job.
 
+pub mod mounts;
 pub mod oneshot;
 pub mod packages;
 mod project;

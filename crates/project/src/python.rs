@@ -1,6 +1,7 @@
 //! Finds the user's Python, and the folders that a sandbox needs in order to run it.
 
 use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
@@ -16,67 +17,72 @@ use arenite_sandbox::Python;
 /// The files by which pyenv, asdf and mise choose a version, in any folder above the current one.
 const VERSION_FILES: [&str; 4] = [".python-version", ".tool-versions", "mise.toml", ".mise.toml"];
 
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
 /// `chosen` is a program, an environment's folder, or a name on PATH.
 pub fn chosen(chosen: &Path, data: &DataDir) -> Result<Python> {
-    let bare = chosen.parent() == Some("".as_ref());
-    let found = in_environment(chosen)
-        .or_else(|| bare.then(|| on_path(chosen))?)
-        .or_else(|| chosen.is_file().then(|| chosen.into()));
-    let found = found.ok_or_else(|| {
-        Error::invalid(format!(
+    let Some(found) = locate(chosen) else {
+        return Err(Error::invalid(format!(
             "there is no Python at {chosen:?}; give --python an interpreter or an environment's folder"
-        ))
-    })?;
-    at(&found, data)
+        )));
+    };
+    describe(&found, data)
+}
+
+/// The program that `chosen` stands for.
+pub fn locate(chosen: &Path) -> Option<PathBuf> {
+    if let Some(found) = in_environment(chosen) {
+        return Some(found);
+    }
+    let is_bare_name = chosen.parent() == Some("".as_ref());
+    if is_bare_name && let Some(found) = on_path(chosen) {
+        return Some(found);
+    }
+    if chosen.is_file() { Some(chosen.into()) } else { None }
 }
 
 /// The active virtual or conda environment, else the `python3` on PATH.
 pub fn active(data: &DataDir) -> Result<Option<Python>> {
-    let activated = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(env::var_os)
-        .filter(|folder| !folder.is_empty());
-    let found = activated
-        .into_iter()
-        .find_map(|folder| in_environment(folder.as_ref()))
-        .or_else(|| on_path("python3".as_ref()));
-    found.map(|found| at(&found, data)).transpose()
+    for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
+        if let Some(folder) = env::var_os(variable)
+            && !folder.is_empty()
+            && let Some(found) = in_environment(folder.as_ref())
+        {
+            return Ok(Some(describe(&found, data)?));
+        }
+    }
+    match on_path("python3".as_ref()) {
+        Some(found) => Ok(Some(describe(&found, data)?)),
+        None => Ok(None),
+    }
 }
 
-fn at(found: &Path, data: &DataDir) -> Result<Python> {
-    let found = tidy(&env::current_dir().unwrap_or_default().join(found));
-    let executable = if is_shim(&found) { behind_shim(&found, data)? } else { found };
-    let settings = prefix(&executable).and_then(|prefix| fs::read_to_string(prefix.join("pyvenv.cfg")).ok());
-    let virtual_environment = settings.as_ref().and(prefix(&executable)).map(Path::to_owned);
+fn describe(found: &Path, data: &DataDir) -> Result<Python> {
+    let mut executable = resolve_dots(&env::current_dir().unwrap_or_default().join(found));
+    if is_shim(&executable) {
+        executable = behind_shim(&executable, data)?;
+    }
     let mut chain = links_from(&executable);
-    // Without an environment, a link such as ~/.local/bin/python3 is only a signpost.
-    if virtual_environment.is_none() {
-        let home = chain.last().and_then(|last| last.parent().map(Path::to_owned));
-        chain.retain(|hop| hop.parent() == home.as_deref());
-    }
-    let executable = chain.first().cloned().unwrap_or(executable);
-    // An environment made with copies names its base only in its settings.
-    let base = settings
-        .iter()
-        .flat_map(|text| text.lines())
-        .filter_map(|line| line.split_once('='))
-        .find(|(key, _)| key.trim() == "home");
-    let base_chain =
-        base.map(|(_, folder)| links_from(&Path::new(folder.trim()).join("python3"))).unwrap_or_default();
-    let mut folders: Vec<PathBuf> =
-        virtual_environment.iter().flat_map(|folder| parts_of(folder, data)).collect();
-    for chain in [chain, base_chain] {
-        let Some((real, links)) = chain.split_last() else { continue };
-        // Its libraries may be known by either spelling of its path.
-        for spelling in [real.clone()].into_iter().chain(real.canonicalize()) {
-            folders.extend(prefix(&spelling).into_iter().flat_map(|folder| parts_of(folder, data)));
+    let mut folders = Vec::new();
+    let mut virtual_environment = None;
+    if let Some(prefix) = prefix(&executable)
+        && let Ok(settings) = fs::read_to_string(prefix.join("pyvenv.cfg"))
+    {
+        virtual_environment = Some(prefix.to_owned());
+        folders.extend(parts_of(prefix, data));
+        // An environment made with copies names its base only in its settings.
+        if let Some(base) = base_python(&settings) {
+            folders.extend(folders_for(&links_from(&base), data));
         }
-        folders.extend(links.iter().filter_map(|link| link.parent().map(Path::to_owned)));
+    } else if let Some(real) = chain.last().cloned() {
+        // Without an environment, a link from elsewhere, such as ~/.local/bin/python3, is not needed.
+        chain.retain(|link| link.parent() == real.parent());
+        executable = chain[0].clone();
     }
-    let in_image = |folder: &Path| {
-        ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"].iter().any(|system| folder.starts_with(system))
-    };
-    folders.retain(|folder| !in_image(folder) && !too_wide(folder, data));
+    folders.extend(folders_for(&chain, data));
+
+    folders.retain(|folder| !is_in_host_image(folder) && !too_wide(folder, data));
     folders.sort();
     folders.dedup_by(|later, earlier| later.starts_with(earlier));
     let mounts = folders
@@ -84,6 +90,41 @@ fn at(found: &Path, data: &DataDir) -> Result<Python> {
         .map(|folder| Mount { source: folder.clone(), destination: folder, access: Access::Programs })
         .collect();
     Ok(Python { executable, virtual_environment, mounts })
+}
+
+/// `settings` is the text of a `pyvenv.cfg`.
+fn base_python(settings: &str) -> Option<PathBuf> {
+    for line in settings.lines() {
+        if let Some((key, folder)) = line.split_once('=')
+            && key.trim() == "home"
+        {
+            return Some(Path::new(folder.trim()).join("python3"));
+        }
+    }
+    None
+}
+
+/// The folders of a chain of links, and of the Python at its end.
+fn folders_for(chain: &[PathBuf], data: &DataDir) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    let Some((program, links)) = chain.split_last() else { return folders };
+    // Its libraries may be known by either spelling of its path.
+    let real = program.canonicalize().unwrap_or(program.clone());
+    for spelling in [program, &real] {
+        if let Some(prefix) = prefix(spelling) {
+            folders.extend(parts_of(prefix, data));
+        }
+    }
+    for link in links {
+        if let Some(folder) = link.parent() {
+            folders.push(folder.into());
+        }
+    }
+    folders
+}
+
+fn is_in_host_image(folder: &Path) -> bool {
+    ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"].iter().any(|system| folder.starts_with(system))
 }
 
 fn in_environment(folder: &Path) -> Option<PathBuf> {
@@ -100,9 +141,8 @@ fn on_path(name: &Path) -> Option<PathBuf> {
 }
 
 fn prefix(executable: &Path) -> Option<&Path> {
-    executable
-        .parent()
-        .and_then(|folder| if folder.ends_with("bin") { folder.parent() } else { Some(folder) })
+    let folder = executable.parent()?;
+    if folder.ends_with("bin") { folder.parent() } else { Some(folder) }
 }
 
 /// Whether showing `folder` would show the user's home, or our own token.
@@ -128,74 +168,92 @@ fn parts_of(prefix: &Path, data: &DataDir) -> Vec<PathBuf> {
 
 /// `path`, then each link's target in turn. Empty if the chain ends nowhere.
 fn links_from(path: &Path) -> Vec<PathBuf> {
-    let next = |link: &PathBuf| Some(tidy(&link.parent()?.join(fs::read_link(link).ok()?)));
-    std::iter::successors(path.exists().then(|| path.to_owned()), next).take(40).collect()
+    let mut chain = Vec::new();
+    if !path.exists() {
+        return chain;
+    }
+    let mut current = path.to_owned();
+    while chain.len() < MAX_LINKS {
+        chain.push(current.clone());
+        let (Some(folder), Ok(target)) = (current.parent(), fs::read_link(&current)) else { break };
+        current = resolve_dots(&folder.join(target));
+    }
+    chain
 }
 
 /// Resolves `..` on the host, since the folder that it climbs out of may not be in the sandbox.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |tidied, component| match component {
-        Component::ParentDir => tidied.join("..").canonicalize().unwrap_or(tidied),
-        other => tidied.join(other),
-    })
+fn resolve_dots(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in path.components() {
+        if component != Component::ParentDir {
+            resolved.push(component);
+        } else if let Ok(parent) = resolved.join("..").canonicalize() {
+            resolved = parent;
+        }
+    }
+    resolved
 }
 
 /// A shim is a script, or a link to a version manager.
 fn is_shim(program: &Path) -> bool {
-    let mut start = [0; 4];
-    let compiled =
-        File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"\x7fELF";
-    let named_python = || {
-        links_from(program)
-            .last()
-            .and_then(|real| real.file_name())
-            .is_some_and(|name| name.as_bytes().windows(2).any(|pair| pair == b"py"))
-    };
-    !(compiled && named_python())
+    let mut magic = [0; 4];
+    let read = File::open(program).and_then(|mut file| file.read_exact(&mut magic));
+    if read.is_err() || &magic != b"\x7fELF" {
+        return true;
+    }
+    let chain = links_from(program);
+    let name = chain.last().and_then(|real| real.file_name()).unwrap_or_default();
+    !name.to_string_lossy().contains("py")
 }
 
-/// Asks a shim what it runs. That takes far longer than starting a sandbox, so the answer is kept
+/// Asks a shim what it runs. That takes far longer than starting a sandbox, so the answer is cached
 /// under a key made of all that a version manager goes by.
 fn behind_shim(shim: &Path, data: &DataDir) -> Result<PathBuf> {
-    let kept = data.join("cache").join(format!("python-{:016x}", shim_key(shim)));
-    let as_path = |bytes: &[u8]| {
-        Some(PathBuf::from(std::ffi::OsStr::from_bytes(bytes)))
-            .filter(|path| path.is_absolute() && path.is_file())
-    };
-    if let Some(executable) = fs::read(&kept).ok().and_then(|bytes| as_path(&bytes)) {
+    let cache_file = data.join("cache").join(format!("python-{:016x}", shim_key(shim)));
+    if let Ok(cached) = fs::read(&cache_file)
+        && let Some(executable) = existing_file(&cached)
+    {
         return Ok(executable);
     }
-    let question = "import os, sys; sys.stdout.buffer.write(os.fsencode(sys.executable))";
-    let answer = Command::new(shim).args(["-I", "-c", question]).stdin(Stdio::null()).output().ok();
-    let Some(executable) =
-        answer.as_ref().filter(|answer| answer.status.success()).and_then(|answer| as_path(&answer.stdout))
-    else {
-        let said = answer.and_then(|answer| {
-            String::from_utf8_lossy(&answer.stderr).lines().next().map(|line| format!(" ({line})"))
-        });
-        return Err(Error::invalid(format!(
-            "{shim:?} does not start Python 3{}; choose one with --python",
-            said.unwrap_or_default()
-        )));
-    };
-    let _ = fs::create_dir_all(data.join("cache"))
-        .and_then(|()| write_private(&kept, executable.as_os_str().as_bytes()));
-    Ok(executable)
+    let code = "import os, sys; sys.stdout.buffer.write(os.fsencode(sys.executable))";
+    let mut complaint = String::new();
+    if let Ok(output) = Command::new(shim).args(["-I", "-c", code]).stdin(Stdio::null()).output() {
+        if output.status.success()
+            && let Some(executable) = existing_file(&output.stdout)
+        {
+            if fs::create_dir_all(data.join("cache")).is_ok() {
+                let _ = write_private(&cache_file, &output.stdout);
+            }
+            return Ok(executable);
+        }
+        if let Some(line) = String::from_utf8_lossy(&output.stderr).lines().next() {
+            complaint = format!(" ({line})");
+        }
+    }
+    Err(Error::invalid(format!("{shim:?} does not start Python 3{complaint}; choose one with --python")))
+}
+
+fn existing_file(path: &[u8]) -> Option<PathBuf> {
+    let path = Path::new(OsStr::from_bytes(path));
+    if path.is_absolute() && path.is_file() { Some(path.into()) } else { None }
 }
 
 fn shim_key(shim: &Path) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let steers = |name: &[u8]| {
-        name == b"PATH" || ["PYENV_", "ASDF_", "MISE_"].iter().any(|start| name.starts_with(start.as_bytes()))
-    };
-    env::vars_os()
-        .filter(|(name, _)| steers(name.as_bytes()))
-        .for_each(|variable| variable.hash(&mut hasher));
-    let (here, home) = (env::current_dir().unwrap_or_default(), env::home_dir().unwrap_or_default());
-    let local = here.ancestors().flat_map(|folder| VERSION_FILES.map(|name| folder.join(name)));
-    let beside_shims = ["../version", "../versions"].map(|name| shim.with_file_name(name));
-    let global = [shim.to_owned(), home.join(".tool-versions"), home.join(".config/mise/config.toml")];
-    for path in local.chain(beside_shims).chain(global) {
+    for (name, value) in env::vars_os() {
+        let is_managers = ["PYENV_", "ASDF_", "MISE_"].iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
+        if name == "PATH" || is_managers {
+            (name, value).hash(&mut hasher);
+        }
+    }
+    let mut files = Vec::new();
+    for folder in env::current_dir().unwrap_or_default().ancestors() {
+        files.extend(VERSION_FILES.map(|name| folder.join(name)));
+    }
+    files.extend([shim.with_file_name("../version"), shim.with_file_name("../versions"), shim.to_owned()]);
+    let home = env::home_dir().unwrap_or_default();
+    files.extend([home.join(".tool-versions"), home.join(".config/mise/config.toml")]);
+    for path in files {
         if let Ok(found) = path.metadata() {
             (path, found.ino(), found.mtime(), found.mtime_nsec()).hash(&mut hasher);
         }

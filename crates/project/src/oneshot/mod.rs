@@ -1,75 +1,38 @@
 //! A sandbox for one program, with no server and nothing left behind.
 
-mod harvest;
-mod needs;
-mod placement;
+mod command;
+mod job;
+mod metadata;
+mod results;
 mod source;
-mod workspace;
+mod workdir;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arenite_common::{Context, DataDir, Error, Result};
-use arenite_egress::{Bounds, Gateway, IpNet, Policy};
+use arenite_common::{Context, DataDir, Error, ErrorKind, Result};
+use arenite_egress::{Bounds, Gateway, Policy};
 use arenite_image::Image;
 use arenite_image::store::Store;
 use arenite_isolation::{self as isolation, Running, Tether};
-use arenite_protocol::{Scope, WriteOptions};
-use arenite_sandbox::copy::{Destination, Item};
+use arenite_protocol::Scope;
 use arenite_sandbox::scratch::PIN;
 use arenite_sandbox::{
-    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, SandboxSpec, Scratch,
+    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, Scratch,
     Start, launch,
 };
 use rustix::process::{Pid, Signal, WaitOptions};
 
-pub use self::harvest::Harvest;
-pub use self::needs::Needs;
+use self::command::Invocation;
+pub use self::job::Job;
+pub use self::metadata::ScriptMetadata;
+pub use self::results::Results;
 pub use self::source::Source;
-use self::workspace::Listing;
-use crate::project::Project;
+use self::workdir::Listing;
 
 /// How long a finished program's last bytes may take to leave.
-const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(2);
-
-#[derive(Clone)]
-pub struct Job {
-    /// Without a source, `arguments` begins with a program of the image.
-    pub source: Option<Source>,
-    pub arguments: Vec<OsString>,
-    pub sandbox: SandboxSpec,
-    pub project: Option<Project>,
-    /// Destinations are relative to the workspace.
-    pub copies: Vec<Item>,
-    /// More of them, each with its content.
-    pub files: Vec<(PathBuf, Vec<u8>)>,
-    pub out: Option<Arc<Destination>>,
-    /// Where the project's changes go, as a patch.
-    pub diff: Option<PathBuf>,
-    /// The private addresses that the sandbox's policy may permit.
-    pub private: Vec<IpNet>,
-    /// Whether it will ask what changed in the workspace.
-    pub harvests: bool,
-}
-
-impl Job {
-    /// A program of the image, given no files.
-    pub fn program(argv: impl IntoIterator<Item = impl Into<OsString>>, sandbox: SandboxSpec) -> Self {
-        Self {
-            source: None,
-            arguments: argv.into_iter().map(Into::into).collect(),
-            sandbox,
-            project: None,
-            copies: Vec::new(),
-            files: Vec::new(),
-            out: None,
-            diff: None,
-            private: Vec::new(),
-            harvests: false,
-        }
-    }
-}
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct OneShot {
     pub instance: Instance,
@@ -79,7 +42,7 @@ pub struct OneShot {
     /// Known once the job is staged.
     pub interpreter: Option<PathBuf>,
     job: Job,
-    hidden: Vec<PathBuf>,
+    /// What the working folder began with.
     before: Listing,
     agent: Pid,
     tether: Tether,
@@ -90,11 +53,12 @@ pub struct OneShot {
 impl OneShot {
     /// Starts the job's sandbox. The calling process must have one thread.
     pub fn launch(mut job: Job, data: &DataDir) -> Result<Self> {
-        let (mut warnings, mut hidden) = (Vec::new(), Vec::new());
+        let mut warnings = Vec::new();
         if let Some(project) = &job.project {
             let overlay = project.overlay();
-            hidden = overlay.hidden.clone();
-            warnings.extend(project.note(&hidden));
+            if let Some(note) = project.note(&overlay.hidden) {
+                warnings.push(note);
+            }
             job.sandbox.resources.project = Some(overlay);
         }
         job.sandbox.needs_network |= !job.sandbox.network.is_none();
@@ -121,7 +85,6 @@ impl OneShot {
             passed_over,
             interpreter: None,
             job,
-            hidden,
             before: Listing::new(),
             agent: pid,
             tether,
@@ -135,49 +98,70 @@ impl OneShot {
         if !self.job.sandbox.network.is_none() {
             self.instance.set_network(self.job.sandbox.network.clone())?;
         }
-        let watch = DiskMonitor::start(self.scratch.path(), Reserve::Modest.bytes(self.scratch.path())?)?;
-        let area = isolation::Area::within(self.scratch.path());
-        self.enforcer = DiskEnforcer::start(
-            &watch,
-            self.instance.clone(),
-            area,
-            None,
-            &self.job.sandbox.limits,
-            Start::Empty,
-        );
-        let layout = self.instance.facts().layout.clone();
-        let mut command = Command::new(std::mem::take(&mut self.job.arguments));
-        let script = self.job.source.take().and_then(|source| self.place(source, &mut command));
-        // An image's workspace may have files of its own.
-        let is_filled = self.uses_workspace() || self.job.sandbox.image.is_some();
-        let lists_first = self.job.harvests && is_filled && self.job.project.is_none();
+        self.enforce_disk_limits()?;
         if self.job.diff.is_some() && !self.instance.facts().can_snapshot {
             return Err(Error::invalid(
                 "--diff needs a data folder whose file system can carry an overlay; set ARENITE_DATA_DIR",
             ));
         }
-        if script.is_none() && !lists_first && !self.uses_workspace() {
-            return Ok(command);
-        }
-        let mut files = self.instance.files().await?;
-        workspace::copy_in(&mut files, &layout.run_workdir, &self.job.copies).await?;
-        let given = self
-            .job
-            .files
-            .iter()
-            .map(|(name, text)| (layout.run_workdir.join(name), text, text.starts_with(b"#!")));
-        for (path, text, is_program) in
-            given.chain(script.iter().map(|(path, text)| (path.clone(), text, true)))
-        {
-            let mode = Some(if is_program { 0o755 } else { 0o644 });
-            files.create(&path, WriteOptions { overwrite: true, mode, modified: None }).await?;
-            files.append(text).await?;
-            files.commit().await?;
-        }
-        if lists_first {
-            self.before = workspace::list(&mut files, &layout.run_workdir).await?;
-        }
+        let Invocation { command, interpreter, script } = command::invocation(&mut self.job, &self.instance);
+        self.interpreter = interpreter;
+        self.copy_in(script).await?;
         Ok(command)
+    }
+
+    fn enforce_disk_limits(&mut self) -> Result<()> {
+        let folder = self.scratch.path();
+        let monitor = DiskMonitor::start(folder, Reserve::Modest.bytes(folder)?)?;
+        let area = isolation::Area::within(folder);
+        let limits = &self.job.sandbox.limits;
+        self.enforcer = DiskEnforcer::start(&monitor, self.instance.clone(), area, None, limits, Start::Empty);
+        Ok(())
+    }
+
+    /// Writes the job's files and its script, and lists the working folder if its changes will be asked for.
+    async fn copy_in(&mut self, script: Option<(PathBuf, Vec<u8>)>) -> Result<()> {
+        let job = &self.job;
+        // An image's working folder may have files of its own.
+        let may_have_files = job.uses_workdir() || job.sandbox.image.is_some();
+        let needs_listing = job.harvests && may_have_files && job.project.is_none();
+        if script.is_none() && !needs_listing && !job.uses_workdir() {
+            return Ok(());
+        }
+        let folder = &self.instance.facts().layout.run_workdir;
+        let mut files = self.instance.files().await?;
+        workdir::copy_in(&mut files, folder, &job.copies).await?;
+        for (name, content) in &job.files {
+            let mode = if content.starts_with(b"#!") { 0o755 } else { 0o644 };
+            workdir::write(&mut files, &folder.join(name), content, mode).await?;
+        }
+        if let Some((path, content)) = script {
+            workdir::write(&mut files, &path, &content, 0o755).await?;
+        }
+        if needs_listing {
+            self.before = workdir::list(&mut files, folder).await?;
+        }
+        Ok(())
+    }
+
+    /// After the command's end: ends what it left running, finds what changed, and fills `out`.
+    pub async fn harvest(&self, command_id: &str) -> Results {
+        self.end_leftovers(command_id).await;
+        let Self { job, instance, .. } = self;
+        let mut results = Results::default();
+        let collected = match &job.project {
+            Some(project) => results.add_project(job, project, instance, self.scratch.path()).await,
+            None => results.add_workdir(job, instance, &self.before).await,
+        };
+        if let Err(error) = collected {
+            let wants_files = job.out.is_some() || job.diff.is_some();
+            if wants_files && error.kind != ErrorKind::NotFound {
+                results.fail(error);
+            } else {
+                results.warnings.push(error.message);
+            }
+        }
+        results
     }
 
     /// After an error: the real cause, if that is that the sandbox never came up.
@@ -185,20 +169,16 @@ impl OneShot {
         self.tether.start_failure().map(Into::into)
     }
 
-    fn uses_workspace(&self) -> bool {
-        !self.job.copies.is_empty() || !self.job.files.is_empty() || self.job.out.is_some()
-    }
-
     async fn end_leftovers(&self, command_id: &str) {
         // This fails if nothing is left, which is as good.
         let _ = self.instance.signal(command_id, Signal::KILL.as_raw(), Scope::Tree).await;
     }
 
-    /// After the command's end: whether it got past a limit that was asked for, between two looks.
+    /// After the command's end: whether it went past a disk limit that was asked for, since the last check.
     pub async fn overran_disk(&self) -> bool {
-        match self.enforcer.as_ref().filter(|_| self.job.sandbox.limits.disk.asked()) {
-            Some(enforcer) => enforcer.check().await,
-            None => false,
+        match &self.enforcer {
+            Some(enforcer) if self.job.sandbox.limits.disk.asked() => enforcer.check().await,
+            _ => false,
         }
     }
 
@@ -206,7 +186,7 @@ impl OneShot {
     pub async fn flush_network(&self, command_id: &str) {
         if self.instance.egress().is_sending() {
             self.end_leftovers(command_id).await;
-            let _ = tokio::time::timeout(LAST_WORDS, self.instance.egress().sent()).await;
+            let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.instance.egress().sent()).await;
         }
     }
 }

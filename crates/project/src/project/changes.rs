@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use arenite_protocol::FileKind;
-use rustix::fs::{Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 const LONGEST_PATH: usize = 4000;
@@ -21,22 +21,22 @@ pub struct Tree(pub OwnedFd);
 
 impl Tree {
     fn open(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let (flags, rules) =
-            (flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let rules = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         rustix::fs::openat2(&self.0, Path::new(".").join(path), flags, Mode::empty(), rules)
     }
 
     pub fn find(&self, path: &Path) -> io::Result<Option<Entry<'_>>> {
         match self.open(path, OFlags::PATH).and_then(rustix::fs::fstat) {
             Ok(stat) => {
-                Ok(Some(Entry { tree: self, path: path.into(), mode: stat.st_mode, size: size_of(&stat) }))
+                Ok(Some(Entry { tree: self, path: path.into(), mode: stat.st_mode, size: stat.st_size.try_into().unwrap_or(0) }))
             }
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn names(&self, folder: &Path, names: &mut BTreeSet<OsString>) -> io::Result<()> {
+    fn add_names(&self, folder: &Path, names: &mut BTreeSet<OsString>) -> io::Result<()> {
         for entry in rustix::fs::Dir::new(self.open(folder, OFlags::DIRECTORY)?)? {
             names.insert(OsStr::from_bytes(entry?.file_name().to_bytes()).into());
         }
@@ -47,17 +47,14 @@ impl Tree {
         Ok(())
     }
 
-    fn mark(&self, folder: &Path, mark: &str) -> io::Result<Option<Vec<u8>>> {
-        let (name, mut value) = (arenite_isolation::overlay_marks().name(mark), [0; 4096]);
+    fn overlay_attribute(&self, folder: &Path, name: &str) -> io::Result<Option<Vec<u8>>> {
+        let name = arenite_isolation::overlay_marks().name(name);
+        let mut value = [0; 4096];
         match rustix::fs::fgetxattr(self.open(folder, OFlags::DIRECTORY)?, name, &mut value) {
             Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
             len => Ok(Some(value[..len?].into())),
         }
     }
-}
-
-fn size_of(stat: &Stat) -> u64 {
-    stat.st_size.try_into().unwrap_or(0)
 }
 
 pub struct Entry<'a> {
@@ -109,8 +106,57 @@ pub struct Change<'a> {
     pub new: Option<Entry<'a>>,
 }
 
+pub struct Changes<'a> {
+    /// By name.
+    pub changes: Vec<Change<'a>>,
+    pub skipped_long_paths: bool,
+}
+
+pub fn between<'a>(real: &'a Tree, upper: &'a Tree) -> io::Result<Changes<'a>> {
+    let top = Folder { path: PathBuf::new(), was_there: true, in_upper: true, lower: Some(PathBuf::new()) };
+    let mut waiting = vec![top];
+    let mut found = Changes { changes: Vec::new(), skipped_long_paths: false };
+    let mut bytes_used = 0;
+    while let Some(folder) = waiting.pop() {
+        for name in folder.names(real, upper)? {
+            let path_bytes = folder.path.join(&name).as_os_str().len();
+            if path_bytes > LONGEST_PATH {
+                found.skipped_long_paths = true;
+                continue;
+            }
+            bytes_used += path_bytes + size_of::<Change<'_>>();
+            if bytes_used > MOST_NAME_BYTES {
+                return Err(io::Error::other("too many files have changed (about 300,000 at most)"));
+            }
+            let (change, subfolder) = folder.compare(&name, real, upper)?;
+            if change.is_different()? {
+                found.changes.push(change);
+            }
+            if subfolder.was_there || subfolder.in_upper || subfolder.lower.is_some() {
+                waiting.push(subfolder);
+            }
+        }
+    }
+    found.changes.sort_by(|first, second| first.name.cmp(&second.name));
+    Ok(found)
+}
+
+impl Change<'_> {
+    fn is_different(&self) -> io::Result<bool> {
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => Ok(!old.is_same_as(new)?),
+            (None, None) => Ok(false),
+            _ => Ok(true),
+        }
+    }
+}
+
+fn is_folder(entry: &Option<Entry<'_>>) -> bool {
+    entry.as_ref().is_some_and(|entry| entry.kind() == FileKind::Folder)
+}
+
 /// A folder that was there before, or is there now, or both.
-struct Visit {
+struct Folder {
     path: PathBuf,
     was_there: bool,
     in_upper: bool,
@@ -118,70 +164,56 @@ struct Visit {
     lower: Option<PathBuf>,
 }
 
-/// By name. Also says whether some were left out, for the length of their paths.
-pub fn between<'a>(real: &'a Tree, upper: &'a Tree) -> io::Result<(Vec<Change<'a>>, bool)> {
-    let is_folder =
-        |entry: &Option<Entry<'_>>| entry.as_ref().is_some_and(|entry| entry.kind() == FileKind::Folder);
-    let mut waiting =
-        vec![Visit { path: PathBuf::new(), was_there: true, in_upper: true, lower: Some(PathBuf::new()) }];
-    let (mut changes, mut weight, mut is_incomplete) = (Vec::new(), 0, false);
-    while let Some(visit) = waiting.pop() {
-        for name in visit.names(real, upper)? {
-            let (path, below) = (visit.path.join(&name), visit.lower.as_ref().map(|lower| lower.join(&name)));
-            if path.as_os_str().len() > LONGEST_PATH {
-                is_incomplete = true;
-                continue;
-            }
-            weight += path.as_os_str().len() + std::mem::size_of::<Change<'_>>();
-            if weight > MOST_NAME_BYTES {
-                return Err(io::Error::other("too many files have changed (about 300,000 at most)"));
-            }
-            let old = if visit.was_there { real.find(&path)? } else { None };
-            let own = if visit.in_upper { upper.find(&path)? } else { None };
-            let (in_upper, below) = match is_folder(&own) {
-                true if upper.mark(&path, "opaque")?.as_deref() == Some(b"y") => (true, None),
-                true => (true, upper.mark(&path, "redirect")?.map_or(below, |from| visit.origin(&from))),
-                false => (false, below.filter(|_| own.is_none())),
-            };
-            let shows_through = below.map(|below| real.find(&below)).transpose()?.flatten();
-            let lower =
-                shows_through.as_ref().filter(|_| is_folder(&shows_through)).map(|entry| entry.path.clone());
-            if in_upper || lower.is_some() || is_folder(&old) {
-                waiting.push(Visit { path: path.clone(), was_there: is_folder(&old), in_upper, lower });
-            }
-            let [old, new] =
-                [old, own.or(shows_through)].map(|entry| entry.filter(|entry| entry.git_mode().is_some()));
-            let is_same = match (&old, &new) {
-                (Some(old), Some(new)) => old.is_same_as(new)?,
-                (old, new) => old.is_none() && new.is_none(),
-            };
-            changes.extend((!is_same).then_some(Change { name: path, old, new }));
-        }
-    }
-    changes.sort_by(|first, second| first.name.cmp(&second.name));
-    Ok((changes, is_incomplete))
-}
-
-impl Visit {
+impl Folder {
     /// Those that may differ.
     fn names(&self, real: &Tree, upper: &Tree) -> io::Result<BTreeSet<OsString>> {
         let mut names = BTreeSet::new();
         if self.in_upper {
-            upper.names(&self.path, &mut names)?;
+            upper.add_names(&self.path, &mut names)?;
         }
-        if self.lower.as_ref() != Some(&self.path) {
-            for folder in self.lower.iter().chain(self.was_there.then_some(&self.path)) {
-                real.names(folder, &mut names)?;
+        let is_moved_or_removed = self.lower.as_ref() != Some(&self.path);
+        if is_moved_or_removed {
+            if let Some(lower) = &self.lower {
+                real.add_names(lower, &mut names)?;
+            }
+            if self.was_there {
+                real.add_names(&self.path, &mut names)?;
             }
         }
         Ok(names)
     }
 
-    /// Where a folder in this one was moved from: the kernel's mark is a name, or a path from the top.
-    fn origin(&self, mark: &[u8]) -> Option<PathBuf> {
-        match mark.strip_prefix(b"/") {
-            Some(path) => Some(OsStr::from_bytes(path).into()),
-            None => Some(self.lower.as_ref()?.join(OsStr::from_bytes(mark))),
+    /// What `name` was and is, both as a file or a link, and as a folder.
+    fn compare<'a>(&self, name: &OsStr, real: &'a Tree, upper: &'a Tree) -> io::Result<(Change<'a>, Self)> {
+        let path = self.path.join(name);
+        let old = if self.was_there { real.find(&path)? } else { None };
+        let written = if self.in_upper { upper.find(&path)? } else { None };
+        let shows_through = match self.lower_path(name, &written, upper)? {
+            Some(lower) => real.find(&lower)?,
+            None => None,
+        };
+        let lower = match &shows_through {
+            Some(entry) if entry.kind() == FileKind::Folder => Some(entry.path.clone()),
+            _ => None,
+        };
+        let folder = Self { path: path.clone(), was_there: is_folder(&old), in_upper: is_folder(&written), lower };
+        let is_for_git = |entry: &Entry<'_>| entry.git_mode().is_some();
+        let change = Change { name: path, old: old.filter(is_for_git), new: written.or(shows_through).filter(is_for_git) };
+        Ok((change, folder))
+    }
+
+    /// The real path that shows through at `name`, given what the upper layer has there.
+    fn lower_path(&self, name: &OsStr, written: &Option<Entry<'_>>, upper: &Tree) -> io::Result<Option<PathBuf>> {
+        let in_lower = |name: &OsStr| self.lower.as_ref().map(|lower| lower.join(name));
+        let Some(entry) = written else { return Ok(in_lower(name)) };
+        if entry.kind() != FileKind::Folder || upper.overlay_attribute(&entry.path, "opaque")?.as_deref() == Some(b"y") {
+            return Ok(None);
         }
+        // A folder that was moved says where from: a path from the top, or a name in this folder.
+        Ok(match upper.overlay_attribute(&entry.path, "redirect")?.as_deref() {
+            Some([b'/', from_top @ ..]) => Some(OsStr::from_bytes(from_top).into()),
+            Some(old_name) => in_lower(OsStr::from_bytes(old_name)),
+            None => in_lower(name),
+        })
     }
 }

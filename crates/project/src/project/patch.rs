@@ -11,8 +11,8 @@ use similar::{Algorithm, DiffTag};
 use super::changes::{Change, Entry};
 
 const CONTEXT_LINES: usize = 3;
-/// After this long on one file, a longer diff will do.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// After this long on one file, the search for the shortest diff ends, and a longer one is written.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 const BASE_85: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
@@ -31,13 +31,13 @@ impl Side {
 
 /// `name` is the file's path from the top of the work tree.
 pub fn write(patch: &mut impl Write, name: &Path, change: &Change<'_>, sha_256: bool) -> io::Result<()> {
-    let (old, new) =
-        (change.old.as_ref().map(Side::of).transpose()?, change.new.as_ref().map(Side::of).transpose()?);
+    let old = change.old.as_ref().map(Side::of).transpose()?;
+    let new = change.new.as_ref().map(Side::of).transpose()?;
     match (&old, &new) {
         // A file cannot turn into a link in one step.
         (Some(old), Some(new)) if old.mode >> 12 != new.mode >> 12 => {
-            section(patch, name, Some(old), None, sha_256)
-                .and_then(|()| section(patch, name, None, Some(new), sha_256))
+            section(patch, name, Some(old), None, sha_256)?;
+            section(patch, name, None, Some(new), sha_256)
         }
         _ => section(patch, name, old.as_ref(), new.as_ref(), sha_256),
     }
@@ -68,10 +68,11 @@ fn section(
     if from.contains(&0) || to.contains(&0) {
         writeln!(patch, "GIT binary patch")?;
         // The second lets it be applied in reverse.
-        literal(patch, to).and_then(|()| literal(patch, from))
+        binary_hunk(patch, to)?;
+        binary_hunk(patch, from)
     } else if from != to {
-        let nothing = "/dev/null";
-        writeln!(patch, "--- {}\n+++ {}", before.map_or(nothing, |_| &a), after.map_or(nothing, |_| &b))?;
+        writeln!(patch, "--- {}", if old.is_some() { &a } else { "/dev/null" })?;
+        writeln!(patch, "+++ {}", if new.is_some() { &b } else { "/dev/null" })?;
         hunks(patch, from, to)
     } else {
         Ok(())
@@ -106,7 +107,7 @@ fn object_id(content: Option<&[u8]>, sha_256: bool) -> String {
 fn hunks(patch: &mut impl Write, from: &[u8], to: &[u8]) -> io::Result<()> {
     let [old, new] = [from, to].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
     let steps =
-        similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+        similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + DIFF_TIMEOUT));
     for hunk in similar::group_diff_ops(steps, CONTEXT_LINES) {
         let Some(first) = hunk.first() else { continue };
         let old_len: usize = hunk.iter().map(|step| step.old_range().len()).sum();
@@ -117,21 +118,30 @@ fn hunks(patch: &mut impl Write, from: &[u8], to: &[u8]) -> io::Result<()> {
             (start(first.old_range().start, old_len), start(first.new_range().start, new_len));
         writeln!(patch, "@@ -{old_start},{old_len} +{new_start},{new_len} @@")?;
         for (tag, in_old, in_new) in hunk.iter().map(|step| step.as_tag_tuple()) {
-            let (sign, added) = if tag == DiffTag::Equal { (b" ", &[][..]) } else { (b"-", &new[in_new]) };
-            for (sign, line) in
-                old[in_old].iter().map(|line| (sign, line)).chain(added.iter().map(|line| (b"+", line)))
-            {
-                let ending: &[u8] =
-                    if line.ends_with(b"\n") { b"" } else { b"\n\\ No newline at end of file\n" };
-                [sign, *line, ending].iter().try_for_each(|part| patch.write_all(part))?;
+            if tag == DiffTag::Equal {
+                write_lines(patch, b' ', &old[in_old])?;
+            } else {
+                write_lines(patch, b'-', &old[in_old])?;
+                write_lines(patch, b'+', &new[in_new])?;
             }
         }
     }
     Ok(())
 }
 
+fn write_lines(patch: &mut impl Write, sign: u8, lines: &[&[u8]]) -> io::Result<()> {
+    for line in lines {
+        patch.write_all(&[sign])?;
+        patch.write_all(line)?;
+        if !line.ends_with(b"\n") {
+            patch.write_all(b"\n\\ No newline at end of file\n")?;
+        }
+    }
+    Ok(())
+}
+
 /// Deflated, in lines of base 85 that each begin with a letter for their length.
-fn literal(patch: &mut impl Write, content: &[u8]) -> io::Result<()> {
+fn binary_hunk(patch: &mut impl Write, content: &[u8]) -> io::Result<()> {
     let mut deflated = Vec::new();
     flate2::read::ZlibEncoder::new(content, flate2::Compression::fast()).read_to_end(&mut deflated)?;
     writeln!(patch, "literal {}", content.len())?;
@@ -139,8 +149,9 @@ fn literal(patch: &mut impl Write, content: &[u8]) -> io::Result<()> {
         let len = chunk.len() as u8;
         let mut line = vec![if len <= 26 { b'A' + len - 1 } else { b'a' + len - 27 }];
         for group in chunk.chunks(4) {
-            let number =
-                (0..4).fold(0, |number, at| number << 8 | u32::from(group.get(at).copied().unwrap_or(0)));
+            let mut padded = [0; 4];
+            padded[..group.len()].copy_from_slice(group);
+            let number = u32::from_be_bytes(padded);
             line.extend((0..5).rev().map(|place| BASE_85[(number / 85_u32.pow(place) % 85) as usize]));
         }
         line.push(b'\n');

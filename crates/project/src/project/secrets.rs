@@ -1,6 +1,6 @@
 //! Finds the files of a project that look like secrets.
 //!
-//! A folder's entries change only with its change time. So what each folder holds is kept, and a later
+//! A folder's entries change only with its change time. So what each folder holds is cached, and a later
 //! search costs one `stat` a folder, however many files there are.
 
 use std::collections::HashMap;
@@ -15,8 +15,8 @@ use std::time::SystemTime;
 use arenite_protocol::frame;
 use serde::{Deserialize, Serialize};
 
-/// Part of a kept search's name. Raise it with any change to the rules.
-const RULES: u32 = 2;
+/// Part of the cache file's name. Raise it with any change to the rules.
+const RULES_VERSION: u32 = 2;
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
@@ -41,8 +41,8 @@ const ENDINGS: &[&str] = &[
 const SSH_KEYS: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const HARMLESS_ENDINGS: &[&str] =
     &[".example", ".sample", ".template", ".dist", ".pub", "example.env", "sample.env"];
-/// All that is below these counts.
-const VAULTS: &[&str] = &[".ssh", ".aws", ".gnupg", ".kube", ".azure"];
+/// Every file below these is a secret.
+const SECRET_FOLDERS: &[&str] = &[".ssh", ".aws", ".gnupg", ".kube", ".azure"];
 /// Installed packages bring certificates and test keys, and would break without them.
 const PACKAGES: &[&str] = &["node_modules", "site-packages", "__pycache__"];
 
@@ -57,52 +57,64 @@ struct Folder {
     suspects: Vec<OsString>,
 }
 
-/// `cache` is a folder to keep the search in.
+/// `cache` is the folder for the cache file.
 pub fn find(project: &Path, cache: &Path) -> Vec<PathBuf> {
-    let kept = cache
-        .join(format!("project-{RULES}-{:.32}", arenite_image::digest::of(project.as_os_str().as_bytes())));
-    let known = fs::read(&kept).and_then(|bytes| frame::receive(bytes.as_slice(), bytes.len()));
-    let mut known: HashMap<OsString, Folder> = known.unwrap_or_default();
+    let digest = arenite_image::digest::of(project.as_os_str().as_bytes());
+    let cache_file = cache.join(format!("project-{RULES_VERSION}-{digest:.32}"));
+    let cached = fs::read(&cache_file).and_then(|bytes| frame::receive(bytes.as_slice(), bytes.len()));
+    let mut cached: HashMap<OsString, Folder> = cached.unwrap_or_default();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
-    let (mut waiting, mut seen, mut secrets, mut has_news) =
-        (vec![(project.to_owned(), false)], Vec::new(), Vec::new(), false);
-    while let Some((path, in_vault)) = waiting.pop() {
+
+    let mut waiting = vec![(project.to_owned(), false)];
+    let mut seen = HashMap::new();
+    let mut secrets = Vec::new();
+    let mut cache_is_stale = false;
+    while let Some((path, in_secret_folder)) = waiting.pop() {
         let Ok(found) = path.symlink_metadata() else { continue };
         let stamp = Some((found.ino(), found.ctime(), found.ctime_nsec()));
-        let folder =
-            known.remove(path.as_os_str()).filter(|folder| folder.stamp == stamp).unwrap_or_else(|| {
-                let stamp = stamp.filter(|_| found.ctime() + SETTLING_SECONDS < now);
-                has_news |= stamp.is_some();
-                Folder { stamp, ..read(&path, in_vault) }
-            });
+        let folder = match cached.remove(path.as_os_str()) {
+            Some(folder) if folder.stamp == stamp => folder,
+            _ if found.ctime() + SETTLING_SECONDS < now => {
+                cache_is_stale = true;
+                Folder { stamp, ..read(&path, in_secret_folder) }
+            }
+            _ => read(&path, in_secret_folder),
+        };
         for name in &folder.folders {
-            match name.to_str() {
-                Some(".git") => secrets.extend(in_repository(&path.join(name))),
-                text => waiting
-                    .push((path.join(name), in_vault || text.is_some_and(|name| VAULTS.contains(&name)))),
+            if name == ".git" {
+                secrets.extend(in_repository(&path.join(name)));
+            } else {
+                let is_secret_folder = SECRET_FOLDERS.iter().any(|secret| name == *secret);
+                waiting.push((path.join(name), in_secret_folder || is_secret_folder));
             }
         }
-        secrets.extend(
-            folder.suspects.iter().map(|name| path.join(name)).filter(|path| in_vault || is_secret(path)),
-        );
-        seen.push((path.into_os_string(), folder));
+        for name in &folder.suspects {
+            let file = path.join(name);
+            if in_secret_folder || is_secret(&file) {
+                secrets.push(file);
+            }
+        }
+        seen.insert(path.into_os_string(), folder);
     }
-    if has_news {
+    if cache_is_stale && fs::create_dir_all(cache).is_ok() {
         let mut bytes = Vec::new();
-        frame::encode(&seen.into_iter().collect::<HashMap<_, _>>(), &mut bytes);
-        let _ = fs::create_dir_all(cache).and_then(|()| arenite_common::write_private(&kept, &bytes));
+        frame::encode(&seen, &mut bytes);
+        let _ = arenite_common::write_private(&cache_file, &bytes);
     }
     secrets
 }
 
-fn read(path: &Path, in_vault: bool) -> Folder {
+fn read(path: &Path, in_secret_folder: bool) -> Folder {
     let mut folder = Folder::default();
-    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+    let Ok(entries) = fs::read_dir(path) else { return folder };
+    for entry in entries.flatten() {
         let name = entry.file_name();
-        if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            folder.suspects.extend((in_vault || is_suspect(&name)).then_some(name));
-        } else if !PACKAGES.iter().any(|packages| name == *packages) {
-            folder.folders.push(name);
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            if !PACKAGES.iter().any(|packages| name == *packages) {
+                folder.folders.push(name);
+            }
+        } else if in_secret_folder || is_suspect(&name) {
+            folder.suspects.push(name);
         }
     }
     folder
@@ -110,24 +122,25 @@ fn read(path: &Path, in_vault: bool) -> Folder {
 
 fn is_suspect(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_ascii_lowercase();
-    let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-    let is_key = SSH_KEYS.iter().any(|key| name.starts_with(key));
-    (NAMES.contains(&name.as_str())
+    let ends_with_any = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    if ends_with_any(HARMLESS_ENDINGS) {
+        return false;
+    }
+    NAMES.contains(&name.as_str())
         || name.starts_with(".env.")
-        || is_key
-        || ends(ENDINGS)
-        || ends(&[".pem", ".npmrc"]))
-        && !ends(HARMLESS_ENDINGS)
+        || SSH_KEYS.iter().any(|key| name.starts_with(key))
+        || ends_with_any(ENDINGS)
+        || ends_with_any(&[".pem", ".npmrc"])
 }
 
-/// Two kinds of suspect are often harmless, and needed.
+/// `.pem` and `.npmrc` files are often harmless, and needed, so their content decides.
 fn is_secret(suspect: &Path) -> bool {
     let name = suspect.to_string_lossy().to_ascii_lowercase();
     if name.ends_with(".pem") {
-        let text = beginning(suspect);
+        let text = lower_case_head(suspect);
         text.contains("private key") || !(text.contains("certificate") || text.contains("public key"))
     } else if name.ends_with(".npmrc") {
-        let text = beginning(suspect);
+        let text = lower_case_head(suspect);
         text.contains("_auth") || text.contains("_password")
     } else {
         true
@@ -136,29 +149,41 @@ fn is_secret(suspect: &Path) -> bool {
 
 /// The settings of a repository and its submodules that hold a login, as a checkout in CI leaves them.
 pub fn in_repository(folder: &Path) -> Vec<PathBuf> {
-    let has_login = |line: &str| {
-        let host = line.split_once("http").and_then(|(_, rest)| rest.split_once("://")?.1.split('/').next());
-        line.contains("extraheader") || host.is_some_and(|host| host.contains('@'))
-    };
-    let (mut waiting, mut found) = (vec![folder.to_owned()], Vec::new());
+    let mut waiting = vec![folder.to_owned()];
+    let mut found = Vec::new();
     while let Some(folder) = waiting.pop() {
         // A submodule's name may have several parts.
         let is_repository = folder.join("HEAD").exists();
-        let below = fs::read_dir(if is_repository { folder.join("modules") } else { folder.clone() })
-            .into_iter()
-            .flatten()
-            .flatten();
-        waiting.extend(
-            below.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-        );
-        let settings = ["config", "config.worktree"].map(|name| folder.join(name));
-        found.extend(settings.into_iter().filter(|file| beginning(file).lines().any(has_login)));
+        let submodules = if is_repository { folder.join("modules") } else { folder.clone() };
+        if let Ok(entries) = fs::read_dir(submodules) {
+            for entry in entries.flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    waiting.push(entry.path());
+                }
+            }
+        }
+        for name in ["config", "config.worktree"] {
+            let file = folder.join(name);
+            if lower_case_head(&file).lines().any(has_login) {
+                found.push(file);
+            }
+        }
     }
     found
 }
 
-/// In lower case. Empty for all but a regular file.
-pub fn beginning(path: &Path) -> String {
+/// For a line of git's settings.
+fn has_login(line: &str) -> bool {
+    if line.contains("extraheader") {
+        return true;
+    }
+    let Some((_, url)) = line.split_once("http") else { return false };
+    let Some((_, rest)) = url.split_once("://") else { return false };
+    rest.split('/').next().is_some_and(|authority| authority.contains('@'))
+}
+
+/// A file's first MiB. Empty for all but a regular file.
+pub fn lower_case_head(path: &Path) -> String {
     let mut bytes = Vec::new();
     if path.symlink_metadata().is_ok_and(|found| found.is_file()) {
         let _ = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));

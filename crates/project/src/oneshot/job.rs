@@ -1,0 +1,60 @@
+//! What a one-shot sandbox is to run, what it is given, and what is wanted back.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arenite_egress::IpNet;
+use arenite_sandbox::SandboxSpec;
+use arenite_sandbox::copy::{Destination, Item};
+
+use super::source::Source;
+use crate::project::Project;
+
+#[derive(Clone)]
+pub struct Job {
+    /// Without a source, `arguments` begins with a program of the image.
+    pub source: Option<Source>,
+    pub arguments: Vec<OsString>,
+    pub sandbox: SandboxSpec,
+    pub project: Option<Project>,
+    /// Destinations are relative to the working folder.
+    pub copies: Vec<Item>,
+    /// More of them, each with its content.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub out: Option<Arc<Destination>>,
+    /// Where the project's changes go, as a patch.
+    pub diff: Option<PathBuf>,
+    /// The private addresses that the sandbox's policy may permit.
+    pub private: Vec<IpNet>,
+    /// Whether it will ask what changed in the working folder.
+    pub harvests: bool,
+}
+
+impl Job {
+    /// A program of the image, given no files.
+    pub fn program(argv: impl IntoIterator<Item = impl Into<OsString>>, sandbox: SandboxSpec) -> Self {
+        Self {
+            source: None,
+            arguments: argv.into_iter().map(Into::into).collect(),
+            sandbox,
+            project: None,
+            copies: Vec::new(),
+            files: Vec::new(),
+            out: None,
+            diff: None,
+            private: Vec::new(),
+            harvests: false,
+        }
+    }
+
+    /// Whether files are put into the working folder.
+    pub(super) fn brings_files(&self) -> bool {
+        !self.copies.is_empty() || !self.files.is_empty()
+    }
+
+    /// Whether files are put into the working folder, or taken from it.
+    pub(super) fn uses_workdir(&self) -> bool {
+        self.brings_files() || self.out.is_some()
+    }
+}

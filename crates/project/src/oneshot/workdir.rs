@@ -1,0 +1,72 @@
+//! Fills a one-shot sandbox's working folder, and finds what has changed in it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_protocol::{FileInfo, FileKind, WriteOptions};
+use arenite_sandbox::Files;
+use arenite_sandbox::copy::{Item, ItemKind};
+
+/// Bounds the memory that a sandbox can make the host use.
+const MAX_LISTING_BYTES: usize = 64 << 20;
+
+pub type Listing = BTreeMap<PathBuf, FileInfo>;
+
+pub async fn copy_in(files: &mut Files, workdir: &Path, items: &[Item]) -> Result<()> {
+    for Item { source, destination, kind } in items {
+        let destination = workdir.join(destination);
+        match kind {
+            ItemKind::Folder => files.make_dir(&destination, true).await?,
+            ItemKind::Link(target) => files.symlink(&destination, target).await?,
+            ItemKind::File { options, .. } => {
+                let file = File::open(source)
+                    .map_err(|cause| Error::of_file(format_args!("copy {source:?}"), &cause))?;
+                files.put(&destination, *options, Ok(file)).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn write(files: &mut Files, path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    files.create(path, WriteOptions { overwrite: true, mode: Some(mode), modified: None }).await?;
+    files.append(content).await?;
+    files.commit().await?;
+    Ok(())
+}
+
+pub async fn list(files: &mut Files, workdir: &Path) -> Result<Listing> {
+    let mut listing = Listing::new();
+    let mut size = 0;
+    files.walk(workdir).await?;
+    while let Some(mut info) = files.next_entry().await? {
+        // A new owner does not count as a change.
+        info.owner = Default::default();
+        info.group = Default::default();
+        size += size_of::<FileInfo>() + info.name.len();
+        if let Some(target) = &info.link_target {
+            size += target.len();
+        }
+        if size > MAX_LISTING_BYTES {
+            return Err(ErrorKind::Exhausted
+                .error("the working folder has too many files to list (about 300,000 at most)"));
+        }
+        let name = OsString::from_vec(std::mem::take(&mut info.name).into_vec());
+        listing.insert(name.into(), info);
+    }
+    Ok(listing)
+}
+
+/// Keeps what is new or different. A folder counts only if it is new.
+pub fn changes(before: &Listing, mut after: Listing) -> Listing {
+    after.retain(|name, now| match before.get(name) {
+        None => true,
+        Some(old) if old.kind() == FileKind::Folder && now.kind() == FileKind::Folder => false,
+        Some(old) => old != now,
+    });
+    after
+}
