@@ -6,10 +6,9 @@ mod conduct;
 mod console;
 mod doctor;
 mod env;
-mod furnishings;
 mod hint;
+mod host_resources;
 mod image;
-mod installer;
 mod log;
 mod mcp;
 mod network;
@@ -23,6 +22,7 @@ mod usage;
 
 use std::process::ExitCode;
 
+use arenite_project::packages::installer;
 use arenite_project::review;
 use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
@@ -64,6 +64,7 @@ fn main() -> ExitCode {
     match std::env::args_os().next().unwrap_or_default().to_str() {
         Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
         Some(review::NAME) => return ExitCode::from(u8::from(review::main().is_err())),
+        Some(installer::NAME) => return ExitCode::from(u8::from(installer::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
         _ => {}
     }

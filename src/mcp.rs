@@ -11,7 +11,7 @@ use arenite_sandbox::{Backends, Reserve, Scratch};
 use arenite_server::mcp::{self, Provider};
 use clap::Args;
 
-use crate::furnishings::{FurnishingOptions, ProjectOptions};
+use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::log::LogOptions;
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{BackendChoice, LimitOptions};
@@ -40,7 +40,7 @@ pub struct Options {
     #[command(flatten)]
     project: ProjectOptions,
     #[command(flatten)]
-    furnishings: FurnishingOptions,
+    resources: HostResourceOptions,
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
@@ -54,8 +54,7 @@ pub struct Options {
 pub fn main(options: Options) -> Result<u8> {
     let (limits, network) =
         (options.limits.over(crate::serve::usual_limits(), None), options.network.policy(Reach::None)?);
-    if network.is_none() && !options.operator.allow_private.is_empty() && options.furnishings.with.is_empty()
-    {
+    if network.is_none() && !options.operator.allow_private.is_empty() && options.resources.with.is_empty() {
         streams::say("warning: there is no network: --allow-private needs --net public or --allow beside it");
     }
     arenite_builder::images::parse_name(options.image.as_deref().unwrap_or_default())?;
@@ -71,7 +70,7 @@ pub fn main(options: Options) -> Result<u8> {
         .flat_map(|project| project.note(&project.hidden()))
         .for_each(|note| streams::say(format_args!("warning: {note}")));
     let private = &options.operator.allow_private;
-    let defaults = options.furnishings.for_server(limits, options.image, usual, private, &data)?;
+    let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
     let config = NodeConfig {
         backends: Backends { usual, weakest: None },
         defaults: ServerDefaults { project: project.clone(), ..defaults },

@@ -8,6 +8,7 @@ mod events;
 mod exec;
 mod forward;
 mod network;
+mod resources;
 mod sandboxes;
 mod snapshots;
 pub mod table;

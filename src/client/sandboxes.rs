@@ -16,13 +16,14 @@ use super::api::{Api, is_not_found};
 use super::each::{for_each, post_each};
 use super::table;
 use super::tags::{filter_parameter, parse_tag};
+use crate::host_resources::HostResourceOptions;
 use crate::network::{PolicyOptions, Reach};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::streams;
 
 #[derive(Args)]
 #[command(
-    after_help = "The network is public unless you say otherwise.\n\nExample:\n  arenite create dev --memory 4G --idle-timeout 30m"
+    after_help = "The network is public unless you say otherwise.\n--mount, --python and --with take paths on the server, and need the owner's token.\n\nExample:\n  arenite create dev --memory 4G --idle-timeout 30m"
 )]
 pub struct Create {
     /// Lower-case letters, digits and hyphens [default: made up]
@@ -58,6 +59,8 @@ pub struct Create {
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
     #[command(flatten)]
+    resources: HostResourceOptions,
+    #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
     home: HomeOptions,
@@ -73,7 +76,7 @@ impl Create {
         if self.network.given() {
             network = Some(policy_to_api(&self.network.policy(Reach::Public)?));
         }
-        let new = NewSandbox {
+        let mut new = NewSandbox {
             name: self.name,
             image: self.image,
             snapshot: self.from,
@@ -95,6 +98,7 @@ impl Create {
             tags: self.tag.into_iter().collect(),
             ..NewSandbox::default()
         };
+        super::resources::add_to(&mut new, &self.resources)?;
         let created: SandboxDetails = api.sandboxes().post(&new).await?;
         for warning in &created.warnings {
             streams::say(format_args!("warning: {warning}"));

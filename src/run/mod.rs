@@ -7,10 +7,10 @@ use anyhow::Result;
 use arenite_builder::images::{Collector, Image};
 use arenite_common::DataDir;
 use arenite_project::oneshot::{Job, Source};
+use arenite_project::packages::{InstallRequest, installer};
 use arenite_sandbox::Backend;
 
 pub use self::options::Options;
-use crate::installer::Installer;
 use crate::{conduct, signals, streams};
 
 pub fn main(options: Options) -> Result<u8> {
@@ -34,7 +34,7 @@ fn run(options: &Options, backend: Option<Backend>, image: Option<Image>, data: 
     if let Some(path) = &options.batch {
         return batch::main(path, options, job, warnings, data);
     }
-    add_packages(&mut job, &options.furnishings.with, data, streams::say)?;
+    add_packages(&mut job, &options.resources.with, data, streams::say)?;
     match conduct::perform(job, options.conduct(), warnings, data)? {
         Ok(report) => report.deliver(options.json),
         Err(signal) => Ok(signals::exit_code(signal)),
@@ -43,13 +43,19 @@ fn run(options: &Options, backend: Option<Backend>, image: Option<Image>, data: 
 
 /// Those that are named, and those that the job's source asks for.
 fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl FnMut(String)) -> Result<()> {
-    let inline = job.source.as_ref().map(Source::needs).transpose()?.unwrap_or_default();
+    let script = job.source.as_ref().map(Source::needs).transpose()?.unwrap_or_default();
     let backend = match job.sandbox.backends[..] {
         [chosen] => Some(chosen),
         _ => None,
     };
-    let installer = Installer { data, backend, image: job.sandbox.image.as_ref(), private: &job.private };
-    let resources = &mut job.sandbox.resources;
-    resources.packages = installer.provide(named, inline, resources.python.as_ref(), tell)?;
+    let request = InstallRequest {
+        requirements: named.into(),
+        script,
+        python: job.sandbox.resources.python.clone(),
+        image: job.sandbox.image.clone(),
+        backend,
+        private: job.private.clone(),
+    };
+    job.sandbox.resources.packages = installer::provide(request, data, tell)?;
     Ok(())
 }

@@ -16,7 +16,7 @@ use arenite_sandbox::{Backend, Language, Limits, SandboxSpec};
 use clap::Args;
 
 use crate::conduct::{Conduct, Stdin};
-use crate::furnishings::{FurnishingOptions, ProjectOptions};
+use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::network::{Forward, OperatorOptions, PolicyOptions, Reach};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
 
@@ -76,7 +76,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "project", allow_hyphen_values = true)]
     diff: Option<PathBuf>,
     #[command(flatten)]
-    pub furnishings: FurnishingOptions,
+    pub resources: HostResourceOptions,
     /// Run each line of this file, or of stdin with -, as a job, and print a report for each
     #[arg(long, value_name = "FILE", allow_hyphen_values = true, conflicts_with_all = ["code", "words", "out", "diff", "ports"])]
     pub batch: Option<PathBuf>,
@@ -180,7 +180,7 @@ impl Options {
         };
         let copies = self.copy.iter().map(|text| copies(text)).collect::<Result<Vec<_>>>()?;
         let project = self.project.open(data)?;
-        let mut resources = self.furnishings.gather(data)?;
+        let mut resources = self.resources.gather(data)?;
         let mut warnings = Vec::new();
         if resources.python.is_none() && image.is_none() {
             resources.python = python::active(data).unwrap_or_else(|error| {
@@ -190,7 +190,7 @@ impl Options {
         }
         let network = self.operator.bounds(self.network.policy(Reach::None)?);
         let has_vain_rules = !network.ceiling.deny.is_empty()
-            || (!network.private.is_empty() && self.furnishings.with.is_empty());
+            || (!network.private.is_empty() && self.resources.with.is_empty());
         if network.ceiling.is_none() && has_vain_rules {
             warnings.push(
                 "there is no network: --allow-private and --deny need --net public or --allow beside them"

@@ -52,6 +52,28 @@ pub struct NewSandbox {
     pub paused_retention: Option<String>,
     /// Public by default.
     pub network: Option<NetworkPolicy>,
+    /// Folders of the server's machine, besides those that the server mounts. This field, `python` and `packages`
+    /// need the owner's token, and no other token sees a sandbox that has any of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<HostMount>,
+    /// The absolute path of a Python or its environment, in place of the server's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<String>,
+    /// Python packages, besides the server's: requirements as pip takes them, or absolute paths.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostMount {
+    /// An absolute path on the server's machine.
+    pub source: String,
+    /// An absolute path in the sandbox.
+    pub destination: String,
+    /// False by default.
+    #[serde(default)]
+    pub writable: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -160,6 +182,13 @@ pub struct SandboxDetails {
     /// When it is deleted, by whichever lifetime or timeout ends first.
     pub expire_time: Option<String>,
     pub network: NetworkPolicy,
+    /// This, `python` and `packages` are the sandbox's own, without the server's.
+    #[serde(default)]
+    pub mounts: Vec<HostMount>,
+    /// The path of the interpreter.
+    pub python: Option<String>,
+    #[serde(default)]
+    pub packages: Vec<String>,
     /// The address of each published port.
     pub published: BTreeMap<String, String>,
     /// Over all its starts.

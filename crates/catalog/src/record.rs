@@ -10,6 +10,7 @@ use arenite_isolation::{Ability, Backend, Facts, Limits, Unenforced};
 use serde::{Deserialize, Serialize};
 
 use crate::life::{Keep, Life, State};
+use crate::resources::OwnResources;
 
 /// The owner's workspace. `run` and the `image` commands use its images too.
 pub const DEFAULT_WORKSPACE: &str = "default";
@@ -25,6 +26,9 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     /// The variables of `env` that hold the sandbox's id. A fork gets its own id in them.
     pub id_variables: Vec<String>,
+    /// Only the owner's token sees a sandbox that has any.
+    #[serde(default, skip_serializing_if = "OwnResources::is_empty")]
+    pub resources: OwnResources,
     pub life: Life,
     pub display_name: Option<String>,
     pub tags: BTreeMap<String, String>,

@@ -34,6 +34,7 @@ fn record(name: &str) -> Record {
         network: Policy::default(),
         env: Default::default(),
         id_variables: Vec::new(),
+        resources: Default::default(),
         life: Life::default(),
         display_name: None,
         tags: Default::default(),

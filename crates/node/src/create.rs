@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arenite_catalog::{DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, Record, Settings, State};
+use arenite_catalog::{
+    DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, OwnResources, Record, Settings, State,
+};
 use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
 use arenite_egress::Policy;
 use arenite_image::Image;
@@ -16,6 +18,7 @@ use crate::defaults::HOST_USER;
 use crate::node::Node;
 use crate::owner::Owner;
 use crate::pool::{Shape, Spare};
+use crate::resources::{ResourceRequest, Target};
 use crate::sandbox::{Sandbox, not_found};
 
 #[derive(Default)]
@@ -46,6 +49,8 @@ pub struct CreateRequest {
     pub env: BTreeMap<String, String>,
     /// More variables, which are set to the sandbox's id.
     pub id_variables: Vec<String>,
+    /// For the owner alone.
+    pub resources: ResourceRequest,
     /// By default all files, or as many as the data folder can keep.
     pub keep: Option<Keep>,
     /// Each starts when the sandbox is made.
@@ -81,7 +86,18 @@ impl Node {
         })
     }
 
-    /// Returns once the sandbox is ready. The work goes on if the caller stops waiting.
+    /// Refuses all but the owner anything of the host, without looking at the host.
+    pub fn check_may_grant(&self, resources: &ResourceRequest) -> Result<()> {
+        if !self.is_owners && !resources.is_empty() {
+            return Err(ErrorKind::PermissionDenied.error(
+                "only the owner's token may give a sandbox mounts, a Python or packages; on the server's machine, `arenite env` prints that token",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Returns once the sandbox is ready. Once its packages are installed, the work goes on if the caller stops
+    /// waiting.
     pub async fn create(&self, request: CreateRequest) -> Result<Sandbox> {
         let new = self.apply_defaults(request).await?;
         let node = self.clone();
@@ -97,6 +113,7 @@ impl Node {
     }
 
     async fn apply_defaults(&self, request: CreateRequest) -> Result<NewSandbox> {
+        self.check_may_grant(&request.resources)?;
         let backend = self.choose_backend(request.backend)?;
         for (name, value) in &request.env {
             check_variable(name.as_ref(), value.as_ref())?;
@@ -127,6 +144,12 @@ impl Node {
         } else {
             None
         };
+        let image = if image.is_host() { None } else { Some(Arc::new(image)) };
+        let mut resources = OwnResources::default();
+        if !request.resources.is_empty() {
+            let target = Target { defaults: &self.services.defaults, image: image.as_deref(), backend };
+            resources = self.services.provisioner.grant(request.resources, target).await?;
+        }
         let settings = Settings {
             backend,
             user,
@@ -135,13 +158,13 @@ impl Node {
             network: request.network.unwrap_or(Policy::PUBLIC),
             env: request.env,
             id_variables: request.id_variables,
+            resources,
             life,
             display_name: request.display_name,
             tags: request.tags,
             published: BTreeMap::new(),
             notes: request.notes,
         };
-        let image = if image.is_host() { None } else { Some(Arc::new(image)) };
         Ok(NewSandbox { name: request.name, id: request.id, settings, image, needs_to_keep_all })
     }
 
@@ -176,10 +199,11 @@ impl Node {
         created.await.map_err(|_| not_found(&name))?
     }
 
-    /// A spare has its id already, and lies on the `host` image.
+    /// A spare has its id already, lies on the `host` image, and has only the server's resources.
     fn take_spare(&self, new: &NewSandbox) -> Option<Spare> {
         let shape = Shape::of(&new.settings);
-        if new.id.is_some() || new.image.is_some() || !shape.can_be_pooled(new.settings.backend) {
+        let is_special = new.id.is_some() || new.image.is_some() || !new.settings.resources.is_empty();
+        if is_special || !shape.can_be_pooled(new.settings.backend) {
             return None;
         }
         self.server.pool.take(shape)

@@ -15,6 +15,8 @@ pub struct ServerDefaults {
     pub image: Option<String>,
     /// Given at each start.
     pub resources: HostResources,
+    /// What the packages of `resources` were installed from.
+    pub requirements: Vec<String>,
     pub project: Option<Project>,
     /// The image that the Python and the packages of `resources` are for. `None` is `host`.
     pub python_image: Option<Image>,

@@ -43,6 +43,8 @@ pub struct Node {
     pub(crate) services: Arc<Services>,
     pub(crate) server: Arc<ServerState>,
     pub(crate) workspace: Arc<Workspace>,
+    /// Whether this view is for the owner's token.
+    pub(crate) is_owners: bool,
 }
 
 impl Node {
@@ -56,12 +58,22 @@ impl Node {
         };
         let workspace =
             lock(&server.workspaces).entry(name.into()).or_insert_with(|| new_workspace().into()).clone();
-        Self { services, server, workspace }
+        Self { services, server, workspace, is_owners: false }
     }
 
     /// The same node, as another workspace sees it.
     pub fn workspace(&self, name: &str) -> Self {
         Self::new(self.services.clone(), self.server.clone(), name)
+    }
+
+    /// The same workspace, as the owner's token sees it. Only this view can make or find a sandbox that has
+    /// resources of the host, since whoever can use such a sandbox has those too.
+    pub fn for_owner(&self) -> Self {
+        Self { is_owners: true, ..self.clone() }
+    }
+
+    fn sees(&self, record: &Record) -> bool {
+        record.workspace == self.workspace_name() && (self.is_owners || record.settings.resources.is_empty())
     }
 
     /// By name.
@@ -111,11 +123,12 @@ impl Node {
     }
 
     pub fn get(&self, name: &str) -> Result<Sandbox> {
-        self.services.registry.by_name(self.workspace_name(), name).ok_or_else(|| not_found(name))
+        let found = self.services.registry.by_name(self.workspace_name(), name);
+        found.filter(|sandbox| self.sees(&sandbox.published().record)).ok_or_else(|| not_found(name))
     }
 
     pub fn get_by_id(&self, id: &str) -> Result<Sandbox> {
-        let found = self.get_anywhere(id).filter(|sandbox| sandbox.workspace() == self.workspace_name());
+        let found = self.get_anywhere(id).filter(|sandbox| self.sees(&sandbox.published().record));
         found.ok_or_else(|| not_found(id))
     }
 
@@ -137,8 +150,13 @@ impl Node {
 
     /// Up to `limit` sandboxes that `wanted` accepts and whose names sort after `after`, but for those being deleted.
     pub fn page(&self, after: &str, limit: usize, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
-        let select =
-            |record: &Record| if record.is_listed() && wanted(record) { Some(record.clone()) } else { None };
+        let select = |record: &Record| {
+            if record.is_listed() && self.sees(record) && wanted(record) {
+                Some(record.clone())
+            } else {
+                None
+            }
+        };
         self.services.registry.scan(self.workspace_name(), after, limit, select)
     }
 

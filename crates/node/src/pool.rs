@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::resources::check_mounts;
 use crate::services::Services;
 
 /// A create is usually followed by a command, which should have the cores.
@@ -153,6 +154,7 @@ impl Pool {
             resources: defaults.resources_for(None),
             ..SandboxSpec::new(Some(Backend::Native), shape.limits)
         };
+        check_mounts(&spec.resources)?;
         let id = sandbox_id();
         match machine.launch(&spec, &Folders::of_spare(machine.data.path(), &id), *mode).await {
             Ok(facts) => {

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use crate::audit::Meters;
 use crate::defaults::ServerDefaults;
 use crate::registry::Registry;
+use crate::resources::{Provisioner, Target};
 
 pub struct Services {
     pub machine: Arc<Machine>,
@@ -20,6 +21,7 @@ pub struct Services {
     /// The owner's.
     pub images: Images,
     pub defaults: ServerDefaults,
+    pub provisioner: Provisioner,
     pub registry: Registry,
     /// Temporary where the sandboxes go with the server.
     pub mode: Mode,
@@ -44,16 +46,18 @@ impl Services {
         self.machine.check_room()
     }
 
-    /// A named sandbox, as it is launched now.
-    pub fn spec(&self, settings: &Settings, image: Option<&Image>) -> Result<SandboxSpec> {
+    /// A named sandbox, as it is launched now. This may install its packages again, and note that in `settings`.
+    pub async fn spec(&self, settings: &mut Settings, image: Option<&Image>) -> Result<SandboxSpec> {
         let backend = self.machine.choose_backend(Some(settings.backend))?;
+        let target = Target { defaults: &self.defaults, image, backend };
+        let resources = self.provisioner.provide(&mut settings.resources, target).await?;
         Ok(SandboxSpec {
             image: image.cloned(),
             user: Some(settings.user.clone()),
             sudo: settings.sudo,
             env: environment(settings),
             network: settings.network.clone(),
-            resources: self.defaults.resources_for(image),
+            resources,
             ..SandboxSpec::new(Some(backend), settings.limits)
         })
     }

@@ -23,6 +23,7 @@ use crate::node::{Node, ServerState};
 use crate::owner::Owner;
 use crate::pool::{Pool, Shape};
 use crate::registry::Registry;
+use crate::resources::Provisioner;
 use crate::server_lock::ServerLock;
 use crate::services::Services;
 use crate::tokens::Tokens;
@@ -99,6 +100,7 @@ impl Node {
         let emergency_space = (mode == Mode::Durable).then(|| EmergencySpace::of(data.path()));
         tokio::spawn(collect_layers(images.collector().clone(), emergency_space));
 
+        let provisioner = Provisioner::new(lasting_data.clone(), config.network.private.clone());
         let machine = MachineConfig {
             data,
             images: lasting_data.images(),
@@ -115,6 +117,7 @@ impl Node {
             catalog,
             images,
             defaults: config.defaults,
+            provisioner,
             registry: Registry::default(),
             mode,
             meters,

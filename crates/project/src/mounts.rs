@@ -41,7 +41,8 @@ pub fn resolve(Mount { source, destination, access }: Mount) -> Result<Mount> {
             "cannot mount on {destination:?}; choose an absolute path below /, without `..`"
         )));
     }
-    if destination.starts_with("/proc") || destination.starts_with("/sys") || destination == Path::new("/dev") {
+    if destination.starts_with("/proc") || destination.starts_with("/sys") || destination == Path::new("/dev")
+    {
         return Err(Error::invalid(format!(
             "cannot mount on {destination:?}, which the sandbox needs; choose another destination"
         )));
@@ -63,7 +64,8 @@ pub fn check_unmoved(path: &Path, real: &Path) -> Result<()> {
         Ok(_) => "a link now leads elsewhere from that path".into(),
         Err(cause) => why_unreachable(&cause),
     };
-    Err(ErrorKind::WrongState.error(format!("cannot use the host's {path:?}: {why}; put it back, and try again")))
+    Err(ErrorKind::WrongState
+        .error(format!("cannot use the host's {path:?}: {why}; put it back, and try again")))
 }
 
 fn why_unreachable(cause: &io::Error) -> String {

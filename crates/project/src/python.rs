@@ -241,7 +241,8 @@ fn existing_file(path: &[u8]) -> Option<PathBuf> {
 fn shim_key(shim: &Path) -> u64 {
     let mut hasher = DefaultHasher::new();
     for (name, value) in env::vars_os() {
-        let is_managers = ["PYENV_", "ASDF_", "MISE_"].iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
+        let is_managers =
+            ["PYENV_", "ASDF_", "MISE_"].iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
         if name == "PATH" || is_managers {
             (name, value).hash(&mut hasher);
         }

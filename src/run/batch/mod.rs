@@ -96,7 +96,7 @@ pub fn main(
     })?;
     ensure!(!file.metadata()?.is_dir(), "{path:?} is a folder; give --batch a file of JSON lines");
     warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
-    super::add_packages(&mut model, &options.furnishings.with, data, streams::say)?;
+    super::add_packages(&mut model, &options.resources.with, data, streams::say)?;
 
     let width =
         options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
@@ -235,7 +235,7 @@ impl Batch<'_> {
             .is_some_and(|source| !source.needs().is_ok_and(|needs| needs == Default::default()));
         let tell = |line| said += &format!("{line}\n");
         let ready = if asks_for_more {
-            super::add_packages(&mut job, &self.options.furnishings.with, self.data, tell)
+            super::add_packages(&mut job, &self.options.resources.with, self.data, tell)
         } else {
             Ok(())
         };

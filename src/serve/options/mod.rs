@@ -16,7 +16,7 @@ use arenite_sandbox::{Backend, Backends, Limits, Reserve};
 use arenite_server::{Config, Domain};
 use clap::Args;
 
-use crate::furnishings::FurnishingOptions;
+use crate::host_resources::HostResourceOptions;
 use crate::log::LogOptions;
 use crate::network::{OperatorOptions, PolicyOptions, Reach};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions};
@@ -52,7 +52,7 @@ pub struct Options {
     #[arg(long, value_name = "REF")]
     image: Option<String>,
     #[command(flatten)]
-    pub furnishings: FurnishingOptions,
+    pub resources: HostResourceOptions,
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
@@ -159,7 +159,7 @@ impl Options {
         let limits = self.limits.over(usual_limits(), Some(self.home));
         Ok(NodeConfig {
             backends: Backends { usual, weakest },
-            defaults: self.furnishings.for_server(
+            defaults: self.resources.for_server(
                 limits,
                 self.image.clone(),
                 installs_on,

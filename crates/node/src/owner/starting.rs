@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use arenite_catalog::{Quota, Record, State};
 use arenite_common::{Context, Error, ErrorKind, Result};
 use arenite_isolation::Facts;
-use arenite_sandbox::{Attached, Folders, Start};
+use arenite_sandbox::{Attached, Folders, SandboxSpec, Start};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
@@ -89,13 +89,13 @@ impl Owner {
     async fn launch(&mut self, spare: Option<Spare>) -> Result<()> {
         self.services.check_open()?;
         let (began, started) = (Instant::now(), SystemTime::now());
-        let before = self.sandbox.record();
+        let mut before = self.sandbox.record();
         let is_new = before.state == State::Creating;
         let had_files = !is_new && before.can_keep_all() && block_in_place(|| self.folders.rootfs().exists());
         let mut facts = match spare.and_then(|spare| self.take_over(spare)) {
             Some(facts) => facts,
             None => {
-                let spec = self.services.spec(&before.settings, before.image.as_deref())?;
+                let spec = self.spec_unless_stopped(&mut before).await?;
                 let facts = self.services.machine.launch(&spec, &self.folders, self.services.mode).await?;
                 self.attach(facts.clone(), if is_new { Start::Empty } else { Start::WithHome })?;
                 self.connect_network()?;
@@ -117,6 +117,18 @@ impl Owner {
         self.announce();
         self.sandbox.audit.launched(began.elapsed());
         Ok(())
+    }
+
+    /// Installing packages may take long, so a stop or a delete ends that.
+    async fn spec_unless_stopped(&self, record: &mut Record) -> Result<SandboxSpec> {
+        let mut pending_ends = self.sandbox.pending_ends.subscribe();
+        tokio::select! {
+            biased;
+            spec = self.services.spec(&mut record.settings, record.image.as_deref()) => spec,
+            _ = pending_ends.wait_for(|count| *count > 0) => {
+                Err(ErrorKind::Interrupted.error("the sandbox was stopped while its packages were being installed"))
+            }
+        }
     }
 
     /// `None` if the spare has died.

@@ -48,5 +48,6 @@ fn block_of(script: &[u8]) -> Option<String> {
 /// Whether it is a name, and not a path, a URL or an option.
 fn is_from_index(requirement: &str) -> bool {
     let without_marker = requirement.split(';').next().unwrap_or_default().trim();
-    without_marker.starts_with(|c: char| c.is_ascii_alphanumeric()) && !without_marker.contains(['/', '@', ':'])
+    without_marker.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !without_marker.contains(['/', '@', ':'])
 }

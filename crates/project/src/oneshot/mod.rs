@@ -19,8 +19,7 @@ use arenite_isolation::{self as isolation, Running, Tether};
 use arenite_protocol::Scope;
 use arenite_sandbox::scratch::PIN;
 use arenite_sandbox::{
-    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, Scratch,
-    Start, launch,
+    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, Scratch, Start, launch,
 };
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -115,7 +114,8 @@ impl OneShot {
         let monitor = DiskMonitor::start(folder, Reserve::Modest.bytes(folder)?)?;
         let area = isolation::Area::within(folder);
         let limits = &self.job.sandbox.limits;
-        self.enforcer = DiskEnforcer::start(&monitor, self.instance.clone(), area, None, limits, Start::Empty);
+        self.enforcer =
+            DiskEnforcer::start(&monitor, self.instance.clone(), area, None, limits, Start::Empty);
         Ok(())
     }
 

@@ -37,7 +37,12 @@ impl Results {
     }
 
     /// For a job without a project. `before` lists what the working folder began with.
-    pub(super) async fn add_workdir(&mut self, job: &Job, instance: &Instance, before: &Listing) -> Result<()> {
+    pub(super) async fn add_workdir(
+        &mut self,
+        job: &Job,
+        instance: &Instance,
+        before: &Listing,
+    ) -> Result<()> {
         let layout = &instance.facts().layout;
         let mut files = instance.files().await?;
         let changes = workdir::changes(before, workdir::list(&mut files, &layout.run_workdir).await?);
@@ -45,7 +50,8 @@ impl Results {
             if info.kind() != FileKind::Folder {
                 self.changed_files.push(name.clone());
             } else if layout.user.uid != 0 && info.mode & 0o500 != 0o500 {
-                self.warnings.push(format!("what lies in {name:?} was left out: the program closed that folder"));
+                self.warnings
+                    .push(format!("what lies in {name:?} was left out: the program closed that folder"));
             }
         }
         if let Some(out) = &job.out {
@@ -63,8 +69,12 @@ impl Results {
         scratch: &Path,
     ) -> Result<()> {
         let patch = scratch.join("patch");
-        let mut request =
-            DiffRequest { project: project.clone(), area: Area::within(scratch), hidden: Vec::new(), patch: None };
+        let mut request = DiffRequest {
+            project: project.clone(),
+            area: Area::within(scratch),
+            hidden: Vec::new(),
+            patch: None,
+        };
         if let Some(overlay) = &job.sandbox.resources.project {
             request.hidden = overlay.hidden.iter().map(Into::into).collect();
         }
@@ -132,7 +142,9 @@ impl Results {
                     Err(error) if error.kind == ErrorKind::Interrupted => return Err(error),
                     Err(error) => self.warnings.push(error.message),
                 },
-                _ => self.warnings.push(format!("{name:?} was left out: it is a special file, or cannot be reached")),
+                _ => self
+                    .warnings
+                    .push(format!("{name:?} was left out: it is a special file, or cannot be reached")),
             }
         }
         Ok(())
@@ -140,7 +152,11 @@ impl Results {
 }
 
 /// The outer error is the sandbox's, and the inner one the host's, after which the next file can be tried.
-async fn download(files: &mut Files, opened: &FileInfo, mut incoming: Result<Incoming<'_>>) -> Result<Result<()>> {
+async fn download(
+    files: &mut Files,
+    opened: &FileInfo,
+    mut incoming: Result<Incoming<'_>>,
+) -> Result<Result<()>> {
     let mut left = opened.size;
     files.read(0, if incoming.is_ok() { left } else { 0 }).await?;
     while let Some(chunk) = files.next_chunk().await? {
@@ -159,8 +175,11 @@ async fn download(files: &mut Files, opened: &FileInfo, mut incoming: Result<Inc
 
 /// `target` may be a pipe, or `-` for stdout.
 fn copy_patch(patch: &Path, target: &Path) -> io::Result<()> {
-    let mut target =
-        if target == "-" { rustix::stdio::stdout().try_clone_to_owned()?.into() } else { File::create(target)? };
+    let mut target = if target == "-" {
+        rustix::stdio::stdout().try_clone_to_owned()?.into()
+    } else {
+        File::create(target)?
+    };
     io::copy(&mut File::open(patch)?, &mut target)?;
     Ok(())
 }

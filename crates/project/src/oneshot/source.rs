@@ -10,7 +10,7 @@ use arenite_common::text::normalise;
 use arenite_common::{Error, Result, plain};
 use arenite_sandbox::Language;
 
-use super::Needs;
+use super::metadata::ScriptMetadata;
 
 const MAX_SIZE: u64 = 64 << 20;
 
@@ -48,11 +48,11 @@ impl Source {
     }
 
     /// The packages that a Python script asks for.
-    pub fn needs(&self) -> Result<Needs> {
+    pub fn needs(&self) -> Result<ScriptMetadata> {
         if matches!(self.interpreter, Interpreter::Python(_)) {
-            Needs::of(&self.text)
+            ScriptMetadata::of(&self.text)
         } else {
-            Ok(Needs::default())
+            Ok(ScriptMetadata::default())
         }
     }
 

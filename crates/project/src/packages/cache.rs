@@ -84,8 +84,9 @@ impl Packages {
         }
         requirements.sort();
         requirements.dedup();
-        let pip =
-            PipSettings::of_user(request.python.as_ref().and_then(|python| python.virtual_environment.as_deref()));
+        let pip = PipSettings::of_user(
+            request.python.as_ref().and_then(|python| python.virtual_environment.as_deref()),
+        );
 
         let mut key = format!(
             "{requirements:?} {:?} {:?} {:?} {:?} {INSTALL_SCRIPT}",
@@ -149,7 +150,11 @@ impl Packages {
             access = self.pip.access();
             sandbox.network = Policy::PUBLIC;
             for path in self.pip.files() {
-                sandbox.resources.mounts.push(Mount { source: path.clone(), destination: path, access: Access::Read });
+                sandbox.resources.mounts.push(Mount {
+                    source: path.clone(),
+                    destination: path,
+                    access: Access::Read,
+                });
             }
         }
         let mut instructions = serde_json::json!({

@@ -44,7 +44,11 @@ impl From<Error> for Failure {
 
 /// The folder that has the packages, if there are any. They are installed if need be. `tell` gets the news, and the
 /// output of a failed installer. For a process that has no threads or children yet.
-pub fn provide(request: InstallRequest, data: &DataDir, mut tell: impl FnMut(String)) -> Result<Option<PathBuf>> {
+pub fn provide(
+    request: InstallRequest,
+    data: &DataDir,
+    mut tell: impl FnMut(String),
+) -> Result<Option<PathBuf>> {
     if request.requirements.is_empty() && request.script == ScriptMetadata::default() {
         return Ok(None);
     }
@@ -80,7 +84,11 @@ impl Drop for HangUpOnDrop {
     }
 }
 
-fn run_child(packages: &Packages, data: &DataDir, (ours, theirs): (UnixStream, UnixStream)) -> Result<(), Failure> {
+fn run_child(
+    packages: &Packages,
+    data: &DataDir,
+    (ours, theirs): (UnixStream, UnixStream),
+) -> Result<(), Failure> {
     let mut child = Command::new("/proc/self/exe")
         .arg0(NAME)
         .arg(data.path())
@@ -124,7 +132,12 @@ pub fn main() -> io::Result<()> {
     frame::send(&parent, &install_once(request, data.as_ref(), folder.as_ref(), &parent))
 }
 
-fn install_once(request: InstallRequest, data: &Path, folder: &Path, parent: &UnixStream) -> Result<(), Failure> {
+fn install_once(
+    request: InstallRequest,
+    data: &Path,
+    folder: &Path,
+    parent: &UnixStream,
+) -> Result<(), Failure> {
     let data = DataDir::open(data)?;
     let mut packages = Packages::of(request, &data)?;
     // The parent looks for them there, even if a source has changed since.
@@ -144,7 +157,8 @@ fn install_once(request: InstallRequest, data: &Path, folder: &Path, parent: &Un
 
 fn run_sandbox(packages: &Packages, data: &DataDir, parent: &UnixStream) -> Result<(), Failure> {
     let mut sandbox = OneShot::launch(packages.job()?, data)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start a runtime")?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().step("start a runtime")?;
     let outcome = runtime.block_on(async {
         tokio::select! {
             outcome = run_pip(&mut sandbox) => outcome,

@@ -47,12 +47,14 @@ impl<'a> LocalRequirement<'a> {
     /// Adds its files to `copies`, since pip builds a project in place. Returns the requirement that names the copy.
     pub(super) fn copy_into(&self, copies: &mut Vec<Item>, data: &DataDir) -> Result<String> {
         let real = self.real_path()?;
-        let inside = Path::new(SOURCES).join(copies.len().to_string()).join(real.file_name().unwrap_or_default());
+        let inside =
+            Path::new(SOURCES).join(copies.len().to_string()).join(real.file_name().unwrap_or_default());
         let items = copy::survey(&real, &inside)?;
         // The installer has a network, so it gets no secrets.
         let secrets = if real.is_dir() { Project::open(&real, &[], data)?.hidden() } else { Vec::new() };
         for item in items {
-            let is_skipped = item.destination.iter().any(|name| NOT_COPIED.iter().any(|skipped| name == *skipped));
+            let is_skipped =
+                item.destination.iter().any(|name| NOT_COPIED.iter().any(|skipped| name == *skipped));
             if !is_skipped && secrets.binary_search(&item.source).is_err() {
                 copies.push(item);
             }

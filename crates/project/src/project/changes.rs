@@ -28,9 +28,12 @@ impl Tree {
 
     pub fn find(&self, path: &Path) -> io::Result<Option<Entry<'_>>> {
         match self.open(path, OFlags::PATH).and_then(rustix::fs::fstat) {
-            Ok(stat) => {
-                Ok(Some(Entry { tree: self, path: path.into(), mode: stat.st_mode, size: stat.st_size.try_into().unwrap_or(0) }))
-            }
+            Ok(stat) => Ok(Some(Entry {
+                tree: self,
+                path: path.into(),
+                mode: stat.st_mode,
+                size: stat.st_size.try_into().unwrap_or(0),
+            })),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -196,17 +199,29 @@ impl Folder {
             Some(entry) if entry.kind() == FileKind::Folder => Some(entry.path.clone()),
             _ => None,
         };
-        let folder = Self { path: path.clone(), was_there: is_folder(&old), in_upper: is_folder(&written), lower };
+        let folder =
+            Self { path: path.clone(), was_there: is_folder(&old), in_upper: is_folder(&written), lower };
         let is_for_git = |entry: &Entry<'_>| entry.git_mode().is_some();
-        let change = Change { name: path, old: old.filter(is_for_git), new: written.or(shows_through).filter(is_for_git) };
+        let change = Change {
+            name: path,
+            old: old.filter(is_for_git),
+            new: written.or(shows_through).filter(is_for_git),
+        };
         Ok((change, folder))
     }
 
     /// The real path that shows through at `name`, given what the upper layer has there.
-    fn lower_path(&self, name: &OsStr, written: &Option<Entry<'_>>, upper: &Tree) -> io::Result<Option<PathBuf>> {
+    fn lower_path(
+        &self,
+        name: &OsStr,
+        written: &Option<Entry<'_>>,
+        upper: &Tree,
+    ) -> io::Result<Option<PathBuf>> {
         let in_lower = |name: &OsStr| self.lower.as_ref().map(|lower| lower.join(name));
         let Some(entry) = written else { return Ok(in_lower(name)) };
-        if entry.kind() != FileKind::Folder || upper.overlay_attribute(&entry.path, "opaque")?.as_deref() == Some(b"y") {
+        if entry.kind() != FileKind::Folder
+            || upper.overlay_attribute(&entry.path, "opaque")?.as_deref() == Some(b"y")
+        {
             return Ok(None);
         }
         // A folder that was moved says where from: a path from the top, or a name in this folder.

@@ -129,7 +129,8 @@ fn outside_repository(project: &Path) -> Option<PathBuf> {
         return None;
     }
     let is_worktree = follow_pointer(&git_dir, "gitdir", "") == Some(project.join(".git"));
-    let is_submodule = project.ancestors().skip(1).any(|above| git_dir.starts_with(above.join(".git/modules")));
+    let is_submodule =
+        project.ancestors().skip(1).any(|above| git_dir.starts_with(above.join(".git/modules")));
     let repository = follow_pointer(&git_dir, "commondir", "").unwrap_or(git_dir);
     if (is_worktree || is_submodule) && repository.join("objects").is_dir() { Some(repository) } else { None }
 }

@@ -35,7 +35,12 @@ pub fn among(changes: &[Change<'_>], project: &Project, scratch: &Path) -> io::R
     }
     let mut ignored = BTreeSet::new();
     for (number, (top, changes)) in by_top.iter().enumerate() {
-        ignored.extend(in_work_tree(changes, &project.path, top.as_deref(), &scratch.join(number.to_string()))?);
+        ignored.extend(in_work_tree(
+            changes,
+            &project.path,
+            top.as_deref(),
+            &scratch.join(number.to_string()),
+        )?);
     }
     Ok(ignored)
 }
@@ -63,7 +68,8 @@ fn in_work_tree(
         names.iter().flat_map(|name| [b"./", name.as_os_str().as_bytes(), b"\0"].concat()).collect();
     fs::write(scratch.join("names"), listed)?;
     let arguments = ["check-ignore", "--no-index", "-z", "--stdin"];
-    let mut ignored = run_git(&repository, &work_tree, &arguments, File::open(scratch.join("names"))?.into())?;
+    let mut ignored =
+        run_git(&repository, &work_tree, &arguments, File::open(scratch.join("names"))?.into())?;
     // A file that git tracks is never ignored.
     if known_top.is_some()
         && changes.iter().zip(&names).any(|(change, name)| change.old.is_some() && ignored.contains(name))

@@ -106,8 +106,12 @@ fn object_id(content: Option<&[u8]>, sha_256: bool) -> String {
 
 fn hunks(patch: &mut impl Write, from: &[u8], to: &[u8]) -> io::Result<()> {
     let [old, new] = [from, to].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let steps =
-        similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + DIFF_TIMEOUT));
+    let steps = similar::capture_diff_slices_deadline(
+        Algorithm::Myers,
+        &old,
+        &new,
+        Some(Instant::now() + DIFF_TIMEOUT),
+    );
     for hunk in similar::group_diff_ops(steps, CONTEXT_LINES) {
         let Some(first) = hunk.first() else { continue };
         let old_len: usize = hunk.iter().map(|step| step.old_range().len()).sum();

@@ -3,8 +3,8 @@
 use arenite_api::{NewSandbox, SandboxDetails};
 use arenite_catalog::Keep;
 use arenite_common::ErrorKind;
-use arenite_node::{CreateRequest, UserChoice};
-use arenite_sandbox::Backend;
+use arenite_node::{CreateRequest, ResourceRequest, UserChoice};
+use arenite_sandbox::{Access, Backend, Mount};
 use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
@@ -43,6 +43,8 @@ async fn create(
     headers: HeaderMap,
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
+    let resources = resources_of(&new);
+    app.node.check_may_grant(&resources)?;
     if let Some(name) = &new.name {
         check_name("name", name)?;
     }
@@ -69,11 +71,29 @@ async fn create(
         (None, image) => app.image("image", image, request.backend).await?,
     };
     request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
-    let request = CreateRequest { name: new.name.clone(), env: new.envs, sudo: new.sudo, ..request };
+    let request =
+        CreateRequest { name: new.name.clone(), env: new.envs, sudo: new.sudo, resources, ..request };
     let record = app.node.create(request).await?.record();
     if new.name.is_some_and(|name| name != record.name) {
         let why = format!("that Idempotency-Key has created the sandbox {:?}; send another key", record.name);
         return Err(ErrorKind::AlreadyExists.error(why).into());
     }
     Ok(Json(details(&app, &visitor, record).await?))
+}
+
+fn resources_of(new: &NewSandbox) -> ResourceRequest {
+    let mut mounts = Vec::new();
+    for mount in &new.mounts {
+        let access = if mount.writable { Access::Write } else { Access::Read };
+        mounts.push(Mount {
+            source: (&mount.source).into(),
+            destination: (&mount.destination).into(),
+            access,
+        });
+    }
+    ResourceRequest {
+        mounts,
+        python: new.python.as_ref().map(Into::into),
+        requirements: new.packages.clone(),
+    }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use arenite_api::time::{write_duration, write_time};
-use arenite_api::{OnTimeout, SandboxDetails};
+use arenite_api::{HostMount, OnTimeout, SandboxDetails};
 use arenite_catalog::{Keep, OnExpiry, Record, Timer};
 use arenite_common::Result;
-use arenite_sandbox::Limit;
+use arenite_sandbox::{Access, Limit, Mount};
 
 use crate::app::App;
 use crate::convert::policy_to_api;
@@ -61,8 +61,19 @@ pub async fn details(app: &App, visitor: &Visitor, record: Record) -> Result<San
         start_time: started.map(write_time),
         expire_time: deleted_at.map(write_time),
         network: policy_to_api(&settings.network),
+        mounts: settings.resources.mounts.iter().map(mount_to_api).collect(),
+        python: settings.resources.python.map(|python| python.executable.display().to_string()),
+        packages: settings.resources.requirements,
         published,
         command_count: executions,
         warnings: facts.map(|facts| facts.warnings).unwrap_or_default(),
     })
+}
+
+fn mount_to_api(mount: &Mount) -> HostMount {
+    HostMount {
+        source: mount.source.display().to_string(),
+        destination: mount.destination.display().to_string(),
+        writable: mount.access == Access::Write,
+    }
 }
