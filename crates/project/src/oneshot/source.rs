@@ -58,10 +58,9 @@ impl Source {
 
     /// Code from a stream. Without a `language` it goes by a shebang, and else is Python.
     pub fn stream(stream: impl Read, language: Option<Language>) -> Result<Self> {
-        let text = normalise(
-            read_bounded(stream)
-                .map_err(|cause| Error::invalid(format!("cannot read the code: {}", plain(&cause))))?,
-        );
+        let bytes = read_bounded(stream)
+            .map_err(|cause| Error::invalid(format!("cannot read the code: {}", plain(&cause))))?;
+        let text = normalise(bytes);
         let interpreter =
             language.map(Into::into).or_else(|| shebang(&text)).unwrap_or(Language::Python.into());
         Ok(Self { name: None, origin: None, text, interpreter })
@@ -85,24 +84,24 @@ impl Source {
                 interpreter: Interpreter::Other(Vec::new()),
             });
         }
-        let (saved_len, is_utf8) = (bytes.len(), !is_utf16(&bytes));
-        let has_lone_cr = bytes.contains(&b'\r') && !bytes.contains(&b'\n');
-        let text = normalise(bytes);
+        let text = normalise(bytes.clone());
         let extension = name.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
         let by_extension = extension.as_deref().and_then(Language::named);
         if let (Some(Language::JavaScript), Some(extension)) = (by_extension, extension) {
             // Node goes by the extension too, and knows only the lower-case ones.
             name.set_extension(extension);
         }
-        let interpreter = language.map(Into::into).or_else(|| shebang(&text)).or(by_extension.map(Into::into)).ok_or_else(|| {
-            Error::invalid(format!("cannot tell the language of {path:?}; add a shebang, name it .py, .js or .sh, or pass --lang"))
-        })?;
+        let chosen = language.map(Into::into).or_else(|| shebang(&text)).or(by_extension.map(Into::into));
+        let Some(interpreter) = chosen else {
+            return Err(Error::invalid(format!(
+                "cannot tell the language of {path:?}; add a shebang, name it .py, .js or .sh, or pass --lang"
+            )));
+        };
+        // Python and Node read UTF-8's byte-order mark and any line ends themselves.
         let is_lenient =
             matches!(interpreter, Interpreter::Python(_)) || interpreter == Language::JavaScript.into();
-        let origin = path
-            .canonicalize()
-            .ok()
-            .filter(|_| is_utf8 && (is_lenient || (text.len() == saved_len && !has_lone_cr)));
+        let runs_as_saved = text == bytes || (is_lenient && !is_utf16(&bytes));
+        let origin = if runs_as_saved { path.canonicalize().ok() } else { None };
         Ok(Self { name: Some(name), origin, text, interpreter })
     }
 }
@@ -117,24 +116,27 @@ fn shebang(text: &[u8]) -> Option<Interpreter> {
     let line = text.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
     let words: Vec<&OsStr> =
         line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(OsStr::from_bytes).collect();
-    let is = |word: &OsStr, name| Path::new(word).file_name().is_some_and(|last| last == name);
     let command = match words.as_slice() {
-        [env, split, rest @ ..] if is(env, "env") && *split == "-S" => rest,
-        [env, rest @ ..] if is(env, "env") => rest,
+        [env, split, rest @ ..] if is_named(env, "env") && *split == "-S" => rest,
+        [env, rest @ ..] if is_named(env, "env") => rest,
         all => all,
     };
     let owned = |words: &[&OsStr]| words.iter().map(OsString::from).collect();
     let (program, options) = command.split_first()?;
-    Some(match program.as_bytes() {
-        // Its block of dependencies is read here too.
-        _ if is(program, "uv") && options.first().is_some_and(|verb| *verb == "run") => {
-            Language::Python.into()
-        }
-        _ if is(program, "python") || is(program, "python3") => Interpreter::Python(owned(options)),
-        // Options and assignments are for `env` to understand.
-        bytes if bytes.starts_with(b"-") || bytes.contains(&b'=') => Interpreter::Other(owned(&words)),
-        _ => Interpreter::Other(owned(command)),
-    })
+    if is_named(program, "uv") && options.first().is_some_and(|verb| *verb == "run") {
+        // Arenite reads the script's block of dependencies itself.
+        return Some(Language::Python.into());
+    }
+    if is_named(program, "python") || is_named(program, "python3") {
+        return Some(Interpreter::Python(owned(options)));
+    }
+    // Options and assignments are for `env` to understand.
+    let needs_env = program.as_bytes().starts_with(b"-") || program.as_bytes().contains(&b'=');
+    Some(Interpreter::Other(owned(if needs_env { &words } else { command })))
+}
+
+fn is_named(program: &OsStr, name: &str) -> bool {
+    Path::new(program).file_name().is_some_and(|last| last == name)
 }
 
 #[cfg(test)]
