@@ -18,16 +18,18 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> Result<u8> {
-    let [url, token] = ["ARENITE_URL", "ARENITE_TOKEN"]
-        .map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-    let (url, token) = match url.zip(token).filter(|_| options.data_dir.is_none()) {
-        Some(given) => given,
-        None => env::find_server(options.data_dir.as_deref()).map(|address| (address.url, address.token))?,
-    };
+    let mut url = std::env::var("ARENITE_URL").unwrap_or_default();
+    let mut token = std::env::var("ARENITE_TOKEN").unwrap_or_default();
+    if url.is_empty() || token.is_empty() || options.data_dir.is_some() {
+        let server = env::find_server(options.data_dir.as_deref())?;
+        url = server.url;
+        token = server.token;
+    }
     // A browser sends no fragment, so the token is in no proxy's log.
     let mut address = reqwest::Url::parse(&format!("{}/console", url.trim_end_matches('/')))?;
     let fragment = address.query_pairs_mut().append_pair("token", &token).finish().query().map(String::from);
     address.set_query(None);
     address.set_fragment(fragment.as_deref());
-    Ok(streams::print(address).map(|()| 0)?)
+    streams::print(address)?;
+    Ok(0)
 }

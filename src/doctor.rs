@@ -1,4 +1,4 @@
-//! `arenite doctor`: runs a real command on each back end, and says what held.
+//! `arenite doctor`: runs a real command on each back end, and says which protections are enforced.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -30,11 +30,11 @@ struct Diagnosis {
     data_dir: String,
     /// What `--backend auto` takes.
     auto: Option<Backend>,
-    backends: Vec<Finding>,
+    backends: Vec<BackendStatus>,
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct BackendStatus {
     name: Backend,
     available: bool,
     /// From the start of the launch to the command's end.
@@ -69,9 +69,11 @@ fn abilities(json: bool) -> Result<String> {
         Support::WithIds => "with ids",
     };
     let line = |cells: [&str; 4], text| cells.map(|cell| format!("{cell:<10}")).concat() + text;
-    let rows =
-        Ability::ALL.iter().map(|ability| line(Backend::ALL.map(|it| word(ability.on(it))), ability.text()));
-    Ok([line(Backend::ALL.map(Backend::name), "can")].into_iter().chain(rows).collect::<Vec<_>>().join("\n"))
+    let mut lines = vec![line(Backend::ALL.map(Backend::name), "can")];
+    for ability in Ability::ALL {
+        lines.push(line(Backend::ALL.map(|it| word(ability.on(it))), ability.text()));
+    }
+    Ok(lines.join("\n"))
 }
 
 fn lacks(backend: Backend) -> Vec<Ability> {
@@ -85,8 +87,8 @@ pub fn main(options: Options) -> Result<u8> {
     }
     let data = DataDir::open(&DataDir::locate(None))?;
     // The first try may have to build the image, which says nothing about later starts.
-    let examine = |name| try_out(name, &data).and_then(|_| try_out(name, &data));
-    let failed = |name, error: anyhow::Error| Finding {
+    let examine = |name| probe(name, &data).and_then(|_| probe(name, &data));
+    let failed = |name, error: anyhow::Error| BackendStatus {
         name,
         available: false,
         start_ms: None,
@@ -95,7 +97,7 @@ pub fn main(options: Options) -> Result<u8> {
         warnings: Vec::new(),
         error: Some(format!("{error:#}")),
     };
-    let backends: Vec<Finding> = [Backend::Native, Backend::Gvisor, Backend::Docker, Backend::Process]
+    let backends: Vec<BackendStatus> = [Backend::Native, Backend::Gvisor, Backend::Docker, Backend::Process]
         .into_iter()
         .map(|name| examine(name).unwrap_or_else(|error| failed(name, error)))
         .collect();
@@ -109,10 +111,10 @@ pub fn main(options: Options) -> Result<u8> {
         backends,
     };
     streams::print(if options.json { serde_json::to_string(&diagnosis)? } else { diagnosis.text() })?;
-    Ok(diagnosis.backends.iter().all(|finding| !finding.available).into())
+    Ok(diagnosis.backends.iter().all(|status| !status.available).into())
 }
 
-fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
+fn probe(backend: Backend, data: &DataDir) -> Result<BackendStatus> {
     let limits = Limits::by_default(128 << 20, Some(1.0), 16);
     let job = Job::program(
         ["/bin/sh", "-c", "echo ok > proof && cat proof"],
@@ -124,10 +126,8 @@ fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
         let mut command = sandbox.stage().await?;
         command.timeout = Some(Duration::from_secs(30));
         let mut execution = sandbox.instance.start(command).await?;
-        execution
-            .capture(1024)
-            .await
-            .map(|(captured, ending)| (captured, execution.verdict(&ending), ending.outcome))
+        let (captured, ending) = execution.capture(1024).await?;
+        arenite_common::Result::Ok((captured, execution.verdict(&ending), ending.outcome))
     });
     let (captured, verdict, outcome) = tried.map_err(|error| sandbox.start_failure().unwrap_or(error))?;
     let said =
@@ -136,7 +136,7 @@ fn try_out(backend: Backend, data: &DataDir) -> Result<Finding> {
         outcome == Outcome::Exited(0) && captured.stdout == b"ok\n",
         "the sandbox started, but its test command failed: {said}"
     );
-    Ok(Finding {
+    Ok(BackendStatus {
         name: backend,
         available: true,
         start_ms: Some(started.elapsed().as_micros() as f64 / 1000.0),
@@ -153,17 +153,23 @@ impl Diagnosis {
             "arenite {} on Linux {}, with its data in {}",
             self.version, self.kernel, self.data_dir
         )];
-        for finding in &self.backends {
-            let chosen = if self.auto == Some(finding.name) { ", and is the default" } else { "" };
-            let state = finding
-                .start_ms
-                .map_or("does not work".into(), |time| format!("works ({time:.1} ms){chosen}"));
-            lines.push(format!("\n{}: {state}", finding.name));
-            let enforced = finding.enforced.iter().map(|(subject, text)| (subject.as_str(), text));
-            let rows = enforced
-                .chain(finding.warnings.iter().map(|text| ("warning", text)))
-                .chain(finding.error.iter().map(|text| ("error", text)));
-            lines.extend(rows.map(|(subject, text)| format!("  {subject:<13} {text}")));
+        for status in &self.backends {
+            let chosen = if self.auto == Some(status.name) { ", and is the default" } else { "" };
+            let state = match status.start_ms {
+                Some(time) => format!("works ({time:.1} ms){chosen}"),
+                None => "does not work".into(),
+            };
+            lines.push(format!("\n{}: {state}", status.name));
+            let row = |subject: &str, text: &str| format!("  {subject:<13} {text}");
+            for (subject, text) in &status.enforced {
+                lines.push(row(subject, text));
+            }
+            for warning in &status.warnings {
+                lines.push(row("warning", warning));
+            }
+            if let Some(error) = &status.error {
+                lines.push(row("error", error));
+            }
         }
         lines.push("\n`arenite doctor --abilities` compares what the back ends can do.".into());
         lines.join("\n")

@@ -53,11 +53,12 @@ pub enum Sdk {
 }
 
 pub fn parse_url(text: &str) -> Result<String, &'static str> {
-    let url = Url::parse(text.trim())
-        .ok()
-        .filter(|url| ["http", "https"].contains(&url.scheme()) && url.has_host());
-    url.map(|url| url.as_str().trim_end_matches('/').to_owned())
-        .ok_or("write an address such as https://lab.example.com:7457")
+    match Url::parse(text.trim()) {
+        Ok(url) if ["http", "https"].contains(&url.scheme()) && url.has_host() => {
+            Ok(url.as_str().trim_end_matches('/').to_owned())
+        }
+        _ => Err("write an address such as https://lab.example.com:7457"),
+    }
 }
 
 const ROOTS: &str = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
@@ -88,21 +89,25 @@ pub fn variables(
         (Some(Sdk::E2b), "E2B_MAX_CONNECTIONS", &"10000".into()),
         (Some(Sdk::E2b), "E2B_DOMAIN", &format!("{}:{port}", arenite_server::LOCAL_DOMAIN)),
     ];
-    let wanted = all
-        .into_iter()
-        .filter(|(sdk, ..)| only.is_none() || *sdk == only)
-        .map(|(_, name, value)| (name, value.clone()));
-    wanted
-        .chain(
-            OTHER_ROOTS.map(|name| (name, roots.clone())).into_iter().filter(|_| url.starts_with("https:")),
-        )
-        .collect()
+    let mut variables = BTreeMap::new();
+    for (sdk, name, value) in all {
+        if only.is_none() || sdk == only {
+            variables.insert(name, value.clone());
+        }
+    }
+    if url.starts_with("https:") {
+        for name in OTHER_ROOTS {
+            variables.insert(name, roots.clone());
+        }
+    }
+    variables
 }
 
-/// Waits for one that is starting, as just after `arenite serve &`, and through a restart.
+/// Waits for a server that is starting, as just after `arenite serve &`, and through a restart.
 pub fn find_server(data_dir: Option<&Path>) -> Result<Address> {
     let data = DataDir::locate(data_dir);
-    let (mut since, mut saw_shutdown) = (Instant::now(), false);
+    let mut since = Instant::now();
+    let mut saw_shutdown = false;
     loop {
         if let Some(address) = Address::find(&data) {
             return Ok(address);
@@ -112,7 +117,8 @@ pub fn find_server(data_dir: Option<&Path>) -> Result<Address> {
                 if !saw_shutdown {
                     streams::say(SHUTTING_DOWN);
                 }
-                (since, saw_shutdown) = (Instant::now(), true);
+                since = Instant::now();
+                saw_shutdown = true;
             }
             ServerStatus::Running if since.elapsed() > Duration::from_secs(120) => {
                 bail!("the server on {data:?} is still starting; its log may say why")
@@ -137,8 +143,8 @@ fn export_line(name: &str, value: &str) -> String {
 
 pub fn main(options: Options) -> Result<u8> {
     let mut address = find_server(options.data_dir.as_deref())?;
-    (address.url, address.token) =
-        (options.url.unwrap_or(address.url), options.token.unwrap_or(address.token));
+    address.url = options.url.unwrap_or(address.url);
+    address.token = options.token.unwrap_or(address.token);
     let variables = variables(&address, options.only);
     if let Some(folder) = options.export {
         export(&folder, &address, &variables).with_context(|| format!("cannot write to {folder:?}"))?;

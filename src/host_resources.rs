@@ -69,7 +69,7 @@ impl HostResourceOptions {
         let mut resources = self.gather(data)?;
         let has_python = self.python.is_some() || !self.with.is_empty();
         let image = if has_python { default_image.as_deref().unwrap_or_default() } else { "" };
-        let image = crate::image::needed::find_or_pull(data, image, &mut backend)?
+        let image = crate::image::resolve::find_or_pull(data, image, &mut backend)?
             .ok()
             .context("cannot start without the image")?;
         let request = InstallRequest {

@@ -1,12 +1,11 @@
 //! The command line.
 
-mod attend;
 mod client;
-mod conduct;
 mod console;
 mod doctor;
 mod env;
-mod hint;
+mod exit_code;
+mod follow;
 mod host_resources;
 mod image;
 mod log;
@@ -16,6 +15,7 @@ mod options;
 mod report;
 mod run;
 mod serve;
+mod settings;
 mod signals;
 mod streams;
 mod usage;
@@ -26,9 +26,6 @@ use arenite_project::packages::installer;
 use arenite_project::review;
 use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
-
-/// The exit code when Arenite itself fails, or is called wrongly.
-const FAILED: u8 = 125;
 
 /// Sandboxes for untrusted and agent-written code, on your own Linux machine
 #[derive(Parser)]
@@ -78,11 +75,11 @@ fn main() -> ExitCode {
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),
-        Err(error) => usage::explain(&error),
+        Err(error) => usage::explain(error),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         streams::say(format_args!("{error:#}"));
-        FAILED
+        exit_code::FAILED
     }))
 }
 

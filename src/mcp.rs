@@ -13,9 +13,9 @@ use clap::Args;
 
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::log::LogOptions;
-use crate::network::{OperatorOptions, PolicyOptions, Reach};
+use crate::network::{NetworkMode, OperatorOptions, PolicyOptions};
 use crate::options::{BackendChoice, LimitOptions};
-use crate::signals::Stops;
+use crate::signals::ShutdownSignals;
 use crate::streams;
 
 const EPILOGUE: &str =
@@ -52,23 +52,22 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> Result<u8> {
-    let (limits, network) =
-        (options.limits.over(crate::serve::usual_limits(), None), options.network.policy(Reach::None)?);
+    let limits = options.limits.over(crate::options::server_default_limits(), None);
+    let network = options.network.policy(NetworkMode::None)?;
     if network.is_none() && !options.operator.allow_private.is_empty() && options.resources.with.is_empty() {
         streams::say("warning: there is no network: --allow-private needs --net public or --allow beside it");
     }
     arenite_builder::images::parse_name(options.image.as_deref().unwrap_or_default())?;
     let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
-    crate::network::take_all_descriptors()?;
-    let (scratch, usual) = (
-        Scratch::new(&data)?,
-        BackendChoice::or_from_environment(options.backend)?.and_then(|choice| choice.0),
-    );
+    crate::network::raise_open_file_limit()?;
+    let scratch = Scratch::new(&data)?;
+    let usual = BackendChoice::or_from_environment(options.backend)?.and_then(|choice| choice.0);
     let project = options.project.open(&data)?;
-    project
-        .iter()
-        .flat_map(|project| project.note(&project.hidden()))
-        .for_each(|note| streams::say(format_args!("warning: {note}")));
+    if let Some(project) = &project
+        && let Some(note) = project.note(&project.hidden())
+    {
+        streams::warn(note);
+    }
     let private = &options.operator.allow_private;
     let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
     let config = NodeConfig {
@@ -84,18 +83,21 @@ pub fn main(options: Options) -> Result<u8> {
     let _log = options.log.start(tracing::Level::WARN);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let mut stops = Stops::listen()?;
+        let mut shutdown = ShutdownSignals::listen()?;
         let (node, facts) = Node::open(startup, config, None).await?;
-        facts.warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
+        for warning in &facts.warnings {
+            streams::warn(warning);
+        }
         if !network.is_none() {
             node.check_network(None)?;
         }
         let outcome = tokio::select! {
             served = mcp::on_stdio(Provider { node: node.clone(), network, project }) => served,
-            _ = stops.next() => Ok(()),
+            _ = shutdown.next() => Ok(()),
         };
         node.close(false).await;
-        Ok(outcome.map(|()| 0)?)
+        outcome?;
+        Ok(0)
     });
     // A thread may be stuck on stdin.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));

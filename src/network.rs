@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::streams;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Reach {
+pub enum NetworkMode {
     None,
     Public,
 }
@@ -18,8 +18,8 @@ pub enum Reach {
 #[derive(Args, Default)]
 pub struct PolicyOptions {
     /// Outbound network, where no --allow or --deny decides
-    #[arg(long, value_name = "REACH", ignore_case = true)]
-    pub net: Option<Reach>,
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    pub net: Option<NetworkMode>,
     /// Permit a host, *.domain or CIDR; without --net public, only these
     #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
     pub allow: Vec<Rule>,
@@ -34,22 +34,21 @@ impl PolicyOptions {
     }
 
     /// `default` stands where neither `--net` nor `--allow` is given.
-    pub fn policy(&self, default: Reach) -> Result<Policy> {
+    pub fn policy(&self, default: NetworkMode) -> Result<Policy> {
         ensure!(
             self.allow.len() + self.deny.len() <= Policy::MOST_RULES,
             "there are over {} network rules; join some with a wildcard or a range",
             Policy::MOST_RULES
         );
-        let reach = self.net.or(self.allow.is_empty().then_some(default));
-        Ok(Policy {
-            public: reach == Some(Reach::Public),
-            allow: self.allow.clone(),
-            deny: self.deny.clone(),
-        })
+        let public = match self.net {
+            Some(mode) => mode == NetworkMode::Public,
+            None => self.allow.is_empty() && default == NetworkMode::Public,
+        };
+        Ok(Policy { public, allow: self.allow.clone(), deny: self.deny.clone() })
     }
 }
 
-// What only whoever runs the sandboxes can say.
+// Options for the host's operator alone, which no client of a server can set.
 #[derive(Args, Default)]
 pub struct OperatorOptions {
     /// Count this private or local range as public; --net or --allow must still permit it
@@ -73,17 +72,17 @@ pub struct Forward {
 impl Forward {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (local, inside) = text.split_once(':').unwrap_or((text, text));
-        let local = if local.is_empty() { Some(0) } else { local.parse().ok() };
-        let ports = local.zip(inside.parse().ok().filter(|port| *port > 0));
-        ports
-            .map(|(local, inside)| Self { local, inside })
-            .ok_or("write PORT or LOCAL:PORT, with ports from 1 to 65535")
+        let local = if local.is_empty() { Ok(0) } else { local.parse() };
+        match (local, inside.parse()) {
+            (Ok(local), Ok(inside @ 1..)) => Ok(Self { local, inside }),
+            _ => Err("write PORT or LOCAL:PORT, with ports from 1 to 65535"),
+        }
     }
 
-    /// Gives each connection to a task of `carry`, from now on. Returns the address.
+    /// Gives each connection to a task of `relay`, from now on. Returns the address.
     pub async fn serve<F>(
         self,
-        carry: impl Fn(TcpStream) -> F + Send + 'static,
+        relay: impl Fn(TcpStream) -> F + Send + 'static,
     ) -> Result<std::net::SocketAddr>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -98,7 +97,7 @@ impl Forward {
                 match listener.accept().await {
                     Ok((client, _)) => {
                         let _ = client.set_nodelay(true);
-                        tokio::spawn(carry(client));
+                        tokio::spawn(relay(client));
                     }
                     Err(error) => {
                         streams::say(format_args!("cannot accept a connection: {error}"));
@@ -112,7 +111,7 @@ impl Forward {
 }
 
 /// Each connection takes descriptors, and so does each of a server's sandboxes.
-pub fn take_all_descriptors() -> Result<()> {
+pub fn raise_open_file_limit() -> Result<()> {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let most = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use arenite_common::units::{LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_size, show_size};
+use arenite_common::units::{
+    LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_duration, parse_size, show_size,
+};
 use arenite_sandbox::{Backend, Environment, LimitRequest, Limits, check_variable};
 use clap::Args;
 
@@ -60,32 +62,54 @@ impl LimitOptions {
     }
 }
 
+/// The limits of the sandboxes of `serve` and `mcp`, where no option sets them.
+pub fn server_default_limits() -> Limits {
+    let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
+    Limits::by_default(8 << 30, Some(cores as f64), 4096)
+}
+
 pub fn parse_disk(text: &str) -> Result<u64, String> {
-    let unfit = || format!("give from {} to 1024T, with a unit, as in 20G", show_size(LEAST_DISK));
-    Some(parse_size(text)?).filter(|bytes| (LEAST_DISK..=1 << 50).contains(bytes)).ok_or_else(unfit)
+    let bytes = parse_size(text)?;
+    if !(LEAST_DISK..=1 << 50).contains(&bytes) {
+        return Err(format!("give from {} to 1024T, with a unit, as in 20G", show_size(LEAST_DISK)));
+    }
+    Ok(bytes)
 }
 
 pub fn parse_inodes(text: &str) -> Result<u64, String> {
-    let inodes = text.trim().parse::<u32>().ok().map(u64::from).filter(|inodes| *inodes >= LEAST_INODES);
-    inodes.ok_or_else(|| format!("write a whole number from {LEAST_INODES} to 4294967295"))
+    match text.trim().parse::<u32>() {
+        Ok(inodes) if u64::from(inodes) >= LEAST_INODES => Ok(inodes.into()),
+        _ => Err(format!("write a whole number from {LEAST_INODES} to 4294967295")),
+    }
 }
 
 pub fn parse_memory(text: &str) -> Result<u64, String> {
-    let too_small = || format!("give at least {}, with a unit, as in 512M", show_size(LEAST_MEMORY));
-    Some(parse_size(text)?).filter(|bytes| *bytes >= LEAST_MEMORY).ok_or_else(too_small)
+    let bytes = parse_size(text)?;
+    if bytes < LEAST_MEMORY {
+        return Err(format!("give at least {}, with a unit, as in 512M", show_size(LEAST_MEMORY)));
+    }
+    Ok(bytes)
 }
 
 pub fn parse_cpus(text: &str) -> Result<f64, String> {
-    let cpus = text.trim().parse().ok().filter(|cpus| (LEAST_CPUS..=65_536.0).contains(cpus));
-    cpus.ok_or_else(|| format!("write a number of CPUs from {LEAST_CPUS} up, such as 2 or 0.5"))
+    match text.trim().parse() {
+        Ok(cpus) if (LEAST_CPUS..=65_536.0).contains(&cpus) => Ok(cpus),
+        _ => Err(format!("write a number of CPUs from {LEAST_CPUS} up, such as 2 or 0.5")),
+    }
 }
 
 pub fn parse_pids(text: &str) -> Result<u32, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|pids| *pids > 0)
-        .ok_or_else(|| "write a whole number from 1 up, such as 256".into())
+    match text.trim().parse() {
+        Ok(pids @ 1..) => Ok(pids),
+        _ => Err("write a whole number from 1 up, such as 256".into()),
+    }
+}
+
+pub fn parse_build_timeout(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        Duration::ZERO => Err("give a time above zero, such as 30m".into()),
+        timeout => Ok(timeout),
+    }
 }
 
 /// `None` is `auto`.
@@ -99,14 +123,18 @@ impl BackendChoice {
 
     /// The option, else `ARENITE_BACKEND`, else `SANDBOX_BACKEND`.
     pub fn or_from_environment(option: Option<Self>) -> Result<Option<Self>> {
-        let set = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
-        let (None, Some((name, value))) = (option, set("ARENITE_BACKEND").or_else(|| set("SANDBOX_BACKEND")))
-        else {
+        if option.is_some() {
             return Ok(option);
-        };
-        Self::parse(&value.to_string_lossy())
-            .map(Some)
-            .map_err(|fix| anyhow::anyhow!("{name} is {value:?}, which is no back end; {fix}"))
+        }
+        for name in ["ARENITE_BACKEND", "SANDBOX_BACKEND"] {
+            let value = std::env::var_os(name).unwrap_or_default();
+            if !value.is_empty() {
+                let choice = Self::parse(&value.to_string_lossy())
+                    .map_err(|fix| anyhow::anyhow!("{name} is {value:?}, which is no back end; {fix}"))?;
+                return Ok(Some(choice));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -117,25 +145,25 @@ pub fn environment(entries: &[OsString]) -> Result<Environment> {
         let (name, value) = split_once(entry, b'=');
         check_variable(name, value.unwrap_or_default())
             .map_err(|error| anyhow::anyhow!("{error}; write --env NAME=VALUE"))?;
-        env.extend(
-            value
-                .map(OsStr::to_owned)
-                .or_else(|| std::env::var_os(name))
-                .map(|value| (name.to_owned(), value)),
-        );
+        if let Some(value) = value.map(OsStr::to_owned).or_else(|| std::env::var_os(name)) {
+            env.insert(name.to_owned(), value);
+        }
     }
     Ok(env)
 }
 
 /// As [`environment`], for a server, whose JSON takes only text.
 pub fn text_environment(entries: &[OsString]) -> Result<BTreeMap<String, String>> {
-    let text = |(name, value): (OsString, OsString)| match name.to_str().zip(value.to_str()) {
-        Some((name, value)) => Ok((name.into(), value.into())),
-        None => Err(anyhow::anyhow!(
-            "the variable {name:?} is not UTF-8, which a server needs; encode it, as with base64"
-        )),
-    };
-    environment(entries)?.into_iter().map(text).collect()
+    let mut variables = BTreeMap::new();
+    for (name, value) in environment(entries)? {
+        let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else {
+            anyhow::bail!(
+                "the variable {name:?} is not UTF-8, which a server needs; encode it, as with base64"
+            );
+        };
+        variables.insert(name.into(), value.into());
+    }
+    Ok(variables)
 }
 
 pub fn split_once(text: &OsStr, separator: u8) -> (&OsStr, Option<&OsStr>) {

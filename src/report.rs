@@ -32,7 +32,7 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// How many of those are from the launch, and have been shown.
     #[serde(skip)]
-    told: usize,
+    launch_warnings: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,7 +50,7 @@ pub struct Report {
 
 /// The limits that the command ran under, for the words of the report.
 #[derive(Default)]
-pub struct Bounds {
+pub struct ReportedLimits {
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
     pub memory_bytes: Option<u64>,
@@ -59,17 +59,17 @@ pub struct Bounds {
 }
 
 impl Report {
-    pub fn new(verdict: Verdict, captured: &Captured, backend: &str, bounds: &Bounds) -> Self {
+    pub fn new(verdict: Verdict, captured: &Captured, backend: &str, limits: &ReportedLimits) -> Self {
         let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
         let memory =
-            format!("the memory limit{}; raise it with --memory", of(bounds.memory_bytes.map(show_size)));
+            format!("the memory limit{}; raise it with --memory", of(limits.memory_bytes.map(show_size)));
         let message = match verdict.status {
             Status::TimedOut if verdict.out_of_cpu_time => Some(format!(
                 "timed out at the CPU time limit{}; raise it with --cpu-time",
-                of(bounds.cpu_time.map(show_duration))
+                of(limits.cpu_time.map(show_duration))
             )),
             Status::TimedOut => {
-                let after = bounds
+                let after = limits
                     .timeout
                     .map(|timeout| format!(" after {}", show_duration(timeout)))
                     .unwrap_or_default();
@@ -80,7 +80,7 @@ impl Report {
             _ if verdict.out_of_disk && verdict.shell_code != 0 => Some(format!(
                 "out of disk: past the disk limit{} or that on inodes, or the machine's disk is nearly full; \
                  delete some files, or if it is a limit, raise it with --disk, --inodes or their --home forms",
-                of(bounds.disk_bytes.map(show_size))
+                of(limits.disk_bytes.map(show_size))
             )),
             Status::Completed | Status::Killed => None,
         };
@@ -89,7 +89,7 @@ impl Report {
             warnings.push(format!("out of memory: a process was killed at {memory}"));
         }
         if verdict.refused_forks > 0 {
-            let limit = of(bounds.tasks.map(|tasks| tasks.to_string()));
+            let limit = of(limits.tasks.map(|tasks| tasks.to_string()));
             warnings.push(format!(
                 "a new process or thread was refused at the process limit{limit}; raise it with --pids"
             ));
@@ -110,7 +110,7 @@ impl Report {
             interpreter: None,
             changed_files: None,
             deleted_files: None,
-            told: 0,
+            launch_warnings: 0,
             hint: None,
             refused: None,
             shell_code: verdict.shell_code,
@@ -118,26 +118,26 @@ impl Report {
     }
 
     /// Of a job that never had a sandbox.
-    pub fn of_nothing(message: String, stderr: String) -> Self {
+    pub fn not_started(message: String, stderr: String) -> Self {
         let verdict = Verdict { status: Status::FailedToStart, error: Some(message), ..Verdict::default() };
-        Self { stderr, ..Self::new(verdict, &Captured::default(), "", &Bounds::default()) }
+        Self { stderr, ..Self::new(verdict, &Captured::default(), "", &ReportedLimits::default()) }
     }
 
-    /// With the launch's warnings before its own.
-    pub fn after(mut self, told: Vec<String>) -> Self {
-        self.told = told.len();
-        self.warnings.splice(..0, told);
+    /// They go before the report's own, and are not printed a second time.
+    pub fn with_launch_warnings(mut self, warnings: Vec<String>) -> Self {
+        self.launch_warnings = warnings.len();
+        self.warnings.splice(..0, warnings);
         self
     }
 
     /// Prints the report, and returns the exit code.
-    pub fn deliver(self, json: bool) -> Result<u8> {
+    pub fn print(self, json: bool) -> Result<u8> {
         if json {
             streams::print(serde_json::to_string(&self)?)?;
         } else {
-            self.warnings[self.told..]
-                .iter()
-                .for_each(|warning| streams::say(format_args!("warning: {warning}")));
+            for warning in &self.warnings[self.launch_warnings..] {
+                streams::warn(warning);
+            }
             let refused = self.refused.unwrap_or_default();
             for Refused { destination, reason, .. } in refused.iter().take(REFUSALS_SHOWN) {
                 streams::say(format_args!("warning: refused {destination}: {reason}"));
@@ -145,7 +145,12 @@ impl Report {
             if refused.len() > REFUSALS_SHOWN {
                 streams::say("warning: more was refused; --json lists the latest 100 destinations");
             }
-            self.message.iter().chain(&self.hint).for_each(streams::say);
+            if let Some(message) = self.message {
+                streams::say(message);
+            }
+            if let Some(hint) = self.hint {
+                streams::say(hint);
+            }
         }
         Ok(self.shell_code)
     }

@@ -8,10 +8,13 @@ use rustix::process::Signal;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self, SignalKind};
 
-pub fn stopping() -> Vec<Signal> {
+pub fn stop_signals() -> Vec<Signal> {
+    let mut signals = vec![Signal::INT, Signal::TERM, Signal::QUIT];
     // Under `nohup` a hang-up stays ignored.
-    let hang_up = Some(Signal::HUP).filter(|signal| !is_ignored(*signal));
-    [Signal::INT, Signal::TERM, Signal::QUIT].into_iter().chain(hang_up).collect()
+    if !is_ignored(Signal::HUP) {
+        signals.push(Signal::HUP);
+    }
+    signals
 }
 
 pub struct Interrupts {
@@ -22,7 +25,7 @@ pub struct Interrupts {
 impl Interrupts {
     /// From now on the signals wait here. Threads that are already running must have blocked them.
     pub fn divert() -> io::Result<Self> {
-        Ok(Self { queue: SignalQueue::divert(&stopping())?, ready: None })
+        Ok(Self { queue: SignalQueue::divert(&stop_signals())?, ready: None })
     }
 
     /// Does `work`, unless a signal comes first.
@@ -43,9 +46,12 @@ impl Interrupts {
             if self.ready.is_none() {
                 self.ready = arenite_sys::descriptors::watch(self.queue.as_fd()).ok();
             }
-            match async { self.ready.as_ref()?.readable().await.ok() }.await {
-                Some(mut ready) => ready.clear_ready(),
-                None => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            if let Some(ready) = &self.ready
+                && let Ok(mut guard) = ready.readable().await
+            {
+                guard.clear_ready();
+            } else {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
             }
         }
     }
@@ -56,18 +62,26 @@ pub fn exit_code(signal: Signal) -> u8 {
     128 + signal.as_raw() as u8
 }
 
-/// Handlers, and not a blocked mask, which the host command would inherit.
-pub struct Stops(Vec<(Signal, unix::Signal)>);
+/// For a server. It installs handlers, since its host command would inherit a mask of blocked signals.
+pub struct ShutdownSignals(Vec<(Signal, unix::Signal)>);
 
-impl Stops {
+impl ShutdownSignals {
     pub fn listen() -> io::Result<Self> {
-        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        stopping().into_iter().map(listen).collect::<io::Result<_>>().map(Self)
+        let mut handlers = Vec::new();
+        for signal in stop_signals() {
+            handlers.push((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        }
+        Ok(Self(handlers))
     }
 
     pub async fn next(&mut self) -> Signal {
-        let waits =
-            self.0.iter_mut().map(|(signal, stream)| Box::pin(async { (stream.recv().await, *signal).1 }));
-        futures_util::future::select_all(waits).await.0
+        let waits = self.0.iter_mut().map(|(signal, handler)| {
+            Box::pin(async {
+                handler.recv().await;
+                *signal
+            })
+        });
+        let (signal, ..) = futures_util::future::select_all(waits).await;
+        signal
     }
 }

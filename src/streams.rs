@@ -20,8 +20,20 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("arenite: {}\n", printable(&message.to_string())).as_bytes());
 }
 
+pub fn warn(message: impl Display) {
+    say(format_args!("warning: {message}"));
+}
+
 pub fn printable(text: &str) -> String {
-    text.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] }).collect()
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 /// Prints a result. A reader that has gone away is not an error.
@@ -33,15 +45,14 @@ pub fn print(text: impl Display) -> io::Result<()> {
 }
 
 /// Whether both outputs go to one place, where their order shows.
-pub fn outputs_coincide() -> bool {
-    let identity = |fd| fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
-    identity(stdout()).is_some_and(|first| Some(first) == identity(stderr()))
+pub fn stdout_is_stderr() -> bool {
+    let (Ok(out), Ok(err)) = (fstat(stdout()), fstat(stderr())) else { return false };
+    out.st_dev == err.st_dev && out.st_ino == err.st_ino
 }
 
 pub fn stdin_is_null() -> bool {
-    fstat(stdin()).map_or(true, |stat| {
-        FileType::from_raw_mode(stat.st_mode).is_char_device() && stat.st_rdev == rustix::fs::makedev(1, 3)
-    })
+    let Ok(stat) = fstat(stdin()) else { return true };
+    FileType::from_raw_mode(stat.st_mode).is_char_device() && stat.st_rdev == rustix::fs::makedev(1, 3)
 }
 
 /// Reads stdin, a little ahead of the receiver, until it ends.

@@ -1,32 +1,42 @@
-//! Turns the argument parser's complaints into one line.
+//! Turns the argument parser's errors into one line.
 
 use anyhow::{Result, anyhow};
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// Prints help or the version, or returns the error to print.
-pub fn explain(error: &clap::Error) -> Result<u8> {
+pub fn explain(mut error: clap::Error) -> Result<u8> {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         let _ = error.print();
-        return Ok(if error.use_stderr() { crate::FAILED } else { 0 });
+        return Ok(if error.use_stderr() { crate::exit_code::FAILED } else { 0 });
     }
-    let text = error.render().to_string();
-    let paragraphs = text
-        .split("\n\n")
-        .filter(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"));
-    // Passing an unknown option as a value is never what was meant.
-    let one_line = |paragraph: &str| {
-        let lines = paragraph.lines().filter(|line| !line.contains("as a value, use"));
-        Some(lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "))
-            .filter(|line| !line.is_empty())
+    let unknown = match error.get(ContextKind::InvalidArg) {
+        Some(ContextValue::String(word)) if error.kind() == ErrorKind::UnknownArgument => Some(word.clone()),
+        _ => None,
     };
-    let mut message = paragraphs.filter_map(one_line).collect::<Vec<_>>().join("; ").replace("tip: ", "");
-    let is_word = message.contains("unexpected argument") && !message.contains("argument '-");
-    if is_word && std::env::args_os().nth(1).is_some_and(|verb| verb == "serve") {
+    error.remove(ContextKind::Usage);
+    if unknown.is_some() {
+        // The parser suggests passing an unknown option as a value, which is never what was meant.
+        error.remove(ContextKind::Suggested);
+    }
+    // For a command without `--help`, the parser adds no pointer to it.
+    let error = error.with_cmd(&clap::Command::new("arenite").disable_help_flag(true));
+    let mut message = one_line(&error.render().to_string());
+    let is_serve = std::env::args_os().nth(1).is_some_and(|verb| verb == "serve");
+    if is_serve && unknown.is_some_and(|word| !word.starts_with('-')) {
         message += "; put `--` before a command";
     }
     // The parsers of values give the fix themselves.
     if error.kind() != ErrorKind::ValueValidation {
         message += "; see --help";
     }
-    Err(anyhow!("{}", message.trim_start_matches("error: ")))
+    Err(anyhow!(message))
+}
+
+/// Joins the paragraphs, and drops their labels.
+fn one_line(text: &str) -> String {
+    let mut parts = Vec::new();
+    for paragraph in text.trim().trim_start_matches("error: ").split("\n\n") {
+        parts.push(paragraph.split_whitespace().collect::<Vec<_>>().join(" "));
+    }
+    parts.join("; ").replace("tip: ", "")
 }

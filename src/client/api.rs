@@ -15,7 +15,7 @@ const NEXT_SERVER_PATIENCE: Duration = Duration::from_secs(5);
 /// Runs a command of the command line against the server.
 pub fn with_server(work: impl AsyncFnOnce(&Api) -> Result<u8>) -> Result<u8> {
     // A thread that looks up a host name must not take a signal that is meant for the program.
-    let block_signals = || arenite_sys::signals::block(&crate::signals::stopping());
+    let block_signals = || arenite_sys::signals::block(&crate::signals::stop_signals());
     let runtime =
         tokio::runtime::Builder::new_current_thread().on_thread_start(block_signals).enable_all().build()?;
     let outcome = runtime.block_on(async { work(&Api::connect()?).await });

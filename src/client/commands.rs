@@ -9,7 +9,7 @@ use reqwest::Method;
 use super::api::Api;
 use super::events::EventStream;
 use super::table;
-use crate::attend::{Events, Piece};
+use crate::follow::{CommandEvent, EventSource};
 use crate::streams;
 
 #[derive(Args)]
@@ -65,12 +65,14 @@ impl Logs {
         events.resume_at = Some(route);
         loop {
             match events.next().await? {
-                Piece::Output(stream, bytes) => match streams::pass_on(stream, bytes).await {
+                CommandEvent::Output(stream, bytes) => match streams::pass_on(stream, bytes).await {
                     Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => return Ok(0),
                     passed => passed?,
                 },
-                Piece::Gap => streams::say("some output was dropped from the command's bounded log"),
-                Piece::End(_) => return Ok(0),
+                CommandEvent::Dropped => {
+                    streams::say("some output was dropped from the command's bounded log")
+                }
+                CommandEvent::End(_) => return Ok(0),
             }
         }
     }

@@ -195,7 +195,7 @@ impl Copier {
     }
 
     fn warn(&self, message: &str) {
-        self.progress.suspend(|| streams::say(format_args!("warning: {message}")));
+        self.progress.suspend(|| streams::warn(message));
     }
 
     /// One entry that the sandbox will not give up does not cost the others. Any other error ends the copy.

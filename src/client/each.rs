@@ -9,7 +9,7 @@ use crate::streams;
 pub fn print_outcome(name: &str, outcome: Result<()>) -> Result<u8> {
     if let Err(error) = outcome {
         streams::say(format_args!("{error:#}"));
-        return Ok(crate::FAILED);
+        return Ok(crate::exit_code::FAILED);
     }
     streams::print(name)?;
     Ok(0)

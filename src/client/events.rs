@@ -10,7 +10,7 @@ use reqwest::{Method, Response};
 use rustix::process::Signal;
 
 use super::api::{Route, ServerError, Unreachable, is_invalid};
-use crate::attend::{Controls, Events, Piece};
+use crate::follow::{CommandControl, CommandEvent, EventSource};
 
 /// How long to wait for a server to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -85,21 +85,21 @@ impl EventStream {
     }
 }
 
-impl Events for EventStream {
+impl EventSource for EventStream {
     /// `None` if the stream was only to reach the present.
     type End = Option<Verdict>;
 
-    async fn next(&mut self) -> Result<Piece<Self::End>> {
+    async fn next(&mut self) -> Result<CommandEvent<Self::End>> {
         loop {
             return Ok(match self.next_event().await? {
                 Some(Event::Start { .. } | Event::Error { .. }) => continue,
-                Some(Event::Output { stream, data, .. }) => Piece::Output(
+                Some(Event::Output { stream, data, .. }) => CommandEvent::Output(
                     stream_from_api(stream),
                     data.decode().context("the server sent malformed output")?,
                 ),
-                Some(Event::Dropped { .. }) => Piece::Gap,
-                Some(Event::End { result, .. }) => Piece::End(Some(verdict_from_api(result))),
-                None => Piece::End(None),
+                Some(Event::Dropped { .. }) => CommandEvent::Dropped,
+                Some(Event::End { result, .. }) => CommandEvent::End(Some(verdict_from_api(result))),
+                None => CommandEvent::End(None),
             });
         }
     }
@@ -154,7 +154,7 @@ async fn write_until_answered(route: &Route, bytes: &[u8]) -> Result<()> {
     write(route, bytes).await
 }
 
-impl Controls for RemoteCommand {
+impl CommandControl for RemoteCommand {
     async fn signal(&self, signal: Signal, scope: Scope) {
         let scope = if scope == Scope::Tree { wire::Scope::Tree } else { wire::Scope::Group };
         let _ = self

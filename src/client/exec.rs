@@ -17,9 +17,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::api::{Api, Route, ServerError};
 use super::events::{EventStream, RemoteCommand};
 use super::terminal::{self, RawMode};
-use crate::attend::{Attended, Handling, attend};
+use crate::follow::{FollowOutcome, OutputOptions, follow_command};
 use crate::options::{text_environment, unless_zero};
-use crate::report::{Bounds, REPORT_OUTPUT, Report};
+use crate::report::{REPORT_OUTPUT, Report, ReportedLimits};
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
@@ -102,7 +102,7 @@ impl Exec {
             working_dir: self.workdir.clone(),
             timeout: self.timeout.map(write_duration),
             stdin: self.interactive,
-            merge_stderr: !self.json && !self.detach && streams::outputs_coincide(),
+            merge_stderr: !self.json && !self.detach && streams::stdout_is_stderr(),
             pty: self.tty.then(terminal::size),
             user: self.user.clone(),
             ..NewCommand::default()
@@ -117,7 +117,7 @@ impl Exec {
             return Ok(0);
         }
         let details: SandboxDetails = sandbox.get().await?;
-        let bounds = Bounds {
+        let bounds = ReportedLimits {
             timeout: unless_zero(self.timeout),
             cpu_time: None,
             memory_bytes: details.memory_bytes,
@@ -134,10 +134,10 @@ impl Exec {
             Some(Event::Start { command_id, .. }) => {
                 let remote = RemoteCommand(api.command(&self.name, &command_id));
                 match self.follow(remote, events, &mut interrupts).await? {
-                    Attended::Ended(verdict, captured) => {
+                    FollowOutcome::Ended(verdict, captured) => {
                         (verdict.context("the server did not say how the program ended")?, captured)
                     }
-                    Attended::Abandoned(signal) => return Ok(signals::exit_code(signal)),
+                    FollowOutcome::Abandoned(signal) => return Ok(signals::exit_code(signal)),
                 }
             }
             _ => bail!("the server did not say whether the program started"),
@@ -148,7 +148,7 @@ impl Exec {
                 "some output was dropped from the command's bounded log while the server was away".into(),
             );
         }
-        report.after(details.warnings.clone()).deliver(self.json)
+        report.with_launch_warnings(details.warnings.clone()).print(self.json)
     }
 
     async fn follow(
@@ -156,7 +156,7 @@ impl Exec {
         remote: RemoteCommand,
         mut events: EventStream,
         interrupts: &mut Interrupts,
-    ) -> Result<Attended<Option<Verdict>>> {
+    ) -> Result<FollowOutcome<Option<Verdict>>> {
         events.resume_at = Some(remote.0.join("events"));
         let mut resizes = signal(SignalKind::window_change())?;
         let _raw = (self.tty && self.interactive).then(RawMode::enter);
@@ -176,9 +176,9 @@ impl Exec {
             }
             std::future::pending().await
         };
-        let handling = Handling { collect: self.json, limit: self.json.then_some(REPORT_OUTPUT) };
+        let output = OutputOptions { collect: self.json, limit: self.json.then_some(REPORT_OUTPUT) };
         tokio::select! {
-            attended = attend(events, &remote, handling, interrupts) => attended,
+            outcome = follow_command(events, &remote, output, interrupts) => outcome,
             error = pass_stdin => Err(error),
             never = follow_size => never,
         }

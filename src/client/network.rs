@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::api::{Api, Route};
 use super::table;
-use crate::network::{PolicyOptions, Reach};
+use crate::network::{NetworkMode, PolicyOptions};
 use crate::streams;
 
 const EPILOGUE: &str = "--net and --allow replace the whole policy. --deny alone replaces only the deny list.
@@ -33,7 +33,7 @@ impl Net {
         let route = api.sandbox(&self.name).join("network");
         let mut network: Network = route.get().await?;
         if self.policy.given() {
-            let mut policy = policy_to_api(&self.policy.policy(Reach::None)?);
+            let mut policy = policy_to_api(&self.policy.policy(NetworkMode::None)?);
             if self.policy.net.is_none() && self.policy.allow.is_empty() {
                 (policy.public, policy.allow) = (network.policy.public, network.policy.allow);
             }

@@ -17,7 +17,7 @@ use super::each::{for_each, post_each};
 use super::table;
 use super::tags::{filter_parameter, parse_tag};
 use crate::host_resources::HostResourceOptions;
-use crate::network::{PolicyOptions, Reach};
+use crate::network::{NetworkMode, PolicyOptions};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::streams;
 
@@ -74,7 +74,7 @@ impl Create {
         let (envs, idle_timeout) = (text_environment(&self.env)?, self.idle_timeout.map(write_duration));
         let mut network = None;
         if self.network.given() {
-            network = Some(policy_to_api(&self.network.policy(Reach::Public)?));
+            network = Some(policy_to_api(&self.network.policy(NetworkMode::Public)?));
         }
         let mut new = NewSandbox {
             name: self.name,
@@ -101,7 +101,7 @@ impl Create {
         super::resources::add_to(&mut new, &self.resources)?;
         let created: SandboxDetails = api.sandboxes().post(&new).await?;
         for warning in &created.warnings {
-            streams::say(format_args!("warning: {warning}"));
+            streams::warn(warning);
         }
         streams::print(created.name)?;
         Ok(0)

@@ -88,7 +88,7 @@ impl Fork {
             .await?;
         if let Some(first) = forks.sandboxes.first() {
             for warning in &first.warnings {
-                streams::say(format_args!("warning: {warning}"));
+                streams::warn(warning);
             }
         }
         for fork in &forks.sandboxes {

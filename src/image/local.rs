@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use arenite_builder::build::{Build, Builds, USUAL_BUILD_TIMEOUT};
-use arenite_builder::images::{Image, Images, Listener};
+use arenite_builder::images::{Image, Images, Listener, Reference};
 use arenite_catalog::Catalog;
 use arenite_common::{DataDir, blocking};
 use arenite_sandbox::launcher::Launchers;
@@ -18,7 +18,7 @@ use super::list;
 use super::options::{BuildOptions, Command};
 use super::progress::Display;
 use crate::client::each::print_outcome;
-use crate::network::Reach;
+use crate::network::NetworkMode;
 use crate::options::BackendChoice;
 use crate::signals::{self, Interrupts};
 use crate::streams;
@@ -39,42 +39,50 @@ pub fn main(command: Command) -> Result<u8> {
             change_each(&names, async |name| images.share(name, usual, &Backend::ALL).await)
         }
         Command::Unshare { names } => change_each(&names, async |name| images.unshare(name).await),
-        Command::Pull { name, bound } => {
-            attend(async |listener| Ok(images.pull(&name, None, bound.bytes(), listener).await?))
+        Command::Pull { name, size_limit } => {
+            with_progress(async |listener| Ok(images.pull(&name, None, size_limit.bytes(), listener).await?))
         }
-        Command::Import { file, name, bound } => attend(async |listener| {
-            if file.is_file() || file.is_dir() {
-                return images
-                    .import(&file, &name, bound.bytes(), listener)
-                    .await
-                    .with_context(|| format!("cannot import {file:?}"));
-            }
-            // A pipe can be read only once.
-            let mut spool = images.spool(bound.bytes().saturating_mul(4)).await?;
-            let source: Box<dyn Read + Send> = if file == Path::new("-") {
-                Box::new(std::io::stdin())
-            } else {
-                // Opening a named pipe waits for its writer.
-                Box::new(blocking(move || File::open(file)).await.context("cannot read the archive")?)
-            };
-            spool.append_all(source, |cause| cause).await.context("cannot read the archive")?;
-            images
-                .import(spool.path(), &name, bound.bytes(), listener)
-                .await
-                .context("cannot import the archive")
-        }),
+        Command::Import { file, name, size_limit } => {
+            with_progress(async |listener| import(&images, file, &name, size_limit.bytes(), listener).await)
+        }
         Command::Build(options) => build(&options, &images, &data),
     };
     // Whatever came of it, layers may have been left that nothing needs, by this process or a killed one.
     if let Err(error) = images.collector().collect() {
-        streams::say(format_args!("warning: {error}"));
+        streams::warn(error);
     }
     outcome
 }
 
+async fn import(
+    images: &Images,
+    file: PathBuf,
+    name: &Reference,
+    max_bytes: u64,
+    listener: &Listener,
+) -> Result<Image> {
+    if file.is_file() || file.is_dir() {
+        return images
+            .import(&file, name, max_bytes, listener)
+            .await
+            .with_context(|| format!("cannot import {file:?}"));
+    }
+    // A pipe can be read only once.
+    let mut spool = images.spool(max_bytes.saturating_mul(4)).await?;
+    let source: Box<dyn Read + Send> = if file == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        // Opening a named pipe waits for its writer.
+        Box::new(blocking(move || File::open(file)).await.context("cannot read the archive")?)
+    };
+    spool.append_all(source, |cause| cause).await.context("cannot read the archive")?;
+    images.import(spool.path(), name, max_bytes, listener).await.context("cannot import the archive")
+}
+
 /// One failure does not stop the rest.
 fn change_each<T>(names: &[String], change: impl AsyncFn(&str) -> arenite_common::Result<T>) -> Result<u8> {
-    let (runtime, mut code) = (tokio::runtime::Runtime::new()?, 0);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let mut code = 0;
     for name in names {
         let outcome = runtime.block_on(change(name));
         code = code.max(print_outcome(name, outcome.map(drop).map_err(Into::into))?);
@@ -85,8 +93,8 @@ fn change_each<T>(names: &[String], change: impl AsyncFn(&str) -> arenite_common
 fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> {
     let (context, arguments) = options.inputs()?;
     let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
-    let network = options.network.policy(Reach::Public)?;
-    crate::network::take_all_descriptors()?;
+    let network = options.network.policy(NetworkMode::Public)?;
+    crate::network::raise_open_file_limit()?;
     let scratch = Scratch::new(data)?;
     // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
     let usual =
@@ -104,10 +112,10 @@ fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> 
         limits,
         resources: HostResources::default(),
     };
-    attend(async |listener| {
+    with_progress(async |listener| {
         let (machine, facts) = Machine::start(launchers, config).await?;
         for warning in &facts.warnings {
-            streams::say(format_args!("warning: {warning}"));
+            streams::warn(warning);
         }
         let timeout = options.timeout.unwrap_or(USUAL_BUILD_TIMEOUT);
         let running = Builds::new(timeout).start(None, &options.tag, timeout);
@@ -118,13 +126,13 @@ fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> 
 }
 
 /// Shows the work's progress, and prints the image's name. A signal ends the work in good order.
-fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Image>) -> Result<u8> {
+fn with_progress(work: impl AsyncFnOnce(&Listener) -> Result<Image>) -> Result<u8> {
     let mut interrupts = Interrupts::divert()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let (listener, mut heard) = tokio::sync::mpsc::channel(64);
+    let (listener, mut updates) = tokio::sync::mpsc::channel(64);
     let shown = runtime.spawn(async move {
         let mut display = Display::default();
-        while let Some(progress) = heard.recv().await {
+        while let Some(progress) = updates.recv().await {
             display.show(progress_to_api(progress));
         }
     });
@@ -137,7 +145,10 @@ fn attend(work: impl AsyncFnOnce(&Listener) -> Result<Image>) -> Result<u8> {
     // A thread may be stuck on our stdin.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     match outcome {
-        Ok(image) => Ok(streams::print(image?.name).map(|()| 0)?),
+        Ok(image) => {
+            streams::print(image?.name)?;
+            Ok(0)
+        }
         Err(signal) => Ok(signals::exit_code(signal)),
     }
 }

@@ -2,17 +2,17 @@
 
 mod list;
 mod local;
-pub mod needed;
 mod options;
 mod progress;
 mod remote;
+pub mod resolve;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use self::options::Command;
-pub use self::options::{Options, parse_build_timeout};
+pub use self::options::Options;
 
 pub fn main(Options { command }: Options) -> Result<u8> {
     if let Command::Import { file, .. } = &command

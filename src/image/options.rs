@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use arenite_builder::build::Context;
 use arenite_builder::images::{self, Reference, USUAL_MOST_BYTES};
-use arenite_common::units::{parse_duration, parse_size};
+use arenite_common::units::parse_size;
 use clap::{Args, Subcommand};
 
 use crate::client::table;
 use crate::network::{OperatorOptions, PolicyOptions};
-use crate::options::LimitOptions;
+use crate::options::{LimitOptions, parse_build_timeout};
 
 const EPILOGUE: &str = "Examples:
   arenite image pull python:3.12-slim
@@ -35,7 +35,7 @@ pub enum Command {
         #[arg(value_name = "REF", value_parser = parse_stored_name)]
         name: Reference,
         #[command(flatten)]
-        bound: Bound,
+        size_limit: SizeLimit,
     },
     /// Store a `docker save` archive, an OCI layout, or a root file system's tar archive
     #[command(after_help = "Example:\n  arenite image import rootfs.tar.gz base")]
@@ -45,7 +45,7 @@ pub enum Command {
         #[arg(value_parser = images::parse_new_name)]
         name: Reference,
         #[command(flatten)]
-        bound: Bound,
+        size_limit: SizeLimit,
     },
     /// Build an image from a single-stage Dockerfile
     #[command(
@@ -85,13 +85,13 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Bound {
+pub struct SizeLimit {
     /// What one layer may unpack to [default: 32G]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub max_size: Option<u64>,
 }
 
-impl Bound {
+impl SizeLimit {
     pub fn bytes(&self) -> u64 {
         self.max_size.unwrap_or(USUAL_MOST_BYTES)
     }
@@ -131,13 +131,6 @@ impl BuildOptions {
             Context::of_folder(&self.folder, self.file.as_deref())?,
             crate::options::text_environment(&self.build_arg)?,
         ))
-    }
-}
-
-pub fn parse_build_timeout(text: &str) -> Result<Duration, String> {
-    match parse_duration(text)? {
-        Duration::ZERO => Err("give a time above zero, such as 30m".into()),
-        timeout => Ok(timeout),
     }
 }
 

@@ -17,7 +17,7 @@ use super::options::Command;
 use super::progress::Display;
 use crate::client::each::{delete_each, post_each};
 use crate::client::{self, Api, Route, table};
-use crate::network::Reach;
+use crate::network::NetworkMode;
 use crate::streams;
 
 pub fn names_a_server() -> bool {
@@ -38,18 +38,20 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Cancel { builds } => delete_each(&builds, &api.collection("builds")).await,
         Command::Share { names } => post_each(&names, &api.collection("images"), "share").await,
         Command::Unshare { names } => post_each(&names, &api.collection("images"), "unshare").await,
-        Command::Pull { name, bound } => {
+        Command::Pull { name, size_limit } => {
             let login = find_login(&name.registry)?;
             let request = PullRequest {
                 login: login.map(|login| Login { username: login.username, password: login.password }),
                 name: name.written,
-                max_bytes: bound.max_size,
+                max_bytes: size_limit.max_size,
             };
             follow(api.collection("images:pull").send(Method::POST, |post| post.json(&request)).await?).await
         }
-        Command::Import { file, name, bound } => {
-            let route =
-                api.collection("images:import").with("name", name.written).with("max_bytes", bound.bytes());
+        Command::Import { file, name, size_limit } => {
+            let route = api
+                .collection("images:import")
+                .with("name", name.written)
+                .with("max_bytes", size_limit.bytes());
             upload(route, move |to| write_archive(&file, to)).await
         }
         Command::Build(options) => {
@@ -67,7 +69,7 @@ pub fn main(command: Command) -> Result<u8> {
                 route = route.with("timeout", write_duration(timeout));
             }
             if options.network.given() {
-                let policy = policy_to_api(&options.network.policy(Reach::Public)?);
+                let policy = policy_to_api(&options.network.policy(NetworkMode::Public)?);
                 route = route.with("network", serde_json::to_string(&policy)?);
             }
             upload(route, |to| context.write_archive(to)).await
@@ -116,7 +118,8 @@ async fn upload(
 }
 
 async fn follow(mut response: Response) -> Result<u8> {
-    let (mut display, mut pending) = (Display::default(), Vec::new());
+    let mut display = Display::default();
+    let mut pending = Vec::new();
     loop {
         let Ok(Some(chunk)) = response.chunk().await else {
             bail!("the server went away before the image was made");

@@ -15,9 +15,9 @@ use arenite_sandbox::copy::{self, Destination, Item};
 use arenite_sandbox::{Backend, Language, Limits, SandboxSpec};
 use clap::Args;
 
-use crate::conduct::{Conduct, Stdin};
+use super::job::{RunOptions, Stdin};
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
-use crate::network::{Forward, OperatorOptions, PolicyOptions, Reach};
+use crate::network::{Forward, NetworkMode, OperatorOptions, PolicyOptions};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
 
 const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
@@ -47,27 +47,15 @@ pub struct Options {
     /// Run this code
     #[arg(short = 'c', value_name = "CODE", allow_hyphen_values = true)]
     code: Option<OsString>,
-    /// python, javascript or bash [default: by shebang, else by extension, else python]
-    #[arg(long, value_parser = parse_language)]
-    pub lang: Option<Language>,
-    /// End the program and all it started after this long; 0 is never [default: 15s, or never for a PROGRAM]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    pub timeout: Option<Duration>,
-    /// End it once it has used this much CPU time
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    cpu_time: Option<Duration>,
-    /// Keep this much of each output stream, and discard the rest [default: 16M with --json, else all]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
-    max_output: Option<u64>,
     #[command(flatten)]
-    limits: LimitOptions,
+    pub per_job: JobOptions,
     /// Set a variable, or with only a name pass yours in
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
-    /// Copy a file or folder into the workspace
+    /// Copy a file or folder into the working folder
     #[arg(long, value_name = "SRC[:DST]")]
     copy: Vec<OsString>,
-    /// Afterwards, copy the workspace's new and changed files here
+    /// Afterwards, copy the working folder's new and changed files here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -112,6 +100,25 @@ pub struct Options {
     words: Vec<OsString>,
 }
 
+// Each of these is also a field of a batch's job.
+#[derive(Args, Clone, Copy)]
+pub struct JobOptions {
+    /// python, javascript or bash [default: by shebang, else by extension, else python]
+    #[arg(long, value_parser = parse_language)]
+    pub lang: Option<Language>,
+    /// End the program and all it started after this long; 0 is never [default: 15s, or never for a PROGRAM]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub timeout: Option<Duration>,
+    /// End it once it has used this much CPU time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub cpu_time: Option<Duration>,
+    /// Keep this much of each output stream, and discard the rest [default: 16M with --json, else all]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
+    pub max_output: Option<u64>,
+    #[command(flatten)]
+    pub limits: LimitOptions,
+}
+
 fn parse_language(name: &str) -> Result<Language, &'static str> {
     Language::named(name).ok_or("choose python, javascript or bash")
 }
@@ -130,13 +137,14 @@ impl Options {
         self.code.is_none() && !self.after_dashes() && self.words.first().is_some_and(|first| first == "-")
     }
 
-    pub fn conduct(&self) -> Conduct {
+    pub fn run_options(&self) -> RunOptions {
         let passes_stdin = !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null();
-        Conduct {
-            stdin: if passes_stdin { Stdin::Ours } else { Stdin::Empty },
-            timeout: options::unless_zero(self.timeout.or((!self.is_program()).then_some(SCRIPT_TIMEOUT))),
-            cpu_time: options::unless_zero(self.cpu_time),
-            max_output: self.max_output,
+        let default_timeout = if self.is_program() { None } else { Some(SCRIPT_TIMEOUT) };
+        RunOptions {
+            stdin: if passes_stdin { Stdin::Inherit } else { Stdin::Empty },
+            timeout: options::unless_zero(self.per_job.timeout.or(default_timeout)),
+            cpu_time: options::unless_zero(self.per_job.cpu_time),
+            max_output: self.per_job.max_output,
             collect: self.json,
             warn: true,
             ports: self.ports.clone(),
@@ -158,26 +166,7 @@ impl Options {
             self.batch.is_some() || (self.jobs.is_none() && self.memory_budget.is_none()),
             "-j and --memory-budget go with --batch"
         );
-        let images_own: Vec<OsString> = image.iter().flat_map(Image::command).map(Into::into).collect();
-        let (source, arguments) = match (&self.code, self.words.split_first()) {
-            (Some(code), _) => (
-                Some(Source::code(code.clone().into_vec(), self.lang.unwrap_or(Language::Python))),
-                &self.words[..],
-            ),
-            (None, None) if self.batch.is_some() => (None, &[][..]),
-            (None, None) if !images_own.is_empty() => (None, &images_own[..]),
-            (None, None) => {
-                bail!("nothing to run; give a script, -c CODE, - for code on stdin, or -- PROGRAM")
-            }
-            (None, Some(_)) if self.is_program() && self.lang.is_some() => {
-                bail!("--lang is for code and scripts; leave it out with -- PROGRAM")
-            }
-            (None, Some(_)) if self.is_program() => (None, &self.words[..]),
-            (None, Some((_, rest))) if self.code_on_stdin() => {
-                (Some(Source::stream(std::io::stdin(), self.lang)?), rest)
-            }
-            (None, Some((script, rest))) => (Some(Source::script(script.as_ref(), self.lang)?), rest),
-        };
+        let (source, arguments) = self.source_and_arguments(image.as_ref())?;
         let copies = self.copy.iter().map(|text| copies(text)).collect::<Result<Vec<_>>>()?;
         let project = self.project.open(data)?;
         let mut resources = self.resources.gather(data)?;
@@ -188,19 +177,21 @@ impl Options {
                 None
             });
         }
-        let network = self.operator.bounds(self.network.policy(Reach::None)?);
-        let has_vain_rules = !network.ceiling.deny.is_empty()
+        let network = self.operator.bounds(self.network.policy(NetworkMode::None)?);
+        let has_rules = !network.ceiling.deny.is_empty()
             || (!network.private.is_empty() && self.resources.with.is_empty());
-        if network.ceiling.is_none() && has_vain_rules {
+        if network.ceiling.is_none() && has_rules {
             warnings.push(
                 "there is no network: --allow-private and --deny need --net public or --allow beside them"
                     .into(),
             );
         }
-        self.diff.as_deref().map_or(Ok(()), |path| self.ready_diff(path))?;
+        if let Some(path) = &self.diff {
+            self.prepare_diff(path)?;
+        }
         let job = Job {
             source,
-            arguments: arguments.to_vec(),
+            arguments,
             sandbox: SandboxSpec {
                 image,
                 user: self.user.clone(),
@@ -216,24 +207,57 @@ impl Options {
             files: Vec::new(),
             diff: self.diff.clone(),
             copies: copies.into_iter().flatten().collect(),
-            out: self
-                .out
-                .as_deref()
-                .map(|path| Destination::open(path).map(Into::into))
-                .transpose()
-                .map_err(|error| anyhow!("{error}; give --out a folder that you can write to"))?,
+            out: self.open_out()?.map(Into::into),
         };
         Ok((job, warnings))
     }
 
+    /// Without a source, the arguments start with the program.
+    fn source_and_arguments(&self, image: Option<&Image>) -> Result<(Option<Source>, Vec<OsString>)> {
+        let language = self.per_job.lang;
+        if let Some(code) = &self.code {
+            let source = Source::code(code.clone().into_vec(), language.unwrap_or(Language::Python));
+            return Ok((Some(source), self.words.clone()));
+        }
+        if self.batch.is_some() {
+            return Ok((None, Vec::new()));
+        }
+        let Some((first, rest)) = self.words.split_first() else {
+            let command: Vec<OsString> = image.into_iter().flat_map(Image::command).map(Into::into).collect();
+            ensure!(
+                !command.is_empty(),
+                "nothing to run; give a script, -c CODE, - for code on stdin, or -- PROGRAM"
+            );
+            return Ok((None, command));
+        };
+        if self.is_program() {
+            ensure!(language.is_none(), "--lang is for code and scripts; leave it out with -- PROGRAM");
+            return Ok((None, self.words.clone()));
+        }
+        let source = if self.code_on_stdin() {
+            Source::stream(std::io::stdin(), language)?
+        } else {
+            Source::script(first.as_ref(), language)?
+        };
+        Ok((Some(source), rest.to_vec()))
+    }
+
+    fn open_out(&self) -> Result<Option<Destination>> {
+        let Some(path) = &self.out else { return Ok(None) };
+        match Destination::open(path) {
+            Ok(destination) => Ok(Some(destination)),
+            Err(error) => bail!("{error}; give --out a folder that you can write to"),
+        }
+    }
+
     /// Fails before the run, whose changes would otherwise be lost. An earlier patch must not pass for this one's.
-    fn ready_diff(&self, path: &Path) -> Result<()> {
+    fn prepare_diff(&self, path: &Path) -> Result<()> {
         if path == "-" {
             ensure!(!self.json, "--diff - and --json would share stdout; give --diff a file");
             return Ok(());
         }
         ensure!(!path.is_dir(), "{path:?} is a folder; give --diff the name of a file");
-        // A stranger's checkout may have one, to any file of yours.
+        // A stranger's checkout may hold a link to any file of yours.
         ensure!(
             !path.is_symlink() || path.starts_with("/dev") || path.starts_with("/proc"),
             "{path:?} is a link; give --diff another name"
@@ -250,7 +274,7 @@ impl Options {
     }
 
     fn limits(&self) -> Limits {
-        self.limits.over(Limits::by_default(2 << 30, None, 1024), None)
+        self.per_job.limits.over(Limits::by_default(2 << 30, None, 1024), None)
     }
 }
 
@@ -263,20 +287,18 @@ fn copies(text: &OsStr) -> Result<Vec<Item>> {
         || ["/.", "/./", "./"]
             .iter()
             .any(|end| source.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()));
-    let own_name = Path::new(source.file_name().filter(|_| !is_content).unwrap_or_default());
-    let destination = match destination
-        .map(Path::new)
-        .map(|path| (path, path.strip_prefix("/workspace").unwrap_or(path)))
-    {
+    let own_name =
+        Path::new(if is_content { OsStr::new("") } else { source.file_name().unwrap_or_default() });
+    let destination = match destination {
         None => own_name.to_owned(),
-        Some((_, inside))
-            if !inside.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) =>
-        {
-            bail!("--copy {text:?} leaves the workspace; give a destination inside it, or use --mount")
-        }
-        Some((written, inside)) => {
-            let names_a_folder =
-                inside.file_name().is_none() || written.as_os_str().as_encoded_bytes().ends_with(b"/");
+        Some(written) => {
+            let inside = Path::new(written).strip_prefix("/workspace").unwrap_or(written.as_ref());
+            if !inside.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+                bail!(
+                    "--copy {text:?} leaves the working folder; give a destination inside it, or use --mount"
+                );
+            }
+            let names_a_folder = inside.file_name().is_none() || written.as_encoded_bytes().ends_with(b"/");
             if names_a_folder && !source.is_dir() { inside.join(own_name) } else { inside.to_owned() }
         }
     };

@@ -15,16 +15,16 @@ use arenite_server::{Address, Server};
 use rustix::process::{self, Pid, Signal};
 use tracing::Level;
 
-pub use self::options::{Options, usual_limits};
-use crate::signals::Stops;
+pub use self::options::Options;
+use crate::signals::ShutdownSignals;
 use crate::streams;
 
-pub fn main(mut options: Options) -> Result<u8> {
+pub fn main(options: Options) -> Result<u8> {
     let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
-    options.complete(data.path())?;
+    let options = options.complete(data.path())?;
     let config = options.server()?;
-    crate::network::take_all_descriptors()?;
-    let scratch = options.temporary().then(|| Scratch::new(&data)).transpose()?;
+    crate::network::raise_open_file_limit()?;
+    let scratch = if options.temporary() { Some(Scratch::new(&data)?) } else { None };
     let node = options.node(&data)?;
     let on_wait =
         || streams::say("the last server on this data folder is still shutting down; waiting for it");
@@ -32,18 +32,16 @@ pub fn main(mut options: Options) -> Result<u8> {
     let _log = options.log.start(if options.command.is_empty() { Level::INFO } else { Level::WARN });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let mut stops = Stops::listen()?;
+        let mut shutdown = ShutdownSignals::listen()?;
         let server = Server::start(startup, node, config).await?;
-        let is_json = options.log.log_format == Some(crate::log::Format::Json);
+        let is_json = options.log.is_json();
         for warning in &server.facts.warnings {
-            if is_json {
-                tracing::warn!("{warning}")
-            } else {
-                streams::say(format_args!("warning: {warning}"))
-            }
+            if is_json { tracing::warn!("{warning}") } else { streams::warn(warning) }
         }
         let outcome = match options.command.split_first() {
-            Some((program, arguments)) => host_command(program, arguments, &server.address, &mut stops).await,
+            Some((program, arguments)) => {
+                host_command(program, arguments, &server.address, &mut shutdown).await
+            }
             None => {
                 let url = &server.address.url;
                 if is_json {
@@ -53,7 +51,7 @@ pub fn main(mut options: Options) -> Result<u8> {
                         "listening on {url}; in another shell, run: eval \"$(arenite env)\""
                     ));
                 }
-                stops.next().await;
+                shutdown.next().await;
                 Ok(0)
             }
         };
@@ -71,13 +69,11 @@ async fn host_command(
     program: &OsString,
     arguments: &[OsString],
     address: &Address,
-    stops: &mut Stops,
+    shutdown: &mut ShutdownSignals,
 ) -> Result<u8> {
-    let mut child = match tokio::process::Command::new(program)
-        .args(arguments)
-        .envs(crate::env::variables(address, None))
-        .spawn()
-    {
+    let mut command = tokio::process::Command::new(program);
+    command.args(arguments).envs(crate::env::variables(address, None));
+    let mut child = match command.spawn() {
         Ok(child) => child,
         Err(error) => {
             streams::say(format_args!(
@@ -87,20 +83,23 @@ async fn host_command(
         }
     };
     loop {
-        tokio::select! {
-            status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)?),
-            signal = stops.next() => {
-                // A terminal sends its keys to the command as well.
-                let typed = [Signal::INT, Signal::QUIT].contains(&signal) && in_foreground();
-                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)).filter(|_| !typed) {
-                    let _ = process::kill_process(pid, signal);
-                }
-            }
+        let signal = tokio::select! {
+            status = child.wait() => return Ok(exit_code(status?)),
+            signal = shutdown.next() => signal,
+        };
+        // A terminal sends its keys to the command as well.
+        let was_typed = [Signal::INT, Signal::QUIT].contains(&signal) && in_foreground();
+        if !was_typed && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = process::kill_process(pid, signal);
         }
     }
 }
 
+fn exit_code(status: std::process::ExitStatus) -> u8 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8
+}
+
 fn in_foreground() -> bool {
-    let terminal = std::fs::File::open("/dev/tty").ok().filter(IsTerminal::is_terminal);
-    terminal.is_some_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(process::getpgrp()))
+    let Ok(terminal) = std::fs::File::open("/dev/tty") else { return false };
+    terminal.is_terminal() && rustix::termios::tcgetpgrp(terminal) == Ok(process::getpgrp())
 }

@@ -258,6 +258,23 @@ def test_options_may_stand_in_a_file_saved_on_windows_and_flags_win(machine):
         assert words in refusal(machine, "serve", "--listen", "0")
 
 
+@pytest.mark.one_host
+def test_every_option_of_serve_is_a_key_of_the_file(host):
+    options = re.findall(r"^ +(?:-\w, )?--([a-z-]+)", host.call(["serve", "--help"]).stdout, re.M)
+    assert {"listen", "memory", "with", "behind-proxy"} <= set(options)
+    data = host.folder()
+
+    def refusal_of(key: str) -> str:
+        # No option takes a table, so a key that is known gets as far as its value.
+        (data / "arenite.toml").write_text(f"{key} = {{}}")
+        return refusal(host, "serve", "--data-dir", data, "--", "true")
+
+    for option in set(options) - {"help", "data-dir"}:
+        assert re.search("write (a string or a number|true or false)", refusal_of(option)), option
+    assert "no such option" in refusal_of("lisen")
+    assert "give --data-dir" in refusal_of("data-dir")
+
+
 def test_a_data_folder_of_a_newer_format_is_refused_untouched(machine):
     newer = machine.tree({"format": "1000\n"})
     assert "format" in refusal(machine, "serve", "--listen", "0", "--data-dir", newer)

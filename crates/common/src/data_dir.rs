@@ -21,25 +21,18 @@ pub struct DataDir(PathBuf);
 impl DataDir {
     /// Where the folder is, without making it: `chosen`, else `ARENITE_DATA_DIR`, else the default.
     pub fn locate(chosen: Option<&Path>) -> PathBuf {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let us = rustix::process::geteuid().as_raw();
-        // Under `sudo -E` or `setpriv`, the variables may still name another user's home.
-        let ours = |path: &PathBuf| {
-            path.is_absolute()
-                && path
-                    .ancestors()
-                    .find_map(|folder| folder.metadata().ok())
-                    .is_some_and(|found| found.uid() == us)
-        };
-        let shared = || {
-            variable("XDG_DATA_HOME")
-                .filter(ours)
-                .or_else(|| Some(variable("HOME")?.join(".local/share")).filter(ours))
-        };
-        let default = || {
-            shared().map_or_else(|| format!("/var/tmp/arenite-{us}").into(), |shared| shared.join("arenite"))
-        };
-        chosen.map(Path::to_owned).or_else(|| variable("ARENITE_DATA_DIR")).unwrap_or_else(default)
+        if let Some(path) = chosen.map(Path::to_owned).or_else(|| path_variable("ARENITE_DATA_DIR")) {
+            return path;
+        }
+        let uid = rustix::process::geteuid().as_raw();
+        let under_home = path_variable("HOME").map(|home| home.join(".local/share"));
+        for folder in [path_variable("XDG_DATA_HOME"), under_home].into_iter().flatten() {
+            // Under `sudo -E` or `setpriv`, the variables may still name another user's home.
+            if folder.is_absolute() && nearest_owner(&folder) == Some(uid) {
+                return folder.join("arenite");
+            }
+        }
+        format!("/var/tmp/arenite-{uid}").into()
     }
 
     /// Opens the folder at `path`, and makes it if need be.
@@ -97,11 +90,23 @@ impl DataDir {
     }
 }
 
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The owner of `path`, or of its nearest ancestor that exists.
+fn nearest_owner(path: &Path) -> Option<u32> {
+    path.ancestors().find_map(|folder| folder.metadata().ok()).map(|found| found.uid())
+}
+
 /// Replaces a file in one step, with one that only its owner can read.
 pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
     let staging = path.with_extension(crate::id::random_hex::<8>());
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staging)?;
     let written =
         file.write_all(content).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&staging, path));
-    written.inspect_err(|_| drop(fs::remove_file(&staging)))
+    if written.is_err() {
+        let _ = fs::remove_file(&staging);
+    }
+    written
 }

@@ -65,12 +65,16 @@ impl Error {
     }
 }
 
-/// An I/O error in lower case, without its number.
+/// An I/O error's description, starting in lower case, without the system's error number.
 pub fn plain(cause: &io::Error) -> String {
-    let text = cause.to_string();
-    let (before, number) = text.split_once(" (os error").unwrap_or((&text, ""));
-    let text = format!("{before}{}", number.split_once(')').unwrap_or_default().1);
-    text.get(..1).map_or_else(|| text.to_owned(), |first| first.to_lowercase() + &text[1..])
+    let mut text = match cause.raw_os_error() {
+        Some(number) => errno::Errno(number).to_string(),
+        None => cause.to_string(),
+    };
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_lowercase();
+    }
+    text
 }
 
 pub trait Context<T> {

@@ -23,45 +23,53 @@ fn number(text: &str) -> Option<(f64, &str)> {
 
 /// Reads `500ms`, `15s`, `1h30m`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let total = || {
-        let (mut seconds, mut rest) = (0.0, text.as_str());
-        loop {
-            let (amount, after) = number(rest)?;
-            let (unit, after) =
-                after.split_at(after.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(after.len()));
-            seconds += amount
-                * match unit {
-                    "" if rest.len() == text.len() && after.is_empty() => 1.0,
-                    "ms" => 0.001,
-                    "s" | "sec" => 1.0,
-                    "m" | "min" => 60.0,
-                    "h" => 3600.0,
-                    "d" => 86_400.0,
-                    _ => return None,
-                };
-            rest = after.trim_start();
-            if rest.is_empty() {
-                return Duration::try_from_secs_f64(seconds)
-                    .ok()
-                    .filter(|total| total.as_secs() <= u32::MAX.into());
-            }
-        }
-    };
-    total().ok_or_else(|| "write a duration such as 500ms, 15s or 1h30m".into())
+    if let Some(seconds) = total_seconds(&text.trim().to_ascii_lowercase())
+        && let Ok(duration) = Duration::try_from_secs_f64(seconds)
+        && duration.as_secs() <= u32::MAX.into()
+    {
+        return Ok(duration);
+    }
+    Err("write a duration such as 500ms, 15s or 1h30m".into())
+}
+
+fn total_seconds(mut text: &str) -> Option<f64> {
+    if let (seconds, "") = number(text)? {
+        return Some(seconds);
+    }
+    let mut total = 0.0;
+    while !text.is_empty() {
+        let (amount, rest) = number(text)?;
+        let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+        let seconds_per_unit = match unit {
+            "ms" => 0.001,
+            "s" | "sec" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            "d" => 86_400.0,
+            _ => return None,
+        };
+        total += amount * seconds_per_unit;
+        text = rest.trim_start();
+    }
+    Some(total)
 }
 
 /// Reads `512M`, `512MB`, `512MiB` or `2g`, all binary, or a bare number of bytes.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_ascii_uppercase();
-    let bytes = || {
-        let (amount, unit) = number(&text)?;
-        let unit = unit.strip_suffix('B').unwrap_or(unit);
-        let unit = unit.strip_suffix('I').filter(|unit| !unit.is_empty()).unwrap_or(unit);
-        let power = SIZE_UNITS.iter().position(|known| *known == unit)?;
-        Some(amount * 1024f64.powi(power as i32)).filter(|bytes| *bytes < 2f64.powi(62))
-    };
-    bytes().map(|bytes| bytes as u64).ok_or_else(|| "write a size such as 512M or 2G".into())
+    match total_bytes(&text.trim().to_ascii_uppercase()) {
+        Some(bytes) if bytes < 2f64.powi(62) => Ok(bytes as u64),
+        _ => Err("write a size such as 512M or 2G".into()),
+    }
+}
+
+fn total_bytes(text: &str) -> Option<f64> {
+    let (amount, unit) = number(text)?;
+    let mut unit = unit.strip_suffix('B').unwrap_or(unit);
+    if unit != "I" {
+        unit = unit.strip_suffix('I').unwrap_or(unit);
+    }
+    let power = SIZE_UNITS.iter().position(|known| *known == unit)?;
+    Some(amount * 1024f64.powi(power as i32))
 }
 
 /// Reads `TERM`, `SIGTERM` or `15`, in any letter case.
@@ -69,15 +77,14 @@ pub fn parse_signal(text: &str) -> Result<i32, String> {
     const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP \
                          TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
     let text = text.trim().to_ascii_uppercase();
-    let named = || {
-        NAMES
-            .split(' ')
-            .zip(1..)
-            .find(|(name, _)| *name == text.strip_prefix("SIG").unwrap_or(&text))
-            .map(|(_, number)| number)
-    };
-    let number = text.parse().ok().filter(|number| (1..=64).contains(number));
-    number.or_else(named).ok_or_else(|| "name a signal such as TERM or KILL, or give its number".into())
+    if let Ok(number @ 1..=64) = text.parse() {
+        return Ok(number);
+    }
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    match NAMES.split(' ').position(|known| known == name) {
+        Some(index) => Ok(index as i32 + 1),
+        None => Err("name a signal such as TERM or KILL, or give its number".into()),
+    }
 }
 
 pub fn show_duration(duration: Duration) -> String {

@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use arenite_common::units::{parse_duration, parse_size};
 use arenite_project::oneshot::{Job, Source};
-use arenite_sandbox::{Language, check_variable};
+use arenite_sandbox::check_variable;
 use base64::Engine;
+use clap::FromArgMatches;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::conduct::{Conduct, Stdin};
-use crate::options::{self, LimitOptions};
-use crate::run::options::{Options, SCRIPT_TIMEOUT};
-
-const FIELDS: &str = "id, code, lang, command, args, stdin, files, env, timeout, cpu_time, max_output, memory, cpus, pids, disk, \
-                      inodes and meta";
+use crate::options::{LimitOptions, unless_zero};
+use crate::run::job::{RunOptions, Stdin};
+use crate::run::options::{JobOptions, SCRIPT_TIMEOUT};
+use crate::settings;
 
 /// What comes back in the job's report as it was given.
 #[derive(serde::Serialize)]
@@ -32,57 +30,85 @@ impl Label {
     }
 }
 
+/// The JSON parser sees one line at a time, so its own line number would mislead.
 fn at_column(error: &serde_json::Error) -> String {
     error.to_string().replace("at line 1 column", "at column")
 }
 
-/// The error names the field.
-pub fn read(text: &[u8], label: &mut Label, job: &mut Job, options: &Options) -> Result<Conduct, String> {
+/// Fills in `label` and `job`. The error names the field.
+pub fn read(
+    text: &[u8],
+    label: &mut Label,
+    job: &mut Job,
+    defaults: JobOptions,
+) -> Result<RunOptions, String> {
+    let mut entry = Entry {
+        // The batch's limits are in `job` already.
+        options: JobOptions { limits: LimitOptions::default(), ..defaults },
+        stdin: Stdin::Empty,
+        code: None,
+        command: None,
+        arguments: Vec::new(),
+    };
+    for (name, value) in read_fields(text, label)? {
+        entry.set(&name, value, job).map_err(|fix| format!("invalid {name:.100}: {fix}"))?;
+    }
+    let Entry { options, stdin, code, command, arguments } = entry;
+    match (code, command) {
+        (Some(code), None) => {
+            job.source = Some(Source::stream(code.as_slice(), options.lang).map_err(|error| error.message)?);
+        }
+        (None, Some(command)) => job.arguments = command.into_iter().map(Into::into).collect(),
+        _ => return Err("give either code or command".into()),
+    }
+    job.arguments.extend(arguments.into_iter().map(Into::into));
+    job.sandbox.limits = options.limits.over(job.sandbox.limits, None);
+    Ok(RunOptions {
+        stdin,
+        // One job that hangs must not hold the batch for ever.
+        timeout: unless_zero(options.timeout.or(Some(SCRIPT_TIMEOUT))),
+        cpu_time: unless_zero(options.cpu_time),
+        max_output: options.max_output,
+        collect: true,
+        warn: false,
+        ports: Vec::new(),
+    })
+}
+
+/// Moves `id` and `meta` to the label, and returns the other fields.
+fn read_fields(text: &[u8], label: &mut Label) -> Result<Map<String, Value>, String> {
     let given: BTreeMap<String, Box<RawValue>> =
-        serde_json::from_slice(text).map_err(|error| match text {
-            _ if str::from_utf8(text).is_err() => "it is not UTF-8; save the file as that".into(),
-            [b'[', ..] => {
-                "it is not a JSON object; write one job a line, as `jq -c '.[]'` does for a list".into()
-            }
-            _ if error.is_data() => "it is not a JSON object; write one job a line".into(),
-            _ => format!("it is not JSON ({}); write each job as an object, on one line", at_column(&error)),
-        })?;
+        serde_json::from_slice(text).map_err(|error| why_not_a_job(text, &error))?;
     let mut others = Vec::new();
-    for (name, value) in given.into_iter().filter(|(_, value)| value.get() != "null") {
+    for (name, value) in given {
         match name.trim().to_ascii_lowercase().as_str() {
+            _ if value.get() == "null" => {}
             "id" => label.id = value,
             "meta" => label.meta = Some(value),
             _ => others.push((name, value)),
         }
     }
-    let parse = |(name, value): (String, Box<RawValue>)| match serde_json::from_str(value.get()) {
-        Ok(value) => Ok((name, value)),
-        Err(error) => Err(format!("invalid {name:.100}: {}", at_column(&error))),
-    };
-    let mut fields = Map::new();
-    flatten(others.into_iter().map(parse).collect::<Result<_, _>>()?, &mut fields);
-    let mut entry = Entry {
-        conduct: options.conduct(),
-        language: options.lang,
-        timeout: options.timeout,
-        ..Entry::default()
-    };
-    (entry.conduct.stdin, entry.conduct.collect, entry.conduct.warn) = (Stdin::Empty, true, false);
-    for (name, value) in fields {
-        entry.take(&name, value, job).map_err(|fix| format!("invalid {name:.100}: {fix}"))?;
+    let mut parsed = Map::new();
+    for (name, value) in others {
+        let value = serde_json::from_str(value.get())
+            .map_err(|error| format!("invalid {name:.100}: {}", at_column(&error)))?;
+        parsed.insert(name, value);
     }
-    let Entry { conduct, code, command, arguments, language, timeout, limits } = entry;
-    (job.source, job.arguments) = match (code, command) {
-        (Some(code), None) => {
-            (Some(Source::stream(code.as_slice(), language).map_err(|error| error.message)?), Vec::new())
-        }
-        (None, Some(command)) => (None, command.into_iter().map(Into::into).collect()),
-        _ => return Err("give either code or command".into()),
-    };
-    job.arguments.extend(arguments.into_iter().map(Into::into));
-    job.sandbox.limits = limits.over(job.sandbox.limits, None);
-    // One job that hangs must not hold the batch for ever.
-    Ok(Conduct { timeout: options::unless_zero(timeout.or(Some(SCRIPT_TIMEOUT))), ..conduct })
+    let mut fields = Map::new();
+    flatten(parsed, &mut fields);
+    Ok(fields)
+}
+
+fn why_not_a_job(text: &[u8], error: &serde_json::Error) -> String {
+    if str::from_utf8(text).is_err() {
+        "it is not UTF-8; save the file as that".into()
+    } else if text.starts_with(b"[") {
+        "it is not a JSON object; write one job a line, as `jq -c '.[]'` does for a list".into()
+    } else if error.is_data() {
+        "it is not a JSON object; write one job a line".into()
+    } else {
+        format!("it is not JSON ({}); write each job as an object, on one line", at_column(error))
+    }
 }
 
 /// The limits may also stand together, under `limits`.
@@ -96,38 +122,25 @@ fn flatten(given: Map<String, Value>, fields: &mut Map<String, Value>) {
     }
 }
 
-#[derive(Default)]
 struct Entry {
-    conduct: Conduct,
+    options: JobOptions,
+    stdin: Stdin,
     code: Option<Vec<u8>>,
     command: Option<Vec<String>>,
     arguments: Vec<String>,
-    language: Option<Language>,
-    timeout: Option<std::time::Duration>,
-    limits: LimitOptions,
 }
 
 impl Entry {
-    fn take(&mut self, name: &str, value: Value, job: &mut Job) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: Value, job: &mut Job) -> Result<(), String> {
         match name {
             "code" => self.code = Some(bytes(value)?),
-            "lang" | "language" => {
-                self.language =
-                    Some(Language::named(&scalar(value)?).ok_or("choose python, javascript or bash")?)
-            }
-            "command" if value.is_string() => {
-                self.command = Some(vec!["sh".into(), "-c".into(), scalar(value)?, "sh".into()])
-            }
-            "command" => {
-                self.command =
-                    Some(Some(words(value)?).filter(|words| !words.is_empty()).ok_or("name a program")?)
-            }
+            "command" => self.command = Some(command(value)?),
             "args" => self.arguments = words(value)?,
-            "stdin" => self.conduct.stdin = Stdin::Given(bytes(value)?),
+            "stdin" => self.stdin = Stdin::Given(bytes(value)?),
             "files" => {
                 for (name, content) in object(value)? {
                     job.files.push((
-                        within_workspace(&name)?,
+                        in_working_folder(&name)?,
                         bytes(content).map_err(|fix| format!("{name:?}: {fix}"))?,
                     ));
                 }
@@ -139,20 +152,37 @@ impl Entry {
                     job.sandbox.env.insert(name.into(), value.into());
                 }
             }
-            "timeout" => self.timeout = Some(parse_duration(&scalar(value)?)?),
-            "cpu_time" => {
-                self.conduct.cpu_time = options::unless_zero(Some(parse_duration(&scalar(value)?)?))
-            }
-            "max_output" => self.conduct.max_output = Some(parse_size(&scalar(value)?)?),
-            "memory" => self.limits.memory = Some(options::parse_memory(&scalar(value)?)?),
-            "cpus" => self.limits.cpus = Some(options::parse_cpus(&scalar(value)?)?),
-            "pids" => self.limits.pids = Some(options::parse_pids(&scalar(value)?)?),
-            "disk" => self.limits.disk = Some(options::parse_disk(&scalar(value)?)?),
-            "inodes" => self.limits.inodes = Some(options::parse_inodes(&scalar(value)?)?),
-            _ => return Err(format!("a job has no such field, only {FIELDS}; put your own under meta")),
+            "language" => self.set_option("lang", value)?,
+            _ => self.set_option(name, value)?,
         }
         Ok(())
     }
+
+    /// For a field that is also an option of `run`.
+    fn set_option(&mut self, name: &str, value: Value) -> Result<(), String> {
+        let parser = settings::parser::<JobOptions>();
+        let Some(option) = settings::find(&parser, name) else {
+            let options: Vec<_> =
+                parser.get_arguments().map(|it| settings::name(it).replace('-', "_")).collect();
+            return Err(format!(
+                "a job has no such field, only id, code, command, args, stdin, files, env, {} and meta; put your own under meta",
+                options.join(", ")
+            ));
+        };
+        let matches = settings::parse(&parser, option, &scalar(value)?)?;
+        self.options.update_from_arg_matches(&matches).map_err(|error| error.to_string())
+    }
+}
+
+fn command(value: Value) -> Result<Vec<String>, String> {
+    if let Value::String(script) = value {
+        return Ok(vec!["sh".into(), "-c".into(), script, "sh".into()]);
+    }
+    let words = words(value)?;
+    if words.is_empty() {
+        return Err("name a program".into());
+    }
+    Ok(words)
 }
 
 fn scalar(value: Value) -> Result<String, String> {
@@ -188,12 +218,12 @@ fn bytes(value: Value) -> Result<Vec<u8>, String> {
     base64::engine::general_purpose::STANDARD.decode(encoded).map_err(|_| "it is not valid base64".into())
 }
 
-fn within_workspace(name: &str) -> Result<PathBuf, String> {
+fn in_working_folder(name: &str) -> Result<PathBuf, String> {
     let path = Path::new(name).strip_prefix("/workspace").unwrap_or(name.as_ref());
     let is_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     if is_inside && path.file_name().is_some() && !name.ends_with('/') {
         Ok(path.into())
     } else {
-        Err(format!("{name:?} is not a file within the workspace"))
+        Err(format!("{name:?} is not a file within the working folder"))
     }
 }

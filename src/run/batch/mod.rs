@@ -5,7 +5,7 @@
 
 mod entry;
 mod lines;
-mod tally;
+mod summary;
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
@@ -25,9 +25,10 @@ use serde::Serialize;
 
 use self::entry::Label;
 use self::lines::{Line, Lines};
-use self::tally::Tally;
-use super::Options;
-use crate::conduct::{self, Conduct};
+use self::summary::{JobResult, Summary};
+use super::job::RunOptions;
+use super::options::Options;
+use super::packages::add_packages;
 use crate::report::Report;
 use crate::{signals, streams};
 
@@ -51,7 +52,7 @@ struct Labelled<'a> {
 struct Waiting {
     label: Label,
     job: Job,
-    conduct: Conduct,
+    run_options: RunOptions,
 }
 
 struct Running {
@@ -66,23 +67,65 @@ struct Batch<'a> {
     options: &'a Options,
     data: &'a DataDir,
     /// What every job starts from.
-    model: Job,
-    width: usize,
+    template: Job,
+    parallelism: usize,
     budget: u64,
     lines: Lines,
     waiting: Option<Waiting>,
     running: Vec<Running>,
-    tally: Tally,
+    summary: Summary,
     interrupts: &'a SignalQueue,
 }
 
 pub fn main(
     path: &Path,
     options: &Options,
-    mut model: Job,
+    mut template: Job,
     warnings: Vec<String>,
     data: &DataDir,
 ) -> Result<u8> {
+    let file = open(path)?;
+    for warning in warnings {
+        streams::warn(warning);
+    }
+    add_packages(&mut template, &options.resources.with, data, streams::say)?;
+
+    let parallelism =
+        options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+    let budget = options.memory_budget.unwrap_or_else(|| arenite_sandbox::free_memory() / 4 * 3);
+    if let Limit::Default(bytes) = &mut template.sandbox.limits.memory_bytes {
+        *bytes = (budget / parallelism as u64).max(LEAST_SHARE).min(*bytes).min(budget) >> 20 << 20;
+    }
+    crate::network::raise_open_file_limit()?;
+    arenite_sandbox::make_room_for_cgroups();
+    let interrupts = SignalQueue::divert(&signals::stop_signals())?;
+    let mut batch = Batch {
+        options,
+        data,
+        template,
+        parallelism,
+        budget,
+        lines: Lines::new(file),
+        waiting: None,
+        running: Vec::new(),
+        summary: Summary::new(|| count_jobs(path)),
+        interrupts: &interrupts,
+    };
+    let outcome = batch.work();
+    batch.stop_jobs();
+    let all_ran = batch.summary.finish();
+    match outcome {
+        Ok(Some(signal)) => Ok(signals::exit_code(signal)),
+        Ok(None) => Ok(if all_ran { 0 } else { crate::exit_code::FAILED }),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(signals::exit_code(Signal::PIPE)),
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+            Ok(signals::exit_code(interrupts.take().unwrap_or(Signal::INT)))
+        }
+        Err(error) => Err(error).context("cannot go on with the batch"),
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
     let file = if path == "-" {
         rustix::stdio::stdin().try_clone_to_owned().map(Into::into)
     } else {
@@ -95,48 +138,15 @@ pub fn main(
         )
     })?;
     ensure!(!file.metadata()?.is_dir(), "{path:?} is a folder; give --batch a file of JSON lines");
-    warnings.iter().for_each(|warning| streams::say(format_args!("warning: {warning}")));
-    super::add_packages(&mut model, &options.resources.with, data, streams::say)?;
-
-    let width =
-        options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-    let budget = options.memory_budget.unwrap_or_else(|| arenite_sandbox::free_memory() / 4 * 3);
-    if let Limit::Default(bytes) = &mut model.sandbox.limits.memory_bytes {
-        *bytes = (budget / width as u64).max(LEAST_SHARE).min(*bytes).min(budget) >> 20 << 20;
-    }
-    crate::network::take_all_descriptors()?;
-    arenite_sandbox::make_room_for_cgroups();
-    let interrupts = SignalQueue::divert(&signals::stopping())?;
-    let (lines, tally) = (Lines::new(file), Tally::new(|| count_jobs(path)));
-    let mut batch = Batch {
-        options,
-        data,
-        model,
-        width,
-        budget,
-        lines,
-        waiting: None,
-        running: Vec::new(),
-        tally,
-        interrupts: &interrupts,
-    };
-    let outcome = batch.work();
-    batch.abandon();
-    let is_whole = batch.tally.finish();
-    match outcome {
-        Ok(Some(signal)) => Ok(signals::exit_code(signal)),
-        Ok(None) => Ok(if is_whole { 0 } else { crate::FAILED }),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(signals::exit_code(Signal::PIPE)),
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-            Ok(signals::exit_code(interrupts.take().unwrap_or(Signal::INT)))
-        }
-        Err(error) => Err(error).context("cannot go on with the batch"),
-    }
+    Ok(file)
 }
 
-/// Of a file that can be read twice.
+/// Only a regular file can be read twice.
 fn count_jobs(path: &Path) -> Option<u64> {
-    let mut lines = Lines::new(File::open(Some(path).filter(|path| *path != "-" && path.is_file())?).ok()?);
+    if path == "-" || !path.is_file() {
+        return None;
+    }
+    let mut lines = Lines::new(File::open(path).ok()?);
     let mut count = 0;
     while !lines.has_ended {
         lines.fill().ok()?;
@@ -154,15 +164,13 @@ impl Batch<'_> {
             if !wants_lines && self.running.is_empty() {
                 return Ok(None);
             }
-            let sources = self
-                .running
-                .iter()
-                .map(|job| job.pipe.as_fd())
-                .chain(wants_lines.then(|| self.lines.as_fd()));
-            let mut waits: Vec<_> = sources
-                .chain([self.interrupts.as_fd()])
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
-                .collect();
+            let mut sources: Vec<_> = self.running.iter().map(|job| job.pipe.as_fd()).collect();
+            if wants_lines {
+                sources.push(self.lines.as_fd());
+            }
+            sources.push(self.interrupts.as_fd());
+            let mut waits: Vec<_> =
+                sources.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
             let ready: Vec<_> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
             if wants_lines && ready[self.running.len()] {
@@ -186,7 +194,7 @@ impl Batch<'_> {
             }
             let room = self.budget - self.running.iter().map(|job| job.memory).sum::<u64>();
             let fits = |next: &mut Waiting| {
-                self.running.len() < self.width && next.job.sandbox.limits.memory_bytes.value() <= room
+                self.running.len() < self.parallelism && next.job.sandbox.limits.memory_bytes.value() <= room
             };
             let Some(next) = self.waiting.take_if(fits) else { return Ok(()) };
             self.start(next)?;
@@ -194,9 +202,12 @@ impl Batch<'_> {
     }
 
     fn admit(&mut self, Line { number, text }: Line) -> io::Result<()> {
-        let (mut label, mut job) = (Label::of_line(number), self.model.clone());
-        let text = text.ok_or_else(|| format!("it is longer than {}", show_size(lines::LONGEST as u64)));
-        match text.and_then(|text| entry::read(&text, &mut label, &mut job, self.options)) {
+        let mut label = Label::of_line(number);
+        let Some(text) = text else {
+            return self.refuse(&label, &format!("it is longer than {}", show_size(lines::LONGEST as u64)));
+        };
+        let mut job = self.template.clone();
+        match entry::read(&text, &mut label, &mut job, self.options.per_job) {
             Ok(_) if job.sandbox.limits.memory_bytes.value() > self.budget => {
                 let why = format!(
                     "its memory limit is over the batch's {}; raise --memory-budget",
@@ -204,21 +215,22 @@ impl Batch<'_> {
                 );
                 self.refuse(&label, &why)
             }
-            Ok(conduct) => {
-                self.waiting = Some(Waiting { label, job, conduct });
+            Ok(run_options) => {
+                self.waiting = Some(Waiting { label, job, run_options });
                 Ok(())
             }
             Err(why) => self.refuse(&label, &why),
         }
     }
 
-    fn start(&mut self, Waiting { label, job, conduct }: Waiting) -> io::Result<()> {
-        let ((pipe, writer), memory) = (io::pipe()?, job.sandbox.limits.memory_bytes.value());
+    fn start(&mut self, Waiting { label, job, run_options }: Waiting) -> io::Result<()> {
+        let (pipe, writer) = io::pipe()?;
+        let memory = job.sandbox.limits.memory_bytes.value();
         let pid = Fork { keep: &[writer.as_fd()], ..Fork::default() }.run(|| {
             // A Ctrl-C is for the batch to act on.
             let _ = process::setsid();
             let _ = process::set_parent_process_death_signal(Some(Signal::TERM));
-            let (result, report) = self.perform(&label, job, conduct);
+            let (result, report) = self.run_job(&label, job, run_options);
             let _ = (&writer).write_all(&report);
             result as i32
         })?;
@@ -227,36 +239,41 @@ impl Batch<'_> {
     }
 
     /// In the job's own process.
-    fn perform(&self, label: &Label, mut job: Job, conduct: Conduct) -> (tally::Result, Vec<u8>) {
-        let mut said = String::new();
-        let asks_for_more = job
-            .source
-            .as_ref()
-            .is_some_and(|source| !source.needs().is_ok_and(|needs| needs == Default::default()));
-        let tell = |line| said += &format!("{line}\n");
-        let ready = if asks_for_more {
-            super::add_packages(&mut job, &self.options.resources.with, self.data, tell)
-        } else {
-            Ok(())
-        };
-        let outcome = ready.and_then(|()| {
-            conduct::perform(job, conduct, Vec::new(), self.data)?.ok().context("it was interrupted")
-        });
-        let report = match outcome {
+    fn run_job(&self, label: &Label, job: Job, run_options: RunOptions) -> (JobResult, Vec<u8>) {
+        let mut installer_output = String::new();
+        let report = match self.install_and_run(job, run_options, &mut installer_output) {
             Ok(report) => report,
-            Err(error) => return (tally::Result::NotRun, refusal(label, &format!("{error:#}"), said)),
+            Err(error) => {
+                return (JobResult::NotRun, refusal(label, &format!("{error:#}"), installer_output));
+            }
         };
         let result = match (report.status, report.shell_code) {
-            (Status::TimedOut, _) => tally::Result::TimedOut,
-            (Status::OutOfMemory, _) => tally::Result::OutOfMemory,
-            (_, 0) => tally::Result::Passed,
-            _ => tally::Result::Failed,
+            (Status::TimedOut, _) => JobResult::TimedOut,
+            (Status::OutOfMemory, _) => JobResult::OutOfMemory,
+            (_, 0) => JobResult::Passed,
+            _ => JobResult::Failed,
         };
         (result, as_line(&Labelled { label, report, error: None }))
     }
 
+    fn install_and_run(
+        &self,
+        mut job: Job,
+        options: RunOptions,
+        installer_output: &mut String,
+    ) -> Result<Report> {
+        if let Some(source) = &job.source
+            && source.needs()? != Default::default()
+        {
+            let keep = |line| *installer_output += &format!("{line}\n");
+            add_packages(&mut job, &self.options.resources.with, self.data, keep)?;
+        }
+        super::job::run(job, options, Vec::new(), self.data)?.ok().context("it was interrupted")
+    }
+
     fn collect(&mut self, at: usize) -> io::Result<()> {
-        let (job, mut buffer) = (&mut self.running[at], [0; 64 << 10]);
+        let job = &mut self.running[at];
+        let mut buffer = [0; 64 << 10];
         let len = job.pipe.read(&mut buffer)?;
         job.report.extend_from_slice(&buffer[..len]);
         if len > 0 && !job.report.ends_with(b"\n") {
@@ -265,18 +282,21 @@ impl Batch<'_> {
         let Running { label, pid, report, .. } = self.running.swap_remove(at);
         let code =
             process::waitpid(Some(pid), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status());
-        match code.and_then(|code| tally::Result::ALL.get(code as usize)).filter(|_| len > 0) {
-            Some((result, _)) => self.tally.add(*result, || print(&report, self.interrupts)),
-            None => self.refuse(&label, "the process that ran it was killed"),
+        if len > 0
+            && let Some(code) = code
+            && let Some((result, _)) = JobResult::ALL.get(code as usize)
+        {
+            return self.summary.add(*result, || print(&report, self.interrupts));
         }
+        self.refuse(&label, "the process that ran it was killed")
     }
 
     fn refuse(&mut self, label: &Label, why: &str) -> io::Result<()> {
-        self.tally.add(tally::Result::NotRun, || print(&refusal(label, why, String::new()), self.interrupts))
+        self.summary.add(JobResult::NotRun, || print(&refusal(label, why, String::new()), self.interrupts))
     }
 
     /// Ends the jobs that still run. They get no report.
-    fn abandon(&mut self) {
+    fn stop_jobs(&mut self) {
         for job in &self.running {
             // A second signal is not passed on, but kills.
             for signal in [Signal::TERM, Signal::QUIT] {
@@ -307,7 +327,7 @@ fn print(report: &[u8], interrupts: &SignalQueue) -> io::Result<()> {
 
 fn refusal(label: &Label, why: &str, stderr: String) -> Vec<u8> {
     let message = format!("line {}: {why}", label.line);
-    as_line(&Labelled { label, report: Report::of_nothing(message.clone(), stderr), error: Some(message) })
+    as_line(&Labelled { label, report: Report::not_started(message.clone(), stderr), error: Some(message) })
 }
 
 fn as_line(report: &Labelled<'_>) -> Vec<u8> {

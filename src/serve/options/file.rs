@@ -1,135 +1,138 @@
 //! Reads `arenite.toml` in the data folder. Its keys are the options' names.
+//!
+//! Every option of `serve` is a key. The command line overrides a single value, and adds to a list. A path is
+//! relative to the file. The constants below name the exceptions.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use arenite_common::units::parse_size;
-use arenite_sandbox::network::parse_range;
-use clap::ValueEnum;
+use arenite_common::text;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
+use toml::{Table, Value};
 
-use super::{Options, parse_listen, parse_pool};
-use crate::log::{Format, parse_level};
-use crate::network::{PolicyOptions, Reach};
-use crate::options::{BackendChoice, parse_cpus, parse_disk, parse_inodes, parse_memory, parse_pids};
+use crate::settings;
 
 const FILE: &str = "arenite.toml";
 
-impl Options {
-    pub(super) fn read_file(&mut self, data: &Path) -> Result<()> {
-        let path = data.join(FILE);
-        let text = match std::fs::read(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-            bytes => String::from_utf8(arenite_common::text::normalise(
-                bytes.with_context(|| format!("cannot read {path:?}"))?,
-            )),
-        };
-        let text = text.ok().with_context(|| format!("cannot read {path:?}: save it as UTF-8"))?;
-        let table = text.parse::<toml::Table>().map_err(|error| {
-            let line = error
-                .span()
-                .and_then(|span| text.get(..span.start))
-                .map_or(1, |before| before.split('\n').count());
-            anyhow!("{path:?} is not valid TOML, at line {line}: {}", error.message().trim())
-        })?;
-        let mut ceiling = PolicyOptions::default();
-        table.iter().try_for_each(|(key, value)| {
-            self.take(key, value, data, &mut ceiling)
-                .map_err(|fix| anyhow!("invalid {key} in {path:?}: {fix}"))
-        })?;
-        // What the command line permits replaces the file's. The file's denials stay.
-        if self.ceiling.net.is_none() && self.ceiling.allow.is_empty() {
-            (self.ceiling.net, self.ceiling.allow) = (ceiling.net, ceiling.allow);
-        }
-        self.ceiling.deny.extend(ceiling.deny);
-        Ok(())
-    }
+/// A temporary server ignores these, since it may run beside the main one.
+const MAIN_SERVER_ONLY: [&str; 3] = ["listen", "keep-running", "publish-port"];
 
-    fn take(
-        &mut self,
-        key: &str,
-        value: &toml::Value,
-        folder: &Path,
-        ceiling: &mut PolicyOptions,
-    ) -> Result<(), String> {
-        let (text, switch) = (as_text(value), value.as_bool().ok_or("write true or false"));
-        let list: Result<Vec<_>, _> =
-            value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(as_text).collect();
-        // A name alone is a program on PATH, or a package.
-        let beside = |text: String| {
-            let is_path = text.starts_with('.') || (text.contains('/') && !text.contains("://"));
-            if is_path { folder.join(text).display().to_string() } else { text }
-        };
-        // The port and the lasting sandboxes in the file are the main server's.
-        let own = !self.temporary();
-        match key.to_ascii_lowercase().replace('_', "-").as_str() {
-            "listen" => self.listen = self.listen.or(Some(parse_listen(&text?)?).filter(|_| own)),
-            "keep-running" => self.keep_running |= switch? && own,
-            "backend" => fill(&mut self.backend, BackendChoice::parse(&text?)?),
-            "min-backend" => fill(&mut self.min_backend, BackendChoice::parse(&text?)?),
-            "memory" => fill(&mut self.limits.memory, parse_memory(&text?)?),
-            "cpus" => fill(&mut self.limits.cpus, parse_cpus(&text?)?),
-            "pids" => fill(&mut self.limits.pids, parse_pids(&text?)?),
-            "image" => fill(&mut self.image, text?),
-            "python" => fill(&mut self.resources.python, beside(text?).into()),
-            "with" => self.resources.with.extend(list?.into_iter().map(beside)),
-            "mount" => self.resources.mount.extend(list?.iter().map(|mount| folder.join(mount).into())),
-            "disk" => fill(&mut self.limits.disk, parse_disk(&text?)?),
-            "inodes" => fill(&mut self.limits.inodes, parse_inodes(&text?)?),
-            "home-disk" => fill(&mut self.home.home_disk, parse_disk(&text?)?),
-            "home-inodes" => fill(&mut self.home.home_inodes, parse_inodes(&text?)?),
-            "disk-reserve" => fill(&mut self.disk_reserve, parse_size(&text?)?),
-            "memory-reserve" => fill(&mut self.memory_reserve, parse_size(&text?)?),
-            "build-timeout" => fill(&mut self.build_timeout, crate::image::parse_build_timeout(&text?)?),
-            "pool" => fill(&mut self.pool, parse_pool(&text?)?),
-            "tls-cert" => fill(&mut self.tls_cert, folder.join(text?)),
-            "tls-key" => fill(&mut self.tls_key, folder.join(text?)),
-            "behind-proxy" => self.behind_proxy |= switch?,
-            "tls-name" => self.tls_name.extend(list?),
-            "net" => ceiling.net = Some(parse_reach(&text?)?),
-            "allow" => {
-                ceiling.allow = each(&list?, str::parse)?;
-                // An empty list permits nothing.
-                ceiling.net.get_or_insert(Reach::None);
-            }
-            "mcp-net" => fill(&mut self.mcp_net, parse_reach(&text?)?),
-            "mcp-allow" if self.mcp_allow.is_empty() => self.mcp_allow = each(&list?, str::parse)?,
-            "mcp-allow" => {}
-            "log-format" => fill(
-                &mut self.log.log_format,
-                Format::from_str(text?.trim(), true).map_err(|_| "write text or json")?,
-            ),
-            "log-level" => fill(&mut self.log.log_level, parse_level(&text?)?),
-            "deny" => ceiling.deny.extend(each(&list?, str::parse)?),
-            "allow-private" => self.operator.allow_private.extend(each(&list?, parse_range)?),
-            "publish-domain" => fill(&mut self.publish_domain, text?.parse()?),
-            "publish-port" => {
-                let port = text?.trim().parse().map_err(|_| "write a port from 1 to 65535")?;
-                self.publish_port = self.publish_port.or(own.then_some(port));
-            }
-            _ => return Err("there is no such option; `arenite serve --help` lists them".into()),
+/// What the command line permits replaces what the file permits. Any option of a group overrides all of it.
+const PERMISSIONS: [&[&str]; 2] = [&["net", "allow"], &["mcp-allow"]];
+
+/// For these, a name alone is a program on PATH, or a package.
+const NAME_OR_PATH: [&str; 2] = ["python", "with"];
+
+/// The file's settings as command-line arguments, without those that `command_line` overrides.
+pub fn arguments(
+    data: &Path,
+    parser: &Command,
+    command_line: &ArgMatches,
+    is_temporary: bool,
+) -> Result<Vec<String>> {
+    let path = data.join(FILE);
+    let mut arguments = Vec::new();
+    let mut seen = Vec::new();
+    for (key, value) in read(&path)? {
+        let invalid = |remedy: String| anyhow!("invalid {key} in {path:?}: {remedy}");
+        let option = find_option(parser, &key).map_err(invalid)?;
+        let words = to_arguments(parser, option, &value, data).map_err(invalid)?;
+        let name = settings::name(option);
+        let is_repeated = seen.contains(&name) && !is_list(option);
+        let is_ignored = is_temporary && MAIN_SERVER_ONLY.contains(&name);
+        if !is_repeated && !is_ignored && !is_overridden(option, parser, command_line) {
+            arguments.extend(words);
+            seen.push(name);
         }
-        Ok(())
+    }
+    // An empty list permits nothing.
+    if seen.contains(&"allow") && !seen.contains(&"net") {
+        arguments.push("--net=none".into());
+    }
+    Ok(arguments)
+}
+
+fn read(path: &Path) -> Result<Table> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Table::new()),
+        bytes => bytes.with_context(|| format!("cannot read {path:?}"))?,
+    };
+    let text = String::from_utf8(text::normalise(bytes))
+        .map_err(|_| anyhow!("cannot read {path:?}: save it as UTF-8"))?;
+    text.parse::<Table>().map_err(|error| {
+        let start = error.span().unwrap_or_default().start;
+        let line = text.get(..start).unwrap_or_default().split('\n').count();
+        anyhow!("{path:?} is not valid TOML, at line {line}: {}", error.message().trim())
+    })
+}
+
+fn find_option<'a>(parser: &'a Command, key: &str) -> Result<&'a Arg, String> {
+    match settings::find(parser, key) {
+        None => Err("there is no such option; `arenite serve --help` lists them".into()),
+        Some(option) if settings::name(option) == "data-dir" => {
+            Err("this file is read from the data folder; give --data-dir on the command line".into())
+        }
+        Some(option) => Ok(option),
     }
 }
 
-fn fill<T>(option: &mut Option<T>, value: T) {
-    option.get_or_insert(value);
+fn is_list(option: &Arg) -> bool {
+    matches!(option.get_action(), ArgAction::Append)
 }
 
-fn as_text(value: &toml::Value) -> Result<String, String> {
+fn is_overridden(option: &Arg, parser: &Command, command_line: &ArgMatches) -> bool {
+    let is_given =
+        |option: &Arg| command_line.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine);
+    for group in PERMISSIONS {
+        if group.contains(&settings::name(option)) {
+            return group.iter().any(|name| settings::find(parser, name).is_some_and(is_given));
+        }
+    }
+    !is_list(option) && is_given(option)
+}
+
+/// Each value is parsed here, so that an error can name its key.
+fn to_arguments(parser: &Command, option: &Arg, value: &Value, folder: &Path) -> Result<Vec<String>, String> {
+    if !option.get_action().takes_values() {
+        return match value {
+            Value::Boolean(true) => Ok(vec![format!("--{}", settings::name(option))]),
+            Value::Boolean(false) => Ok(Vec::new()),
+            _ => Err("write true or false".into()),
+        };
+    }
+    let values = match value {
+        Value::Array(values) if is_list(option) => values.as_slice(),
+        single => std::slice::from_ref(single),
+    };
+    let mut arguments = Vec::new();
+    for value in values {
+        let mut text = as_text(value)?;
+        if is_path(option, &text) {
+            text = folder.join(text).display().to_string();
+        } else if !option.get_possible_values().is_empty() {
+            text = text.trim().into();
+        }
+        settings::parse(parser, option, &text)?;
+        arguments.push(settings::argument(option, &text));
+    }
+    Ok(arguments)
+}
+
+fn is_path(option: &Arg, value: &str) -> bool {
+    let name = settings::name(option);
+    if NAME_OR_PATH.contains(&name) {
+        return value.starts_with('.') || (value.contains('/') && !value.contains("://"));
+    }
+    // The parser gives this hint to every option whose type is a path.
+    option.get_value_hint() == ValueHint::AnyPath || name == "mount"
+}
+
+fn as_text(value: &Value) -> Result<String, String> {
     match value {
-        toml::Value::String(text) => Ok(text.clone()),
-        toml::Value::Integer(number) => Ok(number.to_string()),
-        toml::Value::Float(number) => Ok(number.to_string()),
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
         _ => Err("write a string or a number".to_owned()),
     }
-}
-
-fn each<T>(list: &[String], parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
-    let entries = list.iter().flat_map(|entry| entry.split(','));
-    entries.map(|entry| parse(entry).map_err(|fix| format!("{entry:?}: {fix}"))).collect()
-}
-
-fn parse_reach(text: &str) -> Result<Reach, String> {
-    Reach::from_str(text.trim(), true).map_err(|_| "write none or public".into())
 }

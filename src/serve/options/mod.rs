@@ -12,14 +12,15 @@ use arenite_common::DataDir;
 use arenite_common::units::parse_size;
 use arenite_node::NodeConfig;
 use arenite_sandbox::network::Rule;
-use arenite_sandbox::{Backend, Backends, Limits, Reserve};
+use arenite_sandbox::{Backend, Backends, Reserve};
 use arenite_server::{Config, Domain};
-use clap::Args;
+use clap::{Args, FromArgMatches};
 
 use crate::host_resources::HostResourceOptions;
 use crate::log::LogOptions;
-use crate::network::{OperatorOptions, PolicyOptions, Reach};
-use crate::options::{BackendChoice, HomeOptions, LimitOptions};
+use crate::network::{NetworkMode, OperatorOptions, PolicyOptions};
+use crate::options::{BackendChoice, HomeOptions, LimitOptions, server_default_limits};
+use crate::settings;
 
 const PORT: u16 = 7457;
 const POOL: usize = 4;
@@ -64,7 +65,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_reserve: Option<u64>,
     /// How long the build of an image or a template may take [default: 1h]
-    #[arg(long, value_name = "DURATION", value_parser = crate::image::parse_build_timeout)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::options::parse_build_timeout)]
     pub build_timeout: Option<std::time::Duration>,
     /// How many sandboxes are started before anyone asks [default: 4]
     #[arg(long, value_name = "N", value_parser = parse_pool)]
@@ -77,11 +78,11 @@ pub struct Options {
     #[arg(long, value_name = "DOMAIN")]
     publish_domain: Option<Domain>,
     /// Without a domain, serve them on this second port [default: the last one used, else a free one]
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
     publish_port: Option<u16>,
     /// Outbound network of the sandboxes that are made through /mcp [default: none]
-    #[arg(long, value_name = "REACH", ignore_case = true)]
-    mcp_net: Option<Reach>,
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    mcp_net: Option<NetworkMode>,
     /// Permit those a host, *.domain or CIDR
     #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
     mcp_allow: Vec<Rule>,
@@ -107,33 +108,31 @@ pub struct Options {
     pub command: Vec<OsString>,
 }
 
-pub fn usual_limits() -> Limits {
-    let cores = std::thread::available_parallelism().map_or(4, usize::from).min(4);
-    Limits::by_default(8 << 30, Some(cores as f64), 4096)
+fn parse_pool(text: &str) -> Result<usize, &'static str> {
+    match text.trim().parse() {
+        Ok(size @ 0..=256) => Ok(size),
+        _ => Err("write a whole number from 0 to 256"),
+    }
 }
 
-fn parse_pool(text: &str) -> Result<usize, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|size| *size <= 256)
-        .ok_or_else(|| "write a whole number from 0 to 256".into())
+fn parse_port(text: &str) -> Result<u16, &'static str> {
+    text.trim().parse().map_err(|_| "write a port from 1 to 65535")
 }
 
 fn parse_listen(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
-    let port_alone = text
-        .strip_prefix(':')
-        .unwrap_or(text)
-        .parse()
-        .ok()
-        .map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
-    let host_alone = || text.parse::<IpAddr>().ok().map(|ip| SocketAddr::new(ip, PORT));
-    let both = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    port_alone
-        .or_else(host_alone)
-        .or_else(both)
-        .ok_or_else(|| format!("write HOST:PORT, such as 127.0.0.1:{PORT}"))
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
+        return Ok(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+    }
+    if let Ok(ip) = text.parse::<IpAddr>() {
+        return Ok(SocketAddr::new(ip, PORT));
+    }
+    if let Ok(addresses) = text.to_socket_addrs()
+        && let Some(address) = addresses.min_by_key(SocketAddr::is_ipv6)
+    {
+        return Ok(address);
+    }
+    Err(format!("write HOST:PORT, such as 127.0.0.1:{PORT}"))
 }
 
 impl Options {
@@ -142,21 +141,36 @@ impl Options {
         !self.command.is_empty() && self.data_dir.is_none()
     }
 
-    /// Fills in what the command line and the environment left open.
-    pub fn complete(&mut self, data: &Path) -> Result<()> {
+    /// Adds what the environment and `arenite.toml` say, in that order after the command line.
+    pub fn complete(self, data: &Path) -> Result<Self> {
         if self.temporary() && self.keep_running {
             bail!("--keep-running needs sandboxes that last; add --data-dir");
         }
-        self.backend = BackendChoice::or_from_environment(self.backend)?;
-        self.read_file(data)
+        let backend = BackendChoice::or_from_environment(self.backend)?;
+        let after_serve: Vec<_> = std::env::args_os().skip(2).collect();
+        let options = Self::with_file(&after_serve, data, self.temporary())?;
+        Ok(Self { backend: backend.or(options.backend), ..options })
+    }
+
+    fn with_file(command_line: &[OsString], data: &Path, is_temporary: bool) -> Result<Self> {
+        let parser = settings::parser::<Self>();
+        let given = parser.clone().try_get_matches_from(command_line)?;
+        let from_file = file::arguments(data, &parser, &given, is_temporary)?;
+        // In a list, the command line's entries come first.
+        let end = command_line.iter().position(|word| word == "--").unwrap_or(command_line.len());
+        let mut arguments = command_line[..end].to_vec();
+        arguments.extend(from_file.into_iter().map(OsString::from));
+        arguments.extend_from_slice(&command_line[end..]);
+        Ok(Self::from_arg_matches(&parser.try_get_matches_from(arguments)?)?)
     }
 
     /// Installs the packages of `--with`, which takes a process with one thread.
     pub fn node(&self, data: &DataDir) -> Result<NodeConfig> {
-        let network = self.operator.bounds(self.ceiling.policy(Reach::Public)?);
-        let [usual, weakest] = [self.backend, self.min_backend].map(|choice| choice?.0);
-        let installs_on = usual.or(weakest.filter(|weakest| *weakest > Backend::Native));
-        let limits = self.limits.over(usual_limits(), Some(self.home));
+        let network = self.operator.bounds(self.ceiling.policy(NetworkMode::Public)?);
+        let usual = self.backend.and_then(|choice| choice.0);
+        let weakest = self.min_backend.and_then(|choice| choice.0);
+        let installs_on = if usual.is_none() && weakest > Some(Backend::Native) { weakest } else { usual };
+        let limits = self.limits.over(server_default_limits(), Some(self.home));
         Ok(NodeConfig {
             backends: Backends { usual, weakest },
             defaults: self.resources.for_server(
@@ -173,26 +187,31 @@ impl Options {
         })
     }
 
-    pub fn server(&self) -> Result<Config> {
+    fn check_tls(&self) -> Result<()> {
         if self.tls_cert.is_some() != self.tls_key.is_some() {
             bail!("--tls-cert and --tls-key go together; give both");
         }
-        let plausible = |name: &&String| {
-            !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-*:".contains(&byte))
-        };
-        if let Some(name) = self.tls_name.iter().find(|name| !plausible(name)) {
-            bail!("{name:?} is not a host name; give --tls-name a name or an address alone");
+        for name in &self.tls_name {
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-*:".contains(&byte);
+            if name.is_empty() || !name.bytes().all(is_allowed) {
+                bail!("{name:?} is not a host name; give --tls-name a name or an address alone");
+            }
         }
-        let is_guarded = self.behind_proxy || self.tls_cert.is_some() || !self.tls_name.is_empty();
-        if let Some(wide) =
-            self.listen.filter(|address| !address.ip().to_canonical().is_loopback() && !is_guarded)
+        let has_tls = self.behind_proxy || self.tls_cert.is_some() || !self.tls_name.is_empty();
+        if let Some(address) = self.listen
+            && !address.ip().to_canonical().is_loopback()
+            && !has_tls
         {
             bail!(
-                "listening on {wide}, beyond loopback, needs TLS; give --tls-name, or --tls-cert and --tls-key, \
+                "listening on {address}, beyond loopback, needs TLS; give --tls-name, or --tls-cert and --tls-key, \
                  or --behind-proxy if a proxy ends TLS"
             );
         }
+        Ok(())
+    }
+
+    pub fn server(&self) -> Result<Config> {
+        self.check_tls()?;
         let for_mcp = PolicyOptions { net: self.mcp_net, allow: self.mcp_allow.clone(), deny: Vec::new() };
         Ok(Config {
             listen: self.listen.unwrap_or(SocketAddr::new(
@@ -205,7 +224,67 @@ impl Options {
             publish_domain: self.publish_domain.clone(),
             publish_port: self.publish_port,
             pool: self.pool.unwrap_or(POOL),
-            mcp_network: for_mcp.policy(Reach::None)?,
+            mcp_network: for_mcp.policy(NetworkMode::None)?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: &str, command_line: &str, is_temporary: bool) -> (Options, PathBuf) {
+        let data = std::env::temp_dir().join(arenite_common::sandbox_id());
+        std::fs::create_dir(&data).expect("a folder");
+        std::fs::write(data.join("arenite.toml"), file).expect("a file");
+        let command_line: Vec<_> = command_line.split_whitespace().map(OsString::from).collect();
+        let options = Options::with_file(&command_line, &data, is_temporary);
+        std::fs::remove_dir_all(&data).expect("removal");
+        (options.expect("valid options"), data)
+    }
+
+    #[test]
+    fn the_command_line_overrides_values_and_adds_to_lists() {
+        let file = "POOL = 1\nimage = '-a'\ntls_name = ['b']\nbehind-proxy = true\nlog-format = ' JSON'";
+        let (options, _) = read(file, "--pool 2 --tls-name a --behind-proxy -- echo --pool", false);
+        assert_eq!((options.pool, options.image.as_deref()), (Some(2), Some("-a")));
+        assert_eq!(options.tls_name, ["a", "b"]);
+        assert_eq!(options.command, ["echo", "--pool"]);
+        assert!(options.behind_proxy && options.log.is_json());
+    }
+
+    #[test]
+    fn the_command_line_replaces_permissions_and_keeps_denials() {
+        let policy = |file, command_line| {
+            let policy =
+                read(file, command_line, false).0.ceiling.policy(NetworkMode::Public).expect("a policy");
+            (policy.public, policy.allow.len(), policy.deny.len())
+        };
+        let file = "net = 'public'\nallow = 'a.test,b.test'\ndeny = ['c.test']";
+        assert_eq!(policy(file, ""), (true, 2, 1));
+        assert_eq!(policy(file, "--allow d.test --deny e.test"), (false, 1, 2));
+        assert_eq!(policy(file, "--net none"), (false, 0, 1));
+        assert_eq!(policy("allow = []", ""), (false, 0, 0));
+        assert_eq!(policy("", ""), (true, 0, 0));
+    }
+
+    #[test]
+    fn paths_are_relative_to_the_file_and_names_stay_names() {
+        let file = "tls-cert = 'a.pem'\nmount = 'b:/b'\npython = 'python3'\nwith = ['six', './c']";
+        let (options, data) = read(file, "", false);
+        assert_eq!(options.tls_cert, Some(data.join("a.pem")));
+        assert_eq!(options.resources.mount, [data.join("b:/b")]);
+        assert_eq!(options.resources.python, Some("python3".into()));
+        assert_eq!(options.resources.with, ["six".into(), data.join("./c").display().to_string()]);
+    }
+
+    #[test]
+    fn a_temporary_server_ignores_the_main_servers_keys() {
+        for is_temporary in [false, true] {
+            let (options, _) =
+                read("listen = 9000\npublish-port = 9001\nkeep-running = true", "", is_temporary);
+            let taken = [options.listen.is_some(), options.publish_port.is_some(), options.keep_running];
+            assert_eq!(taken, [!is_temporary; 3]);
+        }
     }
 }

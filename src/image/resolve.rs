@@ -16,7 +16,8 @@ pub fn find_or_pull(
     name: &str,
     backend: &mut Option<Backend>,
 ) -> Result<Result<Option<Image>, u8>> {
-    Ok(parse_name(name)?.map(|name| stored(data, &name, backend)).transpose()?.transpose())
+    let Some(name) = parse_name(name)? else { return Ok(Ok(None)) };
+    Ok(stored(data, &name, backend)?.map(Some))
 }
 
 /// Asks in a process of its own, since that may take threads.
@@ -29,12 +30,12 @@ fn is_snapshot_on_server(name: &Reference) -> bool {
     String::from_utf8_lossy(&listed.stdout).lines().any(|snapshot| snapshot == name.snapshot_name())
 }
 
-/// That decides who is to pull an image.
+/// The back end decides whether Arenite or Docker pulls an image.
 fn first_backend_that_works(data: &DataDir) -> Result<Backend> {
     let spec = SandboxSpec::new(None, Limits::by_default(64 << 20, None, 16));
     let trial = OneShot::launch(Job::program(["true"], spec), data)?;
     if let Some(why) = trial.passed_over.first() {
-        streams::say(format_args!("warning: {why}"));
+        streams::warn(why);
     }
     Ok(trial.instance.facts().backend)
 }
@@ -76,7 +77,7 @@ fn stored(data: &DataDir, name: &Reference, backend: &mut Option<Backend>) -> Re
         .status()
         .context("cannot start the pull")?;
     if !status.success() {
-        return Ok(Err(status.code().map_or(crate::FAILED, |code| code as u8)));
+        return Ok(Err(status.code().map_or(crate::exit_code::FAILED, |code| code as u8)));
     }
     runtime.block_on(images.find(name))?.map(Ok).context("the image was removed as soon as it was pulled")
 }

@@ -9,7 +9,7 @@ use crate::streams;
 
 /// Also the exit code of a job's process.
 #[derive(Clone, Copy)]
-pub enum Result {
+pub enum JobResult {
     Passed,
     Failed,
     TimedOut,
@@ -17,7 +17,7 @@ pub enum Result {
     NotRun,
 }
 
-impl Result {
+impl JobResult {
     pub const ALL: [(Self, &str); 5] = [
         (Self::Passed, "passed"),
         (Self::Failed, "failed"),
@@ -27,19 +27,21 @@ impl Result {
     ];
 }
 
-pub struct Tally {
-    counts: [u64; Result::ALL.len()],
+pub struct Summary {
+    counts: [u64; JobResult::ALL.len()],
     began: Instant,
     bar: ProgressBar,
 }
 
-impl Tally {
+impl Summary {
     /// `total` is asked only if there is a terminal.
     pub fn new(total: impl FnOnce() -> Option<u64>) -> Self {
-        let (bar, template) = match std::io::stderr().is_terminal().then(total) {
-            Some(Some(total)) => (ProgressBar::new(total), "{bar:30} {pos}/{len} {eta} {wide_msg}"),
-            Some(None) => (ProgressBar::no_length(), "{spinner} {pos} {wide_msg}"),
-            None => (ProgressBar::hidden(), ""),
+        let (bar, template) = if !std::io::stderr().is_terminal() {
+            (ProgressBar::hidden(), "")
+        } else if let Some(total) = total() {
+            (ProgressBar::new(total), "{bar:30} {pos}/{len} {eta} {wide_msg}")
+        } else {
+            (ProgressBar::no_length(), "{spinner} {pos} {wide_msg}")
         };
         bar.set_style(
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
@@ -49,7 +51,7 @@ impl Tally {
     }
 
     /// `print` may write to the terminal that has the bar.
-    pub fn add<T>(&mut self, result: Result, print: impl FnOnce() -> T) -> T {
+    pub fn add<T>(&mut self, result: JobResult, print: impl FnOnce() -> T) -> T {
         self.counts[result as usize] += 1;
         self.bar.inc(1);
         self.bar.set_message(self.counts());
@@ -57,14 +59,15 @@ impl Tally {
     }
 
     fn counts(&self) -> String {
-        let counts = Result::ALL.iter().zip(self.counts).filter(|(_, count)| *count > 0);
+        let counts = JobResult::ALL.iter().zip(self.counts).filter(|(_, count)| *count > 0);
         counts.map(|((_, name), count)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
     }
 
     /// Returns whether every job was run.
     pub fn finish(self) -> bool {
         self.bar.finish_and_clear();
-        let (total, not_run) = (self.counts.iter().sum::<u64>(), self.counts[Result::NotRun as usize]);
+        let total: u64 = self.counts.iter().sum();
+        let not_run = self.counts[JobResult::NotRun as usize];
         if std::io::stderr().is_terminal() && total > 0 {
             streams::say(format_args!(
                 "{total} job{} in {:.1}s: {}",

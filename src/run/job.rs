@@ -1,0 +1,237 @@
+//! Runs one job: launches its sandbox, follows its command, and makes the report.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use arenite_common::DataDir;
+use arenite_project::oneshot::{Job, OneShot};
+use arenite_sandbox::{Ending, Event, Execution, Instance, Limits, Outcome, Scope, Stdio, Stream, Update};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use super::hint::OutputTail;
+use crate::follow::{
+    CommandControl, CommandEvent, EventSource, FollowOutcome, OutputOptions, follow_command,
+};
+use crate::network::Forward;
+use crate::report::{REPORT_OUTPUT, Report, ReportedLimits};
+use crate::signals::Interrupts;
+use crate::streams;
+
+#[derive(Clone, Default)]
+pub enum Stdin {
+    #[default]
+    Empty,
+    Inherit,
+    Given(Vec<u8>),
+}
+
+/// What concerns the command, where a [`Job`] is about its sandbox.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    pub stdin: Stdin,
+    pub timeout: Option<Duration>,
+    pub cpu_time: Option<Duration>,
+    pub max_output: Option<u64>,
+    /// Whether the output goes into the report, and not to ours.
+    pub collect: bool,
+    /// Whether the launch's warnings go to stderr at once.
+    pub warn: bool,
+    pub ports: Vec<Forward>,
+}
+
+/// The process must have one thread, and has more afterwards. The inner error is the signal that cut the run short.
+pub fn run(
+    job: Job,
+    options: RunOptions,
+    mut warnings: Vec<String>,
+    data: &DataDir,
+) -> Result<Result<Report, Signal>> {
+    let mut interrupts = Interrupts::divert()?;
+    let facts = JobFacts {
+        limits: job.sandbox.limits,
+        online: !job.sandbox.network.is_none(),
+        lists_changes: job.harvests,
+    };
+    if facts.online {
+        crate::network::raise_open_file_limit()?;
+    }
+    let mut sandbox = OneShot::launch(job, data)?;
+    warnings.append(&mut sandbox.warnings);
+    if options.warn {
+        for warning in &warnings {
+            streams::warn(warning);
+        }
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(run_command(&mut sandbox, options, &facts, &mut interrupts));
+    let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
+    // A thread may be stuck on our own output.
+    runtime.shutdown_background();
+    Ok(outcome?.map(|report| report.with_launch_warnings(warnings)))
+}
+
+/// What the report needs to know of a job, which the launch consumes.
+struct JobFacts {
+    limits: Limits,
+    online: bool,
+    lists_changes: bool,
+}
+
+async fn run_command(
+    sandbox: &mut OneShot,
+    options: RunOptions,
+    facts: &JobFacts,
+    interrupts: &mut Interrupts,
+) -> Result<Result<Report, Signal>> {
+    let mut command = match interrupts.or(sandbox.stage()).await {
+        Ok(staged) => staged?,
+        Err(signal) => return Ok(Err(signal)),
+    };
+    forward_ports(&options.ports, &sandbox.instance).await?;
+    let stdin = !matches!(options.stdin, Stdin::Empty);
+    let mut output = OutputOptions { collect: options.collect, limit: options.max_output };
+    if output.collect && output.limit.is_none() {
+        output.limit = Some(REPORT_OUTPUT);
+    }
+    command.stdio = Stdio::Pipes { stdin, merged: output.limit.is_none() && streams::stdout_is_stderr() };
+    command.timeout = options.timeout;
+    command.cpu_time = options.cpu_time;
+
+    let mut execution = sandbox.instance.start(command).await?;
+    let local = LocalCommand { instance: sandbox.instance.clone(), id: execution.id.clone() };
+    if stdin {
+        tokio::spawn(local.clone().feed(options.stdin));
+    }
+    let mut tail = OutputTail::default();
+    let events = LocalEvents { execution: &mut execution, tail: &mut tail };
+    let (ending, captured) = match follow_command(events, &local, output, interrupts).await? {
+        FollowOutcome::Ended(ending, captured) => (ending, captured),
+        FollowOutcome::Abandoned(signal) => return Ok(Err(signal)),
+    };
+
+    let verdict = execution.verdict(&ending).for_whole_sandbox(&ending.sandbox);
+    let out_of_disk = verdict.out_of_disk;
+    let limits = ReportedLimits {
+        timeout: options.timeout,
+        cpu_time: options.cpu_time,
+        memory_bytes: Some(facts.limits.memory_bytes.value()),
+        tasks: Some(facts.limits.tasks.value()),
+        disk_bytes: Some(facts.limits.disk.bytes.value()),
+    };
+    let mut report = Report::new(verdict, &captured, sandbox.instance.facts().backend.name(), &limits);
+    if report.shell_code != 0 {
+        report.hint = tail.hint(facts.online);
+    }
+    report.interpreter = sandbox.interpreter.as_ref().map(|path| path.to_string_lossy().into_owned());
+    if captured.truncated && !options.collect {
+        report.warnings.push("the output was cut short; raise --max-output to see more".into());
+    }
+    if matches!(ending.outcome, Outcome::Exited(_))
+        && let Err(signal) = interrupts.or(sandbox.flush_network(&local.id)).await
+    {
+        return Ok(Err(signal));
+    }
+    if !out_of_disk && sandbox.overran_disk().await {
+        report.warnings.push(
+            "the program went past its disk limit just before it ended; raise --disk or --inodes".into(),
+        );
+    }
+    if facts.online {
+        let refusals = sandbox.instance.refusals();
+        report.refused = Some(refusals.into_iter().map(arenite_server::convert::refusal_to_api).collect());
+    }
+    if facts.lists_changes
+        && let Err(signal) = interrupts.or(add_changed_files(&mut report, sandbox, &local.id)).await
+    {
+        return Ok(Err(signal));
+    }
+    Ok(Ok(report))
+}
+
+async fn add_changed_files(report: &mut Report, sandbox: &mut OneShot, command: &str) {
+    let changes = sandbox.harvest(command).await;
+    let texts = |paths: Vec<std::path::PathBuf>| {
+        paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
+    };
+    report.changed_files = Some(texts(changes.changed_files));
+    report.deleted_files = changes.deleted_files.map(texts);
+    report.warnings.extend(changes.warnings);
+    if changes.failed {
+        report.shell_code = crate::exit_code::FAILED;
+    }
+}
+
+async fn forward_ports(ports: &[Forward], instance: &Instance) -> Result<()> {
+    for forward in ports {
+        let instance = instance.clone();
+        let port = forward.inside;
+        let address = forward.serve(move |client| relay(client, instance.clone(), port)).await?;
+        streams::say(format_args!("forwarding from {address} to port {port}"));
+    }
+    Ok(())
+}
+
+/// Where nothing listens yet, the client sees its connection close.
+async fn relay(mut client: TcpStream, instance: Instance, port: u16) {
+    if let Ok((mut app, early, _)) = instance.dial(port).await
+        && client.write_all(&early).await.is_ok()
+    {
+        let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut app, 64 << 10, 64 << 10).await;
+    }
+}
+
+#[derive(Clone)]
+struct LocalCommand {
+    instance: Instance,
+    id: String,
+}
+
+impl LocalCommand {
+    async fn feed(self, stdin: Stdin) -> arenite_common::Result<()> {
+        let mut input = self.instance.input(&self.id).await?;
+        if let Stdin::Given(bytes) = stdin {
+            input.write(&bytes).await?;
+            return input.close().await;
+        }
+        let mut chunks = streams::read_stdin();
+        while let Some(chunk) = chunks.recv().await {
+            input.write(&chunk).await?;
+        }
+        input.close().await
+    }
+}
+
+impl CommandControl for LocalCommand {
+    async fn signal(&self, signal: Signal, scope: Scope) {
+        let _ = self.instance.signal(&self.id, signal.as_raw(), scope).await;
+    }
+
+    async fn close_output(&self, stream: Stream) {
+        let _ = self.instance.close_output(&self.id, stream).await;
+    }
+}
+
+struct LocalEvents<'a> {
+    execution: &'a mut Execution,
+    tail: &'a mut OutputTail,
+}
+
+impl EventSource for LocalEvents<'_> {
+    type End = Ending;
+
+    async fn next(&mut self) -> Result<CommandEvent<Ending>> {
+        loop {
+            match self.execution.next().await?.context("the sandbox did not say how the program ended")? {
+                Update::Event { event: Event::Started { .. }, .. } => {}
+                Update::Event { event: Event::Output { stream, bytes }, .. } => {
+                    self.tail.add(stream, &bytes);
+                    return Ok(CommandEvent::Output(stream, bytes.into_vec()));
+                }
+                Update::Event { event: Event::Ended(ending), .. } => return Ok(CommandEvent::End(ending)),
+                Update::Dropped { .. } => return Ok(CommandEvent::Dropped),
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Gives a job its Python packages.
+
+use anyhow::Result;
+use arenite_common::DataDir;
+use arenite_project::oneshot::{Job, Source};
+use arenite_project::packages::{InstallRequest, installer};
+
+/// Adds those that are named, and those that the job's source asks for.
+pub fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl FnMut(String)) -> Result<()> {
+    let script = job.source.as_ref().map(Source::needs).transpose()?.unwrap_or_default();
+    let backend = match job.sandbox.backends[..] {
+        [chosen] => Some(chosen),
+        _ => None,
+    };
+    let request = InstallRequest {
+        requirements: named.into(),
+        script,
+        python: job.sandbox.resources.python.clone(),
+        image: job.sandbox.image.clone(),
+        backend,
+        private: job.private.clone(),
+    };
+    job.sandbox.resources.packages = installer::provide(request, data, tell)?;
+    Ok(())
+}
