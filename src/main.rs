@@ -75,7 +75,7 @@ fn main() -> ExitCode {
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),
-        Err(error) => usage::explain(error),
+        Err(error) => usage::explain(error, Command::command()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         streams::say(format_args!("{error:#}"));

@@ -28,13 +28,17 @@ pub fn argument(option: &Arg, value: &str) -> String {
 
 /// Parses one value of one option. The error says what to write in its place.
 pub fn parse(parser: &Command, option: &Arg, value: &str) -> Result<ArgMatches, String> {
-    parser.clone().try_get_matches_from([argument(option, value)]).map_err(|error| remedy(option, &error))
+    parser
+        .clone()
+        .try_get_matches_from([argument(option, value)])
+        .map_err(|error| remedy(option, value, &error))
 }
 
-fn remedy(option: &Arg, error: &clap::Error) -> String {
+fn remedy(option: &Arg, value: &str, error: &clap::Error) -> String {
     let choices: Vec<_> = option.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
     let remedy = match error.source() {
         Some(cause) => cause.to_string(),
+        None if value.is_empty() && choices.is_empty() => "it is empty; give it a value".into(),
         None if choices.is_empty() => error.kind().to_string(),
         None => format!("write {}", choices.join(" or ")),
     };

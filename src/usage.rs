@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// Prints help or the version, or returns the error to print.
-pub fn explain(mut error: clap::Error) -> Result<u8> {
+pub fn explain(mut error: clap::Error, parser: clap::Command) -> Result<u8> {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         let _ = error.print();
         return Ok(if error.use_stderr() { crate::exit_code::FAILED } else { 0 });
@@ -14,7 +14,7 @@ pub fn explain(mut error: clap::Error) -> Result<u8> {
         _ => None,
     };
     error.remove(ContextKind::Usage);
-    if unknown.is_some() {
+    if unknown.is_some() && !expects_subcommand(parser) {
         // The parser suggests passing an unknown option as a value, which is never what was meant.
         error.remove(ContextKind::Suggested);
     }
@@ -30,6 +30,17 @@ pub fn explain(mut error: clap::Error) -> Result<u8> {
         message += "; see --help";
     }
     Err(anyhow!(message))
+}
+
+/// Whether the words before the first option stop short of a whole command, as `image` does.
+fn expects_subcommand(mut parser: clap::Command) -> bool {
+    parser.build();
+    let mut command = &parser;
+    for word in std::env::args_os().skip(1) {
+        let Some(subcommand) = command.find_subcommand(word) else { break };
+        command = subcommand;
+    }
+    command.has_subcommands()
 }
 
 /// Joins the paragraphs, and drops their labels.

@@ -246,7 +246,8 @@ impl Route {
 }
 
 fn connection_error(server: &str, error: reqwest::Error) -> anyhow::Error {
-    let (is_connect, is_untrusted) = (error.is_connect(), is_bad_certificate(&error));
+    let is_connect = error.is_connect();
+    let is_untrusted = is_bad_certificate(&error);
     let cause = anyhow!(error).root_cause().to_string();
     if is_untrusted {
         anyhow!("cannot trust the server at {server}: {cause}; use what `arenite env --export` writes")

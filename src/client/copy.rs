@@ -207,7 +207,8 @@ impl Copier {
 
     /// Everything below `top`, each with its path from there, and a folder before its content.
     async fn list_tree(&self, top: &Path, skipped: &mut usize) -> Result<Vec<(PathBuf, FileEntry)>> {
-        let (mut entries, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+        let mut entries = Vec::new();
+        let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             let listing = self.sandbox.join("files").with("path", text(&top.join(&folder))?);
             let listed = match listing.all(|page: FilePage| (page.entries, page.next_page_token)).await {

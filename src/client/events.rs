@@ -112,11 +112,13 @@ impl RemoteCommand {
     /// One request a piece, so that input carries on after the server's restart.
     pub async fn pass_stdin(&self) -> Result<()> {
         let mut chunks = crate::streams::read_stdin();
-        let (mut offset, mut takes_offsets) = (0, true);
+        let mut offset = 0;
+        let mut takes_offsets = true;
         loop {
             let chunk = chunks.recv().await;
             let is_last = chunk.is_none();
-            let (route, bytes) = (self.0.join("stdin").with("close", is_last), chunk.unwrap_or_default());
+            let route = self.0.join("stdin").with("close", is_last);
+            let bytes = chunk.unwrap_or_default();
             if takes_offsets {
                 match write_until_answered(&route.clone().with("offset", offset), &bytes).await {
                     // An earlier version has started the sandbox, and nothing was written.

@@ -110,14 +110,15 @@ impl Exec {
     }
 
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let (sandbox, command) = (api.sandbox(&self.name), self.command()?);
+        let sandbox = api.sandbox(&self.name);
+        let command = self.command()?;
         if self.detach {
             let started: Started = sandbox.join("commands").post(&command).await?;
             streams::print(if self.json { serde_json::to_string(&started)? } else { started.command_id })?;
             return Ok(0);
         }
         let details: SandboxDetails = sandbox.get().await?;
-        let bounds = ReportedLimits {
+        let limits = ReportedLimits {
             timeout: unless_zero(self.timeout),
             cpu_time: None,
             memory_bytes: details.memory_bytes,
@@ -142,7 +143,7 @@ impl Exec {
             }
             _ => bail!("the server did not say whether the program started"),
         };
-        let mut report = Report::new(verdict, &captured, &details.backend.unwrap_or_default(), &bounds);
+        let mut report = Report::new(verdict, &captured, &details.backend.unwrap_or_default(), &limits);
         if captured.truncated && !self.json {
             report.warnings.push(
                 "some output was dropped from the command's bounded log while the server was away".into(),
@@ -159,7 +160,7 @@ impl Exec {
     ) -> Result<FollowOutcome<Option<Verdict>>> {
         events.resume_at = Some(remote.0.join("events"));
         let mut resizes = signal(SignalKind::window_change())?;
-        let _raw = (self.tty && self.interactive).then(RawMode::enter);
+        let _raw = if self.tty && self.interactive { Some(RawMode::enter()) } else { None };
         let follow_size = async {
             while self.tty && resizes.recv().await.is_some() {
                 let _ = remote.0.join("resize").post_only(&terminal::size()).await;

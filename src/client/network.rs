@@ -51,7 +51,8 @@ impl Net {
             return Ok(0);
         }
         table::print(&network.refused, false, ["REFUSED", "PROTOCOL", "TIMES", "AGE", "REASON"], |refused| {
-            let (count, age) = (refused.count.to_string(), table::age(&refused.last_time));
+            let count = refused.count.to_string();
+            let age = table::age(&refused.last_time);
             [refused.destination.clone(), refused.protocol.clone(), count, age, refused.reason.clone()]
         })
     }

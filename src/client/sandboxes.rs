@@ -71,7 +71,7 @@ pub struct Create {
 impl Create {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let LimitOptions { memory: memory_bytes, cpus, pids, disk: disk_bytes, inodes } = self.limits;
-        let (envs, idle_timeout) = (text_environment(&self.env)?, self.idle_timeout.map(write_duration));
+        let envs = text_environment(&self.env)?;
         let mut network = None;
         if self.network.given() {
             network = Some(policy_to_api(&self.network.policy(NetworkMode::Public)?));
@@ -91,7 +91,7 @@ impl Create {
             cpus,
             pids,
             keep: self.keep.map(|keep| keep.name().into()),
-            idle_timeout,
+            idle_timeout: self.idle_timeout.map(write_duration),
             lifetime: self.lifetime.map(write_duration),
             network,
             sudo: self.sudo,

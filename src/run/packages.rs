@@ -2,12 +2,15 @@
 
 use anyhow::Result;
 use arenite_common::DataDir;
-use arenite_project::oneshot::{Job, Source};
+use arenite_project::oneshot::Job;
 use arenite_project::packages::{InstallRequest, installer};
 
 /// Adds those that are named, and those that the job's source asks for.
 pub fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl FnMut(String)) -> Result<()> {
-    let script = job.source.as_ref().map(Source::needs).transpose()?.unwrap_or_default();
+    let script = match &job.source {
+        Some(source) => source.needs()?,
+        None => Default::default(),
+    };
     let backend = match job.sandbox.backends[..] {
         [chosen] => Some(chosen),
         _ => None,

@@ -88,7 +88,8 @@ pub fn parse_signal(text: &str) -> Result<i32, String> {
 }
 
 pub fn show_duration(duration: Duration) -> String {
-    let (seconds, millis) = (duration.as_secs(), duration.as_millis());
+    let seconds = duration.as_secs();
+    let millis = duration.as_millis();
     if millis % 1000 != 0 || millis == 0 {
         return format!("{millis}ms");
     }
