@@ -5,14 +5,14 @@ mod blocking;
 mod data_dir;
 mod error;
 mod id;
+mod keyed_mutex;
 mod sync;
 pub mod text;
-mod turns;
 pub mod units;
 
 pub use blocking::{blocking, off_runtime, on_disk};
 pub use data_dir::{DataDir, SANDBOXES, SCRATCH, write_private};
 pub use error::{Context, Error, ErrorKind, Result, plain};
 pub use id::{random_hex, sandbox_id};
+pub use keyed_mutex::KeyedMutex;
 pub use sync::lock;
-pub use turns::Turns;

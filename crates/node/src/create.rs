@@ -103,7 +103,7 @@ impl Node {
         let node = self.clone();
         let create = tokio::spawn(async move {
             let Some(id) = new.id.clone() else { return node.add(new).await };
-            let _turn = node.workspace.repeatable_creates.take(id.clone()).await;
+            let _turn = node.workspace.repeatable_creates.lock(id.clone()).await;
             match node.get_by_id(&id) {
                 Ok(sandbox) => Ok(sandbox),
                 Err(_) => node.add(new).await,
@@ -181,7 +181,7 @@ impl Node {
         let record = self.new_record(new, spare.as_ref());
         let name = record.name.clone();
         // Whoever hears that the name is taken must also find the sandbox.
-        let turn = self.workspace.creates.take(name.clone()).await;
+        let turn = self.workspace.creates.lock(name.clone()).await;
         if let Err(error) = self.store(record.clone()).await {
             if let Some(spare) = spare {
                 self.server.pool.put_back(spare);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arenite_builder::build::{Build, Builds, RunningBuild};
 use arenite_builder::images::{Images, Reference};
 use arenite_catalog::{Record, State};
-use arenite_common::{ErrorKind, Result, Turns, lock};
+use arenite_common::{ErrorKind, KeyedMutex, Result, lock};
 use arenite_isolation::{Backend, Limits, Unenforced};
 
 use crate::pool::Pool;
@@ -32,9 +32,9 @@ pub(crate) struct Workspace {
     images: Images,
     builds: Builds,
     /// By the sandbox's name.
-    pub creates: Turns,
+    pub creates: KeyedMutex,
     /// By the sandbox's id, so that a create which is sent again finds its sandbox either ready or absent.
-    pub repeatable_creates: Turns,
+    pub repeatable_creates: KeyedMutex,
 }
 
 /// Sees one workspace, but where a method says otherwise.
@@ -53,8 +53,8 @@ impl Node {
             name: name.into(),
             images: services.images.for_workspace(name, services.machine.gateway.clone()),
             builds: Builds::new(server.build_timeout),
-            creates: Turns::default(),
-            repeatable_creates: Turns::default(),
+            creates: KeyedMutex::default(),
+            repeatable_creates: KeyedMutex::default(),
         };
         let workspace =
             lock(&server.workspaces).entry(name.into()).or_insert_with(|| new_workspace().into()).clone();

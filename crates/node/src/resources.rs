@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use arenite_catalog::{InstalledPackages, OwnPython, OwnResources};
-use arenite_common::{DataDir, Error, ErrorKind, Result, Turns, off_runtime};
+use arenite_common::{DataDir, Error, ErrorKind, KeyedMutex, Result, off_runtime};
 use arenite_egress::IpNet;
 use arenite_image::Image;
 use arenite_isolation::{Access, Backend, Mount};
@@ -88,12 +88,12 @@ pub struct Provisioner {
     /// The private addresses that the operator allows.
     private: Vec<IpNet>,
     /// By the packages' folder, so that creates at once start one installer.
-    installs: Turns,
+    installs: KeyedMutex,
 }
 
 impl Provisioner {
     pub fn new(data: DataDir, private: Vec<IpNet>) -> Self {
-        Self { data, private, installs: Turns::default() }
+        Self { data, private, installs: KeyedMutex::default() }
     }
 
     /// For a create: checks what it asks for, and installs its packages.
@@ -218,7 +218,7 @@ impl Provisioner {
 
     async fn install(&self, packages: Packages) -> Result<PathBuf, Failure> {
         let folder = packages.folder.clone();
-        let _turn = self.installs.take(folder.display().to_string()).await;
+        let _turn = self.installs.lock(folder.display().to_string()).await;
         if !block_in_place(|| packages.are_installed()) {
             tracing::info!(packages = packages.names(), "installing");
             installer::install(packages, self.data.clone()).await?;

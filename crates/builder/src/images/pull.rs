@@ -56,7 +56,7 @@ impl Images {
         if let Some(image) = self.find_stored(reference).await? {
             return Ok(image);
         }
-        let _turn = self.pulls.take(reference.key()).await;
+        let _turn = self.pulls.lock(reference.key()).await;
         match self.find(reference).await? {
             Some(image) => Ok(image),
             None => self.pull(reference, None, USUAL_MOST_BYTES, listener).await,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_catalog::{Catalog, DEFAULT_WORKSPACE, Growth, IfTaken, NewImage, Reservation, Shelf};
-use arenite_common::{DataDir, Error, ErrorKind, Result, Turns, blocking, off_runtime, on_disk};
+use arenite_common::{DataDir, Error, ErrorKind, KeyedMutex, Result, blocking, off_runtime, on_disk};
 use arenite_egress::Gateway;
 use arenite_image::oci::Reference;
 use arenite_image::store::{Staging, Store};
@@ -25,7 +25,7 @@ pub struct Images {
     /// The server's network ceiling, which binds the pulls of every workspace but the owner's.
     pub(super) gateway: Option<Arc<Gateway>>,
     /// So that a hundred creates of one new image pull it once.
-    pub(super) pulls: Arc<Turns>,
+    pub(super) pulls: Arc<KeyedMutex>,
 }
 
 fn just_removed(image: &Image) -> Error {
