@@ -90,7 +90,7 @@ pub fn parse_signal(text: &str) -> Result<i32, String> {
 pub fn show_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let millis = duration.as_millis();
-    if millis % 1000 != 0 || millis == 0 {
+    if !millis.is_multiple_of(1000) || millis == 0 {
         return format!("{millis}ms");
     }
     let parts = [(seconds / 3600, "h"), (seconds / 60 % 60, "m"), (seconds % 60, "s")];
