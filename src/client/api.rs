@@ -15,7 +15,7 @@ const NEXT_SERVER_PATIENCE: Duration = Duration::from_secs(5);
 /// Runs a command of the command line against the server.
 pub fn with_server(work: impl AsyncFnOnce(&Api) -> Result<u8>) -> Result<u8> {
     // A thread that looks up a host name must not take a signal that is meant for the program.
-    let block_signals = || arenite_sys::signals::block(&crate::signals::stopping());
+    let block_signals = || arenite_sys::signals::block(&crate::signals::stop_signals());
     let runtime =
         tokio::runtime::Builder::new_current_thread().on_thread_start(block_signals).enable_all().build()?;
     let outcome = runtime.block_on(async { work(&Api::connect()?).await });
@@ -246,7 +246,8 @@ impl Route {
 }
 
 fn connection_error(server: &str, error: reqwest::Error) -> anyhow::Error {
-    let (is_connect, is_untrusted) = (error.is_connect(), is_bad_certificate(&error));
+    let is_connect = error.is_connect();
+    let is_untrusted = is_bad_certificate(&error);
     let cause = anyhow!(error).root_cause().to_string();
     if is_untrusted {
         anyhow!("cannot trust the server at {server}: {cause}; use what `arenite env --export` writes")
