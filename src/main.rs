@@ -1,15 +1,13 @@
 //! The command line.
 
-mod attend;
 mod client;
-mod conduct;
 mod console;
 mod doctor;
 mod env;
-mod furnishings;
-mod hint;
+mod exit_code;
+mod follow;
+mod host_resources;
 mod image;
-mod installer;
 mod log;
 mod mcp;
 mod network;
@@ -17,18 +15,17 @@ mod options;
 mod report;
 mod run;
 mod serve;
+mod settings;
 mod signals;
 mod streams;
 mod usage;
 
 use std::process::ExitCode;
 
+use arenite_project::packages::installer;
 use arenite_project::review;
 use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
-
-/// The exit code when Arenite itself fails, or is called wrongly.
-const FAILED: u8 = 125;
 
 /// Sandboxes for untrusted and agent-written code, on your own Linux machine
 #[derive(Parser)]
@@ -64,6 +61,7 @@ fn main() -> ExitCode {
     match std::env::args_os().next().unwrap_or_default().to_str() {
         Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
         Some(review::NAME) => return ExitCode::from(u8::from(review::main().is_err())),
+        Some(installer::NAME) => return ExitCode::from(u8::from(installer::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
         _ => {}
     }
@@ -77,11 +75,11 @@ fn main() -> ExitCode {
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),
-        Err(error) => usage::explain(&error),
+        Err(error) => usage::explain(error, Command::command()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         streams::say(format_args!("{error:#}"));
-        FAILED
+        exit_code::FAILED
     }))
 }
 

@@ -5,6 +5,7 @@
 //! `lifecycle` module decides. A [`Sandbox`] is the handle through which others ask that task.
 
 mod audit;
+mod client_sandboxes;
 mod create;
 mod defaults;
 mod lifecycle;
@@ -12,6 +13,7 @@ mod node;
 mod owner;
 mod pool;
 mod registry;
+mod resources;
 mod samples;
 mod sandbox;
 mod server_lock;
@@ -21,12 +23,15 @@ mod startup;
 mod tokens;
 mod unanswered;
 mod usage;
+mod watchers;
 mod workspaces;
 
 pub use audit::Meters;
+pub use client_sandboxes::{ABANDONED_AFTER, ClientSandboxes};
 pub use create::{CreateRequest, UserChoice};
 pub use defaults::{HOST_USER, ServerDefaults};
 pub use node::Node;
+pub use resources::ResourceRequest;
 pub use samples::Sample;
 pub use sandbox::{Sandbox, Session};
 pub use server_lock::ServerStatus;
@@ -34,3 +39,4 @@ pub use snapshots::{ForkRequest, ForkTimeout};
 pub use startup::{NodeConfig, Startup};
 pub use tokens::{Token, new_secret};
 pub use unanswered::PendingAnswer;
+pub use watchers::{Watcher, Watchers};
