@@ -190,6 +190,7 @@ impl Node {
         }
         let (mut owner, inbox) = Owner::new(services.clone(), record);
         drop(turn);
+        self.images().free_evicted_layers().await;
 
         let (reply, created) = oneshot::channel();
         tokio::spawn(async move {

@@ -88,6 +88,7 @@ impl Node {
             excused_bytes: 0,
         };
         let stored = self.services.catalog.put_image(self.workspace_name(), new, staging).await;
+        self.images().free_evicted_layers().await;
         if replace || stored.is_err() {
             self.images().collector().request();
         }

@@ -96,7 +96,7 @@ impl Node {
         let images = Images::new(&lasting_data, catalog.clone(), config.disk_reserve.bytes(data.path())?);
         images.set_server_default(config.defaults.image.as_deref().unwrap_or_default())?;
         let collector = images.collector().clone();
-        catalog.on_eviction(move || collector.request());
+        catalog.on_eviction(move || collector.note_eviction());
         let emergency_space = (mode == Mode::Durable).then(|| EmergencySpace::of(data.path()));
         tokio::spawn(collect_layers(images.collector().clone(), emergency_space));
 

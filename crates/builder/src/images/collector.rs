@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arenite_catalog::layers_in_use;
 use arenite_common::{Context, DataDir, Result, SCRATCH, on_disk};
@@ -16,6 +17,7 @@ pub struct Collector {
     data: PathBuf,
     store: Store,
     requested: Arc<Notify>,
+    has_evicted: Arc<AtomicBool>,
 }
 
 /// Work that fails or is dropped leaves layers that no quota counts. This has them removed, and so must be dropped
@@ -36,7 +38,7 @@ fn remove_tree(path: &Path) -> io::Result<()> {
 impl Collector {
     pub fn new(data: &DataDir) -> Self {
         let store = Store::new(data.images(), remove_tree);
-        Self { data: data.path().into(), store, requested: Arc::default() }
+        Self { data: data.path().into(), store, requested: Arc::default(), has_evicted: Arc::default() }
     }
 
     pub(super) fn store(&self) -> &Store {
@@ -46,6 +48,16 @@ impl Collector {
     /// Says that some layer may no longer be needed.
     pub fn request(&self) {
         self.requested.notify_one();
+    }
+
+    /// Says that a quota has given the room of cached build steps to something else.
+    pub fn note_eviction(&self) {
+        self.has_evicted.store(true, Ordering::SeqCst);
+        self.request();
+    }
+
+    pub(super) fn take_eviction(&self) -> bool {
+        self.has_evicted.swap(false, Ordering::SeqCst)
     }
 
     /// Waits for [`Self::request`].

@@ -88,7 +88,17 @@ impl Images {
     }
 
     pub(crate) async fn reserve(&self, reservation: &Reservation, growth: Growth) -> Result<()> {
-        self.catalog.reserve(reservation, growth).await
+        self.catalog.reserve(reservation, growth).await?;
+        self.free_evicted_layers().await;
+        Ok(())
+    }
+
+    /// After a quota has let something in: frees the room that it was promised. The caller has no [`Self::hold`].
+    pub async fn free_evicted_layers(&self) {
+        if self.collector.take_eviction() {
+            // A server's own round follows, and reports any error.
+            let _ = self.collect().await;
+        }
     }
 
     /// Makes the owner's image of that name the server's default, which every workspace may use.
