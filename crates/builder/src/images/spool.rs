@@ -1,4 +1,4 @@
-//! An upload on its way to the disk, where it lasts, and counts against the quota, as long as this does.
+//! An upload in a temporary file. It counts against the quota until it is dropped, which removes the file.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
