@@ -17,7 +17,7 @@ use super::each::{for_each, post_each};
 use super::table;
 use super::tags::{filter_parameter, parse_tag};
 use crate::host_resources::HostResourceOptions;
-use crate::network::{PolicyOptions, Reach};
+use crate::network::{NetworkMode, PolicyOptions};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::streams;
 
@@ -71,10 +71,10 @@ pub struct Create {
 impl Create {
     pub async fn run(self, api: &Api) -> Result<u8> {
         let LimitOptions { memory: memory_bytes, cpus, pids, disk: disk_bytes, inodes } = self.limits;
-        let (envs, idle_timeout) = (text_environment(&self.env)?, self.idle_timeout.map(write_duration));
+        let envs = text_environment(&self.env)?;
         let mut network = None;
         if self.network.given() {
-            network = Some(policy_to_api(&self.network.policy(Reach::Public)?));
+            network = Some(policy_to_api(&self.network.policy(NetworkMode::Public)?));
         }
         let mut new = NewSandbox {
             name: self.name,
@@ -91,7 +91,7 @@ impl Create {
             cpus,
             pids,
             keep: self.keep.map(|keep| keep.name().into()),
-            idle_timeout,
+            idle_timeout: self.idle_timeout.map(write_duration),
             lifetime: self.lifetime.map(write_duration),
             network,
             sudo: self.sudo,
@@ -101,7 +101,7 @@ impl Create {
         super::resources::add_to(&mut new, &self.resources)?;
         let created: SandboxDetails = api.sandboxes().post(&new).await?;
         for warning in &created.warnings {
-            streams::say(format_args!("warning: {warning}"));
+            streams::warn(warning);
         }
         streams::print(created.name)?;
         Ok(0)
