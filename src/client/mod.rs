@@ -26,7 +26,7 @@ pub use self::api::{Api, Route, with_server};
 #[command(defer = true)]
 pub enum Command {
     /// Create a sandbox on the server, and print its name
-    Create(sandboxes::Create),
+    Create(Box<sandboxes::Create>),
     /// List sandboxes
     #[command(visible_alias = "list")]
     Ls(sandboxes::List),
