@@ -22,8 +22,8 @@ mod usage;
 
 use std::process::ExitCode;
 
+use arenite_project::diff;
 use arenite_project::packages::installer;
-use arenite_project::review;
 use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
 
@@ -60,7 +60,7 @@ fn main() -> ExitCode {
     arenite_sys::memory::reuse_freed_chunks();
     match std::env::args_os().next().unwrap_or_default().to_str() {
         Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
-        Some(review::NAME) => return ExitCode::from(u8::from(review::main().is_err())),
+        Some(diff::NAME) => return ExitCode::from(u8::from(diff::main().is_err())),
         Some(installer::NAME) => return ExitCode::from(u8::from(installer::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
         _ => {}

@@ -52,7 +52,7 @@ pub fn run(
     let facts = JobFacts {
         limits: job.sandbox.limits,
         online: !job.sandbox.network.is_none(),
-        lists_changes: job.harvests,
+        lists_changes: job.lists_changes,
     };
     if facts.online {
         crate::network::raise_open_file_limit()?;
@@ -151,7 +151,7 @@ async fn run_command(
 }
 
 async fn add_changed_files(report: &mut Report, sandbox: &mut OneShot, command: &str) {
-    let changes = sandbox.harvest(command).await;
+    let changes = sandbox.collect_results(command).await;
     let texts = |paths: Vec<std::path::PathBuf>| {
         paths.iter().map(|path| path.to_string_lossy().into_owned()).collect()
     };

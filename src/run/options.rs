@@ -203,7 +203,7 @@ impl Options {
             },
             project,
             private: network.private,
-            harvests: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
+            lists_changes: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
             files: Vec::new(),
             diff: self.diff.clone(),
             copies: copies.into_iter().flatten().collect(),

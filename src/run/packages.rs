@@ -8,7 +8,7 @@ use arenite_project::packages::{InstallRequest, installer};
 /// Adds those that are named, and those that the job's source asks for.
 pub fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl FnMut(String)) -> Result<()> {
     let script = match &job.source {
-        Some(source) => source.needs()?,
+        Some(source) => source.metadata()?,
         None => Default::default(),
     };
     let backend = match job.sandbox.backends[..] {

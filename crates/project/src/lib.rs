@@ -7,4 +7,4 @@ pub mod packages;
 mod project;
 pub mod python;
 
-pub use project::{Project, review};
+pub use project::{Project, diff};

@@ -263,7 +263,7 @@ impl Batch<'_> {
         installer_output: &mut String,
     ) -> Result<Report> {
         if let Some(source) = &job.source
-            && source.needs()? != Default::default()
+            && source.metadata()? != Default::default()
         {
             let keep = |line| *installer_output += &format!("{line}\n");
             add_packages(&mut job, &self.options.resources.with, self.data, keep)?;

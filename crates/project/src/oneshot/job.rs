@@ -28,7 +28,7 @@ pub struct Job {
     /// The private addresses that the sandbox's policy may permit.
     pub private: Vec<IpNet>,
     /// Whether it will ask what changed in the working folder.
-    pub harvests: bool,
+    pub lists_changes: bool,
 }
 
 impl Job {
@@ -44,7 +44,7 @@ impl Job {
             out: None,
             diff: None,
             private: Vec::new(),
-            harvests: false,
+            lists_changes: false,
         }
     }
 

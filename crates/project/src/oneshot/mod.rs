@@ -124,7 +124,7 @@ impl OneShot {
         let job = &self.job;
         // An image's working folder may have files of its own.
         let may_have_files = job.uses_workdir() || job.sandbox.image.is_some();
-        let needs_listing = job.harvests && may_have_files && job.project.is_none();
+        let needs_listing = job.lists_changes && may_have_files && job.project.is_none();
         if script.is_none() && !needs_listing && !job.uses_workdir() {
             return Ok(());
         }
@@ -145,7 +145,7 @@ impl OneShot {
     }
 
     /// After the command's end: ends what it left running, finds what changed, and fills `out`.
-    pub async fn harvest(&self, command_id: &str) -> Results {
+    pub async fn collect_results(&self, command_id: &str) -> Results {
         self.end_leftovers(command_id).await;
         let Self { job, instance, .. } = self;
         let mut results = Results::default();

@@ -15,7 +15,7 @@ use arenite_sandbox::{Files, Instance, worker};
 use super::job::Job;
 use super::workdir::{self, Listing};
 use crate::project::Project;
-use crate::project::review::{self, DiffRequest, DiffSummary};
+use crate::project::diff::{self, DiffRequest, DiffSummary};
 
 /// Bounds what a sandbox can make the host write.
 const MAX_OUT_BYTES: u64 = 10 << 30;
@@ -81,7 +81,7 @@ impl Results {
         if job.diff.is_some() {
             request.patch = Some(patch.clone());
         }
-        let summary: DiffSummary = worker::run_as(review::NAME, &request)
+        let summary: DiffSummary = worker::run_as(diff::NAME, &request)
             .await
             .map_err(|error| Error::invalid(error.message).during("find the project's changes"))?;
         self.changed_files = summary.written.into_iter().map(Into::into).collect();

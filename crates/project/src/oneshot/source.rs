@@ -48,7 +48,7 @@ impl Source {
     }
 
     /// The packages that a Python script asks for.
-    pub fn needs(&self) -> Result<ScriptMetadata> {
+    pub fn metadata(&self) -> Result<ScriptMetadata> {
         if matches!(self.interpreter, Interpreter::Python(_)) {
             ScriptMetadata::of(&self.text)
         } else {

@@ -172,7 +172,7 @@ impl Packages {
             copies: self.copies.clone(),
             out: Some(Destination::open(&self.partial_folder())?.into()),
             private: [&request.private[..], &access.private].concat(),
-            harvests: true,
+            lists_changes: true,
             ..Job::program([instructions.to_string()], sandbox)
         })
     }

@@ -188,7 +188,7 @@ async fn run_pip(sandbox: &mut OneShot) -> Result<(), Failure> {
     let (captured, ending) = execution.capture(MAX_OUTPUT_BYTES).await?;
     let verdict = execution.verdict(&ending);
     if verdict.shell_code == 0 {
-        let mut results = sandbox.harvest(&execution.id).await;
+        let mut results = sandbox.collect_results(&execution.id).await;
         if results.failed {
             return Err(ErrorKind::Internal.error(results.warnings.pop().unwrap_or_default()).into());
         }

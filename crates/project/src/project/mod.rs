@@ -2,9 +2,9 @@
 
 mod changes;
 mod checkout;
+pub mod diff;
 mod ignored;
 mod patch;
-pub mod review;
 mod secrets;
 
 pub use self::checkout::Project;

@@ -20,7 +20,7 @@ const LARGEST_FILE: u64 = 256 << 20;
 const LARGEST_PATCH: u64 = 768 << 20;
 
 /// When this executable is started under this name, it must call [`main`] and nothing else.
-pub const NAME: &str = "arenite-review";
+pub const NAME: &str = "arenite-diff";
 
 pub fn main() -> io::Result<()> {
     arenite_sandbox::worker::serve(DiffRequest::run)
