@@ -85,8 +85,12 @@ impl Contents {
         let mut contents = Self::default();
         let mut waiting = vec![PathBuf::new()];
         while let Some(folder) = waiting.pop() {
-            let named =
-                |cause: io::Error| io::Error::new(cause.kind(), format!("{:?}: {}", top.join(&folder), arenite_common::plain(&cause)));
+            let named = |cause: io::Error| {
+                io::Error::new(
+                    cause.kind(),
+                    format!("{:?}: {}", top.join(&folder), arenite_common::plain(&cause)),
+                )
+            };
             for entry in fs::read_dir(top.join(&folder)).map_err(named)? {
                 let entry = entry?;
                 let path = folder.join(entry.file_name());

@@ -64,7 +64,9 @@ impl Unpacking {
             hides_lowers: false,
         };
         let ending = archive::each_entry(&mut stream, |archive::Names { path, target }, entry| {
-            let named = |cause: io::Error| io::Error::new(cause.kind(), format!("at {path:?}: {}", arenite_common::plain(&cause)));
+            let named = |cause: io::Error| {
+                io::Error::new(cause.kind(), format!("at {path:?}: {}", arenite_common::plain(&cause)))
+            };
             layer.add(&path, &target, entry).map_err(named)?;
             Ok(true)
         })?;
