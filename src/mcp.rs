@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use arenite_builder::build::USUAL_BUILD_TIMEOUT;
+use arenite_builder::build::DEFAULT_BUILD_TIMEOUT;
 use arenite_builder::images::Collector;
 use arenite_common::DataDir;
 use arenite_node::{Node, NodeConfig, ServerDefaults, Startup};
@@ -76,7 +76,7 @@ pub fn main(options: Options) -> Result<u8> {
         network: options.operator.bounds(network.clone()),
         disk_reserve: Reserve::Usual,
         memory_reserve: None,
-        build_timeout: USUAL_BUILD_TIMEOUT,
+        build_timeout: DEFAULT_BUILD_TIMEOUT,
     };
     let startup = Startup::begin(&data, Some(&scratch), || {})?;
     let project = project.map(|project| project.path);

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use arenite_builder::build::{Build, Builds, USUAL_BUILD_TIMEOUT};
-use arenite_builder::images::{Image, Images, Listener, Reference};
+use arenite_builder::build::{Build, Builds, DEFAULT_BUILD_TIMEOUT};
+use arenite_builder::images::{Image, Images, ProgressSender, Reference};
 use arenite_catalog::Catalog;
 use arenite_common::{DataDir, blocking};
 use arenite_sandbox::launcher::Launchers;
@@ -39,12 +39,12 @@ pub fn main(command: Command) -> Result<u8> {
             change_each(&names, async |name| images.share(name, usual, &Backend::ALL).await)
         }
         Command::Unshare { names } => change_each(&names, async |name| images.unshare(name).await),
-        Command::Pull { name, size_limit } => {
-            with_progress(async |listener| Ok(images.pull(&name, None, size_limit.bytes(), listener).await?))
-        }
-        Command::Import { file, name, size_limit } => {
-            with_progress(async |listener| import(&images, file, &name, size_limit.bytes(), listener).await)
-        }
+        Command::Pull { name, size_limit } => with_progress(async |progress_sender| {
+            Ok(images.pull(&name, None, size_limit.bytes(), progress_sender).await?)
+        }),
+        Command::Import { file, name, size_limit } => with_progress(async |progress_sender| {
+            import(&images, file, &name, size_limit.bytes(), progress_sender).await
+        }),
         Command::Build(options) => build(&options, &images, &data),
     };
     // Whatever came of it, layers may have been left that nothing needs, by this process or a killed one.
@@ -59,11 +59,11 @@ async fn import(
     file: PathBuf,
     name: &Reference,
     max_bytes: u64,
-    listener: &Listener,
+    progress_sender: &ProgressSender,
 ) -> Result<Image> {
     if file.is_file() || file.is_dir() {
         return images
-            .import(&file, name, max_bytes, listener)
+            .import(&file, name, max_bytes, progress_sender)
             .await
             .with_context(|| format!("cannot import {file:?}"));
     }
@@ -76,7 +76,7 @@ async fn import(
         Box::new(blocking(move || File::open(file)).await.context("cannot read the archive")?)
     };
     spool.append_all(source, |cause| cause).await.context("cannot read the archive")?;
-    images.import(spool.path(), name, max_bytes, listener).await.context("cannot import the archive")
+    images.import(spool.path(), name, max_bytes, progress_sender).await.context("cannot import the archive")
 }
 
 /// One failure does not stop the rest.
@@ -112,24 +112,24 @@ fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> 
         limits,
         resources: HostResources::default(),
     };
-    with_progress(async |listener| {
+    with_progress(async |progress_sender| {
         let (machine, facts) = Machine::start(launchers, config).await?;
         for warning in &facts.warnings {
             streams::warn(warning);
         }
-        let timeout = options.timeout.unwrap_or(USUAL_BUILD_TIMEOUT);
-        let running = Builds::new(timeout).start(None, &options.tag, timeout);
+        let timeout = options.timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT);
+        let running = Builds::new(timeout).start(&options.tag, timeout);
         let usual = Build::new(machine, images.clone(), options.tag.clone(), limits, running);
         let build = Build { arguments, use_cache: !options.no_cache, network, ..usual };
-        Ok(build.run_dockerfile(&context, listener).await?)
+        Ok(build.run_dockerfile(&context, progress_sender).await?)
     })
 }
 
 /// Shows the work's progress, and prints the image's name. A signal ends the work in good order.
-fn with_progress(work: impl AsyncFnOnce(&Listener) -> Result<Image>) -> Result<u8> {
+fn with_progress(work: impl AsyncFnOnce(&ProgressSender) -> Result<Image>) -> Result<u8> {
     let mut interrupts = Interrupts::divert()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let (listener, mut updates) = tokio::sync::mpsc::channel(64);
+    let (progress_sender, mut updates) = tokio::sync::mpsc::channel(64);
     let shown = runtime.spawn(async move {
         let mut display = Display::default();
         while let Some(progress) = updates.recv().await {
@@ -137,8 +137,8 @@ fn with_progress(work: impl AsyncFnOnce(&Listener) -> Result<Image>) -> Result<u
         }
     });
     let outcome = runtime.block_on(async {
-        let outcome = interrupts.or(work(&listener)).await;
-        drop(listener);
+        let outcome = interrupts.or(work(&progress_sender)).await;
+        drop(progress_sender);
         let _ = shown.await;
         outcome
     });

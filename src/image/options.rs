@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use arenite_builder::build::Context;
-use arenite_builder::images::{self, Reference, USUAL_MOST_BYTES};
+use arenite_builder::images::{self, DEFAULT_MAX_BYTES, Reference};
 use arenite_common::units::parse_size;
 use clap::{Args, Subcommand};
 
@@ -93,7 +93,7 @@ pub struct SizeLimit {
 
 impl SizeLimit {
     pub fn bytes(&self) -> u64 {
-        self.max_size.unwrap_or(USUAL_MOST_BYTES)
+        self.max_size.unwrap_or(DEFAULT_MAX_BYTES)
     }
 }
 

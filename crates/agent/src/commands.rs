@@ -9,7 +9,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{
-    CommandSpec, DiskAreas, DiskKill, Only, Outcome, Refusal, Reply, Scope, Usage, frame,
+    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, Usage, frame,
 };
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
@@ -173,12 +173,12 @@ impl Commands {
         }
     }
 
-    pub fn list(&self, before: Option<u64>, limit: usize, only: Only) -> Reply {
+    pub fn list(&self, before: Option<u64>, limit: usize, only: CommandFilter) -> Reply {
         let wanted = |command: &Command| match only {
             _ if command.driven => false,
-            Only::Any => true,
-            Only::Running => command.running(),
-            Only::WithPid(pid) => command.events.pid == Some(pid),
+            CommandFilter::Any => true,
+            CommandFilter::Running => command.running(),
+            CommandFilter::WithPid(pid) => command.events.pid == Some(pid),
         };
         let mut rest =
             self.all.range(..before.unwrap_or(u64::MAX)).rev().filter(|(_, command)| wanted(command));

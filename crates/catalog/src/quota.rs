@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::record::Record;
 
 /// For how many sandboxes the defaults leave room, where their number has no quota.
-const USUAL_SHARES: u64 = 4;
+const DEFAULT_SHARES: u64 = 4;
 /// A larger limit counts as this much, so that sums fit the database's integers.
 const LARGEST_COUNTED: u64 = 1 << 51;
 
@@ -82,7 +82,7 @@ impl Quota {
 
     /// Lowers the limits that nobody has asked for to one sandbox's share.
     pub fn fit(self, limits: &mut Limits) {
-        let shares = self.sandboxes.unwrap_or(USUAL_SHARES).max(1);
+        let shares = self.sandboxes.unwrap_or(DEFAULT_SHARES).max(1);
         let lower = |limit: &mut Limit<u64>, whole: Option<u64>, parts: u64, least| {
             if let (Limit::Default(bytes), Some(whole)) = (limit, whole) {
                 *bytes = ((whole / parts) >> 20 << 20).max(least).min(*bytes);

@@ -24,5 +24,5 @@ pub use host::HostImage;
 pub use platform::ARCHITECTURE;
 pub use random::random_name;
 pub use record::{Config, Image, Layer, MOST_LAYERS, Sharing};
-pub use skeleton::{HOSTNAME, RESOLVER, RUN_WORKDIR, SCRIPTS, USUAL_PATH, search_path, shell};
+pub use skeleton::{DEFAULT_PATH, HOSTNAME, RESOLVER, RUN_WORKDIR, SCRIPTS, search_path, shell};
 pub use view::View;

@@ -34,7 +34,7 @@ pub(crate) const KERNEL_FOLDERS: &[&str] = &[
     "sys/fs/cgroup/memory", "sys/fs/cgroup/pids",
 ];
 
-pub const USUAL_PATH: [&str; 6] =
+pub const DEFAULT_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 /// Without root the host's folders belong to nobody. A folder of ours in a higher layer makes the
@@ -50,7 +50,7 @@ const INSTALL_FOLDERS: &[&str] = &[
 pub fn search_path() -> Vec<PathBuf> {
     // Go's own installer leaves it to the user to put this on PATH.
     const GO: &str = "/usr/local/go/bin";
-    let mut folders = Vec::from(USUAL_PATH.map(PathBuf::from));
+    let mut folders = Vec::from(DEFAULT_PATH.map(PathBuf::from));
     if Path::new(GO).is_dir() {
         folders.push(GO.into());
     }

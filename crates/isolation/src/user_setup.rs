@@ -81,7 +81,7 @@ impl UserSetup {
             search_path: if image.on_host {
                 usual.search_path
             } else {
-                arenite_image::USUAL_PATH.map(Into::into).into()
+                arenite_image::DEFAULT_PATH.map(Into::into).into()
             },
             env: image.config.env.clone(),
             ..usual

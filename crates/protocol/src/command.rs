@@ -137,7 +137,7 @@ pub struct CommandInfo {
 
 /// Which commands a listing has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Only {
+pub enum CommandFilter {
     Any,
     Running,
     WithPid(u32),

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::{
-    Account, Change, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event, FileInfo, Ids, Only, Scope,
-    Stream, TerminalSize, Usage,
+    Account, Change, CommandFilter, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event, FileInfo, Ids,
+    Scope, Stream, TerminalSize, Usage,
 };
 
 pub const VERSION: u32 = 1;
@@ -56,7 +56,7 @@ pub enum Request {
     Commands {
         before: Option<u64>,
         limit: u32,
-        only: Only,
+        only: CommandFilter,
     },
     /// Is followed by [`crate::FileRequest`] frames, each carried out with this user's rights, or `as_root` with root's.
     /// What is made is the user's either way.

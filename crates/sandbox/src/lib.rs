@@ -40,8 +40,8 @@ pub use arenite_isolation::{
     make_room_for_cgroups,
 };
 pub use arenite_protocol::{
-    Account, CHUNK, Change, ChangeKind, CommandInfo, Ending, Event, FileInfo, FileKind, FileTime, Only,
-    Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
+    Account, CHUNK, Change, ChangeKind, CommandFilter, CommandInfo, Ending, Event, FileInfo, FileKind,
+    FileTime, Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
 pub use backends::Backends;
 pub use capacity::{free_memory, total_disk, total_memory};

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use arenite_builder::build::USUAL_BUILD_TIMEOUT;
+use arenite_builder::build::DEFAULT_BUILD_TIMEOUT;
 use arenite_common::DataDir;
 use arenite_common::units::parse_size;
 use arenite_node::NodeConfig;
@@ -183,7 +183,7 @@ impl Options {
             network,
             disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             memory_reserve: self.memory_reserve,
-            build_timeout: self.build_timeout.unwrap_or(USUAL_BUILD_TIMEOUT),
+            build_timeout: self.build_timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT),
         })
     }
 

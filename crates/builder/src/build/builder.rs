@@ -8,7 +8,7 @@ use arenite_common::{Error, Result, on_disk};
 use arenite_image::contents::Contents;
 use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
 use arenite_image::store::Staging;
-use arenite_image::{ARCHITECTURE, Image, Layer, USUAL_PATH, archive};
+use arenite_image::{ARCHITECTURE, DEFAULT_PATH, Image, Layer, archive};
 use tokio::task::block_in_place;
 
 use super::context::Context;
@@ -16,12 +16,12 @@ use super::job::BuildError;
 use super::recipe::{self, Base, Recipe, RecipeLine};
 use super::request::Build;
 use super::step::{Copy, Work};
-use crate::images::{CollectOnDrop, Listener, Progress, parse_name};
+use crate::images::{CollectOnDrop, Progress, ProgressSender, parse_name};
 
 struct Builder<'a> {
     build: &'a Build,
     files: &'a Contents,
-    listener: &'a Listener,
+    progress_sender: &'a ProgressSender,
     escape: char,
     /// Whether steps have `sudo` and start in their user's home, as in a [`Recipe`].
     by_recipe: bool,
@@ -41,13 +41,13 @@ struct Builder<'a> {
 
 impl Build {
     /// Ends early if the build is cancelled, or times out.
-    pub async fn run_dockerfile(&self, context: &Context, listener: &Listener) -> Result<Image> {
-        self.running.supervise(self.follow_dockerfile(context, listener)).await?
+    pub async fn run_dockerfile(&self, context: &Context, progress_sender: &ProgressSender) -> Result<Image> {
+        self.running.supervise(self.follow_dockerfile(context, progress_sender)).await?
     }
 
-    async fn follow_dockerfile(&self, context: &Context, listener: &Listener) -> Result<Image> {
+    async fn follow_dockerfile(&self, context: &Context, progress_sender: &ProgressSender) -> Result<Image> {
         let Dockerfile { lines, escape } = block_in_place(|| context.dockerfile())?;
-        let mut builder = Builder { escape, ..Builder::new(self, &context.files, listener).await? };
+        let mut builder = Builder { escape, ..Builder::new(self, &context.files, progress_sender).await? };
         for (line, number) in lines.iter().zip(1..) {
             let announce =
                 |cached| Progress::Step { number, of: lines.len(), text: line.text.clone(), cached };
@@ -56,8 +56,9 @@ impl Build {
             }
         }
         for name in builder.unused.keys().filter(|name| !is_proxy_setting(name)) {
-            let _ =
-                listener.send(Progress::Warning(format!("no ARG takes the build argument {name:?}"))).await;
+            let _ = progress_sender
+                .send(Progress::Warning(format!("no ARG takes the build argument {name:?}")))
+                .await;
         }
         builder.publish().await
     }
@@ -67,20 +68,20 @@ impl Build {
         &self,
         base: Base,
         recipe: &Recipe,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<Image, BuildError> {
-        self.running.supervise(self.follow_recipe(base, recipe, listener)).await?
+        self.running.supervise(self.follow_recipe(base, recipe, progress_sender)).await?
     }
 
     async fn follow_recipe(
         &self,
         base: Base,
         recipe: &Recipe,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<Image, BuildError> {
-        let base = base.fetch(&self.images, listener).await?;
+        let base = base.fetch(&self.images, progress_sender).await?;
         let (lines, files) = block_in_place(|| recipe.translate(&base.name))?;
-        let mut builder = Builder { by_recipe: true, ..Builder::new(self, &files, listener).await? };
+        let mut builder = Builder { by_recipe: true, ..Builder::new(self, &files, progress_sender).await? };
         let of = recipe.steps.len();
         builder.set_base(base).await?;
         builder.declared.clear();
@@ -152,12 +153,12 @@ fn parse_mode(text: String) -> Result<u32, String> {
 }
 
 impl<'a> Builder<'a> {
-    async fn new(build: &'a Build, files: &'a Contents, listener: &'a Listener) -> Result<Self> {
+    async fn new(build: &'a Build, files: &'a Contents, progress_sender: &'a ProgressSender) -> Result<Self> {
         build.machine.choose_backend(None)?.require(arenite_isolation::Ability::StoredImages)?;
         Ok(Self {
             build,
             files,
-            listener,
+            progress_sender,
             escape: '\\',
             by_recipe: false,
             use_cache: build.use_cache,
@@ -195,7 +196,7 @@ impl<'a> Builder<'a> {
             Some(image) if image.on_host => {
                 arenite_image::search_path().iter().map(|it| it.display().to_string()).collect()
             }
-            _ => USUAL_PATH.map(String::from).to_vec(),
+            _ => DEFAULT_PATH.map(String::from).to_vec(),
         };
         let mut variables = BTreeMap::from([("PATH".into(), path.join(":"))]);
         variables.extend(self.declared.clone());
@@ -211,7 +212,7 @@ impl<'a> Builder<'a> {
         let words = Words { variables: Some(&variables), escape: self.escape };
         let work = self.apply(&line.action, &words).map_err(Error::invalid)?;
         let (Some(work), Some(image)) = (work, self.image.clone()) else {
-            let _ = self.listener.send(announce(false)).await;
+            let _ = self.progress_sender.send(announce(false)).await;
             return match &line.action {
                 Action::From(name) => self.start_from(&words.one(name).map_err(Error::invalid)?).await,
                 _ => Ok(()),
@@ -220,7 +221,7 @@ impl<'a> Builder<'a> {
         // What a step makes may be a secret, so each workspace has a cache of its own.
         let key = format!("{} {}", image.id(), work.fingerprint()?);
         let cached = self.claim_cached(&key).await?;
-        let _ = self.listener.send(announce(cached.is_some())).await;
+        let _ = self.progress_sender.send(announce(cached.is_some())).await;
         let layers = match cached {
             Some(layers) => {
                 self.reserve(&layers).await?;
@@ -244,7 +245,7 @@ impl<'a> Builder<'a> {
     }
 
     async fn run_and_cache(&mut self, work: Work<'_>, base: &Image, key: String) -> Result<Vec<Layer>> {
-        let (staging, image) = work.perform(self.build, self.by_recipe, base, self.listener).await?;
+        let (staging, image) = work.perform(self.build, self.by_recipe, base, self.progress_sender).await?;
         self.reserve(&image.layers).await?;
         on_disk(|| self.staging.claim(&image.layers))?;
         let images = &self.build.images;
@@ -263,7 +264,7 @@ impl<'a> Builder<'a> {
             _ if name.is_empty() => return Err(Error::invalid("FROM names no image")),
             None => Image::host(),
             Some(_) if name == "scratch" => images.scratch(&mut self.staging).await?,
-            Some(reference) => images.ensure(&reference, self.listener).await?,
+            Some(reference) => images.ensure(&reference, self.progress_sender).await?,
         };
         self.set_base(image).await
     }

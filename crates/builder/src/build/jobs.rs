@@ -16,7 +16,7 @@ use super::running::RunningBuild;
 use super::uploads::Uploads;
 use crate::images::{Reference, parse_name};
 
-pub const USUAL_BUILD_TIMEOUT: Duration = Duration::from_secs(3600);
+pub const DEFAULT_BUILD_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// How long a detached build that is not running is kept, after it was last read.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
@@ -78,9 +78,9 @@ impl Builds {
         Ok(timeout)
     }
 
-    /// Lists an attached build. Without an `id`, it gets one.
-    pub fn start(&self, id: Option<&str>, image: &Reference, timeout: Duration) -> RunningBuild {
-        let id = id.map_or_else(new_build_id, String::from);
+    /// Lists an attached build.
+    pub fn start(&self, image: &Reference, timeout: Duration) -> RunningBuild {
+        let id = new_build_id();
         let mut job = Job::new(&id, Target::named(image.clone()), timeout, false);
         let running = RunningBuild::start(&self.table, &mut job);
         lock(&self.table).insert(id, job);
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn large_logs_push_out_the_oldest_builds_that_have_ended() {
-        let builds = Builds::new(USUAL_BUILD_TIMEOUT);
+        let builds = Builds::new(DEFAULT_BUILD_TIMEOUT);
         request(&builds, "waiting");
         for number in 0..20 {
             let id = number.to_string();
@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_build_whose_task_is_dropped_has_failed() {
-        let builds = Builds::new(USUAL_BUILD_TIMEOUT);
+        let builds = Builds::new(DEFAULT_BUILD_TIMEOUT);
         request(&builds, "dropped");
         let started = builds.start_requested("dropped").unwrap();
         assert_eq!(builds.list().len(), 1);

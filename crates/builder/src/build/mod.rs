@@ -17,7 +17,7 @@ mod uploads;
 pub use self::context::Context;
 pub use self::detached::Instructions;
 pub use self::job::{BuildError, BuildState, BuildStatus, Target};
-pub use self::jobs::{Builds, USUAL_BUILD_TIMEOUT, new_build_id};
+pub use self::jobs::{Builds, DEFAULT_BUILD_TIMEOUT, new_build_id};
 pub use self::log::LogLine;
 pub use self::recipe::{Base, Recipe, Step};
 pub use self::request::{Build, READY_LABEL, START_LABEL, start_command_labels};

@@ -9,7 +9,7 @@ use arenite_common::{Error, Result};
 use arenite_image::contents::Contents;
 use arenite_image::dockerfile::{Action, Line, Program};
 
-use crate::images::{Credentials, Image, Images, Listener, Reference, USUAL_MOST_BYTES};
+use crate::images::{Credentials, DEFAULT_MAX_BYTES, Image, Images, ProgressSender, Reference};
 
 pub(super) const USER: &str = "user";
 
@@ -54,13 +54,13 @@ pub enum Base {
 }
 
 impl Base {
-    pub(super) async fn fetch(self, images: &Images, listener: &Listener) -> Result<Image> {
+    pub(super) async fn fetch(self, images: &Images, progress_sender: &ProgressSender) -> Result<Image> {
         match self {
             Self::Image(image) => Ok(*image),
-            Self::Named(name) => images.ensure(&name, listener).await,
+            Self::Named(name) => images.ensure(&name, progress_sender).await,
             Self::Private(name, login) => match images.find_snapshot(&name).await? {
                 Some(snapshot) => Ok(snapshot),
-                None => images.pull(&name, Some(login), USUAL_MOST_BYTES, listener).await,
+                None => images.pull(&name, Some(login), DEFAULT_MAX_BYTES, progress_sender).await,
             },
         }
     }

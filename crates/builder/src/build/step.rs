@@ -16,7 +16,7 @@ use tokio::task::block_in_place;
 
 use super::request::Build;
 use super::step_sandbox::StepSandbox;
-use crate::images::{Image, Listener, Progress};
+use crate::images::{Image, Progress, ProgressSender};
 
 pub enum Work<'a> {
     MakeWorkdir(PathBuf),
@@ -64,7 +64,7 @@ impl Work<'_> {
         build: &Build,
         sudo: bool,
         base: &Image,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<(Staging, Image)> {
         let user = match (&self, &base.config.user) {
             (Self::Copy(_), _) | (_, None) => "root",
@@ -80,7 +80,7 @@ impl Work<'_> {
             Self::Run { argv, env, workdir } => {
                 let stdio = Stdio::Pipes { stdin: false, merged: true };
                 let command = Command { env, workdir: Some(workdir), stdio, ..Command::new(argv) };
-                run(instance, command, listener).await?;
+                run(instance, command, progress_sender).await?;
             }
             Self::Copy(copy) => copy.perform(&mut instance.files().await?).await?,
         }
@@ -88,12 +88,12 @@ impl Work<'_> {
     }
 }
 
-async fn run(instance: &Instance, command: Command, listener: &Listener) -> Result<()> {
+async fn run(instance: &Instance, command: Command, progress_sender: &ProgressSender) -> Result<()> {
     let mut execution = instance.start(command).await?;
     let mut decoder = Decoder::default();
     let report = async |text: String| {
         if !text.is_empty() {
-            let _ = listener.send(Progress::Output(text)).await;
+            let _ = progress_sender.send(Progress::Output(text)).await;
         }
     };
     let verdict = loop {
@@ -110,7 +110,7 @@ async fn run(instance: &Instance, command: Command, listener: &Listener) -> Resu
         return Ok(());
     }
     for refusal in instance.refusals().iter().take(10) {
-        let _ = listener
+        let _ = progress_sender
             .send(Progress::Warning(format!("refused {}: {}", refusal.destination, refusal.reason)))
             .await;
     }

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
 use super::draft::ImageDraft;
-use super::progress::{Listener, Progress, Stage};
+use super::progress::{Progress, ProgressSender, Stage};
 
 const DOWNLOADS_AT_ONCE: usize = 3;
 
@@ -23,15 +23,15 @@ pub type PendingArchive = oneshot::Receiver<io::Result<Extent>>;
 /// Gets the archives of an image's layers, a few at a time.
 pub struct Fetcher<'a> {
     source: Arc<Source>,
-    listener: &'a Listener,
+    progress_sender: &'a ProgressSender,
     permits: Arc<Semaphore>,
     tasks: JoinSet<()>,
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(source: Source, listener: &'a Listener) -> Self {
+    pub fn new(source: Source, progress_sender: &'a ProgressSender) -> Self {
         let permits = Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE));
-        Self { source: source.into(), listener, permits, tasks: JoinSet::new() }
+        Self { source: source.into(), progress_sender, permits, tasks: JoinSet::new() }
     }
 
     fn is_download(&self) -> bool {
@@ -46,12 +46,12 @@ impl<'a> Fetcher<'a> {
         let reserve = draft.images.reserve;
         let source = self.source.clone();
         let permits = self.permits.clone();
-        let listener = self.listener.clone();
+        let progress_sender = self.progress_sender.clone();
         let layer = layer.clone();
         let (sender, archive) = oneshot::channel();
         self.tasks.spawn(async move {
             let _permit = permits.acquire().await;
-            let report = |bytes| drop(listener.try_send(progress(&layer, Stage::Downloading, bytes)));
+            let report = |bytes| drop(progress_sender.try_send(progress(&layer, Stage::Downloading, bytes)));
             let _ = sender.send(source.archive(&layer, &path, reserve, report).await);
         });
         Ok(archive)
@@ -95,7 +95,7 @@ impl<'a> Fetcher<'a> {
         };
         let fetched = pending.await.unwrap_or_else(|cause| Err(io::Error::other(cause)));
         let archive = fetched.map_err(|cause| Error::from_cause(&cause))?;
-        let _ = self.listener.send(progress(layer, Stage::Unpacking, layer.size)).await;
+        let _ = self.progress_sender.send(progress(layer, Stage::Unpacking, layer.size)).await;
         let file = archive.file.clone();
         draft.add(archive, Some(&layer.diff_id)).await?;
         if self.is_download() {

@@ -14,7 +14,7 @@ use arenite_image::{Config, Image, Sharing, added_layers};
 
 use super::draft::ImageDraft;
 use super::fetch::{Fetcher, progress};
-use super::progress::{Listener, Stage};
+use super::progress::{ProgressSender, Stage};
 use super::workspace::Images;
 
 impl Images {
@@ -44,7 +44,7 @@ impl Images {
         name: &Reference,
         most_bytes: u64,
         archive_bytes: u64,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<Image> {
         let outline = source.outline(name).await.map_err(|cause| Error::from_cause(&cause))?;
         if let Some(large) = outline.layers.iter().find(|layer| layer.size > most_bytes) {
@@ -58,7 +58,7 @@ impl Images {
         let mut draft = ImageDraft::new(self, most_bytes, archive_bytes).await?;
         draft.reusable.extend(self.reusable_layers(&source).await?);
         // Declared after the draft, so that the downloads end before their folder goes.
-        let mut fetcher = Fetcher::new(source, listener);
+        let mut fetcher = Fetcher::new(source, progress_sender);
         let prefetched = fetcher.prefetch(&mut draft, &outline.layers).await?;
         for (layer, archive) in outline.layers.iter().zip(prefetched) {
             let mut stage = Stage::AlreadyStored;
@@ -68,7 +68,7 @@ impl Images {
                 }
                 stage = Stage::Done;
             }
-            let _ = listener.send(progress(layer, stage, layer.size)).await;
+            let _ = progress_sender.send(progress(layer, stage, layer.size)).await;
         }
         let image = Image::new(&name.written, Vec::new(), outline.config);
         draft.finish(name, Image { digest: outline.digest, sharing, ..image }).await
@@ -81,7 +81,7 @@ impl Images {
         path: &Path,
         name: &Reference,
         most_bytes: u64,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<Image> {
         let metadata = on_disk(|| path.metadata())?;
         let mut archive_bytes = metadata.len();
@@ -104,7 +104,7 @@ impl Images {
                 return draft.finish(name, Image::new(&name.written, Vec::new(), Config::default())).await;
             }
         };
-        self.install(Source::Saved(contents), name, most_bytes, archive_bytes, listener).await
+        self.install(Source::Saved(contents), name, most_bytes, archive_bytes, progress_sender).await
     }
 }
 

@@ -19,9 +19,9 @@ pub enum Stage {
 }
 
 /// Work waits while the channel is full, unless its receiver has been dropped.
-pub type Listener = mpsc::Sender<Progress>;
+pub type ProgressSender = mpsc::Sender<Progress>;
 
-/// A listener that discards everything.
-pub fn discard_progress() -> Listener {
+/// A progress_sender that discards everything.
+pub fn discard_progress() -> ProgressSender {
     mpsc::channel(1).0
 }

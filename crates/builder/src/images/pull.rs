@@ -12,11 +12,11 @@ use arenite_image::oci::{Credentials, Firewall, Reference, Source};
 use arenite_isolation::{Backend, OwnImages};
 
 use super::names::{no_such_image, parse_name};
-use super::progress::{Listener, discard_progress};
+use super::progress::{ProgressSender, discard_progress};
 use super::workspace::Images;
 
 /// What one layer may unpack to, unless the caller says otherwise.
-pub const USUAL_MOST_BYTES: u64 = 32 << 30;
+pub const DEFAULT_MAX_BYTES: u64 = 32 << 30;
 
 struct NetworkCeiling(Arc<Gateway>);
 
@@ -52,14 +52,14 @@ impl Images {
     }
 
     /// The stored image or snapshot of that name. If there is neither, an image is pulled first.
-    pub async fn ensure(&self, reference: &Reference, listener: &Listener) -> Result<Image> {
+    pub async fn ensure(&self, reference: &Reference, progress_sender: &ProgressSender) -> Result<Image> {
         if let Some(image) = self.find_stored(reference).await? {
             return Ok(image);
         }
         let _turn = self.pulls.lock(reference.key()).await;
         match self.find(reference).await? {
             Some(image) => Ok(image),
-            None => self.pull(reference, None, USUAL_MOST_BYTES, listener).await,
+            None => self.pull(reference, None, DEFAULT_MAX_BYTES, progress_sender).await,
         }
     }
 
@@ -69,9 +69,9 @@ impl Images {
         reference: &Reference,
         login: Option<Credentials>,
         most_bytes: u64,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<Image> {
-        let pulled = self.download(reference, login, most_bytes, listener).await;
+        let pulled = self.download(reference, login, most_bytes, progress_sender).await;
         pulled.map_err(|error| error.during(format_args!("pull {}", reference.written)))
     }
 
@@ -80,7 +80,7 @@ impl Images {
         reference: &Reference,
         mut login: Option<Credentials>,
         most_bytes: u64,
-        listener: &Listener,
+        progress_sender: &ProgressSender,
     ) -> Result<Image> {
         // Says why no login was found, for a registry that turns out to want one.
         let mut login_hint = String::new();
@@ -94,9 +94,11 @@ impl Images {
             self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
         let source =
             Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
-        self.install(source, reference, most_bytes, 0, listener).await.map_err(|error| match error.kind {
-            ErrorKind::PermissionDenied => error.kind.error(error.message + &login_hint),
-            _ => error,
+        self.install(source, reference, most_bytes, 0, progress_sender).await.map_err(|error| {
+            match error.kind {
+                ErrorKind::PermissionDenied => error.kind.error(error.message + &login_hint),
+                _ => error,
+            }
         })
     }
 

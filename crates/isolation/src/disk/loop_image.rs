@@ -82,10 +82,9 @@ fn format(file: &Path, space: DiskLimit, durable: bool) -> io::Result<()> {
     } else {
         command.args(["-O", "^resize_inode,sparse_super2,^has_journal"]);
     }
-    let output = command
-        .arg(file)
-        .output()
-        .map_err(|cause| io::Error::other(format!("cannot run mke2fs: {cause}; install e2fsprogs")))?;
+    let output = command.arg(file).output().map_err(|cause| {
+        io::Error::other(format!("cannot run mke2fs: {}; install e2fsprogs", arenite_common::plain(&cause)))
+    })?;
     if output.status.success() {
         return Ok(());
     }
@@ -126,8 +125,12 @@ pub fn attach(image: &Path) -> io::Result<Device> {
 fn new_device(file: &File) -> io::Result<Option<Device>> {
     let open = |path: &Path| {
         let device = File::options().read(true).write(true).open(path);
-        device
-            .map_err(|cause| io::Error::new(cause.kind(), format!("cannot open {}: {cause}", path.display())))
+        device.map_err(|cause| {
+            io::Error::new(
+                cause.kind(),
+                format!("cannot open {}: {}", path.display(), arenite_common::plain(&cause)),
+            )
+        })
     };
     let path = PathBuf::from(format!(
         "/dev/loop{}",

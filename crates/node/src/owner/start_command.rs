@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::audit::command_line;
 use arenite_builder::build::{READY_LABEL, START_LABEL};
 use arenite_common::{Error, ErrorKind, Result};
-use arenite_protocol::Only;
+use arenite_protocol::CommandFilter;
 use arenite_sandbox::{Command, Execution, Instance};
 use tokio::time::Instant;
 
@@ -45,7 +45,7 @@ impl Owner {
 
     /// The start command may serve for ever, so it does not keep a sandbox from being idle.
     pub(super) async fn runs_only_its_start_command(&self, instance: &Instance) -> bool {
-        let running = instance.commands(None, 2, Only::Running).await;
+        let running = instance.commands(None, 2, CommandFilter::Running).await;
         running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if only.id == ID))
     }
 }

@@ -1,7 +1,7 @@
 //! Starts commands in a sandbox, and reaches those that have been started.
 
 use arenite_common::Result;
-use arenite_protocol::{CommandInfo, Only, Reply, Request, Scope, Stream, TerminalSize};
+use arenite_protocol::{CommandFilter, CommandInfo, Reply, Request, Scope, Stream, TerminalSize};
 
 use super::command::Command;
 use super::execution::{Execution, Input};
@@ -72,7 +72,7 @@ impl Instance {
         &self,
         before: Option<u64>,
         limit: u32,
-        only: Only,
+        only: CommandFilter,
     ) -> Result<(Vec<CommandInfo>, bool)> {
         let mut connection =
             self.agent().open(Request::Commands { before, limit, only }, "list commands".into()).await?;

@@ -2,7 +2,7 @@
 
 use arenite_common::{ErrorKind, Result};
 use arenite_node::Sandbox;
-use arenite_sandbox::{Command, CommandInfo, Instance, Only, TerminalSize};
+use arenite_sandbox::{Command, CommandFilter, CommandInfo, Instance, TerminalSize};
 
 use super::paging::{self, Paging};
 use crate::request::{check_variables, invalid};
@@ -43,7 +43,7 @@ pub fn instance_of(sandbox: &Sandbox, command_id: &str) -> Result<Instance> {
 pub async fn history(
     sandbox: &Sandbox,
     paging: &Paging,
-    only: Only,
+    only: CommandFilter,
 ) -> Result<(Vec<CommandInfo>, Option<String>)> {
     let size = paging.size(100, 1000)?;
     let listing = format!("commands of {}", sandbox.record().id);

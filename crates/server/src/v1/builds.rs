@@ -9,7 +9,7 @@ use arenite_builder::build::{
     Build, BuildState, BuildStatus, Context, Instructions, RunningBuild, Target, new_build_id,
     start_command_labels,
 };
-use arenite_builder::images::{Reference, Spool, USUAL_MOST_BYTES, parse_new_name};
+use arenite_builder::images::{DEFAULT_MAX_BYTES, Reference, Spool, parse_new_name};
 use arenite_common::Result;
 use arenite_sandbox::network::Policy;
 use axum::Json;
@@ -134,7 +134,7 @@ async fn read_request(
 ) -> ApiResult<(BuildOptions, Context, Spool)> {
     let request = async {
         let options = query?.0.check(app)?;
-        Ok((options, app.node.images().spool(USUAL_MOST_BYTES).await?))
+        Ok((options, app.node.images().spool(DEFAULT_MAX_BYTES).await?))
     };
     let (options, spool) = receive(request, body).await?;
     let context = block_in_place(|| Context::of_archive(spool.path()))?;
@@ -155,7 +155,7 @@ async fn build_image(
     body: Body,
 ) -> ApiResult<Response> {
     let (options, context, spool) = read_request(&app, query, body).await?;
-    let running = app.node.builds().start(None, &options.name, options.timeout);
+    let running = app.node.builds().start(&options.name, options.timeout);
     let build = options.into_build(&app, running);
     Ok(events(|listener| async move {
         let built = build.run_dockerfile(&context, &listener).await;

@@ -10,7 +10,8 @@ use arenite_api::{
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_node::Sandbox;
 use arenite_sandbox::{
-    self as sandbox, Command, CommandInfo, Execution, Instance, Language, Only, Stdio, Update, Verdict,
+    self as sandbox, Command, CommandFilter, CommandInfo, Execution, Instance, Language, Stdio, Update,
+    Verdict,
 };
 use axum::Json;
 use axum::body::Body;
@@ -289,9 +290,9 @@ async fn command_history(
 ) -> ApiResult<Json<CommandPage>> {
     let only = match (query.pid, query.running == Some(true)) {
         (Some(_), true) => return Err(invalid("pid", "give it or running, not both").into()),
-        (Some(pid), false) => Only::WithPid(pid),
-        (None, true) => Only::Running,
-        (None, false) => Only::Any,
+        (Some(pid), false) => CommandFilter::WithPid(pid),
+        (None, true) => CommandFilter::Running,
+        (None, false) => CommandFilter::Any,
     };
     let (commands, next_page_token) = commands::history(&sandbox, &paging, only).await?;
     Ok(Json(CommandPage { commands: commands.iter().map(details).collect(), next_page_token }))
@@ -311,7 +312,7 @@ async fn get_command(Named(sandbox): Named, CommandId(id): CommandId) -> ApiResu
 async fn find_command(instance: &Instance, id: &str) -> Result<CommandInfo> {
     let mut before = None;
     for _ in 0..MOST_HISTORY_PAGES {
-        let (page, more) = instance.commands(before, 1000, Only::Any).await?;
+        let (page, more) = instance.commands(before, 1000, CommandFilter::Any).await?;
         if let Some(found) = page.iter().find(|command| command.id == id) {
             return Ok(found.clone());
         }

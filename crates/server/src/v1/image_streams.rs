@@ -1,7 +1,7 @@
 //! What pulls, imports and builds share: an archive comes in, and progress goes out.
 
 use arenite_api::ImageEvent;
-use arenite_builder::images::{Image, Listener, Spool};
+use arenite_builder::images::{Image, ProgressSender, Spool};
 use arenite_common::{Error, Result};
 use axum::body::Body;
 use axum::response::Response;
@@ -14,13 +14,13 @@ use crate::rest::error::ApiResult;
 use crate::transfer;
 
 /// Streams the work's progress, and then its outcome. The work ends if the client goes.
-pub fn events<F>(work: impl FnOnce(Listener) -> F) -> Response
+pub fn events<F>(work: impl FnOnce(ProgressSender) -> F) -> Response
 where
     F: Future<Output = Result<Image>> + Send + 'static,
 {
-    let (listener, mut receiver) = mpsc::channel(64);
+    let (progress_sender, mut receiver) = mpsc::channel(64);
     let mut task = tokio::task::JoinSet::new();
-    task.spawn(work(listener));
+    task.spawn(work(progress_sender));
     let last = async move {
         match task.join_next().await {
             Some(Ok(Ok(image))) => ImageEvent::Image(Box::new(image_to_api(image))),

@@ -2,7 +2,7 @@
 //! client goes.
 
 use arenite_api::{Empty, ImageDetails, ImageEvent, ImageList, PullRequest, TagRequest};
-use arenite_builder::images::{Credentials, Image, USUAL_MOST_BYTES, parse_name, parse_new_name};
+use arenite_builder::images::{Credentials, DEFAULT_MAX_BYTES, Image, parse_name, parse_new_name};
 use arenite_common::{ErrorKind, Result};
 use arenite_sandbox::Backend;
 use axum::Json;
@@ -129,7 +129,7 @@ async fn pull_image(State(app): State<App>, JsonBody(request): JsonBody<PullRequ
     let reference =
         parse_name(&request.name)?.ok_or_else(|| invalid("name", "name an image other than host"))?;
     let login = request.login.map(|login| Credentials { username: login.username, password: login.password });
-    let most_bytes = request.max_bytes.unwrap_or(USUAL_MOST_BYTES);
+    let most_bytes = request.max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
     Ok(events(
         |listener| async move { app.node.images().pull(&reference, login, most_bytes, &listener).await },
     ))
@@ -159,7 +159,7 @@ async fn import_image(
     let request = async {
         let Query(query) = query?;
         let name = parse_new_name(&query.name)?;
-        let most_bytes = query.max_bytes.unwrap_or(USUAL_MOST_BYTES);
+        let most_bytes = query.max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
         Ok(((name, most_bytes), app.node.images().spool_for_import(most_bytes.saturating_mul(4)).await?))
     };
     let ((name, most_bytes), spool) = receive(request, body).await?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_node::Sandbox;
-use arenite_sandbox::{Captured, Command, CommandInfo, Ending, Only, Outcome, Status, Verdict};
+use arenite_sandbox::{Captured, Command, CommandFilter, CommandInfo, Ending, Outcome, Status, Verdict};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -145,6 +145,6 @@ async fn list_commands(
     Named(sandbox): Named,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<ListCommandsResponse>> {
-    let (commands, next_page_token) = history(&sandbox, &paging, Only::Any).await?;
+    let (commands, next_page_token) = history(&sandbox, &paging, CommandFilter::Any).await?;
     Ok(Json(ListCommandsResponse { commands: commands.iter().map(view).collect(), next_page_token }))
 }

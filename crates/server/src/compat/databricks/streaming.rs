@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_node::Sandbox;
-use arenite_sandbox::{Event, Execution, Input, Only, Scope, Stdio, Stream, Update};
+use arenite_sandbox::{CommandFilter, Event, Execution, Input, Scope, Stdio, Stream, Update};
 use connectrpc::{
     CompressionPolicy, ConnectError, ConnectRpcService, InboundStream, Limits, RequestContext, Response,
     ServiceRequest, ServiceResult, ServiceStream,
@@ -206,7 +206,7 @@ impl SandboxService for Service {
         };
         let sandbox = self.sandbox(&context).map_err(to_grpc)?;
         let (found, next_page_token) =
-            commands::history(&sandbox, &paging, Only::Any).await.map_err(to_grpc)?;
+            commands::history(&sandbox, &paging, CommandFilter::Any).await.map_err(to_grpc)?;
         let commands = found.iter().map(view).map(|command| pb::Command {
             command_id: Some(command.command_id),
             cmd: Some(command.cmd),

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use arenite_common::{Error, ErrorKind};
 use arenite_sandbox::{
-    Command, CommandInfo, Ending, Event, Execution, Instance, Only, Outcome, Scope, StartStep, Stdio, Stream,
-    TerminalSize, Update,
+    Command, CommandFilter, CommandInfo, Ending, Event, Execution, Instance, Outcome, Scope, StartStep,
+    Stdio, Stream, TerminalSize, Update,
 };
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -106,7 +106,8 @@ async fn running(instance: &Instance) -> RpcResult<Vec<CommandInfo>> {
     let mut all = Vec::<CommandInfo>::new();
     // An agent runs 512 at most, and gives over eight at a time.
     for _ in 0..64 {
-        let (page, more) = instance.commands(all.last().map(|last| last.serial), 512, Only::Running).await?;
+        let (page, more) =
+            instance.commands(all.last().map(|last| last.serial), 512, CommandFilter::Running).await?;
         all.extend(page);
         if !more {
             break;
@@ -127,7 +128,7 @@ impl Selector {
     /// A pid also finds a command that has ended.
     async fn find(&self, instance: &Instance) -> RpcResult<CommandInfo> {
         let found = match self.pid {
-            Some(pid) => instance.commands(None, 1, Only::WithPid(pid)).await?.0.pop(),
+            Some(pid) => instance.commands(None, 1, CommandFilter::WithPid(pid)).await?.0.pop(),
             None => running(instance)
                 .await?
                 .into_iter()

@@ -1,7 +1,7 @@
 //! The addresses to which the SDKs upload the files that a template's build copies.
 
 use arenite_builder::build::{ExpectedUpload, UploadRequest};
-use arenite_builder::images::{Spool, USUAL_MOST_BYTES};
+use arenite_builder::images::{DEFAULT_MAX_BYTES, Spool};
 use arenite_common::{ErrorKind, Result, random_hex};
 use arenite_node::Node;
 use axum::body::BodyDataStream;
@@ -84,7 +84,7 @@ pub async fn upload(State(e2b): State<E2bState>, Id(secret): Id, request: Reques
 }
 
 async fn receive(node: &Node, body: &mut BodyDataStream) -> Result<Spool> {
-    let mut spool = node.images().spool(USUAL_MOST_BYTES).await?;
+    let mut spool = node.images().spool(DEFAULT_MAX_BYTES).await?;
     let mut rest = transfer::chunks(body);
     let mut start = Vec::new();
     while start.len() < GZIP_MAGIC.len()
