@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use arenite_catalog::DEFAULT_WORKSPACE;
 use arenite_common::lock;
+use arenite_node::Node;
 use arenite_sandbox::network::Policy;
 use axum::Router;
 use axum::extract::{Request, State};
@@ -28,7 +29,14 @@ struct Routing {
     metrics: Arc<Metrics>,
     mcp_network: Policy,
     /// By workspace.
-    routes: Mutex<HashMap<String, Router>>,
+    routes: Mutex<HashMap<String, Routes>>,
+}
+
+#[derive(Clone)]
+struct Routes {
+    for_tokens: Router,
+    /// In the owner's workspace. These also see the sandboxes that have resources of the host.
+    for_owner: Option<Router>,
 }
 
 pub fn routes(
@@ -66,6 +74,10 @@ async fn dispatch(State(routing): State<Arc<Routing>>, mut request: Request) -> 
                 Err(refusal) => return refusal,
             };
             let routes = routing.routes_of(&caller.workspace);
+            let routes = match routes.for_owner {
+                Some(for_owner) if caller.is_owner() => for_owner,
+                _ => routes.for_tokens,
+            };
             request.extensions_mut().insert(caller);
             routes
         }
@@ -82,19 +94,29 @@ impl Routing {
         if let Some(workspace) = e2b::uploaders_workspace(request.uri())
             && let Some(routes) = lock(&self.routes).get(workspace)
         {
-            return routes.clone();
+            return routes.for_tokens.clone();
         }
-        self.routes_of(DEFAULT_WORKSPACE)
+        self.routes_of(DEFAULT_WORKSPACE).for_tokens
     }
 
-    fn routes_of(&self, workspace: &str) -> Router {
+    fn routes_of(&self, workspace: &str) -> Routes {
         lock(&self.routes).entry(workspace.into()).or_insert_with(|| self.make_routes(workspace)).clone()
     }
 
-    fn make_routes(&self, workspace: &str) -> Router {
+    fn make_routes(&self, workspace: &str) -> Routes {
         let node = self.app.node.workspace(workspace);
-        let app = Arc::new(AppState { node: node.clone(), ..AppState::clone(&self.app) });
-        let mcp = mcp::over_http(mcp::Provider { node, network: self.mcp_network.clone(), project: None });
+        let provider = mcp::Provider { node: node.clone(), network: self.mcp_network.clone(), project: None };
+        // All tokens of a workspace share its MCP sessions.
+        let mcp = mcp::over_http(provider);
+        let mut for_owner = None;
+        if workspace == DEFAULT_WORKSPACE {
+            for_owner = Some(self.routes_on(node.for_owner(), mcp.clone()));
+        }
+        Routes { for_tokens: self.routes_on(node, mcp), for_owner }
+    }
+
+    fn routes_on(&self, node: Node, mcp: Router) -> Router {
+        let app = Arc::new(AppState { node, ..AppState::clone(&self.app) });
         Router::new()
             .merge(health::routes(app.node.clone()))
             .merge(concave::routes(app.clone()))
