@@ -63,7 +63,14 @@ pub fn add_steps(
             plan.steps.push(Step::Hide { within, own_layers: own_layers.clone(), path: path.into() });
         }
     }
-    plan.steps.push(Step::Bind { from: merged.into(), at, flags: SAFE, id_map: None, by_caller: true });
+    plan.steps.push(Step::Bind {
+        from: merged.into(),
+        at,
+        flags: SAFE,
+        id_map: None,
+        by_caller: true,
+        follow_links: true,
+    });
 }
 
 /// A map into the block from `first`, in which `owner` becomes `user`. An overlay cannot change a file

@@ -87,9 +87,11 @@ impl Builder<'_> {
             Step::Copy { from, to, owner } => copy_tree(from, to, *owner),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
             // The errno is dropped for a folder that the caller chose, so that the back end is not taken for unavailable.
-            Step::Bind { from, at, flags, id_map, by_caller } => self
-                .bind(from, at, *flags, *id_map, *by_caller)
-                .map_err(|cause| if *by_caller { io::Error::other(cause.to_string()) } else { cause }),
+            Step::Bind { from, at, flags, id_map, by_caller, follow_links } => {
+                clone_tree(from, *follow_links)
+                    .and_then(|tree| self.bind(tree, at, *flags, *id_map, *by_caller))
+                    .map_err(|cause| if *by_caller { io::Error::other(cause.to_string()) } else { cause })
+            }
             Step::CheckExecutable(path) => {
                 rustix::fs::accessat(CWD, path, rustix::fs::Access::EXEC_OK, AtFlags::EACCESS)
                     .map_err(Into::into)
@@ -124,15 +126,12 @@ impl Builder<'_> {
 
     fn bind(
         &self,
-        from: &Path,
+        tree: OwnedFd,
         at: &Path,
         flags: MountAttrFlags,
         id_map: Option<usize>,
         by_caller: bool,
     ) -> io::Result<()> {
-        let whole =
-            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-        let tree = mount::open_tree(CWD, from, whole)?;
         arenite_sys::mounts::restrict_tree(
             tree.as_fd(),
             flags,
@@ -150,6 +149,18 @@ impl Builder<'_> {
         }
         attach(&tree, &point)
     }
+}
+
+/// A detached copy of the mounts at and below `from`.
+fn clone_tree(from: &Path, follow_links: bool) -> io::Result<OwnedFd> {
+    let whole =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    if follow_links {
+        return Ok(mount::open_tree(CWD, from, whole)?);
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let source = rustix::fs::openat2(CWD, from, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    Ok(mount::open_tree(source, "", whole | OpenTreeFlags::AT_EMPTY_PATH)?)
 }
 
 fn mount_disk(device: &Path, at: &Path) -> io::Result<()> {

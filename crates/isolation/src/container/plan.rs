@@ -249,8 +249,15 @@ impl Plan {
     pub(super) fn host_folder(&mut self, inputs: &PlanInputs<'_>, source: &MountSource<'_>, at: PathBuf) {
         let Mount { source: from, access, .. } = source.mount;
         let flags = if *access == Access::Write { SAFE } else { READ_ONLY };
-        let bound =
-            |id_map| Step::Bind { from: from.clone(), at: at.clone(), flags, id_map, by_caller: true };
+        let follow_links = !matches!(access, Access::Read | Access::Write);
+        let bound = |id_map| Step::Bind {
+            from: from.clone(),
+            at: at.clone(),
+            flags,
+            id_map,
+            by_caller: true,
+            follow_links,
+        };
         let public = *access == Access::Programs && source.mode & 0o005 == 0o005;
         let block = match inputs.block {
             Some(block) if !public => block,
@@ -353,7 +360,8 @@ mod tests {
                 at: "root/data".into(),
                 flags: READ_ONLY,
                 id_map: None,
-                by_caller: true
+                by_caller: true,
+                follow_links: true,
             })
         );
         assert_eq!(plan_for(Access::Programs, 0, 0o700).id_maps[1].users, "0 700000 1\n");

@@ -78,6 +78,8 @@ pub enum Step {
         id_map: Option<usize>,
         /// Whether the caller chose it. No link may then lead it onto the root, `/proc` or `/sys`.
         by_caller: bool,
+        /// False for a path that was resolved when it was given. A link there now may be a sandbox's doing.
+        follow_links: bool,
     },
     /// Fails unless this file may be executed.
     CheckExecutable(PathBuf),
@@ -109,7 +111,7 @@ pub fn bind(
     flags: MountAttrFlags,
     id_map: Option<usize>,
 ) -> Step {
-    Step::Bind { from: from.into(), at: at.into(), flags, id_map, by_caller: false }
+    Step::Bind { from: from.into(), at: at.into(), flags, id_map, by_caller: false, follow_links: true }
 }
 
 pub fn mount(

@@ -151,7 +151,7 @@ impl Packages {
             sandbox.network = Policy::PUBLIC;
             for path in self.pip.files() {
                 sandbox.resources.mounts.push(Mount {
-                    source: path.clone(),
+                    source: path.canonicalize().step(format_args!("read {path:?}"))?,
                     destination: path,
                     access: Access::Read,
                 });
