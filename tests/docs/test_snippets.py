@@ -30,6 +30,7 @@ RUN = [name for name, block in BLOCKS.items() if block.language in ("sh", "pytho
 
 # What the text before a block takes for granted.
 NEEDS_A_SERVER = {
+    "api.md#detached-builds",
     "command-line.md#example-test-a-project-in-a-sandbox",
     "interpreter.md#the-code-interpreter",
     "lifecycle.md#stops-restarts-and-deadlines",
@@ -39,6 +40,7 @@ NEEDS_PACKAGES = {"projects.md#the-cache"}
 
 # What a block must print, where its exit code would not tell.
 PRINTS = {
+    "api.md#detached-builds": '"image":"app"',
     "README.md#use": "1229 primes",
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
     "interpreter.md#the-code-interpreter": '"42"',
