@@ -1,13 +1,15 @@
 //! The handle to a catalog, and how its transactions are run.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, mpsc};
 
 use arenite_common::{DataDir, Result, lock, off_runtime};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::database::{self, Kind, Log};
 use crate::emergency_space::EmergencySpace;
+use crate::quota::Quota;
 use crate::record::DEFAULT_WORKSPACE;
 use crate::reservation::Reservations;
 use crate::schema::Outcome;
@@ -36,6 +38,8 @@ struct Inner {
     log: Log,
     /// Locked after the connection.
     reservations: Mutex<Reservations>,
+    /// Spares each create a query. It is filled and cleared only while the connection is locked.
+    quotas: Mutex<HashMap<String, Quota>>,
     default_image: OnceLock<String>,
     on_eviction: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
@@ -55,6 +59,7 @@ impl Catalog {
             connection: Mutex::default(),
             log,
             reservations: Mutex::default(),
+            quotas: Mutex::default(),
             default_image: OnceLock::new(),
             on_eviction: OnceLock::new(),
         }))
@@ -104,8 +109,12 @@ impl Catalog {
         !matches!(self.0.role, Role::Command)
     }
 
-    pub(crate) fn reservations(&self) -> std::sync::MutexGuard<'_, Reservations> {
+    pub(crate) fn reservations(&self) -> MutexGuard<'_, Reservations> {
         lock(&self.0.reservations)
+    }
+
+    pub(crate) fn known_quotas(&self) -> MutexGuard<'_, HashMap<String, Quota>> {
+        lock(&self.0.quotas)
     }
 
     /// Names the owner's image that every workspace may use, whether or not it is shared.

@@ -48,8 +48,16 @@ impl Catalog {
         if !self.enforces_quotas() {
             return Ok(Quota::default());
         }
+        if let Some(quota) = self.known_quotas().get(workspace) {
+            return Ok(*quota);
+        }
         let workspace = workspace.to_owned();
-        self.read(move |_, db| Ok(holdings::of_sandboxes(db, &workspace)?.0)).await
+        self.read(move |catalog, db| {
+            let (quota, _) = holdings::of_sandboxes(db, &workspace)?;
+            catalog.known_quotas().insert(workspace, quota);
+            Ok(quota)
+        })
+        .await
     }
 
     /// The quota, and all that counts against it.
@@ -65,8 +73,9 @@ impl Catalog {
         change: impl Fn(&mut Quota) + Send + 'static,
     ) -> Result<()> {
         let workspace = workspace.to_owned();
-        self.write(Durability::BeforeTheAnswer, move |_, db| {
+        self.write(Durability::BeforeTheAnswer, move |catalog, db| {
             create_if_missing(db, &workspace)?;
+            catalog.known_quotas().remove(&workspace);
             let (mut quota, _) = holdings::of_sandboxes(db, &workspace)?;
             change(&mut quota);
             db.execute("UPDATE workspaces SET quota = ?2 WHERE name = ?1", [&workspace, &to_json(&quota)?])?;

@@ -92,7 +92,7 @@ impl Owner {
         let mut before = self.sandbox.record();
         let is_new = before.state == State::Creating;
         let had_files = !is_new && before.can_keep_all() && block_in_place(|| self.folders.rootfs().exists());
-        let mut facts = match spare.and_then(|spare| self.take_over(spare)) {
+        let mut facts = match spare.and_then(|spare| block_in_place(|| self.take_over(spare))) {
             Some(facts) => facts,
             None => {
                 let spec = self.spec_unless_stopped(&mut before).await?;
@@ -131,10 +131,10 @@ impl Owner {
         }
     }
 
-    /// `None` if the spare has died.
+    /// Blocks. `None` if the spare has died.
     fn take_over(&mut self, Spare { id, facts, .. }: Spare) -> Option<Facts> {
         let folders = Folders::of_spare(self.services.machine.data.path(), &id);
-        if block_in_place(|| folders.move_to(&self.folders)).is_err() {
+        if folders.move_to(&self.folders).is_err() {
             pool::discard(&self.services, &id).ok()?;
         }
         self.attach(facts.clone(), StartKind::First).ok()?;
