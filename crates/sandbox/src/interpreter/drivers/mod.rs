@@ -5,13 +5,16 @@
 //! The driver answers with a [`Message`] a line, and after each waits for a byte. The agent sends that
 //! once all earlier output is in its log, so nothing in the output has to mark where a cell ends.
 
+mod bash;
+mod javascript;
+mod python;
+
 use std::collections::BTreeMap;
 
 use arenite_protocol::Stdio;
 use serde::Deserialize;
 
 use super::types::{CellError, Formats};
-use crate::environment::Environment;
 use crate::instance::Command;
 use crate::language::Language;
 
@@ -31,31 +34,14 @@ pub enum Message {
     Error(CellError),
 }
 
-/// Its text goes in variables, which keeps it out of every list of processes.
+/// A driver's text goes in variables, which keeps it out of every list of processes.
 pub fn command(language: Language) -> Command {
-    let (argv, texts): (&[&str], &[(&str, &str)]) = match language {
-        Language::Python => (
-            &[
-                "python3",
-                "-uc",
-                "import os; exec(compile(os.environ.pop('ARENITE_DRIVER'), '<arenite_driver>', 'exec'))",
-            ],
-            &[
-                ("ARENITE_DRIVER", include_str!("arenite_driver.py")),
-                ("ARENITE_FORMATS", include_str!("arenite_formats.py")),
-                ("ARENITE_MAGICS", include_str!("arenite_magics.py")),
-            ],
-        ),
-        Language::JavaScript => (
-            &["node", "-e", "eval(process.env.ARENITE_DRIVER)"],
-            &[("ARENITE_DRIVER", include_str!("driver.js"))],
-        ),
-        Language::Bash => {
-            (&["bash", "-c", "eval \"$ARENITE_DRIVER\""], &[("ARENITE_DRIVER", include_str!("driver.bash"))])
-        }
+    let command = match language {
+        Language::Python => python::command(),
+        Language::JavaScript => javascript::command(),
+        Language::Bash => bash::command(),
     };
-    let env: Environment = texts.iter().map(|(name, text)| (name.into(), text.into())).collect();
-    Command { env, stdio: Stdio::Driven, ..Command::new(argv) }
+    Command { stdio: Stdio::Driven, ..command }
 }
 
 pub fn request(number: u64, count: u64, code: &str, env: &BTreeMap<String, String>) -> Vec<u8> {
