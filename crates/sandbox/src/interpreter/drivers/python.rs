@@ -1,20 +1,43 @@
-//! The driver of Python cells.
+//! The driver of Python cells. `python/arenite_driver.py` describes its parts.
 
 use crate::instance::Command;
 
+/// Each is a module, which is compiled when it is first imported.
+const MODULES: [(&str, &str); 14] = [
+    ("arenite_awaiting", include_str!("python/arenite_awaiting.py")),
+    ("arenite_channel", include_str!("python/arenite_channel.py")),
+    ("arenite_charts", include_str!("python/arenite_charts.py")),
+    ("arenite_commands", include_str!("python/arenite_commands.py")),
+    ("arenite_descriptors", include_str!("python/arenite_descriptors.py")),
+    ("arenite_display", include_str!("python/arenite_display.py")),
+    ("arenite_driver", include_str!("python/arenite_driver.py")),
+    ("arenite_errors", include_str!("python/arenite_errors.py")),
+    ("arenite_formats", include_str!("python/arenite_formats.py")),
+    ("arenite_imports", include_str!("python/arenite_imports.py")),
+    ("arenite_ipython", include_str!("python/arenite_ipython.py")),
+    ("arenite_libraries", include_str!("python/arenite_libraries.py")),
+    ("arenite_magics", include_str!("python/arenite_magics.py")),
+    ("arenite_plain", include_str!("python/arenite_plain.py")),
+];
+
+/// Prepares the driver, unless this process has done so already, and then serves.
+const PROGRAM: &str = "import os, sys; source = os.environ.pop('ARENITE_DRIVER'); \
+    'arenite_driver' in sys.modules or exec(source, {}); sys.modules['arenite_driver'].serve()";
+
 pub fn command() -> Command {
-    let texts = [
-        ("ARENITE_DRIVER", include_str!("arenite_driver.py")),
-        ("ARENITE_FORMATS", include_str!("arenite_formats.py")),
-        ("ARENITE_MAGICS", include_str!("arenite_magics.py")),
-    ];
-    let env = texts.iter().map(|(name, text)| (name.into(), text.into())).collect();
-    Command {
-        env,
-        ..Command::new([
-            "python3",
-            "-uc",
-            "import os; exec(compile(os.environ.pop('ARENITE_DRIVER'), '<arenite_driver>', 'exec'))",
-        ])
-    }
+    let env = [("ARENITE_DRIVER".into(), source("prepare()").into())].into();
+    Command { env, ..Command::new(["python3", "-uc", PROGRAM]) }
+}
+
+/// Python source that does all of the driver's start that is the same in every sandbox, and imports what cells
+/// would import later. It can run during `site`, in a process that is then copied to run [`command`].
+#[expect(dead_code, reason = "warm starts will call it")]
+pub fn prepare_source() -> String {
+    source("prepare_ahead()")
+}
+
+fn source(call: &str) -> String {
+    // A JSON object of strings is also a Python dict.
+    let modules = serde_json::Value::from_iter(MODULES);
+    format!("{}\nload_driver({modules}).{call}\n", include_str!("python/start.py"))
 }
