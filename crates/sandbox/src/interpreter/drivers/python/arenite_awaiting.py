@@ -1,4 +1,4 @@
-"""Runs a cell that has a top-level `await`. The loop runs only meanwhile, so `asyncio.run` works in others."""
+"""Runs a cell that has a top-level `await`. The loop runs only meanwhile, so `asyncio.run` also works."""
 
 from __future__ import annotations
 

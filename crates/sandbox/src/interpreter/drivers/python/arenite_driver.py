@@ -39,9 +39,8 @@ main = type(sys)("__main__")
 def prepare() -> None:
     global ipython, main
     try:
-        import IPython  # type: ignore[import-not-found]  # noqa: F401
-
         import arenite_ipython
+        import IPython  # type: ignore[import-not-found]  # noqa: F401
 
         main = arenite_ipython.prepare()
         ipython = arenite_ipython

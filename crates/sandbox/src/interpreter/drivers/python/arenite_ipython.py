@@ -12,6 +12,13 @@ import sys
 from pathlib import Path
 from subprocess import CalledProcessError
 
+import arenite_awaiting
+import arenite_channel as channel
+import arenite_commands as commands
+import arenite_display
+import arenite_errors as errors
+import arenite_formats
+import arenite_imports as imports
 import IPython
 from IPython.core import formatters, interactiveshell
 from IPython.core.displayhook import DisplayHook
@@ -24,14 +31,6 @@ from IPython.paths import get_ipython_dir
 from IPython.utils.text import LSString, SList
 from traitlets import default
 from traitlets.config import Config
-
-import arenite_awaiting
-import arenite_channel as channel
-import arenite_commands as commands
-import arenite_display
-import arenite_errors as errors
-import arenite_formats
-import arenite_imports as imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -167,7 +166,7 @@ class ZMQInteractiveShell(interactiveshell.InteractiveShell):
         return super().run_code(*arguments, **options)
 
     def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
-        error = (exc_tuple or sys.exc_info())[1]
+        error: Any = (exc_tuple or sys.exc_info())[1]
         # IPython's traceback can take longer than an interrupted cell is given to end.
         if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError":
             shown_errors.append((error, None))
