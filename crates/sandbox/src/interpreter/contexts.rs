@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use arenite_common::{Error, ErrorKind, Result, lock};
 use tokio::sync::mpsc;
 
+use super::language::CellLanguage;
 use super::table::{ContextEntry, ContextState};
 use super::types::{Cell, CellEvents, Context};
 use super::{cell, driver};
 use crate::environment::check_variable;
 use crate::instance::Instance;
-use crate::language::Language;
 
 const MAX_CONTEXTS: usize = 64;
 /// The three languages' own contexts are made even where there are that many.
@@ -31,14 +31,15 @@ impl Instance {
     /// A language's name gives its own context, which is made at its first use.
     async fn find_context(&self, id: &str) -> Result<Arc<ContextEntry>> {
         let mut entries = self.context_entries().await?;
-        let language = Language::named(id);
-        let id = language.map_or(id, |language| language.name());
+        let language = CellLanguage::named(id);
+        let is_language = !matches!(language, CellLanguage::Kernel(_));
+        let id = if is_language { language.name() } else { id };
         if let Some(entry) = entries.iter().find(|entry| entry.context.id == id) {
             return Ok(entry.clone());
         }
-        let Some(language) = language else {
+        if !is_language {
             return Err(ErrorKind::NotFound.error(format!("the sandbox has no context {id:?}")));
-        };
+        }
         let cwd = self.workdir().display().to_string();
         let entry = ContextEntry::new(Context { id: id.into(), language, cwd }, None);
         entries.push(entry.clone());
@@ -55,7 +56,7 @@ impl Instance {
     }
 
     /// `cwd` is relative to the sandbox's working folder.
-    pub async fn create_context(&self, language: Language, cwd: Option<&str>) -> Result<Context> {
+    pub async fn create_context(&self, language: CellLanguage, cwd: Option<&str>) -> Result<Context> {
         let mut workdir = self.workdir().to_owned();
         if let Some(cwd) = cwd {
             crate::paths::check(cwd)?;
@@ -113,7 +114,7 @@ impl Instance {
             check_variable(name.as_ref(), value.as_ref())?;
         }
         let entry = self.find_context(context).await?;
-        if entry.context.language == Language::Bash
+        if entry.context.language == CellLanguage::Bash
             && let Some(name) = cell.env.keys().find(|name| !is_bash_identifier(name))
         {
             return Err(Error::invalid(format!(

@@ -34,7 +34,7 @@ async fn start(instance: &Instance, context: &Context) -> Result<Driver> {
         id: Some(id.clone()),
         workdir: Some(context.cwd.clone().into()),
         user: instance.sudo_account(),
-        ..drivers::command(context.language)
+        ..drivers::command(instance, &context.language).await?
     };
     let mut execution = instance.start(command).await?;
     if let Some(Update::Event { event: Event::Ended(ending), .. }) = execution.next().await? {

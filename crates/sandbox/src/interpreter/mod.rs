@@ -7,10 +7,12 @@ mod cell;
 mod contexts;
 mod driver;
 mod drivers;
+mod language;
 mod run;
 mod table;
 mod types;
 
 pub use self::contexts::Accepted;
+pub use self::language::CellLanguage;
 pub(crate) use self::table::ContextTable;
 pub use self::types::{Cell, CellError, CellEvent, CellEvents, CellStatus, Context, Formats};

@@ -7,13 +7,13 @@ use arenite_protocol::Stream;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::language::Language;
+use super::language::CellLanguage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Context {
     /// A language's own context has that language's name.
     pub id: String,
-    pub language: Language,
+    pub language: CellLanguage,
     pub cwd: String,
 }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use arenite_common::{ErrorKind, Result};
 use arenite_node::Session;
-use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellStatus, Formats};
-use arenite_sandbox::{Command, Event, Instance, Language, Status, Stdio, Update};
+use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellLanguage, CellStatus, Formats};
+use arenite_sandbox::{Command, Event, Instance, Status, Stdio, Update};
 use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -145,10 +145,7 @@ impl ToolCall for RunCode {
                          printed and the value of the last expression; matplotlib figures and PIL images come back as images.";
 
     async fn run(self, client: &Client) -> Result<CallToolResult> {
-        let language = Language::named(self.language.as_deref().unwrap_or("python"));
-        let language = language.ok_or_else(|| {
-            invalid("language", "choose python, javascript or bash; run_command can start any other")
-        })?;
+        let language = self.language.as_deref().map_or(CellLanguage::Python, CellLanguage::named);
         let limit = timeout(self.timeout)?;
         let sandbox = client.sandbox(self.sandbox.as_deref()).await?;
         let began = SystemTime::now();

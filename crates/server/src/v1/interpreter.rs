@@ -2,7 +2,7 @@
 
 use arenite_api::{CellEvent, CellStatus, ContextDetails, ContextList, Empty, NewCell, NewContext};
 use arenite_sandbox::Stream;
-use arenite_sandbox::interpreter::{self, Cell, CellError, Context};
+use arenite_sandbox::interpreter::{self, Cell, CellError, CellLanguage, Context};
 use axum::Json;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
@@ -15,7 +15,7 @@ use crate::app::App;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{ContextPath, JsonBody, Name, SandboxPath};
-use crate::rest::fields::{language, read_timeout};
+use crate::rest::fields::read_timeout;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -23,6 +23,11 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(create_context, list_contexts))
         .routes(routes!(delete_context))
         .routes(routes!(restart_context))
+}
+
+/// Python by default.
+fn language(name: Option<&str>) -> CellLanguage {
+    name.map_or(CellLanguage::Python, CellLanguage::named)
 }
 
 fn view(Context { id, language, cwd }: Context) -> ContextDetails {
@@ -43,7 +48,7 @@ async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> Ap
             return Err(invalid("language", "a context has its own, so leave it out").into());
         }
         (Some(id), None) => id,
-        (None, name) => language(name.as_deref())?.name().into(),
+        (None, name) => language(name.as_deref()).name().into(),
     };
     check_variables("envs", &new.envs)?;
     let timeout = read_timeout("timeout", new.timeout.as_deref())?;
@@ -87,7 +92,7 @@ async fn create_context(
     Named(sandbox): Named,
     JsonBody(new): JsonBody<NewContext>,
 ) -> ApiResult<Json<ContextDetails>> {
-    let language = language(new.language.as_deref())?;
+    let language = language(new.language.as_deref());
     Ok(Json(view(sandbox.enter().await?.create_context(language, new.cwd.as_deref()).await?)))
 }
 

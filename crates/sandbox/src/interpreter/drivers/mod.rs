@@ -11,12 +11,13 @@ mod python;
 
 use std::collections::BTreeMap;
 
+use arenite_common::{Error, Result};
 use arenite_protocol::Stdio;
 use serde::Deserialize;
 
+use super::language::CellLanguage;
 use super::types::{CellError, Formats};
-use crate::instance::Command;
-use crate::language::Language;
+use crate::instance::{Command, Instance};
 
 /// A driver is no more trusted than the code that it runs.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
@@ -35,13 +36,15 @@ pub enum Message {
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
-pub fn command(language: Language) -> Command {
+pub async fn command(instance: &Instance, language: &CellLanguage) -> Result<Command> {
     let command = match language {
-        Language::Python => python::command(),
-        Language::JavaScript => javascript::command(),
-        Language::Bash => bash::command(),
+        CellLanguage::Python => python::command(),
+        CellLanguage::JavaScript => javascript::command(instance, false).await?,
+        CellLanguage::TypeScript => javascript::command(instance, true).await?,
+        CellLanguage::Bash => bash::command(),
+        CellLanguage::Kernel(name) => return Err(Error::invalid(format!("there is no language {name:?}"))),
     };
-    Command { stdio: Stdio::Driven, ..command }
+    Ok(Command { stdio: Stdio::Driven, ..command })
 }
 
 pub fn request(number: u64, count: u64, code: &str, env: &BTreeMap<String, String>) -> Vec<u8> {

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use arenite_common::Result;
 use arenite_node::Session;
-use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellEvents, Context, Formats};
-use arenite_sandbox::{CHUNK, Language, Stream};
+use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellEvents, CellLanguage, Context, Formats};
+use arenite_sandbox::{CHUNK, Stream};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Request;
@@ -52,10 +52,8 @@ struct InterpreterRequest {
 }
 
 impl InterpreterRequest {
-    fn language(&self) -> Result<Language> {
-        let name = self.language.as_deref().unwrap_or("python");
-        let why = format_args!("{name:?} is not supported by Arenite; choose python, javascript or bash");
-        Language::named(name).ok_or_else(|| invalid("language", why))
+    fn language(&self) -> CellLanguage {
+        self.language.as_deref().map_or(CellLanguage::Python, CellLanguage::named)
     }
 }
 
@@ -69,7 +67,7 @@ pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
     let answer = match (&parts.method, &parts.uri.path().split('/').skip(1).collect::<Vec<_>>()[..]) {
         (&Method::POST, ["execute"]) => return Ok(execute(session, request).await?),
         (&Method::POST, ["contexts"]) => {
-            view(session.create_context(request.language()?, request.cwd.as_deref()).await?)
+            view(session.create_context(request.language(), request.cwd.as_deref()).await?)
         }
         (&Method::GET, ["contexts"]) => session.contexts().await?.into_iter().map(view).collect(),
         (&Method::DELETE, ["contexts", id]) => session.delete_context(id).await?.into(),
@@ -85,7 +83,7 @@ async fn execute(session: Session, request: InterpreterRequest) -> Result<Respon
             return Err(invalid("language", "a context has its own, so leave it out"));
         }
         Some(id) => id.clone(),
-        None => request.language()?.name().into(),
+        None => request.language().name().into(),
     };
     let code = request.code.ok_or_else(|| invalid("code", "it is missing"))?;
     let instance = (*session).clone();
