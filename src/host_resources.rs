@@ -8,6 +8,7 @@ use arenite_common::DataDir;
 use arenite_node::ServerDefaults;
 use arenite_project::packages::{InstallRequest, installer};
 use arenite_project::{Project, mounts, python};
+use arenite_sandbox::interpreter::DEFAULT_INTERRUPT_GRACE;
 use arenite_sandbox::network::IpNet;
 use arenite_sandbox::{Backend, HostResources, Limits};
 use clap::Args;
@@ -88,6 +89,7 @@ impl HostResourceOptions {
             requirements: self.with.clone(),
             project: None,
             python_image: image,
+            interrupt_grace: DEFAULT_INTERRUPT_GRACE,
         })
     }
 }

@@ -14,7 +14,7 @@ use clap::Args;
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::log::LogOptions;
 use crate::network::{NetworkMode, OperatorOptions, PolicyOptions};
-use crate::options::{BackendChoice, LimitOptions};
+use crate::options::{BackendChoice, CellOptions, LimitOptions};
 use crate::signals::ShutdownSignals;
 use crate::streams;
 
@@ -44,6 +44,8 @@ pub struct Options {
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
+    cells: CellOptions,
+    #[command(flatten)]
     network: PolicyOptions,
     #[command(flatten)]
     operator: OperatorOptions,
@@ -72,7 +74,7 @@ pub fn main(options: Options) -> Result<u8> {
     let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
     let config = NodeConfig {
         backends: Backends { usual, weakest: None },
-        defaults: ServerDefaults { project: project.clone(), ..defaults },
+        defaults: ServerDefaults { project: project.clone(), ..options.cells.over(defaults) },
         network: options.operator.bounds(network.clone()),
         disk_reserve: Reserve::Usual,
         memory_reserve: None,

@@ -9,6 +9,7 @@ use anyhow::Result;
 use arenite_common::units::{
     LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_duration, parse_size, show_size,
 };
+use arenite_node::ServerDefaults;
 use arenite_sandbox::{Backend, Environment, LimitRequest, Limits, check_variable};
 use clap::Args;
 
@@ -109,6 +110,29 @@ pub fn parse_build_timeout(text: &str) -> Result<Duration, String> {
     match parse_duration(text)? {
         Duration::ZERO => Err("give a time above zero, such as 30m".into()),
         timeout => Ok(timeout),
+    }
+}
+
+#[derive(Args)]
+pub struct CellOptions {
+    /// How long an interrupted cell has to end, before its interpreter is restarted [default: 3s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_interrupt_grace)]
+    interrupt_grace: Option<Duration>,
+}
+
+impl CellOptions {
+    pub fn over(&self, defaults: ServerDefaults) -> ServerDefaults {
+        ServerDefaults {
+            interrupt_grace: self.interrupt_grace.unwrap_or(defaults.interrupt_grace),
+            ..defaults
+        }
+    }
+}
+
+fn parse_interrupt_grace(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        Duration::ZERO => Err("give a time above zero, such as 30s".into()),
+        grace => Ok(grace),
     }
 }
 

@@ -14,18 +14,19 @@ from harness.mcp_client import Agent, on_stdio, over_http
 from harness.server import Server
 
 PNG = b"\x89PNG\r\n\x1a\n"
+GRACE = ("--interrupt-grace", "900ms")
 
 
 @pytest.fixture(scope="module")
 def server() -> Iterator[Server]:
-    with Host(Variant.of_caller()) as host, Server(host) as running:
+    with Host(Variant.of_caller()) as host, Server(host, *GRACE) as running:
         yield running
 
 
 @pytest.fixture(params=["stdio", "http", "http with a session"])
 def agent(request, server: Server) -> Iterator[Agent]:
     mode = "legacy" if "session" in request.param else "auto"
-    with on_stdio(server.host) if request.param == "stdio" else over_http(server, mode) as made:
+    with on_stdio(server.host, *GRACE) if request.param == "stdio" else over_http(server, mode) as made:
         yield made
     for name in snapshots(server):
         server.request("DELETE", f"/arenite/v1/snapshots/{name}")
@@ -67,9 +68,9 @@ def test_code_keeps_its_state_and_sees_the_files_of_commands(agent):
     assert agent.says("run_code", code="A=b; echo $A > made", language="Bash") == "[no output]"
     assert agent.sh("cat made") == "b"
     assert agent.complains("run_code", code="1 / 0").count("ZeroDivisionError") == 1
-    assert "choose python, javascript or bash" in agent.complains("run_code", code="", language="cobol")
+    assert "choose one of python, javascript" in agent.complains("run_code", code="", language="cobol")
     said = agent.complains("run_code", code="sum(range(10**13))", timeout=1)
-    assert "longer `timeout`" in said and "restarted" in said
+    assert "longer `timeout`" in said and "restarted" in said and "grace of 900ms" in said
     assert agent.says("run_code", code="6 * 7") == "42"
 
 
@@ -82,6 +83,17 @@ def test_a_plot_and_a_picture_come_back_as_images(agent):
     agent.sh("head -c 99 p.png > cut.png")
     assert "binary" in agent.complains("read_file", path="cut.png")
     assert "left out" in agent.says("run_code", code="type('A', (), {'_repr_png_': lambda _: b'no'})()")
+
+
+def test_a_model_gets_a_displays_last_update_and_no_chart_data(server):
+    def send(**result: object) -> str:
+        line = json.dumps({"result": {"main": False, "display_id": "d", **result}}) + "\n"
+        return f"os.write(3, {line.encode()}); os.read(3, 1)"
+
+    updates = [send(formats={"text/plain": text}, update=True) for text in "bc"]
+    first = send(formats={"text/plain": "a", "application/vnd.arenite.chart+json": {"type": "line"}})
+    with over_http(server, "legacy") as agent:
+        assert agent.says("run_code", code="\n".join(["import os", first, *updates, "pass"])) == "a\nc"
 
 
 def test_a_command_gives_its_output_in_order_and_how_it_ended(agent):

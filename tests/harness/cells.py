@@ -3,8 +3,10 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from .basics import need
 from .disks import Sandbox
 
 
@@ -61,6 +63,11 @@ class Notebook:
 
     def contexts(self) -> list[dict[str, str]]:
         return self.server.json("GET", f"{self.route}/contexts")["contexts"]
+
+
+def need_r() -> None:
+    need(Path("/usr/share/jupyter/kernels/ir").exists(), "r-cran-irkernel")
+    need(Path("/usr/lib/python3/dist-packages/jupyter_client").exists(), "python3-jupyter-client")
 
 
 def until_output(events: Iterator[dict[str, Any]]) -> None:

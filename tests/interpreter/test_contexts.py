@@ -87,9 +87,8 @@ def test_a_long_cell_arrives_whole(book, language):
 
 @pytest.mark.parametrize(("language", "code"), [("python", "sum(range(10**13))"), ("js", "for (;;);")])
 def test_a_cell_that_cannot_be_interrupted_is_a_timeout_and_a_reported_restart(book, language, code):
-    # The time must run out in the cell, and not while its interpreter starts.
-    book.run("1", language=language)
-    answer = book.run(code, language=language, timeout="1s")
+    answer = book.run(code, language=language, timeout="0.5s", interrupt_grace="0.5s")
+    assert "outlasted the interrupt grace of 500ms" in answer.error["value"]
     assert (answer.error["name"], answer.events[-1]) == (
         "TimeoutError",
         {"type": "end", "status": "timed_out", "restarted": True},
@@ -98,8 +97,21 @@ def test_a_cell_that_cannot_be_interrupted_is_a_timeout_and_a_reported_restart(b
     assert (after.main["text/plain"], after.events[0]["restarted"]) == ("42", False)
 
 
+def test_a_long_grace_lets_a_call_that_cannot_be_interrupted_finish():
+    deaf = "import signal, time; x = 42; signal.signal(2, signal.SIG_IGN); time.sleep(%s)"
+    with Host(Variant.of_caller()) as host:
+        host.data_dir.mkdir(0o700, exist_ok=True)
+        (host.data_dir / "arenite.toml").write_text('interrupt-grace = "200ms"')
+        with Server(host) as server:
+            book = Notebook(Sandbox.create(server))
+            kept = book.run(deaf % 1, timeout="0.5s", interrupt_grace="60s")
+            assert (kept.status, kept.events[-1]["restarted"], book.text("x")) == ("timed_out", False, "42")
+            lost = book.run(deaf % 60, timeout="0.5s")
+            assert lost.events[-1]["restarted"] and "grace of 200ms" in lost.error["value"]
+
+
 def test_a_restart_that_nobody_saw_is_told_to_the_next_caller(book):
-    with book.stream("print(1); sum(range(10**13))") as events:
+    with book.stream("print(1); sum(range(10**13))", interrupt_grace="0.5s") as events:
         until_output(events)
     assert [book.run("pass").events[0]["restarted"] for _ in range(2)] == [True, False]
     book.sandbox.output("pkill -KILL python3; while pgrep python3; do sleep 0.01; done")
@@ -124,7 +136,7 @@ def test_a_cell_that_floods_the_channel_costs_only_its_context(book):
 
 
 def test_a_timeout_holds_while_nobody_reads(book):
-    with book.stream("while True: print('x' * 10_000)", timeout="1s") as events:
+    with book.stream("while True: print('x' * 10_000)", timeout="1s", interrupt_grace="1s") as events:
         next(events)
         assert book.text("6*7") == "42"
         assert list(events)[-1]["status"] == "timed_out"
@@ -219,7 +231,8 @@ def test_cells_of_one_context_take_turns_and_other_contexts_do_not_wait(book):
 @pytest.mark.parametrize(
     ("route", "body", "words"),
     [
-        ("cells:run", {"code": "1", "language": "r"}, "choose python, javascript or bash"),
+        ("cells:run", {"code": "1", "language": "cobol"}, 'no language "cobol"; choose one of python'),
+        ("cells:run", {"code": "1", "interrupt_grace": "0s"}, "invalid interrupt_grace"),
         ("cells:run", {"code": "1", "language": "python", "context_id": "python"}, "has its own"),
         ("cells:run", {"code": "1", "context_id": "nope"}, 'no context "nope"'),
         ("cells:run", {"code": "a\0b"}, "no NUL"),
@@ -272,7 +285,7 @@ def test_contexts_outlive_the_server_even_in_the_middle_of_a_cell():
             server.crash_and_restart()
         assert [context["id"] for context in book.contexts()] == [idle, stuck, "python"]
         assert (book.text("x"), book.run("echo $x", context_id=idle).stdout) == ("'busy'", "idle\n")
-        assert book.run("pass", context_id=stuck).events[0]["restarted"]
+        assert book.run("pass", context_id=stuck, interrupt_grace="0.5s").events[0]["restarted"]
 
 
 def test_a_languages_own_context_outlives_the_server_beside_64_others():

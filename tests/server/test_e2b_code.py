@@ -8,6 +8,7 @@ from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
 from harness import Ability, need
+from harness.cells import need_r
 from harness.e2b_sdk import HOME, until
 
 RICH = """
@@ -95,6 +96,40 @@ def test_other_languages_are_refused_by_name(book):
     for call in (lambda: book.run_code("1", language="java"), lambda: book.create_code_context(None, "java")):
         with pytest.raises(SandboxException, match=r"^400 .*java\b"):
             call()
+
+
+def test_r_runs_in_its_jupyter_kernel(book):
+    need_r()
+    done = book.run_code('print(Sys.getenv("GIVEN")); plot(1:3)', language="r", envs={"GIVEN": "for one"})
+    assert (done.logs.stdout, done.error) == (['[1] "for one"\n'], None)
+    assert base64.b64decode(done.results[0].png).startswith(b"\x89PNG")
+    assert "boom" in book.run_code('stop("boom")', language="r").error.value
+    assert [context.language for context in book.list_code_contexts()] == ["python", "javascript", "r"]
+
+
+def test_a_new_sandbox_lists_its_default_contexts(book):
+    python, javascript = book.list_code_contexts()
+    assert (python.language, python.cwd, javascript.language) == ("python", HOME, "javascript")
+    book.run_code("x = 42", context=python)
+    assert book.run_code("x", language="").text == "42"
+    assert book.list_code_contexts() == [python, javascript]
+    book.restart_code_context("default")
+    assert book.run_code("x").error.name == "NameError"
+
+
+def test_a_raw_bundle_gives_just_its_own_forms(book):
+    (result,) = book.run_code("display({'text/latex': '$a$'}, raw=True)").results
+    assert (result.formats(), result.text, result.extra) == (["latex"], None, {})
+
+
+def test_a_figure_has_its_chart(book):
+    need(not book.run_code("import matplotlib.pyplot as plt").error, "the system's matplotlib")
+    code = "plt.plot([1, 2], [3, 4], label='a'); plt.title('T'); plt.xlabel('Time (s)'); plt.show()"
+    (figure,) = book.run_code(code).results
+    chart = figure.chart
+    assert (chart.type, chart.title, chart.x_label, chart.x_unit) == ("line", "T", "Time (s)", "s")
+    assert [(line.label, line.points) for line in chart.elements] == [("a", [(1, 3), (2, 4)])]
+    assert figure.formats() == ["text", "png", "chart"]
 
 
 def test_contexts_are_apart_and_can_be_restarted_and_removed(book):

@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewContext {
-    /// `python`, which is the default, `javascript` or `bash`.
+    /// `python`, which is the default, `javascript`, `typescript`, `bash`, or the name or the language of a
+    /// Jupyter kernel in the sandbox.
     pub language: Option<String>,
     pub cwd: Option<String>,
 }
@@ -37,6 +38,12 @@ pub struct NewCell {
     pub envs: BTreeMap<String, String>,
     /// None by default.
     pub timeout: Option<String>,
+    /// How long the cell has to end after an interrupt, before its context is restarted. The server's
+    /// `--interrupt-grace` by default.
+    pub interrupt_grace: Option<String>,
+    /// Whether to send `clear` events.
+    #[serde(default)]
+    pub clear_events: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -53,11 +60,22 @@ pub enum CellEvent {
     Stderr {
         text: String,
     },
-    /// The main one is the value of the last expression. Binary forms are in base64.
+    /// The main one is the value of the last expression. Binary forms are in base64, and `text/plain` may be
+    /// missing.
     Result {
         is_main: bool,
         #[schema(value_type = Object)]
         formats: serde_json::Map<String, serde_json::Value>,
+        /// Present if the code may update this result later.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        display_id: Option<String>,
+        /// Present, and true, if it replaces the earlier results that have its `display_id`.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_update: bool,
+    },
+    /// Withdraws the cell's output so far: with `wait`, once more output comes. Sent only with `clear_events`.
+    Clear {
+        wait: bool,
     },
     Error {
         name: String,

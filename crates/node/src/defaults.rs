@@ -1,5 +1,7 @@
 //! What the operator gives to every sandbox of a server, and to those whose creator does not choose.
 
+use std::time::Duration;
+
 use arenite_image::Image;
 use arenite_isolation::Limits;
 use arenite_project::Project;
@@ -20,6 +22,8 @@ pub struct ServerDefaults {
     pub project: Option<Project>,
     /// The image that the Python and the packages of `resources` are for. `None` is `host`.
     pub python_image: Option<Image>,
+    /// How long a cell has to end after an interrupt.
+    pub interrupt_grace: Duration,
 }
 
 impl ServerDefaults {

@@ -103,6 +103,11 @@ impl Node {
         self.services.defaults.limits
     }
 
+    /// How long a cell has to end after an interrupt, unless its caller says.
+    pub fn interrupt_grace(&self) -> Duration {
+        self.services.defaults.interrupt_grace
+    }
+
     /// The limits that sandboxes of the usual back end are not held to.
     pub fn unenforced(&self) -> Unenforced {
         self.services.machine.unenforced

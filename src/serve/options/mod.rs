@@ -19,7 +19,7 @@ use clap::{Args, FromArgMatches};
 use crate::host_resources::HostResourceOptions;
 use crate::log::LogOptions;
 use crate::network::{NetworkMode, OperatorOptions, PolicyOptions};
-use crate::options::{BackendChoice, HomeOptions, LimitOptions, server_default_limits};
+use crate::options::{BackendChoice, CellOptions, HomeOptions, LimitOptions, server_default_limits};
 use crate::settings;
 
 const PORT: u16 = 7457;
@@ -67,6 +67,8 @@ pub struct Options {
     /// How long the build of an image or a template may take [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = crate::options::parse_build_timeout)]
     pub build_timeout: Option<std::time::Duration>,
+    #[command(flatten)]
+    cells: CellOptions,
     /// How many sandboxes are started before anyone asks [default: 4]
     #[arg(long, value_name = "N", value_parser = parse_pool)]
     pool: Option<usize>,
@@ -173,13 +175,13 @@ impl Options {
         let limits = self.limits.over(server_default_limits(), Some(self.home));
         Ok(NodeConfig {
             backends: Backends { usual, weakest },
-            defaults: self.resources.for_server(
+            defaults: self.cells.over(self.resources.for_server(
                 limits,
                 self.image.clone(),
                 installs_on,
                 &network.private,
                 data,
-            )?,
+            )?),
             network,
             disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             memory_reserve: self.memory_reserve,

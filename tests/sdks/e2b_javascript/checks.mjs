@@ -261,6 +261,16 @@ test("cells run in JavaScript and in bash", async () => {
   assert.equal(logs.stdout.join(""), `root ${HOME}\n`);
 });
 
+test("a new sandbox lists its default contexts, and a raw bundle has just its own forms", async () => {
+  const sbx = await Interpreter.create();
+  const languages = (await sbx.listCodeContexts()).map(({ language }) => language);
+  assert.deepEqual(languages, ["python", "javascript"]);
+  const chart = { type: "pie", title: "T", elements: [{ label: "a", angle: 360, radius: 1 }] };
+  const bundle = JSON.stringify({ "text/latex": "$a$", "application/vnd.arenite.chart+json": chart });
+  const [result] = (await sbx.runCode(`display(${bundle}, raw=True)`)).results;
+  assert.deepEqual([result.text, result.latex, result.chart], [undefined, "$a$", chart]);
+});
+
 test("a context has a state of its own until it is restarted or removed", async () => {
   const sbx = await Interpreter.create();
   const context = await sbx.createCodeContext({ cwd: "/tmp" });

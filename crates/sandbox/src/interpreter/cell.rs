@@ -1,5 +1,7 @@
 //! Runs one cell: waits for its context, makes sure of a driver, and sends exactly one final event.
 
+use std::time::Duration;
+
 use arenite_common::Result;
 use arenite_common::units::show_duration;
 use arenite_protocol::{Ending, Outcome};
@@ -7,17 +9,20 @@ use tokio::sync::mpsc::Sender;
 
 use super::driver::{self, DriverEvent, Exchange};
 use super::drivers::{self, Message};
-use super::run::{INTERRUPT_GRACE, Run, RunEnd};
+use super::run::{Run, RunEnd};
 use super::table::{ContextEntry, ContextState, Driver};
 use super::types::{Cell, CellError, CellEvent, CellStatus};
 use crate::instance::Instance;
+
+/// How long it may take to read what a driver wrote under an earlier server.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn execute(instance: &Instance, entry: &ContextEntry, cell: Cell, events: &Sender<CellEvent>) {
     let mut state = tokio::select! {
         state = entry.state.lock() => state,
         () = events.closed() => return,
     };
-    let checked = discard_driver_unless_usable(instance, entry, &mut state).await;
+    let checked = discard_driver_unless_usable(instance, entry, &mut state, cell.interrupt_grace).await;
     let started = driver::ensure_started(instance, entry, &mut state).await;
     state.cell_count += 1;
     let begun = CellEvent::Begun { count: state.cell_count, restarted: state.has_unreported_restart };
@@ -27,7 +32,7 @@ pub async fn execute(instance: &Instance, entry: &ContextEntry, cell: Cell, even
 
     let number = request_number();
     let request = drivers::request(number, state.cell_count, &cell.code, &cell.env);
-    let mut run = Run::new(instance, events, number, cell.timeout);
+    let mut run = Run::new(instance, events, number, &cell);
     let end = match (checked.and(started), &mut state.driver) {
         (Err(error), _) => Err(error),
         (Ok(()), Some(driver)) => run.follow(driver, request).await,
@@ -67,13 +72,15 @@ async fn discard_driver_unless_usable(
     instance: &Instance,
     entry: &ContextEntry,
     state: &mut ContextState,
+    grace: Duration,
 ) -> Result<()> {
     let Some(driver) = &mut state.driver else { return Ok(()) };
     let mut is_usable = instance.driven_commands().await?.contains(&driver.command);
     if is_usable && state.is_adopted {
         state.is_adopted = false;
         let interrupted =
-            tokio::time::timeout(3 * INTERRUPT_GRACE, interrupt_old_cell(instance, driver)).await;
+            tokio::time::timeout(grace.saturating_add(BACKLOG_TIMEOUT), interrupt_old_cell(instance, driver))
+                .await;
         is_usable = matches!(interrupted, Ok(Ok(())));
     }
     if !is_usable {
@@ -106,7 +113,13 @@ async fn discard_driver(instance: &Instance, entry: &ContextEntry, state: &mut C
 fn explain_failure(cell: &Cell, status: CellStatus, end: Result<RunEnd>) -> Option<CellError> {
     if status == CellStatus::TimedOut {
         let limit = show_duration(cell.timeout.unwrap_or_default());
-        return Some(cell_error("TimeoutError", format!("the cell was stopped after {limit}")));
+        let mut value = format!("the cell was stopped after {limit}");
+        if matches!(end, Ok(RunEnd::Unresponsive)) {
+            let grace = show_duration(cell.interrupt_grace);
+            value +=
+                &format!(", and its context restarted, since it outlasted the interrupt grace of {grace}");
+        }
+        return Some(cell_error("TimeoutError", value));
     }
     match end {
         Ok(RunEnd::Finished | RunEnd::Unresponsive) => None,

@@ -9,13 +9,13 @@ use tokio::sync::mpsc;
 use super::language::CellLanguage;
 use super::table::{ContextEntry, ContextState};
 use super::types::{Cell, CellEvents, Context};
-use super::{cell, driver};
+use super::{cell, driver, kernels};
 use crate::environment::check_variable;
 use crate::instance::Instance;
 
 const MAX_CONTEXTS: usize = 64;
-/// The three languages' own contexts are made even where there are that many.
-const MAX_DRIVERS: usize = MAX_CONTEXTS + 3;
+/// The default contexts of Arenite's four own languages are made even where there are that many.
+const MAX_DRIVERS: usize = MAX_CONTEXTS + 4;
 const MAX_CODE_BYTES: usize = 8 << 20;
 
 impl Instance {
@@ -28,7 +28,7 @@ impl Instance {
         Ok(lock(self.context_table().0.get_or_try_init(adopt).await?))
     }
 
-    /// A language's name gives its own context, which is made at its first use.
+    /// The name of one of Arenite's own languages gives its default context, which is made at its first use.
     async fn find_context(&self, id: &str) -> Result<Arc<ContextEntry>> {
         let mut entries = self.context_entries().await?;
         let language = CellLanguage::named(id);
@@ -40,10 +40,36 @@ impl Instance {
         if !is_language {
             return Err(ErrorKind::NotFound.error(format!("the sandbox has no context {id:?}")));
         }
-        let cwd = self.workdir().display().to_string();
-        let entry = ContextEntry::new(Context { id: id.into(), language, cwd }, None);
+        let entry = ContextEntry::new(self.default_context(language), None);
         entries.push(entry.clone());
         Ok(entry)
+    }
+
+    /// Describes it, whether or not it has been made.
+    pub fn default_context(&self, language: CellLanguage) -> Context {
+        let cwd = self.workdir().display().to_string();
+        Context { id: language.name().into(), language, cwd, kernel: None }
+    }
+
+    /// The id of a language's default context. For a kernel, this makes the context.
+    pub async fn default_context_id(&self, language: &CellLanguage) -> Result<String> {
+        let CellLanguage::Kernel(wanted) = language else { return Ok(language.name().into()) };
+        for entry in self.context_entries().await?.iter() {
+            let is_default = entry.context.id == entry.context.language.name();
+            if is_default && (entry.context.id == *wanted || lock(&entry.aliases).contains(wanted)) {
+                return Ok(entry.context.id.clone());
+            }
+        }
+        let (language, kernel) = kernels::find(self, wanted).await?;
+        let context = Context { kernel: Some(kernel), ..self.default_context(language) };
+        let id = context.id.clone();
+        let mut entries = self.context_entries().await?;
+        let entry = match entries.iter().find(|entry| entry.context.id == id) {
+            Some(entry) => entry.clone(),
+            None => add_context(&mut entries, context)?,
+        };
+        lock(&entry.aliases).insert(wanted.clone());
+        Ok(id)
     }
 
     async fn forget_context(&self, entry: &Arc<ContextEntry>) -> Result<()> {
@@ -62,17 +88,16 @@ impl Instance {
             crate::paths::check(cwd)?;
             workdir.push(cwd);
         }
-        let context =
-            Context { id: arenite_common::random_hex::<16>(), language, cwd: workdir.display().to_string() };
-        let entry = ContextEntry::new(context.clone(), None);
-        {
-            let mut entries = self.context_entries().await?;
-            if entries.len() >= MAX_CONTEXTS {
-                return Err(ErrorKind::Exhausted
-                    .error(format!("the sandbox has {MAX_CONTEXTS} contexts; delete one")));
+        let (language, kernel) = match language {
+            CellLanguage::Kernel(wanted) => {
+                let (language, kernel) = kernels::find(self, &wanted).await?;
+                (language, Some(kernel))
             }
-            entries.push(entry.clone());
-        }
+            own => (own, None),
+        };
+        let id = arenite_common::random_hex::<16>();
+        let context = Context { id, language, cwd: workdir.display().to_string(), kernel };
+        let entry = add_context(&mut *self.context_entries().await?, context.clone())?;
         let started = driver::ensure_started(self, &entry, &mut *entry.state.lock().await).await;
         if let Err(error) = started {
             self.forget_context(&entry).await?;
@@ -121,8 +146,29 @@ impl Instance {
                 "bash cannot have a variable named {name:?}; use letters, digits and _, and no digit first"
             )));
         }
+        if let Some(kernel) = &entry.context.kernel
+            && !cell.env.is_empty()
+            && !kernels::takes_variables(kernel)
+        {
+            return Err(Error::invalid(format!(
+                "a cell of the kernel {:?} cannot have variables of its own; give them to the sandbox, or set \
+                 them in the code",
+                kernel.name
+            )));
+        }
         Ok(Accepted { entry, cell })
     }
+}
+
+fn add_context(entries: &mut Vec<Arc<ContextEntry>>, context: Context) -> Result<Arc<ContextEntry>> {
+    if entries.len() >= MAX_CONTEXTS {
+        return Err(
+            ErrorKind::Exhausted.error(format!("the sandbox has {MAX_CONTEXTS} contexts; delete one"))
+        );
+    }
+    let entry = ContextEntry::new(context, None);
+    entries.push(entry.clone());
+    Ok(entry)
 }
 
 fn is_bash_identifier(name: &str) -> bool {

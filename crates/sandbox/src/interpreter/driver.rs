@@ -34,14 +34,14 @@ async fn start(instance: &Instance, context: &Context) -> Result<Driver> {
         id: Some(id.clone()),
         workdir: Some(context.cwd.clone().into()),
         user: instance.sudo_account(),
-        ..drivers::command(instance, &context.language).await?
+        ..drivers::command(instance, context).await?
     };
     let mut execution = instance.start(command).await?;
     if let Some(Update::Event { event: Event::Ended(ending), .. }) = execution.next().await? {
         let why = execution.verdict(&ending).error.unwrap_or("the interpreter did not start".into());
         return Err(Error::invalid(why));
     }
-    Ok(Driver { command: id, last_event: 1 })
+    Ok(Driver { command: id, last_event: 1, is_starting: true })
 }
 
 /// Kills the context's driver, if it has one, and all that it has started.
@@ -58,7 +58,7 @@ pub async fn find_all(instance: &Instance) -> Result<Vec<(Context, Driver)>> {
     let mut found = Vec::new();
     for command in instance.driven_commands().await? {
         if let Ok((context, _)) = serde_json::from_str::<(Context, String)>(&command) {
-            found.push((context, Driver { command, last_event: 0 }));
+            found.push((context, Driver { command, last_event: 0, is_starting: false }));
         }
     }
     Ok(found)
@@ -155,6 +155,7 @@ impl<'a> Exchange<'a> {
             if piece.ends_with(b"\n") {
                 let line = std::mem::take(&mut self.partial_line);
                 if let Ok(message) = serde_json::from_slice(&line) {
+                    self.driver.is_starting = false;
                     self.messages.push_back(message);
                 }
             }

@@ -29,7 +29,7 @@ impl CellLanguage {
 
     /// Takes any letter case. A name that is not one of Arenite's own languages is a kernel's.
     pub fn named(name: &str) -> Self {
-        let name = name.to_lowercase();
+        let name = name.trim().to_lowercase();
         match Language::named(&name) {
             Some(Language::Python) => Self::Python,
             Some(Language::JavaScript) => Self::JavaScript,

@@ -7,6 +7,7 @@ mod cell;
 mod contexts;
 mod driver;
 mod drivers;
+mod kernels;
 mod language;
 mod run;
 mod table;
@@ -15,4 +16,6 @@ mod types;
 pub use self::contexts::Accepted;
 pub use self::language::CellLanguage;
 pub(crate) use self::table::ContextTable;
-pub use self::types::{Cell, CellError, CellEvent, CellEvents, CellStatus, Context, Formats};
+pub use self::types::{
+    Cell, CellError, CellEvent, CellEvents, CellResult, CellStatus, Context, DEFAULT_INTERRUPT_GRACE, Formats,
+};

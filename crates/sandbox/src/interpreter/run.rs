@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use arenite_common::Result;
 use arenite_common::text::Decoder;
+use arenite_common::units::show_duration;
+use arenite_common::{ErrorKind, Result};
 use arenite_protocol::{Ending, Stream};
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep_until};
@@ -12,11 +13,11 @@ use tokio::time::{Instant, sleep_until};
 use super::driver::{DriverEvent, Exchange};
 use super::drivers::Message;
 use super::table::Driver;
-use super::types::{CellEvent, CellStatus};
+use super::types::{Cell, CellEvent, CellStatus};
 use crate::instance::Instance;
 
-/// How long an interrupted cell has to end, before its context is restarted.
-pub const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
+/// How long an interpreter may take to start, if the cell's timeout is shorter or its caller has gone.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each cell")]
 pub enum RunEnd {
@@ -31,8 +32,10 @@ pub struct Run<'a> {
     instance: &'a Instance,
     events: &'a Sender<CellEvent>,
     request_number: u64,
-    timeout: Option<Duration>,
+    cell: &'a Cell,
     deadline: Option<Instant>,
+    /// Whether the driver has yet to begin its first cell. Neither the timeout nor the grace runs meanwhile.
+    is_starting: bool,
     /// Whether the driver has begun this cell. What it wrote before that belongs to no cell.
     has_begun: bool,
     is_interrupted: bool,
@@ -49,15 +52,16 @@ impl<'a> Run<'a> {
         instance: &'a Instance,
         events: &'a Sender<CellEvent>,
         request_number: u64,
-        timeout: Option<Duration>,
+        cell: &'a Cell,
     ) -> Self {
         Self {
             status: CellStatus::Completed,
             instance,
             events,
             request_number,
-            timeout,
+            cell,
             deadline: None,
+            is_starting: false,
             has_begun: false,
             is_interrupted: false,
             early_output: Vec::new(),
@@ -68,6 +72,7 @@ impl<'a> Run<'a> {
     }
 
     pub async fn follow(&mut self, driver: &mut Driver, request: Vec<u8>) -> Result<RunEnd> {
+        self.is_starting = driver.is_starting;
         let mut exchange = Exchange::begin(self.instance, driver, request).await?;
         let events = self.events;
         let mut pause_count = self.instance.pause_count();
@@ -82,6 +87,9 @@ impl<'a> Run<'a> {
                     if !pause_count.has_run_since(earlier) {
                         // Time in a pause does not count.
                         self.restart_deadline();
+                    } else if self.is_starting {
+                        let limit = show_duration(self.time_allowed().unwrap_or_default());
+                        return Err(ErrorKind::Interrupted.error(format!("the interpreter did not start in {limit}")));
                     } else if self.is_interrupted {
                         return Ok(RunEnd::Unresponsive);
                     } else {
@@ -103,9 +111,17 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn time_allowed(&self) -> Option<Duration> {
+        match (self.is_starting, self.is_interrupted) {
+            (true, true) => Some(START_TIMEOUT),
+            (true, false) => self.cell.timeout.map(|timeout| timeout.max(START_TIMEOUT)),
+            (false, true) => Some(self.cell.interrupt_grace),
+            (false, false) => self.cell.timeout,
+        }
+    }
+
     fn restart_deadline(&mut self) {
-        let wait = if self.is_interrupted { Some(INTERRUPT_GRACE) } else { self.timeout };
-        self.deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
+        self.deadline = self.time_allowed().and_then(|wait| Instant::now().checked_add(wait));
     }
 
     /// A cell that has not begun gets its signal when it does.
@@ -133,6 +149,10 @@ impl<'a> Run<'a> {
             }
             DriverEvent::Message(Message::Begin(number)) if number == self.request_number => {
                 self.has_begun = true;
+                if self.is_starting {
+                    self.is_starting = false;
+                    self.restart_deadline();
+                }
                 if self.is_interrupted {
                     exchange.interrupt().await;
                 }
@@ -151,9 +171,8 @@ impl<'a> Run<'a> {
                 let text = decoder.add(&bytes);
                 if text.is_empty() { None } else { Some(CellEvent::Output { stream, text }) }
             }
-            DriverEvent::Message(Message::Result { main, formats }) => {
-                Some(CellEvent::Result { main, formats })
-            }
+            DriverEvent::Message(Message::Result(result)) => Some(CellEvent::Result(result)),
+            DriverEvent::Message(Message::Clear { wait }) => Some(CellEvent::Clear { wait }),
             // The error of a cell that has timed out is only our own interrupt.
             DriverEvent::Message(Message::Error(error)) if self.status == CellStatus::Completed => {
                 self.status = CellStatus::Failed;

@@ -1,5 +1,6 @@
 //! What the host remembers of a running sandbox's contexts. No I/O.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
@@ -16,6 +17,8 @@ pub(super) struct ContextEntry {
     pub state: tokio::sync::Mutex<ContextState>,
     /// The id of the driver's command, so that it can be killed without that lock.
     pub command: Mutex<Option<String>>,
+    /// For a kernel's default context: the names of languages that have been found to mean it.
+    pub aliases: Mutex<BTreeSet<String>>,
 }
 
 impl ContextEntry {
@@ -23,7 +26,7 @@ impl ContextEntry {
     pub fn new(context: Context, driver: Option<Driver>) -> Arc<Self> {
         let command = driver.as_ref().map(|driver| driver.command.clone()).into();
         let state = ContextState { is_adopted: driver.is_some(), driver, ..ContextState::default() };
-        Arc::new(Self { context, state: state.into(), command })
+        Arc::new(Self { context, state: state.into(), command, aliases: Mutex::default() })
     }
 }
 
@@ -44,4 +47,6 @@ pub(super) struct Driver {
     pub command: String,
     /// The number of the last event that has been read.
     pub last_event: u64,
+    /// Whether it has yet to send its first message.
+    pub is_starting: bool,
 }

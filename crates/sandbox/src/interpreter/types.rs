@@ -15,18 +15,48 @@ pub struct Context {
     pub id: String,
     pub language: CellLanguage,
     pub cwd: String,
+    /// What runs a language that is not one of Arenite's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) kernel: Option<Kernel>,
 }
+
+/// A Jupyter kernel that a sandbox has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Kernel {
+    pub name: String,
+    /// In lower case.
+    pub language: String,
+    /// The Python whose `jupyter_client` has found it.
+    pub python: String,
+}
+
+/// Enough for a busy interpreter to unwind. With MCP's default timeout, it stays under a client's minute.
+pub const DEFAULT_INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Cell {
     pub code: String,
     /// For this cell alone.
     pub env: BTreeMap<String, String>,
-    /// From when its turn has come.
+    /// From when its turn has come, and its interpreter has started.
     pub timeout: Option<Duration>,
+    /// How long it has to end after an interrupt, before its context is restarted.
+    pub interrupt_grace: Duration,
 }
 
-/// A value's forms, by media type. `text/plain` is always there, and what is binary is in base64.
+/// A value's forms, by media type. Even `text/plain` may be missing. What is binary is in base64.
 pub type Formats = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Debug, Deserialize)]
+pub struct CellResult {
+    /// Whether it is the value of the last expression.
+    #[serde(rename = "main")]
+    pub is_main: bool,
+    pub formats: Formats,
+    pub display_id: Option<String>,
+    /// Whether it replaces the earlier results that have its `display_id`.
+    #[serde(rename = "update", default)]
+    pub is_update: bool,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CellError {
@@ -43,7 +73,7 @@ pub enum CellStatus {
     TimedOut,
 }
 
-/// A cell has `Begun`, then any of the next three, and last `Ended`.
+/// A cell has `Begun`, then any of the next four, and last `Ended`.
 #[derive(Debug)]
 pub enum CellEvent {
     /// With `restarted`, the context has lost its state since anyone was last told so.
@@ -55,10 +85,10 @@ pub enum CellEvent {
         stream: Stream,
         text: String,
     },
-    /// The `main` one is the value of the last expression.
-    Result {
-        main: bool,
-        formats: Formats,
+    Result(CellResult),
+    /// Withdraws the cell's output so far. With `wait`, it does so only once more output comes.
+    Clear {
+        wait: bool,
     },
     Error(CellError),
     Ended {

@@ -1,5 +1,6 @@
 //! The Model Context Protocol: a few tools, made for a model, on stdio or over HTTP.
 
+mod cell_output;
 mod client;
 mod excerpt;
 mod files;

@@ -4,19 +4,17 @@ use std::time::{Duration, SystemTime};
 
 use arenite_common::{ErrorKind, Result};
 use arenite_node::Session;
-use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellLanguage, CellStatus, Formats};
+use arenite_sandbox::interpreter::{Cell, CellLanguage, CellStatus};
 use arenite_sandbox::{Command, Event, Instance, Status, Stdio, Update};
 use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cell_output::CellOutput;
 use super::client::Client;
 use super::excerpt::Excerpt;
-use super::media;
 use super::tool::ToolCall;
 use crate::request::invalid;
-
-const MOST_IMAGES: usize = 8;
 
 /// How long a cell waits for its turn, unless its timeout is longer.
 const LEAST_WAIT: Duration = Duration::from_secs(20);
@@ -65,7 +63,7 @@ fn answer(output: String, remarks: Vec<String>, images: Vec<ContentBlock>, faile
 #[serde(deny_unknown_fields)]
 pub struct RunCode {
     code: String,
-    /// python (the default), javascript or bash
+    /// python (the default), javascript, typescript, bash, or an installed Jupyter kernel, such as r
     language: Option<String>,
     /// Seconds; 55 by default
     timeout: Option<f64>,
@@ -73,85 +71,22 @@ pub struct RunCode {
     sandbox: Option<String>,
 }
 
-fn image(formats: &Formats) -> Option<&str> {
-    ["image/png", "image/jpeg"].into_iter().find_map(|kind| formats.get(kind)?.as_str())
-}
-
-/// What a cell has given so far.
-#[derive(Default)]
-struct CellOutput {
-    text: Excerpt,
-    images: Vec<ContentBlock>,
-    images_left_out: usize,
-    was_restarted: bool,
-    /// `None` until it ends.
-    status: Option<CellStatus>,
-}
-
-impl CellOutput {
-    fn add(&mut self, event: CellEvent) {
-        match event {
-            CellEvent::Begun { restarted, .. } => self.was_restarted |= restarted,
-            CellEvent::Output { text, .. } => self.text.add(text.as_bytes()),
-            CellEvent::Result { formats, .. } => self.add_result(&formats),
-            CellEvent::Error(CellError { name, traceback, .. }) if traceback.contains(&name) => {
-                self.text.add_line(&traceback)
-            }
-            CellEvent::Error(CellError { name, value, traceback }) => {
-                self.text.add_line(&format!("{traceback}{name}: {value}"))
-            }
-            CellEvent::Ended { status, restarted } => {
-                self.status = Some(status);
-                self.was_restarted |= restarted;
-            }
-        }
-    }
-
-    fn add_result(&mut self, formats: &Formats) {
-        let Some(encoded) = image(formats) else {
-            self.text.add_line(formats.get("text/plain").and_then(|text| text.as_str()).unwrap_or_default());
-            return;
-        };
-        match media::of_base64(encoded) {
-            Some(image) if self.images.len() < MOST_IMAGES => self.images.push(image),
-            _ => self.images_left_out += 1,
-        }
-    }
-
-    fn remarks(&self, limit: Duration) -> Vec<String> {
-        let mut remarks = Vec::new();
-        if self.status == Some(CellStatus::TimedOut) {
-            remarks.push(format!("stopped after {limit:?}; give a longer `timeout`, or do less at once"));
-        }
-        if self.was_restarted {
-            remarks.push(
-                "the interpreter was restarted: files are kept, but define variables and imports again"
-                    .into(),
-            );
-        }
-        if self.images_left_out > 0 {
-            remarks.push(format!(
-                "{} images are left out; a call gives {MOST_IMAGES}, each whole and of up to 3.5 MB",
-                self.images_left_out
-            ));
-        }
-        remarks
-    }
-}
-
 impl ToolCall for RunCode {
     const NAME: &str = "run_code";
-    const ABOUT: &str = "Run code in a sandbox, as a notebook cell. Variables and imports last from call to call. Returns what is \
-                         printed and the value of the last expression; matplotlib figures and PIL images come back as images.";
+    const ABOUT: &str = "Run code in a sandbox, as a notebook cell: Python, JavaScript, TypeScript, bash, or the language \
+                         of any Jupyter kernel that is installed there, such as R. Variables and imports last from call to call. \
+                         Returns what is printed and the value of the last expression; plots and PIL images come back as images.";
 
     async fn run(self, client: &Client) -> Result<CallToolResult> {
         let language = self.language.as_deref().map_or(CellLanguage::Python, CellLanguage::named);
         let limit = timeout(self.timeout)?;
         let sandbox = client.sandbox(self.sandbox.as_deref()).await?;
         let began = SystemTime::now();
-        let cell = Cell { code: self.code, env: Default::default(), timeout: Some(limit) };
+        let interrupt_grace = client.node().interrupt_grace();
+        let cell = Cell { code: self.code, env: Default::default(), timeout: Some(limit), interrupt_grace };
         let session = sandbox.enter().await?;
-        let mut events = sandbox.enter().await?.run_cell(language.name(), cell).await?;
+        let context = session.default_context_id(&language).await?;
+        let mut events = sandbox.enter().await?.run_cell(&context, cell).await?;
         let mut output = CellOutput::default();
         let busy =
             "another call's code is still running in this interpreter; try later, or use another sandbox";

@@ -1,9 +1,13 @@
 //! The code interpreter: contexts, and cells that run in them.
 
+use std::future::ready;
+use std::time::Duration;
+
 use arenite_api::{CellEvent, CellStatus, ContextDetails, ContextList, Empty, NewCell, NewContext};
 use arenite_sandbox::Stream;
-use arenite_sandbox::interpreter::{self, Cell, CellError, CellLanguage, Context};
+use arenite_sandbox::interpreter::{self, Cell, CellError, CellLanguage, CellResult, Context};
 use axum::Json;
+use axum::extract::State;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use utoipa_axum::router::OpenApiRouter;
@@ -15,7 +19,7 @@ use crate::app::App;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{ContextPath, JsonBody, Name, SandboxPath};
-use crate::rest::fields::read_timeout;
+use crate::rest::fields::{read_duration, read_timeout};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -30,7 +34,7 @@ fn language(name: Option<&str>) -> CellLanguage {
     name.map_or(CellLanguage::Python, CellLanguage::named)
 }
 
-fn view(Context { id, language, cwd }: Context) -> ContextDetails {
+fn view(Context { id, language, cwd, .. }: Context) -> ContextDetails {
     ContextDetails { id, language: language.name().into(), cwd }
 }
 
@@ -42,19 +46,31 @@ fn view(Context { id, language, cwd }: Context) -> ContextDetails {
     request_body = NewCell,
     responses((status = OK, body = CellEvent, content_type = "application/x-ndjson"))
 )]
-async fn run_cell(Named(sandbox): Named, JsonBody(new): JsonBody<NewCell>) -> ApiResult<Response> {
-    let context = match (new.context_id, new.language) {
-        (Some(_), Some(_)) => {
-            return Err(invalid("language", "a context has its own, so leave it out").into());
-        }
-        (Some(id), None) => id,
-        (None, name) => language(name.as_deref()).name().into(),
-    };
+async fn run_cell(
+    State(app): State<App>,
+    Named(sandbox): Named,
+    JsonBody(new): JsonBody<NewCell>,
+) -> ApiResult<Response> {
+    if new.context_id.is_some() && new.language.is_some() {
+        return Err(invalid("language", "a context has its own, so leave it out").into());
+    }
     check_variables("envs", &new.envs)?;
     let timeout = read_timeout("timeout", new.timeout.as_deref())?;
-    let cell = Cell { code: new.code, env: new.envs, timeout };
-    let mut events = sandbox.enter().await?.run_cell(&context, cell).await?;
-    let events = stream::poll_fn(move |waker| events.poll_recv(waker));
+    let interrupt_grace = match read_duration("interrupt_grace", new.interrupt_grace.as_deref())? {
+        Some(Duration::ZERO) => return Err(invalid("interrupt_grace", "give a time above zero").into()),
+        Some(grace) => grace,
+        None => app.node.interrupt_grace(),
+    };
+    let cell = Cell { code: new.code, env: new.envs, timeout, interrupt_grace };
+    let session = sandbox.enter().await?;
+    let context = match new.context_id {
+        Some(id) => id,
+        None => session.default_context_id(&language(new.language.as_deref())).await?,
+    };
+    let mut events = session.run_cell(&context, cell).await?;
+    let wants_clear = new.clear_events;
+    let events = stream::poll_fn(move |waker| events.poll_recv(waker))
+        .filter(move |event| ready(wants_clear || !matches!(event, interpreter::CellEvent::Clear { .. })));
     Ok(lines::respond(events.map(|event| serde_json::json!(translate(event)))))
 }
 
@@ -65,7 +81,10 @@ fn translate(event: interpreter::CellEvent) -> CellEvent {
         }
         interpreter::CellEvent::Output { stream: Stream::Stderr, text } => CellEvent::Stderr { text },
         interpreter::CellEvent::Output { text, .. } => CellEvent::Stdout { text },
-        interpreter::CellEvent::Result { main, formats } => CellEvent::Result { is_main: main, formats },
+        interpreter::CellEvent::Result(CellResult { is_main, formats, display_id, is_update }) => {
+            CellEvent::Result { is_main, formats, display_id, is_update }
+        }
+        interpreter::CellEvent::Clear { wait } => CellEvent::Clear { wait },
         interpreter::CellEvent::Error(CellError { name, value, traceback }) => {
             CellEvent::Error { name, value, traceback }
         }

@@ -7,6 +7,7 @@
 
 mod bash;
 mod javascript;
+pub mod jupyter;
 mod python;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use arenite_protocol::Stdio;
 use serde::Deserialize;
 
 use super::language::CellLanguage;
-use super::types::{CellError, Formats};
+use super::types::{CellError, CellResult, Context};
 use crate::instance::{Command, Instance};
 
 /// A driver is no more trusted than the code that it runs.
@@ -28,21 +29,24 @@ pub enum Message {
     /// Both have the request's number.
     Begin(u64),
     End(u64),
-    Result {
-        main: bool,
-        formats: Formats,
+    Result(CellResult),
+    Clear {
+        wait: bool,
     },
     Error(CellError),
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
-pub async fn command(instance: &Instance, language: &CellLanguage) -> Result<Command> {
-    let command = match language {
+pub async fn command(instance: &Instance, context: &Context) -> Result<Command> {
+    let command = match &context.language {
         CellLanguage::Python => python::command(),
         CellLanguage::JavaScript => javascript::command(instance, false).await?,
         CellLanguage::TypeScript => javascript::command(instance, true).await?,
         CellLanguage::Bash => bash::command(),
-        CellLanguage::Kernel(name) => return Err(Error::invalid(format!("there is no language {name:?}"))),
+        CellLanguage::Kernel(name) => match &context.kernel {
+            Some(kernel) => jupyter::command(kernel),
+            None => return Err(Error::invalid(format!("the context has no kernel for {name:?}"))),
+        },
     };
     Ok(Command { stdio: Stdio::Driven, ..command })
 }

@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use arenite_common::Result;
 use arenite_node::Session;
-use arenite_sandbox::interpreter::{Cell, CellError, CellEvent, CellEvents, CellLanguage, Context, Formats};
+use arenite_sandbox::interpreter::{
+    Cell, CellError, CellEvent, CellEvents, CellLanguage, CellResult, Context, Formats,
+};
 use arenite_sandbox::{CHUNK, Stream};
 use axum::Json;
 use axum::body::Body;
@@ -23,7 +25,7 @@ use crate::compat::e2b::error::{ApiError, ApiResult};
 use crate::request::{self, invalid};
 use arenite_api::time::write_time;
 
-const FIELDS: [(&str, &str); 11] = [
+const FIELDS: [(&str, &str); 14] = [
     ("text/plain", "text"),
     ("text/html", "html"),
     ("text/markdown", "markdown"),
@@ -35,7 +37,14 @@ const FIELDS: [(&str, &str); 11] = [
     ("application/javascript", "javascript"),
     ("application/json", "json"),
     ("application/vnd.arenite.columns+json", "data"),
+    ("application/vnd.arenite.chart+json", "chart"),
+    // Code that was written for E2B may use its names in a raw bundle.
+    ("e2b/data", "data"),
+    ("e2b/chart", "chart"),
 ];
+
+/// An E2B sandbox has their default contexts from its start. Here each starts with its first cell.
+const ALWAYS_LISTED: [CellLanguage; 2] = [CellLanguage::Python, CellLanguage::JavaScript];
 
 /// How long the start of a line waits for its end.
 const LINE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -53,41 +62,62 @@ struct InterpreterRequest {
 
 impl InterpreterRequest {
     fn language(&self) -> CellLanguage {
-        self.language.as_deref().map_or(CellLanguage::Python, CellLanguage::named)
+        given(&self.language).map_or(CellLanguage::Python, CellLanguage::named)
     }
 }
 
-fn view(Context { id, language, cwd }: Context) -> Value {
+/// E2B takes an empty field for a missing one.
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+/// E2B also knows Python's default context as `default`.
+fn context_id(id: &str) -> &str {
+    if id == "default" { "python" } else { id }
+}
+
+async fn list_contexts(session: &Session) -> Result<Value> {
+    let defaults = ALWAYS_LISTED.map(|language| session.default_context(language));
+    let mut others = session.contexts().await?;
+    others.retain(|context| !defaults.iter().any(|default| default.id == context.id));
+    Ok(defaults.into_iter().chain(others).map(view).collect())
+}
+
+fn view(Context { id, language, cwd, .. }: Context) -> Value {
     json!({"id": id, "language": language.name(), "cwd": cwd})
 }
 
-pub async fn serve(session: Session, request: Request) -> ApiResult<Response> {
+pub async fn serve(session: Session, request: Request, interrupt_grace: Duration) -> ApiResult<Response> {
     let (parts, body) = request.into_parts();
     let request: InterpreterRequest = request::json(body).await?;
     let answer = match (&parts.method, &parts.uri.path().split('/').skip(1).collect::<Vec<_>>()[..]) {
-        (&Method::POST, ["execute"]) => return Ok(execute(session, request).await?),
+        (&Method::POST, ["execute"]) => return Ok(execute(session, request, interrupt_grace).await?),
         (&Method::POST, ["contexts"]) => {
-            view(session.create_context(request.language(), request.cwd.as_deref()).await?)
+            view(session.create_context(request.language(), given(&request.cwd)).await?)
         }
-        (&Method::GET, ["contexts"]) => session.contexts().await?.into_iter().map(view).collect(),
-        (&Method::DELETE, ["contexts", id]) => session.delete_context(id).await?.into(),
-        (&Method::POST, ["contexts", id, "restart"]) => session.restart_context(id).await?.into(),
+        (&Method::GET, ["contexts"]) => list_contexts(&session).await?,
+        (&Method::DELETE, ["contexts", id]) => session.delete_context(context_id(id)).await?.into(),
+        (&Method::POST, ["contexts", id, "restart"]) => session.restart_context(context_id(id)).await?.into(),
         _ => return Err(ApiError::no_route(&parts.uri)),
     };
     Ok(Json(answer).into_response())
 }
 
-async fn execute(session: Session, request: InterpreterRequest) -> Result<Response> {
-    let context = match &request.context_id {
-        Some(_) if request.language.is_some() => {
+async fn execute(
+    session: Session,
+    request: InterpreterRequest,
+    interrupt_grace: Duration,
+) -> Result<Response> {
+    let context = match given(&request.context_id) {
+        Some(_) if given(&request.language).is_some() => {
             return Err(invalid("language", "a context has its own, so leave it out"));
         }
-        Some(id) => id.clone(),
-        None => request.language().name().into(),
+        Some(id) => context_id(id).to_owned(),
+        None => session.default_context_id(&request.language()).await?,
     };
     let code = request.code.ok_or_else(|| invalid("code", "it is missing"))?;
     let instance = (*session).clone();
-    let cell = Cell { code, env: request.env_vars.unwrap_or_default(), timeout: None };
+    let cell = Cell { code, env: request.env_vars.unwrap_or_default(), timeout: None, interrupt_grace };
     let events = session.run_cell(&context, cell).await?;
     // There are no keep-alive lines: the Python SDK's timeout is for a silence, and they would put it off for ever.
     let lines =
@@ -154,7 +184,9 @@ fn translate(event: CellEvent) -> Vec<Value> {
         CellEvent::Output { stream, text } => {
             (false, output(if stream == Stream::Stderr { "stderr" } else { "stdout" }, &text))
         }
-        CellEvent::Result { main, formats } => (false, result(main, formats)),
+        // E2B's protocol cannot withdraw output, and its own server drops these too.
+        CellEvent::Clear { .. } | CellEvent::Result(CellResult { is_update: true, .. }) => return Vec::new(),
+        CellEvent::Result(CellResult { is_main, formats, .. }) => (false, result(is_main, formats)),
         CellEvent::Error(CellError { name, value, traceback }) => {
             (false, json!({"type": "error", "name": name, "value": value, "traceback": traceback}))
         }
@@ -176,9 +208,7 @@ fn result(main: bool, mut formats: Formats) -> Value {
     {
         line["text"] = inner.into();
     }
-    if !formats.is_empty() {
-        line["extra"] = formats.into();
-    }
+    line["extra"] = formats.into();
     line
 }
 

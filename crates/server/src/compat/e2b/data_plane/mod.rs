@@ -88,7 +88,9 @@ async fn answer(
         (ENVD_PORT | INTERPRETER_PORT, "/health") => StatusCode::NO_CONTENT.into_response(),
         (ENVD_PORT, "/files") => transfer::serve(session, request).await.into_response(),
         (ENVD_PORT, _) => methods::serve(e2b, sandbox, session, request).await,
-        (INTERPRETER_PORT, _) => cells::serve(session, request).await.into_response(),
+        (INTERPRETER_PORT, _) => {
+            cells::serve(session, request, e2b.node.interrupt_grace()).await.into_response()
+        }
         _ => forward(sandbox, session, port, request).await.into_response(),
     }
 }
