@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import Nap, images, wait_for
+from harness import Host, Nap, images, wait_for
 from harness.box import HOME
 from harness.cells import Answer, Notebook, need_r, until_output
 from harness.disks import Sandbox, error_of
+from harness.host import variant
 from harness.mcp_client import over_http
 from harness.server import Server
 
@@ -73,7 +74,7 @@ def test_a_child_process_is_heard_and_a_question_is_not_waited_for(shared):
 
 
 def test_an_error_fails_the_cell_and_the_next_one_runs(shared):
-    answer = r(shared, 'f <- function() stop("no good"); f(); cat("late")')
+    answer = r(shared, 'f <- function() stop("no good"); f()\ncat("late")')
     assert (answer.status, answer.stdout, len(answer.of("error"))) == ("failed", "", 1)
     assert "no good" in answer.error["value"] and "f()" in answer.error["traceback"]
     assert r(shared, "cat(is.function(f))").stdout == "TRUE"
@@ -106,8 +107,11 @@ def test_a_kernel_that_asks_for_it_is_interrupted_by_a_message(shared):
 
 
 def test_a_running_kernel_has_no_port_or_file_and_leaves_the_home_alone(shared):
-    r(shared, "plot(1)")
-    assert shared.sandbox.output("ls -A . /dev/shm; ss -Htln").split() == [".:", "json.py", "/dev/shm:"]
+    r(shared, "1")
+    # R keeps a cache of fonts once it has drawn.
+    found = shared.sandbox.output("find . /dev/shm ! -type d ! -path './.cache/fontconfig/*'; ss -Htln")
+    assert found.split() == ["./json.py"]
+    assert shared.sandbox.output("ls -A -I .cache . /dev/shm").split() == [".:", "json.py", "/dev/shm:"]
     # Its sockets are there, but their names are gone.
     assert "/dev/shm/arenite-kernel-" in shared.sandbox.output("ss -Hxl")
 
@@ -189,6 +193,11 @@ def test_an_image_without_jupyter_client_says_how_to_get_it(server):
     message = refusal(book, "cells:run", code="1", language="r")
     assert "python, javascript, typescript, bash" in message and "python3-jupyter-client" in message
     assert book.contexts() == []
+
+
+def test_a_back_end_without_sockets_refuses_kernels():
+    with Host(variant("process-user")) as host, Server(host) as server:
+        assert "needs sockets" in refusal(Notebook(Sandbox.create(server)), "contexts", language="r")
 
 
 def test_a_model_gets_a_plot_and_the_output_that_a_notebook_would_end_with(server):

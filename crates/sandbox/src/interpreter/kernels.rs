@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use arenite_common::{Error, Result};
+use arenite_isolation::Backend;
 use arenite_protocol::{Outcome, Stdio};
 
 use super::drivers::jupyter;
@@ -25,6 +26,11 @@ type Installed = BTreeMap<String, String>;
 /// Also returns the one name under which its contexts are listed, whichever was asked for.
 pub async fn find(instance: &Instance, wanted: &str) -> Result<(CellLanguage, Kernel)> {
     let missing = format!("the sandbox has no language {wanted:?}; choose one of {OWN_LANGUAGES}");
+    if instance.facts().backend == Backend::Process {
+        return Err(Error::invalid(format!(
+            "{missing}. A Jupyter kernel needs sockets, which the process back end lacks; use another back end"
+        )));
+    }
     for python in PYTHONS {
         let Some(installed) = list(instance, python).await? else { continue };
         let Some(name) = choose(&installed, wanted) else {

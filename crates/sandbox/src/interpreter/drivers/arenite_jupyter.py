@@ -90,6 +90,13 @@ def send_result(content: Json, is_main: bool = False, is_update: bool = False) -
     send("result", {"main": is_main, "formats": formats, "display_id": display_id, "update": is_update})
 
 
+def send_help(data: Json) -> None:
+    """What a notebook would show in its pager."""
+    if "text/plain" in data:
+        data["text/plain"] = COLOUR.sub("", data["text/plain"])
+    send_result({"data": data})
+
+
 def send_error(content: Json) -> None:
     lines = content.get("traceback") or []
     fields = {
@@ -376,7 +383,8 @@ class Bridge:
             if message is None:
                 continue
             kind, content = message["msg_type"], message["content"]
-            is_ours = (message["parent_header"] or {}).get("msg_id") == request
+            cause = message["parent_header"] or {}
+            is_ours = cause.get("msg_id") == request
             if is_ours and kind == "status":
                 busy_since = busy_since or time.monotonic()
                 is_idle = content.get("execution_state") == "idle"
@@ -384,7 +392,8 @@ class Bridge:
                 reply = content
             elif is_ours and kind == "error":
                 error = error or content
-            elif not silent:
+            # An earlier cell's thread is heard too, but not what the kernel said as it started.
+            elif not silent and (is_ours or cause.get("msg_type") == "execute_request"):
                 send_output(kind, content)
         self.forward_pipes()
         if error:
@@ -401,7 +410,7 @@ class Bridge:
                 return
         for payload in self.execute(code).get("payload") or []:
             if payload.get("source") == "page":
-                send_result(payload)
+                send_help(payload.get("data") or {})
             elif payload.get("source") == "ask_exit" and not payload.get("keepkernel"):
                 os._exit(0)
         if variables:

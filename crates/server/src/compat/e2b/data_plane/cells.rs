@@ -119,7 +119,7 @@ async fn execute(
     let instance = (*session).clone();
     let cell = Cell { code, env: request.env_vars.unwrap_or_default(), timeout: None, interrupt_grace };
     let events = session.run_cell(&context, cell).await?;
-    // There are no keep-alive lines: the Python SDK's timeout is for a silence, and they would put it off for ever.
+    // There are no keep-alive lines: an older Python SDK's timeout is for a silence, which they would never allow.
     let lines =
         stream::unfold((WholeLines { events, next: None }, instance), async |(mut events, instance)| {
             let event = events.next().await?;
