@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Host, Nap, images, wait_for
+from harness import Host, Nap, images, need, wait_for
 from harness.box import HOME
 from harness.cells import Answer, Notebook, need_r, until_output
 from harness.disks import Sandbox, error_of
@@ -107,6 +107,7 @@ def test_a_kernel_that_asks_for_it_is_interrupted_by_a_message(shared):
 
 
 def test_a_running_kernel_has_no_port_or_file_and_leaves_the_home_alone(shared):
+    need("ss")
     r(shared, "1")
     # R keeps a cache of fonts once it has drawn.
     found = shared.sandbox.output("find . /dev/shm ! -type d ! -path './.cache/fontconfig/*'; ss -Htln")

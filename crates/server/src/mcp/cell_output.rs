@@ -18,14 +18,14 @@ const MOST_UPDATES: usize = 8;
 enum Shown {
     Text(String),
     /// `None` if it is damaged or too large.
-    Image(Option<ContentBlock>),
+    Image(Option<Box<ContentBlock>>),
 }
 
 impl Shown {
     fn of(formats: &Formats) -> Self {
         let text = |kind: &str| formats.get(kind)?.as_str();
         if let Some(encoded) = text("image/png").or(text("image/jpeg")) {
-            return Self::Image(media::of_base64(encoded));
+            return Self::Image(media::of_base64(encoded).map(Box::new));
         }
         // The plain text of IPython's `Markdown` and the like is only the name of the class.
         let plain = text("text/plain").filter(|plain| !plain.starts_with("<IPython.core.display."));
@@ -91,7 +91,7 @@ impl CellOutput {
     fn show(&mut self, shown: Shown) {
         match shown {
             Shown::Text(text) => self.text.add_line(&text),
-            Shown::Image(Some(image)) if self.images.len() < MOST_IMAGES => self.images.push(image),
+            Shown::Image(Some(image)) if self.images.len() < MOST_IMAGES => self.images.push(*image),
             Shown::Image(_) => self.images_left_out += 1,
         }
     }
