@@ -7,16 +7,18 @@
 
 mod bash;
 mod javascript;
+pub mod jupyter;
 mod python;
 
 use std::collections::BTreeMap;
 
+use arenite_common::{Error, Result};
 use arenite_protocol::Stdio;
 use serde::Deserialize;
 
-use super::types::{CellError, Formats};
-use crate::instance::Command;
-use crate::language::Language;
+use super::language::CellLanguage;
+use super::types::{CellError, CellResult, Context};
+use crate::instance::{Command, Instance};
 
 /// A driver is no more trusted than the code that it runs.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
@@ -27,21 +29,26 @@ pub enum Message {
     /// Both have the request's number.
     Begin(u64),
     End(u64),
-    Result {
-        main: bool,
-        formats: Formats,
+    Result(CellResult),
+    Clear {
+        wait: bool,
     },
     Error(CellError),
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
-pub fn command(language: Language) -> Command {
-    let command = match language {
-        Language::Python => python::command(),
-        Language::JavaScript => javascript::command(),
-        Language::Bash => bash::command(),
+pub async fn command(instance: &Instance, context: &Context) -> Result<Command> {
+    let command = match &context.language {
+        CellLanguage::Python => python::command(),
+        CellLanguage::JavaScript => javascript::command(instance, false).await?,
+        CellLanguage::TypeScript => javascript::command(instance, true).await?,
+        CellLanguage::Bash => bash::command(),
+        CellLanguage::Kernel(name) => match &context.kernel {
+            Some(kernel) => jupyter::command(kernel),
+            None => return Err(Error::invalid(format!("the context has no kernel for {name:?}"))),
+        },
     };
-    Command { stdio: Stdio::Driven, ..command }
+    Ok(Command { stdio: Stdio::Driven, ..command })
 }
 
 pub fn request(number: u64, count: u64, code: &str, env: &BTreeMap<String, String>) -> Vec<u8> {
