@@ -21,6 +21,7 @@ BLOCKS = {block.name: block for page in PAGES for block in blocks(page)}
 NOT_RUN = {
     "README.md#arenite": "builds Arenite, and runs this suite",
     "back-ends.md#your-machine": "needs a second machine; tests/hosts/test_other_machines.py stands in",
+    "e2b.md#e2b-sdks-2": "needs PyPI; tests/interpreter/test_example_image.py stands in",
     "linux-differences.md#cpythons-tests-inside-and-outside": "runs this suite",
     "mcp.md#the-skill": "needs the npm registry",
     "network.md#network": "needs the internet",
@@ -77,11 +78,6 @@ def stand_in_for_the_internet(host: Host, text: str) -> None:
     """What a block would download is there already."""
     if "python:3.12-slim" in text:
         images.build(host, host.tree({"Dockerfile": "FROM host\nENV A=b\n"}), name="python:3.12-slim")
-    if "examples/e2b/code-interpreter-v1" in text:
-        shown = host.outside(["python3", "-m", "pip", "show", "pandas", "matplotlib"]).stdout
-        need(
-            len(re.findall("^Name: ", shown, re.M)) == 2, "pip, pandas and matplotlib for the system's Python"
-        )
 
 
 @pytest.mark.parametrize("name", RUN)

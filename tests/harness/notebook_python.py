@@ -3,9 +3,19 @@
 It is apart from the system's Python, where every other test of cells would pay for importing IPython.
 """
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from .basics import REPOSITORY, need
+from .cells import Notebook
+from .disks import Sandbox
+from .host import Word
+from .server import Server
+
+# For the `startup` of a notebook.
+WITHOUT_IPYTHON = "import sys; sys.modules['IPython'] = None"
+WITH_IPYTHON_7 = "import sys; sys.path.insert(0, sys.prefix + '/old')"
 
 
 def notebook_python() -> Path:
@@ -15,6 +25,13 @@ def notebook_python() -> Path:
     return folder
 
 
-def old_ipython() -> Path:
-    """A folder for `PYTHONPATH` with IPython 7."""
-    return notebook_python() / "old"
+@contextlib.contextmanager
+def notebook(server: Server, startup: str | None = None) -> Iterator[Notebook]:
+    """A sandbox with that Python, which first runs `startup` whenever it starts."""
+    options: list[Word] = ["--python", notebook_python(), "--net", "none", "--env", "GIVEN=at creation"]
+    if startup:
+        folder = server.host.tree({"sitecustomize.py": startup})
+        options += ["--mount", f"{folder}:/startup", "--env", "PYTHONPATH=/startup"]
+    sandbox = Sandbox.create(server, *options)
+    yield Notebook(sandbox)
+    sandbox.do("rm")

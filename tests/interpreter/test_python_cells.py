@@ -169,7 +169,9 @@ Rich()
     answer = book.run(code)
     forms = {"text/html": "<b>x</b>", "image/png": "iVBORw==", "application/json": {"a": None, "2": [1, 2]}}
     assert answer.main == {"text/plain": "rich", "text/csv": "a,b", **forms}
-    assert [sorted(forms) for forms in answer.shown] == [["text/plain"]] * 2 + [["text/html", "text/plain"]]
+    assert [sorted(forms) for forms in answer.shown] == [["text/plain"]] * 2 + [["text/html"]]
+    assert "_repr_latex_ failed with ValueError" in answer.stderr
+    assert "image/svg+xml was left out" in answer.stderr
 
 
 def test_a_frame_with_dates_and_infinities_is_valid_json(book):

@@ -87,7 +87,7 @@ def displays_itself(value: object) -> bool:
     except NotImplementedError:
         return False
     except ModuleNotFoundError as error:
-        if error.name != "IPython":
+        if str(error.name).partition(".")[0] != "IPython":
             raise
         arenite_formats.warn(errors.needs_ipython(f"{type(value).__name__}._ipython_display_"))
         return False

@@ -26,7 +26,7 @@ def needs_ipython(what: str) -> str:
 
 
 def hint(error: BaseException) -> str | None:
-    if type(error) is ModuleNotFoundError and error.name == "IPython":
+    if type(error) is ModuleNotFoundError and str(error.name).partition(".")[0] == "IPython":
         return needs_ipython("This import")
     if type(error) is NameError:
         name = message(error).partition("'")[2].partition("'")[0]

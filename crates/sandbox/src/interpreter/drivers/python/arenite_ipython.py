@@ -9,6 +9,7 @@ import contextlib
 import importlib.util
 import os
 import sys
+import warnings
 from pathlib import Path
 from subprocess import CalledProcessError
 
@@ -168,11 +169,16 @@ class ZMQInteractiveShell(interactiveshell.InteractiveShell):
     def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
         error: Any = (exc_tuple or sys.exc_info())[1]
         # IPython's traceback can take longer than an interrupted cell is given to end.
-        if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError":
+        is_interrupt = isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError"
+        if is_interrupt or is_ipythons_fault(error):
             shown_errors.append((error, None))
             return
         show = super().showtraceback
-        imports.isolated(lambda: show(exc_tuple, *arguments, **options))
+        try:
+            imports.isolated(lambda: show(exc_tuple, *arguments, **options))
+        except Exception:
+            # As when the working folder is gone. The cell's own error is the one to report.
+            shown_errors.append((error, None))
 
     def _showtraceback(self, etype: object, evalue: BaseException, stb: list[str]) -> None:
         shown_errors.append((evalue, self.InteractiveTB.stb2text(stb)))
@@ -209,6 +215,8 @@ def prepare() -> ModuleType:
         if open_store:
             interactiveshell.PickleShareDB = open_store
     shell.register_magics(StoreMagics)
+    # It would come in some later cell, after one that IPython could not begin.
+    warnings.filterwarnings("ignore", "coroutine 'InteractiveShell.run_cell_async' was never awaited")
     # IPython puts it there only during a cell, but pandas looks for it whenever it is imported.
     vars(builtins)["get_ipython"] = shell.get_ipython
     # Some versions of IPython import well on a newer Python, and then can run nothing.
@@ -238,6 +246,10 @@ def enter_sandbox() -> None:
     folders[:] = [Path.cwd() if folders and isinstance(folders[0], Path) else os.getcwd()]
 
 
+def is_ipythons_fault(error: BaseException) -> bool:
+    return not has_run_code and not isinstance(error, (SyntaxError, InputRejected, KeyboardInterrupt))
+
+
 def run_cell(source: str, count: int) -> bool:
     """Returns false if an earlier cell has broken IPython so that it could not begin this one."""
     global has_run_code
@@ -251,8 +263,7 @@ def run_cell(source: str, count: int) -> bool:
     except BaseException as error:
         failure = error
     channel.interruptible = False
-    is_cells_fault = has_run_code or isinstance(failure, (SyntaxError, InputRejected, KeyboardInterrupt))
-    if failure is not None and not is_cells_fault:
+    if failure is not None and is_ipythons_fault(failure):
         errors.ipython_failure = errors.summary(failure)
         arenite_formats.warn(f"this cell runs without IPython, which failed with {errors.ipython_failure}")
         channel.allow_interrupts()
