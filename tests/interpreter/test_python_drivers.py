@@ -81,6 +81,19 @@ def test_a_signal_between_cells_costs_no_state(shared):
     assert_works(shared, "a signal")
 
 
+def test_a_signal_handler_may_show_things(shared):
+    code = """
+import signal
+signal.signal(signal.SIGALRM, lambda *_: display({"text/plain": "tick"}, raw=True))
+for _ in range(20):
+    signal.setitimer(signal.ITIMER_REAL, 0.0002)
+    display({"text/plain": "x" * 10_000}, raw=True)
+signal.setitimer(signal.ITIMER_REAL, 0);
+"""
+    texts = [formats["text/plain"] for formats in shared.run(code, timeout="60s").shown]
+    assert texts.count("x" * 10_000) == 20 and "tick" in texts
+
+
 @pytest.mark.parametrize(
     "wait", ["time.sleep(60)", "await asyncio.sleep(60)", "!sleep 60", "lines = !sleep 60"]
 )
@@ -160,6 +173,12 @@ def test_a_broken_ipython_costs_only_what_needs_it(server, fault):
         assert_works(book, fault)
         assert book.run("display(1)").shown == [{"text/plain": "1"}]
         assert "needs IPython, which failed here" in book.run("%timeit 1").error["value"]
+
+
+def test_an_ipython_that_a_cell_installs_displays_before_a_restart(server):
+    with notebook(server, WITHOUT_IPYTHON) as book:
+        book.text("import sys; del sys.modules['IPython']; from IPython.display import HTML, display")
+        assert book.run("display(HTML('<b>x</b>'))").shown[0]["text/html"] == "<b>x</b>"
 
 
 def test_without_ipython_a_chosen_back_end_keeps_its_figures_open(server):

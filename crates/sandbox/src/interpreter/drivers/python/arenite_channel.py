@@ -23,6 +23,8 @@ sending = RLock()
 in_cell = interruptible = interrupted = False
 # What a cell's own signal handler raised while the driver could not be disturbed.
 postponed: list[BaseException] = []
+# The first is being sent. A signal handler that shows something meanwhile adds to these.
+outbox: list[bytes] = []
 
 
 def connect() -> None:
@@ -75,6 +77,14 @@ def read_request() -> list[str]:
     return fields[:-2]
 
 
+def send_outbox() -> None:
+    for message in outbox:
+        descriptor, rest = descriptors.channel(), memoryview(message + b"\n")
+        while rest:
+            rest = rest[transfer(write, descriptor, rest) :]
+        transfer(incoming.read, 1)
+
+
 def send(message: bytes) -> None:
     """An interrupt waits until the line is whole, and has been answered."""
     global interruptible
@@ -92,12 +102,14 @@ def send(message: bytes) -> None:
         was_interruptible = is_main and interruptible
         if is_main:
             interruptible = False
+        is_outermost = not outbox
         try:
-            descriptor, rest = descriptors.channel(), memoryview(message + b"\n")
-            while rest:
-                rest = rest[transfer(write, descriptor, rest) :]
-            transfer(incoming.read, 1)
+            outbox.append(message)
+            if is_outermost:
+                send_outbox()
         finally:
+            if is_outermost:
+                outbox.clear()
             if is_main:
                 interruptible = was_interruptible
     if was_interruptible:

@@ -53,12 +53,14 @@ def repair_streams() -> None:
     """Reopens what is closed. A stream that a cell has replaced with one that works is left alone."""
     for descriptor, name in enumerate(STREAMS):
         found = identity(descriptor)
+        if found != identities[descriptor] and identity(copies + descriptor) != identities[descriptor]:
+            continue
         if found is None:
             dup2(copies + descriptor, descriptor)
         stream = getattr(sys, name, None)
         try:
             is_closed = stream is None or getattr(stream, "closed", False)
-        except ValueError:
+        except Exception:
             is_closed = True
         # As in a notebook, pointing descriptor 1 elsewhere does not silence `print` in later cells.
         is_diverted = found not in (None, identities[descriptor])

@@ -48,6 +48,7 @@ def prepare() -> None:
         if not isinstance(error, ModuleNotFoundError) or error.name != "IPython":
             give_up_ipython(error)
         vars(builtins)["display"] = plain.display
+        imports.watch("IPython.display", adapt_library)
     imports.watch("linecache", plain.cache_sources)
     for name in LIBRARIES:
         imports.watch(name, adapt_library)

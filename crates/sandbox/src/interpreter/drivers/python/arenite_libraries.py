@@ -115,7 +115,15 @@ def adapt_plotly(module: Any) -> None:
         module.renderers.default = "arenite"
 
 
+def adapt_ipython(module: Any) -> None:
+    """For an IPython that a cell has installed, or whose shell is broken. With no shell, these print."""
+    module.display, module.DisplayHandle = display, arenite_display.DisplayHandle
+    module.update_display = lambda value, **options: display(value, update=True, **options)
+    module.clear_output = lambda wait=False: arenite_formats.clear(wait)
+
+
 ADAPTERS = {
+    "IPython.display": adapt_ipython,
     "matplotlib": adapt_matplotlib,
     "matplotlib.pyplot": adapt_pyplot,
     "pandas": adapt_pandas,
