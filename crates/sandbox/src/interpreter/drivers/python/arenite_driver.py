@@ -39,8 +39,9 @@ main = type(sys)("__main__")
 def prepare() -> None:
     global ipython, main
     try:
+        # First, so that without IPython nothing more is compiled.
+        __import__("IPython")
         import arenite_ipython
-        import IPython  # type: ignore[import-not-found]  # noqa: F401
 
         main = arenite_ipython.prepare()
         ipython = arenite_ipython
