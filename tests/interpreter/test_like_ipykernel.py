@@ -65,6 +65,9 @@ class Outcome:
                 shown.append({name: it for name, it in item.items() if with_text or name != "text/plain"})
         fields = ["name", "value", "traceback"] if with_traceback else ["name", "value"]
         error = self.error and {name: steady(self.error[name]) for name in fields}
+        if error and with_traceback:
+            # IPython quotes a failing line's neighbours by other rules if the cell's name looks like a path.
+            error["traceback"] = " ".join(re.sub(r"(?m)^ +\d+ .*", "", error["traceback"]).split())
         return {"shown": shown, "stderr": steady(self.stderr), "error": error}
 
 
