@@ -25,7 +25,8 @@ IMPORTS = {
     "egress": {"common", "sys"},
     "image": {"common", "sys"},
     "common": set(),
-    "agent": {"protocol", "sys"},
+    "agent": {"memory", "protocol", "sys"},
+    "memory": {"protocol", "sys"},
     "protocol": set(),
     "sys": set(),
 }

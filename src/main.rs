@@ -12,6 +12,7 @@ mod log;
 mod mcp;
 mod network;
 mod options;
+mod python_start;
 mod report;
 mod run;
 mod serve;
@@ -22,8 +23,8 @@ mod usage;
 
 use std::process::ExitCode;
 
-use arenite_project::diff;
 use arenite_project::packages::installer;
+use arenite_project::{diff, warm};
 use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
 
@@ -62,6 +63,7 @@ fn main() -> ExitCode {
         Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
         Some(diff::NAME) => return ExitCode::from(u8::from(diff::main().is_err())),
         Some(installer::NAME) => return ExitCode::from(u8::from(installer::main().is_err())),
+        Some(warm::NAME) => return ExitCode::from(u8::from(warm::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
         _ => {}
     }

@@ -37,6 +37,11 @@ pub struct Report {
     pub hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interpreter: Option<String>,
+    /// For a Python that could have started from a memory file: whether it did, and if not, why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm_start: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cold_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_files: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,6 +113,8 @@ impl Report {
             message,
             warnings,
             interpreter: None,
+            warm_start: None,
+            cold_reason: None,
             changed_files: None,
             deleted_files: None,
             launch_warnings: 0,

@@ -13,7 +13,9 @@ fn main() {
     }
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
-    for input in ["crates/agent", "crates/protocol", "crates/sys", "Cargo.toml", "Cargo.lock"] {
+    for input in
+        ["crates/agent", "crates/memory", "crates/protocol", "crates/sys", "Cargo.toml", "Cargo.lock"]
+    {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let (target, output) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));

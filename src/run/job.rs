@@ -5,7 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use arenite_common::DataDir;
 use arenite_project::oneshot::{Job, OneShot};
-use arenite_sandbox::{Ending, Event, Execution, Instance, Limits, Outcome, Scope, Stdio, Stream, Update};
+use arenite_sandbox::{
+    Ending, Event, Execution, Instance, Limits, Outcome, PythonStartKind, Scope, Stdio, Stream, Update,
+};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -125,6 +127,14 @@ async fn run_command(
         report.hint = tail.hint(facts.online);
     }
     report.interpreter = sandbox.interpreter.as_ref().map(|path| path.to_string_lossy().into_owned());
+    match execution.python_start.take() {
+        Some(PythonStartKind::Warm) => report.warm_start = Some(true),
+        Some(PythonStartKind::Cold { reason }) => {
+            report.warm_start = Some(false);
+            report.cold_reason = Some(reason);
+        }
+        None => {}
+    }
     if captured.truncated && !options.collect {
         report.warnings.push("the output was cut short; raise --max-output to see more".into());
     }

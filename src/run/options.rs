@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arenite_builder::images::Image;
+use arenite_catalog::DEFAULT_WORKSPACE;
 use arenite_common::DataDir;
 use arenite_common::units::{parse_duration, parse_size};
 use arenite_project::oneshot::{Job, Source};
@@ -19,6 +20,7 @@ use super::job::{RunOptions, Stdin};
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::network::{Forward, NetworkMode, OperatorOptions, PolicyOptions};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
+use crate::python_start::PythonStartOptions;
 
 const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
        arenite run [OPTIONS] -c CODE [ARGS]...
@@ -65,6 +67,8 @@ pub struct Options {
     diff: Option<PathBuf>,
     #[command(flatten)]
     pub resources: HostResourceOptions,
+    #[command(flatten)]
+    python_start: PythonStartOptions,
     /// Run each line of this file, or of stdin with -, as a job, and print a report for each
     #[arg(long, value_name = "FILE", allow_hyphen_values = true, conflicts_with_all = ["code", "words", "out", "diff", "ports"])]
     pub batch: Option<PathBuf>,
@@ -189,6 +193,7 @@ impl Options {
         if let Some(path) = &self.diff {
             self.prepare_diff(path)?;
         }
+        let python = self.python_start.check()?;
         let job = Job {
             source,
             arguments,
@@ -199,8 +204,10 @@ impl Options {
                 network: network.ceiling,
                 needs_network: !self.ports.is_empty(),
                 resources,
+                memory_files: python.memory_files(data.path(), DEFAULT_WORKSPACE),
                 ..SandboxSpec::new(backend, self.limits())
             },
+            python,
             project,
             private: network.private,
             lists_changes: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),

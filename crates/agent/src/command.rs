@@ -8,7 +8,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
-use arenite_protocol::{ByteBuf, CHUNK, CommandInfo, CommandSpec, Ending, Outcome, StartStep, Stdio, Stream};
+use arenite_protocol::{
+    ByteBuf, CHUNK, CommandInfo, CommandSpec, Ending, Outcome, PythonStart, StartStep, Stdio, Stream,
+};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::Signal;
@@ -76,7 +78,12 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn start(spec: CommandSpec, workload: &Workload, fork_reaper: bool) -> Self {
+    pub fn start(
+        spec: CommandSpec,
+        python: Option<PythonStart>,
+        workload: &Workload,
+        fork_reaper: bool,
+    ) -> Self {
         let now = Instant::now();
         let counters = &workload.counters;
         let baseline = Baseline {
@@ -88,7 +95,7 @@ impl Command {
         let start = || {
             let (ours, theirs) =
                 stdio::open(spec.stdio, spec.user).map_err(|error| failure(StartStep::Confine, error))?;
-            let reaper = Reaper::start(&spec, theirs, workload, fork_reaper)
+            let reaper = Reaper::start(&spec, python.as_ref(), theirs, workload, fork_reaper)
                 .map_err(|error| failure(StartStep::Fork, error))?;
             Ok((ours, reaper))
         };
@@ -99,7 +106,7 @@ impl Command {
         let terminal = matches!(spec.stdio, Stdio::Terminal(_));
         Self {
             reaper,
-            events: Events { pid: None, log: OutputLog::new(2), ending: None },
+            events: Events { cold_start: None, pid: None, log: OutputLog::new(2), ending: None },
             readers: Vec::new(),
             stdin: Stdin::new(ours.stdin, terminal),
             driven: spec.stdio == Stdio::Driven,
@@ -231,6 +238,9 @@ impl Command {
     /// Follows the processes: their start, their limits and their end.
     pub fn supervise(&mut self, tree: Option<&Tree>, counters: &UsageCounters) {
         self.reaper.listen();
+        if let Some(cold) = self.reaper.cold_start.take() {
+            self.events.cold_start = Some(cold);
+        }
         if !self.running() {
             return;
         }

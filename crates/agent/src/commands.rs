@@ -9,7 +9,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{
-    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, Usage, frame,
+    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, PythonStart, Refusal, Reply, Scope, Usage,
+    frame,
 };
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
@@ -79,7 +80,7 @@ impl Commands {
         })
     }
 
-    pub fn start(&mut self, spec: CommandSpec) -> Result<u64, Refusal> {
+    pub fn start(&mut self, spec: CommandSpec, python: Option<PythonStart>) -> Result<u64, Refusal> {
         if self.find(&spec.id).is_ok() {
             return Err(Refusal::CommandExists);
         }
@@ -97,8 +98,10 @@ impl Commands {
         // Only PID 1 is safe from its children's signals.
         let is_alone = self.emptied == self.serial && rustix::process::getpid().is_init();
         self.serial += 1;
-        self.all
-            .insert(self.serial, Command::start(spec, &self.workload, self.workload.reapers && !is_alone));
+        self.all.insert(
+            self.serial,
+            Command::start(spec, python, &self.workload, self.workload.reapers && !is_alone),
+        );
         self.live.insert(self.serial);
         Ok(self.serial)
     }

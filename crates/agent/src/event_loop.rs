@@ -209,7 +209,14 @@ impl EventLoop {
         let commands = &mut self.commands;
         match request {
             Request::Start(spec) => {
-                return Ok(Route::Reader { serial: commands.start(*spec)?, after: 0, until: None });
+                return Ok(Route::Reader { serial: commands.start(*spec, None)?, after: 0, until: None });
+            }
+            Request::StartPython(spec, python) => {
+                return Ok(Route::Reader {
+                    serial: commands.start(*spec, Some(python))?,
+                    after: 0,
+                    until: None,
+                });
             }
             Request::Attach { command, after, follow } => {
                 let serial = commands.find(&command)?;

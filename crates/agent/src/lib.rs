@@ -19,9 +19,11 @@ mod network;
 mod output_log;
 mod outputs;
 mod program;
+mod python;
 mod reader;
 mod reaper;
 mod relay;
+mod search_path;
 mod stdin;
 mod stdio;
 mod sudo;
@@ -34,7 +36,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use arenite_protocol::{Launch, frame};
+use arenite_protocol::{Launch, SAVE_PYTHON, frame};
 use arenite_sys::signals::{self, SignalQueue};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 
@@ -47,6 +49,11 @@ use crate::workload::Workload;
 pub fn main() -> ExitCode {
     if sudo::is_invoked() {
         return sudo::client::main();
+    }
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == SAVE_PYTHON) {
+        let Err(error) = python::save() else { return ExitCode::SUCCESS };
+        eprintln!("{error}");
+        return ExitCode::FAILURE;
     }
     let Some((descriptors, socket)) =
         std::env::args().nth(1).and_then(|argument| BootDescriptors::find(&argument).ok())

@@ -2,17 +2,18 @@
 //!
 //! This is the one place that sets a command's start state.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use arenite_protocol::{ByteBuf, CommandSpec, StartStep, Stdio};
+use arenite_protocol::{ByteBuf, ColdStart, CommandSpec, PythonStart, StartStep, Stdio};
 use arenite_sys::process::{Executable, exec};
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 
 use crate::boot::SessionLeader;
+use crate::search_path;
 use crate::workload::Workload;
 
 pub type StartFailure = (StartStep, i32);
@@ -23,25 +24,33 @@ pub fn failure(step: StartStep, error: impl Into<io::Error>) -> StartFailure {
 
 pub fn exec_program(
     spec: &CommandSpec,
+    python: Option<&PythonStart>,
     stdio: &[OwnedFd],
     workload: &Workload,
     entered: io::Result<()>,
+    report_cold_start: impl FnOnce(ColdStart),
 ) -> Result<std::convert::Infallible, StartFailure> {
     entered
         .and_then(|()| set_start_state(spec, stdio, workload.session_leader))
         .map_err(|error| failure(StartStep::Confine, error))?;
     process::chdir(spec.workdir.as_slice()).map_err(|error| failure(StartStep::Workdir, error))?;
-    let invalid = failure(StartStep::Exec, Errno::INVAL);
-    let strings = |list: &[ByteBuf]| -> Result<Vec<_>, _> {
-        list.iter().map(|s| CString::new(s.to_vec()).or(Err(invalid))).collect()
-    };
-    let mut argv = strings(&spec.argv)?;
-    let env = strings(&spec.env)?;
-    let _code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
+    let mut argv = c_strings(&spec.argv)?;
+    let mut env = c_strings(&spec.env)?;
+    let code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
     workload.disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
-    let program = spec.argv.first().ok_or(invalid)?;
+    if let Some(python) = python {
+        let cold_env = c_strings(&overlay(&spec.env, &python.cold_env))?;
+        if code.is_some() {
+            report_cold_start(ColdStart { reason: "its code is too long".into(), is_stale: false });
+        } else {
+            report_cold_start(crate::python::exec_warm(python, &argv, &env, &cold_env));
+        }
+        env = cold_env;
+    }
+    let program = spec.argv.first().ok_or(failure(StartStep::Exec, Errno::INVAL))?;
+    let path = spec.env.iter().find_map(|entry| entry.strip_prefix(b"PATH="));
     let mut last_failure = failure(StartStep::Exec, Errno::NOENT);
-    for candidate in candidates(program, &spec.env) {
+    for candidate in search_path::candidates(program, path) {
         let mut error = Errno::from_io_error(&exec(Executable::Path(&candidate), &argv, &env));
         if error == Some(Errno::NOEXEC) && is_text(&candidate) {
             // As `execvp` does, take a text file with no shebang for a shell script.
@@ -61,14 +70,22 @@ pub fn exec_program(
     Err(last_failure)
 }
 
-fn candidates(program: &[u8], env: &[ByteBuf]) -> Vec<CString> {
-    if program.contains(&b'/') || program.is_empty() {
-        return CString::new(program).into_iter().collect();
+fn c_strings<T: AsRef<[u8]>>(list: &[T]) -> Result<Vec<CString>, StartFailure> {
+    let strings = list.iter().map(|bytes| CString::new(bytes.as_ref()));
+    strings.collect::<Result<_, _>>().or(Err(failure(StartStep::Exec, Errno::INVAL)))
+}
+
+fn overlay(env: &[ByteBuf], changes: &[(OsString, OsString)]) -> Vec<Vec<u8>> {
+    let mut env: Vec<Vec<u8>> = env.iter().map(|entry| entry.to_vec()).collect();
+    for (name, value) in changes {
+        let start = [name.as_encoded_bytes(), b"="].concat();
+        let entry = [&start, value.as_encoded_bytes()].concat();
+        match env.iter_mut().find(|old| old.starts_with(&start)) {
+            Some(old) => *old = entry,
+            None => env.push(entry),
+        }
     }
-    let path = env.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(b"/usr/bin:/bin");
-    let within =
-        |folder: &[u8]| CString::new([if folder.is_empty() { b"." } else { folder }, b"/", program].concat());
-    path.split(|byte| *byte == b':').flat_map(within).collect()
+    env
 }
 
 fn is_text(path: &CString) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use arenite_protocol::{CHUNK, Ending, Event, Refusal, Reply};
+use arenite_protocol::{CHUNK, ColdStart, Ending, Event, Refusal, Reply};
 
 use crate::connection::Connection;
 use crate::output_log::{OutputLog, Pages};
@@ -16,6 +16,8 @@ const PACE: Duration = Duration::from_millis(2);
 
 /// A command's events so far.
 pub struct Events {
+    /// The first reader is told this, before event 1.
+    pub cold_start: Option<ColdStart>,
     /// Event 1, once the program runs.
     pub pid: Option<u32>,
     /// Events 2 and up.
@@ -86,6 +88,11 @@ impl Reader {
         }
         if number > events.last() || self.resumes_at(events).is_some_and(|at| Instant::now() < at) {
             return false;
+        }
+        if number == 1
+            && let Some(cold) = events.cold_start.take()
+        {
+            self.connection.queue(&Reply::ColdStart(cold));
         }
         let event = match (events.pid, events.ending) {
             (_, Some(ending)) if number == events.last() => Event::Ended(ending),

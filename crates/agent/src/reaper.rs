@@ -6,11 +6,12 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use arenite_protocol::{CommandSpec, StartStep, frame};
+use arenite_protocol::{ColdStart, CommandSpec, PythonStart, StartStep, frame};
 use arenite_sys::process::{Fork, Reaped, wait_without_reaping};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Pid, WaitOptions};
+use serde::{Deserialize, Serialize};
 
 use crate::boot::SessionLeader;
 use crate::program::{StartFailure, exec_program, failure};
@@ -24,8 +25,16 @@ pub fn exit_of(reaped: Reaped) -> Exit {
     (reaped.status, reaped.cpu, reaped.peak_resident_bytes)
 }
 
-/// What the new process says before it becomes the program: its pid, then any failure.
-type StartReport = Result<u32, StartFailure>;
+/// What the new process says before it becomes the program.
+#[derive(Serialize, Deserialize)]
+enum StartReport {
+    Pid(u32),
+    Cold(ColdStart),
+    Failed(StartFailure),
+}
+
+/// So that all of a start's reports come in one read.
+const LONGEST_REASON: usize = 400;
 
 pub struct Reaper {
     /// `None` once it has been reaped.
@@ -34,6 +43,7 @@ pub struct Reaper {
     pub orphaned: bool,
     pub main: Option<Pid>,
     pub failure: Option<StartFailure>,
+    pub cold_start: Option<ColdStart>,
     pub exit: Option<Exit>,
     /// Closes when the program has been executed, or has failed to be.
     start_reports: Option<OwnedFd>,
@@ -44,6 +54,7 @@ impl Reaper {
     /// Unless it is to be `forked`, the agent is the reaper itself, which saves a fork.
     pub fn start(
         spec: &CommandSpec,
+        python: Option<&PythonStart>,
         stdio: Vec<OwnedFd>,
         workload: &Workload,
         forked: bool,
@@ -62,10 +73,15 @@ impl Reaper {
         let start_program = || {
             workload.fork(spec.user, spec.groups.as_deref(), &inherited, |entered| {
                 if forked {
-                    let _ = frame::send(&start_pipe, &StartReport::Ok(process::getpid().as_raw_pid() as u32));
+                    let _ =
+                        frame::send(&start_pipe, &StartReport::Pid(process::getpid().as_raw_pid() as u32));
                 }
-                let Err(failure) = exec_program(spec, &stdio, workload, entered);
-                let _ = frame::send(&start_pipe, &StartReport::Err(failure));
+                let report_cold_start = |mut cold: ColdStart| {
+                    cold.reason.truncate(cold.reason.floor_char_boundary(LONGEST_REASON));
+                    let _ = frame::send(&start_pipe, &StartReport::Cold(cold));
+                };
+                let Err(failure) = exec_program(spec, python, &stdio, workload, entered, report_cold_start);
+                let _ = frame::send(&start_pipe, &StartReport::Failed(failure));
                 127
             })
         };
@@ -91,7 +107,7 @@ impl Reaper {
             match start() {
                 Ok(main) => reap_tree(main, &exit),
                 Err(error) => {
-                    drop(frame::send(&start_pipe, &StartReport::Err(failure(StartStep::Fork, error))))
+                    drop(frame::send(&start_pipe, &StartReport::Failed(failure(StartStep::Fork, error))))
                 }
             }
             0
@@ -111,6 +127,7 @@ impl Reaper {
             orphaned: false,
             main: None,
             failure,
+            cold_start: None,
             exit: None,
             start_reports: None,
             exit_reports: None,
@@ -128,12 +145,13 @@ impl Reaper {
 
     /// Takes in what has been reported so far.
     pub fn listen(&mut self) {
-        let mut buffer = [0; 128];
+        let mut buffer = [0; 128 + LONGEST_REASON];
         while let Some(mut reports) = read_or_close(&mut self.start_reports, &mut buffer) {
             while let Ok(Some((report, len))) = frame::decode::<StartReport>(reports, reports.len()) {
                 match report {
-                    Ok(pid) => self.main = Pid::from_raw(pid as i32),
-                    Err(failure) => self.failure = Some(failure),
+                    StartReport::Pid(pid) => self.main = Pid::from_raw(pid as i32),
+                    StartReport::Cold(cold) => self.cold_start = Some(cold),
+                    StartReport::Failed(failure) => self.failure = Some(failure),
                 }
                 reports = &reports[len..];
             }

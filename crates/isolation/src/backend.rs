@@ -83,6 +83,7 @@ abilities! {
     FixedAddresses:       No     Yes     No     Yes       "let a debugger turn address randomisation off";
     ThirtyTwoBitPrograms: No     Yes     Yes    Yes       "run 32-bit x86 programs";
     OwnBootId:            Yes    Yes     No     No        "give each start a boot id of its own";
+    WarmStarts:           No     Yes     No     No        "start Python from a memory file, and preload modules";
     CallersView:          Yes    Yes     No     Yes       "use folders that only the caller's mount namespace has";
 }
 

@@ -12,6 +12,8 @@ use rustix::io::Errno;
 
 static AGENT: &[u8] = include_bytes!(env!("ARENITE_AGENT"));
 
+pub const AGENT_DIGEST: &str = env!("ARENITE_AGENT_DIGEST");
+
 /// Where the sandbox sees the executable, if another program starts it or it is also `sudo`. No snapshot has `/dev`.
 pub const AGENT_INSIDE: &str = "/dev/.arenite-agent";
 
@@ -24,7 +26,7 @@ const UNUSED_LIFE: Duration = Duration::from_secs(7 * 86_400);
 /// A file in `images`, whose pages all sandboxes share. A sandbox can reach the file that its agent
 /// runs from, so run it only through a read-only mount.
 pub fn stored(images: &Path) -> io::Result<PathBuf> {
-    let path = images.join(concat!("agent-", env!("ARENITE_AGENT_DIGEST")));
+    let path = images.join(format!("agent-{AGENT_DIGEST}"));
     match age(&path) {
         None => {
             remove_unused(images);

@@ -136,4 +136,7 @@ pub struct Facts {
     pub sudo: bool,
     #[serde(default)]
     pub unenforced: Unenforced,
+    /// The folder in the cache from which it gets memory files.
+    #[serde(default)]
+    pub warm_group: Option<PathBuf>,
 }

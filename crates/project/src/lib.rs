@@ -6,5 +6,6 @@ pub mod oneshot;
 pub mod packages;
 mod project;
 pub mod python;
+pub mod warm;
 
 pub use project::{Project, diff};

@@ -17,6 +17,7 @@ mod disk;
 mod files;
 pub mod frame;
 mod messages;
+mod python;
 mod usage;
 
 pub use accounts::*;
@@ -25,6 +26,7 @@ pub use command::*;
 pub use disk::*;
 pub use files::*;
 pub use messages::*;
+pub use python::*;
 pub use serde_bytes::ByteBuf;
 pub use usage::*;
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::{
-    Account, Change, CommandFilter, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event, FileInfo, Ids,
-    Scope, Stream, TerminalSize, Usage,
+    Account, Change, ColdStart, CommandFilter, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event,
+    FileInfo, Ids, PythonStart, Scope, Stream, TerminalSize, Usage,
 };
 
 pub const VERSION: u32 = 1;
@@ -99,6 +99,8 @@ pub enum Request {
         command: String,
         offset: u64,
     },
+    /// As `Start`. [`Reply::ColdStart`] comes before the events, if the memory file was not used.
+    StartPython(Box<CommandSpec>, PythonStart),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -135,6 +137,7 @@ pub enum Reply {
     Driven(Vec<String>),
     Account(Account),
     Change(Change),
+    ColdStart(ColdStart),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

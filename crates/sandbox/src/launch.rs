@@ -1,10 +1,14 @@
 //! Starts a sandbox. Every sandbox is started here, by `run` itself or by a launcher process.
 
 use arenite_common::{Context, Error, Result};
-use arenite_isolation::{self as isolation, Ability, Backend, ErrorKind, Facts, LaunchMode, Tether};
+use arenite_image::Image;
+use arenite_isolation::{
+    self as isolation, Ability, Access, Backend, ErrorKind, Facts, LaunchMode, Mount, Tether,
+};
 use rustix::process::Pid;
 
 use crate::spec::{Mode, Place, SandboxSpec};
+use crate::warm::cache::{Group, GroupSpec, MOUNT_POINT};
 
 pub struct Launched {
     /// The sandbox's first process.
@@ -21,8 +25,10 @@ pub fn launch(spec: &SandboxSpec, place: &Place) -> Result<Launched> {
     let mut passed_over = Vec::new();
     let mut backends = spec.backends.iter().peekable();
     while let Some(backend) = backends.next() {
-        match launch_on(*backend, spec, place) {
+        let group = warm_group(*backend, spec);
+        match launch_on(*backend, spec, place, group.as_ref()) {
             Ok(isolation::Launched { pid, tether, mut facts }) => {
+                facts.warm_group = group.map(|group| group.0);
                 if place.mode == Mode::OneCommand {
                     facts.layout.workdir = Some(facts.layout.run_workdir.clone());
                 }
@@ -44,13 +50,39 @@ pub fn launch(spec: &SandboxSpec, place: &Place) -> Result<Launched> {
     Err(Error::invalid("no back end was named"))
 }
 
+/// `None` also where the cache cannot be written, since Python can do without it.
+fn warm_group(backend: Backend, spec: &SandboxSpec) -> Option<Group> {
+    if !backend.can(Ability::WarmStarts) {
+        return None;
+    }
+    let owner = spec.memory_files.clone()?;
+    let (python, packages) = (spec.resources.python.clone(), spec.resources.packages.clone());
+    let mut real_sources = Vec::new();
+    for mount in python.iter().flat_map(|python| &python.mounts) {
+        real_sources.push(mount.source.canonicalize().ok()?);
+    }
+    // A fork of a `host` sandbox seldom has another Python. If it has, it starts cold.
+    let image = spec.image.clone().filter(|image| image.name != Image::HOST);
+    let (user, sudo) = (spec.user.clone(), spec.sudo);
+    Group::open(&GroupSpec { owner, image, user, sudo, python, real_sources, packages }).ok()
+}
+
 fn launch_on(
     backend: Backend,
     spec: &SandboxSpec,
     place: &Place,
+    group: Option<&Group>,
 ) -> Result<isolation::Launched, isolation::Error> {
     if spec.needs_network {
         backend.require(Ability::Network)?;
+    }
+    let mut mounts = spec.resources.all_mounts();
+    if let Some(group) = group {
+        mounts.push(Mount {
+            source: group.files(),
+            destination: MOUNT_POINT.into(),
+            access: Access::Programs,
+        });
     }
     let is_one_command = place.mode == Mode::OneCommand;
     isolation::launch(&isolation::Spec {
@@ -69,7 +101,7 @@ fn launch_on(
         user: spec.user.clone(),
         sudo: spec.sudo,
         limits: spec.limits,
-        mounts: spec.resources.all_mounts(),
+        mounts,
         hidden: spec.resources.hidden(),
         // The policy of any other sandbox can be changed while it runs.
         online: !is_one_command || !spec.network.is_none(),

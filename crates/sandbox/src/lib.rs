@@ -24,6 +24,7 @@ mod resources;
 pub mod scratch;
 mod snapshot;
 mod spec;
+pub mod warm;
 pub mod worker;
 
 /// Outbound network, as callers describe and observe it.
@@ -49,7 +50,9 @@ pub use descriptors::{check_descriptors_for_command, descriptor_limit, spare_des
 pub use disk::{DiskEnforcer, DiskMonitor, Reserve, StartKind};
 pub use environment::{Environment, check_variable};
 pub use folders::Folders;
-pub use instance::{Captured, Command, Execution, Files, Input, Instance, LimitChange, MAX_ARGUMENT, Update};
+pub use instance::{
+    Captured, Command, Execution, Files, Input, Instance, LimitChange, MAX_ARGUMENT, PythonStartKind, Update,
+};
 pub use language::Language;
 pub use launch::{Launched, launch};
 pub use limits::{LimitRequest, check_limits_are_enforced};
@@ -59,3 +62,5 @@ pub use resources::{HostResources, ProjectOverlay, Python};
 pub use scratch::Scratch;
 pub use snapshot::{NEEDS_OVERLAY, PendingSnapshot};
 pub use spec::{Mode, Place, SandboxSpec};
+pub use warm::options::PythonOptions;
+pub use warm::starts::WarmStarts;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::resources::HostResources;
+use crate::warm::cache::Owner;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SandboxSpec {
@@ -26,6 +27,8 @@ pub struct SandboxSpec {
     /// Whether to refuse a back end that has neither network nor ports.
     pub needs_network: bool,
     pub resources: HostResources,
+    /// Without this, Python starts cold and preloads nothing.
+    pub memory_files: Option<Owner>,
 }
 
 impl SandboxSpec {
@@ -45,6 +48,7 @@ impl SandboxSpec {
             network: Policy::default(),
             needs_network: false,
             resources: HostResources::default(),
+            memory_files: None,
         }
     }
 }

@@ -15,8 +15,12 @@ pub mod mount_table;
 pub mod mounts;
 pub mod namespaces;
 pub mod process;
+#[cfg(target_arch = "x86_64")]
+pub mod restorer;
 pub mod routes;
 pub mod seccomp_notify;
 pub mod signals;
 pub mod sockets;
 pub mod space;
+#[cfg(target_arch = "x86_64")]
+pub mod trace;

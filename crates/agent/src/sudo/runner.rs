@@ -121,7 +121,7 @@ fn run(
         cpu_time: None,
     };
     let entered = workload.become_user(spec.user, spec.groups.as_deref());
-    let Err((step, errno)) = exec_program(&spec, stdio, workload, entered);
+    let Err((step, errno)) = exec_program(&spec, None, stdio, workload, entered, drop);
     let program = String::from_utf8_lossy(&spec.argv[0]);
     let cause = io::Error::from_raw_os_error(errno);
     Err(match step {

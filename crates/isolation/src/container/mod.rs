@@ -173,6 +173,7 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         one_id,
         sudo: spec.sudo,
         unenforced: cgroups.unenforced(),
+        warm_group: None,
     };
     Ok(Launched { pid, tether, facts })
 }

@@ -149,6 +149,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         one_id: false,
         sudo: spec.sudo,
         unenforced: Unenforced { disk: true, ..enforced.unenforced() },
+        warm_group: None,
     };
     Ok(Launched { pid, tether, facts })
 }

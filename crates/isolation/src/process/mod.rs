@@ -158,6 +158,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
             one_id: true,
             sudo: false,
             unenforced: cgroups.unenforced(),
+            warm_group: None,
         },
     })
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arenite_egress::IpNet;
-use arenite_sandbox::SandboxSpec;
 use arenite_sandbox::copy::{Destination, Item};
+use arenite_sandbox::warm::command_line::is_python;
+use arenite_sandbox::{PythonOptions, SandboxSpec};
 
-use super::source::Source;
+use super::source::{Interpreter, Source};
 use crate::project::Project;
 
 #[derive(Clone)]
@@ -17,6 +18,7 @@ pub struct Job {
     pub source: Option<Source>,
     pub arguments: Vec<OsString>,
     pub sandbox: SandboxSpec,
+    pub python: PythonOptions,
     pub project: Option<Project>,
     /// Destinations are relative to the working folder.
     pub copies: Vec<Item>,
@@ -38,6 +40,7 @@ impl Job {
             source: None,
             arguments: argv.into_iter().map(Into::into).collect(),
             sandbox,
+            python: PythonOptions::default(),
             project: None,
             copies: Vec::new(),
             files: Vec::new(),
@@ -46,6 +49,15 @@ impl Job {
             private: Vec::new(),
             lists_changes: false,
         }
+    }
+
+    pub(super) fn runs_python(&self) -> bool {
+        let program = match self.source.as_ref().map(|source| &source.interpreter) {
+            Some(Interpreter::Python(_)) => return true,
+            Some(Interpreter::Other(words)) => words.first(),
+            None => self.arguments.first(),
+        };
+        program.is_some_and(|program| is_python(program))
     }
 
     /// Whether files are put into the working folder.

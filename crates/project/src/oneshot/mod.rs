@@ -19,7 +19,8 @@ use arenite_isolation::{self as isolation, Running, Tether};
 use arenite_protocol::Scope;
 use arenite_sandbox::scratch::PIN;
 use arenite_sandbox::{
-    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, Scratch, StartKind, launch,
+    Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, Scratch, StartKind,
+    WarmStarts, launch,
 };
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -61,6 +62,9 @@ impl OneShot {
             job.sandbox.resources.project = Some(overlay);
         }
         job.sandbox.needs_network |= !job.sandbox.network.is_none();
+        if !job.runs_python() {
+            job.sandbox.memory_files = None;
+        }
         isolation::make_room_for_cgroups();
         let scratch = Scratch::new(data)?;
         if let Some(image) = &job.sandbox.image {
@@ -78,8 +82,10 @@ impl OneShot {
         warnings.extend(facts.warnings.iter().cloned());
         let running = Running::child(scratch.path(), pid, facts.backend).step("take hold of the sandbox")?;
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });
+        let instance = Instance::new(running, facts, job.sandbox.env.clone(), gateway);
+        instance.set_warm_starts(WarmStarts::new(job.python.clone(), &job.sandbox.limits));
         Ok(Self {
-            instance: Instance::new(running, facts, job.sandbox.env.clone(), gateway),
+            instance,
             warnings,
             passed_over,
             interpreter: None,

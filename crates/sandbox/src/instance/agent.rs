@@ -88,6 +88,7 @@ impl Agent {
     fn acquire_permit(&self, request: &Request) -> Result<Option<DescriptorPermit>> {
         let purpose = match request {
             Request::Start(_)
+            | Request::StartPython(..)
             | Request::Attach { .. }
             | Request::Input { .. }
             | Request::InputAt { .. }

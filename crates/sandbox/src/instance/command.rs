@@ -9,6 +9,7 @@ use arenite_common::{Error, Result};
 use arenite_protocol::{Account, CommandSpec, Ids, LONGEST_NOTE, Stdio};
 
 use crate::environment::{self, Environment, check_variable};
+use crate::warm::recipe::Imports;
 
 pub struct Command {
     /// The program, then its arguments. No shell is involved.
@@ -26,6 +27,8 @@ pub struct Command {
     pub stdio: Stdio,
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
+    /// For Python: what the program begins by doing, which a memory file may have done already.
+    pub first_imports: Imports,
 }
 
 /// With no program yet.
@@ -48,13 +51,8 @@ impl Command {
             stdio: Stdio::Pipes { stdin: false, merged: false },
             timeout: None,
             cpu_time: None,
+            first_imports: Imports::default(),
         }
-    }
-
-    /// For messages.
-    pub(super) fn program(&self) -> String {
-        let Some(program) = self.argv.first() else { return String::new() };
-        program.to_string_lossy().chars().take(256).collect()
     }
 
     fn check(&self) -> Result<()> {

@@ -1,20 +1,43 @@
 //! Starts commands in a sandbox, and reaches those that have been started.
 
 use arenite_common::Result;
-use arenite_protocol::{CommandFilter, CommandInfo, Reply, Request, Scope, Stream, TerminalSize};
+use arenite_protocol::{
+    CommandFilter, CommandInfo, CommandSpec, PythonStart, Reply, Request, Scope, Stream, TerminalSize,
+};
 
 use super::command::Command;
-use super::execution::{Execution, Input};
+use super::execution::{Execution, Input, PythonStartKind};
 use super::handle::Instance;
 
 impl Instance {
     /// Returns once the agent knows the command, so that input and signals for it cannot overtake it.
-    pub async fn start(&self, command: Command) -> Result<Execution> {
-        let program = command.program();
-        let timeout = command.timeout;
+    pub async fn start(&self, mut command: Command) -> Result<Execution> {
+        let first_imports = std::mem::take(&mut command.first_imports);
         let spec = command.into_spec(self.environment(), self.workdir(), self.facts().layout.user)?;
-        let id = spec.id.clone();
-        let connection = self.agent().open(Request::Start(spec.into()), format!("run {program:?}")).await?;
+        let Some(mut choice) = self.warm_starts().choose(&spec, first_imports, self.facts())? else {
+            return self.start_spec(spec, None).await;
+        };
+        let mut execution = self.start_spec(spec, Some(std::mem::take(&mut choice.start))).await?;
+        execution.python_start = Some(match choice.finish(execution.take_cold_start()) {
+            Some(reason) => PythonStartKind::Cold { reason },
+            None => PythonStartKind::Warm,
+        });
+        Ok(execution)
+    }
+
+    pub(crate) async fn start_spec(
+        &self,
+        spec: CommandSpec,
+        python: Option<PythonStart>,
+    ) -> Result<Execution> {
+        let program = spec.argv.first().map(|program| String::from_utf8_lossy(program)).unwrap_or_default();
+        let program: String = program.chars().take(256).collect();
+        let (id, timeout) = (spec.id.clone(), spec.timeout);
+        let request = match python {
+            Some(python) => Request::StartPython(spec.into(), python),
+            None => Request::Start(spec.into()),
+        };
+        let connection = self.agent().open(request, format!("run {program:?}")).await?;
         Execution::new(self.agent().clone(), connection, id, program, timeout).wait_for_first_reply().await
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arenite_common::{ErrorKind, Result, off_runtime};
-use arenite_protocol::{self as protocol, Ending, Event, Outcome, Reply, Stream};
+use arenite_protocol::{self as protocol, ColdStart, Ending, Event, Outcome, Reply, Stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::agent::{Agent, PauseCount};
@@ -26,11 +26,19 @@ pub enum Update {
     },
 }
 
+/// How a Python that could have had a memory file has started.
+pub enum PythonStartKind {
+    Warm,
+    Cold { reason: String },
+}
+
 /// Dropping this stops nothing: the command runs on, and can be attached to.
 pub struct Execution {
     agent: Arc<Agent>,
     connection: Connection,
     pub id: String,
+    pub python_start: Option<PythonStartKind>,
+    cold_start: Option<ColdStart>,
     program: String,
     /// It has been received, and not yet been given out.
     first_reply: Option<Reply>,
@@ -93,6 +101,8 @@ impl Execution {
             agent,
             connection,
             id,
+            python_start: None,
+            cold_start: None,
             program,
             first_reply: None,
             began: Instant::now(),
@@ -102,14 +112,28 @@ impl Execution {
     }
 
     pub(super) async fn wait_for_first_reply(mut self) -> Result<Self> {
-        self.first_reply = Some(self.receive().await?);
+        let mut first = self.receive().await?;
+        if let Reply::ColdStart(cold) = first {
+            self.cold_start = Some(cold);
+            first = self.receive().await?;
+        }
+        self.first_reply = Some(first);
         self.connection.step = format!("follow {:?}", self.program);
         Ok(self)
     }
 
+    pub(crate) fn take_cold_start(&mut self) -> Option<ColdStart> {
+        self.cold_start.take()
+    }
+
     /// The next update, or `None` after the last. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Update>> {
-        let reply = match self.receive().await {
+        let mut received = self.receive().await;
+        // It was meant for the caller that started the command, who has gone.
+        if let Ok(Reply::ColdStart(_)) = received {
+            received = self.receive().await;
+        }
+        let reply = match received {
             Ok(reply) => reply,
             Err(error) => self.reply_if_out_of_memory().ok_or(error)?,
         };

@@ -2,10 +2,10 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
-use arenite_common::{Context, Result};
+use arenite_common::{Context, Result, lock};
 use arenite_egress::Gateway;
 use arenite_isolation::{Facts, HeldMounts, Running};
 use arenite_protocol::{Account, Ids, Reply, Request, Usage};
@@ -18,6 +18,7 @@ use super::uploads::UploadsInFlight;
 use crate::descriptor_budget::DescriptorBudget;
 use crate::environment::{self, Environment};
 use crate::interpreter::ContextTable;
+use crate::warm::starts::WarmStarts;
 
 pub(super) struct Inner {
     pub network: Network,
@@ -28,6 +29,7 @@ pub(super) struct Inner {
     environment: Environment,
     workdir: PathBuf,
     contexts: ContextTable,
+    warm_starts: Mutex<WarmStarts>,
 }
 
 #[derive(Clone)]
@@ -46,6 +48,7 @@ impl Instance {
             environment,
             workdir: facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone(),
             contexts: ContextTable::default(),
+            warm_starts: Mutex::default(),
             facts,
         }))
     }
@@ -58,6 +61,15 @@ impl Instance {
     /// Empty unless it is a server's sandbox.
     pub fn workspace(&self) -> &str {
         self.agent().budget.get().map_or("", |budget| budget.workspace())
+    }
+
+    /// For the commands that start from now on.
+    pub fn set_warm_starts(&self, settings: WarmStarts) {
+        *lock(&self.0.warm_starts) = settings;
+    }
+
+    pub(super) fn warm_starts(&self) -> WarmStarts {
+        lock(&self.0.warm_starts).clone()
     }
 
     pub fn facts(&self) -> &Facts {

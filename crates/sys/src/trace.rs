@@ -1,0 +1,137 @@
+//! Stops, examines and steers a child with `ptrace`.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use libc::{c_uint, user_regs_struct};
+use rustix::process::Pid;
+
+use crate::errno::check;
+
+pub type Registers = user_regs_struct;
+
+/// The size of the x87 and SSE registers, as `fxsave` stores them.
+pub const FLOAT_REGISTERS: usize = 512;
+
+/// Why a tracee is not running.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    /// It is about to enter the kernel, or to leave it.
+    SystemCall,
+    /// It has forked, and the child is a tracee too.
+    Forked(Pid),
+    /// It has executed another program.
+    Executed,
+    Signal(i32),
+    Exited,
+}
+
+/// One thread. Its tracer must be the thread that started it.
+pub struct Tracee(Pid);
+
+impl Tracee {
+    /// Returns it stopped, before the program's first instruction. It dies with this process.
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        // SAFETY: the closure makes one system call, and touches no memory.
+        unsafe {
+            command.pre_exec(|| check(libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize)).map(drop))
+        };
+        let tracee = Self::adopt(Pid::from_child(&command.spawn()?))?;
+        let options = libc::PTRACE_O_TRACESYSGOOD
+            | libc::PTRACE_O_TRACEFORK
+            | libc::PTRACE_O_TRACEEXEC
+            | libc::PTRACE_O_EXITKILL;
+        tracee.request(libc::PTRACE_SETOPTIONS, 0, options as usize)?;
+        Ok(tracee)
+    }
+
+    /// Waits for the first stop of a new tracee, such as the child of [`Stop::Forked`].
+    pub fn adopt(pid: Pid) -> io::Result<Self> {
+        let tracee = Self(pid);
+        match tracee.wait()? {
+            Stop::Signal(_) => Ok(tracee),
+            _ => Err(io::Error::other("the process ended before it could be traced")),
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.0
+    }
+
+    /// For the requests that write nothing to this process's memory.
+    fn request(&self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: the callers' requests take plain integers.
+        check(unsafe { libc::ptrace(request, self.0.as_raw_pid(), address, data) }).map(drop)
+    }
+
+    /// # Safety
+    /// `request` must write no more than a `T`, and any bytes must be a valid `T`.
+    unsafe fn read<T>(&self, request: c_uint) -> io::Result<T> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut value: T = std::mem::zeroed();
+            check(libc::ptrace(request, self.0.as_raw_pid(), size_of::<T>(), &raw mut value))?;
+            Ok(value)
+        }
+    }
+
+    fn wait(&self) -> io::Result<Stop> {
+        let mut status = 0;
+        // SAFETY: the pointer is valid for the write.
+        check(unsafe { libc::waitpid(self.0.as_raw_pid(), &mut status, libc::__WALL) })?;
+        if !libc::WIFSTOPPED(status) {
+            return Ok(Stop::Exited);
+        }
+        match (status >> 16, libc::WSTOPSIG(status)) {
+            (libc::PTRACE_EVENT_FORK, _) => {
+                // SAFETY: the message is one word.
+                let child: u64 = unsafe { self.read(libc::PTRACE_GETEVENTMSG)? };
+                Ok(Stop::Forked(Pid::from_raw(child as i32).ok_or(io::ErrorKind::InvalidData)?))
+            }
+            (libc::PTRACE_EVENT_EXEC, _) => Ok(Stop::Executed),
+            (_, signal) if signal == libc::SIGTRAP | 0x80 => Ok(Stop::SystemCall),
+            (_, signal) => Ok(Stop::Signal(signal)),
+        }
+    }
+
+    /// Gives it `signal`, unless that is zero, and lets it run to its next stop.
+    pub fn resume(&self, signal: i32) -> io::Result<Stop> {
+        self.request(libc::PTRACE_SYSCALL, 0, signal as usize)?;
+        self.wait()
+    }
+
+    pub fn detach(self) -> io::Result<()> {
+        self.request(libc::PTRACE_DETACH, 0, 0)
+    }
+
+    pub fn registers(&self) -> io::Result<Registers> {
+        // SAFETY: this is the request's own structure, of integers.
+        unsafe { self.read(libc::PTRACE_GETREGS) }
+    }
+
+    pub fn set_registers(&self, registers: &Registers) -> io::Result<()> {
+        self.request(libc::PTRACE_SETREGS, 0, std::ptr::from_ref(registers).expose_provenance())
+    }
+
+    pub fn float_registers(&self) -> io::Result<[u8; FLOAT_REGISTERS]> {
+        // SAFETY: this is the size of the request's structure.
+        unsafe { self.read(libc::PTRACE_GETFPREGS) }
+    }
+
+    /// The address, size and signature of its restartable-sequences area. The address is zero if it has none.
+    pub fn rseq(&self) -> io::Result<[u64; 3]> {
+        // SAFETY: this request is told the size, and its structure is of integers.
+        let area: libc::ptrace_rseq_configuration =
+            unsafe { self.read(libc::PTRACE_GET_RSEQ_CONFIGURATION)? };
+        Ok([area.rseq_abi_pointer, area.rseq_abi_size.into(), area.signature.into()])
+    }
+
+    /// Makes it stop with SIGTRAP whenever it reaches `address`. This uses a debug register, so its memory stays as
+    /// it is, and its threads and children are not affected.
+    pub fn break_at(&self, address: u64) -> io::Result<()> {
+        let register = |number: usize| std::mem::offset_of!(libc::user, u_debugreg) + 8 * number;
+        self.request(libc::PTRACE_POKEUSER, register(0), address as usize)?;
+        self.request(libc::PTRACE_POKEUSER, register(7), 1)
+    }
+}
