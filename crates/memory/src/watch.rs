@@ -192,8 +192,16 @@ impl Watcher {
                 return Err(io::Error::other(format!("it writes {}", path.display())));
             }
         }
-        for ((path, mut look), mut digest) in seen {
-            if written.contains(&path) {
+        let is_listed = |folder: &Path| {
+            let is_strict = !module_folders.iter().any(|it| it == folder);
+            is_strict && seen.contains_key(&(folder.into(), Look::Listing))
+        };
+        for ((path, look), digest) in &seen {
+            let (path, mut look, mut digest) = (path.clone(), *look, *digest);
+            // Each look costs every start a lookup, so those that a listing makes needless are left out.
+            let is_absent = path.symlink_metadata().is_err() && digest == inputs.digest(&path, look);
+            let is_implied = if is_absent { path.parent().is_some_and(is_listed) } else { is_listed(&path) };
+            if written.contains(&path) || (look == Look::Status && is_implied) {
                 continue;
             }
             if look == Look::Listing && module_folders.contains(&path) {

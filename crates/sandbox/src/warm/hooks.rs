@@ -7,12 +7,15 @@ use std::{fs, io};
 
 use arenite_isolation::AGENT_DIGEST;
 
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 5] = [
     ("sitecustomize.py", include_str!("hooks/sitecustomize.py")),
     ("arenite_save.py", include_str!("hooks/arenite_save.py")),
+    ("arenite_exit.py", include_str!("hooks/arenite_exit.py")),
+    (TRIAL, include_str!("hooks/arenite_trial.py")),
     (PROBE, include_str!("hooks/arenite_watch.py")),
 ];
 
+pub const TRIAL: &str = "arenite_trial.py";
 pub const PROBE: &str = "arenite_watch.py";
 
 /// Differs between any two builds whose memory files could differ.

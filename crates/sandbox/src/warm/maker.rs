@@ -14,7 +14,7 @@ use arenite_protocol::{
 };
 
 use super::cache::{Group, MAX_FILE_BYTES, MOUNT_POINT, Note};
-use super::hooks::PROBE;
+use super::hooks::{PROBE, TRIAL};
 use super::recipe::Recipe;
 pub use super::starts::MAKER as NAME;
 use crate::instance::{Captured, Instance, Update};
@@ -125,11 +125,11 @@ async fn save(sandbox: &Instance, recipe: &Recipe, draft: &Path) -> Result<()> {
     Err(Error::invalid(String::from_utf8_lossy(&complaint.stderr).trim()))
 }
 
-/// Fails unless Python starts from that file, runs a program, and exits well.
+/// Fails unless Python starts from that file, runs a program, and exits with that program's code.
 async fn try_file(sandbox: &Instance, recipe: &Recipe, name: &str) -> Result<()> {
     let path = format!("{MOUNT_POINT}/{name}");
-    let program = format!("print(b{path:?} in open('/proc/self/maps', 'rb').read(), end='')");
-    let argv = [&recipe.interpreter[..], &["-c".into(), program.into()]].concat();
+    let trial = format!("{MOUNT_POINT}/hooks/{TRIAL}");
+    let argv = [&recipe.interpreter[..], &[trial.into(), path.clone().into()]].concat();
     let mut files = sandbox.files().await?;
     let has_workdir = files.make_dir(&recipe.workdir, true).await.is_ok();
     let workdir = if has_workdir { &recipe.workdir } else { Path::new("/") };
@@ -138,8 +138,8 @@ async fn try_file(sandbox: &Instance, recipe: &Recipe, name: &str) -> Result<()>
     if let Some(cold) = execution.take_cold_start() {
         return Err(Error::invalid(cold.reason));
     }
-    let (output, ending) = execution.capture(LONGEST_COMPLAINT).await?;
-    if ending.outcome != Outcome::Exited(0) || output.stdout != b"True" {
+    let (_, ending) = execution.capture(0).await?;
+    if ending.outcome != Outcome::Exited(3) {
         return Err(Error::invalid(format!("it does not run when restored ({:?})", ending.outcome)));
     }
     Ok(())

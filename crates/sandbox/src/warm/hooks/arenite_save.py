@@ -7,9 +7,11 @@ name, so the program has no frame of ours above it.
 import os
 import sys
 
+from arenite_exit import QuickExit
+from arenite_watch import tell
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 WORD = 8
@@ -158,23 +160,22 @@ def renew_libraries() -> None:
         vars(logging)["_startTime"] = now
 
 
-def save(tell: "Callable[[str], None]", has_imports: bool) -> None:
+def save(has_imports: bool) -> None:
     """Returns in each restored copy, and only there."""
     if sys.implementation.name != "cpython" or sys.version_info < (3, 9):
         tell("refuse:it is not CPython 3.9 or later")
     try:
         api = CApi()
-        settings, unmap = Settings(api), api.function("munmap", 2)
+        settings = Settings(api)
+        unmap, exit_process = api.function("munmap", 2), api.function("exit", 1)
     except Exception as error:
         tell(f"refuse:its settings cannot be reached ({error!r})")
     variables = Variables()
     program_at = len(read_list("cmdline")) - 2
     sys.stdout.flush()
     sys.stderr.flush()
-    gc = import_unseen("gc")
-    gc.collect()
-    if has_imports:
-        gc.freeze()
+    quick_exit = QuickExit(import_unseen("gc"), exit_process, is_large=has_imports)
+    import_unseen("atexit").register(quick_exit.at_exit)
 
     tell("save")
     os.fork()

@@ -45,11 +45,16 @@ def keep_variables_in(table: "dict[bytes, bytes]") -> None:
     os.environ._data = os.environb._data = table  # type: ignore[attr-defined]
 
 
+def state_of(generator: object) -> object:
+    """Works even while the generator is being made."""
+    return sys.modules["_random"].Random.getstate(generator)
+
+
 class Watcher:
     def __init__(self) -> None:
         self.variables: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
         self.watched = WatchedVariables(self.variables)
-        self.random_state = sys.modules["random"].getstate() if "random" in sys.modules else None
+        self.random_state = state_of(sys.modules["random"]._inst) if "random" in sys.modules else None
         keep_variables_in(self.watched)
         sys.meta_path.insert(0, self)
         _signal.signal(_signal.SIGURG, self.see_who_drew_random_bytes)
@@ -66,12 +71,12 @@ class Watcher:
             frame = frame.f_back
         module = frame.f_globals.get("__name__", "") if frame else "Python"
         if module == "random" and generator:
-            self.random_state = generator.getstate()
+            self.random_state = state_of(generator)
         if not any(f"{module}.".startswith(f"{known}.") for known in RESEEDED):
             tell(f"refuse:{module} draws random bytes, which all copies would share")
 
     def has_used_a_global_generator(self) -> bool:
-        if "random" in sys.modules and sys.modules["random"].getstate() != self.random_state:
+        if "random" in sys.modules and state_of(sys.modules["random"]._inst) != self.random_state:
             return True
         if "numpy.random" not in sys.modules:
             return False

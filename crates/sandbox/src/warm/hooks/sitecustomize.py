@@ -63,9 +63,11 @@ def main() -> None:
     if modules is not None:
         restore_python_path()
     if is_saving:
-        save, watch = __import__("arenite_save"), __import__("arenite_watch")
-        del sys.modules[save.__name__], sys.modules[watch.__name__]
-        watcher = watch.Watcher()
+        from arenite_save import save
+        from arenite_watch import Watcher
+
+        del sys.modules["arenite_exit"], sys.modules["arenite_save"], sys.modules["arenite_watch"]
+        watcher = Watcher()
     error = import_the_real_one()
     if source:
         exec(source, {"__name__": "arenite_prepare"})
@@ -78,7 +80,7 @@ def main() -> None:
             sys.path.remove(folder)
     if is_saving:
         watcher.finish()
-        save.save(watch.tell, has_imports=bool(modules or source))
+        save(has_imports=bool(modules or source))
     if error:
         raise error
 
