@@ -17,13 +17,20 @@ use crate::nested::{container_fix, in_container};
 pub const MAPPED: u32 = 65_535;
 pub const NOBODY: u32 = 65_534;
 
-/// The blocks lie above those that `useradd` and systemd hand out, and below 2^31.
+/// The blocks lie above those that `useradd` and systemd hand out. A block's number names its lease, so it has to
+/// mean the same ids to every version of Arenite.
 const FIRST_BLOCK: u32 = 0x7000_0000;
-const BLOCKS: u32 = 4094;
+const BLOCKS: u32 = 0x8000;
+/// These lie below 2^31, and are preferred, since some programs and older kernels take higher ids for negative.
+const LOW_BLOCKS: u32 = 4094;
+/// systemd has the two blocks just below 2^31.
+const SYSTEMD_IDS: IdRange = 0x7ffe_0000..0x8000_0000;
 const LEASES: &str = "/run/arenite/ids";
 
 pub const NEEDS_IDS: &str = "without root it needs subordinate ids; install newuidmap, and add ranges of 65536 to \
                              /etc/subuid and /etc/subgid";
+
+type IdRange = std::ops::Range<u64>;
 
 pub enum HostIds {
     /// No other sandbox on this machine has them while the file is open.
@@ -83,22 +90,30 @@ pub struct Block {
 
 impl Block {
     fn lease() -> io::Result<(Self, File)> {
-        let start =
+        let in_use = ids_of_the_host();
+        let seed =
             std::process::id() ^ rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_nsec as u32;
-        // A few blocks serve while few sandboxes live, so their lease files usually exist.
-        let likely = (0..16).map(|offset| start.wrapping_add(offset) % 16);
-        for block in likely.chain((0..BLOCKS).map(|offset| (start % BLOCKS + offset) % BLOCKS)) {
-            let path = Path::new(LEASES).join(block.to_string());
+        for number in search_order(seed) {
+            let block = Self { first: FIRST_BLOCK + (number << 16) };
+            if in_use.iter().any(|ids| block.overlaps(ids)) {
+                continue;
+            }
+            let path = Path::new(LEASES).join(number.to_string());
             // The agent gets this descriptor, so it is open for reading only.
             let lease = File::open(&path).or_else(|_| {
                 fs::DirBuilder::new().recursive(true).mode(0o700).create(LEASES)?;
                 File::create(&path).and_then(|_| File::open(&path))
             })?;
             if lease.try_lock().is_ok() {
-                return Ok((Self { first: FIRST_BLOCK + (block << 16) }, lease));
+                return Ok((block, lease));
             }
         }
-        Err(io::Error::other(format!("all {BLOCKS} are in use; delete some sandboxes")))
+        let why = "sandboxes have all that /etc/subuid and /etc/subgid leave free; stop or delete some";
+        Err(io::Error::new(io::ErrorKind::QuotaExceeded, why))
+    }
+
+    fn overlaps(&self, ids: &IdRange) -> bool {
+        ids.start <= self.agent().into() && u64::from(self.first) < ids.end
     }
 
     /// The last id is left out of the map, so nothing in the sandbox can become it.
@@ -109,6 +124,40 @@ impl Block {
     pub fn map(&self) -> String {
         format!("0 {} {MAPPED}\n", self.first)
     }
+}
+
+/// Every block's number, after some guesses that find a free one quickly however many are taken. The first guesses
+/// are among a few blocks, whose lease files usually exist.
+fn search_order(seed: u32) -> impl Iterator<Item = u32> {
+    // The step is a prime, so one round's guesses all differ.
+    let guesses =
+        move |(among, count): (u32, u32)| (0..count).map(move |step| (seed % among + step * 7919) % among);
+    [(16, 4), (256, 4), (LOW_BLOCKS, 24), (BLOCKS, BLOCKS)].into_iter().flat_map(guesses)
+}
+
+/// The ids that the host's users and groups have, or may use, as far as they could lie in a block.
+fn ids_of_the_host() -> Vec<IdRange> {
+    let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let mut ranges = vec![SYSTEMD_IDS];
+    for table in ["/etc/subuid", "/etc/subgid"] {
+        ranges.extend(read(table).lines().filter_map(subordinate_range));
+    }
+    for table in ["/etc/passwd", "/etc/group"] {
+        ranges.extend(read(table).lines().flat_map(account_ids));
+    }
+    ranges.retain(|ids| ids.end > FIRST_BLOCK.into());
+    ranges
+}
+
+fn subordinate_range(line: &str) -> Option<IdRange> {
+    let mut numbers = line.trim().split(':').skip(1).map(str::parse::<u64>);
+    let (first, count) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+    Some(first..first.saturating_add(count))
+}
+
+fn account_ids(line: &str) -> impl Iterator<Item = IdRange> {
+    let ids = line.split(':').skip(2).take(2).filter_map(|field| field.parse::<u32>().ok());
+    ids.map(|id| u64::from(id)..u64::from(id) + 1)
 }
 
 /// The caller's subordinate user ids and group ids.
@@ -212,4 +261,30 @@ pub fn grant_ownership(pid: Pid) -> io::Result<()> {
 pub fn overlay_marks() -> arenite_image::tree::Marks {
     use arenite_image::tree::Marks;
     if is_host_root() { Marks::Trusted } else { Marks::User }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_search_reaches_every_block_and_begins_below_2_to_the_31() {
+        for seed in [0, 12_345, u32::MAX] {
+            assert!(search_order(seed).collect::<BTreeSet<_>>().into_iter().eq(0..BLOCKS));
+            assert!(search_order(seed).take(32).all(|number| number < LOW_BLOCKS));
+        }
+    }
+
+    #[test]
+    fn a_block_overlaps_exactly_the_ranges_and_accounts_that_share_an_id_with_it() {
+        let block = Block { first: FIRST_BLOCK };
+        let has_range = |line| block.overlaps(&subordinate_range(line).unwrap());
+        assert!(has_range("a:1879048191:2") && has_range("a:1879113727:1") && has_range("a:1:4294967295"));
+        assert!(!has_range("a:1879048191:1") && !has_range("a:1879113728:65536"));
+        let has_account = |line| account_ids(line).any(|ids| block.overlaps(&ids));
+        assert!(has_account("a:x:1000:1879048200::/:") && has_account("a:x:1879048200:"));
+        assert!(!has_account("a:x:1000:1000::/:") && !has_account("+"));
+    }
 }
