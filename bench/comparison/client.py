@@ -1,8 +1,10 @@
 """HTTP by hand on a kept-alive socket, since Python's clients take as long as the server does."""
 
+import functools
 import json
 import secrets
 import socket
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +19,11 @@ class Connection:
     def __init__(self, port: int, token: str = ""):
         self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._reader = self.socket.makefile("rb", 1 << 16)
+        # Python's own timeout costs a `poll` before every call, and its `makefile` is written in Python.
+        self.socket.settimeout(None)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", PATIENCE, 0))
+        self._reader = open(self.socket.fileno(), "rb", 1 << 16, closefd=False)  # noqa: SIM115
         self._head = f"HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {token}"
 
     def close(self) -> None:
@@ -31,15 +37,23 @@ class Connection:
 
     def pieces(self) -> Iterator[bytes]:
         """The body of the next answer, which must be a success, as it comes."""
-        status, length, is_chunked = self._reader.readline(), 0, False
-        while line := self._reader.readline().strip().lower():
-            is_chunked |= line == b"transfer-encoding: chunked"
-            if line.startswith(b"content-length:"):
-                length = int(line[15:])
-        body = self._chunks() if is_chunked else self._blocks(length)
+        head = self._head_of_answer().lower()
+        status = head[: head.find(b"\r")]
+        if b"\ntransfer-encoding: chunked" in head:
+            body = self._chunks()
+        else:
+            body = self._blocks(int(head.partition(b"\ncontent-length:")[2].partition(b"\r")[0] or 0))
         if status[9:10] != b"2":
             raise RuntimeError(f"the server answered {status!r}: {b''.join(body)!r}")
         return body
+
+    def _head_of_answer(self) -> bytes:
+        if (end := self._reader.peek().find(b"\r\n\r\n")) >= 0:
+            return self._reader.read(end + 4)
+        head = b""
+        while (line := self._reader.readline()).strip():
+            head += line
+        return head
 
     def _chunks(self) -> Iterator[bytes]:
         while size := int(self._reader.readline(), 16):
@@ -66,7 +80,12 @@ class Connection:
 
 
 def command(argv: list[str]) -> bytes:
-    return json.dumps({"cmd": argv[0], "args": argv[1:]}).encode()
+    return _encode_command(*argv)
+
+
+@functools.lru_cache
+def _encode_command(program: str, *arguments: str) -> bytes:
+    return json.dumps({"cmd": program, "args": arguments}).encode()
 
 
 def content_route(name: str, file: str) -> str:

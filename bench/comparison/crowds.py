@@ -20,6 +20,8 @@ from .starts import ECHO, PAUSE, TRUE, Printer, create_until_output, until_outpu
 from .turns import Turn, since, take_turns, timed
 
 LANES = 2 * CORES
+# Filling a server looks like a burst. Its spares would be counted with the sandboxes that are measured.
+SMALL_POOL = ("--pool", "4")
 
 
 def repeat(cycle: Callable[[], None], seconds: float) -> list[float]:
@@ -62,7 +64,7 @@ def sustained(setting: Setting) -> list[Result]:
     rates = {name: [len(times) / spent[name]] for name, times in cycles.items()}
     work = f"Create, run and delete for {seconds} s, {LANES} at a time"
     return [
-        Result(work, "cycles/s", rates, [Goal(name, 0.5) for name in BWRAPS], is_rate=True),
+        Result(work, "cycles/s", rates, [Goal(BWRAP, 1)], is_rate=True),
         Result("One such cycle", "ms", cycles),
     ]
 
@@ -94,14 +96,30 @@ def creates_at_once(server: Server, count: int) -> Turn:
 
 
 def burst(setting: Setting) -> list[Result]:
-    """100 creates at once, to the last first output"""
+    """100 creates at once, to the last first output: on a new server, and on one that has seen a burst"""
     count, commands = setting.size(100, 10), setting.peers.commands([BARE, *BWRAPS], ECHO)
+    repeated, first = f"{ARENITE}, after an earlier burst", f"{ARENITE}, a new server"
+
+    def on_a_new_server() -> float:
+        with setting.server() as new:
+            time.sleep(0.5)
+            return creates_at_once(new, count)()
+
+    def on_the_same_server() -> float:
+        took = creates_at_once(server, count)()
+        if not setting.is_quick:
+            server.settle()
+        return took
+
     with setting.server() as server:
-        turns = {ARENITE: creates_at_once(server, count)}
+        turns = {repeated: on_the_same_server, first: on_a_new_server}
         turns |= {name: until_output(argv, count) for name, argv in commands.items()}
         samples = take_turns(turns, setting.size(6, 1), pause=count * 0.004)
-    goals = [Goal(name, 1.5) for name in BWRAPS]
-    return [Result(f"{count} creates at once, to the last first output", "ms", samples, goals)]
+    peers = {name: samples[name] for name in commands}
+    work = f"{count} creates at once, to the last first output"
+    return [
+        Result(work, "ms", {ours: samples[ours], **peers}, [Goal(BWRAP, 1)]) for ours in (repeated, first)
+    ]
 
 
 def cpu_seconds(server: Server, sandboxes: int) -> dict[int, float]:
@@ -155,7 +173,7 @@ def idle(setting: Setting) -> list[Result]:
     peers, memory = setting.peers, used_memory if setting.is_quick else settled_memory
     count, bwraps, containers = setting.size(1000, 20), setting.size(300, 20), setting.size(40, 2)
     each: Samples = {}
-    with setting.server() as server:
+    with setting.server(*SMALL_POOL) as server:
         before = memory()
         server.fill(count)
         each[ARENITE] = [(memory() - before) / 1024 / count]
@@ -195,7 +213,7 @@ def scale(setting: Setting) -> list[Result]:
         }
         return take_turns(creates, rounds, pause=PAUSE) | take_turns(others, 5 * rounds)
 
-    with setting.server() as server, server.connect() as client:
+    with setting.server(*SMALL_POOL) as server, server.connect() as client:
         names = server.fill(few)
         before = measure(client, names[0], rounds)
         extra = server.fill(many - few)

@@ -54,21 +54,42 @@ class Server:
     def delete(self, names: Sequence[str]) -> None:
         self.each(names, Client.delete)
 
+    def cpu_seconds(self) -> float:
+        # The id that clock_getcpuclockid gives.
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def settle(self) -> None:
+        """Waits until it has refilled its pool and finished its tear-downs, which a peer must not pay for."""
+        for _ in range(PATIENCE):
+            before = self.cpu_seconds()
+            # Longer than the server puts a refill off.
+            time.sleep(1.2)
+            if self.cpu_seconds() - before < 0.02:
+                return
+
+
+def start_server(
+    arenite: str, folder: Path, options: Sequence[str], patience: float = PATIENCE
+) -> tuple[subprocess.Popen[bytes], Server]:
+    place, log = ["--data-dir", str(folder / "data")], folder / "log"
+    with log.open("a") as file:
+        serve = [arenite, "serve", "--backend", "native", "--listen", "127.0.0.1:0", *place, *options]
+        process = subprocess.Popen(serve, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+    give_up = time.monotonic() + patience
+    while process.poll() is None and time.monotonic() < give_up:
+        asked = subprocess.run([arenite, "env", "--json", *place], capture_output=True)
+        if asked.returncode == 0:
+            return process, Server(process.pid, json.loads(asked.stdout))
+        time.sleep(0.05)
+    process.terminate()
+    process.wait()
+    raise SystemExit(f"the server did not start:\n{log.read_text()[-10_000:]}")
+
 
 @contextlib.contextmanager
-def serving(arenite: str, scratch: Path) -> Iterator[Server]:
-    folder = Path(tempfile.mkdtemp(prefix="server-", dir=scratch))
-    place, log = ["--data-dir", str(folder / "data")], folder / "log"
-    with log.open("w") as file:
-        serve = [arenite, "serve", "--backend", "native", "--listen", "127.0.0.1:0", *place]
-        process = subprocess.Popen(serve, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+def serving(arenite: str, scratch: Path, options: Sequence[str] = ()) -> Iterator[Server]:
+    process, server = start_server(arenite, Path(tempfile.mkdtemp(prefix="server-", dir=scratch)), options)
     try:
-        give_up = time.monotonic() + PATIENCE
-        while (asked := subprocess.run([arenite, "env", "--json", *place], capture_output=True)).returncode:
-            if process.poll() is not None or time.monotonic() > give_up:
-                raise SystemExit(f"the server did not start:\n{log.read_text()}")
-            time.sleep(0.05)
-        server = Server(process.pid, json.loads(asked.stdout))
         server.delete(server.fill(2))
         yield server
         with server.connect() as client:

@@ -18,6 +18,6 @@ class Setting:
     def size(self, full: int, quick: int) -> int:
         return quick if self.is_quick else full
 
-    def server(self) -> contextlib.AbstractContextManager[Server]:
+    def server(self, *options: str) -> contextlib.AbstractContextManager[Server]:
         """A new one, so that no row inherits another's records or memory."""
-        return serving(self.arenite, self.scratch)
+        return serving(self.arenite, self.scratch, options)
