@@ -15,7 +15,7 @@ from urllib.parse import urlencode, urlsplit
 from .basics import binary, wait_for
 from .host import Host, Word
 
-USUAL_POOL = 4
+USUAL_POOL, LARGEST_POOL = 4, 256
 
 _numbers = itertools.count()
 
@@ -54,11 +54,14 @@ class Server:
 
     def start(self, *options: Word) -> None:
         arguments = ["serve", "--listen", f"127.0.0.1:{self.port}", *self.options, *options]
+        if "--pool" not in arguments:
+            # With a pool that cannot grow, one spare too many is a leftover.
+            arguments[1:1] = ["--pool", str(USUAL_POOL)]
         with self.log.open("a") as log:
             logged = log.tell()
             self.process = self.host.start([*self.wrapper, binary(), *arguments], stdout=log, stderr=log)
-        size = int(arguments[arguments.index("--pool") + 1]) if "--pool" in arguments else USUAL_POOL
-        self.host.pool = self.process, size
+        size = str(arguments[arguments.index("--pool") + 1])
+        self.host.pool = self.process, LARGEST_POOL if size == "auto" else int(size)
 
         def variables() -> str:
             assert self.process.poll() is None, self.log.read_text()

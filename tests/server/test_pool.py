@@ -3,13 +3,17 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from harness import Ability, Host, Variant, need, processes, wait_for
 from harness.concave_sdk import Concave
 from harness.e2b_sdk import E2b
+from harness.images import busybox, file, layer, layers, store
 from harness.server import USUAL_POOL, Server, fresh_name
+from harness.teams import Member
 
 SANDBOXES = "/arenite/v1/sandboxes"
 MIB = 1 << 20
@@ -50,8 +54,8 @@ def sh(server: Server, name: str, script: str) -> str:
 
 
 def claim(server: Server, make: Callable[[], str], count: int = 1) -> str:
-    """Calls `make` until it gives a sandbox whose agent was running before. The first of a new kind is
-    never one, and nothing outside shows the very moment from which a spare is on offer."""
+    """Calls `make` until it gives a sandbox whose agent was running before. The first two of a new
+    kind never are, and nothing outside shows the very moment from which a spare is on offer."""
 
     def attempt() -> str | None:
         ready = {(spare, server.host.agent(spare)) for spare in spares(server, count)}
@@ -125,6 +129,85 @@ def test_the_pool_follows_what_is_asked_for(machine):
         wait_for(lambda: not first & spares(server, 2), "the spares of the usual kind to go")
         assert not first & set(asked) and not any(map(machine.agent, first))
         assert sh(server, claim(server, lambda: create(server, user="user"), 2), "id -un") == "user\n"
+
+
+def test_the_pool_grows_after_a_burst_and_serves_the_next_one(machine):
+    def burst() -> set[str]:
+        with ThreadPoolExecutor(2 * USUAL_POOL) as threads:
+            names = list(threads.map(lambda _: create(server), range(2 * USUAL_POOL)))
+        return {details(server, name)["id"] for name in names}
+
+    with Server(machine, "--pool", "auto") as server:
+        spares(server, USUAL_POOL)
+        burst()
+        ready = spares(server, 2 * USUAL_POOL)
+        # The last may not be on offer yet.
+        assert len(burst() & ready) > USUAL_POOL
+
+
+def test_a_spare_goes_only_to_the_workspace_that_it_was_made_for(small):
+    red = Member(small)
+    owners = spares(small)
+    assert details(red, create(red))["id"] not in owners
+    claim(red, lambda: create(red))
+    reds = spares(small)
+    assert details(small, create(small))["id"] not in reds
+
+
+def test_spares_of_an_image_follow_its_name_and_go_with_its_layers(machine):
+    def version(word: str) -> None:
+        store(machine, "app", busybox(layer(file("version", word))))
+
+    version("first")
+    with Server(machine, "--pool", "1") as server:
+        assert sh(server, claim(server, lambda: create(server, image="app")), "cat /version") == "first"
+        spares(server)
+        version("second")
+        assert sh(server, create(server, image="app"), "cat /version") == "second"
+        assert sh(server, claim(server, lambda: create(server, image="app")), "cat /version") == "second"
+        spares(server)
+        server.delete_all()
+        server.output("image", "rm", "app")
+        wait_for(lambda: not layers(machine), "the layers to go")
+        wait_for(lambda: not machine.pool_folders(), "the spare to go")
+
+
+def test_a_spare_of_a_snapshot_has_its_files_and_keeps_its_own_through_a_stop(small):
+    source = create(small)
+    sh(small, source, "echo saved > note")
+    small.output("snapshot", "create", source, "saved")
+    name = claim(small, lambda: create(small, snapshot="saved"))
+    sh(small, name, "echo added >> note")
+    small.output("stop", name)
+    assert sh(small, name, "cat note") == "saved\nadded\n"
+    assert sh(small, create(small, snapshot="saved"), "cat note") == "saved\n"
+
+
+def test_a_spare_has_a_route_only_if_its_creator_wants_a_network(small):
+    for network, routes in [({"public": True}, "1\n"), ({"public": False}, "0\n")]:
+        name = claim(small, lambda network=network: create(small, network=network))
+        assert sh(small, name, "tail -n +2 /proc/net/route | wc -l") == routes
+
+
+def test_spares_give_way_when_descriptors_run_short(machine):
+    with Server(machine, "--pool", "4", wrapper=(need("prlimit"), "--nofile=96")) as server:
+        spares(server, 4)
+        made = 0
+        while (answer := server.request("POST", SANDBOXES, {}))[0] == 200:
+            made += 1
+            assert made < 96
+        assert b"file descriptors" in answer[2] and machine.pool_folders() == []
+        assert made > 4
+
+
+def test_a_spare_whose_record_was_stored_just_before_a_crash_is_adopted(small):
+    name = claim(small, lambda: create(small))
+    sh(small, name, "echo running > /dev/shm/note")
+    spare = details(small, name)["id"]
+    small.end(signal.SIGKILL)
+    Path.rename(small.host.data_dir / "sandboxes" / spare, small.host.data_dir / "pool" / spare)
+    small.start()
+    assert sh(small, name, "cat /dev/shm/note") == "running\n"
 
 
 def test_a_sandbox_with_a_disk_limit_of_its_own_takes_no_spare(small):

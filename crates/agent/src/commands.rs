@@ -39,7 +39,9 @@ struct Pause {
 
 pub struct Commands {
     pub workload: Workload,
-    all: BTreeMap<u64, Command>,
+    /// Boxed, as half of a tree's places are empty, and each page of the agent makes its forks slower.
+    all: BTreeMap<u64, Box<Command>>,
+    serials_by_id: BTreeMap<String, u64>,
     /// Those that may need attention. The loop skips the rest of the history.
     live: BTreeSet<u64>,
     serial: u64,
@@ -65,6 +67,7 @@ impl Commands {
         Ok(Self {
             workload,
             all: BTreeMap::new(),
+            serials_by_id: BTreeMap::new(),
             live: BTreeSet::new(),
             serial: 0,
             emptied: 0,
@@ -89,6 +92,7 @@ impl Commands {
         if self.all.len() >= HISTORY {
             let oldest = self.all.keys().copied().find(|serial| !self.live.contains(serial));
             if let Some(mut forgotten) = oldest.and_then(|serial| self.all.remove(&serial)) {
+                self.serials_by_id.remove(&forgotten.id);
                 while forgotten.can_drop_output() {
                     forgotten.events.log.drop_oldest(&mut self.pages);
                 }
@@ -97,8 +101,9 @@ impl Commands {
         // Only PID 1 is safe from its children's signals.
         let is_alone = self.emptied == self.serial && rustix::process::getpid().is_init();
         self.serial += 1;
-        self.all
-            .insert(self.serial, Command::start(spec, &self.workload, self.workload.reapers && !is_alone));
+        let command = Command::start(spec, &self.workload, self.workload.reapers && !is_alone);
+        self.serials_by_id.insert(command.id.clone(), self.serial);
+        self.all.insert(self.serial, Box::new(command));
         self.live.insert(self.serial);
         Ok(self.serial)
     }
@@ -138,12 +143,7 @@ impl Commands {
     }
 
     pub fn find(&self, id: &str) -> Result<u64, Refusal> {
-        self.all
-            .iter()
-            .rev()
-            .find(|(_, command)| command.id == id)
-            .map(|(serial, _)| *serial)
-            .ok_or(Refusal::UnknownCommand)
+        self.serials_by_id.get(id).copied().ok_or(Refusal::UnknownCommand)
     }
 
     pub fn get(&mut self, serial: u64) -> &mut Command {
@@ -152,7 +152,7 @@ impl Commands {
     }
 
     fn live(&self) -> impl Iterator<Item = (u64, &Command)> {
-        self.live.iter().map(|serial| (*serial, &self.all[serial]))
+        self.live.iter().map(|serial| (*serial, &*self.all[serial]))
     }
 
     fn running(&self) -> usize {
@@ -164,7 +164,8 @@ impl Commands {
     }
 
     pub fn usage(&self) -> Usage {
-        let since_last_command = self.all.values().filter_map(Command::ended_at).max().map(|at| at.elapsed());
+        let since_last_command =
+            self.all.values().filter_map(|command| command.ended_at()).max().map(|at| at.elapsed());
         Usage {
             running_commands: (self.running() - self.driven().count()) as u32,
             since_last_command,
@@ -363,7 +364,9 @@ impl Commands {
             }
             let mut concerned = Vec::new();
             for serial in self.live.iter().rev() {
-                let Some(Command { reaper, .. }) = self.all.get_mut(serial) else { continue };
+                let Some(Command { reaper, .. }) = self.all.get_mut(serial).map(Box::as_mut) else {
+                    continue;
+                };
                 // The main process's pid may still be on its way. What is taken here wakes the loop no more.
                 let open_pipes = reaper.pipes().count();
                 reaper.listen();
@@ -464,7 +467,7 @@ impl Commands {
     /// Finished commands give up their output first, oldest first; then the largest running one.
     fn drop_old_output(&mut self) {
         while !self.pages.have_room_for(2 * READ_SIZE) {
-            let rank = |command: &&mut Command| {
+            let rank = |command: &&mut Box<Command>| {
                 if command.running() { u64::MAX - command.events.log.size_from(0) } else { 0 }
             };
             let Some(victim) =

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, mpsc};
 
-use arenite_common::{DataDir, Result, lock, off_runtime};
+use arenite_common::{BriefBlock, DataDir, Result, lock, off_runtime};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::database::{self, Kind, Log};
@@ -165,7 +165,7 @@ impl Catalog {
         work: impl Fn(&Self, &Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
         let catalog = self.clone();
-        off_runtime(move || {
+        let write = move || {
             let attempt = |connection: &mut Connection| {
                 let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
                 let value = work(&catalog, &transaction)?;
@@ -181,8 +181,19 @@ impl Catalog {
             };
             catalog.persist(durability)?;
             Ok(value)
-        })
-        .await
+        };
+        if durability == Durability::Soon
+            && self.is_free_for_a_brief_write()
+            && let Some(_block) = BriefBlock::begin()
+        {
+            return write();
+        }
+        off_runtime(write).await
+    }
+
+    /// A command syncs every change, and another transaction may be a long one.
+    fn is_free_for_a_brief_write(&self) -> bool {
+        !matches!(self.0.role, Role::Command) && self.0.connection.try_lock().is_ok()
     }
 
     fn persist(&self, durability: Durability) -> Result<()> {

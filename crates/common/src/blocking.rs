@@ -6,7 +6,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::error::{Context, Error, Result};
 
-fn is_multi_threaded() -> bool {
+pub(crate) fn is_multi_threaded() -> bool {
     Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
 }
 

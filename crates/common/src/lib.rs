@@ -2,6 +2,7 @@
 //! write them.
 
 mod blocking;
+mod brief;
 mod data_dir;
 mod error;
 mod id;
@@ -11,6 +12,7 @@ pub mod text;
 pub mod units;
 
 pub use blocking::{blocking, off_runtime, on_disk};
+pub use brief::{BriefBlock, briefly};
 pub use data_dir::{DataDir, SANDBOXES, SCRATCH, write_private};
 pub use error::{Context, Error, ErrorKind, Result, plain};
 pub use id::{random_hex, sandbox_id};

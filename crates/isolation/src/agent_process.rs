@@ -5,34 +5,39 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arenite_sys::descriptors::path_of;
+use arenite_common::lock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use crate::cgroup::Cgroups;
 use crate::folder::{self, Record};
 
-/// Its descriptor is a pidfd.
+/// It holds one descriptor, a pidfd.
 pub struct AgentProcess {
     pub pid: Pid,
     pub cgroups: Cgroups,
-    pidfd: OwnedFd,
-    folder: File,
+    pidfd: Arc<OwnedFd>,
+    folder: Mutex<PathBuf>,
 }
 
 impl AgentProcess {
     /// The caller knows that `pid` is still the agent's.
     pub fn open(folder: &Path, pid: Pid) -> io::Result<Self> {
+        Self::new(folder, pid, Record::read(folder).0)
+    }
+
+    fn new(folder: &Path, pid: Pid, cgroups: Cgroups) -> io::Result<Self> {
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
-        Ok(Self { pid, cgroups: Record::read(folder).0, pidfd, folder: File::open(folder)? })
+        Ok(Self { pid, cgroups, pidfd: pidfd.into(), folder: Mutex::new(folder.into()) })
     }
 
     /// Fails unless the agent that `folder` names is alive.
     pub fn find(folder: &Path) -> io::Result<Self> {
-        let (_, pid) = Record::read(folder);
-        let agent = Self::open(folder, pid.ok_or(io::ErrorKind::NotFound)?)?;
+        let (cgroups, pid) = Record::read(folder);
+        let agent = Self::new(folder, pid.ok_or(io::ErrorKind::NotFound)?, cgroups)?;
         // Only the agent holds the socket. If it is there, the pid has not gone to another process.
         match agent.connect() {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
@@ -40,13 +45,30 @@ impl AgentProcess {
         }
     }
 
-    /// A path to the sandbox's folder that is valid while this lives.
     pub fn folder(&self) -> PathBuf {
-        path_of(&self.folder)
+        lock(&self.folder).clone()
+    }
+
+    /// Says that the sandbox's folder has been renamed.
+    pub fn moved_to(&self, folder: &Path) {
+        *lock(&self.folder) = folder.into();
     }
 
     pub fn connect(&self) -> io::Result<UnixStream> {
-        folder::connect(&self.folder)
+        let connected = folder::connect(&File::open(self.folder())?);
+        // The sandbox may have been started again, with another agent in the same folder.
+        if self.has_exited() {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        connected
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exits_within(Duration::ZERO)
+    }
+
+    pub fn pidfd(&self) -> Arc<OwnedFd> {
+        self.pidfd.clone()
     }
 
     /// Fails with `PermissionDenied` if the process is another user's.

@@ -1,10 +1,10 @@
 //! A running sandbox, whatever its back end.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rustix::process::Pid;
 
@@ -14,8 +14,7 @@ use crate::handle::Handle;
 use crate::network::Network;
 use crate::{Backend, Error, HeldMounts, Limits, Processes};
 
-/// A sandbox whose agent was alive when this was made. The descriptor becomes readable when the
-/// agent, and in a container every other process of the sandbox, has exited.
+/// A sandbox whose agent was alive when this was made.
 pub struct Running {
     handle: Box<dyn Handle>,
     out_of_memory: OnceLock<u64>,
@@ -41,6 +40,20 @@ impl Running {
     /// It carries bytes only. A back end may relay it, so it cannot pass descriptors or credentials.
     pub fn connect(&self) -> io::Result<UnixStream> {
         self.handle.connect()
+    }
+
+    /// Becomes readable when the agent, and in a container every other process of the sandbox, has exited.
+    pub fn exit_signal(&self) -> Arc<OwnedFd> {
+        self.handle.agent().pidfd()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.handle.agent().has_exited()
+    }
+
+    /// Says that the sandbox's folder has been renamed.
+    pub fn moved_to(&self, folder: &Path) {
+        self.handle.agent().moved_to(folder);
     }
 
     /// Refuses a change of limits that [`Self::set_limits`] cannot make, or that would kill a program.
@@ -111,11 +124,5 @@ impl Running {
 
     pub(crate) fn network(&self) -> io::Result<&dyn Network> {
         self.handle.network().ok_or_else(|| io::ErrorKind::Unsupported.into())
-    }
-}
-
-impl AsFd for Running {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.agent().as_fd()
     }
 }

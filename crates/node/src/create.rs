@@ -1,6 +1,7 @@
 //! Makes a named sandbox. Every API's create comes here, and the server's defaults are applied here alone.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -12,14 +13,13 @@ use arenite_egress::Policy;
 use arenite_image::Image;
 use arenite_isolation::Backend;
 use arenite_sandbox::{LimitRequest, check_variable};
-use tokio::sync::oneshot;
 
 use crate::defaults::HOST_USER;
 use crate::node::Node;
-use crate::owner::Owner;
+use crate::owner::{Creation, Owner};
 use crate::pool::{Shape, Spare};
 use crate::resources::{ResourceRequest, Target};
-use crate::sandbox::{Sandbox, not_found};
+use crate::sandbox::Sandbox;
 
 #[derive(Default)]
 pub enum UserChoice {
@@ -69,6 +69,8 @@ pub(crate) struct NewSandbox {
     pub image: Option<Arc<Image>>,
     /// The refusal, if it has to keep all files and the data folder turns out not to allow that.
     pub needs_to_keep_all: Option<&'static str>,
+    /// A fork's image is made for it, so no later create could take a spare like it.
+    pub is_fork: bool,
 }
 
 impl Node {
@@ -165,7 +167,14 @@ impl Node {
             published: BTreeMap::new(),
             notes: request.notes,
         };
-        Ok(NewSandbox { name: request.name, id: request.id, settings, image, needs_to_keep_all })
+        Ok(NewSandbox {
+            name: request.name,
+            id: request.id,
+            settings,
+            image,
+            needs_to_keep_all,
+            is_fork: false,
+        })
     }
 
     /// Must not be cancelled, or a record could be left with no owner.
@@ -177,37 +186,46 @@ impl Node {
         quota.fit(&mut new.settings.limits);
 
         let needs_to_keep_all = new.needs_to_keep_all;
-        let spare = self.take_spare(&new);
+        let layers = self.hold_layers(new.image.as_deref())?;
+        let shape = self.shape_of(&new);
+        let spare = shape.as_ref().and_then(|shape| services.pool.take(services, shape));
         let record = self.new_record(new, spare.as_ref());
-        let name = record.name.clone();
+        let creation = Creation::new(services, &record, spare, quota, needs_to_keep_all);
         // Whoever hears that the name is taken must also find the sandbox.
-        let turn = self.workspace.creates.lock(name.clone()).await;
-        if let Err(error) = self.store(record.clone()).await {
-            if let Some(spare) = spare {
-                self.server.pool.put_back(spare);
+        let turn = self.workspace.creates.lock(record.name.clone()).await;
+        if let Err(error) = services.catalog.add_sandbox(creation.record_to_store(&record)).await {
+            if let Some(spare) = creation.spare {
+                services.pool.put_back(spare);
             }
             return Err(error);
         }
         let (mut owner, inbox) = Owner::new(services.clone(), record);
-        drop(turn);
+        drop((turn, layers));
+        let alive = shape.map(|shape| services.pool.note_create(shape));
         self.images().free_evicted_layers().await;
 
-        let (reply, created) = oneshot::channel();
+        let created = owner.create(creation).await;
         tokio::spawn(async move {
-            let _ = reply.send(owner.create(spare, quota, needs_to_keep_all).await);
             owner.run(inbox).await;
+            drop(alive);
         });
-        created.await.map_err(|_| not_found(&name))?
+        created
     }
 
-    /// A spare has its id already, lies on the `host` image, and has only the server's resources.
-    fn take_spare(&self, new: &NewSandbox) -> Option<Spare> {
-        let shape = Shape::of(&new.settings);
-        let is_special = new.id.is_some() || new.image.is_some() || !new.settings.resources.is_empty();
-        if is_special || !shape.can_be_pooled(new.settings.backend) {
+    /// Keeps them from the collector until the sandbox's record does.
+    fn hold_layers(&self, image: Option<&Image>) -> Result<Option<File>> {
+        match image {
+            Some(image) if !image.layers.is_empty() => Ok(Some(self.images().hold(image)?)),
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` if it cannot take a spare, which has its id already.
+    fn shape_of(&self, new: &NewSandbox) -> Option<Shape> {
+        if new.id.is_some() || new.is_fork {
             return None;
         }
-        self.server.pool.take(shape)
+        Shape::of(self.workspace_name(), &new.settings, new.image.as_ref())
     }
 
     fn new_record(&self, new: NewSandbox, spare: Option<&Spare>) -> Record {
@@ -231,13 +249,5 @@ impl Node {
             executions: 0,
             error: None,
         }
-    }
-
-    async fn store(&self, record: Record) -> Result<()> {
-        let _layers = match &record.image {
-            Some(image) if !image.layers.is_empty() => Some(self.images().hold(image)?),
-            _ => None,
-        };
-        self.services.catalog.add_sandbox(record).await
     }
 }

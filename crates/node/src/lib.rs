@@ -31,6 +31,7 @@ pub use client_sandboxes::{ABANDONED_AFTER, ClientSandboxes};
 pub use create::{CreateRequest, UserChoice};
 pub use defaults::{HOST_USER, ServerDefaults};
 pub use node::Node;
+pub use pool::PoolSize;
 pub use resources::ResourceRequest;
 pub use samples::Sample;
 pub use sandbox::{Sandbox, Session};

@@ -108,6 +108,10 @@ impl Sandbox {
         self.published().record.clone()
     }
 
+    pub fn id(&self) -> String {
+        self.published().record.id.clone()
+    }
+
     pub fn workspace(&self) -> String {
         self.published().record.workspace.clone()
     }

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use crate::audit::Meters;
 use crate::defaults::ServerDefaults;
+use crate::pool::Pool;
 use crate::registry::Registry;
 use crate::resources::{Provisioner, Target};
 
@@ -23,11 +24,14 @@ pub struct Services {
     pub defaults: ServerDefaults,
     pub provisioner: Provisioner,
     pub registry: Registry,
+    pub pool: Arc<Pool>,
     /// Temporary where the sandboxes go with the server.
     pub mode: Mode,
     pub meters: Option<Arc<dyn Meters>>,
     /// Bounds the threads and processes that stops take, as at a shutdown.
     pub stops: Semaphore,
+    /// Bounds the descriptors that sandboxes take while their programs end.
+    pub endings: Semaphore,
     pub is_closing: AtomicBool,
 }
 
@@ -39,10 +43,14 @@ impl Services {
         Ok(())
     }
 
-    /// Fails unless another sandbox may be started.
+    /// Fails unless another sandbox may be started. Spares make room for it.
     pub async fn check_may_launch(&self) -> Result<()> {
         self.check_open()?;
         self.catalog.check_health().await?;
+        if self.machine.check_room().is_ok() {
+            return Ok(());
+        }
+        self.pool.drain(self).await;
         self.machine.check_room()
     }
 

@@ -150,6 +150,7 @@ impl Node {
                     settings: settings_of_fork(source.clone(), request.timeout),
                     image: Some(image.clone()),
                     needs_to_keep_all: None,
+                    is_fork: true,
                 };
                 let node = self.clone();
                 creates.spawn(async move { node.add(new).await });

@@ -12,7 +12,7 @@ use arenite_common::{Context, DataDir, ErrorKind, Result, off_runtime, on_disk};
 use arenite_egress::Bounds;
 use arenite_isolation::Facts;
 use arenite_sandbox::launcher::Launchers;
-use arenite_sandbox::{Backends, Folders, Machine, MachineConfig, Mode, Reserve, Scratch};
+use arenite_sandbox::{Backends, Folders, Machine, MachineConfig, Mode, Reserve, Scratch, descriptor_limit};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, timeout};
@@ -21,7 +21,7 @@ use crate::audit::Meters;
 use crate::defaults::{HOST_USER, ServerDefaults};
 use crate::node::{Node, ServerState};
 use crate::owner::Owner;
-use crate::pool::{Pool, Shape};
+use crate::pool::{Pool, PoolSize, Shape, can_be_pooled};
 use crate::registry::Registry;
 use crate::resources::Provisioner;
 use crate::server_lock::ServerLock;
@@ -98,7 +98,8 @@ impl Node {
         let collector = images.collector().clone();
         catalog.on_eviction(move || collector.note_eviction());
         let emergency_space = (mode == Mode::Durable).then(|| EmergencySpace::of(data.path()));
-        tokio::spawn(collect_layers(images.collector().clone(), emergency_space));
+        let pool = Pool::new();
+        tokio::spawn(collect_layers(images.collector().clone(), emergency_space, pool.clone()));
 
         let provisioner = Provisioner::new(lasting_data.clone(), config.network.private.clone());
         let machine = MachineConfig {
@@ -119,15 +120,16 @@ impl Node {
             defaults: config.defaults,
             provisioner,
             registry: Registry::default(),
+            pool,
             mode,
             meters,
             stops: Semaphore::new(32),
+            endings: Semaphore::new((descriptor_limit() / 32).max(16)),
             is_closing: false.into(),
         });
         adopt(&services, records).await;
         let server = ServerState {
             lock,
-            pool: Pool::new(services.clone()),
             tokens: Tokens::default(),
             unanswered: block_in_place(|| Unanswered::recover(services.clone())),
             workspaces: Mutex::default(),
@@ -143,13 +145,22 @@ impl Node {
         Ok((node, facts))
     }
 
-    /// Keeps `size` sandboxes ready from now on, at first with the server's defaults.
-    pub fn start_pool(&self, size: usize) {
-        let shape = Shape { user: HOST_USER.into(), limits: self.default_limits(), sudo: false };
-        let can_be_pooled = self.choose_backend(None).is_ok_and(|backend| shape.can_be_pooled(backend));
-        if can_be_pooled && self.services.defaults.image.is_none() {
-            self.server.pool.start(size, shape);
+    /// Keeps sandboxes ready from now on, at first with the server's defaults.
+    pub fn start_pool(&self, size: PoolSize) {
+        let limits = self.default_limits();
+        let is_usual_pooled = self.choose_backend(None).is_ok_and(|backend| can_be_pooled(backend, &limits));
+        let mut expected = None;
+        if is_usual_pooled && self.services.defaults.image.is_none() {
+            expected = Some(Shape {
+                workspace: DEFAULT_WORKSPACE.into(),
+                image: None,
+                user: HOST_USER.into(),
+                limits,
+                sudo: false,
+                has_network: true,
+            });
         }
+        self.services.pool.start(&self.services, size, expected);
     }
 
     /// Fails, with the reason, if the server itself is broken or on its way down.
@@ -199,7 +210,7 @@ impl Node {
                 "shutting down: stopping the sandboxes, and writing their files to the disk"
             );
         }
-        self.server.pool.drain().await;
+        self.services.pool.drain(&self.services).await;
         let mut progress = tokio::time::interval_at(Instant::now() + PROGRESS_EVERY, PROGRESS_EVERY);
         while !endings.is_empty() {
             tokio::select! {
@@ -221,7 +232,7 @@ impl Node {
     }
 }
 
-async fn collect_layers(collector: Collector, emergency_space: Option<EmergencySpace>) {
+async fn collect_layers(collector: Collector, emergency_space: Option<EmergencySpace>, pool: Arc<Pool>) {
     loop {
         let (round, emergency_space) = (collector.clone(), emergency_space.clone());
         let collected = off_runtime(move || {
@@ -233,6 +244,7 @@ async fn collect_layers(collector: Collector, emergency_space: Option<EmergencyS
         if let Err(error) = collected.await {
             tracing::warn!(%error);
         }
+        pool.review_soon();
         collector.requested().await;
         // Many deletions share one round, and each is on the disk before its layers go.
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -244,6 +256,11 @@ fn clear_strays(data: &DataDir, records: &[Record]) -> Result<()> {
     let known: BTreeSet<&str> = records.iter().map(|record| record.id.as_str()).collect();
     for folders in Folders::all_in(data.path()) {
         if folders.is_temporary() {
+            // A create stores its record before it takes the folder of its spare.
+            let is_taken = known.contains(folders.id());
+            if is_taken && folders.move_to(&Folders::of(data.path(), folders.id())).is_ok() {
+                continue;
+            }
             folders.remove().step("clear a stray sandbox")?;
         } else if !known.contains(folders.id()) {
             // Its files may be someone's work, whose record a lost database has taken along.

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arenite_common::{lock, on_disk, random_hex};
+use arenite_common::{briefly, lock, random_hex};
 
 use crate::services::Services;
 
@@ -65,7 +65,7 @@ impl Unanswered {
         let is_resend = earlier.is_some();
         let entry = earlier.unwrap_or_else(|| Entry { fingerprint, command_id: random_hex::<8>() });
         // The command runs even so: on a full disk, it may be the one that makes room.
-        if !is_resend && let Err(error) = on_disk(|| self.store(&entry)) {
+        if !is_resend && let Err(error) = briefly(|| self.store(&entry)) {
             tracing::warn!(%error, "cannot record a command, which may run twice if the server restarts now");
         }
         PendingAnswer { unanswered: self.clone(), entry, is_resend, resent_after_hangup, is_answered: false }
@@ -87,7 +87,7 @@ impl Unanswered {
     }
 
     fn forget(&self, entry: &Entry) {
-        let _ = on_disk(|| fs::remove_file(self.path(entry)));
+        let _ = briefly(|| fs::remove_file(self.path(entry)));
     }
 
     fn take_abandoned(&self, wanted: impl Fn(&Entry, u64) -> bool) -> Option<Entry> {

@@ -1,6 +1,7 @@
 //! How much memory and disk the machine has.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::sync::LazyLock;
 
 use arenite_common::units::show_size;
@@ -16,7 +17,10 @@ pub fn free_memory() -> u64 {
 }
 
 fn available_memory() -> Option<u64> {
-    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    // It is the third line.
+    let mut start = [0; 256];
+    let len = File::open("/proc/meminfo").ok()?.read(&mut start).ok()?;
+    let meminfo = str::from_utf8(&start[..len]).ok()?;
     let line = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
     let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes << 10)

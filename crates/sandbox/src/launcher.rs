@@ -61,12 +61,13 @@ pub struct Launchers {
     temporary: Option<(PathBuf, OwnedFd)>,
     idle: Mutex<Vec<Launcher>>,
     permits: Semaphore,
-    count: usize,
+    /// How many launchers are started at once. A launch often waits for the kernel, so there may be twice as many.
+    cores: usize,
 }
 
 impl Launchers {
     pub fn start(data_lock: BorrowedFd<'_>, temporary: Option<&Scratch>) -> io::Result<Self> {
-        let count = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+        let cores = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
         let temporary = match temporary {
             Some(scratch) => Some((scratch.path().into(), scratch.lock().try_clone_to_owned()?)),
             None => None,
@@ -75,10 +76,10 @@ impl Launchers {
             lock: data_lock.try_clone_to_owned()?,
             temporary,
             idle: Mutex::default(),
-            permits: Semaphore::new(count),
-            count,
+            permits: Semaphore::new(2 * cores),
+            cores,
         };
-        for _ in 0..count {
+        for _ in 0..cores {
             lock(&launchers.idle).push(launchers.spawn()?);
         }
         Ok(launchers)
@@ -119,8 +120,13 @@ impl Launchers {
         Ok(())
     }
 
+    /// How many launches it takes to keep the machine busy.
+    pub fn cores(&self) -> usize {
+        self.cores
+    }
+
     pub fn are_busy(&self) -> bool {
-        self.permits.available_permits() < self.count
+        self.permits.available_permits() <= self.cores
     }
 
     /// Once the launch has begun, dropping this does not interrupt it.

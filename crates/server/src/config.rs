@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use arenite_node::PoolSize;
 use arenite_sandbox::network::Policy;
 
 use crate::published::Domain;
@@ -21,5 +22,5 @@ pub struct Config {
     /// Of the sandboxes that are made through MCP.
     pub mcp_network: Policy,
     /// How many sandboxes are kept ready.
-    pub pool: usize,
+    pub pool: PoolSize,
 }

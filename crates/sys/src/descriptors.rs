@@ -1,5 +1,7 @@
 //! Descriptors that are known only by number: across `fork` and `exec`, and to a reactor.
 
+pub mod parking;
+
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
@@ -38,6 +40,23 @@ pub fn dup_as_fd_3(fd: BorrowedFd<'_>) -> io::Result<()> {
 #[cfg(feature = "tokio")]
 pub fn watch(fd: BorrowedFd<'_>) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
     watch_own(fd.try_clone_to_owned()?)
+}
+
+/// As [`watch`], with no copy. Fails if the descriptor is being watched already.
+#[cfg(feature = "tokio")]
+pub fn watch_shared(
+    fd: std::sync::Arc<OwnedFd>,
+) -> io::Result<tokio::io::unix::AsyncFd<std::sync::Arc<OwnedFd>>> {
+    // SAFETY: an `OwnedFd` that is shared can be neither closed nor replaced.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(fd, tokio::io::Interest::READABLE) }?)
+}
+
+/// As [`watch_own`], and also when it is writable.
+#[cfg(feature = "tokio")]
+pub fn watch_both_ways(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+    let interest = tokio::io::Interest::READABLE | tokio::io::Interest::WRITABLE;
+    // SAFETY: as in `watch_own`.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(fd, interest) }?)
 }
 
 #[cfg(feature = "tokio")]

@@ -17,13 +17,21 @@ const ROOM: usize = rustix::cmsg_space!(ScmRights(16));
 
 /// Sends one byte, and up to 16 descriptors with it.
 pub fn send_descriptors(socket: BorrowedFd<'_>, byte: u8, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    send_with_descriptors(socket, &[byte], descriptors)
+}
+
+pub(crate) fn send_with_descriptors(
+    socket: BorrowedFd<'_>,
+    message: &[u8],
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let mut control = SendAncillaryBuffer::new(&mut room);
     if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
         return Err(io::Error::from_raw_os_error(libc::ETOOMANYREFS));
     }
     retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(&[byte])], &mut control, SendFlags::NOSIGNAL)
+        rustix::net::sendmsg(socket, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)
     })?;
     Ok(())
 }
@@ -31,10 +39,18 @@ pub fn send_descriptors(socket: BorrowedFd<'_>, byte: u8, descriptors: &[Borrowe
 /// Receives what [`send_descriptors`] has sent. The end of the connection is an error.
 pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<(u8, Vec<OwnedFd>)> {
     let mut byte = [0];
+    let descriptors = receive_with_descriptors(socket, &mut byte)?;
+    Ok((byte[0], descriptors))
+}
+
+pub(crate) fn receive_with_descriptors(
+    socket: BorrowedFd<'_>,
+    message: &mut [u8],
+) -> io::Result<Vec<OwnedFd>> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let mut control = RecvAncillaryBuffer::new(&mut room);
     let receive = || {
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC)
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(message)], &mut control, RecvFlags::CMSG_CLOEXEC)
     };
     if retry_on_intr(receive)?.bytes == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -43,7 +59,7 @@ pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<(u8, Vec<OwnedF
         RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
         _ => None,
     });
-    Ok((byte[0], descriptors.flatten().collect()))
+    Ok(descriptors.flatten().collect())
 }
 
 /// The process at the other end of a Unix socket, unless it lies outside our PID namespace.

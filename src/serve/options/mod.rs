@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use arenite_builder::build::DEFAULT_BUILD_TIMEOUT;
 use arenite_common::DataDir;
 use arenite_common::units::parse_size;
-use arenite_node::NodeConfig;
+use arenite_node::{NodeConfig, PoolSize};
 use arenite_sandbox::network::Rule;
 use arenite_sandbox::{Backend, Backends, Reserve};
 use arenite_server::{Config, Domain};
@@ -23,7 +23,6 @@ use crate::options::{BackendChoice, HomeOptions, LimitOptions, server_default_li
 use crate::settings;
 
 const PORT: u16 = 7457;
-const POOL: usize = 4;
 
 const EPILOGUE: &str =
     "Options may also stand in arenite.toml in the data folder, as in `listen = \"127.0.0.1:9000\"`.
@@ -67,9 +66,9 @@ pub struct Options {
     /// How long the build of an image or a template may take [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = crate::options::parse_build_timeout)]
     pub build_timeout: Option<std::time::Duration>,
-    /// How many sandboxes are started before anyone asks [default: 4]
+    /// How many sandboxes are started before anyone asks; `auto` is 4, and up to 256 after a burst [default: auto]
     #[arg(long, value_name = "N", value_parser = parse_pool)]
-    pool: Option<usize>,
+    pool: Option<PoolSize>,
     #[command(flatten)]
     ceiling: PolicyOptions,
     #[command(flatten)]
@@ -108,10 +107,11 @@ pub struct Options {
     pub command: Vec<OsString>,
 }
 
-fn parse_pool(text: &str) -> Result<usize, &'static str> {
+fn parse_pool(text: &str) -> Result<PoolSize, &'static str> {
     match text.trim().parse() {
-        Ok(size @ 0..=256) => Ok(size),
-        _ => Err("write a whole number from 0 to 256"),
+        Ok(size @ 0..=256) => Ok(PoolSize::Fixed(size)),
+        _ if text.trim().eq_ignore_ascii_case("auto") => Ok(PoolSize::Auto),
+        _ => Err("write auto, or a whole number from 0 to 256"),
     }
 }
 
@@ -223,7 +223,7 @@ impl Options {
             behind_proxy: self.behind_proxy,
             publish_domain: self.publish_domain.clone(),
             publish_port: self.publish_port,
-            pool: self.pool.unwrap_or(POOL),
+            pool: self.pool.unwrap_or(PoolSize::Auto),
             mcp_network: for_mcp.policy(NetworkMode::None)?,
         })
     }
@@ -247,7 +247,7 @@ mod tests {
     fn the_command_line_overrides_values_and_adds_to_lists() {
         let file = "POOL = 1\nimage = '-a'\ntls_name = ['b']\nbehind-proxy = true\nlog-format = ' JSON'";
         let (options, _) = read(file, "--pool 2 --tls-name a --behind-proxy -- echo --pool", false);
-        assert_eq!((options.pool, options.image.as_deref()), (Some(2), Some("-a")));
+        assert_eq!((options.pool, options.image.as_deref()), (Some(PoolSize::Fixed(2)), Some("-a")));
         assert_eq!(options.tls_name, ["a", "b"]);
         assert_eq!(options.command, ["echo", "--pool"]);
         assert!(options.behind_proxy && options.log.is_json());

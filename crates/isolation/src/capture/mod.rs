@@ -39,8 +39,8 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Gives the sandbox its route. Needs a Tokio runtime.
-    pub fn open(sandbox: Arc<Running>) -> io::Result<Self> {
+    /// Gives the sandbox its route. Until they are read, its attempts wait in the returned sockets.
+    pub fn open_sockets(sandbox: &Running) -> io::Result<[OwnedFd; 2]> {
         let [segments, datagrams] = sandbox.network()?.open()?;
         for (socket, only_syn) in [(&segments, true), (&datagrams, false)] {
             let socket = SockRef::from(socket);
@@ -48,12 +48,21 @@ impl Capture {
             socket.set_header_included_v4(true)?;
             socket.set_recv_buffer_size(1 << 20)?;
         }
+        Ok([segments, datagrams])
+    }
+
+    /// Reads the sockets of [`Self::open_sockets`]. Needs a Tokio runtime.
+    pub fn new(sandbox: Arc<Running>, [segments, datagrams]: [OwnedFd; 2]) -> io::Result<Self> {
         Ok(Self {
             sandbox,
             blocking_calls: Semaphore::new(4),
             segments: watch_own(segments)?,
             datagrams: watch_own(datagrams)?,
         })
+    }
+
+    pub fn into_sockets(self) -> [OwnedFd; 2] {
+        [self.segments.into_inner(), self.datagrams.into_inner()]
     }
 
     /// The next attempt to reach the outside, with its content if it is a datagram. One that is left

@@ -36,6 +36,8 @@ impl Owner {
             return Ok(());
         }
         let instance = self.withdraw(meanwhile).await;
+        let services = self.services.clone();
+        let _ending = services.endings.acquire().await;
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
             self.terminate(&instance).await;
@@ -43,7 +45,6 @@ impl Owner {
         }
         self.detach();
 
-        let services = self.services.clone();
         let _turn = services.stops.acquire().await;
         let cleared = block_in_place(|| {
             self.folders.end()?;

@@ -2,6 +2,7 @@
 //! before it acts on it. Each file here has one part of its work.
 
 mod actions;
+mod creating;
 mod ending;
 mod events;
 mod requests;
@@ -19,6 +20,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+pub use self::creating::Creation;
 use crate::sandbox::{Reply, Request, Sandbox};
 use crate::services::Services;
 
@@ -26,7 +28,7 @@ pub struct Owner {
     services: Arc<Services>,
     sandbox: Sandbox,
     folders: Folders,
-    agent_exit: Option<AsyncFd<OwnedFd>>,
+    agent_exit: Option<AsyncFd<Arc<OwnedFd>>>,
     next_idle_check: Instant,
     /// After a delete has failed: when it is tried again, and how long the pause before that is.
     delete_retry: Option<(Instant, Duration)>,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::audit::command_line;
 use arenite_builder::build::{READY_LABEL, START_LABEL};
 use arenite_common::{Error, ErrorKind, Result};
+use arenite_image::Image;
 use arenite_protocol::CommandFilter;
 use arenite_sandbox::{Command, Execution, Instance};
 use tokio::time::Instant;
@@ -23,14 +24,13 @@ impl Owner {
         let (Some(instance), Some(image)) = (self.sandbox.instance(), self.sandbox.record().image) else {
             return Ok(());
         };
-        let label = |name| image.config.labels.get(name).filter(|line| !line.is_empty());
-        let Some(start) = label(START_LABEL) else { return Ok(()) };
+        let Some(start) = label(&image, START_LABEL) else { return Ok(()) };
 
         let (began, mut pending_ends) = (Instant::now(), self.sandbox.pending_ends.subscribe());
         let command = Command { id: Some(ID.into()), ..in_shell(&instance, start) };
         self.sandbox.audit.executed("command", &command_line(&command.argv));
         let started = instance.start(command).await?;
-        let Some(ready) = label(READY_LABEL) else { return Ok(()) };
+        let Some(ready) = label(&image, READY_LABEL) else { return Ok(()) };
         let outcome = tokio::select! {
             failure = failure_of(started) => failure,
             ready = wait_until_ready(&instance, ready) => ready,
@@ -48,6 +48,14 @@ impl Owner {
         let running = instance.commands(None, 2, CommandFilter::Running).await;
         running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if only.id == ID))
     }
+}
+
+pub(super) fn has_start_command(image: &Image) -> bool {
+    label(image, START_LABEL).is_some()
+}
+
+fn label<'a>(image: &'a Image, name: &str) -> Option<&'a String> {
+    image.config.labels.get(name).filter(|line| !line.is_empty())
 }
 
 fn in_shell(instance: &Instance, line: &str) -> Command {

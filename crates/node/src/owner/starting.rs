@@ -1,50 +1,20 @@
-//! The three ways in which an owner gets a running sandbox: a create, a start, and the adoption of one that an
-//! earlier server left.
+//! How an owner gets a running sandbox: by a launch, or by adopting one that an earlier server left.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use arenite_catalog::{Quota, Record, State};
-use arenite_common::{Context, Error, ErrorKind, Result};
+use arenite_catalog::{Record, State};
+use arenite_common::{Context, ErrorKind, Result};
 use arenite_isolation::Facts;
-use arenite_sandbox::{Attached, Folders, SandboxSpec, StartKind};
+use arenite_sandbox::{Attached, SandboxSpec, StartKind};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::Owner;
-use crate::lifecycle::{self, Action};
-use crate::pool::{self, Spare};
-use crate::sandbox::Sandbox;
+use crate::lifecycle;
 use crate::services::environment;
 
 impl Owner {
-    /// Brings a new sandbox up, or leaves nothing of it. A `spare` has the sandbox's id.
-    pub async fn create(
-        &mut self,
-        spare: Option<Spare>,
-        quota: Quota,
-        needs_to_keep_all: Option<&'static str>,
-    ) -> Result<Sandbox> {
-        let created = async {
-            self.launch(spare).await?;
-            let record = self.sandbox.record();
-            quota.check_enforced(&record.workspace, record.unenforced())?;
-            if let Some(refusal) = needs_to_keep_all
-                && !record.can_keep_all()
-            {
-                return Err(Error::invalid(refusal));
-            }
-            self.run_start_command().await?;
-            self.mark_running("created").await
-        };
-        if let Err(error) = created.await {
-            let _ = pool::discard(&self.services, self.folders.id());
-            self.carry_out_or_log(Action::Destroy).await;
-            return Err(error);
-        }
-        Ok(self.sandbox.clone())
-    }
-
     pub(super) async fn start(&mut self) -> Result<()> {
         self.services.check_may_launch().await?;
         if self.sandbox.state() == State::Stopping {
@@ -85,18 +55,18 @@ impl Owner {
         self.carry_out_or_halt(lifecycle::reconcile(state, &settings.life, alive)).await;
     }
 
-    /// The state is `Creating` or `Starting`, and stays so.
-    async fn launch(&mut self, spare: Option<Spare>) -> Result<()> {
+    /// The state is `Creating` or `Starting`, and stays so. With the facts of a `spare`, it runs already.
+    pub(super) async fn launch(&mut self, spare: Option<Facts>) -> Result<()> {
         self.services.check_open()?;
         let (began, started) = (Instant::now(), SystemTime::now());
         let mut before = self.sandbox.record();
         let is_new = before.state == State::Creating;
         let had_files = !is_new && before.can_keep_all() && block_in_place(|| self.folders.rootfs().exists());
-        let mut facts = match spare.and_then(|spare| block_in_place(|| self.take_over(spare))) {
+        let mut facts = match spare {
             Some(facts) => facts,
             None => {
                 let spec = self.spec_unless_stopped(&mut before).await?;
-                let facts = self.services.machine.launch(&spec, &self.folders, self.services.mode).await?;
+                let facts = self.launch_before_spares(&spec).await?;
                 self.attach(facts.clone(), if is_new { StartKind::First } else { StartKind::Restart })?;
                 self.connect_network()?;
                 facts
@@ -131,34 +101,35 @@ impl Owner {
         }
     }
 
-    /// Blocks. `None` if the spare has died.
-    fn take_over(&mut self, Spare { id, facts, .. }: Spare) -> Option<Facts> {
-        let folders = Folders::of_spare(self.services.machine.data.path(), &id);
-        if folders.move_to(&self.folders).is_err() {
-            pool::discard(&self.services, &id).ok()?;
+    /// Spares give way if the launch lacks something that they hold, such as ids.
+    async fn launch_before_spares(&self, spec: &SandboxSpec) -> Result<Facts> {
+        let services = &self.services;
+        let launch = || services.machine.launch(spec, &self.folders, services.mode);
+        match launch().await {
+            Err(error) if error.kind == ErrorKind::Exhausted && services.pool.drain(services).await => {
+                launch().await
+            }
+            launched => launched,
         }
-        self.attach(facts.clone(), StartKind::First).ok()?;
-        // A dying agent keeps its socket until its file systems are unmounted, but not its namespaces.
-        let is_alive = self.sandbox.instance()?.hold_mounts().is_some();
-        if is_alive && self.connect_network().is_ok() {
-            return Some(facts);
-        }
-        self.sandbox.published().instance.take()?.release_network();
-        None
     }
 
     fn attach(&mut self, facts: Facts, start: StartKind) -> Result<()> {
-        let Record { workspace, settings, .. } = self.sandbox.record();
-        let Attached { instance, disk } = self.services.machine.attach(
+        let settings = self.sandbox.record().settings;
+        let attached = self.services.machine.attach(
             &self.folders,
             facts,
             environment(&settings),
             &settings.limits,
             start,
         )?;
-        instance.charge_to(&workspace);
+        self.take_charge(attached)
+    }
+
+    /// Every running sandbox comes through here, whether it was launched, was a spare, or is adopted.
+    pub(super) fn take_charge(&mut self, Attached { instance, disk }: Attached) -> Result<()> {
+        instance.charge_to(&self.sandbox.workspace());
         self.agent_exit =
-            Some(arenite_sys::descriptors::watch(instance.exit_signal()).step("watch the sandbox")?);
+            Some(arenite_sys::descriptors::watch_shared(instance.exit_signal()).step("watch the sandbox")?);
         let mut published = self.sandbox.published();
         published.instance = Some(instance);
         published.enforcer = disk;
@@ -177,7 +148,7 @@ impl Owner {
         }
     }
 
-    async fn mark_running(&self, event: &'static str) -> Result<()> {
+    pub(super) async fn mark_running(&self, event: &'static str) -> Result<()> {
         self.commit(|record| {
             record.settings.life.resume();
             record.state = State::Running;

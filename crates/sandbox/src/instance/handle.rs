@@ -1,6 +1,6 @@
 //! The handle of a running sandbox: what it is, its files, and pausing or ending it.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,7 +20,7 @@ use crate::environment::{self, Environment};
 use crate::interpreter::ContextTable;
 
 pub(super) struct Inner {
-    pub network: Network,
+    pub network: Arc<Network>,
     pub disk_is_full: Arc<AtomicBool>,
     pub uploads: Arc<UploadsInFlight>,
     agent: Arc<Agent>,
@@ -36,13 +36,24 @@ pub struct Instance(pub(super) Arc<Inner>);
 impl Instance {
     /// `own_env` is added to the variables of the image.
     pub fn new(running: Running, facts: Facts, own_env: Environment, gateway: Arc<Gateway>) -> Self {
+        let network = Network::new(gateway, &running);
+        Self::of(Arc::new(Agent::new(running, facts.backend)), Arc::new(network), facts, own_env)
+    }
+
+    /// For a sandbox that has run nothing, and whose folder has been renamed to `folder`: gives it its variables.
+    pub fn hand_over(self, folder: &Path, own_env: Environment) -> Self {
+        self.running().moved_to(folder);
+        Self::of(self.0.agent.clone(), self.0.network.clone(), self.0.facts.clone(), own_env)
+    }
+
+    fn of(agent: Arc<Agent>, network: Arc<Network>, facts: Facts, own_env: Environment) -> Self {
         let mut environment = environment::defaults(&facts);
         environment::overlay(&mut environment, own_env);
         Self(Arc::new(Inner {
-            network: Network::new(gateway, &running),
+            network,
             disk_is_full: Arc::default(),
             uploads: UploadsInFlight::new(&facts.layout.home),
-            agent: Arc::new(Agent::new(running, facts.backend)),
+            agent,
             environment,
             workdir: facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone(),
             contexts: ContextTable::default(),
@@ -136,8 +147,14 @@ impl Instance {
     }
 
     /// Readable once the agent has exited.
-    pub fn exit_signal(&self) -> BorrowedFd<'_> {
-        self.running().as_fd()
+    pub fn exit_signal(&self) -> Arc<OwnedFd> {
+        self.running().exit_signal()
+    }
+
+    /// A dying agent keeps its socket until its file systems are unmounted, but not its namespaces. Only for a
+    /// back end that has a container of ours.
+    pub fn has_live_container(&self) -> bool {
+        self.hold_mounts().is_some() && !self.running().has_exited()
     }
 
     /// Blocks until the agent, which has been told to go, has ended every process.

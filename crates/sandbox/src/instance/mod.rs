@@ -13,6 +13,7 @@ mod files;
 mod handle;
 mod limits;
 mod network;
+mod parking;
 mod ports;
 mod uploads;
 mod users;

@@ -3,16 +3,22 @@
 use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use arenite_common::{Context, Error, Result, lock, plain};
+use arenite_common::{Context, Error, Result, blocking, lock, plain};
 use arenite_egress::{Egress, Failure, Gateway, Policy, Protocol};
 use arenite_isolation::{Ability, Attempt, Backend, Capture, Rejection, Running};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
+use super::parking::{Pair, park_until_readable};
 use crate::descriptor_budget::{DescriptorBudget, DescriptorPermit, Purpose};
 
 /// Past this, attempts go unanswered, and the sandbox's kernel repeats them.
 const MAX_OPEN_ATTEMPTS: usize = 4096;
+
+/// After this long with no connection, a server parks a sandbox's sockets.
+const PARK_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Network {
     pub egress: Arc<Egress>,
@@ -46,8 +52,13 @@ impl Network {
                 self.close(sandbox)?;
             }
         } else if serving.is_empty() {
-            let capture = Capture::open(sandbox.clone()).map_err(|cause| explain_failed_capture(&cause))?;
-            serving.spawn(serve(Arc::new(capture), self.egress.clone(), budget));
+            let sockets = Capture::open_sockets(sandbox).map_err(|cause| explain_failed_capture(&cause))?;
+            if budget.is_some() {
+                serving.spawn(serve_and_park(sandbox.clone(), sockets, self.egress.clone(), budget));
+            } else {
+                let capture = Capture::new(sandbox.clone(), sockets).step("watch the sandbox's network")?;
+                serving.spawn(serve_for_good(Arc::new(capture), self.egress.clone()));
+            }
         }
         Ok(())
     }
@@ -78,11 +89,61 @@ pub fn check_network(backend: Backend) -> Result<()> {
     Ok(backend.require(Ability::Network)?)
 }
 
-async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, budget: Option<Arc<DescriptorBudget>>) {
+async fn serve_for_good(capture: Arc<Capture>, egress: Arc<Egress>) {
+    if let Err(error) = serve(&capture, &egress, None, None).await {
+        tracing::error!(%error, "a sandbox has lost its network");
+    }
+}
+
+/// For a server's sandbox. While it sends nothing, its sockets take none of the server's descriptors.
+async fn serve_and_park(
+    sandbox: Arc<Running>,
+    mut sockets: Pair,
+    egress: Arc<Egress>,
+    budget: Option<Arc<DescriptorBudget>>,
+) {
+    loop {
+        let returned = match park_until_readable(sockets).await {
+            Some(returned) => returned,
+            None => reopen(&sandbox).await,
+        };
+        // Most sandboxes are parked, and need no room for this.
+        let served = Box::pin(async {
+            let capture = Arc::new(Capture::new(sandbox.clone(), returned)?);
+            serve(&capture, &egress, budget.as_ref(), Some(PARK_AFTER)).await?;
+            io::Result::Ok(Arc::into_inner(capture))
+        });
+        sockets = match served.await {
+            Ok(Some(capture)) => capture.into_sockets(),
+            Ok(None) => reopen(&sandbox).await,
+            Err(error) => return tracing::error!(%error, "a sandbox has lost its network"),
+        };
+    }
+}
+
+/// For sockets that were lost for lack of descriptors. The sandbox repeats the attempts that were in them.
+async fn reopen(sandbox: &Arc<Running>) -> Pair {
+    loop {
+        let sandbox = sandbox.clone();
+        if let Ok(sockets) = blocking(move || Capture::open_sockets(&sandbox)).await {
+            return sockets;
+        }
+        sleep(PARK_AFTER).await;
+    }
+}
+
+/// Returns once there has been no connection for `patience`.
+async fn serve(
+    capture: &Arc<Capture>,
+    egress: &Arc<Egress>,
+    budget: Option<&Arc<DescriptorBudget>>,
+    patience: Option<Duration>,
+) -> io::Result<()> {
     let mut tasks = JoinSet::new();
     let mut open_connections = HashSet::new();
     loop {
-        let caught = tokio::select! {
+        let may_return = patience.is_some() && tasks.is_empty();
+        let (attempt, content) = tokio::select! {
             biased;
             Some(done) = tasks.join_next() => {
                 if let Ok(attempt) = done {
@@ -90,17 +151,14 @@ async fn serve(capture: Arc<Capture>, egress: Arc<Egress>, budget: Option<Arc<De
                 }
                 continue;
             }
-            caught = capture.next(), if tasks.len() < MAX_OPEN_ATTEMPTS => caught,
-        };
-        let (attempt, content) = match caught {
-            Ok(caught) => caught,
-            Err(error) => return tracing::error!(%error, "a sandbox has lost its network"),
+            caught = capture.next(), if tasks.len() < MAX_OPEN_ATTEMPTS => caught?,
+            () = sleep(patience.unwrap_or_default()), if may_return => return Ok(()),
         };
         // The sandbox's kernel repeats an attempt until it is answered.
         if attempt.is_connection() && !open_connections.insert(attempt) {
             continue;
         }
-        let (capture, egress, budget) = (capture.clone(), egress.clone(), budget.clone());
+        let (capture, egress, budget) = (capture.clone(), egress.clone(), budget.cloned());
         tasks.spawn(async move {
             match forward(&capture, &egress, budget.as_ref(), &attempt, &content).await {
                 Ok(()) => {}

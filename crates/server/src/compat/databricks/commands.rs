@@ -73,7 +73,7 @@ async fn execute_command_sync(
         return Err(invalid("execution_timeout", "it must be more than zero").into());
     }
     command.timeout = Some(timeout.min(MAX_TIMEOUT));
-    let fingerprint = resends::fingerprint(&sandbox.record().id, &headers, &body);
+    let fingerprint = resends::fingerprint(&sandbox.id(), &headers, &body);
     drop(body);
     let pending = app.node.expect_answer(fingerprint, resends::follows_a_timeout(&headers));
     let outcome = if pending.is_resend() {
