@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -17,6 +18,7 @@ from pathlib import Path
 from harness import interleave, release_binary, report, spawner
 
 PYTHON = "/usr/bin/python3"
+BARE = "xargs -P and no sandbox"
 PARTS = ["humaneval", "with", "project", "memory"]
 
 
@@ -46,12 +48,15 @@ def humaneval(run: list[str], folder: Path, count: int, width: int, rounds: int)
     bwrap = [tool("bwrap", "bubblewrap"), "--unshare-all", "--ro-bind", "/", "/"]
     contenders = {
         "arenite run --batch": batch,
+        BARE: [*xargs, PYTHON],
         "xargs -P and bwrap": [*xargs, *bwrap, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", PYTHON],
-        "xargs -P and no sandbox": [*xargs, PYTHON],
     }
     print(f"\n## {len(programs)} of HumanEval's problems, {width} at once\n")
     times = interleave({name: spawner(argv) for name, argv in contenders.items()}, rounds, warm_up=1)
     report(times, "arenite run --batch")
+    ratio = statistics.median(times["arenite run --batch"]) / statistics.median(times[BARE])
+    print(f"\nThe goal is at most 1 of {BARE}: {'met' if ratio <= 1 else '**missed**'} at {ratio:.2f}.")
+    print("Python starts cold under xargs.")
 
 
 def packages(run: list[str], folder: Path, rounds: int) -> None:

@@ -6,7 +6,7 @@ import time
 from harness import spawner
 
 from .client import Client
-from .peers import BARE, BWRAPS, DOCKER, RUNC, SLOW
+from .peers import BARE, BWRAP, BWRAPS, DOCKER, RUNC, SLOW
 from .results import ARENITE, Goal, Result
 from .setting import Setting
 from .turns import Turn, since, take_turns, timed
@@ -79,8 +79,9 @@ def whole_run(setting: Setting) -> list[Result]:
     commands = {ARENITE: arenite, **setting.peers.commands(EVERY_COMMAND, TRUE)}
     turns = {name: timed(spawner(argv)) for name, argv in commands.items()}
     turns |= setting.peers.sandlock(TRUE, until_output=False)
-    samples = take_turns(turns, setting.size(240, 5), warm_up=setting.size(10, 1), slow=SLOW)
-    goals = [Goal(name, 1) for name in BWRAPS]
+    # Arenite and bwrap both return before their tear-down, which must not slow the next contender.
+    samples = take_turns(turns, setting.size(240, 5), warm_up=setting.size(10, 1), pause=PAUSE, slow=SLOW)
+    goals = [Goal(BWRAP, 1)]
     return [Result("A whole run of `/bin/true`", "ms", samples, goals, is_charted=True)]
 
 

@@ -41,35 +41,44 @@ pub struct RunOptions {
     pub ports: Vec<Forward>,
 }
 
-/// The process must have one thread, and has more afterwards. The inner error is the signal that cut the run short.
-pub fn run(
-    job: Job,
-    options: RunOptions,
-    mut warnings: Vec<String>,
-    data: &DataDir,
-) -> Result<Result<Report, Signal>> {
-    let mut interrupts = Interrupts::divert()?;
-    let facts = JobFacts {
-        limits: job.sandbox.limits,
-        online: !job.sandbox.network.is_none(),
-        lists_changes: job.lists_changes,
-    };
-    if facts.online {
-        crate::network::raise_open_file_limit()?;
-    }
-    let mut sandbox = OneShot::launch(job, data)?;
-    warnings.append(&mut sandbox.warnings);
-    if options.warn {
-        for warning in &warnings {
-            streams::warn(warning);
+/// A job whose sandbox has been launched.
+pub struct LaunchedJob {
+    pub sandbox: OneShot,
+    facts: JobFacts,
+    interrupts: Interrupts,
+}
+
+impl LaunchedJob {
+    /// The process must have one thread.
+    pub fn new(job: Job, data: &DataDir) -> Result<Self> {
+        let interrupts = Interrupts::divert()?;
+        let facts = JobFacts {
+            limits: job.sandbox.limits,
+            online: !job.sandbox.network.is_none(),
+            lists_changes: job.lists_changes,
+        };
+        if facts.online {
+            crate::network::raise_open_file_limit()?;
         }
+        Ok(Self { sandbox: OneShot::launch(job, data)?, facts, interrupts })
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(run_command(&mut sandbox, options, &facts, &mut interrupts));
-    let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
-    // A thread may be stuck on our own output.
-    runtime.shutdown_background();
-    Ok(outcome?.map(|report| report.with_launch_warnings(warnings)))
+
+    /// Call it once. It may start threads. The inner error is the signal that cut the run short.
+    pub fn run(&mut self, options: RunOptions, mut warnings: Vec<String>) -> Result<Result<Report, Signal>> {
+        let Self { sandbox, facts, interrupts } = self;
+        warnings.append(&mut sandbox.warnings);
+        if options.warn {
+            for warning in &warnings {
+                streams::warn(warning);
+            }
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(run_command(sandbox, options, facts, interrupts));
+        let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
+        // A thread may be stuck on our own output.
+        runtime.shutdown_background();
+        Ok(outcome?.map(|report| report.with_launch_warnings(warnings)))
+    }
 }
 
 /// What the report needs to know of a job, which the launch consumes.

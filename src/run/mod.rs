@@ -11,6 +11,7 @@ use arenite_builder::images::{Collector, Image};
 use arenite_common::DataDir;
 use arenite_sandbox::Backend;
 
+use self::job::LaunchedJob;
 pub use self::options::Options;
 use self::packages::add_packages;
 use crate::{signals, streams};
@@ -37,7 +38,11 @@ fn run(options: &Options, backend: Option<Backend>, image: Option<Image>, data: 
         return batch::main(path, options, job, warnings, data);
     }
     add_packages(&mut job, &options.resources.with, data, streams::say)?;
-    match job::run(job, options.run_options(), warnings, data)? {
+    let mut launched = LaunchedJob::new(job, data)?;
+    launched.sandbox.start_finisher();
+    let outcome = launched.run(options.run_options(), warnings)?;
+    launched.sandbox.leave();
+    match outcome {
         Ok(report) => report.print(options.json),
         Err(signal) => Ok(signals::exit_code(signal)),
     }

@@ -18,7 +18,19 @@ from typing import Any
 
 from . import processes
 from .abilities import Ability, abilities
-from .basics import IS_ROOT, PATIENCE, SYSTEM_PATH, T, Word, binary, need, public_folder, remove_tree, sized
+from .basics import (
+    IS_ROOT,
+    PATIENCE,
+    SYSTEM_PATH,
+    T,
+    Word,
+    binary,
+    need,
+    public_folder,
+    remove_tree,
+    sized,
+    wait_for,
+)
 from .cgroups import Enclosure
 from .docker import engine
 from .gvisor import runsc
@@ -266,8 +278,11 @@ class Host:
     def call(
         self, args: Sequence[Word], env: Mapping[str, Word | None] | None = None, **options: Any
     ) -> subprocess.CompletedProcess:
-        """Runs arenite to its end. The options are those of `outside`."""
-        return self.outside([binary(), *args], env, **options)
+        """Runs arenite to its end, and that of its finisher. The options are those of `outside`."""
+        done = self.outside([binary(), *args], env, **options)
+        if "run" in args[:1]:
+            self.wait_for_finishers()
+        return done
 
     def run(self, *args: Word, **options: Any) -> subprocess.CompletedProcess:
         return self.call(["run", *args], **options)
@@ -330,6 +345,24 @@ class Host:
         found = self._without_spares(self._processes)
         return {pid: line for pid in found if (line := processes.command_line(pid))}
 
+    def finishers(self) -> list[int]:
+        """The processes that remove the sandbox of a run once that has returned."""
+        candidates = self._enclosure.members() if self._enclosure.tops else processes.pids()
+        named = [pid for pid in candidates if processes.read(pid, "comm") == "arenite-finish\n"]
+        if self._enclosure.tops:
+            return named
+        return [pid for pid in named if str(self.data_dir) in processes.read(pid, "environ")]
+
+    def wait_for_finishers(self) -> None:
+        """Of the runs that have ended. What is still there after this has been left behind."""
+
+        def is_at_work(finisher: int) -> bool:
+            parent = re.search(r"PPid:\t(\d+)", processes.read(finisher, "status"))
+            line = processes.command_line(finisher)
+            return bool(parent and line and processes.command_line(int(parent[1])) != line)
+
+        wait_for(lambda: not any(map(is_at_work, self.finishers())), "the runs' finishers to end")
+
     def agent(self, sandbox_id: str) -> int | None:
         """The first process of a native sandbox, which may be a spare, once that has become the agent."""
         inside = [pid for pid, text in self._processes().items() if sandbox_id in text]
@@ -361,6 +394,7 @@ class Host:
     def leftovers(self) -> dict[str, Any]:
         """Empty if nothing is left. A test that asks this should have a `Host` to itself. Here and in each
         part, the pool of a `Server` is left out for as long as that runs."""
+        self.wait_for_finishers()
         found = {
             "processes": self.processes(),
             "mounts": self.mounts(),

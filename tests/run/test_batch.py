@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from harness import Ability, Host, Nap, need, wait_for
+from harness import Ability, Host, Nap, need, processes, wait_for
 
 Report = dict[str, Any]
 
@@ -245,6 +245,59 @@ def test_as_many_run_at_once_as_the_width_and_the_budget_allow(default_host, opt
         wait_for(lambda: nap.count() == most, "the jobs")
         process.terminate()
         assert process.communicate()[0] == b""
+
+
+def test_the_next_sandbox_is_started_ahead_and_its_job_waits_for_its_turn(default_host):
+    gate = default_host.folder()
+    first = {"command": "until [ -e /gate/open ]; do sleep 0.02; done; touch /gate/first", "timeout": 60}
+    second = {"code": "import os; print(sorted(os.listdir('/gate')))"}
+    with (
+        Host(default_host.variant) as host,
+        streaming(host, "-j", "1", "--mount", f"{gate}:/gate:rw") as process,
+    ):
+        send(process, first, second, second)
+        wait_for(lambda: len(host.scratch_folders()) == 2, "both sandboxes")
+        wait_for(lambda: all(host.agent(folder.name) for folder in host.scratch_folders()), "their agents")
+        (gate / "open").touch()
+        assert outputs(reports_in(process.communicate()[0])) == ["", *["['first', 'open']\n"] * 2]
+        assert host.leftovers() == {}
+
+
+def test_a_job_has_no_process_left_when_its_report_comes(default_host):
+    nap = Nap()
+    with streaming(default_host) as process:
+        send(process, {"command": f"setsid {nap} & until grep -qs '^sleep' /proc/$!/comm; do :; done"})
+        assert (receive(process)["exit_code"], nap.count()) == (0, 0)
+
+
+def workers_of(process: subprocess.Popen) -> list[int]:
+    return [pid for pid in processes.pids() if f"\nPPid:\t{process.pid}\n" in processes.read(pid, "status")]
+
+
+def test_a_killed_worker_costs_only_its_own_job(default_host):
+    nap = Nap()
+    with Host(default_host.variant) as host, streaming(host, "-j", "1") as process:
+        send(process, {"command": nap.command, "timeout": 0})
+        wait_for(nap.count, "the job")
+        [worker] = workers_of(process)
+        os.kill(worker, signal.SIGKILL)
+        assert receive(process)["error"] == "line 1: the process that ran it was killed"
+        send(process, {"command": "echo next"})
+        assert outputs(reports_in(process.communicate()[0])) == ["next\n"]
+        assert host.leftovers() == {}
+
+
+@pytest.mark.parametrize("network", ["none", "public"])
+def test_a_worker_keeps_no_descriptor_of_its_earlier_jobs(default_host, network):
+    def most_descriptors() -> int:
+        return max(len(os.listdir(f"/proc/{worker}/fd")) for worker in workers_of(process))
+
+    with streaming(default_host, "-j", "1", "--net", network) as process:
+        for _ in range(12):
+            send(process, {"command": ["cat"], "stdin": "in", "files": {"a": ""}})
+            assert receive(process)["stdout"] == "in"
+        # The standard three, the batch's socket, and a pair that Tokio keeps.
+        wait_for(lambda: most_descriptors() <= 6, "the workers to close their descriptors")
 
 
 def test_jobs_that_wait_for_memory_all_run_in_the_end(default_host):

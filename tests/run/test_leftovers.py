@@ -7,11 +7,15 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import pytest
 
-from harness import Ability, Host, Nap, binary, processes, sized, variant, wait_for
+from harness import Ability, Host, Nap, binary, need, processes, sized, variant, wait_for
+from harness.basics import remove_tree
+
+FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 @contextlib.contextmanager
@@ -104,12 +108,77 @@ def test_sigterm_ends_a_program_that_ignores_it(fresh_host):
 
 def test_sigkill_leaves_no_process_or_mount_and_the_next_run_takes_the_rest(fresh_host):
     with busy(fresh_host) as run:
+        for finisher in fresh_host.finishers():
+            os.kill(finisher, signal.SIGKILL)
         run.kill()
     wait_for(lambda: not fresh_host.processes(), "the sandbox's processes to end")
     assert fresh_host.mounts() == []
     assert fresh_host.scratch_folders()
     fresh_host.output("--", "true")
     assert fresh_host.leftovers() == {}
+
+
+@pytest.fixture(params=["native-root", "native-user"])
+def finishing_host(request):
+    """One whose runs have a finisher."""
+    need(os.readlink("/proc/self/ns/pid") == FIRST_PID_NAMESPACE, "to be outside any container")
+    with Host(variant(request.param)) as host:
+        yield host
+
+
+@contextlib.contextmanager
+def run_with_stopped_finisher(host, code="", **options):
+    """The run has a background job, and ends with its stdin."""
+    nap = Nap()
+    words = ["run", "--", "sh", "-c", f"{code}\nsetsid {nap} & cat; echo end; exit 3"]
+    with host.running(words, stdin=subprocess.PIPE, **options) as run:
+        wait_for(nap.count, "the program to start")
+        [finisher] = wait_for(host.finishers, "the finisher")
+        wait_for(lambda: "\nState:\tS" in processes.read(finisher, "status"), "the finisher to wait")
+        os.kill(finisher, signal.SIGSTOP)
+        yield run, finisher
+        assert nap.count() == 0
+
+
+@pytest.mark.parametrize("fate", ["goes on", "is killed", "finds no folder"])
+def test_a_run_returns_before_its_sandbox_is_removed_and_still_leaves_nothing(finishing_host, fate):
+    host, (reader, writer) = finishing_host, os.pipe()
+    with run_with_stopped_finisher(host, pass_fds=[writer]) as (run, finisher):
+        os.close(writer)
+        assert (run.communicate(timeout=60)[0], run.returncode) == (b"end\n", 3)
+    with open(reader, "rb", buffering=0) as callers_pipe:
+        os.set_blocking(reader, False)
+        assert callers_pipe.read() == b""
+    [folder] = host.scratch_folders()
+    if fate == "finds no folder":
+        remove_tree(folder)
+    os.kill(finisher, signal.SIGKILL if fate == "is killed" else signal.SIGCONT)
+    if fate == "is killed":
+        wait_for(lambda: not host.processes(), "the finisher's end")
+        assert "folders" in host.leftovers()
+        host.output("--", "true")
+    assert host.leftovers() == {}
+
+
+def test_a_run_that_has_written_much_gives_the_room_back_before_it_returns(finishing_host):
+    with run_with_stopped_finisher(finishing_host, "head -c 64M /dev/zero > big") as (run, _):
+        assert (run.communicate(timeout=60)[0], run.returncode) == (b"end\n", 3)
+    assert (finishing_host.scratch_folders(), finishing_host.finishers()) == ([], [])
+
+
+def test_the_finisher_clears_up_after_a_run_that_is_killed(finishing_host):
+    with busy(finishing_host) as run:
+        wait_for(finishing_host.finishers, "the finisher")
+        run.kill()
+    wait_for(lambda: not finishing_host.leftovers(), "the sandbox's removal")
+
+
+def test_in_a_container_a_run_leaves_no_process_for_others_to_reap():
+    code = "import os, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(*os.listdir('/proc'))"
+    with Host(variant("native-root")) as host:
+        container = [need("unshare"), "--pid", "--fork", "--mount-proc", sys.executable, "-c", code]
+        names = host.outside([*container, binary(), "run", "--", "true"]).stdout.split()
+        assert ([name for name in names if name.isdigit()], host.leftovers()) == (["1"], {})
 
 
 def test_an_agent_that_ends_its_processes_one_by_one_answers_until_they_are_gone():

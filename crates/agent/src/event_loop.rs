@@ -79,7 +79,7 @@ impl EventLoop {
     }
 
     /// Runs until the host says to stop, or lets go of `tether`.
-    pub fn run(&mut self, tether: Option<UnixStream>) -> io::Result<()> {
+    pub fn run(&mut self, tether: Option<&UnixStream>) -> io::Result<()> {
         let mut hung_up = BTreeSet::new();
         while !self.shutting_down {
             let mut wake = self.commands.keep_time();
@@ -92,7 +92,7 @@ impl EventLoop {
                 }
                 wake = earliest(wake, Some(Instant::now() + HANG_UP_AFTER));
             }
-            for source in self.wait(tether.as_ref(), wake)? {
+            for source in self.wait(tether, wake)? {
                 match source {
                     Source::Tether => return Ok(()),
                     Source::Children => {

@@ -54,6 +54,7 @@ pub fn main() -> ExitCode {
         eprintln!("this program is started by arenite, inside a sandbox");
         return ExitCode::from(2);
     };
+    let is_forked = matches!(descriptors, BootDescriptors::Inherited);
     let (mut event_loop, tethered, _leases) = match start(descriptors, &socket) {
         Ok(booted) => booted,
         Err(error) => {
@@ -65,7 +66,20 @@ pub fn main() -> ExitCode {
     if frame::send(&socket, &Launch::Ready).is_err() {
         return ExitCode::FAILURE;
     }
-    let outcome = event_loop.run(tethered.then_some(socket));
+    let tether = if tethered {
+        Some(socket)
+    } else {
+        drop(socket);
+        None
+    };
+    let outcome = event_loop.run(tether.as_ref());
+    // The agent's own exit takes a while, as the mounts go with it. The host need not wait for that.
+    if let Some(tether) = tether
+        && is_forked
+        && tree::empty_namespace()
+    {
+        let _ = frame::send(&tether, &Launch::WorkloadEnded);
+    }
     tree::end_everything();
     // The listener closes last: to the host, an agent that refuses a connection has no work left and may be killed.
     drop(event_loop);

@@ -163,6 +163,20 @@ pub fn end_everything() {
     }
 }
 
+/// For PID 1: kills and reaps every other process. Returns whether they have all gone.
+pub fn empty_namespace() -> bool {
+    let give_up = Instant::now() + Duration::from_millis(100);
+    while getpid().is_init() && Instant::now() < give_up {
+        while reap().is_some() {}
+        if !has_children() {
+            return true;
+        }
+        let _ = kill(-1, Signal::KILL.as_raw());
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    false
+}
+
 pub fn has_children() -> bool {
     !matches!(peek_at_children(), Err(Errno::CHILD))
 }

@@ -2,12 +2,17 @@
 //!
 //! A launch may have died before anything recorded its back end, so every back end is asked.
 
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::{fs, io};
 
 use arenite_protocol::{Opening, Request, VERSION, frame};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::agent_process::AgentProcess;
+use crate::cgroup::Cgroups;
 use crate::drivers::driver;
 use crate::folder::Record;
 use crate::{Area, Backend, remove_tree};
@@ -65,6 +70,34 @@ fn shut_down(agent: &AgentProcess, folder: &Path) {
         kill();
     }
     agent.wait_for_exit(kill);
+}
+
+/// What a `native` sandbox has outside its folder. With this it can be removed even if the folder has gone.
+pub struct Remains {
+    /// A pidfd.
+    agent: OwnedFd,
+    cgroups: Cgroups,
+}
+
+impl Remains {
+    /// `agent` is a child of the caller.
+    pub fn of(folder: &Path, agent: Pid) -> io::Result<Self> {
+        Ok(Self { agent: pidfd_open(agent, PidfdFlags::empty())?, cgroups: Record::read(folder).0 })
+    }
+
+    /// What a forked process must keep open.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.agent.as_fd()
+    }
+
+    /// Kills the agent and all else with it, and removes the cgroups.
+    pub fn remove(&self) -> io::Result<()> {
+        // This fails only if the agent has already gone.
+        let _ = pidfd_send_signal(&self.agent, Signal::KILL);
+        let mut exit = [PollFd::new(&self.agent, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut exit, Some(&Timespec { tv_sec: 10, tv_nsec: 0 })))?;
+        self.cgroups.remove()
+    }
 }
 
 impl Area {

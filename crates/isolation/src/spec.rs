@@ -51,6 +51,15 @@ pub struct Spec {
     pub online: bool,
     /// Whether its user may become root.
     pub sudo: bool,
+    /// Only `native` takes one.
+    pub script: Option<Script>,
+}
+
+/// A program of the user's that is written along with the root file system, before any folder of the host is mounted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub path: PathBuf,
+    pub text: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

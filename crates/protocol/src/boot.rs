@@ -148,4 +148,6 @@ pub enum Launch {
     },
     /// The root's changes are kept in memory, since the disk cannot carry an overlay.
     RootfsInMemory,
+    /// After the tether has been cut: no process is left but the agent.
+    WorkloadEnded,
 }

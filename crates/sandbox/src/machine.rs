@@ -134,6 +134,7 @@ impl Machine {
             rootfs: folders.rootfs(),
             home: folders.separate_home(),
             images: self.images.clone(),
+            script: None,
         };
         self.launchers.launch(spec, &place).await
     }

@@ -35,7 +35,7 @@ pub struct HostResources {
 }
 
 impl HostResources {
-    pub(crate) fn all_mounts(&self) -> Vec<Mount> {
+    pub fn all_mounts(&self) -> Vec<Mount> {
         let mut mounts = Vec::new();
         if let Some(project) = &self.project {
             mounts.extend_from_slice(&project.mounts);

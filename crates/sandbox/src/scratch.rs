@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use arenite_common::{Context, DataDir, Result, SCRATCH};
 
@@ -18,12 +19,15 @@ pub struct Scratch {
     pub id: String,
     path: PathBuf,
     lock: File,
+    is_ours: bool,
 }
 
 impl Scratch {
     pub fn new(data: &DataDir) -> Result<Self> {
         let parent = data.join(SCRATCH);
-        sweep(data.path());
+        // Once is enough for a process that runs many jobs.
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| sweep(data.path()));
         Self::make(&parent).step(format_args!("make a folder in {parent:?}"))
     }
 
@@ -39,7 +43,7 @@ impl Scratch {
             };
             lock.lock()?;
             if lock.metadata()?.nlink() > 0 && path.exists() {
-                return Ok(Self { id, path, lock });
+                return Ok(Self { id, path, lock, is_ours: true });
             }
         }
     }
@@ -51,12 +55,19 @@ impl Scratch {
     pub fn lock(&self) -> BorrowedFd<'_> {
         self.lock.as_fd()
     }
+
+    /// Leaves the removal to another process, which has a copy of the lock.
+    pub fn hand_over(&mut self) {
+        self.is_ours = false;
+    }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
         // What cannot be removed now is tried again by the next sweep.
-        let _ = remove(&self.path);
+        if self.is_ours {
+            let _ = remove(&self.path);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arenite_egress::Policy;
 use arenite_image::Image;
-use arenite_isolation::{Area, Backend, Limits};
+use arenite_isolation::{Area, Backend, Limits, Script};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -71,4 +71,6 @@ pub struct Place {
     pub home: Option<Area>,
     /// The data folder's images.
     pub images: PathBuf,
+    /// The `native` back end writes this as it starts the sandbox. The others ignore it.
+    pub script: Option<Script>,
 }

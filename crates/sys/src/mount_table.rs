@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -15,7 +17,10 @@ pub struct MountEntry {
 }
 
 pub fn read() -> Vec<MountEntry> {
-    parse(&std::fs::read("/proc/self/mountinfo").unwrap_or_default())
+    // The file tells no size, and with no room made for it, it would be read in many small pieces.
+    let mut table = Vec::with_capacity(16 << 10);
+    let _ = File::open("/proc/self/mountinfo").and_then(|mut file| file.read_to_end(&mut table));
+    parse(&table)
 }
 
 pub fn points() -> BTreeSet<PathBuf> {

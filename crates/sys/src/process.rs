@@ -27,7 +27,7 @@ impl Fork<'_> {
     ///
     /// Fails in a process that has started a thread, which might hold a lock for ever in the copy.
     pub fn run(self, body: impl FnOnce() -> i32) -> io::Result<Pid> {
-        if !single_threaded() {
+        if !is_single_threaded() {
             return Err(io::Error::other("cannot fork a process that has threads"));
         }
         let flags = u64::from(self.namespaces.0);
@@ -37,11 +37,7 @@ impl Fork<'_> {
                 libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD as u64, 0usize, 0usize, 0usize, 0usize)
             },
             Some(cgroup) => {
-                const CLONE_INTO_CGROUP: u64 = 1 << 33;
-                let mut arguments = [0u64; 11];
-                arguments[0] = flags | CLONE_INTO_CGROUP;
-                arguments[4] = libc::SIGCHLD as u64;
-                arguments[10] = cgroup.as_raw_fd() as u64;
+                let arguments = clone_arguments(flags, cgroup);
                 // SAFETY: as above; `arguments` has the layout of `struct clone_args`.
                 unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) }
             }
@@ -53,10 +49,20 @@ impl Fork<'_> {
     }
 }
 
+/// A `struct clone_args` for a child that is born in `cgroup`.
+pub(crate) fn clone_arguments(flags: u64, cgroup: BorrowedFd<'_>) -> [u64; 11] {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    let mut arguments = [0u64; 11];
+    arguments[0] = flags | CLONE_INTO_CGROUP;
+    arguments[4] = libc::SIGCHLD as u64;
+    arguments[10] = cgroup.as_raw_fd() as u64;
+    arguments
+}
+
 /// Closes every descriptor but the standard three and `keep`, runs `body`, and exits with its code.
 /// For a process with one thread; `body` must use no other descriptor that was open before.
 pub fn continue_with_only(keep: &[BorrowedFd<'_>], body: impl FnOnce() -> i32) -> ! {
-    assert!(single_threaded(), "another thread could still use the descriptors");
+    assert!(is_single_threaded(), "another thread could still use the descriptors");
     // SAFETY: this never returns, so the owners up the stack are not dropped. That `body` neither uses nor
     // drops one is left to the caller: no type says so.
     unsafe { crate::descriptors::close_all_but(keep) };
@@ -65,8 +71,9 @@ pub fn continue_with_only(keep: &[BorrowedFd<'_>], body: impl FnOnce() -> i32) -
     unsafe { libc::_exit(code) }
 }
 
+/// Whether this process may fork. Once it has started a thread, that may never be so again.
 #[cfg(target_env = "gnu")]
-fn single_threaded() -> bool {
+pub fn is_single_threaded() -> bool {
     unsafe extern "C" {
         static mut __libc_single_threaded: libc::c_char;
     }
@@ -75,7 +82,7 @@ fn single_threaded() -> bool {
 }
 
 #[cfg(not(target_env = "gnu"))]
-fn single_threaded() -> bool {
+pub fn is_single_threaded() -> bool {
     std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
 }
 

@@ -1,14 +1,16 @@
 //! `arenite run --batch`: a fresh sandbox for each line.
 //!
-//! This process keeps to one thread, and forks one for each job. A line is read only when there is room
-//! for its job, so memory does not grow with the batch.
+//! This process keeps to one thread, and forks workers that run the jobs. Beside the running jobs it holds only
+//! the next, whose sandbox is started ahead. So memory does not grow with the batch.
 
 mod entry;
 mod lines;
+mod runner;
 mod summary;
+mod worker;
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -16,20 +18,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use arenite_common::DataDir;
 use arenite_common::units::show_size;
 use arenite_project::oneshot::Job;
-use arenite_sandbox::{Limit, Status, Stream};
-use arenite_sys::process::Fork;
+use arenite_sandbox::{Limit, Stream};
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, Signal, WaitOptions};
-use serde::Serialize;
+use rustix::process::Signal;
 
 use self::entry::Label;
 use self::lines::{Line, Lines};
+use self::runner::{Runner, refusal};
 use self::summary::{JobResult, Summary};
-use super::job::RunOptions;
+use self::worker::{Admitted, News, Phase, Worker};
 use super::options::Options;
 use super::packages::add_packages;
-use crate::report::Report;
 use crate::{signals, streams};
 
 /// A job's default limit is not made smaller than this to let more run at once.
@@ -38,41 +38,14 @@ const LEAST_SHARE: u64 = 256 << 20;
 /// After a signal: how long a reader has to take more of a report.
 const LAST_CHANCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
-#[derive(Serialize)]
-struct Labelled<'a> {
-    #[serde(flatten)]
-    label: &'a Label,
-    #[serde(flatten)]
-    report: Report,
-    /// Why the job could not be run.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-}
-
-struct Waiting {
-    label: Label,
-    job: Job,
-    run_options: RunOptions,
-}
-
-struct Running {
-    label: Label,
-    pid: Pid,
-    memory: u64,
-    pipe: PipeReader,
-    report: Vec<u8>,
-}
-
 struct Batch<'a> {
-    options: &'a Options,
-    data: &'a DataDir,
-    /// What every job starts from.
-    template: Job,
+    runner: Runner<'a>,
     parallelism: usize,
     budget: u64,
     lines: Lines,
-    waiting: Option<Waiting>,
-    running: Vec<Running>,
+    /// The next job and its line, until a worker has it.
+    unassigned: Option<(Admitted, Vec<u8>)>,
+    workers: Vec<Worker>,
     summary: Summary,
     interrupts: &'a SignalQueue,
 }
@@ -100,19 +73,17 @@ pub fn main(
     arenite_sandbox::make_room_for_cgroups();
     let interrupts = SignalQueue::divert(&signals::stop_signals())?;
     let mut batch = Batch {
-        options,
-        data,
-        template,
+        runner: Runner { options, data, template },
         parallelism,
         budget,
         lines: Lines::new(file),
-        waiting: None,
-        running: Vec::new(),
+        unassigned: None,
+        workers: Vec::new(),
         summary: Summary::new(|| count_jobs(path)),
         interrupts: &interrupts,
     };
     let outcome = batch.work();
-    batch.stop_jobs();
+    Worker::stop_all(batch.workers);
     let all_ran = batch.summary.finish();
     match outcome {
         Ok(Some(signal)) => Ok(signals::exit_code(signal)),
@@ -160,11 +131,12 @@ impl Batch<'_> {
     fn work(&mut self) -> io::Result<Option<Signal>> {
         loop {
             self.start_what_fits()?;
-            let wants_lines = self.waiting.is_none() && !self.lines.has_ended;
-            if !wants_lines && self.running.is_empty() {
+            let has_next = self.unassigned.is_some() || self.count(Phase::Preparing) > 0;
+            let wants_lines = !has_next && !self.lines.has_ended;
+            if !has_next && !wants_lines && self.count(Phase::Running) == 0 {
                 return Ok(None);
             }
-            let mut sources: Vec<_> = self.running.iter().map(|job| job.pipe.as_fd()).collect();
+            let mut sources: Vec<_> = self.workers.iter().map(AsFd::as_fd).collect();
             if wants_lines {
                 sources.push(self.lines.as_fd());
             }
@@ -173,11 +145,11 @@ impl Batch<'_> {
                 sources.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
             let ready: Vec<_> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
-            if wants_lines && ready[self.running.len()] {
+            if wants_lines && ready[self.workers.len()] {
                 self.lines.fill()?;
             }
-            for at in (0..self.running.len()).rev().filter(|at| ready[*at]) {
-                self.collect(at)?;
+            for at in (0..self.workers.len()).rev().filter(|at| ready[*at]) {
+                self.listen_to(at)?;
             }
             if let Some(signal) = self.interrupts.take() {
                 return Ok(Some(signal));
@@ -185,20 +157,49 @@ impl Batch<'_> {
         }
     }
 
+    fn count(&self, phase: Phase) -> usize {
+        self.workers.iter().filter(|worker| worker.phase() == phase).count()
+    }
+
+    fn find(&self, phase: Phase) -> Option<usize> {
+        self.workers.iter().position(|worker| worker.phase() == phase)
+    }
+
+    fn has_room_for(&self, memory: u64) -> bool {
+        let running = self.workers.iter().filter(|worker| worker.phase() == Phase::Running);
+        let taken: u64 = running.map(Worker::memory).sum();
+        self.count(Phase::Running) < self.parallelism && memory <= self.budget - taken
+    }
+
     /// In the order of the lines, so that small jobs cannot keep a large one waiting for ever.
     fn start_what_fits(&mut self) -> io::Result<()> {
         loop {
-            while self.waiting.is_none() {
+            if let Some(at) = self.find(Phase::Preparing) {
+                if !self.has_room_for(self.workers[at].memory()) {
+                    return Ok(());
+                }
+                self.workers[at].start_job();
+            }
+            while self.unassigned.is_none() {
                 let Some(line) = self.lines.take() else { return Ok(()) };
                 self.admit(line)?;
             }
-            let room = self.budget - self.running.iter().map(|job| job.memory).sum::<u64>();
-            let fits = |next: &mut Waiting| {
-                self.running.len() < self.parallelism && next.job.sandbox.limits.memory_bytes.value() <= room
-            };
-            let Some(next) = self.waiting.take_if(fits) else { return Ok(()) };
-            self.start(next)?;
+            let Some(at) = self.idle_worker()? else { return Ok(()) };
+            if let Some((job, text)) = self.unassigned.take() {
+                let may_start = self.has_room_for(job.memory);
+                self.workers[at].assign(job, &text, may_start);
+            }
         }
+    }
+
+    /// Starts another if need be, unless too many are still removing their sandboxes.
+    fn idle_worker(&mut self) -> io::Result<Option<usize>> {
+        if self.find(Phase::Idle).is_none()
+            && self.count(Phase::Removing) <= self.count(Phase::Running).max(1)
+        {
+            self.workers.push(Worker::start(|link| self.runner.serve(link))?);
+        }
+        Ok(self.find(Phase::Idle))
     }
 
     fn admit(&mut self, Line { number, text }: Line) -> io::Result<()> {
@@ -206,107 +207,32 @@ impl Batch<'_> {
         let Some(text) = text else {
             return self.refuse(&label, &format!("it is longer than {}", show_size(lines::LONGEST as u64)));
         };
-        let mut job = self.template.clone();
-        match entry::read(&text, &mut label, &mut job, self.options.per_job) {
-            Ok(_) if job.sandbox.limits.memory_bytes.value() > self.budget => {
-                let why = format!(
-                    "its memory limit is over the batch's {}; raise --memory-budget",
-                    show_size(self.budget)
-                );
-                self.refuse(&label, &why)
-            }
-            Ok(run_options) => {
-                self.waiting = Some(Waiting { label, job, run_options });
-                Ok(())
-            }
-            Err(why) => self.refuse(&label, &why),
+        let memory = match self.runner.read(&text, &mut label) {
+            Ok((job, _)) => job.sandbox.limits.memory_bytes.value(),
+            Err(why) => return self.refuse(&label, &why),
+        };
+        if memory > self.budget {
+            let budget = show_size(self.budget);
+            let why = format!("its memory limit is over the batch's {budget}; raise --memory-budget");
+            return self.refuse(&label, &why);
         }
-    }
-
-    fn start(&mut self, Waiting { label, job, run_options }: Waiting) -> io::Result<()> {
-        let (pipe, writer) = io::pipe()?;
-        let memory = job.sandbox.limits.memory_bytes.value();
-        let pid = Fork { keep: &[writer.as_fd()], ..Fork::default() }.run(|| {
-            // A Ctrl-C is for the batch to act on.
-            let _ = process::setsid();
-            let _ = process::set_parent_process_death_signal(Some(Signal::TERM));
-            let (result, report) = self.run_job(&label, job, run_options);
-            let _ = (&writer).write_all(&report);
-            result as i32
-        })?;
-        self.running.push(Running { label, pid, memory, pipe, report: Vec::new() });
+        self.unassigned = Some((Admitted { label, memory }, text));
         Ok(())
     }
 
-    /// In the job's own process.
-    fn run_job(&self, label: &Label, job: Job, run_options: RunOptions) -> (JobResult, Vec<u8>) {
-        let mut installer_output = String::new();
-        let report = match self.install_and_run(job, run_options, &mut installer_output) {
-            Ok(report) => report,
-            Err(error) => {
-                return (JobResult::NotRun, refusal(label, &format!("{error:#}"), installer_output));
-            }
-        };
-        let result = match (report.status, report.shell_code) {
-            (Status::TimedOut, _) => JobResult::TimedOut,
-            (Status::OutOfMemory, _) => JobResult::OutOfMemory,
-            (_, 0) => JobResult::Passed,
-            _ => JobResult::Failed,
-        };
-        (result, as_line(&Labelled { label, report, error: None }))
-    }
-
-    fn install_and_run(
-        &self,
-        mut job: Job,
-        options: RunOptions,
-        installer_output: &mut String,
-    ) -> Result<Report> {
-        if let Some(source) = &job.source
-            && source.metadata()? != Default::default()
-        {
-            let keep = |line| *installer_output += &format!("{line}\n");
-            add_packages(&mut job, &self.options.resources.with, self.data, keep)?;
+    fn listen_to(&mut self, at: usize) -> io::Result<()> {
+        match self.workers[at].listen() {
+            News::Nothing => Ok(()),
+            News::Report(result, report) => self.summary.add(result, || print(&report, self.interrupts)),
+            News::Gone => match self.workers.swap_remove(at).reap() {
+                Some(job) => self.refuse(&job.label, "the process that ran it was killed"),
+                None => Ok(()),
+            },
         }
-        super::job::run(job, options, Vec::new(), self.data)?.ok().context("it was interrupted")
-    }
-
-    fn collect(&mut self, at: usize) -> io::Result<()> {
-        let job = &mut self.running[at];
-        let mut buffer = [0; 64 << 10];
-        let len = job.pipe.read(&mut buffer)?;
-        job.report.extend_from_slice(&buffer[..len]);
-        if len > 0 && !job.report.ends_with(b"\n") {
-            return Ok(());
-        }
-        let Running { label, pid, report, .. } = self.running.swap_remove(at);
-        let code =
-            process::waitpid(Some(pid), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status());
-        if len > 0
-            && let Some(code) = code
-            && let Some((result, _)) = JobResult::ALL.get(code as usize)
-        {
-            return self.summary.add(*result, || print(&report, self.interrupts));
-        }
-        self.refuse(&label, "the process that ran it was killed")
     }
 
     fn refuse(&mut self, label: &Label, why: &str) -> io::Result<()> {
         self.summary.add(JobResult::NotRun, || print(&refusal(label, why, String::new()), self.interrupts))
-    }
-
-    /// Ends the jobs that still run. They get no report.
-    fn stop_jobs(&mut self) {
-        for job in &self.running {
-            // A second signal is not passed on, but kills.
-            for signal in [Signal::TERM, Signal::QUIT] {
-                let _ = process::kill_process_group(job.pid, signal)
-                    .or_else(|_| process::kill_process(job.pid, signal));
-            }
-        }
-        for pid in self.running.drain(..).map(|job| job.pid).collect::<Vec<_>>() {
-            let _ = process::waitpid(Some(pid), WaitOptions::empty());
-        }
     }
 }
 
@@ -323,15 +249,4 @@ fn print(report: &[u8], interrupts: &SignalQueue) -> io::Result<()> {
         streams::write(Stream::Stdout, piece)?;
     }
     Ok(())
-}
-
-fn refusal(label: &Label, why: &str, stderr: String) -> Vec<u8> {
-    let message = format!("line {}: {why}", label.line);
-    as_line(&Labelled { label, report: Report::not_started(message.clone(), stderr), error: Some(message) })
-}
-
-fn as_line(report: &Labelled<'_>) -> Vec<u8> {
-    let mut line = serde_json::to_vec(report).unwrap_or_default();
-    line.push(b'\n');
-    line
 }

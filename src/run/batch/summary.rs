@@ -7,7 +7,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::streams;
 
-/// Also the exit code of a job's process.
 #[derive(Clone, Copy)]
 pub enum JobResult {
     Passed,

@@ -8,7 +8,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use arenite_protocol::{Boot, ConnectionSource, Launch, frame};
 use arenite_sys::process::{Executable, exec};
-use rustix::io::FdFlags;
+use arenite_sys::shared_child::Program;
+use rustix::io::{Errno, FdFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet};
 
@@ -41,7 +42,7 @@ pub struct BootChannel {
     pub host_end: UnixStream,
     pub sandbox_end: UnixStream,
     pub listener: UnixListener,
-    /// The parent writes a byte when the child may go on. The child keeps only the reading end, so it notices
+    /// The parent writes 1 when the child may go on, or 0 if it may not. The child keeps only the reading end, so it notices
     /// if the parent dies.
     sync_pipe: (PipeReader, PipeWriter),
     tethered: bool,
@@ -60,20 +61,27 @@ impl BootChannel {
         [self.host_end.as_fd(), self.sandbox_end.as_fd(), self.listener.as_fd(), self.sync_pipe.0.as_fd()]
     }
 
-    /// In the parent: does `prepare` while the child sets up what it can, lets the child go on, and
-    /// waits for the agent. After a failure the child is gone.
+    /// In the parent: lets the child go on from [`Self::wait_for_parent`].
+    pub fn cue_child(&self) -> Result<(), Error> {
+        (&self.sync_pipe.1).write_all(&[1]).step("cue the sandbox")
+    }
+
+    /// In the parent: where that cue goes.
+    pub fn cue_pipe(&self) -> BorrowedFd<'_> {
+        self.sync_pipe.1.as_fd()
+    }
+
+    /// In the parent: waits for the agent, if the parent's own part has been `prepared` and the child has had
+    /// its cue. After a failure the child is gone.
     pub fn wait_for_agent(
         self,
         child: Pid,
-        prepare: impl FnOnce() -> Result<(), Error>,
+        prepared: Result<(), Error>,
         explain: impl FnOnce(BootFailure) -> Error,
     ) -> Result<(Tether, BootReport), Error> {
-        let Self { host_end, sandbox_end, listener, sync_pipe: (_reader, mut writer), tethered } = self;
-        drop((sandbox_end, listener));
-        let outcome = prepare().and_then(|()| {
-            writer.write_all(b"!").step("cue the sandbox")?;
-            Tether::follow(host_end, tethered).map_err(explain)
-        });
+        let Self { host_end, sandbox_end, listener, sync_pipe, tethered } = self;
+        drop((sandbox_end, listener, sync_pipe));
+        let outcome = prepared.and_then(|()| Tether::follow(host_end, tethered).map_err(explain));
         if outcome.is_err() {
             let _ = rustix::process::kill_process(child, Signal::KILL);
             let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
@@ -81,15 +89,32 @@ impl BootChannel {
         outcome
     }
 
-    /// In the child: runs `confine`, which ends in [`Self::exec_agent`], and reports its failure.
-    pub fn in_child(&self, confine: impl FnOnce() -> Result<std::convert::Infallible, BootFailure>) -> i32 {
-        let Err(failure) = detach().during("detach from the caller").and_then(|()| confine());
-        report(&self.sandbox_end, failure)
+    /// In the child: runs `confine`, which ends in [`Self::prepare_agent`], and reports its failure.
+    pub fn confine_child(&self, confine: impl FnOnce() -> Result<Program, BootFailure>) -> Option<Program> {
+        match detach().during("detach from the caller").and_then(|()| confine()) {
+            Ok(agent) => Some(agent),
+            Err(failure) => {
+                report(&self.sandbox_end, failure);
+                None
+            }
+        }
+    }
+
+    /// In a forked child: as [`Self::confine_child`], and then executes the agent.
+    pub fn in_child(&self, confine: impl FnOnce() -> Result<Program, BootFailure>) -> i32 {
+        let Some(agent) = self.confine_child(confine) else { return 1 };
+        let cause = exec(Executable::Open(agent.executable.as_fd()), &agent.arguments, &[]);
+        report(&self.sandbox_end, BootFailure::new("execute the agent", cause))
     }
 
     /// In the child: waits until the parent has prepared its part.
     pub fn wait_for_parent(&self) -> Result<(), BootFailure> {
-        (&self.sync_pipe.0).read_exact(&mut [0]).during("hear from the launcher")
+        let mut cue = [0];
+        (&self.sync_pipe.0).read_exact(&mut cue).during("hear from the launcher")?;
+        if cue == [0] {
+            return Err(BootFailure::new("go on without the launcher's part", Errno::CANCELED));
+        }
+        Ok(())
     }
 
     /// In the child: sends the launcher a warning or a notice.
@@ -97,12 +122,12 @@ impl BootChannel {
         let _ = frame::send(&self.sandbox_end, &message);
     }
 
-    /// In the child: keeps only `capabilities`, takes on the filters, and executes the agent.
-    pub fn exec_agent(
+    /// In the child: keeps only `capabilities`, takes on the filters, and returns the agent to execute.
+    pub fn prepare_agent(
         &self,
         capabilities: CapabilitySet,
         config: AgentConfig<'_>,
-    ) -> Result<std::convert::Infallible, BootFailure> {
+    ) -> Result<Program, BootFailure> {
         let mut inherited = vec![self.sandbox_end.as_fd(), self.listener.as_fd()];
         inherited.extend(config.cgroups.descriptors());
         inherited.extend(config.leases);
@@ -112,12 +137,13 @@ impl BootChannel {
         for fd in inherited {
             rustix::io::fcntl_setfd(fd, FdFlags::empty()).during("pass a descriptor on")?;
         }
+        let (cgroup, usage) = config.cgroups.leave_open();
         let boot = Boot {
             connections: ConnectionSource::Listener(self.listener.as_raw_fd()),
             leases: config.leases.iter().map(AsRawFd::as_raw_fd).collect(),
             tethered: self.tethered,
-            cgroup: config.cgroups.entry,
-            usage: config.cgroups.usage,
+            cgroup,
+            usage,
             cgroup_namespace: config.contained,
             reapers: !(self.tethered && config.contained),
             root_capabilities: config.root_capabilities.bits(),
@@ -140,7 +166,7 @@ impl BootChannel {
         }
         let arguments: Result<Vec<_>, _> = arguments.into_iter().map(CString::new).collect();
         let arguments = arguments.during("name a descriptor")?;
-        Err(exec(Executable::Open(config.executable.as_fd()), &arguments, &[])).during("execute the agent")
+        Ok(Program { executable: config.executable, arguments })
     }
 }
 

@@ -40,6 +40,18 @@ impl Tether {
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 
+    /// Cuts the tether. Returns whether the agent has then said that no other process is left.
+    pub fn cut_and_wait_for_workload(&self) -> bool {
+        let _ = self.socket.shutdown(std::net::Shutdown::Write);
+        let _ = self.socket.set_read_timeout(Some(Duration::from_secs(1)));
+        let receive = || frame::receive(&self.socket, 1);
+        match receive() {
+            // The launch did not wait for this one.
+            Ok(Launch::Ready) => matches!(receive(), Ok(Launch::WorkloadEnded)),
+            first => matches!(first, Ok(Launch::WorkloadEnded)),
+        }
+    }
+
     /// A tethered launch returns while the agent is still starting. If the agent then does not
     /// answer, this says whether it failed to start, and why. Call it once.
     pub fn start_failure(&self) -> Option<Error> {
@@ -58,7 +70,7 @@ fn read_report(socket: &UnixStream, until_confined: bool) -> Result<BootReport, 
             Launch::Warning(warning) => report.warnings.push(warning),
             Launch::RootfsInMemory => report.rootfs_in_memory = true,
             Launch::Confined if until_confined => return Ok(report),
-            Launch::Confined => {}
+            Launch::Confined | Launch::WorkloadEnded => {}
             Launch::Ready => return Ok(BootReport { ready: true, ..report }),
             Launch::Failed { step, errno } => {
                 return Err(BootFailure::new(step, io::Error::from_raw_os_error(errno)));

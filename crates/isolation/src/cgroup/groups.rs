@@ -4,21 +4,25 @@
 //! real limits. So a workload at its limit cannot starve or kill the agent. The agent is in the
 //! outer cgroup itself in version 1, and in a second child in version 2, which forbids that.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{CgroupEntry, UsageFile, UsageSources};
+use arenite_sys::edits::{self, Edit};
 use arenite_sys::mount_table::MountEntry;
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 use super::controller::{Controller, LIMITING, Version};
 use super::enforced::Enforced;
 use super::locate::parents;
-use super::settings::WORKLOAD;
+use super::settings::{Setting, WORKLOAD};
 use super::{advice, settings};
 use crate::error::{Context, Error};
 use crate::{Ability, Limits, Spec, Unenforced};
@@ -114,31 +118,51 @@ impl Cgroups {
     }
 
     pub fn create(&self, limits: &Limits) -> Result<(), Error> {
+        edits::apply(&self.creation(limits)?).map_err(|(edit, errno)| Self::explain(edit, errno))
+    }
+
+    /// What [`Self::create`] does.
+    pub fn creation(&self, limits: &Limits) -> Result<Vec<Edit>, Error> {
+        let name = |path: PathBuf| CString::new(path.into_os_string().into_vec()).step("name a cgroup");
+        let mut edits = Vec::new();
         for group in &self.0 {
             for folder in group.folders() {
-                fs::create_dir(&folder).step(format_args!("make the cgroup {}", folder.display()))?;
-                if group.version == Version::V2 && folder == group.path {
+                let is_top = folder == group.path;
+                edits.push(Edit::MakeFolder(name(folder)?));
+                if group.version == Version::V2 && is_top {
                     let limiting =
                         group.controllers.iter().filter(|controller| LIMITING.contains(controller));
-                    let request: String =
-                        limiting.map(|controller| format!("+{} ", controller.name())).collect();
-                    write(&folder.join("cgroup.subtree_control"), &request)
-                        .step("enable the cgroup controllers")?;
+                    edits.push(Edit::Write {
+                        file: name(group.path.join("cgroup.subtree_control"))?,
+                        text: limiting.map(|controller| format!("+{} ", controller.name())).collect(),
+                        ignored_errno: None,
+                    });
                 }
             }
-            for setting in group
-                .controllers
-                .iter()
-                .flat_map(|controller| settings::limits(group.version, *controller, limits))
-            {
-                match write(&group.path.join(&setting.file), &setting.value) {
-                    Err(error) if error.raw_os_error() == setting.ignored_errno => {}
-                    written => written
-                        .step(format_args!("set the cgroup's {} to {}", setting.file, setting.value))?,
+            for controller in &group.controllers {
+                for Setting { file, value, ignored_errno } in
+                    settings::limits(group.version, *controller, limits)
+                {
+                    edits.push(Edit::Write {
+                        file: name(group.path.join(file))?,
+                        text: value,
+                        ignored_errno,
+                    });
                 }
             }
         }
-        Ok(())
+        Ok(edits)
+    }
+
+    /// The error for a part of [`Self::creation`] that has failed.
+    pub fn explain(edit: &Edit, errno: Errno) -> Error {
+        let step = match edit {
+            Edit::MakeFolder(path) => format!("make the cgroup {}", path.to_string_lossy()),
+            Edit::Write { file, text, .. } => {
+                format!("set the cgroup's {} to {}", file.to_string_lossy(), text.trim_end())
+            }
+        };
+        Error::failed(step, errno)
     }
 
     /// Where a workload expects to find its limits: (the cgroup, its name below `/sys/fs/cgroup`).
@@ -282,6 +306,14 @@ pub struct AgentAccess {
 impl AgentAccess {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.files.iter().map(AsFd::as_fd)
+    }
+
+    /// For a process that is about to execute the agent: the files are never closed.
+    pub fn leave_open(self) -> (CgroupEntry, UsageSources) {
+        for file in self.files {
+            let _ = file.into_raw_fd();
+        }
+        (self.entry, self.usage)
     }
 
     /// Those of `entry`, and those of `usage`.

@@ -13,20 +13,22 @@ mod plan;
 mod rootfs;
 pub mod step;
 
-use std::convert::Infallible;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
+use arenite_sys::edits::{self, Edit};
 use arenite_sys::mount_table;
 use arenite_sys::namespaces::{self, Namespaces};
 use arenite_sys::process::Fork;
+use arenite_sys::shared_child::{Failure, Program, SharedChild};
+use rustix::process::Pid;
 
 pub use self::child::Child;
 pub use self::inputs::PlanInputs;
 pub use self::mounts::pivot_root;
 pub use self::plan::Plan;
 use self::rootfs::Rootfs;
-use crate::boot::{BootChannel, BootFailure, During};
+use crate::boot::{BOOT_TIMEOUT, BootChannel, BootFailure, During};
 use crate::cgroup::Cgroups;
 use crate::disk::Disks;
 use crate::error::{Context, Error};
@@ -35,9 +37,14 @@ use crate::ids::{self, HostIds};
 use crate::seccomp::{Confinement, Policy};
 use crate::{Ability, Facts, Launched, Limits, Mount, Spec, Support, cores};
 
+/// The exit code of a launcher that cannot go on. It is that of any failure of Arenite's own.
+const FAILED: u8 = 125;
+
 /// What a back end runs as the container's first process: the agent itself, or a kernel that runs it.
 pub trait Init {
     const CONFINEMENT: Confinement;
+    /// Whether [`Self::run`] returns. Until then, the child can use the launcher's memory.
+    const BECOMES_AGENT: bool;
     /// Beside those that any container has.
     const PROTECTIONS: &[(&str, &str)];
 
@@ -55,7 +62,8 @@ pub trait Init {
     }
 
     /// Runs in the child, which has its mount, PID, IPC and UTS namespaces and nothing in them.
-    fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure>;
+    /// Returns the agent for the child to execute, or never.
+    fn run(&self, child: &Child<'_>) -> Result<Program, BootFailure>;
 }
 
 pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
@@ -90,11 +98,14 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
     let record = Record::begin(&spec.folder, &cgroups)?;
     // In version 2 the child starts in its cgroup. In version 1 it joins later, so the cgroups can
     // be made while it mounts.
+    let mut late_cgroups = Vec::new();
     if cgroups.is_unified() {
         cgroups.create(&limits)?;
         if let Some(block) = block {
             cgroups.delegate_to(block.first).step("delegate the workload's cgroup")?;
         }
+    } else {
+        late_cgroups = cgroups.creation(&limits)?;
     }
     let agent_cgroup = cgroups.agent_cgroup()?;
     let channel = BootChannel::new(spec)?;
@@ -128,11 +139,8 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         namespaces: if block.is_some() { first } else { first | Namespaces::USER },
         cgroup: agent_cgroup.as_ref().map(AsFd::as_fd),
     };
-    let pid = fork.run(|| channel.in_child(|| init.run(&child)));
-    let pid = pid.during("make the namespaces").map_err(explain)?;
-
     let layout = &rootfs.user_setup.layout;
-    let prepare = || {
+    let prepare = |pid| {
         record.note_agent(pid)?;
         if let HostIds::Callers(subordinate) = &ids {
             let mapped = ids::map_to_caller(pid, layout.user, rootfs.callers_id, subordinate.as_ref());
@@ -142,12 +150,14 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
                 one_id = true;
             }
         }
-        if !cgroups.is_unified() {
-            cgroups.create(&limits)?;
-        }
         Ok(())
     };
-    let (tether, report) = channel.wait_for_agent(pid, prepare, explain)?;
+    let (pid, prepared) = if T::BECOMES_AGENT && SharedChild::is_possible(&fork) {
+        start_in_our_memory(fork, init, &child, prepare, &late_cgroups)?
+    } else {
+        start_forked(fork, init, &child, prepare, &late_cgroups)?
+    };
+    let (tether, report) = channel.wait_for_agent(pid, prepared, explain)?;
     warnings.extend(report.warnings);
 
     let shared = [
@@ -177,6 +187,46 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
     Ok(Launched { pid, tether, facts })
 }
 
+/// Starts the child, calls `prepare` with its pid, and makes `late_cgroups` while it mounts.
+/// Returns the pid, and whether the launcher's part has worked.
+fn start_in_our_memory(
+    fork: Fork<'_>,
+    init: &impl Init,
+    child: &Child<'_>,
+    prepare: impl FnOnce(Pid) -> Result<(), Error>,
+    late_cgroups: &[Edit],
+) -> Result<(Pid, Result<(), Error>), Error> {
+    let explain = |failure| diagnosis::explain(child.inputs.spec.backend, failure);
+    let body = || child.channel.confine_child(|| init.run(child));
+    let waiting = SharedChild::start(fork, &body).during("make the namespaces").map_err(explain)?;
+    let pid = waiting.pid();
+    prepare(pid)?;
+    let prepared = match waiting.run(late_cgroups, child.channel.cue_pipe(), BOOT_TIMEOUT, FAILED) {
+        Ok(()) => Ok(()),
+        Err(Failure::Edit(edit, errno)) => Err(Cgroups::explain(edit, errno)),
+        Err(Failure::Exec(cause)) => Err(explain(BootFailure::new("execute the agent", cause))),
+    };
+    Ok((pid, prepared))
+}
+
+/// As [`start_in_our_memory`], for a child that needs its own.
+fn start_forked(
+    fork: Fork<'_>,
+    init: &impl Init,
+    child: &Child<'_>,
+    prepare: impl FnOnce(Pid) -> Result<(), Error>,
+    late_cgroups: &[Edit],
+) -> Result<(Pid, Result<(), Error>), Error> {
+    let explain = |failure| diagnosis::explain(child.inputs.spec.backend, failure);
+    let pid = fork.run(|| child.channel.in_child(|| init.run(child)));
+    let pid = pid.during("make the namespaces").map_err(explain)?;
+    let prepared = prepare(pid).and_then(|()| {
+        edits::apply(late_cgroups).map_err(|(edit, errno)| Cgroups::explain(edit, errno))?;
+        child.channel.cue_child()
+    });
+    Ok((pid, prepared))
+}
+
 /// A back end that promises several users to everyone cannot run without subordinate ids.
 fn check_one_id_is_enough(spec: &Spec) -> Result<(), Error> {
     if Ability::ManyIds.on(spec.backend) == Support::Yes {
@@ -189,6 +239,7 @@ fn plan(inputs: &PlanInputs<'_>, init: &impl Init) -> Plan {
     let mut plan = Plan::with_rootfs(inputs);
     init.add_steps(inputs, &mut plan);
     plan.user_folders(inputs);
+    plan.script(inputs);
     for (number, source) in inputs.sources.iter().enumerate() {
         let at = init.mount_point(number, source.mount);
         match &source.overlaid {

@@ -17,6 +17,7 @@ use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::step::{OwnedFolder, PERSISTENT, PLAIN, ROOT, Step};
+use crate::Script;
 use crate::boot::{BootFailure, During};
 use crate::disk::MOUNT_OPTIONS;
 
@@ -80,6 +81,7 @@ impl Builder<'_> {
                 fs::File::open(path).and_then(|folder| restore_owner_access(&folder.into()))
             }
             Step::Append(path, text) => append(path, text),
+            Step::Script(script, owner) => write_script(script, *owner),
             Step::Remove(path) => fs::remove_dir_all(path).or(Ok(())),
             Step::Disk { device, at } => mount_disk(device, at),
             Step::Hide { within, own_layers, path } => hide(within, own_layers, path),
@@ -116,6 +118,7 @@ impl Builder<'_> {
                     format!("mount the home, which must be a folder, on {path:?}")
                 }
                 Step::Append(path, _) => format!("add a line to {path:?}"),
+                Step::Script(Script { path, .. }, _) => format!("write {path:?}"),
                 Step::Hide { path, .. } => format!("hide {path:?}"),
                 Step::Stage(_) => "mount a staging folder".into(),
                 other => format!("build the root file system ({other:?})"),
@@ -222,6 +225,15 @@ fn append(path: &Path, text: &str) -> io::Result<()> {
     within.find_or_make(path, false)?;
     let mut table = within.open(path, OFlags::RDWR | OFlags::APPEND | OFlags::NONBLOCK)?.into();
     arenite_protocol::append_account(&mut table, text)
+}
+
+fn write_script(Script { path, text }: &Script, (uid, gid): (u32, u32)) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let parent = RootedPaths::new(ROOT, ResolveFlags::empty())?.find_or_make(parent, true)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = fs::File::from(openat(parent, name, flags, Mode::from_raw_mode(0o755))?);
+    file.write_all(text)?;
+    std::os::unix::fs::fchown(file, Some(uid), Some(gid))
 }
 
 fn stage(at: &Path) -> io::Result<()> {

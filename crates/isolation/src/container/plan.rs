@@ -196,7 +196,7 @@ impl Plan {
             None if Self::has_overlay_in_memory(inputs) => {
                 let usual = [
                     ("home", home.path.as_path(), 0o755),
-                    ("workspace", RUN_WORKDIR.as_ref(), 0o755),
+                    (Area::RUN_WORKDIR, RUN_WORKDIR.as_ref(), 0o755),
                     ("tmp", "/tmp".as_ref(), 0o1777),
                 ];
                 for (name, at, mode) in usual {
@@ -243,6 +243,12 @@ impl Plan {
         for folder in inputs.user_setup.folders(&inputs.spec.mode) {
             // Where an image has a broken link, only the commands that need that folder should fail.
             self.steps.push(optional(Step::EnsureFolder(Self::owned_folder(inputs, folder))));
+        }
+    }
+
+    pub(super) fn script(&mut self, inputs: &PlanInputs<'_>) {
+        if let Some(script) = &inputs.spec.script {
+            self.steps.push(Step::Script(script.clone(), Self::user_ids(inputs)));
         }
     }
 
@@ -317,6 +323,7 @@ mod tests {
             mode: LaunchMode::Tethered,
             durable: false,
             online: false,
+            script: None,
         };
         let inputs = PlanInputs {
             spec: &spec,

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountAttrFlags, MountFlags};
 
+use crate::Script;
+
 pub const ROOT: &str = "root";
 pub const AGENT: &str = "agent";
 
@@ -39,6 +41,8 @@ pub enum Step {
     RestoreOwnerAccess(PathBuf),
     /// Adds to a file of the sandbox.
     Append(PathBuf, String),
+    /// Makes a new file of the sandbox, with this owner.
+    Script(Script, (u32, u32)),
     /// Removes a folder of ours, if it is there.
     Remove(PathBuf),
     /// Mounts the ext4 file system of a device.

@@ -36,6 +36,8 @@ impl Area {
     pub const MOUNT_UPPERS: &str = "drafts";
     /// Where a snapshot's layer has those. No sandbox can write there.
     pub const MOUNTS_IN_LAYER: &str = "dev/drafts";
+    /// The working folder of a run whose overlays are in memory. No other sandbox has this.
+    pub const RUN_WORKDIR: &str = "workspace";
     /// The overlays' own folders, which no sandbox sees.
     pub const WORK_FOLDERS: [&str; 3] = ["root.work", "usr.work", "drafts.work"];
 

@@ -8,7 +8,6 @@ mod handle;
 mod overhead;
 mod supervisor;
 
-use std::convert::Infallible;
 use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -16,6 +15,7 @@ use std::path::{Path, PathBuf};
 use arenite_image::RESOLVER;
 use arenite_sys::namespaces::{self, Namespaces};
 use arenite_sys::routes;
+use arenite_sys::shared_child::Program;
 use rustix::mount::{MountAttrFlags, MountFlags};
 
 use self::handle::GvisorHandle;
@@ -116,6 +116,7 @@ struct Runsc {
 
 impl Init for Runsc {
     const CONFINEMENT: Confinement = Confinement::OwnKernel;
+    const BECOMES_AGENT: bool = false;
     const PROTECTIONS: &[(&str, &str)] = &[
         ("namespaces", "user, mount, PID, network, IPC and UTS, around gVisor's own"),
         ("system calls", "answered by gVisor's kernel and network stack, in user space"),
@@ -154,7 +155,7 @@ impl Init for Runsc {
         overhead::add_to(asked)
     }
 
-    fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure> {
+    fn run(&self, child: &Child<'_>) -> Result<Program, BootFailure> {
         child.build()?;
         child.finish_building()?;
         let cgroups = child.cgroups.open_for_agent(None).during("open the cgroups")?;
@@ -173,7 +174,8 @@ impl Init for Runsc {
             make_network_devices().during("make the network devices, of the kind veth")?;
         }
         bundle::write(child.inputs).during("describe the sandbox to runsc")?;
-        supervisor::serve(child, &cgroups, alarm)
+        let Err(failure) = supervisor::serve(child, &cgroups, alarm);
+        Err(failure)
     }
 }
 

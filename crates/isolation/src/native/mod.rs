@@ -3,9 +3,8 @@
 mod handle;
 mod kernel_mounts;
 
-use std::convert::Infallible;
-
 use arenite_sys::namespaces::PendingNetwork;
+use arenite_sys::shared_child::Program;
 use rustix::thread::CapabilitySet;
 
 use self::handle::NativeHandle;
@@ -40,6 +39,7 @@ impl Driver for Native {
 
 impl Init for Native {
     const CONFINEMENT: Confinement = Confinement::Namespaces;
+    const BECOMES_AGENT: bool = true;
     const PROTECTIONS: &[(&str, &str)] = &[
         ("namespaces", "user, mount, PID, network, IPC, UTS and cgroup"),
         ("system calls", "a seccomp allow-list, and no_new_privs"),
@@ -53,7 +53,7 @@ impl Init for Native {
         kernel_mounts::proc_and_sys(inputs, plan);
     }
 
-    fn run(&self, child: &Child<'_>) -> Result<Infallible, BootFailure> {
+    fn run(&self, child: &Child<'_>) -> Result<Program, BootFailure> {
         // This takes as long as all the mounts.
         let network = PendingNetwork::start().during("make the namespaces")?;
         child.build()?;
@@ -76,6 +76,6 @@ impl Init for Native {
             groups: (child.inputs.user.uid, child.inputs.user.groups.clone()),
             sudo: child.inputs.spec.sudo,
         };
-        child.channel.exec_agent(AGENT_CAPABILITIES, config)
+        child.channel.prepare_agent(AGENT_CAPABILITIES, config)
     }
 }

@@ -138,11 +138,12 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
             groups: Default::default(),
             sudo: false,
         };
-        channel.exec_agent(own_capabilities, config)
+        channel.prepare_agent(own_capabilities, config)
     };
     let fork = Fork { keep: &keep, cgroup: agent_cgroup.as_ref().map(AsFd::as_fd), ..Fork::default() };
     let pid = fork.run(|| channel.in_child(confine)).step("start a process")?;
-    let (tether, report) = channel.wait_for_agent(pid, || record.note_agent(pid), BootFailure::into_error)?;
+    let prepared = record.note_agent(pid).and_then(|()| channel.cue_child());
+    let (tether, report) = channel.wait_for_agent(pid, prepared, BootFailure::into_error)?;
     warnings.extend(report.warnings);
     Ok(Launched {
         pid,

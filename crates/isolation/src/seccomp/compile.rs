@@ -1,6 +1,8 @@
 //! Turns rules into a BPF program: a binary search over ranges of call numbers. The kernel runs the
 //! program once for every call number when it is installed, so a short path makes for a quick start.
 
+use std::sync::Mutex;
+
 use arenite_sys::bpf::{
     AND, ARCHITECTURE, ARCHITECTURE_AT, ARGUMENTS_AT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, NUMBER_AT, Program,
     RETURN, branch, fail, plain,
@@ -8,9 +10,24 @@ use arenite_sys::bpf::{
 
 use super::policy::{Confinement, Policy};
 use super::rules::{Rules, Test, Verdict};
+
 impl Policy {
     /// The filter of the agent, which everything in the sandbox inherits.
     pub fn for_agent(&self) -> Program {
+        // The sandboxes of a batch or a server mostly have the same one.
+        static LAST: Mutex<Option<(Policy, Program)>> = Mutex::new(None);
+        let mut last = arenite_common::lock(&LAST);
+        if let Some((policy, program)) = &*last
+            && policy == self
+        {
+            return program.clone();
+        }
+        let program = self.compile_for_agent();
+        *last = Some((*self, program.clone()));
+        program
+    }
+
+    fn compile_for_agent(&self) -> Program {
         if self.confinement == Confinement::OwnKernel {
             return compile(&[(ARCHITECTURE, self.rules())], &Verdict::Allow);
         }
@@ -68,17 +85,59 @@ fn ranges<'a>(rules: &'a Rules, otherwise: &'a Verdict) -> Vec<(u32, &'a Verdict
 }
 
 fn search(ranges: &[(u32, &Verdict)]) -> Program {
-    if let [(_, verdict)] = ranges {
-        return decide(verdict);
+    let mut backwards = Backwards::default();
+    let start = backwards.search(ranges);
+    backwards.within(0, start);
+    backwards.program.into_iter().rev().collect()
+}
+
+/// A program that is built from its end, since jumps lead only forwards. A place in it is the number of
+/// instructions from there to the end.
+#[derive(Default)]
+struct Backwards<'a> {
+    program: Program,
+    /// Where each verdict is decided. Ranges share these, which halves what the kernel has to compile.
+    decisions: Vec<(&'a Verdict, usize)>,
+}
+
+impl<'a> Backwards<'a> {
+    /// The most instructions that a branch can skip, less one for a jump that may be put between.
+    const REACH: usize = u8::MAX as usize - 1;
+
+    /// Returns the place at which the search starts.
+    fn search(&mut self, ranges: &[(u32, &'a Verdict)]) -> usize {
+        if let [(_, verdict)] = ranges {
+            return self.decision(verdict);
+        }
+        let (low, high) = ranges.split_at(ranges.len() / 2);
+        let boundary = high[0].0;
+        let (high, low) = (self.search(high), self.search(low));
+        let (high, low) = (self.within(Self::REACH, high), self.within(Self::REACH, low));
+        let here = self.program.len();
+        self.program.push(branch(IF_AT_LEAST, boundary, here - high, here - low));
+        self.program.len()
     }
-    let (low, high) = ranges.split_at(ranges.len() / 2);
-    let boundary = high[0].0;
-    let low = search(low);
-    let choose = match low.len() {
-        len @ ..256 => vec![branch(IF_AT_LEAST, boundary, len, 0)],
-        len => vec![branch(IF_AT_LEAST, boundary, 0, 1), plain(JUMP, len as u32)],
-    };
-    [choose, low, search(high)].concat()
+
+    fn decision(&mut self, verdict: &'a Verdict) -> usize {
+        if let Some((_, place)) = self.decisions.iter().rfind(|(known, _)| *known == verdict)
+            && self.program.len() - place <= Self::REACH
+        {
+            return *place;
+        }
+        self.program.extend(decide(verdict).into_iter().rev());
+        self.decisions.push((verdict, self.program.len()));
+        self.program.len()
+    }
+
+    /// A place that leads to `target`, and that the next instruction reaches by skipping at most `reach`.
+    fn within(&mut self, reach: usize, target: usize) -> usize {
+        let distance = self.program.len() - target;
+        if distance <= reach {
+            return target;
+        }
+        self.program.push(plain(JUMP, distance as u32));
+        self.program.len()
+    }
 }
 
 fn decide(verdict: &Verdict) -> Program {

@@ -30,7 +30,7 @@ pub enum Preallocation {
     Refused,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Policy {
     pub confinement: Confinement,
     /// For a sandbox that can write to a host folder, where a set-id file would outlive it.

@@ -4,13 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use arenite_isolation::Ability;
+use arenite_image::SCRIPTS;
+use arenite_isolation::{Ability, Script};
 use arenite_sandbox::{Command, Instance, Language, MAX_ARGUMENT};
 
 use super::job::Job;
 use super::source::{Interpreter, Source};
 
 const RUN_IN_WORKDIR: &str = "import os, runpy, sys; del sys.argv[0]; sys.path.insert(0, os.getcwd()); runpy.run_path(sys.argv[0], run_name='__main__')";
+
+/// What the launch writes is not charged to the sandbox's memory.
+const SMALL_SCRIPT: usize = 128 << 10;
 
 pub struct Invocation {
     pub command: Command,
@@ -107,13 +111,35 @@ fn node_argument(source: &Source) -> Option<OsString> {
 
 fn script_path(job: &Job, instance: &Instance, source: &Source) -> PathBuf {
     let layout = &instance.facts().layout;
-    let name = match &source.name {
-        // A script that comes with other files, or is to leave some, expects them beside itself.
-        Some(name) if job.uses_workdir() && job.project.is_none() => return layout.run_workdir.join(name),
+    let folder = if lies_in_workdir(job, source) { &layout.run_workdir } else { &layout.scripts };
+    folder.join(script_name(source))
+}
+
+/// A script that comes with other files, or is to leave some, expects them beside itself.
+fn lies_in_workdir(job: &Job, source: &Source) -> bool {
+    source.name.is_some() && job.uses_workdir() && job.project.is_none()
+}
+
+fn script_name(source: &Source) -> &Path {
+    match &source.name {
         Some(name) => name,
         None if matches!(source.interpreter, Interpreter::Python(_)) => Path::new("__main__.py"),
         None if source.interpreter == Language::JavaScript.into() => Path::new("main.js"),
         None => Path::new("main"),
-    };
-    layout.scripts.join(name)
+    }
+}
+
+/// The job's script, if it is the usual small one that the launch can write. That saves a process in the sandbox.
+pub fn script_for_launch(job: &Job) -> Option<Script> {
+    let source = job.source.as_ref()?;
+    let is_usual = job.sandbox.image.is_none()
+        && job.project.is_none()
+        && !job.mounts_at(SCRIPTS.as_ref())
+        && !lies_in_workdir(job, source)
+        && source.text.len() <= SMALL_SCRIPT
+        && node_argument(source).is_none();
+    if !is_usual {
+        return None;
+    }
+    Some(Script { path: Path::new(SCRIPTS).join(script_name(source)), text: source.text.clone() })
 }

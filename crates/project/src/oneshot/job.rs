@@ -1,7 +1,7 @@
 //! What a one-shot sandbox is to run, what it is given, and what is wanted back.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arenite_egress::IpNet;
@@ -46,6 +46,12 @@ impl Job {
             private: Vec::new(),
             lists_changes: false,
         }
+    }
+
+    /// Whether something of the host is mounted on `folder`, above it or within it.
+    pub(super) fn mounts_at(&self, folder: &Path) -> bool {
+        let overlaps = |point: &Path| folder.starts_with(point) || point.starts_with(folder);
+        self.sandbox.resources.all_mounts().iter().any(|mount| overlaps(&mount.destination))
     }
 
     /// Whether files are put into the working folder.

@@ -1,6 +1,7 @@
 //! A sandbox for one program, with no server and nothing left behind.
 
 mod command;
+mod finisher;
 mod job;
 mod metadata;
 mod results;
@@ -15,7 +16,8 @@ use arenite_common::{Context, DataDir, Error, ErrorKind, Result};
 use arenite_egress::{Bounds, Gateway, Policy};
 use arenite_image::Image;
 use arenite_image::store::Store;
-use arenite_isolation::{self as isolation, Running, Tether};
+use arenite_image::tree::{self, Size};
+use arenite_isolation::{self as isolation, Area, Backend, Enforcement, Running, Script, Tether};
 use arenite_protocol::Scope;
 use arenite_sandbox::scratch::PIN;
 use arenite_sandbox::{
@@ -24,6 +26,7 @@ use arenite_sandbox::{
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use self::command::Invocation;
+use self::finisher::Finisher;
 pub use self::job::Job;
 pub use self::metadata::ScriptMetadata;
 pub use self::results::Results;
@@ -33,6 +36,11 @@ use self::workdir::Listing;
 /// How long a finished program's last bytes may take to leave.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A sandbox that has written more than this is removed before its job counts as done, since whatever comes
+/// next may need the room.
+const FEW_FILES: Size = Size { bytes: 16 << 20, inodes: 1000 };
+
+/// Dropping it ends the sandbox and removes it.
 pub struct OneShot {
     pub instance: Instance,
     pub warnings: Vec<String>,
@@ -45,7 +53,12 @@ pub struct OneShot {
     before: Listing,
     agent: Pid,
     tether: Tether,
+    /// The script that the launch has written.
+    script: Option<Script>,
     enforcer: Option<Arc<DiskEnforcer>>,
+    finisher: Option<Finisher>,
+    /// Whether the finisher has taken over.
+    is_handed_over: bool,
     scratch: Scratch,
 }
 
@@ -70,14 +83,16 @@ impl OneShot {
             id: scratch.id.clone(),
             mode: Mode::OneCommand,
             folder: scratch.path().into(),
-            rootfs: isolation::Area::within(scratch.path()),
+            rootfs: Area::within(scratch.path()),
             home: None,
             images: data.images(),
+            script: command::script_for_launch(&job),
         };
         let Launched { pid, tether, facts, passed_over } = launch(&job.sandbox, &place)?;
         warnings.extend(facts.warnings.iter().cloned());
         let running = Running::child(scratch.path(), pid, facts.backend).step("take hold of the sandbox")?;
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });
+        let script = if facts.backend == Backend::Native { place.script } else { None };
         Ok(Self {
             instance: Instance::new(running, facts, job.sandbox.env.clone(), gateway),
             warnings,
@@ -87,7 +102,10 @@ impl OneShot {
             before: Listing::new(),
             agent: pid,
             tether,
+            script,
             enforcer: None,
+            finisher: None,
+            is_handed_over: false,
             scratch,
         })
     }
@@ -103,7 +121,13 @@ impl OneShot {
                 "--diff needs a data folder whose file system can carry an overlay; set ARENITE_DATA_DIR",
             ));
         }
-        let Invocation { command, interpreter, script } = command::invocation(&mut self.job, &self.instance);
+        let Invocation { command, interpreter, mut script } =
+            command::invocation(&mut self.job, &self.instance);
+        if let Some(Script { path, text }) = self.script.take()
+            && script == Some((path, text))
+        {
+            script = None;
+        }
         self.interpreter = interpreter;
         self.copy_in(script).await?;
         Ok(command)
@@ -112,7 +136,7 @@ impl OneShot {
     fn enforce_disk_limits(&mut self) -> Result<()> {
         let folder = self.scratch.path();
         let monitor = DiskMonitor::start(folder, Reserve::Modest.bytes(folder)?)?;
-        let area = isolation::Area::within(folder);
+        let area = Area::within(folder);
         let limits = &self.job.sandbox.limits;
         self.enforcer =
             DiskEnforcer::start(&monitor, self.instance.clone(), area, None, limits, StartKind::First);
@@ -146,6 +170,9 @@ impl OneShot {
 
     /// After the command's end: ends what it left running, finds what changed, and fills `out`.
     pub async fn collect_results(&self, command_id: &str) -> Results {
+        if self.has_empty_workdir() {
+            return Results::default();
+        }
         self.end_leftovers(command_id).await;
         let Self { job, instance, .. } = self;
         let mut results = Results::default();
@@ -162,6 +189,53 @@ impl OneShot {
             }
         }
         results
+    }
+
+    /// Whether the working folder is known to be empty, without asking the sandbox.
+    fn has_empty_workdir(&self) -> bool {
+        let facts = self.instance.facts();
+        if facts.backend != Backend::Native || self.job.mounts_at(&facts.layout.run_workdir) {
+            return false;
+        }
+        // The sandbox has this folder as a mount, so it cannot put a link in its place.
+        let folder = Area::within(self.scratch.path()).0.join(Area::RUN_WORKDIR);
+        std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+    }
+
+    /// Whether the removal of the sandbox can follow the end of its job.
+    fn can_be_removed_later(&self) -> bool {
+        let facts = self.instance.facts();
+        facts.backend == Backend::Native && facts.disk_enforcement[0] == Enforcement::Watched
+    }
+
+    /// Ends every process of the workload, which is quicker than to drop this. If it returns false, the job
+    /// is not done until this has been dropped.
+    pub fn end_workload(&self) -> bool {
+        if !self.can_be_removed_later() || !self.tether.cut_and_wait_for_workload() {
+            return false;
+        }
+        let size = Area::within(self.scratch.path())
+            .open()
+            .and_then(|top| tree::measure(top, &Area::WORK_FOLDERS, 64));
+        size.is_ok_and(|size| size.bytes <= FEW_FILES.bytes && size.inodes <= FEW_FILES.inodes)
+    }
+
+    /// Prepares for [`Self::leave`]. The calling process must have one thread.
+    pub fn start_finisher(&mut self) {
+        if self.can_be_removed_later() {
+            self.finisher = Finisher::start(&self.scratch, self.agent);
+        }
+    }
+
+    /// For a process that is about to exit: ends the workload, and if it can, leaves the rest to the finisher.
+    pub fn leave(mut self) {
+        if self.finisher.as_ref().is_some_and(Finisher::is_ready) && self.end_workload() {
+            if self.job.sandbox.image.is_some() {
+                let _ = std::fs::remove_file(self.scratch.path().join(PIN));
+            }
+            self.scratch.hand_over();
+            self.is_handed_over = true;
+        }
     }
 
     /// After an error: the real cause, if that is that the sandbox never came up.
@@ -193,7 +267,13 @@ impl OneShot {
 
 impl Drop for OneShot {
     fn drop(&mut self) {
+        if self.is_handed_over {
+            return;
+        }
         self.tether.cut();
+        if let Some(finisher) = self.finisher.take() {
+            finisher.dismiss();
+        }
         self.instance.wait_for_exit();
         let _ = rustix::process::waitpid(Some(self.agent), WaitOptions::NOHANG);
     }
