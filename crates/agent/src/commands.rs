@@ -9,7 +9,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{
-    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, Usage, frame,
+    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, PythonStart, Refusal, Reply, Scope, Usage,
+    frame,
 };
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
@@ -82,7 +83,7 @@ impl Commands {
         })
     }
 
-    pub fn start(&mut self, spec: CommandSpec) -> Result<u64, Refusal> {
+    pub fn start(&mut self, spec: CommandSpec, python: Option<PythonStart>) -> Result<u64, Refusal> {
         if self.find(&spec.id).is_ok() {
             return Err(Refusal::CommandExists);
         }
@@ -101,7 +102,7 @@ impl Commands {
         // Only PID 1 is safe from its children's signals.
         let is_alone = self.emptied == self.serial && rustix::process::getpid().is_init();
         self.serial += 1;
-        let command = Command::start(spec, &self.workload, self.workload.reapers && !is_alone);
+        let command = Command::start(spec, python, &self.workload, self.workload.reapers && !is_alone);
         self.serials_by_id.insert(command.id.clone(), self.serial);
         self.all.insert(self.serial, Box::new(command));
         self.live.insert(self.serial);

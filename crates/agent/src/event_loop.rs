@@ -79,7 +79,7 @@ impl EventLoop {
     }
 
     /// Runs until the host says to stop, or lets go of `tether`.
-    pub fn run(&mut self, tether: Option<UnixStream>) -> io::Result<()> {
+    pub fn run(&mut self, tether: Option<&UnixStream>) -> io::Result<()> {
         let mut hung_up = BTreeSet::new();
         while !self.shutting_down {
             let mut wake = self.commands.keep_time();
@@ -92,7 +92,7 @@ impl EventLoop {
                 }
                 wake = earliest(wake, Some(Instant::now() + HANG_UP_AFTER));
             }
-            for source in self.wait(tether.as_ref(), wake)? {
+            for source in self.wait(tether, wake)? {
                 match source {
                     Source::Tether => return Ok(()),
                     Source::Children => {
@@ -209,7 +209,14 @@ impl EventLoop {
         let commands = &mut self.commands;
         match request {
             Request::Start(spec) => {
-                return Ok(Route::Reader { serial: commands.start(*spec)?, after: 0, until: None });
+                return Ok(Route::Reader { serial: commands.start(*spec, None)?, after: 0, until: None });
+            }
+            Request::StartPython(spec, python) => {
+                return Ok(Route::Reader {
+                    serial: commands.start(*spec, Some(python))?,
+                    after: 0,
+                    until: None,
+                });
             }
             Request::Attach { command, after, follow } => {
                 let serial = commands.find(&command)?;

@@ -19,9 +19,11 @@ mod network;
 mod output_log;
 mod outputs;
 mod program;
+mod python;
 mod reader;
 mod reaper;
 mod relay;
+mod search_path;
 mod stdin;
 mod stdio;
 mod sudo;
@@ -34,7 +36,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use arenite_protocol::{Launch, frame};
+use arenite_protocol::{Launch, SAVE_PYTHON, frame};
 use arenite_sys::signals::{self, SignalQueue};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 
@@ -48,12 +50,18 @@ pub fn main() -> ExitCode {
     if sudo::is_invoked() {
         return sudo::client::main();
     }
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == SAVE_PYTHON) {
+        let Err(error) = python::save() else { return ExitCode::SUCCESS };
+        eprintln!("{error}");
+        return ExitCode::FAILURE;
+    }
     let Some((descriptors, socket)) =
         std::env::args().nth(1).and_then(|argument| BootDescriptors::find(&argument).ok())
     else {
         eprintln!("this program is started by arenite, inside a sandbox");
         return ExitCode::from(2);
     };
+    let is_forked = matches!(descriptors, BootDescriptors::Inherited);
     let (mut event_loop, tethered, _leases) = match start(descriptors, &socket) {
         Ok(booted) => booted,
         Err(error) => {
@@ -65,7 +73,20 @@ pub fn main() -> ExitCode {
     if frame::send(&socket, &Launch::Ready).is_err() {
         return ExitCode::FAILURE;
     }
-    let outcome = event_loop.run(tethered.then_some(socket));
+    let tether = if tethered {
+        Some(socket)
+    } else {
+        drop(socket);
+        None
+    };
+    let outcome = event_loop.run(tether.as_ref());
+    // The agent's own exit takes a while, as the mounts go with it. The host need not wait for that.
+    if let Some(tether) = tether
+        && is_forked
+        && tree::empty_namespace()
+    {
+        let _ = frame::send(&tether, &Launch::WorkloadEnded);
+    }
     tree::end_everything();
     // The listener closes last: to the host, an agent that refuses a connection has no work left and may be killed.
     drop(event_loop);

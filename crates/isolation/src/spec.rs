@@ -51,6 +51,15 @@ pub struct Spec {
     pub online: bool,
     /// Whether its user may become root.
     pub sudo: bool,
+    /// Only `native` takes one.
+    pub script: Option<Script>,
+}
+
+/// A program of the user's that is written along with the root file system, before any folder of the host is mounted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub path: PathBuf,
+    pub text: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,4 +145,7 @@ pub struct Facts {
     pub sudo: bool,
     #[serde(default)]
     pub unenforced: Unenforced,
+    /// The folder in the cache from which it gets memory files.
+    #[serde(default)]
+    pub warm_group: Option<PathBuf>,
 }
