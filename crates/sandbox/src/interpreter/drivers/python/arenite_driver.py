@@ -39,8 +39,9 @@ main = type(sys)("__main__")
 def prepare() -> None:
     global ipython, main
     try:
+        # First, so that without IPython nothing more is compiled.
+        __import__("IPython")
         import arenite_ipython
-        import IPython  # type: ignore[import-not-found]  # noqa: F401
 
         main = arenite_ipython.prepare()
         ipython = arenite_ipython
@@ -48,6 +49,7 @@ def prepare() -> None:
         if not isinstance(error, ModuleNotFoundError) or error.name != "IPython":
             give_up_ipython(error)
         vars(builtins)["display"] = plain.display
+        imports.watch("IPython.display", adapt_library)
     imports.watch("linecache", plain.cache_sources)
     for name in LIBRARIES:
         imports.watch(name, adapt_library)
