@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use arenite_catalog::DEFAULT_WORKSPACE;
 use arenite_common::DataDir;
-use arenite_project::oneshot::{Job, OneShot};
-use arenite_sandbox::{Ability, Backend, Limits, Outcome, SandboxSpec, Support};
+use arenite_project::oneshot::{Job, OneShot, Source};
+use arenite_project::python;
+use arenite_sandbox::warm::cache::{Group, Owner};
+use arenite_sandbox::{Ability, Backend, Language, Limits, Outcome, PythonStartKind, SandboxSpec, Support};
 use clap::Args;
 use serde::Serialize;
 
@@ -40,6 +43,9 @@ struct BackendStatus {
     /// From the start of the launch to the command's end.
     start_ms: Option<f64>,
     enforced: BTreeMap<String, String>,
+    /// Whether the Python that `run` takes starts from a memory file, and if not, why.
+    warm_starts: bool,
+    cold_reason: Option<String>,
     /// What it cannot do for anyone.
     lacks: Vec<Ability>,
     warnings: Vec<String>,
@@ -87,12 +93,19 @@ pub fn main(options: Options) -> Result<u8> {
     }
     let data = DataDir::open(&DataDir::locate(None))?;
     // The first try may have to build the image, which says nothing about later starts.
-    let examine = |name| probe(name, &data).and_then(|_| probe(name, &data));
+    let examine = |name| {
+        let mut status = probe(name, &data).and_then(|_| probe(name, &data))?;
+        status.cold_reason = try_warm_start(name, &data).err().map(|error| format!("{error:#}"));
+        status.warm_starts = status.cold_reason.is_none();
+        Ok(status)
+    };
     let failed = |name, error: anyhow::Error| BackendStatus {
         name,
         available: false,
         start_ms: None,
         enforced: BTreeMap::new(),
+        warm_starts: false,
+        cold_reason: None,
         lacks: lacks(name),
         warnings: Vec::new(),
         error: Some(format!("{error:#}")),
@@ -141,10 +154,40 @@ fn probe(backend: Backend, data: &DataDir) -> Result<BackendStatus> {
         available: true,
         start_ms: Some(started.elapsed().as_micros() as f64 / 1000.0),
         enforced: sandbox.instance.facts().protections.iter().cloned().collect(),
+        warm_starts: false,
+        cold_reason: None,
         lacks: lacks(backend),
         warnings: sandbox.warnings.clone(),
         error: None,
     })
+}
+
+/// Fails with the reason why Python starts cold.
+fn try_warm_start(backend: Backend, data: &DataDir) -> Result<()> {
+    ensure!(backend.can(Ability::WarmStarts), "only the native back end has warm starts");
+    let mut spec = SandboxSpec::new(Some(backend), Limits::by_default(1 << 30, None, 1024));
+    spec.resources.python = python::active(data)?;
+    spec.memory_files = Some(Owner { data: data.path().into(), workspace: DEFAULT_WORKSPACE.into() });
+    let job = Job { source: Some(Source::code(Vec::new(), Language::Python)), ..Job::program([""], spec) };
+    let mut why = "the data folder's cache cannot be written".into();
+    // The first start may find another file being made, and the second has this one made.
+    for _ in 0..3 {
+        let mut sandbox = OneShot::launch(job.clone(), data)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let started = runtime.block_on(async {
+            let command = sandbox.stage().await?;
+            sandbox.instance.start(command).await
+        });
+        match started?.python_start {
+            Some(PythonStartKind::Warm) => return Ok(()),
+            Some(PythonStartKind::Cold { reason }) => why = reason,
+            None => break,
+        }
+        if let Some(folder) = sandbox.instance.facts().warm_group.clone() {
+            Group(folder).workspace_lock()?.lock()?;
+        }
+    }
+    Err(anyhow::Error::msg(why))
 }
 
 impl Diagnosis {
@@ -163,6 +206,11 @@ impl Diagnosis {
             let row = |subject: &str, text: &str| format!("  {subject:<13} {text}");
             for (subject, text) in &status.enforced {
                 lines.push(row(subject, text));
+            }
+            if let Some(reason) = &status.cold_reason {
+                lines.push(row("Python", &format!("starts cold: {reason}")));
+            } else if status.warm_starts {
+                lines.push(row("Python", "starts warm, from a memory file"));
             }
             for warning in &status.warnings {
                 lines.push(row("warning", warning));

@@ -90,6 +90,7 @@ impl HostResourceOptions {
             project: None,
             python_image: image,
             interrupt_grace: DEFAULT_INTERRUPT_GRACE,
+            python: Default::default(),
         })
     }
 }

@@ -74,7 +74,7 @@ pub fn main(options: Options) -> Result<u8> {
     let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
     let config = NodeConfig {
         backends: Backends { usual, weakest: None },
-        defaults: ServerDefaults { project: project.clone(), ..options.cells.over(defaults) },
+        defaults: ServerDefaults { project: project.clone(), ..options.cells.over(defaults)? },
         network: options.operator.bounds(network.clone()),
         disk_reserve: Reserve::Usual,
         memory_reserve: None,

@@ -13,6 +13,8 @@ use arenite_node::ServerDefaults;
 use arenite_sandbox::{Backend, Environment, LimitRequest, Limits, check_variable};
 use clap::Args;
 
+use crate::python_start::PythonStartOptions;
+
 #[derive(Args, Clone, Copy, Default)]
 pub struct LimitOptions {
     /// Memory, such as 512M or 2G
@@ -118,14 +120,17 @@ pub struct CellOptions {
     /// How long an interrupted cell has to end, before its interpreter is restarted [default: 3s]
     #[arg(long, value_name = "DURATION", value_parser = parse_interrupt_grace)]
     interrupt_grace: Option<Duration>,
+    #[command(flatten)]
+    python: PythonStartOptions,
 }
 
 impl CellOptions {
-    pub fn over(&self, defaults: ServerDefaults) -> ServerDefaults {
-        ServerDefaults {
+    pub fn over(&self, defaults: ServerDefaults) -> Result<ServerDefaults> {
+        Ok(ServerDefaults {
+            python: self.python.check()?,
             interrupt_grace: self.interrupt_grace.unwrap_or(defaults.interrupt_grace),
             ..defaults
-        }
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use arenite_sandbox::PythonOptions;
 use clap::Args;
 
-#[derive(Args, Clone, Default)]
+#[derive(Args)]
 pub struct PythonStartOptions {
     /// Import this Python module before the program starts; after the first start, that takes almost no time
     #[arg(long, value_name = "MODULE", value_delimiter = ',')]

@@ -19,6 +19,7 @@ use super::tags::{filter_parameter, parse_tag};
 use crate::host_resources::HostResourceOptions;
 use crate::network::{NetworkMode, PolicyOptions};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
+use crate::python_start::PythonStartOptions;
 use crate::streams;
 
 #[derive(Args)]
@@ -61,6 +62,8 @@ pub struct Create {
     #[command(flatten)]
     resources: HostResourceOptions,
     #[command(flatten)]
+    python: PythonStartOptions,
+    #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
     home: HomeOptions,
@@ -95,6 +98,8 @@ impl Create {
             lifetime: self.lifetime.map(write_duration),
             network,
             sudo: self.sudo,
+            preload: self.python.preload,
+            cold: self.python.cold,
             tags: self.tag.into_iter().collect(),
             ..NewSandbox::default()
         };

@@ -11,6 +11,7 @@ use arenite_catalog::Catalog;
 use arenite_common::{DataDir, blocking};
 use arenite_sandbox::launcher::Launchers;
 use arenite_sandbox::network::Policy;
+use arenite_sandbox::warm::options::parse_modules;
 use arenite_sandbox::{Backend, Backends, HostResources, Limits, Machine, MachineConfig, Reserve, Scratch};
 use arenite_server::convert::{image_to_api, progress_to_api};
 
@@ -92,6 +93,7 @@ fn change_each<T>(names: &[String], change: impl AsyncFn(&str) -> arenite_common
 
 fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> {
     let (context, arguments) = options.inputs()?;
+    let preload = parse_modules(&options.preload.join(","))?;
     let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
     let network = options.network.policy(NetworkMode::Public)?;
     crate::network::raise_open_file_limit()?;
@@ -120,7 +122,7 @@ fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> 
         let timeout = options.timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT);
         let running = Builds::new(timeout).start(&options.tag, timeout);
         let usual = Build::new(machine, images.clone(), options.tag.clone(), limits, running);
-        let build = Build { arguments, use_cache: !options.no_cache, network, ..usual };
+        let build = Build { arguments, preload, use_cache: !options.no_cache, network, ..usual };
         Ok(build.run_dockerfile(&context, progress_sender).await?)
     })
 }

@@ -108,6 +108,9 @@ pub struct BuildOptions {
     /// A value for an ARG, or with only a name your own variable
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub build_arg: Vec<OsString>,
+    /// Have the image's sandboxes import this Python module before each program
+    #[arg(long, value_name = "MODULE", value_delimiter = ',')]
+    pub preload: Vec<String>,
     /// Run every step anew
     #[arg(long)]
     pub no_cache: bool,

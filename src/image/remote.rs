@@ -65,6 +65,9 @@ pub fn main(command: Command) -> Result<u8> {
                 .with("name", &options.tag.written)
                 .with("no_cache", options.no_cache);
             route = route.with("args", serde_json::to_string(&arguments)?);
+            if !options.preload.is_empty() {
+                route = route.with("preload", options.preload.join(","));
+            }
             if let Some(timeout) = options.timeout {
                 route = route.with("timeout", write_duration(timeout));
             }

@@ -13,6 +13,7 @@ use arenite_common::units::{parse_duration, parse_size};
 use arenite_project::oneshot::{Job, Source};
 use arenite_project::python;
 use arenite_sandbox::copy::{self, Destination, Item};
+use arenite_sandbox::warm::cache::Owner;
 use arenite_sandbox::{Backend, Language, Limits, SandboxSpec};
 use clap::Args;
 
@@ -193,7 +194,6 @@ impl Options {
         if let Some(path) = &self.diff {
             self.prepare_diff(path)?;
         }
-        let python = self.python_start.check()?;
         let job = Job {
             source,
             arguments,
@@ -204,10 +204,10 @@ impl Options {
                 network: network.ceiling,
                 needs_network: !self.ports.is_empty(),
                 resources,
-                memory_files: python.memory_files(data.path(), DEFAULT_WORKSPACE),
+                memory_files: Some(Owner { data: data.path().into(), workspace: DEFAULT_WORKSPACE.into() }),
                 ..SandboxSpec::new(backend, self.limits())
             },
-            python,
+            python: self.python_start.check()?,
             project,
             private: network.private,
             lists_changes: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),

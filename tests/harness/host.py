@@ -1,6 +1,7 @@
 """Who runs arenite, on which back end, and what they left behind."""
 
 import contextlib
+import fcntl
 import json
 import os
 import pwd
@@ -362,6 +363,21 @@ class Host:
             return bool(parent and line and processes.command_line(int(parent[1])) != line)
 
         wait_for(lambda: not any(map(is_at_work, self.finishers())), "the runs' finishers to end")
+        self.wait_for_memory_files()
+
+    def wait_for_memory_files(self) -> None:
+        """Until none is being made."""
+
+        def is_free(path: Path) -> bool:
+            with contextlib.suppress(FileNotFoundError), path.open() as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return False
+            return True
+
+        locks = list(self.seen(self.data_dir).glob("cache/warm/*.lock"))
+        wait_for(lambda: all(map(is_free, locks)), "the memory files to be made", PATIENCE)
 
     def agent(self, sandbox_id: str) -> int | None:
         """The first process of a native sandbox, which may be a spare, once that has become the agent."""

@@ -1,4 +1,5 @@
-"""CPython's own tests give the same results inside a sandbox as outside, case by case.
+"""CPython's own tests give the same results inside a sandbox as outside, case by case. Inside, the
+runner starts warm.
 
 docs/linux-differences.md explains each difference that is listed here.
 """
@@ -13,6 +14,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import VARIANTS, Host, need, sized
+from harness.warm import warm_up
 
 PYTHON = "/usr/bin/python3"
 # The first run by default, the second with `--all`, and the third with `--all-cpython`.
@@ -92,6 +94,8 @@ def test_a_module_of_cpythons_tests_gives_the_same_results_inside(caller, module
     # As short a path as inside, or the address of a Unix socket does not fit.
     own_tmp = [f"mount --bind {caller.folder(0o1777)} /tmp"]
     control = caller.outside(words, cwd=outside, mounts=own_tmp, loopback_only=True, **waiting)
+    if words[0] == PYTHON:
+        warm_up(caller, *options, "--", PYTHON, "-c", "")
     done = caller.run(*options, "--out", inside, "--", *words, **waiting)
 
     before, after = results(outside / "results.xml"), results(inside / "results.xml")

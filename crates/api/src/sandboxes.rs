@@ -62,6 +62,12 @@ pub struct NewSandbox {
     /// Python packages, besides the server's: requirements as pip takes them, or absolute paths.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
+    /// Python modules that are imported before each program and context, besides the server's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preload: Vec<String>,
+    /// Whether Python starts afresh each time, and never from a memory file. False by default.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cold: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -29,6 +29,12 @@ pub struct Settings {
     /// Only the owner's token sees a sandbox that has any.
     #[serde(default, skip_serializing_if = "OwnResources::is_empty")]
     pub resources: OwnResources,
+    /// The Python modules that are imported before each program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preload: Vec<String>,
+    /// Whether Python starts without a memory file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cold: bool,
     pub life: Life,
     pub display_name: Option<String>,
     pub tags: BTreeMap<String, String>,

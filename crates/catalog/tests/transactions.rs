@@ -35,6 +35,8 @@ fn record(name: &str) -> Record {
         env: Default::default(),
         id_variables: Vec::new(),
         resources: Default::default(),
+        preload: Vec::new(),
+        cold: false,
         life: Life::default(),
         display_name: None,
         tags: Default::default(),

@@ -12,7 +12,7 @@ use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
 use arenite_egress::Policy;
 use arenite_image::Image;
 use arenite_isolation::Backend;
-use arenite_sandbox::{LimitRequest, check_variable};
+use arenite_sandbox::{LimitRequest, PythonOptions, check_variable};
 
 use crate::defaults::HOST_USER;
 use crate::node::Node;
@@ -51,6 +51,7 @@ pub struct CreateRequest {
     pub id_variables: Vec<String>,
     /// For the owner alone.
     pub resources: ResourceRequest,
+    pub python: PythonOptions,
     /// By default all files, or as many as the data folder can keep.
     pub keep: Option<Keep>,
     /// Each starts when the sandbox is made.
@@ -161,6 +162,8 @@ impl Node {
             env: request.env,
             id_variables: request.id_variables,
             resources,
+            preload: request.python.preload,
+            cold: request.python.cold,
             life,
             display_name: request.display_name,
             tags: request.tags,

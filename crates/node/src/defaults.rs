@@ -5,7 +5,7 @@ use std::time::Duration;
 use arenite_image::Image;
 use arenite_isolation::Limits;
 use arenite_project::Project;
-use arenite_sandbox::HostResources;
+use arenite_sandbox::{HostResources, PythonOptions};
 use tokio::task::block_in_place;
 
 /// Who runs a sandbox on the `host` image, unless its creator chooses.
@@ -24,6 +24,7 @@ pub struct ServerDefaults {
     pub python_image: Option<Image>,
     /// How long a cell has to end after an interrupt.
     pub interrupt_grace: Duration,
+    pub python: PythonOptions,
 }
 
 impl ServerDefaults {

@@ -96,6 +96,10 @@ impl Provisioner {
         Self { data, private, installs: KeyedMutex::default() }
     }
 
+    pub fn data(&self) -> &DataDir {
+        &self.data
+    }
+
     /// For a create: checks what it asks for, and installs its packages.
     pub async fn grant(&self, request: ResourceRequest, target: Target<'_>) -> Result<OwnResources> {
         let data = self.data.clone();

@@ -7,7 +7,8 @@ use arenite_builder::images::Images;
 use arenite_catalog::{Catalog, Settings};
 use arenite_common::{ErrorKind, Result};
 use arenite_image::Image;
-use arenite_sandbox::{Environment, Machine, Mode, SandboxSpec};
+use arenite_sandbox::warm::cache::Owner;
+use arenite_sandbox::{Environment, Machine, Mode, PythonOptions, SandboxSpec, WarmStarts};
 use tokio::sync::Semaphore;
 
 use crate::audit::Meters;
@@ -55,7 +56,12 @@ impl Services {
     }
 
     /// A named sandbox, as it is launched now. This may install its packages again, and note that in `settings`.
-    pub async fn spec(&self, settings: &mut Settings, image: Option<&Image>) -> Result<SandboxSpec> {
+    pub async fn spec(
+        &self,
+        workspace: &str,
+        settings: &mut Settings,
+        image: Option<&Image>,
+    ) -> Result<SandboxSpec> {
         let backend = self.machine.choose_backend(Some(settings.backend))?;
         let target = Target { defaults: &self.defaults, image, backend };
         let resources = self.provisioner.provide(&mut settings.resources, target).await?;
@@ -66,8 +72,19 @@ impl Services {
             env: environment(settings),
             network: settings.network.clone(),
             resources,
+            memory_files: self.memory_files(workspace),
             ..SandboxSpec::new(Some(backend), settings.limits)
         })
+    }
+
+    /// Every sandbox has these, whatever its options, so that any can take a spare.
+    pub fn memory_files(&self, workspace: &str) -> Option<Owner> {
+        Some(Owner { data: self.provisioner.data().path().into(), workspace: workspace.into() })
+    }
+
+    pub fn warm_starts(&self, settings: &Settings) -> WarmStarts {
+        let own = PythonOptions { preload: settings.preload.clone(), cold: settings.cold };
+        WarmStarts::new(own.with_defaults(&self.defaults.python), &settings.limits)
     }
 }
 

@@ -181,7 +181,7 @@ impl Options {
                 installs_on,
                 &network.private,
                 data,
-            )?),
+            )?)?,
             network,
             disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             memory_reserve: self.memory_reserve,

@@ -9,6 +9,7 @@ use arenite_image::contents::Contents;
 use arenite_image::dockerfile::{Action, Dockerfile, Line, Program, Words, select};
 use arenite_image::store::Staging;
 use arenite_image::{ARCHITECTURE, DEFAULT_PATH, Image, Layer, archive};
+use arenite_sandbox::warm::options::PRELOAD_VARIABLE;
 use tokio::task::block_in_place;
 
 use super::context::Context;
@@ -175,6 +176,10 @@ impl<'a> Builder<'a> {
     async fn publish(self) -> Result<Image> {
         let mut image = self.image.ok_or_else(|| Error::invalid("the Dockerfile has no FROM"))?;
         image.config.labels.extend(self.build.labels.clone());
+        if !self.build.preload.is_empty() {
+            let list = image.config.env.entry(PRELOAD_VARIABLE.into()).or_default();
+            *list = format!("{list} {}", self.build.preload.join(" ")).trim().into();
+        }
         let image = Image {
             on_host: image.on_host,
             callers_id: image.callers_id,

@@ -31,6 +31,8 @@ pub struct Build {
     pub arguments: BTreeMap<String, String>,
     /// For the image, in place of any that its steps give those names.
     pub labels: BTreeMap<String, String>,
+    /// Python modules that the image's sandboxes import before each program.
+    pub preload: Vec<String>,
     pub use_cache: bool,
     pub network: Policy,
     pub limits: Limits,
@@ -54,6 +56,7 @@ impl Build {
             other_names: Vec::new(),
             arguments: BTreeMap::new(),
             labels: BTreeMap::new(),
+            preload: Vec::new(),
             use_cache: true,
             network: Policy::PUBLIC,
             limits,

@@ -69,7 +69,9 @@ impl Owner {
         let backend = before.settings.backend;
         if let Some(instance) = self.sandbox.instance() {
             check_limits_are_enforced(old, new, backend, instance.facts().unenforced)?;
-            return self.change_limits_while_running(&instance, before, after).await;
+            self.change_limits_while_running(&instance, before, after).await?;
+            instance.set_warm_starts(self.services.warm_starts(&after.settings));
+            return Ok(());
         }
         // Its last start may have been under a server with other rights.
         let is_usual_backend = machine.choose_backend(None).is_ok_and(|usual| usual == backend);

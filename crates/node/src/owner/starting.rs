@@ -94,7 +94,7 @@ impl Owner {
         let mut pending_ends = self.sandbox.pending_ends.subscribe();
         tokio::select! {
             biased;
-            spec = self.services.spec(&mut record.settings, record.image.as_deref()) => spec,
+            spec = self.services.spec(&record.workspace, &mut record.settings, record.image.as_deref()) => spec,
             _ = pending_ends.wait_for(|count| *count > 0) => {
                 Err(ErrorKind::Interrupted.error("the sandbox was stopped while its packages were being installed"))
             }
@@ -128,6 +128,7 @@ impl Owner {
     /// Every running sandbox comes through here, whether it was launched, was a spare, or is adopted.
     pub(super) fn take_charge(&mut self, Attached { instance, disk }: Attached) -> Result<()> {
         instance.charge_to(&self.sandbox.workspace());
+        instance.set_warm_starts(self.services.warm_starts(&self.sandbox.record().settings));
         self.agent_exit =
             Some(arenite_sys::descriptors::watch_shared(instance.exit_signal()).step("watch the sandbox")?);
         let mut published = self.sandbox.published();

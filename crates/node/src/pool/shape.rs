@@ -60,6 +60,7 @@ impl Shape {
             user: Some(self.user.clone()),
             sudo: self.sudo,
             resources: services.defaults.resources_for(self.image()),
+            memory_files: services.memory_files(&self.workspace),
             ..SandboxSpec::new(Some(Backend::Native), self.limits)
         }
     }

@@ -23,7 +23,9 @@ pub async fn execute(instance: &Instance, entry: &ContextEntry, cell: Cell, even
         () = events.closed() => return,
     };
     let checked = discard_driver_unless_usable(instance, entry, &mut state, cell.interrupt_grace).await;
-    let started = driver::ensure_started(instance, entry, &mut state).await;
+    // A library may read the cell's variables as it is imported, so it cannot be loaded ahead then.
+    let next_cell = if cell.env.is_empty() { &cell.code } else { "" };
+    let started = driver::ensure_started(instance, entry, &mut state, next_cell).await;
     state.cell_count += 1;
     let begun = CellEvent::Begun { count: state.cell_count, restarted: state.has_unreported_restart };
     if events.send(begun).await.is_ok() {

@@ -98,7 +98,7 @@ impl Instance {
         let id = arenite_common::random_hex::<16>();
         let context = Context { id, language, cwd: workdir.display().to_string(), kernel };
         let entry = add_context(&mut *self.context_entries().await?, context.clone())?;
-        let started = driver::ensure_started(self, &entry, &mut *entry.state.lock().await).await;
+        let started = driver::ensure_started(self, &entry, &mut *entry.state.lock().await, "").await;
         if let Err(error) = started {
             self.forget_context(&entry).await?;
             return Err(error);
@@ -128,7 +128,7 @@ impl Instance {
         if !state.is_deleted {
             *state = ContextState::default();
         }
-        driver::ensure_started(self, &entry, &mut state).await
+        driver::ensure_started(self, &entry, &mut state, "").await
     }
 
     pub async fn accept_cell(&self, context: &str, cell: Cell) -> Result<Accepted> {

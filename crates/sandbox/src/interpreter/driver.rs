@@ -8,40 +8,58 @@ use rustix::process::Signal;
 use tokio::task::JoinSet;
 
 use super::drivers::{self, MAX_MESSAGE_BYTES, Message};
+use super::language::CellLanguage;
 use super::table::{ContextEntry, ContextState, Driver};
 use super::types::Context;
-use crate::instance::{Command, Execution, Instance, Update};
+use crate::instance::{Command, Execution, Instance, PythonStartKind, Update};
+use crate::warm::leading_imports::leading_imports;
 
+/// `next_cell` is empty if it is not known yet.
 pub async fn ensure_started(
     instance: &Instance,
     entry: &ContextEntry,
     state: &mut ContextState,
+    next_cell: &str,
 ) -> Result<()> {
     if state.is_deleted {
         return Err(ErrorKind::NotFound.error("the context has been deleted"));
     }
+    // One that has run nothing is quickly replaced by one that has the cell's libraries too.
+    let is_unused = |driver: &Driver| driver.is_starting && driver.is_warm;
+    if state.driver.as_ref().is_some_and(is_unused) && !leading_imports(next_cell).is_empty() {
+        kill(instance, entry).await;
+        state.driver = None;
+    }
     if state.driver.is_none() {
-        let driver = start(instance, &entry.context).await?;
+        let driver = start(instance, &entry.context, next_cell).await?;
         *lock(&entry.command) = Some(driver.command.clone());
         state.driver = Some(driver);
     }
     Ok(())
 }
 
-async fn start(instance: &Instance, context: &Context) -> Result<Driver> {
+async fn start(instance: &Instance, context: &Context, first_cell: &str) -> Result<Driver> {
     let id = serde_json::json!([context, arenite_common::random_hex::<4>()]).to_string();
     let command = Command {
         id: Some(id.clone()),
         workdir: Some(context.cwd.clone().into()),
         user: instance.sudo_account(),
-        ..drivers::command(instance, context).await?
+        ..drivers::command(instance, context, first_cell).await?
     };
     let mut execution = instance.start(command).await?;
     if let Some(Update::Event { event: Event::Ended(ending), .. }) = execution.next().await? {
         let why = execution.verdict(&ending).error.unwrap_or("the interpreter did not start".into());
         return Err(Error::invalid(why));
     }
-    Ok(Driver { command: id, last_event: 1, is_starting: true })
+    let is_warm = match execution.python_start {
+        Some(PythonStartKind::Warm) => context.language == CellLanguage::Python,
+        Some(PythonStartKind::Cold { reason }) => {
+            tracing::debug!(context = context.id, reason, "Python has started cold");
+            false
+        }
+        None => false,
+    };
+    Ok(Driver { command: id, last_event: 1, is_starting: true, is_warm })
 }
 
 /// Kills the context's driver, if it has one, and all that it has started.
@@ -58,7 +76,7 @@ pub async fn find_all(instance: &Instance) -> Result<Vec<(Context, Driver)>> {
     let mut found = Vec::new();
     for command in instance.driven_commands().await? {
         if let Ok((context, _)) = serde_json::from_str::<(Context, String)>(&command) {
-            found.push((context, Driver { command, last_event: 0, is_starting: false }));
+            found.push((context, Driver { command, last_event: 0, is_starting: false, is_warm: false }));
         }
     }
     Ok(found)

@@ -49,4 +49,6 @@ pub(super) struct Driver {
     pub last_event: u64,
     /// Whether it has yet to send its first message.
     pub is_starting: bool,
+    /// Whether it runs Python cells, and has started from a memory file.
+    pub is_warm: bool,
 }

@@ -1,11 +1,7 @@
 //! What users choose about Python's start.
 
-use std::path::Path;
-
 use arenite_common::{Error, Result};
 use serde::{Deserialize, Serialize};
-
-use super::cache::Owner;
 
 /// In an image's or a sandbox's variables, this lists more modules to preload.
 pub const PRELOAD_VARIABLE: &str = "ARENITE_PRELOAD";
@@ -32,14 +28,6 @@ impl PythonOptions {
         Ok(Self { preload, cold })
     }
 
-    /// For [`crate::SandboxSpec::memory_files`]. A cold start needs the cache too, for the hook that preloads.
-    pub fn memory_files(&self, data: &Path, workspace: &str) -> Option<Owner> {
-        if self.cold && self.preload.is_empty() {
-            return None;
-        }
-        Some(Owner { data: data.into(), workspace: workspace.into() })
-    }
-
     /// Adds a server's options, whose modules need not be in every image.
     pub fn with_defaults(mut self, defaults: &Self) -> Self {
         self.preload.splice(..0, defaults.preload.iter().map(|name| format!("{name}?")));
@@ -62,9 +50,8 @@ fn check_module(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The modules in the value of [`PRELOAD_VARIABLE`].
-pub(super) fn parse_list(text: &str) -> Result<Vec<String>> {
+/// Takes names with commas or spaces between them.
+pub fn parse_modules(text: &str) -> Result<Vec<String>> {
     let names = text.split([',', ' ']).map(str::trim).filter(|name| !name.is_empty());
-    let options = PythonOptions::new(names.map(Into::into).collect(), false);
-    Ok(options.map_err(|error| Error::invalid(format!("invalid {PRELOAD_VARIABLE}: {error}")))?.preload)
+    Ok(PythonOptions::new(names.map(Into::into).collect(), false)?.preload)
 }

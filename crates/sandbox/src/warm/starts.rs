@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Stdio as ChildStdio;
 
-use arenite_common::Result;
+use arenite_common::{Error, Result};
 use arenite_isolation::{Facts, Limit, Limits};
 use arenite_protocol::{ColdStart, CommandSpec, Ids, PythonStart, Stdio, frame};
 use rustix::fs::MemfdFlags;
@@ -62,7 +62,9 @@ impl WarmStarts {
 
         let mut preloaded = Imports { prepare: ahead.prepare, modules: self.options.preload.clone() };
         if let Some(list) = variable(command, PRELOAD_VARIABLE) {
-            preloaded.modules.extend(options::parse_list(&list.to_string_lossy())?);
+            let modules = options::parse_modules(&list.to_string_lossy());
+            let invalid = |error| Error::invalid(format!("invalid {PRELOAD_VARIABLE}: {error}"));
+            preloaded.modules.extend(modules.map_err(invalid)?);
         }
         let recipe = |imports| Recipe::new(line.interpreter, command, &facts.layout, self.cpus, imports);
         // The first that has a file is taken.

@@ -12,6 +12,7 @@ use arenite_builder::build::{
 use arenite_builder::images::{DEFAULT_MAX_BYTES, Reference, Spool, parse_new_name};
 use arenite_common::Result;
 use arenite_sandbox::network::Policy;
+use arenite_sandbox::warm::options::parse_modules;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -65,6 +66,8 @@ struct BuildQuery {
     /// A network policy for RUN, in JSON. Public by default.
     network: Option<String>,
     no_cache: Option<bool>,
+    /// Python modules, with commas between them, that the image's sandboxes import before each program.
+    preload: Option<String>,
     /// Such as `600s`. By default, and at most, the server's `--build-timeout`.
     timeout: Option<String>,
     /// A line for the shell, which runs at every start of a sandbox of this image.
@@ -78,6 +81,7 @@ struct BuildOptions {
     name: Reference,
     arguments: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
+    preload: Vec<String>,
     network: Policy,
     use_cache: bool,
     timeout: Duration,
@@ -111,6 +115,7 @@ impl BuildQuery {
         Ok(BuildOptions {
             timeout: app.node.builds().timeout(read_timeout("timeout", self.timeout.as_deref())?)?,
             labels: self.labels()?,
+            preload: parse_modules(self.preload.as_deref().unwrap_or_default())?,
             arguments: request::parse_json(arguments.as_bytes()).map_err(|error| invalid("args", error))?,
             network: self.network(app)?,
             name: parse_new_name(&self.name)?,
@@ -121,8 +126,8 @@ impl BuildQuery {
 
 impl BuildOptions {
     fn into_build(self, app: &App, running: RunningBuild) -> Build {
-        let Self { name, arguments, labels, network, use_cache, .. } = self;
-        Build { arguments, labels, network, use_cache, ..app.node.new_build(name, running) }
+        let Self { name, arguments, labels, preload, network, use_cache, .. } = self;
+        Build { arguments, labels, preload, network, use_cache, ..app.node.new_build(name, running) }
     }
 }
 

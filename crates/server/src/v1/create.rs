@@ -4,7 +4,7 @@ use arenite_api::{NewSandbox, SandboxDetails};
 use arenite_catalog::Keep;
 use arenite_common::ErrorKind;
 use arenite_node::{CreateRequest, ResourceRequest, UserChoice};
-use arenite_sandbox::{Access, Backend, Mount};
+use arenite_sandbox::{Access, Backend, Mount, PythonOptions};
 use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
@@ -70,6 +70,7 @@ async fn create(
         (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
         (None, image) => app.image("image", image, request.backend).await?,
     };
+    request.python = PythonOptions::new(new.preload, new.cold)?;
     request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
     let request =
         CreateRequest { name: new.name.clone(), env: new.envs, sudo: new.sudo, resources, ..request };

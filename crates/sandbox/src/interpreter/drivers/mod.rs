@@ -37,9 +37,9 @@ pub enum Message {
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
-pub async fn command(instance: &Instance, context: &Context) -> Result<Command> {
+pub async fn command(instance: &Instance, context: &Context, first_cell: &str) -> Result<Command> {
     let command = match &context.language {
-        CellLanguage::Python => python::command(),
+        CellLanguage::Python => python::command(first_cell),
         CellLanguage::JavaScript => javascript::command(instance, false).await?,
         CellLanguage::TypeScript => javascript::command(instance, true).await?,
         CellLanguage::Bash => bash::command(),

@@ -1,6 +1,8 @@
 //! The driver of Python cells. `python/arenite_driver.py` describes its parts.
 
 use crate::instance::Command;
+use crate::warm::leading_imports::leading_imports;
+use crate::warm::recipe::Imports;
 
 /// Each is a module, which is compiled when it is first imported.
 const MODULES: [(&str, &str); 14] = [
@@ -24,16 +26,11 @@ const MODULES: [(&str, &str); 14] = [
 const PROGRAM: &str = "import os, sys; source = os.environ.pop('ARENITE_DRIVER'); \
     'arenite_driver' in sys.modules or exec(source, {}); sys.modules['arenite_driver'].serve()";
 
-pub fn command() -> Command {
+pub fn command(first_cell: &str) -> Command {
     let env = [("ARENITE_DRIVER".into(), source("prepare()").into())].into();
-    Command { env, ..Command::new(["python3", "-uc", PROGRAM]) }
-}
-
-/// Python source that does all of the driver's start that is the same in every sandbox, and imports what cells
-/// would import later. It can run during `site`, in a process that is then copied to run [`command`].
-#[expect(dead_code, reason = "warm starts will call it")]
-pub fn prepare_source() -> String {
-    source("prepare_ahead()")
+    let modules = leading_imports(first_cell).into_iter().map(|name| format!("{name}?")).collect();
+    let first_imports = Imports { prepare: source("prepare_ahead()"), modules };
+    Command { env, first_imports, ..Command::new(["python3", "-u", "-c", PROGRAM]) }
 }
 
 fn source(call: &str) -> String {
