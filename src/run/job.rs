@@ -5,7 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use arenite_common::DataDir;
 use arenite_project::oneshot::{Job, OneShot};
-use arenite_sandbox::{Ending, Event, Execution, Instance, Limits, Outcome, Scope, Stdio, Stream, Update};
+use arenite_sandbox::{
+    Ending, Event, Execution, Instance, Limits, Outcome, PythonStartKind, Scope, Stdio, Stream, Update,
+};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -41,35 +43,44 @@ pub struct RunOptions {
     pub ports: Vec<Forward>,
 }
 
-/// The process must have one thread, and has more afterwards. The inner error is the signal that cut the run short.
-pub fn run(
-    job: Job,
-    options: RunOptions,
-    mut warnings: Vec<String>,
-    data: &DataDir,
-) -> Result<Result<Report, Signal>> {
-    let mut interrupts = Interrupts::divert()?;
-    let facts = JobFacts {
-        limits: job.sandbox.limits,
-        online: !job.sandbox.network.is_none(),
-        lists_changes: job.lists_changes,
-    };
-    if facts.online {
-        crate::network::raise_open_file_limit()?;
-    }
-    let mut sandbox = OneShot::launch(job, data)?;
-    warnings.append(&mut sandbox.warnings);
-    if options.warn {
-        for warning in &warnings {
-            streams::warn(warning);
+/// A job whose sandbox has been launched.
+pub struct LaunchedJob {
+    pub sandbox: OneShot,
+    facts: JobFacts,
+    interrupts: Interrupts,
+}
+
+impl LaunchedJob {
+    /// The process must have one thread.
+    pub fn new(job: Job, data: &DataDir) -> Result<Self> {
+        let interrupts = Interrupts::divert()?;
+        let facts = JobFacts {
+            limits: job.sandbox.limits,
+            online: !job.sandbox.network.is_none(),
+            lists_changes: job.lists_changes,
+        };
+        if facts.online {
+            crate::network::raise_open_file_limit()?;
         }
+        Ok(Self { sandbox: OneShot::launch(job, data)?, facts, interrupts })
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(run_command(&mut sandbox, options, &facts, &mut interrupts));
-    let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
-    // A thread may be stuck on our own output.
-    runtime.shutdown_background();
-    Ok(outcome?.map(|report| report.with_launch_warnings(warnings)))
+
+    /// Call it once. It may start threads. The inner error is the signal that cut the run short.
+    pub fn run(&mut self, options: RunOptions, mut warnings: Vec<String>) -> Result<Result<Report, Signal>> {
+        let Self { sandbox, facts, interrupts } = self;
+        warnings.append(&mut sandbox.warnings);
+        if options.warn {
+            for warning in &warnings {
+                streams::warn(warning);
+            }
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(run_command(sandbox, options, facts, interrupts));
+        let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
+        // A thread may be stuck on our own output.
+        runtime.shutdown_background();
+        Ok(outcome?.map(|report| report.with_launch_warnings(warnings)))
+    }
 }
 
 /// What the report needs to know of a job, which the launch consumes.
@@ -125,6 +136,14 @@ async fn run_command(
         report.hint = tail.hint(facts.online);
     }
     report.interpreter = sandbox.interpreter.as_ref().map(|path| path.to_string_lossy().into_owned());
+    match execution.python_start.take() {
+        Some(PythonStartKind::Warm) => report.warm_start = Some(true),
+        Some(PythonStartKind::Cold { reason }) => {
+            report.warm_start = Some(false);
+            report.cold_reason = Some(reason);
+        }
+        None => {}
+    }
     if captured.truncated && !options.collect {
         report.warnings.push("the output was cut short; raise --max-output to see more".into());
     }
