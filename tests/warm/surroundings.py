@@ -80,7 +80,7 @@ def facts():
         "stack": [[frame.name for frame in traceback.extract_stack()], depth(), nested(300)],
         "locale": [locale.setlocale(locale.LC_CTYPE), sys.getfilesystemencoding(), time.tzname],
         "thread": [threading.main_thread().native_id == os.getpid(), threading.active_count(), in_thread()],
-        "collector": [gc.isenabled(), gc.get_threshold(), gc.callbacks],
+        "collector": [gc.isenabled(), gc.get_threshold(), gc.callbacks, sys.gettrace(), sys.getprofile()],
         "memory": grown.count(0),
         "clock": abs(time.time() - os.stat("/proc/self").st_mtime) < 600,
         "pools": in_pools(),

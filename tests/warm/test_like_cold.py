@@ -26,7 +26,7 @@ def native(request):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--user", "user", "--cpus", "1", "--env", "OWN=é=1"], ["./show.py", "", "a b", "\udcff"]),
+        (["--user", "user", "--env", "OWN=é=1"], ["./show.py", "", "a b", "\udcff"]),
         (
             ["--env", "PYTHONUNBUFFERED=", "--env", "TZ=EST5"],
             ["-O", "-Werror::BytesWarning", "-m", "show", "-c"],
@@ -39,7 +39,8 @@ def native(request):
     ids=["script", "module", "code"],
 )
 def test_a_program_finds_the_same_surroundings(native, options, words):
-    options = [*options, "--copy", native.file("show.py", SURROUNDINGS)]
+    cores = ["--cpus", "1"] if native.has_cgroups else []
+    options = [*options, *cores, "--copy", native.file("show.py", SURROUNDINGS)]
     warm_up(
         native, *options, "--", "python3", *(word for word in words if word[:2] in ("-O", "-W")), "-c", ""
     )

@@ -10,22 +10,24 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
 STANDARD_STREAMS = 3
+# The instruction with which a module ends.
+RETURN = compile("", "", "exec").co_code[-2]
 
 
 class QuickExit:
     def __init__(self, gc: "Any", exit_process: "Callable[[int], None]", is_large: bool) -> None:
         self.gc = gc
         self.exit_process = exit_process
-        self.main = sys.modules["__main__"]
+        self.program: FrameType | None = None
         gc.collect()
         # The standard streams have finalizers too, but in C.
         finalizers = [getattr(kind, "__del__", None) for kind in set(map(type, gc.get_objects()))]
         self.has_finalizers = any(hasattr(finalizer, "__code__") for finalizer in finalizers)
         self.older_collections = gc.get_stats()[1:]
-        self.references_to_main = sys.getrefcount(self.main)
         # With large libraries, each full collection would copy their pages too.
         self.is_frozen = is_large
         if is_large:
@@ -45,33 +47,36 @@ class QuickExit:
             return True
         return any(hasattr(kind, "__del__") for kind in set(map(type, new_objects)))
 
-    def exit_code_is_zero(self) -> bool:
-        """True only after a script that has run to its end. Python then drops the script's `__file__` and its
-        own reference to the module, which it does not get to after `SystemExit`. `arenite_trial` checks that."""
-        names = vars(self.main)
+    def watch_program(self) -> None:
+        """For a script or `-c`. Tracing ends before the program's first line."""
+        if sys.gettrace() is None:
+            sys.settrace(self.at_call)
+
+    def at_call(self, frame: "FrameType", *_: object) -> None:
+        if frame.f_globals.get("__name__") == "__main__":
+            sys.settrace(None)
+            if frame.f_back is None:
+                self.program = frame
+
+    def exit_code_is_zero(self, program: "FrameType") -> bool:
+        """Python tells no exit handler the code. But it is zero if the program has returned, and no output
+        is left to fail."""
+        if program.f_code.co_code[program.f_lasti] != RETURN or hasattr(sys, "last_value"):
+            return False
         outputs: list[Any] = [sys.__stdout__, sys.__stderr__]
-        return (
-            type(names.get("__loader__")).__name__ == "SourceFileLoader"
-            and "__file__" not in names
-            and sys.modules.get("__main__") is self.main
-            and sys.getrefcount(self.main) == self.references_to_main
-            and not hasattr(sys, "last_value")
-            # A last flush could still fail.
-            and [sys.stdout, sys.stderr] == outputs
-            and all(output.write_through and not hasattr(output.buffer, "raw") for output in outputs)
-        )
+        is_unbuffered = all(it.write_through and not hasattr(it.buffer, "raw") for it in outputs)
+        return is_unbuffered and [sys.stdout, sys.stderr] == outputs
 
     def at_exit(self) -> None:
+        program, self.program = self.program, None
         try:
             if not self.has_effects():
                 self.gc.freeze()
-                if self.exit_code_is_zero():
+                if program and self.exit_code_is_zero(program):
                     self.gc.callbacks.append(self.at_collection)
                 return
         except Exception:
             pass
-        finally:
-            del self.main
         if self.is_frozen:
             self.gc.unfreeze()
 

@@ -188,3 +188,5 @@ def save(has_imports: bool) -> None:
     variables.renew()
     reopen_stdin()
     renew_libraries()
+    if sys.argv[0] != "-m":
+        quick_exit.watch_program()

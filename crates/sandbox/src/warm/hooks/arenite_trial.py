@@ -5,5 +5,4 @@ import sys
 with open("/proc/self/maps", "rb") as maps:
     is_warm = sys.argv[1].encode() in maps.read()
 del maps
-globals().pop("__file__")
 raise SystemExit(3 if is_warm else 1)
