@@ -85,7 +85,10 @@ def test_a_long_cell_arrives_whole(book, language):
     assert book.run(f"{keep}\n{comment} {'é' * 150_000}\n{show}", language=language).stdout == "42\n"
 
 
-@pytest.mark.parametrize(("language", "code"), [("python", "sum(range(10**13))"), ("js", "for (;;);")])
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [("python", "sum(range(10**13))"), ("js", "require('child_process').execSync(`trap '' INT; sleep 60`)")],
+)
 def test_a_cell_that_cannot_be_interrupted_is_a_timeout_and_a_reported_restart(book, language, code):
     answer = book.run(code, language=language, timeout="0.5s", interrupt_grace="0.5s")
     assert "outlasted the interrupt grace of 500ms" in answer.error["value"]
