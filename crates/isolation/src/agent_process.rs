@@ -1,6 +1,5 @@
 //! A sandbox's first process as the host sees it: the part of a handle that all back ends share.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -55,7 +54,7 @@ impl AgentProcess {
     }
 
     pub fn connect(&self) -> io::Result<UnixStream> {
-        let connected = folder::connect(&File::open(self.folder())?);
+        let connected = folder::connect(&self.folder());
         // The sandbox may have been started again, with another agent in the same folder.
         if self.has_exited() {
             return Err(io::ErrorKind::ConnectionRefused.into());

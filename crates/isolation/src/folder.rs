@@ -51,9 +51,14 @@ pub fn listen(folder: &Path) -> Result<UnixListener, Error> {
 }
 
 /// A new, non-blocking connection to the agent's socket.
-pub fn connect(folder: &File) -> io::Result<UnixStream> {
+pub fn connect(folder: &Path) -> io::Result<UnixStream> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(path_of(folder).join(SOCKET))?)?;
+    if let Ok(address) = SocketAddrUnix::new(folder.join(SOCKET)) {
+        rustix::net::connect(&socket, &address)?;
+    } else {
+        let folder = File::open(folder)?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path_of(&folder).join(SOCKET))?)?;
+    }
     Ok(socket.into())
 }

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use arenite_common::{Result, lock};
 use arenite_image::tree::Size;
-use arenite_isolation::{Ability, Area, Limits};
+use arenite_isolation::{Ability, Area, Enforcement, Limits};
 use arenite_protocol::{DiskAreas, DiskKill, Growth};
 
 use super::area::{Contents, WatchedArea};
-use super::monitor::{DiskMonitor, Reading, Watched};
+use super::monitor::{AskAgain, DiskMonitor, FAR, Reading, Watched};
 use super::overrun::{Overrun, SLACK, Step};
 use crate::instance::Instance;
 
@@ -255,7 +255,7 @@ impl Watched for DiskEnforcer {
         self.areas.iter().map(WatchedArea::unflushed_bytes).sum()
     }
 
-    fn check_if_due(self: Arc<Self>, now: &Reading) -> bool {
+    fn check_if_due(self: Arc<Self>, now: &Reading) -> AskAgain {
         let state = lock(&self.state);
         let is_due = state.check_is_due(now);
         // Measuring takes at most half of the time.
@@ -267,7 +267,15 @@ impl Watched for DiskEnforcer {
                 enforcer.check_is_pending.store(false, Ordering::Relaxed);
             });
         }
-        is_due || state.headroom.bytes < NEAR_LIMIT
+        if is_due || state.headroom.bytes < NEAR_LIMIT {
+            return AskAgain::Soon;
+        }
+        let has_loop_image = self.areas.iter().any(|area| area.enforcement == Enforcement::LoopImage);
+        let is_being_checked = self.check_is_pending.load(Ordering::Relaxed);
+        if state.is_far_from_due(now) && !has_loop_image && !is_being_checked {
+            return AskAgain::MuchLater;
+        }
+        AskAgain::AtTheNextChange
     }
 }
 
@@ -283,6 +291,15 @@ impl State {
         let seconds_to_fill = (self.headroom.bytes >> 25).min(self.headroom.inodes / 2000).max(1);
         let is_stale = self.measured_at.elapsed() > Duration::from_secs(seconds_to_fill);
         may_be_over || (is_stale && now.changes != self.reading.changes)
+    }
+
+    fn is_far_from_due(&self, now: &Reading) -> bool {
+        let bytes = now.grown.bytes.saturating_sub(self.reading.grown.bytes);
+        let inodes = now.grown.inodes.saturating_sub(self.reading.grown.inodes);
+        !now.is_short
+            && self.agent_knows == Some(Full::Nothing)
+            && self.headroom.bytes.saturating_sub(bytes) > FAR.bytes
+            && self.headroom.inodes.saturating_sub(inodes) > FAR.inodes
     }
 
     fn set_sizes(&mut self, areas: &[WatchedArea], sizes: Vec<Size>) {

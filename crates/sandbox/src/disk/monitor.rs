@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arenite_common::units::show_size;
 use arenite_common::{Context, ErrorKind, Result, lock, on_disk};
@@ -16,6 +16,11 @@ use crate::capacity::total_memory;
 /// Between two readings, while the file system changes or a sandbox is near its limit.
 const QUICK_INTERVAL: Duration = Duration::from_millis(10);
 const IDLE_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Sandboxes that are far from due are asked only after the file system has grown by this much, or after this time.
+/// So thousands of idle ones cost little.
+pub(super) const FAR: Size = Size { bytes: 256 << 20, inodes: 10_000 };
+const FAR_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub enum Reserve {
@@ -55,15 +60,44 @@ pub(super) trait Watched: Send + Sync {
     /// What has been written to its loop images, and has yet to reach their files.
     fn unflushed_bytes(&self) -> u64;
 
-    /// Starts a check if one is due. Returns whether to call again soon.
-    fn check_if_due(self: Arc<Self>, now: &Reading) -> bool;
+    /// Starts a check if one is due.
+    fn check_if_due(self: Arc<Self>, now: &Reading) -> AskAgain;
+}
+
+pub(super) enum AskAgain {
+    /// Even if the file system stays the same.
+    Soon,
+    AtTheNextChange,
+    /// No check is due before the file system has grown by [`FAR`], or is short. It has no loop image.
+    MuchLater,
+}
+
+struct Sandboxes {
+    near: Vec<Weak<dyn Watched>>,
+    far: Vec<Weak<dyn Watched>>,
+    /// When those that are far were last asked, and [`Reading::grown`] at that time.
+    far_asked: (Instant, Size),
+}
+
+impl Sandboxes {
+    fn take_those_to_ask(&mut self, reading: &Reading) -> Vec<Weak<dyn Watched>> {
+        let mut to_ask = std::mem::take(&mut self.near);
+        let (at, grown) = self.far_asked;
+        let has_grown = reading.grown.bytes - grown.bytes >= FAR.bytes
+            || reading.grown.inodes - grown.inodes >= FAR.inodes;
+        if has_grown || reading.is_short || at.elapsed() >= FAR_INTERVAL {
+            to_ask.append(&mut self.far);
+            self.far_asked = (Instant::now(), reading.grown);
+        }
+        to_ask
+    }
 }
 
 pub struct DiskMonitor {
     disk: SpaceMeter,
     reserve: u64,
     latest: Mutex<Reading>,
-    sandboxes: Mutex<Vec<Weak<dyn Watched>>>,
+    sandboxes: Mutex<Sandboxes>,
     /// Whether a sandbox wants to be asked again soon, even if the file system stays the same.
     is_urgent: AtomicBool,
     /// The sum of [`Watched::unflushed_bytes`].
@@ -106,7 +140,11 @@ impl DiskMonitor {
             disk,
             reserve,
             latest: first.into(),
-            sandboxes: Mutex::default(),
+            sandboxes: Mutex::new(Sandboxes {
+                near: Vec::new(),
+                far: Vec::new(),
+                far_asked: (Instant::now(), first.grown),
+            }),
             is_urgent: AtomicBool::new(false),
             unflushed_bytes: AtomicU64::new(0),
             measuring: Semaphore::new(4),
@@ -116,7 +154,7 @@ impl DiskMonitor {
     }
 
     pub(super) fn watch(&self, sandbox: Weak<dyn Watched>) {
-        lock(&self.sandboxes).push(sandbox);
+        lock(&self.sandboxes).near.push(sandbox);
         self.is_urgent.store(true, Ordering::Relaxed);
     }
 
@@ -143,20 +181,25 @@ impl DiskMonitor {
         let threshold = self.reserve.saturating_add(total_memory() / 2);
         let mut total = 0;
         if self.disk.read().is_ok_and(|disk| disk.free_bytes < threshold) {
-            let sandboxes: Vec<_> = lock(&self.sandboxes).iter().filter_map(Weak::upgrade).collect();
+            let sandboxes: Vec<_> = lock(&self.sandboxes).near.iter().filter_map(Weak::upgrade).collect();
             total = sandboxes.iter().map(|sandbox| sandbox.unflushed_bytes()).sum();
         }
         self.unflushed_bytes.store(total, Ordering::Relaxed);
     }
 
     fn start_due_checks(&self, reading: &Reading) {
-        lock(&self.sandboxes).retain(|sandbox| {
-            let Some(sandbox) = sandbox.upgrade() else { return false };
-            if sandbox.check_if_due(reading) {
-                self.is_urgent.store(true, Ordering::Relaxed);
+        let mut sandboxes = lock(&self.sandboxes);
+        for watched in sandboxes.take_those_to_ask(reading) {
+            let Some(sandbox) = watched.upgrade() else { continue };
+            match sandbox.check_if_due(reading) {
+                AskAgain::Soon => {
+                    self.is_urgent.store(true, Ordering::Relaxed);
+                    sandboxes.near.push(watched);
+                }
+                AskAgain::AtTheNextChange => sandboxes.near.push(watched),
+                AskAgain::MuchLater => sandboxes.far.push(watched),
             }
-            true
-        });
+        }
     }
 
     /// How many bytes no sandbox may use.
