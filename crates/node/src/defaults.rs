@@ -1,9 +1,11 @@
 //! What the operator gives to every sandbox of a server, and to those whose creator does not choose.
 
+use std::time::Duration;
+
 use arenite_image::Image;
 use arenite_isolation::Limits;
 use arenite_project::Project;
-use arenite_sandbox::HostResources;
+use arenite_sandbox::{HostResources, PythonOptions};
 use tokio::task::block_in_place;
 
 /// Who runs a sandbox on the `host` image, unless its creator chooses.
@@ -20,6 +22,9 @@ pub struct ServerDefaults {
     pub project: Option<Project>,
     /// The image that the Python and the packages of `resources` are for. `None` is `host`.
     pub python_image: Option<Image>,
+    /// How long a cell has to end after an interrupt.
+    pub interrupt_grace: Duration,
+    pub python: PythonOptions,
 }
 
 impl ServerDefaults {
