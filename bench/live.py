@@ -122,7 +122,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as undo:
         folder = Path(tempfile.mkdtemp(prefix="arenite-bench-", dir="/var/tmp"))
-        undo.callback(subprocess.run, ["rm", "-rf", "--one-file-system", folder])
+        undo.callback(lambda: subprocess.run(["rm", "-rf", "--one-file-system", folder]))
         exercise(arenite, folder, count, undo)
 
 

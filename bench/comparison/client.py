@@ -1,6 +1,7 @@
 """HTTP by hand on a kept-alive socket, since Python's clients take as long as the server does."""
 
 import functools
+import io
 import json
 import secrets
 import socket
@@ -23,7 +24,7 @@ class Connection:
         self.socket.settimeout(None)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             self.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", PATIENCE, 0))
-        self._reader = open(self.socket.fileno(), "rb", 1 << 16, closefd=False)  # noqa: SIM115
+        self._reader = io.BufferedReader(io.FileIO(self.socket.fileno(), closefd=False), 1 << 16)
         self._head = f"HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {token}"
 
     def close(self) -> None:

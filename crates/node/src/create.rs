@@ -182,29 +182,29 @@ impl Node {
 
     /// Must not be cancelled, or a record could be left with no owner.
     pub(crate) async fn add(&self, mut new: NewSandbox) -> Result<Sandbox> {
-        let services = &self.services;
+        let (services, pool) = (&self.services, &self.server.pool);
         services.machine.disk.check_room()?;
-        services.check_may_launch().await?;
+        pool.make_room_for_launch(services).await?;
         let quota = services.catalog.quota(self.workspace_name()).await?;
         quota.fit(&mut new.settings.limits);
 
         let needs_to_keep_all = new.needs_to_keep_all;
         let layers = self.hold_layers(new.image.as_deref())?;
         let shape = self.shape_of(&new);
-        let spare = shape.as_ref().and_then(|shape| services.pool.take(services, shape));
+        let spare = shape.as_ref().and_then(|shape| pool.take(services, shape));
         let record = self.new_record(new, spare.as_ref());
         let creation = Creation::new(services, &record, spare, quota, needs_to_keep_all);
         // Whoever hears that the name is taken must also find the sandbox.
         let turn = self.workspace.creates.lock(record.name.clone()).await;
         if let Err(error) = services.catalog.add_sandbox(creation.record_to_store(&record)).await {
             if let Some(spare) = creation.spare {
-                services.pool.put_back(spare);
+                pool.put_back(spare);
             }
             return Err(error);
         }
-        let (mut owner, inbox) = Owner::new(services.clone(), record);
+        let (mut owner, inbox) = Owner::new(services.clone(), pool.clone(), record);
         drop((turn, layers));
-        let alive = shape.map(|shape| services.pool.note_create(shape));
+        let alive = shape.map(|shape| pool.note_create(shape));
         self.images().free_evicted_layers().await;
 
         let created = owner.create(creation).await;

@@ -10,6 +10,7 @@ use arenite_catalog::{Record, State};
 use arenite_common::{ErrorKind, KeyedMutex, Result, lock};
 use arenite_isolation::{Backend, Limits, Unenforced};
 
+use crate::pool::Pool;
 use crate::sandbox::{Sandbox, Session, not_found};
 use crate::server_lock::ServerLock;
 use crate::services::Services;
@@ -19,6 +20,7 @@ use crate::unanswered::{PendingAnswer, Unanswered};
 /// What the server keeps in memory, beside its sandboxes.
 pub(crate) struct ServerState {
     pub lock: ServerLock,
+    pub pool: Arc<Pool>,
     pub tokens: Tokens,
     pub unanswered: Arc<Unanswered>,
     pub workspaces: Mutex<BTreeMap<String, Arc<Workspace>>>,

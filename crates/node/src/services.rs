@@ -13,7 +13,6 @@ use tokio::sync::Semaphore;
 
 use crate::audit::Meters;
 use crate::defaults::ServerDefaults;
-use crate::pool::Pool;
 use crate::registry::Registry;
 use crate::resources::{Provisioner, Target};
 
@@ -25,7 +24,6 @@ pub struct Services {
     pub defaults: ServerDefaults,
     pub provisioner: Provisioner,
     pub registry: Registry,
-    pub pool: Arc<Pool>,
     /// Temporary where the sandboxes go with the server.
     pub mode: Mode,
     pub meters: Option<Arc<dyn Meters>>,
@@ -44,14 +42,10 @@ impl Services {
         Ok(())
     }
 
-    /// Fails unless another sandbox may be started. Spares make room for it.
+    /// Fails unless another sandbox may be started.
     pub async fn check_may_launch(&self) -> Result<()> {
         self.check_open()?;
         self.catalog.check_health().await?;
-        if self.machine.check_room().is_ok() {
-            return Ok(());
-        }
-        self.pool.drain(self).await;
         self.machine.check_room()
     }
 

@@ -120,16 +120,16 @@ impl Node {
             defaults: config.defaults,
             provisioner,
             registry: Registry::default(),
-            pool,
             mode,
             meters,
             stops: Semaphore::new(32),
             endings: Semaphore::new((descriptor_limit() / 32).max(16)),
             is_closing: false.into(),
         });
-        adopt(&services, records).await;
+        adopt(&services, &pool, records).await;
         let server = ServerState {
             lock,
+            pool,
             tokens: Tokens::default(),
             unanswered: block_in_place(|| Unanswered::recover(services.clone())),
             workspaces: Mutex::default(),
@@ -160,7 +160,7 @@ impl Node {
                 has_network: true,
             });
         }
-        self.services.pool.start(&self.services, size, expected);
+        self.server.pool.start(&self.services, size, expected);
     }
 
     /// Fails, with the reason, if the server itself is broken or on its way down.
@@ -210,7 +210,7 @@ impl Node {
                 "shutting down: stopping the sandboxes, and writing their files to the disk"
             );
         }
-        self.services.pool.drain(&self.services).await;
+        self.server.pool.drain(&self.services).await;
         let mut progress = tokio::time::interval_at(Instant::now() + PROGRESS_EVERY, PROGRESS_EVERY);
         while !endings.is_empty() {
             tokio::select! {
@@ -271,10 +271,10 @@ fn clear_strays(data: &DataDir, records: &[Record]) -> Result<()> {
 }
 
 /// Gives each stored sandbox an owner.
-async fn adopt(services: &Arc<Services>, records: Vec<Record>) {
+async fn adopt(services: &Arc<Services>, pool: &Arc<Pool>, records: Vec<Record>) {
     let mut patience = Duration::from_secs(3);
     for record in records {
-        let (mut owner, inbox) = Owner::new(services.clone(), record);
+        let (mut owner, inbox) = Owner::new(services.clone(), pool.clone(), record);
         let (done, adopted) = tokio::sync::oneshot::channel();
         tokio::spawn(async move {
             owner.adopt().await;

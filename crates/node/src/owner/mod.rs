@@ -21,11 +21,13 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 pub use self::creating::Creation;
+use crate::pool::Pool;
 use crate::sandbox::{Reply, Request, Sandbox};
 use crate::services::Services;
 
 pub struct Owner {
     services: Arc<Services>,
+    pool: Arc<Pool>,
     sandbox: Sandbox,
     folders: Folders,
     agent_exit: Option<AsyncFd<Arc<OwnedFd>>>,
@@ -37,12 +39,17 @@ pub struct Owner {
 
 impl Owner {
     /// From here on, others can find the sandbox. Their requests wait in the inbox for [`Self::run`].
-    pub fn new(services: Arc<Services>, record: Record) -> (Self, mpsc::Receiver<(Request, Reply)>) {
+    pub fn new(
+        services: Arc<Services>,
+        pool: Arc<Pool>,
+        record: Record,
+    ) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let folders = Folders::of(services.machine.data.path(), &record.id);
         let (sandbox, inbox) = Sandbox::new(record, services.meters.clone());
         services.registry.insert(&sandbox);
         let owner = Self {
             services,
+            pool,
             sandbox,
             folders,
             agent_exit: None,

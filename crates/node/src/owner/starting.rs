@@ -16,7 +16,7 @@ use crate::services::environment;
 
 impl Owner {
     pub(super) async fn start(&mut self) -> Result<()> {
-        self.services.check_may_launch().await?;
+        self.pool.make_room_for_launch(&self.services).await?;
         if self.sandbox.state() == State::Stopping {
             self.end(lifecycle::stop(State::Stopping, &self.life())).await?;
         }
@@ -106,7 +106,7 @@ impl Owner {
         let services = &self.services;
         let launch = || services.machine.launch(spec, &self.folders, services.mode);
         match launch().await {
-            Err(error) if error.kind == ErrorKind::Exhausted && services.pool.drain(services).await => {
+            Err(error) if error.kind == ErrorKind::Exhausted && self.pool.drain(services).await => {
                 launch().await
             }
             launched => launched,

@@ -11,7 +11,7 @@ mod stock;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use arenite_common::{Result, briefly, lock};
+use arenite_common::{ErrorKind, Result, briefly, lock};
 use arenite_sandbox::{descriptor_limit, free_memory};
 use tokio::sync::{Notify, RwLock};
 use tokio::task::block_in_place;
@@ -105,6 +105,17 @@ impl Pool {
         self.review_is_due.notify_one();
     }
 
+    /// As [`Services::check_may_launch`], but the spares give way if room is short.
+    pub async fn make_room_for_launch(&self, services: &Services) -> Result<()> {
+        match services.check_may_launch().await {
+            Err(error) if error.kind == ErrorKind::Exhausted => {
+                self.drain(services).await;
+                services.check_may_launch().await
+            }
+            checked => checked,
+        }
+    }
+
     /// Removes all spares, and makes none for a while. Returns whether there were any.
     pub async fn drain(&self, services: &Services) -> bool {
         let _turn = self.turn.write().await;
@@ -195,8 +206,6 @@ impl Pool {
 }
 
 async fn check_room(services: &Services) -> Result<()> {
-    services.check_open()?;
-    services.catalog.check_health().await?;
-    services.machine.check_room()?;
+    services.check_may_launch().await?;
     services.machine.disk.check_room()
 }
