@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Keeps 10,000 sandboxes alive under one server with 20,000 descriptors, and restarts the server over them.
 
-Run it as root, with the Python of the tests. It needs about 1.3 MiB of free memory for each sandbox.
+Run it as root, with the Python of the tests. 10,000 need about 34 GiB of free memory, or 10 GiB without memory
+limits; docs/server.md says why.
 
-    .venv/bin/python bench/live.py [--count N]
+    .venv/bin/python bench/live.py [--count N] [--no-memory-limits]
 """
 
 import argparse
@@ -17,12 +18,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from compare import leave_the_hosts_mounts
 from comparison.client import Client, command
 from comparison.server import Server, start_server
 from harness import release_binary, used_memory
 
 DESCRIPTORS = 20_000
-KIB_EACH = 1300
+# What a sandbox takes, and what the memory cgroups of each take for the file systems of each.
+BYTES_EACH, BYTES_EACH_PAIR = 850 << 10, 260
+MEMORY_CGROUPS = "/sys/fs/cgroup/memory"
 SAMPLE = 200
 # The server's policy allows no such name, so the query reaches the server and goes no further.
 LOOKUP = r"""
@@ -114,10 +118,21 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--count", type=int, default=10_000, metavar="N", help="how many sandboxes")
-    count = parser.parse_args().count
-    arenite = os.path.abspath(release_binary())
-    if free_kibibytes() < count * KIB_EACH + (2 << 20):
-        raise SystemExit(f"too little memory is free for {count:,} sandboxes; give a smaller --count")
+    parser.add_argument(
+        "--no-memory-limits", action="store_true", help="hide the memory controller (cgroup v1)"
+    )
+    options = parser.parse_args()
+    count, arenite = options.count, os.path.abspath(release_binary())
+    needed = count * BYTES_EACH + (2 << 30)
+    if options.no_memory_limits:
+        leave_the_hosts_mounts()
+        subprocess.run(["umount", MEMORY_CGROUPS], check=True)
+    else:
+        needed += count**2 * BYTES_EACH_PAIR
+    if free_kibibytes() << 10 < needed:
+        raise SystemExit(
+            f"{count:,} sandboxes need {needed >> 30} GiB of free memory; give a smaller --count"
+        )
     most = min(DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as undo:
