@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Keeps 10,000 sandboxes alive under one server with 20,000 descriptors, and restarts the server over them.
 
-Run it as root, with the Python of the tests. 10,000 need about 34 GiB of free memory, or 10 GiB without memory
-limits; docs/server.md says why.
+Run it as root, with the Python of the tests. 10,000 need about 34 GiB of free memory, or 10 GiB without
+memory limits; docs/server.md says why.
 
     .venv/bin/python bench/live.py [--count N] [--no-memory-limits]
 """

@@ -13,7 +13,7 @@ use arenite_egress::Bounds;
 use arenite_isolation::Facts;
 use arenite_sandbox::launcher::Launchers;
 use arenite_sandbox::{Backends, Folders, Machine, MachineConfig, Mode, Reserve, Scratch, descriptor_limit};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, timeout};
 
@@ -273,16 +273,23 @@ fn clear_strays(data: &DataDir, records: &[Record]) -> Result<()> {
 /// Gives each stored sandbox an owner.
 async fn adopt(services: &Arc<Services>, pool: &Arc<Pool>, records: Vec<Record>) {
     let mut patience = Duration::from_secs(3);
-    for record in records {
-        let (mut owner, inbox) = Owner::new(services.clone(), pool.clone(), record);
-        let (done, adopted) = tokio::sync::oneshot::channel();
-        tokio::spawn(async move {
-            owner.adopt().await;
-            let _ = done.send(());
-            owner.run(inbox).await;
-        });
+    // Each takes a few descriptors meanwhile, and one that gets none would be taken for dead.
+    let at_once = (descriptor_limit() / 512).clamp(1, 8);
+    for batch in records.chunks(at_once) {
+        // Nothing is sent. The channel closes when all have been adopted.
+        let (unfinished, mut adopted) = mpsc::channel::<()>(1);
+        for record in batch {
+            let (mut owner, inbox) = Owner::new(services.clone(), pool.clone(), record.clone());
+            let unfinished = unfinished.clone();
+            tokio::spawn(async move {
+                owner.adopt().await;
+                drop(unfinished);
+                owner.run(inbox).await;
+            });
+        }
+        drop(unfinished);
         // An agent that does not answer holds up only its own sandbox.
-        if timeout(patience, adopted).await.is_err() {
+        if timeout(patience, adopted.recv()).await.is_err() {
             patience = (patience / 2).max(Duration::from_millis(50));
         }
     }
