@@ -49,6 +49,7 @@ PRINTS = {
     "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
     "server.md#the-server": "hello\nhello\n",
     "teams.md#teams": "research",
+    "warm-starts.md#warm-starts": "starts warm",
 }
 
 # The reader's own files, which the blocks name.

@@ -65,10 +65,15 @@ ENDINGS = {
     "a thread": "import threading; threading.Timer(0.01, print, ['late']).start()",
     "an unflushed file": "file = open('/dev/stdout', 'w'); file.write('kept'); cycle = lambda: file",
     "an unflushed stream": "import sys; sys.stdout = open(1, 'w', closefd=False); print('kept')",
-    "a file that a module holds": "import json; file = open(1, 'w', closefd=False); file.write('kept'); json.f = lambda: 0",
+    "a file that a module holds": (
+        "import json; file = open(1, 'w', closefd=False); file.write('kept'); json.f = lambda: 0"
+    ),
     "a finalizer": "class A:\n    def __del__(self): print(text)\ntext = 'gone'; a = A(); a.me = a",
     "a generator": "def f():\n    try: yield\n    finally: print('closed')\ng = f(); next(g)",
-    "C's own buffer": "import ctypes; c = ctypes.CDLL(None); c.fdopen.restype = p = ctypes.c_void_p; c.fputs(b'kept', p(c.fdopen(1, b'w')))",
+    "C's own buffer": (
+        "import ctypes; c = ctypes.CDLL(None); c.fdopen.restype = pointer = ctypes.c_void_p\n"
+        "c.fputs(b'kept', pointer(c.fdopen(1, b'w')))"
+    ),
     "a closed output": "import os, sys; sys.stdout.reconfigure(write_through=False); print(1); os.close(1)",
 }
 
@@ -91,7 +96,8 @@ RANDOM = """
 import json, multiprocessing, random, secrets, ssl, tempfile, uuid, numpy
 print(json.dumps([
     random.random(), secrets.token_hex(), ssl.RAND_bytes(16).hex(), str(uuid.uuid4()), tempfile.mktemp(),
-    numpy.random.random(), numpy.random.default_rng().random(), multiprocessing.current_process().authkey.hex(),
+    numpy.random.random(), numpy.random.default_rng().random(),
+    multiprocessing.current_process().authkey.hex(),
 ]))
 """
 

@@ -54,9 +54,8 @@ def test_workspaces_share_no_memory_file(server):
 def test_what_one_sandbox_installs_is_seen_there_and_nowhere_else(server):
     changed, untouched = Sandbox.create(server), Sandbox.create(server)
     assert warm_output(changed, "print(1)") == "1\n"
-    changed.output(
-        'site=$(python3 -m site --user-site); mkdir -p "$site"; echo "import sys; sys.own = 1" > "$site/a.pth"'
-    )
+    site = changed.output("python3 -m site --user-site").strip()
+    changed.output(f"mkdir -p {site}; echo 'import sys; sys.own = 1' > {site}/own.pth")
     code = f"import sys; print(hasattr(sys, 'own'), {IS_WARM})"
     assert changed.python(code) == "True False\n"
     server.host.wait_for_memory_files()

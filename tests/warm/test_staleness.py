@@ -74,7 +74,7 @@ UNSAVEABLE = {
     "draws random bytes": "import os; KEY = os.urandom(8)",
     "draws random": "import random; GENERATOR = random.Random()",
     "seeds or draws from": "import random; random.seed(0)",
-    "started a thread": "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
+    "started a thread": "from threading import *; Thread(target=Event().wait, daemon=True).start()",
     "keeps /etc/passwd open": "FILE = open('/etc/passwd')",
     "it prints": "import sys; print(file=sys.stderr)",
     "writes /tmp/made": "open('/tmp/made', 'w').close()",
