@@ -29,6 +29,7 @@ IMPORTS = {
     "memory": {"protocol", "sys"},
     "protocol": set(),
     "sys": set(),
+    "typescript": set(),
 }
 
 # What only one crate may know of: SQL, serving HTTP, metrics, and the vendors' protocols.
@@ -41,7 +42,16 @@ ONLY_IN = {
 }
 
 # All of these let a binary be passed on under Apache-2.0, with their notices.
-LICENCES = {"Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Unicode-3.0", "Zlib"}
+LICENCES = {
+    "Apache-2.0",
+    "Apache-2.0 WITH LLVM-exception",
+    "BSD-2-Clause",
+    "BSD-3-Clause",
+    "ISC",
+    "MIT",
+    "Unicode-3.0",
+    "Zlib",
+}
 
 # Named only by code that a build script writes.
 GENERATED = {"server": {"buffa"}}
@@ -81,16 +91,20 @@ def is_allowed(expression: str) -> bool:
     return any(all(part.strip() in LICENCES for part in choice.split(" AND ")) for choice in choices)
 
 
-def main() -> None:
+def faults_of(workspace: Path) -> list[str]:
     question = ["cargo", "metadata", "--locked", "--format-version=1", "--filter-platform=host-tuple"]
-    metadata = json.loads(subprocess.check_output(question, cwd=ROOT))
+    metadata = json.loads(subprocess.check_output(question, cwd=workspace))
     packages: list[Package] = metadata["packages"]
     ours = [package for package in packages if package["id"] in metadata["workspace_members"]]
     faults = [fault for crate in ours for check in (wrong_imports, unused) for fault in check(crate)]
     for package in packages:
         if not is_allowed(package["license"] or ""):
             faults.append(f"{package['name']} is under {package['license']}, which is not on the list")
-    sys.exit("\n".join(faults) or 0)
+    return faults
+
+
+def main() -> None:
+    sys.exit("\n".join(faults_of(ROOT) + faults_of(ROOT / "crates/typescript")) or 0)
 
 
 if __name__ == "__main__":

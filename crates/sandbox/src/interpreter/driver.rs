@@ -34,13 +34,14 @@ async fn start(instance: &Instance, context: &Context) -> Result<Driver> {
         id: Some(id.clone()),
         workdir: Some(context.cwd.clone().into()),
         user: instance.sudo_account(),
-        ..drivers::command(instance, context).await?
+        ..drivers::command(context)?
     };
     let mut execution = instance.start(command).await?;
     if let Some(Update::Event { event: Event::Ended(ending), .. }) = execution.next().await? {
         let why = execution.verdict(&ending).error.unwrap_or("the interpreter did not start".into());
         return Err(Error::invalid(why));
     }
+    drivers::prepare(instance, context, &id).await;
     Ok(Driver { command: id, last_event: 1, is_starting: true })
 }
 

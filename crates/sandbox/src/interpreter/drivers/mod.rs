@@ -37,11 +37,11 @@ pub enum Message {
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
-pub async fn command(instance: &Instance, context: &Context) -> Result<Command> {
+pub fn command(context: &Context) -> Result<Command> {
     let command = match &context.language {
         CellLanguage::Python => python::command(),
-        CellLanguage::JavaScript => javascript::command(instance, false).await?,
-        CellLanguage::TypeScript => javascript::command(instance, true).await?,
+        CellLanguage::JavaScript => javascript::command(false),
+        CellLanguage::TypeScript => javascript::command(true),
         CellLanguage::Bash => bash::command(),
         CellLanguage::Kernel(name) => match &context.kernel {
             Some(kernel) => jupyter::command(kernel),
@@ -49,6 +49,13 @@ pub async fn command(instance: &Instance, context: &Context) -> Result<Command> 
         },
     };
     Ok(Command { stdio: Stdio::Driven, ..command })
+}
+
+/// Gives a driver that has just started what it needs before its first request.
+pub async fn prepare(instance: &Instance, context: &Context, driver: &str) {
+    if context.language == CellLanguage::TypeScript {
+        javascript::send_typescript_compiler(instance, driver).await;
+    }
 }
 
 pub fn request(number: u64, count: u64, code: &str, env: &BTreeMap<String, String>) -> Vec<u8> {
