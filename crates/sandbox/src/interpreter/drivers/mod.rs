@@ -37,9 +37,9 @@ pub enum Message {
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
-pub fn command(context: &Context) -> Result<Command> {
+pub fn command(context: &Context, first_cell: &str) -> Result<Command> {
     let command = match &context.language {
-        CellLanguage::Python => python::command(),
+        CellLanguage::Python => python::command(first_cell),
         CellLanguage::JavaScript => javascript::command(false),
         CellLanguage::TypeScript => javascript::command(true),
         CellLanguage::Bash => bash::command(),
