@@ -146,6 +146,7 @@ async function start() {
   listen();
   letPackagesArriveLater();
   if (typescript) typescript.setExecutable(await readFrame());
+  await interrupts.ready;
   serveNext();
 }
 

@@ -21,7 +21,7 @@ function countSignal() {
   onInterrupt?.();
 }
 
-function startWatchdog() {
+function startWatchdog(onReady) {
   const watchdog = new Worker(sources["./watchdog"], {
     eval: true,
     execArgv: ["--expose-internals", "--no-warnings"],
@@ -30,9 +30,10 @@ function startWatchdog() {
     stderr: true,
     workerData: { state, signalCount, RUNNING, UNWINDING },
   });
-  watchdog.on("message", () => onInterrupt?.());
+  watchdog.on("message", (message) => (message === "ready" ? onReady() : onInterrupt?.()));
   // Without it, as at the limit of processes, a busy cell costs a restart of the context, which is reported.
-  watchdog.on("error", () => {});
+  watchdog.on("error", onReady);
+  watchdog.on("exit", onReady);
 }
 
 /** Calls `callback` at an interrupt, until `endCell`. */
@@ -52,10 +53,7 @@ function endCell() {
   }
 }
 
-try {
-  startWatchdog();
-} catch {
-  // As for its later errors.
-}
+/** A cell that began sooner could not be interrupted in a loop. */
+const ready = new Promise(startWatchdog).catch(() => {});
 
-module.exports = { beginCell, endCell, countSignal };
+module.exports = { ready, beginCell, endCell, countSignal };

@@ -27,3 +27,4 @@ function onSignal() {
 const signal = new Signal();
 signal.onsignal = onSignal;
 signal.start(SIGINT);
+parentPort.postMessage("ready");
