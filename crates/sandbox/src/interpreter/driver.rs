@@ -44,13 +44,14 @@ async fn start(instance: &Instance, context: &Context, first_cell: &str) -> Resu
         id: Some(id.clone()),
         workdir: Some(context.cwd.clone().into()),
         user: instance.sudo_account(),
-        ..drivers::command(instance, context, first_cell).await?
+        ..drivers::command(context, first_cell)?
     };
     let mut execution = instance.start(command).await?;
     if let Some(Update::Event { event: Event::Ended(ending), .. }) = execution.next().await? {
         let why = execution.verdict(&ending).error.unwrap_or("the interpreter did not start".into());
         return Err(Error::invalid(why));
     }
+    drivers::prepare(instance, context, &id).await;
     let is_warm = match execution.python_start {
         Some(PythonStartKind::Warm) => context.language == CellLanguage::Python,
         Some(PythonStartKind::Cold { reason }) => {
