@@ -1,6 +1,7 @@
 """A warm start is a cold one in all that a program may rely on."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,7 @@ def test_a_program_finds_the_same_surroundings(native, options, words):
 
 ENDINGS = {
     "nothing": "",
+    "much garbage": "import json, re, collections, decimal; [[] for _ in range(99999)]; print(1)",
     "an exit code": "import sys; sys.exit(7)",
     "an exit code after its names are gone": "globals().clear(); raise SystemExit(7)",
     "an exit message": "raise SystemExit('why')",
@@ -150,3 +152,16 @@ def test_only_the_native_back_end_starts_warm_and_doctor_says_so(host):
         backends = {it["name"]: it for it in json.loads(host.call(["doctor", "--json"]).stdout)["backends"]}
         assert backends["native"]["warm_starts"] and not backends["process"]["warm_starts"]
         assert "only the native" in backends["process"]["cold_reason"]
+
+
+OTHER_PYTHONS = [path for path in os.environ.get("ARENITE_TEST_PYTHONS", "").split(":") if path]
+
+if OTHER_PYTHONS:
+
+    @pytest.mark.parametrize("python", OTHER_PYTHONS)
+    @pytest.mark.parametrize("user", ["root", "user"])
+    def test_another_python_starts_and_ends_in_the_same_way(own_host, python, user):
+        options = ["--python", python, "--user", user]
+        test_a_program_finds_the_same_surroundings(own_host, options, ["show.py"])
+        test_a_program_ends_in_the_same_way(own_host, options)
+        test_a_program_ends_in_the_same_way(own_host, [*options, "--preload", "json"])

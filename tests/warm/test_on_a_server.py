@@ -1,5 +1,6 @@
 """Warm starts of a server's commands and contexts."""
 
+import shutil
 from collections.abc import Iterator
 
 import pytest
@@ -67,6 +68,18 @@ def test_a_sandbox_starts_python_warm_under_the_next_server_too(server):
     warm_output(sandbox, "print(1)")
     server.crash_and_restart()
     assert sandbox.python(f"print({IS_WARM})") == "True\n"
+
+
+def test_a_sandbox_does_without_a_cache_that_has_been_deleted(server):
+    sandbox = Sandbox.create(Member(server))
+    warm_output(sandbox, "print(1)")
+    inode = int(sandbox.output("stat -c %i /dev/.arenite-warm"))
+    (files,) = (
+        path for path in server.host.data_dir.glob("cache/warm/*/files") if path.stat().st_ino == inode
+    )
+    shutil.rmtree(files.parent)
+    code = f"import os; print({IS_WARM}, [name for name in os.environ if 'HOOK' in name or 'PYTHONPATH' in name])"
+    assert sandbox.python(code) == "False []\n"
 
 
 @pytest.mark.long

@@ -39,7 +39,10 @@ pub fn exec_program(
     let code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
     workload.disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
     if let Some(python) = python {
-        let cold_env = c_strings(&overlay(&spec.env, &python.cold_env))?;
+        let mut cold_env = env.clone();
+        if python.hook.as_ref().is_some_and(|folder| folder.exists()) {
+            cold_env = c_strings(&overlay(&spec.env, &python.hook_env))?;
+        }
         if code.is_some() {
             report_cold_start(ColdStart { reason: "its code is too long".into(), is_stale: false });
         } else {

@@ -92,11 +92,14 @@ impl Inputs {
     pub fn modules_in(&self, folder: &Path) -> Vec<OsString> {
         let mut names = list(folder);
         names.retain(|name| {
-            let name = name.as_bytes();
-            let stem = name.split(|byte| *byte == b'.').next().unwrap_or_default();
-            let is_code = [&b".py"[..], b".pyc", b".so"].iter().any(|ending| name.ends_with(ending));
-            let is_metadata = name.ends_with(b".dist-info") || name.ends_with(b".egg-info");
-            is_metadata || ((is_code || stem == name) && self.modules.contains(OsStr::from_bytes(stem)))
+            let bytes = name.as_bytes();
+            let stem = bytes.split(|byte| matches!(byte, b'.' | b'-')).next().unwrap_or_default();
+            if !self.modules.contains(OsStr::from_bytes(stem)) {
+                return false;
+            }
+            let endings = [".py", ".pyc", ".so", ".dist-info", ".egg-info"];
+            endings.iter().any(|ending| bytes.ends_with(ending.as_bytes()))
+                || folder.join(name).join("__init__.py").exists()
         });
         names
     }
@@ -168,10 +171,14 @@ mod tests {
     #[test]
     fn only_names_that_an_import_would_find_count_as_modules() {
         let folder = tempfile::tempdir().unwrap();
-        for name in ["json.py", "json.txt", "numpy", "other.py", "re.abi3.so", "x-1.dist-info"] {
+        for name in ["json.py", "json.txt", "other.py", "re.abi3.so"] {
             fs::write(folder.path().join(name), "").unwrap();
         }
+        for name in ["json", "numpy", "numpy-1.dist-info", "other.egg-info"] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        fs::write(folder.path().join("numpy/__init__.py"), "").unwrap();
         let inputs = Inputs { modules: ["json", "numpy", "re"].map(Into::into).into(), ..here() };
-        assert_eq!(inputs.modules_in(folder.path()), ["json.py", "numpy", "re.abi3.so", "x-1.dist-info"]);
+        assert_eq!(inputs.modules_in(folder.path()), ["json.py", "numpy", "numpy-1.dist-info", "re.abi3.so"]);
     }
 }

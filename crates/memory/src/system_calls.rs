@@ -12,14 +12,16 @@ pub struct PathArgument {
     pub address: u64,
 }
 
+#[derive(Clone)]
 pub enum Effect {
     /// Its result is in memory or among the descriptors, and both are examined at the end.
     None,
     Reads(PathArgument, Look),
     Writes(PathArgument),
     MapsCode,
-    /// Asks for the memory in which the vDSO would make random bytes, unseen.
-    MapsRandomState,
+    StartsProcess,
+    /// The C library does without it if it fails, as it will with these registers.
+    MustFail(Box<Registers>),
     GetsRandomBytes,
     CountsCores,
     GetsWorkingFolder,
@@ -28,6 +30,7 @@ pub enum Effect {
 }
 
 const MAP_DROPPABLE: i32 = 8;
+const MADV_GUARD_INSTALL: i32 = 102;
 
 /// Of `arch_prctl`: setting the thread pointer, and asking about extended registers or shadow stacks.
 const HARMLESS_ARCH_REQUESTS: [i32; 6] = [0x1002, 0x1003, 0x1021, 0x1022, 0x3001, 0x5005];
@@ -45,7 +48,7 @@ const HARMLESS: &[c_long] = &[
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_sched_getparam,
     SYS_sched_getscheduler, SYS_sched_yield, SYS_select, SYS_set_robust_list, SYS_set_tid_address, SYS_setsockopt,
     SYS_socket, SYS_socketpair, SYS_statfs, SYS_sysinfo, SYS_time, SYS_times, SYS_uname, SYS_unlink, SYS_unlinkat,
-    SYS_vfork, SYS_wait4, SYS_waitid,
+    SYS_wait4, SYS_waitid,
 ];
 
 /// For a call that is about to be made.
@@ -68,10 +71,20 @@ pub fn effect(at: &Registers) -> Effect {
         SYS_mkdirat => Effect::Writes(path_at(first, second)),
         SYS_rename | SYS_link => Effect::Writes(path(second)),
         SYS_renameat | SYS_renameat2 | SYS_linkat => Effect::Writes(path_at(third, fourth)),
-        SYS_mmap if fourth as i32 & MAP_TYPE == MAP_DROPPABLE => Effect::MapsRandomState,
+        // In such memory the vDSO would make random bytes, unseen.
+        SYS_mmap if fourth as i32 & MAP_TYPE == MAP_DROPPABLE => {
+            Effect::MustFail(Registers { rsi: 0, ..*at }.into())
+        }
+        // Unlike a mapping with no access, such a guard page does not show in the list of mappings.
+        SYS_madvise if third as i32 == MADV_GUARD_INSTALL => {
+            Effect::MustFail(Registers { rdx: u64::MAX, ..*at }.into())
+        }
+        SYS_clone if first as i32 & CLONE_THREAD == 0 => Effect::StartsProcess,
+        SYS_fork | SYS_vfork => Effect::StartsProcess,
         SYS_mmap if third as i32 & PROT_EXEC != 0 => Effect::MapsCode,
         // Allocators and hash tables draw their keys so, since they must not wait. Copies share those, as they do addresses.
-        SYS_getrandom if third != 0 && second <= 32 => Effect::None,
+        SYS_getrandom if third as u32 == GRND_INSECURE => Effect::None,
+        SYS_getrandom if third as u32 == GRND_NONBLOCK && matches!(second, 8 | 32) => Effect::None,
         SYS_getrandom => Effect::GetsRandomBytes,
         SYS_sched_getaffinity => Effect::CountsCores,
         SYS_getcwd => Effect::GetsWorkingFolder,

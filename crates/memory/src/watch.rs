@@ -10,7 +10,8 @@
 //! | `save` | The child of its next fork is to be saved |
 //! | `end` | It was only a probe, and has told all |
 //!
-//! It gets SIGURG whenever it has drawn random bytes, so that it can see who did.
+//! It gets SIGURG whenever it has drawn random bytes, and SIGWINCH whenever it has started a process, so that it can
+//! see who did.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -21,7 +22,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use arenite_sys::trace::{Registers, Stop, Tracee};
+use arenite_sys::trace::{Stop, Tracee};
 use elf::ElfBytes;
 use elf::endian::LittleEndian;
 use rustix::process::{Pid, Signal};
@@ -47,8 +48,8 @@ struct Program {
     /// The address of `getenv`, once there is a breakpoint on it.
     getenv: Option<u64>,
     has_called_getenv: bool,
-    /// Between the two stops of a system call: whether it maps code.
-    in_call: Option<bool>,
+    /// Between the two stops of a system call.
+    in_call: Option<Effect>,
     has_asked_for_save: bool,
     has_ended: bool,
 }
@@ -84,7 +85,9 @@ impl Watcher {
             match program.tracee.resume(std::mem::take(&mut signal))? {
                 Stop::SystemCall => match program.in_call.take() {
                     None => self.enter_call(program)?,
-                    Some(true) if program.getenv.is_none() => program.break_at_getenv()?,
+                    Some(Effect::MapsCode) if program.getenv.is_none() => program.break_at_getenv()?,
+                    // A signal before the call would make it start over.
+                    Some(Effect::StartsProcess) => program.signal(Signal::WINCH)?,
                     Some(_) => {}
                 },
                 Stop::Signal(libc::SIGTRAP) => {
@@ -108,17 +111,16 @@ impl Watcher {
     }
 
     fn enter_call(&mut self, program: &mut Program) -> io::Result<()> {
-        let registers = program.tracee.registers()?;
-        let effect = effect(&registers);
-        program.in_call = Some(matches!(effect, Effect::MapsCode));
+        let effect = effect(&program.tracee.registers()?);
+        program.in_call = Some(effect.clone());
         match effect {
-            Effect::None | Effect::MapsCode => {}
+            Effect::None | Effect::MapsCode | Effect::StartsProcess => {}
             Effect::Reads(path, look) => {
                 let path = program.read_path(path)?;
                 if let Some(note) = path.as_os_str().as_bytes().strip_prefix(b"arenite:") {
                     self.take_note(note, program)?;
                 } else if path == Path::new("/dev/urandom") || path == Path::new("/dev/random") {
-                    program.signal_random_bytes()?;
+                    program.signal(Signal::URG)?;
                 } else {
                     self.look_at(path, look);
                 }
@@ -129,9 +131,8 @@ impl Watcher {
                     self.written.insert(path);
                 }
             }
-            // With no length the call fails, and the C library asks the kernel for its random bytes.
-            Effect::MapsRandomState => program.tracee.set_registers(&Registers { rsi: 0, ..registers })?,
-            Effect::GetsRandomBytes => program.signal_random_bytes()?,
+            Effect::MustFail(registers) => program.tracee.set_registers(&registers)?,
+            Effect::GetsRandomBytes => program.signal(Signal::URG)?,
             Effect::CountsCores => self.inputs.cores = inputs::cores(),
             Effect::GetsWorkingFolder => self.inputs.workdir = Some(std::env::current_dir()?),
             Effect::Unsaveable(why) => return Err(io::Error::other(why)),
@@ -234,8 +235,8 @@ impl Program {
         Ok(fs::read_link(format!("/proc/{}/fd/{folder}", self.tracee.pid()))?.join(path))
     }
 
-    fn signal_random_bytes(&self) -> io::Result<()> {
-        Ok(rustix::process::kill_process(self.tracee.pid(), Signal::URG)?)
+    fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(rustix::process::kill_process(self.tracee.pid(), signal)?)
     }
 
     /// Does nothing until the C library has been mapped.

@@ -10,7 +10,7 @@ use arenite_sandbox::SandboxSpec;
 use arenite_sandbox::warm::cache::{Group, Note};
 use arenite_sandbox::warm::maker;
 pub use arenite_sandbox::warm::maker::NAME;
-use arenite_sandbox::warm::recipe::Recipe;
+use arenite_sandbox::warm::recipe::{Allowance, Recipe};
 use arenite_sys::process::{Fork, continue_with_only};
 use rustix::process::{WaitOptions, waitpid};
 
@@ -21,15 +21,17 @@ use crate::oneshot::{Job, OneShot};
 pub fn main() -> io::Result<()> {
     let _ = rustix::thread::set_name(c"arenite-warm");
     rustix::process::setsid()?;
-    let (group, recipes): (Group, Vec<Recipe>) = frame::receive(io::stdin(), frame::MAX_REQUEST)?;
+    let (group, recipes, allowance): (Group, Vec<Recipe>, Allowance) =
+        frame::receive(io::stdin(), frame::MAX_REQUEST)?;
     let lock = io::stdout().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdout(io::stderr())?;
     // Whoever waits for a descriptor that our parent inherited must not wait for us.
     continue_with_only(&[lock.as_fd()], || {
         for recipe in &recipes {
             // Only a process that has never had threads can launch a sandbox.
-            let child = Fork::default()
-                .run(|| maker::with_note(&group, recipe, |note| make(&group, recipe, note)).is_err().into());
+            let child = Fork::default().run(|| {
+                maker::with_note(&group, recipe, |note| make(&group, recipe, allowance, note)).is_err().into()
+            });
             if let Ok(child) = child {
                 let _ = waitpid(Some(child), WaitOptions::empty());
             }
@@ -38,7 +40,7 @@ pub fn main() -> io::Result<()> {
     })
 }
 
-fn make(group: &Group, recipe: &Recipe, note: &mut Note) -> Result<()> {
+fn make(group: &Group, recipe: &Recipe, allowance: Allowance, note: &mut Note) -> Result<()> {
     let spec = group.spec().step("read the cache")?;
     let data = DataDir::open(&spec.owner.data)?;
     // A sandbox with a writable mount may since have put a link in the place of the Python's folder.
@@ -50,7 +52,10 @@ fn make(group: &Group, recipe: &Recipe, note: &mut Note) -> Result<()> {
         user: spec.user,
         sudo: spec.sudo,
         memory_files: Some(spec.owner),
-        ..SandboxSpec::new(Some(Backend::Native), Limits::by_default(2 << 30, recipe.cpus, 1024))
+        ..SandboxSpec::new(
+            Some(Backend::Native),
+            Limits::by_default(allowance.memory_bytes, allowance.cpus, 1024),
+        )
     };
     sandbox.resources.python = spec.python;
     sandbox.resources.packages = spec.packages;

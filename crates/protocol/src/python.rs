@@ -15,8 +15,10 @@ pub struct PythonStart {
     pub memory_file: Option<PathBuf>,
     /// A module there would take the place of one that the file holds.
     pub first_import_path: Option<ImportPath>,
-    /// Laid over the command's variables if it starts cold.
-    pub cold_env: Vec<(OsString, OsString)>,
+    /// The folder with the code that preloads modules in a cold start. It may have been removed.
+    pub hook: Option<PathBuf>,
+    /// Laid over the command's variables, these make Python run that code.
+    pub hook_env: Vec<(OsString, OsString)>,
 }
 
 /// What Python puts first on `sys.path`.

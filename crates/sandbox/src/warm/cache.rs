@@ -29,7 +29,7 @@ pub const MOUNT_POINT: &str = "/dev/.arenite-warm";
 
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_CACHE_BYTES: u64 = 2 << 30;
-const MAX_GROUPS: usize = 256;
+const MAX_GROUPS: usize = 1024;
 
 /// No file is made on a disk with less room.
 const LEAST_FREE_BYTES: u64 = 3 << 30;
@@ -38,6 +38,12 @@ const LEAST_FREE_BYTES: u64 = 3 << 30;
 const MARK_EVERY: Duration = Duration::from_secs(60);
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
+const LONGEST_RECHECK_DELAY: Duration = Duration::from_secs(60);
+
+/// What a file is called until it has been tried.
+pub const DRAFT: &str = "draft";
+/// An older draft's maker has been killed.
+const OLDEST_DRAFT: Duration = Duration::from_secs(900);
 
 /// Whose memory files a sandbox gets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -68,15 +74,19 @@ pub struct Note {
     stamp: Option<[i64; 3]>,
     pub failure: Option<String>,
     last_try: Option<SystemTime>,
-    /// How many tries have come in quick succession.
+    /// How many tries there have been since the last long pause.
     tries: u32,
 }
 
 impl Note {
     /// A file that cannot be made, or that never fits, must not be made again for every start.
     fn retry_delay(&self) -> Duration {
-        let least = if self.failure.is_some() { 16 } else { 1 };
-        Duration::from_secs(least << self.tries.saturating_sub(1).min(12)).min(LONGEST_RETRY_DELAY)
+        let doubled = Duration::from_secs(1 << self.tries.saturating_sub(1).min(12));
+        if self.failure.is_some() {
+            LONGEST_RETRY_DELAY.min(16 * doubled)
+        } else {
+            LONGEST_RECHECK_DELAY.min(doubled)
+        }
     }
 
     fn since_last_try(&self) -> Duration {
@@ -88,10 +98,15 @@ impl Note {
     }
 
     pub fn count_try(&mut self) {
-        if self.since_last_try() > 4 * self.retry_delay() {
+        if self.since_last_try() > 2 * LONGEST_RETRY_DELAY {
             self.tries = 0;
         }
         self.tries += 1;
+        self.last_try = Some(SystemTime::now());
+    }
+
+    pub fn end_try(&mut self, failure: Option<String>) {
+        self.failure = failure;
         self.last_try = Some(SystemTime::now());
     }
 }
@@ -195,6 +210,10 @@ impl Group {
         }
         let mut files = Vec::new();
         for group in groups.into_iter().map(Self) {
+            let draft = group.files().join(DRAFT);
+            if last_use(&draft).is_some_and(|time| time.elapsed().unwrap_or_default() > OLDEST_DRAFT) {
+                let _ = fs::remove_file(draft);
+            }
             for note in list(&group.0.join("notes")) {
                 let file = group.files().join(note.file_name().unwrap_or_default());
                 // The addition bounds the number of notes that have no file.
@@ -294,6 +313,8 @@ mod tests {
         for _ in 0..100 {
             note.count_try();
         }
-        assert!(!note.may_try_again() && note.retry_delay() == LONGEST_RETRY_DELAY);
+        assert!(!note.may_try_again() && note.retry_delay() == LONGEST_RECHECK_DELAY);
+        note.end_try(Some("it prints".into()));
+        assert_eq!(note.retry_delay(), LONGEST_RETRY_DELAY);
     }
 }

@@ -13,7 +13,7 @@ use arenite_protocol::{
     CommandSpec, Event, Outcome, PythonStart, SAVE_PYTHON, SaveRequest, Stdio, Stream, frame,
 };
 
-use super::cache::{Group, MAX_FILE_BYTES, MOUNT_POINT, Note};
+use super::cache::{DRAFT, Group, MAX_FILE_BYTES, MOUNT_POINT, Note};
 use super::hooks::{PROBE, TRIAL};
 use super::recipe::Recipe;
 pub use super::starts::MAKER as NAME;
@@ -22,9 +22,6 @@ use crate::instance::{Captured, Instance, Update};
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 const LONGEST_COMPLAINT: usize = 400;
-
-/// What a file is called until it has been tried.
-const DRAFT: &str = "draft";
 
 /// Does nothing if the file is there, and fits. Then it was stale only in some sandbox that has changed its files.
 pub async fn make(sandbox: &Instance, group: &Group, recipe: &Recipe, note: &mut Note) -> Result<()> {
@@ -55,7 +52,8 @@ pub fn with_note(group: &Group, recipe: &Recipe, make: impl FnOnce(&mut Note) ->
     note.count_try();
     // The try counts even if this process is killed.
     group.write_note(&name, &note).step(step)?;
-    note.failure = make(&mut note).err().map(|error| error.message);
+    let failure = make(&mut note).err().map(|error| error.message);
+    note.end_try(failure);
     group.write_note(&name, &note).step(step)?;
     group.evict_others();
     Ok(())

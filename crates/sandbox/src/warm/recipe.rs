@@ -20,6 +20,13 @@ const SHARED_VARIABLES: [&str; 26] = [
     "TERM", "TMPDIR", "TZ", "USER", "VIRTUAL_ENV",
 ];
 
+/// What the sandbox that makes a file may use. It runs the image's code, so it gets no more than the one that asked.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Allowance {
+    pub memory_bytes: u64,
+    pub cpus: Option<f64>,
+}
+
 pub type Variables = Vec<(OsString, OsString)>;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,7 +38,7 @@ pub struct Recipe {
     pub(super) groups: Option<Vec<u32>>,
     pub(super) workdir: PathBuf,
     /// Libraries size their thread pools by this.
-    pub cpus: Option<f64>,
+    cpus: Option<f64>,
     pub(super) imports: Imports,
 }
 

@@ -15,7 +15,7 @@ use rustix::fs::MemfdFlags;
 use super::cache::{Group, MOUNT_POINT};
 use super::command_line::{self, is_python};
 use super::options::{self, PRELOAD_VARIABLE, PythonOptions};
-use super::recipe::{self, Imports, Recipe};
+use super::recipe::{self, Allowance, Imports, Recipe};
 
 /// When this executable is started under this name, it must make the memory files that its stdin asks for.
 pub const MAKER: &str = "arenite-warm";
@@ -24,7 +24,7 @@ pub const MAKER: &str = "arenite-warm";
 #[derive(Clone, Default)]
 pub struct WarmStarts {
     options: PythonOptions,
-    cpus: Option<f64>,
+    allowance: Allowance,
 }
 
 /// How one command is to start.
@@ -33,6 +33,7 @@ pub struct Choice {
     /// If it has no memory file.
     cold_reason: Option<String>,
     group: Group,
+    allowance: Allowance,
     /// That of the file which it has been given.
     recipe: Option<Recipe>,
     missing: Vec<Recipe>,
@@ -40,7 +41,9 @@ pub struct Choice {
 
 impl WarmStarts {
     pub fn new(options: PythonOptions, limits: &Limits) -> Self {
-        Self { options, cpus: limits.cpus.map(Limit::value) }
+        // A tiny sandbox must not make the file fail for all others.
+        let memory_bytes = limits.memory_bytes.value().clamp(256 << 20, 2 << 30);
+        Self { options, allowance: Allowance { memory_bytes, cpus: limits.cpus.map(Limit::value) } }
     }
 
     /// `None` unless the command is one whose start can be changed. `ahead` may be run before the program, if that
@@ -66,7 +69,8 @@ impl WarmStarts {
             let invalid = |error| Error::invalid(format!("invalid {PRELOAD_VARIABLE}: {error}"));
             preloaded.modules.extend(modules.map_err(invalid)?);
         }
-        let recipe = |imports| Recipe::new(line.interpreter, command, &facts.layout, self.cpus, imports);
+        let recipe =
+            |imports| Recipe::new(line.interpreter, command, &facts.layout, self.allowance.cpus, imports);
         // The first that has a file is taken.
         let mut recipes = vec![recipe(preloaded.clone())];
         if !ahead.modules.is_empty() {
@@ -78,11 +82,13 @@ impl WarmStarts {
             start: PythonStart::default(),
             cold_reason: self.why_always_cold(command, facts).map(Into::into),
             group: Group(folder.clone()),
+            allowance: self.allowance,
             recipe: None,
             missing: Vec::new(),
         };
         if !preloaded.modules.is_empty() {
-            choice.start.cold_env = recipe(preloaded).hook_env();
+            choice.start.hook = Some(Path::new(MOUNT_POINT).join("hooks"));
+            choice.start.hook_env = recipe(preloaded).hook_env();
         }
         if choice.cold_reason.is_none() {
             choice.take_first_file(recipes);
@@ -149,18 +155,18 @@ impl Choice {
         }
         if !self.missing.is_empty() && self.group.has_room() {
             // If this fails, a later start asks again.
-            let _ = start_maker(&self.group, &self.missing);
+            let _ = start_maker(&self.group, &self.missing, self.allowance);
         }
         self.cold_reason.or(agents_answer.map(|cold| cold.reason))
     }
 }
 
 /// Fails while another of the workspace's files is being made. The maker may outlive this process.
-fn start_maker(group: &Group, recipes: &[Recipe]) -> io::Result<()> {
+fn start_maker(group: &Group, recipes: &[Recipe], allowance: Allowance) -> io::Result<()> {
     let lock = group.workspace_lock()?;
     lock.try_lock()?;
     let mut request = File::from(rustix::fs::memfd_create(c"request", MemfdFlags::CLOEXEC)?);
-    frame::send(&request, &(group, recipes))?;
+    frame::send(&request, &(group, recipes, allowance))?;
     request.rewind()?;
     let mut command = tokio::process::Command::new("/proc/self/exe");
     command.arg0(MAKER).current_dir("/").stdin(request).stdout(lock).stderr(ChildStdio::null());

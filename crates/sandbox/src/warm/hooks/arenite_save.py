@@ -149,8 +149,6 @@ def renew_libraries() -> None:
         numpy_random.mtrand._rand._bit_generator.__init__()
     if processes := loaded("multiprocessing.process"):
         processes.current_process().authkey = os.urandom(32)
-    if tempfile := loaded("tempfile"):
-        vars(tempfile)["_name_sequence"] = None
     if platform := loaded("platform"):
         vars(platform)["_uname_cache"] = None
     if threading := loaded("threading"):
@@ -174,8 +172,11 @@ def save(has_imports: bool) -> None:
     program_at = len(read_list("cmdline")) - 2
     sys.stdout.flush()
     sys.stderr.flush()
-    quick_exit = QuickExit(import_unseen("gc"), exit_process, is_large=has_imports)
-    import_unseen("atexit").register(quick_exit.at_exit)
+    quick_exit = None
+    # In Python 3.9, exit handlers belong to whichever `atexit` module was imported last.
+    if sys.version_info >= (3, 10):
+        quick_exit = QuickExit(import_unseen("gc"), exit_process, is_large=has_imports)
+        import_unseen("atexit").register(quick_exit.at_exit)
 
     tell("save")
     os.fork()
@@ -188,5 +189,5 @@ def save(has_imports: bool) -> None:
     variables.renew()
     reopen_stdin()
     renew_libraries()
-    if sys.argv[0] != "-m":
+    if quick_exit and sys.argv[0] != "-m":
         quick_exit.watch_program()

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Each copy gets new random values for these, from a fork handler or from `arenite_save`.
-RESEEDED = ("random", "numpy.random", "multiprocessing.process", "tempfile")
+RESEEDED = ("random", "numpy.random", "multiprocessing.process")
+
+# These run programs only to ask what is installed, which shows in the files that they then look at.
+MAY_RUN_PROGRAMS = ("matplotlib.font_manager", "ctypes.util", "platform")
 
 
 def tell(note: "str | bytes") -> None:
@@ -41,6 +44,15 @@ class WatchedVariables(dict):  # type: ignore[type-arg]
         return super().__iter__()
 
 
+class WatchedArguments(list):  # type: ignore[type-arg]
+    """Stands in for `sys.argv`, which the saved process does not have yet."""
+
+    def refuse(self, *_: object) -> "Any":
+        tell("refuse:it reads sys.argv")
+
+    __contains__ = __getitem__ = __iter__ = __len__ = refuse
+
+
 def keep_variables_in(table: "dict[bytes, bytes]") -> None:
     os.environ._data = os.environb._data = table  # type: ignore[attr-defined]
 
@@ -55,9 +67,12 @@ class Watcher:
         self.variables: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
         self.watched = WatchedVariables(self.variables)
         self.random_state = state_of(sys.modules["random"]._inst) if "random" in sys.modules else None
+        self.arguments, sys.argv = sys.argv, WatchedArguments()
+        self.references_to_arguments = sys.getrefcount(sys.argv)
         keep_variables_in(self.watched)
         sys.meta_path.insert(0, self)
         _signal.signal(_signal.SIGURG, self.see_who_drew_random_bytes)
+        _signal.signal(_signal.SIGWINCH, self.see_who_ran_a_program)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if path is None:
@@ -65,7 +80,10 @@ class Watcher:
 
     def see_who_drew_random_bytes(self, _: int, frame: "FrameType | None") -> None:
         generator = None
-        while frame and frame.f_code.co_name != "<module>" and frame.f_globals.get("__name__") != "tempfile":
+        while frame and frame.f_code.co_name != "<module>":
+            # This one tries a random name in each candidate for the temporary folder, and keeps none.
+            if frame.f_code.co_name == "_get_default_tempdir":
+                return
             if frame.f_globals.get("__name__") == "random":
                 generator = frame.f_locals.get("self")
             frame = frame.f_back
@@ -74,6 +92,12 @@ class Watcher:
             self.random_state = state_of(generator)
         if not any(f"{module}.".startswith(f"{known}.") for known in RESEEDED):
             tell(f"refuse:{module} draws random bytes, which all copies would share")
+
+    def see_who_ran_a_program(self, _: int, frame: "FrameType | None") -> None:
+        while frame and frame.f_globals.get("__name__") not in MAY_RUN_PROGRAMS:
+            if frame.f_code.co_name == "<module>":
+                tell(f"refuse:{frame.f_globals.get('__name__')} runs another program")
+            frame = frame.f_back
 
     def has_used_a_global_generator(self) -> bool:
         if "random" in sys.modules and state_of(sys.modules["random"]._inst) != self.random_state:
@@ -90,7 +114,11 @@ class Watcher:
             tell("refuse:it seeds or draws from the generator of `random` or of numpy")
         if _thread._count():
             tell("refuse:it has started a thread")
+        if sys.getrefcount(sys.argv) != self.references_to_arguments:
+            tell("refuse:it keeps sys.argv")
+        sys.argv = self.arguments
         _signal.signal(_signal.SIGURG, _signal.SIG_DFL)
+        _signal.signal(_signal.SIGWINCH, _signal.SIG_DFL)
         sys.meta_path.remove(self)
         self.variables.clear()
         self.variables.update(self.watched.items())
