@@ -84,6 +84,13 @@ def test_a_job_takes_code_or_a_command_with_arguments_stdin_files_and_variables(
     assert outputs(batch(default_host, list(jobs.values()), *options)) == list(jobs)
 
 
+def test_a_mount_over_the_working_folder_or_the_scripts_changes_neither_the_job_nor_its_report(default_host):
+    job = {"code": "import os; print(os.stat(__file__).st_uid == os.getuid()); open('made', 'w')"}
+    for place in ("/elsewhere", "/workspace", "/run"):
+        [report] = batch(default_host, [job], "-u", "user", "--mount", f"{default_host.folder()}:{place}:rw")
+        assert (report["stdout"], report["changed_files"]) == ("True\n", ["made"]), report
+
+
 def test_the_id_and_meta_come_back_as_they_were_given(default_host):
     labels = [
         ("HumanEval/0", {"a": [1, None]}),

@@ -8,7 +8,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -179,6 +181,38 @@ def test_in_a_container_a_run_leaves_no_process_for_others_to_reap():
         container = [need("unshare"), "--pid", "--fork", "--mount-proc", sys.executable, "-c", code]
         names = host.outside([*container, binary(), "run", "--", "true"]).stdout.split()
         assert ([name for name in names if name.isdigit()], host.leftovers()) == (["1"], {})
+
+
+def test_a_run_in_version_2_cgroups_starts_in_them_and_removes_them():
+    """A host that has both versions is made to look as if it had only this one, with no controllers."""
+    unified = Path("/sys/fs/cgroup/unified")
+    with Host(variant("native-root")) as host:
+        if host.cgroup_version == 2:
+            pytest.skip("every test here has version 2")
+        need(unified.is_dir(), str(unified))
+        own = processes.read(os.getpid(), "cgroup").split("0::/")[1].strip()
+        parent = Path(tempfile.mkdtemp(prefix="test-", dir=unified / own))
+        try:
+            options = {"env": {"ARENITE_CGROUP": parent}, "mounts": ["umount -a -t cgroup"]}
+            assert "0::/../agent\n" in host.output("--", "cat", "/proc/1/cgroup", **options)
+        finally:
+            # This fails if a cgroup is left in it.
+            parent.rmdir()
+
+
+def test_nothing_is_left_when_a_cgroup_cannot_be_made():
+    with Host(variant("native-root")) as host:
+        need(host.has_cgroups, "cgroups")
+        if host.cgroup_version == 2:
+            pytest.skip("only version 1 has its cgroups made while the sandbox starts")
+        # With plain folders in its place, this hierarchy lacks the files that take the limits.
+        with host.running(["run", "--", "cat"], stdin=subprocess.PIPE) as run:
+            cgroup = wait_for(lambda: [it for it in host.cgroups() if (it / "pids.max").exists()])[-1]
+            run.communicate(timeout=60)
+        parent = next(it.parent for it in [cgroup, *cgroup.parents] if it.name.startswith("arenite-s"))
+        refusal = host.refusal("--", "true", mounts=[f"mount -t tmpfs none {parent}"])
+        assert "cannot set the cgroup's" in refusal and "pids.max" in refusal
+        assert host.leftovers() == {}
 
 
 def test_an_agent_that_ends_its_processes_one_by_one_answers_until_they_are_gone():

@@ -117,9 +117,14 @@ impl BootChannel {
         Ok(())
     }
 
-    /// In the child: sends the launcher a warning or a notice.
-    pub fn tell(&self, message: Launch) {
-        let _ = frame::send(&self.sandbox_end, &message);
+    /// In the child: sends the launcher warnings and notices. The launcher may not be reading yet, and many
+    /// small writes would fill the socket far sooner than one.
+    pub fn tell(&self, messages: &[Launch]) {
+        let mut frames = Vec::new();
+        for message in messages {
+            frame::encode(message, &mut frames);
+        }
+        let _ = (&self.sandbox_end).write_all(&frames);
     }
 
     /// In the child: keeps only `capabilities`, takes on the filters, and returns the agent to execute.

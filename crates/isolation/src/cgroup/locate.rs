@@ -3,6 +3,7 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use arenite_sys::mount_table::{self, MountEntry};
 
@@ -32,8 +33,13 @@ impl Parent {
 }
 
 /// Readies this process's cgroup for sandboxes, or has systemd move it to one that can be. In version 2
-/// that works only while the process is alone there, so call this before starting others.
+/// that works only while the process is alone there, so call this before starting others. Later calls do nothing.
 pub fn make_room_for_cgroups() {
+    static DONE: Once = Once::new();
+    DONE.call_once(make_room);
+}
+
+fn make_room() {
     let membership = read_membership();
     let mounts = mount_table::read();
     if !own_cgroups(&membership, &mounts).iter().any(|own| own.version == Version::V2) {

@@ -1,5 +1,6 @@
 //! The container's first process, before it becomes the agent or its supervisor.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use arenite_image::HOSTNAME;
@@ -55,7 +56,10 @@ impl Child<'_> {
     }
 
     fn apply(&self, steps: &[step::Step]) -> Result<(), BootFailure> {
-        mounts::apply(steps, self.id_maps, |message| self.channel.tell(message))
+        let messages = RefCell::new(Vec::new());
+        mounts::apply(steps, self.id_maps, |message| messages.borrow_mut().push(message))?;
+        self.channel.tell(&messages.into_inner());
+        Ok(())
     }
 
     /// Pins itself to the sandbox's cores. As root, it then takes `id` and enters the user namespace.

@@ -121,7 +121,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
                 user_capabilities = held & CapabilitySet::NET_BROADCAST;
             } else {
                 user_capabilities = right_to_pass(held, landlock.is_some());
-                channel.tell(Launch::Warning(OPEN_USR.into()));
+                channel.tell(&[Launch::Warning(OPEN_USR.into())]);
             }
             // The extra one is for borrowing the file of a large `fallocate`.
             own_capabilities = TO_SWITCH_USERS | CapabilitySet::SYS_PTRACE | user_capabilities;
