@@ -10,7 +10,6 @@ use arenite_catalog::{Record, State};
 use arenite_common::{ErrorKind, KeyedMutex, Result, lock};
 use arenite_isolation::{Backend, Limits, Unenforced};
 
-use crate::pool::Pool;
 use crate::sandbox::{Sandbox, Session, not_found};
 use crate::server_lock::ServerLock;
 use crate::services::Services;
@@ -20,7 +19,6 @@ use crate::unanswered::{PendingAnswer, Unanswered};
 /// What the server keeps in memory, beside its sandboxes.
 pub(crate) struct ServerState {
     pub lock: ServerLock,
-    pub pool: Arc<Pool>,
     pub tokens: Tokens,
     pub unanswered: Arc<Unanswered>,
     pub workspaces: Mutex<BTreeMap<String, Arc<Workspace>>>,
@@ -101,6 +99,11 @@ impl Node {
 
     pub fn default_limits(&self) -> Limits {
         self.services.defaults.limits
+    }
+
+    /// How long a cell has to end after an interrupt, unless its caller says.
+    pub fn interrupt_grace(&self) -> Duration {
+        self.services.defaults.interrupt_grace
     }
 
     /// The limits that sandboxes of the usual back end are not held to.
