@@ -345,13 +345,17 @@ class Host:
         found = self._without_spares(self._processes)
         return {pid: line for pid in found if (line := processes.command_line(pid))}
 
+    def _own_with(self, file: str, start: str) -> list[int]:
+        """This host's processes whose file in /proc starts so."""
+        candidates = self._enclosure.members() if self._enclosure.tops else processes.pids()
+        found = [pid for pid in candidates if processes.read(pid, file).startswith(start)]
+        if self._enclosure.tops:
+            return found
+        return [pid for pid in found if str(self.data_dir) in processes.read(pid, "environ")]
+
     def finishers(self) -> list[int]:
         """The processes that remove the sandbox of a run once that has returned."""
-        candidates = self._enclosure.members() if self._enclosure.tops else processes.pids()
-        named = [pid for pid in candidates if processes.read(pid, "comm") == "arenite-finish\n"]
-        if self._enclosure.tops:
-            return named
-        return [pid for pid in named if str(self.data_dir) in processes.read(pid, "environ")]
+        return self._own_with("comm", "arenite-finish")
 
     def wait_for_finishers(self) -> None:
         """Of the runs that have ended. What is still there after this has been left behind."""
@@ -395,6 +399,7 @@ class Host:
         """Empty if nothing is left. A test that asks this should have a `Host` to itself. Here and in each
         part, the pool of a `Server` is left out for as long as that runs."""
         self.wait_for_finishers()
+        wait_for(lambda: not self._own_with("cmdline", "arenite-warm"), "the memory files to be made")
         found = {
             "processes": self.processes(),
             "mounts": self.mounts(),

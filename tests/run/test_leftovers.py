@@ -183,19 +183,24 @@ def test_in_a_container_a_run_leaves_no_process_for_others_to_reap():
         assert ([name for name in names if name.isdigit()], host.leftovers()) == (["1"], {})
 
 
-def test_a_run_in_version_2_cgroups_starts_in_them_and_removes_them():
+@pytest.mark.parametrize("name", ["native-root", "native-user"])
+def test_a_run_in_version_2_cgroups_starts_in_them_and_removes_them(name):
     """A host that has both versions is made to look as if it had only this one, with no controllers."""
     unified = Path("/sys/fs/cgroup/unified")
-    with Host(variant("native-root")) as host:
+    with Host(variant(name)) as host:
         if host.cgroup_version == 2:
             pytest.skip("every test here has version 2")
         need(unified.is_dir(), str(unified))
         own = processes.read(os.getpid(), "cgroup").split("0::/")[1].strip()
         parent = Path(tempfile.mkdtemp(prefix="test-", dir=unified / own))
         try:
-            options = {"env": {"ARENITE_CGROUP": parent}, "mounts": ["umount -a -t cgroup"]}
+            (parent / "caller").mkdir()
+            mounts = ["umount -a -t cgroup", f"echo 0 > {parent}/caller/cgroup.procs"]
+            options = {"env": {"ARENITE_CGROUP": host.give(parent)}, "mounts": mounts}
             assert "0::/../agent\n" in host.output("--", "cat", "/proc/1/cgroup", **options)
         finally:
+            wait_for(lambda: "populated 0" in (parent / "cgroup.events").read_text(), "the cgroup to empty")
+            (parent / "caller").rmdir()
             # This fails if a cgroup is left in it.
             parent.rmdir()
 

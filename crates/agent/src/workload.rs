@@ -62,7 +62,14 @@ impl Workload {
 
     /// `others`, and what a process must keep open to call [`Self::fork`].
     pub fn descriptors<'a>(&'a self, others: &[BorrowedFd<'a>]) -> Vec<BorrowedFd<'a>> {
-        let own = self.task_lists.iter().chain(&self.cgroup_folder).chain(&self.landlock);
+        let mut descriptors = self.descriptors_to_enter(others);
+        descriptors.extend(self.cgroup_folder.as_ref().map(AsFd::as_fd));
+        descriptors
+    }
+
+    /// These leave out the cgroup's folder. A path through `/proc/self/fd` would lead a worker to the limits.
+    fn descriptors_to_enter<'a>(&'a self, others: &[BorrowedFd<'a>]) -> Vec<BorrowedFd<'a>> {
+        let own = self.task_lists.iter().chain(&self.landlock);
         own.map(AsFd::as_fd).chain([self.disk.as_fd()]).chain(others.iter().copied()).collect()
     }
 
@@ -75,7 +82,7 @@ impl Workload {
         body: impl FnOnce(io::Result<()>) -> i32,
     ) -> io::Result<Pid> {
         let cgroup = self.cgroup_folder.as_ref().map(AsFd::as_fd);
-        Fork { keep: &self.descriptors(keep), cgroup, ..Fork::default() }
+        Fork { keep: &self.descriptors_to_enter(keep), cgroup, ..Fork::default() }
             .run(|| body(self.enter(user, groups)))
     }
 

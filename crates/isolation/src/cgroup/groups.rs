@@ -15,7 +15,9 @@ use std::time::{Duration, Instant};
 use arenite_protocol::{CgroupEntry, UsageFile, UsageSources};
 use arenite_sys::edits::{self, Edit};
 use arenite_sys::mount_table::MountEntry;
+use rustix::fs::CWD;
 use rustix::io::Errno;
+use rustix::mount::{OpenTreeFlags, open_tree};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
@@ -219,9 +221,9 @@ impl Cgroups {
         Ok(())
     }
 
-    /// Opens what the agent needs. `unified_view` replaces the path of a version 2 workload cgroup,
-    /// so that the agent's folder descriptor leads nowhere else.
-    pub fn open_for_agent(&self, unified_view: Option<&Path>) -> io::Result<AgentAccess> {
+    /// Opens what the agent needs. A `confined` agent gets a version 2 workload cgroup as a mount of its own, so
+    /// that the descriptor leads nowhere else. Newer kernels start no child through a mount that is read-only.
+    pub fn open_for_agent(&self, confined: bool) -> io::Result<AgentAccess> {
         let mut files = Vec::<OwnedFd>::new();
         let mut keep = |file: File| {
             let number = file.as_raw_fd();
@@ -229,8 +231,12 @@ impl Cgroups {
             number
         };
         let entry = match self.0.first() {
+            Some(group) if group.version == Version::V2 && confined => {
+                let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+                CgroupEntry::CloneInto(keep(open_tree(CWD, group.workload(), flags)?.into()))
+            }
             Some(group) if group.version == Version::V2 => {
-                CgroupEntry::CloneInto(keep(File::open(unified_view.unwrap_or(&group.workload()))?))
+                CgroupEntry::CloneInto(keep(File::open(group.workload())?))
             }
             _ => {
                 let lists = self.0.iter().map(|group| {

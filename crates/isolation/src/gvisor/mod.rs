@@ -158,7 +158,7 @@ impl Init for Runsc {
     fn run(&self, child: &Child<'_>) -> Result<Program, BootFailure> {
         child.build()?;
         child.finish_building()?;
-        let cgroups = child.cgroups.open_for_agent(None).during("open the cgroups")?;
+        let cgroups = child.cgroups.open_for_agent(false).during("open the cgroups")?;
         let alarm = child.cgroups.kill_all_on_oom().during("watch the memory limit")?;
         // Were its code charged to the workload, it would be read over and over near the limit, and not be killed.
         let runsc = fs::File::open(in_jail("runsc")).during("open runsc")?;

@@ -59,8 +59,7 @@ impl Init for Native {
         child.build()?;
         network.enter().during("make the network namespace")?;
         child.finish_building()?;
-        let cgroups =
-            child.cgroups.open_for_agent(Some(&step::staged("/sys/fs/cgroup"))).during("open the cgroups")?;
+        let cgroups = child.cgroups.open_for_agent(true).during("open the cgroups")?;
         let executable = executable::open(step::AGENT.as_ref()).during("open the agent")?;
         container::pivot_root(step::ROOT).during("enter the new root")?;
         child.drop_host_rights(Block::agent)?;

@@ -128,7 +128,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         }
         let config = AgentConfig {
             executable: crate::executable::in_memory().during("load the agent")?,
-            cgroups: cgroups.open_for_agent(None).during("open the cgroups")?,
+            cgroups: cgroups.open_for_agent(false).during("open the cgroups")?,
             leases: &[],
             landlock,
             filter,
