@@ -22,6 +22,8 @@ def test_the_report_is_one_object_with_every_promised_field(host):
     assert all(figure > 0 for figure in figures)
     assert report.pop("interpreter").endswith("/python3")
     assert isinstance(report.pop("warnings"), list)
+    if host.backend == "native" and not report.pop("warm_start"):
+        assert "memory file" in report.pop("cold_reason")
     assert report == {
         "status": "completed",
         "exit_code": 0,

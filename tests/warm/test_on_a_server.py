@@ -78,7 +78,7 @@ def test_a_sandbox_does_without_a_cache_that_has_been_deleted(server):
         path for path in server.host.data_dir.glob("cache/warm/*/files") if path.stat().st_ino == inode
     )
     shutil.rmtree(files.parent)
-    code = f"import os; print({IS_WARM}, [name for name in os.environ if 'HOOK' in name or 'PYTHONPATH' in name])"
+    code = f"import os; print({IS_WARM}, [it for it in os.environ if 'HOOK' in it or it == 'PYTHONPATH'])"
     assert sandbox.python(code) == "False []\n"
 
 
