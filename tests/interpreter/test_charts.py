@@ -51,6 +51,13 @@ def test_lines_have_points_labels_units_and_scales(chart):
     assert elements(drawn) == [("flat", [(1, 5), (2, 5)]), ("Line 1", [(1, 10), (2, None)])]
 
 
+def test_ticks_that_are_named_by_numbers_and_a_legends_own_names_are_text(chart):
+    drawn = chart(
+        "plt.plot([5, 6]); plt.plot([6, 5]); plt.xticks([0, 1], [2020, 2021]); plt.legend(['a', 'b'])"
+    )
+    assert (drawn.x_tick_labels, [line.label for line in drawn.elements]) == (["2020", "2021"], ["a", "b"])
+
+
 def test_names_stay_names(chart):
     drawn = chart("plt.plot(['a', 'b'], [1, 2])")
     assert (drawn.x_scale, drawn.x_tick_labels) == ("categorical", ["a", "b"])

@@ -127,6 +127,11 @@ def test_a_declaration_that_fails_leaves_the_name_as_it_was(js):
     assert js("let twice; let twice").error["value"] == "Identifier 'twice' has already been declared"
 
 
+def test_a_cell_is_the_main_module(js):
+    guards = "[require.main === module, process.argv[1] === fileURLToPath(import.meta.url), import.meta.main]"
+    assert value(js(f"import {{ fileURLToPath }} from 'url'; {guards}")) == "[ true, true, true ]"
+
+
 def test_the_last_value_may_be_an_object_or_a_promise(js):
     assert [value(js(code)) for code in ("{ a: 1, b: 2 }", "{ let a = 3; a }")] == ["{ a: 1, b: 2 }", "3"]
     assert value(js("new Promise((done) => setTimeout(done, 1, 4))")) == "4"

@@ -182,6 +182,9 @@ pandas.DataFrame({"when": pandas.to_datetime(["2020-01-02", None]), 3: [float("i
 """
     forms = book.run(code).main
     assert forms[TABLE] == {"when": ["2020-01-02T00:00:00", None], "3": [None, 1.5], "n": [1, 2]}
+    assert book.run("pandas.DataFrame([[1, 2]], columns=['a', 'a'])").main[TABLE] == {"a": [1], "a.1": [2]}
+    times = book.run("import numpy; [numpy.datetime64('2024-01-01', 'ns')]").main["application/json"]
+    assert times == ["2024-01-01T00:00:00"]
     assert "<table" in forms["text/html"] and "inf" in forms["text/plain"]
 
 

@@ -198,7 +198,7 @@ impl Node {
         let turn = self.workspace.creates.lock(record.name.clone()).await;
         if let Err(error) = services.catalog.add_sandbox(creation.record_to_store(&record)).await {
             if let Some(spare) = creation.spare {
-                pool.put_back(spare);
+                pool.put_back(services, spare);
             }
             return Err(error);
         }

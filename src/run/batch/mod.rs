@@ -84,6 +84,8 @@ pub fn main(
     };
     let outcome = batch.work();
     Worker::stop_all(batch.workers);
+    // A worker that was killed has left its sandbox.
+    arenite_sandbox::scratch::sweep(data.path());
     let all_ran = batch.summary.finish();
     match outcome {
         Ok(Some(signal)) => Ok(signals::exit_code(signal)),

@@ -17,8 +17,9 @@ use crate::lifecycle::End;
 /// How long programs have between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// A file's time may lag the clock, and the clock may be set back a little.
-const CLOCK_SLACK: Duration = Duration::from_secs(60);
+/// A spare was launched up to a minute before its start. A file's time may also lag the clock, and the clock may be
+/// set back a little.
+const CLOCK_SLACK: Duration = Duration::from_secs(120);
 
 /// The pause before a failed delete is tried again doubles from the first of these to the second.
 const DELETE_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));

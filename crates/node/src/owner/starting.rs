@@ -106,7 +106,9 @@ impl Owner {
         let services = &self.services;
         let launch = || services.machine.launch(spec, &self.folders, services.mode);
         match launch().await {
-            Err(error) if error.kind == ErrorKind::Exhausted && self.pool.drain(services).await => {
+            Err(error) if error.kind == ErrorKind::Exhausted => {
+                // Another launch may have drained the pool just before.
+                self.pool.drain(services).await;
                 launch().await
             }
             launched => launched,

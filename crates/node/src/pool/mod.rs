@@ -88,8 +88,14 @@ impl Pool {
     }
 
     /// For a spare whose create was refused before it was touched.
-    pub fn put_back(&self, spare: Spare) {
-        lock(&self.stock).spares.insert(0, spare);
+    pub fn put_back(&self, services: &Services, spare: Spare) {
+        let mut stock = lock(&self.stock);
+        // A shutdown drains the pool only once.
+        if services.check_open().is_err() {
+            drop(stock);
+            return spare.remove(services);
+        }
+        stock.spares.insert(0, spare);
         self.has_work.notify_one();
     }
 
@@ -116,18 +122,17 @@ impl Pool {
         }
     }
 
-    /// Removes all spares, and makes none for a while. Returns whether there were any.
-    pub async fn drain(&self, services: &Services) -> bool {
+    /// Removes all spares, and makes none for a while.
+    pub async fn drain(&self, services: &Services) {
         let _turn = self.turn.write().await;
         let spares = lock(&self.stock).take_all();
         if spares.is_empty() {
-            return false;
+            return;
         }
         for spare in spares {
             spare.remove(services);
         }
         block_in_place(|| services.machine.finish_unmounting());
-        true
     }
 
     async fn keep_filled(self: Arc<Self>, services: Arc<Services>) {

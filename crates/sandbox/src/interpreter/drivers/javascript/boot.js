@@ -8,6 +8,16 @@
   // Or a cell's child processes would get the driver's options.
   process.execArgv = [];
 
+  // A cell is the main module, as a script would be, so what it guards with `require.main === module` runs.
+  const Module = require("module");
+  const main = Object.assign(new Module("."), { filename: require("path").resolve("[eval]"), path: process.cwd() });
+  const own = { module: main, exports: main.exports, __filename: main.filename, __dirname: main.path };
+  for (const [name, value] of Object.entries(own)) {
+    Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+  }
+  require.main = main;
+  process.argv[1] = main.filename;
+
   // Node carries acorn for its own REPL.
   process.noDeprecation = true;
   sources["./acorn"] = process.binding("natives")["internal/deps/acorn/acorn/dist/acorn"];

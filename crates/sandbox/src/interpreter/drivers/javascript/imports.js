@@ -24,7 +24,7 @@ async function importMeta() {
   if (!meta) {
     const [module] = await settled(realm.importModule("data:text/javascript,export default import.meta"));
     const resolve = (specifier) => module.default.resolve(specifier, url);
-    meta = Object.assign(Object.create(null), { dirname, filename, resolve, url });
+    meta = Object.assign(Object.create(null), { dirname, filename, main: true, resolve, url });
   }
   return meta;
 }

@@ -103,7 +103,7 @@ def coordinates(axis: Any, given: Any, numbers: Any) -> list[Any]:
 
 def ticks_of(axis: Any) -> list[tuple[float, str]]:
     places = axis.get_majorticklocs()
-    return list(zip(map(float, places), axis.get_major_formatter().format_ticks(places)))
+    return list(zip(map(float, places), map(str, axis.get_major_formatter().format_ticks(places))))
 
 
 def scale_of(axis: Any) -> str:
@@ -131,20 +131,24 @@ def point_chart(kind: str, axes: Any, elements: list[Chart]) -> Chart:
     return chart
 
 
-def name_of(artist: Any, unnamed: str) -> str:
-    label = artist.get_label()
-    return str(label) if label and not label.startswith("_") else unnamed
+def names_of(axes: Any, artists: list[Any], unnamed: str) -> list[str]:
+    """`unnamed` may have a place for the artist's number. `legend(names)` names them in order."""
+    labels = [str(artist.get_label() or "_") for artist in artists]
+    legend = axes.get_legend()
+    if legend and all(label.startswith("_") for label in labels) and len(legend.get_texts()) == len(labels):
+        labels = [text.get_text() for text in legend.get_texts()]
+    return [unnamed.format(at) if label.startswith("_") else label for at, label in enumerate(labels)]
 
 
 def read_lines(axes: Any, lines: list[Any]) -> Chart | None:
     if axes.patches or axes.collections:
         return None
     elements = []
-    for number, line in enumerate(lines):
+    for line, name in zip(lines, names_of(axes, lines, "Line {}")):
         drawn = line.get_xydata()
         x = coordinates(axes.xaxis, line.get_xdata(), drawn[:, 0])
         y = coordinates(axes.yaxis, line.get_ydata(), drawn[:, 1])
-        elements.append({"label": name_of(line, f"Line {number}"), "points": list(zip(x, y))})
+        elements.append({"label": name, "points": list(zip(x, y))})
     return point_chart("line", axes, elements)
 
 
@@ -156,10 +160,10 @@ def read_scatter(axes: Any, lines: list[Any]) -> Chart | None:
     import numpy
 
     elements = []
-    for number, dots in enumerate(axes.collections):
+    for dots, name in zip(axes.collections, names_of(axes, axes.collections, "Group {}")):
         drawn = numpy.ma.filled(numpy.ma.asarray(dots.get_offsets(), float), numpy.nan)
         points = zip(positions(axes.xaxis, drawn[:, 0]), positions(axes.yaxis, drawn[:, 1]))
-        elements.append({"label": name_of(dots, f"Group {number}"), "points": list(points)})
+        elements.append({"label": name, "points": list(points)})
     return point_chart("scatter", axes, elements)
 
 
@@ -168,8 +172,8 @@ def read_pie(axes: Any, lines: list[Any]) -> Chart | None:
     if not wedges or lines or axes.collections or not is_all(axes.patches, "Wedge", "Shadow"):
         return None
     elements = [
-        {"label": name_of(wedge, ""), "angle": rounded(abs(wedge.theta2 - wedge.theta1)), "radius": wedge.r}
-        for wedge in wedges
+        {"label": name, "angle": rounded(abs(wedge.theta2 - wedge.theta1)), "radius": wedge.r}
+        for wedge, name in zip(wedges, names_of(axes, wedges, ""))
     ]
     return {"type": "pie", "elements": elements}
 
@@ -202,14 +206,13 @@ def read_bars(axes: Any, lines: list[Any]) -> Chart | None:
     is_horizontal = getattr(groups[0], "orientation", None) == "horizontal"
     along, across = (axes.yaxis, axes.xaxis) if is_horizontal else (axes.xaxis, axes.yaxis)
     elements = []
-    for number, bars in enumerate(groups):
+    for bars, group in zip(groups, names_of(axes, groups, "Group {}")):
         if is_horizontal:
             centers = [bar.get_y() + bar.get_height() / 2 for bar in bars]
             values = [bar.get_width() for bar in bars]
         else:
             centers = [bar.get_x() + bar.get_width() / 2 for bar in bars]
             values = [bar.get_height() for bar in bars]
-        group = name_of(bars, f"Group {number}")
         for label, value in zip(category_names(along, centers), values):
             elements.append({"label": label, "group": group, "value": float(value)})
     # As on E2B, x is the axis of the categories, even if the bars lie on their side.

@@ -91,6 +91,9 @@ def encode(value: Any, depth: int = 0) -> bytes:
     if is_a(value, "numpy", "generic") or is_a(value, "numpy", "ndarray"):
         if value.size > MAX_RICH // 2:
             raise TooLarge
+        if value.dtype.kind == "M":
+            # With nanoseconds, a time would become a plain number.
+            value = value.astype("datetime64[us]")
         return encode(value.tolist(), depth + 1)
     return channel.quote(value.isoformat() if hasattr(type(value), "isoformat") else str(value))
 
@@ -149,6 +152,18 @@ def draw(figure: Any) -> bytes:
     return picture.getvalue()
 
 
+def columns_of(frame: Any) -> DerivedDict:
+    """A name that is repeated gets a number, as `read_csv` gives it."""
+    columns = DerivedDict()
+    for label, column in frame.items():
+        name, repeats = str(label), 0
+        while name in columns:
+            repeats += 1
+            name = f"{label}.{repeats}"
+        columns[name] = column.tolist()
+    return columns
+
+
 def add_derived(value: Any, formats: dict[str, Any]) -> None:
     """The data of a list, a dict, a DataFrame or a figure."""
     if isinstance(value, dict):
@@ -159,7 +174,7 @@ def add_derived(value: Any, formats: dict[str, Any]) -> None:
         if value.size > MAX_RICH // 2:
             warn(f"a result's {TABLE} was left out: {TooLarge()}")
         else:
-            formats[TABLE] = DerivedDict({str(name): column.tolist() for name, column in value.items()})
+            formats[TABLE] = columns_of(value)
     elif is_a(value, "matplotlib.figure", "Figure") and value.axes:
         import arenite_charts
 
