@@ -22,6 +22,7 @@ fn main() {
     // Clippy, and each set of features, gets an OUT_DIR of its own. They all need the same agent, so they
     // share a folder beside those, such as target/debug/build/static-agent.
     let shared = output.ancestors().nth(2).expect("OUT_DIR is deep in cargo's folder").join("static-agent");
+    let profile = if variable("PROFILE") == "release" { "agent" } else { "agent-dev" };
     let status = Command::new(variable("CARGO"))
         .current_dir(&workspace)
         .args([
@@ -29,7 +30,8 @@ fn main() {
             "--locked",
             "--package=arenite-agent",
             "--example=agent",
-            "--profile=agent",
+            "--profile",
+            profile,
             "--target",
             &target,
         ])
@@ -45,7 +47,8 @@ fn main() {
         "the agent did not build; it needs the static C library (libc6-dev, or glibc-static)"
     );
     // A copy, so that a later build in the shared folder cannot change the bytes behind the digest.
-    let content = fs::read(shared.join(target).join("agent/examples/agent")).expect("the agent was built");
+    let content =
+        fs::read(shared.join(target).join(profile).join("examples/agent")).expect("the agent was built");
     let agent = output.join("arenite-agent");
     fs::write(&agent, &content).expect("OUT_DIR can be written");
     let mut digest = DefaultHasher::new();

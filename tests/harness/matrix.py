@@ -40,6 +40,12 @@ def marked_hosts(item: pytest.Item) -> list[Variant] | None:
     return None
 
 
+def is_slow(host: Variant | None, case: pytest.Item) -> bool:
+    """A start on these back ends costs as much as twenty others. Containment gets every case all the same."""
+    is_containment = case.path.name in ("test_containment.py", "test_system_calls.py")
+    return host is not None and host.backend in ("gvisor", "docker") and not is_containment
+
+
 def default_cases_of_one_test(cases: list[pytest.Item]) -> list[pytest.Item]:
     hosts = [variant_of(case) for case in cases]
     # So that no marker can leave a test without a host.
@@ -52,7 +58,7 @@ def default_cases_of_one_test(cases: list[pytest.Item]) -> list[pytest.Item]:
             others = marked_hosts(case)
             if others is not None and host not in others:
                 continue
-            if host in seen and case.get_closest_marker("one_example"):
+            if host in seen and (case.get_closest_marker("one_example") or is_slow(host, case)):
                 continue
         seen.add(host)
         chosen.append(case)

@@ -63,7 +63,17 @@ PYTHON_SUITES = {
 }
 
 
-@pytest.mark.parametrize("name", PYTHON_SUITES)
+# These take minutes to install and to run, and make the same calls as the SDKs' own suites.
+FRAMEWORKS = ("langchain_checks.py", "smolagents_checks.py", "openai_agents_checks.py")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(it, marks=pytest.mark.only_with_all) if it.endswith(FRAMEWORKS) else it
+        for it in PYTHON_SUITES
+    ],
+)
 @pytest.mark.long
 def test_a_python_client_passes_its_suite(name):
     need(sys.version_info >= (3, 11) or "frameworks" not in name, "Python 3.11, for langchain-e2b")

@@ -129,6 +129,7 @@ def test_copies_share_their_addresses_and_hash_seed_unless_asked_not_to(own_host
     assert warm_up(own_host, "--env", "PYTHONHASHSEED=7", "-c", code)["stdout"].split()[0] == outside
 
 
+@pytest.mark.only_with_all
 def test_pandas_computes_and_plots_after_a_warm_start(own_host):
     code = """
 import numpy, pandas, matplotlib.pyplot as plt
@@ -138,7 +139,6 @@ print(frame.sum().sum(), open("/tmp/plot.png", "rb").read(4)[1:])
 """
     need(own_host.outside(["/usr/bin/python3", "-c", "import pandas"]).returncode == 0, "python3-pandas")
     options = ["--python", "/usr/bin/python3", "--preload", "pandas", "--preload", "matplotlib.pyplot"]
-    # A cold start with them is not needed twice.
     warm_up(own_host, *options, "-c", "")
     assert own_host.output(*options, "-c", code + f"print({IS_WARM})") == "27000000.0 b'PNG'\nTrue\n"
 
