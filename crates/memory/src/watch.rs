@@ -87,7 +87,7 @@ impl Watcher {
                     None => self.enter_call(program)?,
                     Some(Effect::MapsCode) if program.getenv.is_none() => program.break_at_getenv()?,
                     // A signal before the call would make it start over.
-                    Some(Effect::StartsProcess) => program.signal(Signal::WINCH)?,
+                    Some(Effect::StartsProcess) => program.tracee.signal(libc::SIGWINCH)?,
                     Some(_) => {}
                 },
                 Stop::Signal(libc::SIGTRAP) => {
@@ -120,7 +120,7 @@ impl Watcher {
                 if let Some(note) = path.as_os_str().as_bytes().strip_prefix(b"arenite:") {
                     self.take_note(note, program)?;
                 } else if path == Path::new("/dev/urandom") || path == Path::new("/dev/random") {
-                    program.signal(Signal::URG)?;
+                    program.tracee.signal(libc::SIGURG)?;
                 } else {
                     self.look_at(path, look);
                 }
@@ -132,7 +132,7 @@ impl Watcher {
                 }
             }
             Effect::MustFail(registers) => program.tracee.set_registers(&registers)?,
-            Effect::GetsRandomBytes => program.signal(Signal::URG)?,
+            Effect::GetsRandomBytes => program.tracee.signal(libc::SIGURG)?,
             Effect::CountsCores => self.inputs.cores = inputs::cores(),
             Effect::GetsWorkingFolder => self.inputs.workdir = Some(std::env::current_dir()?),
             Effect::Unsaveable(why) => return Err(io::Error::other(why)),
@@ -233,10 +233,6 @@ impl Program {
             return Ok(path);
         }
         Ok(fs::read_link(format!("/proc/{}/fd/{folder}", self.tracee.pid()))?.join(path))
-    }
-
-    fn signal(&self, signal: Signal) -> io::Result<()> {
-        Ok(rustix::process::kill_process(self.tracee.pid(), signal)?)
     }
 
     /// Does nothing until the C library has been mapped.

@@ -101,6 +101,13 @@ impl Tracee {
         self.wait()
     }
 
+    /// Sends a signal to this very thread. One for the process could go to another, and be handled later.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        let pid = self.0.as_raw_pid();
+        // SAFETY: the call takes plain integers.
+        check(unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, signal) }).map(drop)
+    }
+
     pub fn detach(self) -> io::Result<()> {
         self.request(libc::PTRACE_DETACH, 0, 0)
     }

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # Each copy gets new random values for these, from a fork handler or from `arenite_save`.
 RESEEDED = ("random", "numpy.random", "multiprocessing.process")
 
+# This tries a semaphore with a random name, and removes it. scikit-learn imports it.
+KEEPS_NO_RANDOM_VALUE = "joblib._multiprocessing_helpers"
+
 # These run programs only to ask what is installed, which shows in the files that they then look at.
 MAY_RUN_PROGRAMS = ("matplotlib.font_manager", "ctypes.util", "platform")
 
@@ -90,7 +93,8 @@ class Watcher:
         module = frame.f_globals.get("__name__", "") if frame else "Python"
         if module == "random" and generator:
             self.random_state = state_of(generator)
-        if not any(f"{module}.".startswith(f"{known}.") for known in RESEEDED):
+        is_reseeded = any(f"{module}.".startswith(f"{known}.") for known in RESEEDED)
+        if not is_reseeded and module != KEEPS_NO_RANDOM_VALUE:
             tell(f"refuse:{module} draws random bytes, which all copies would share")
 
     def see_who_ran_a_program(self, _: int, frame: "FrameType | None") -> None:
