@@ -68,6 +68,8 @@ abilities! {
     StoredImages:         Yes    Yes     No     No        "build or run Arenite's own images and snapshots";
     Snapshots:            Yes    Yes     No     No        "take snapshots or forks";
     ExactSnapshots:       No     Yes     No     No        "keep FIFOs, extended attributes and every nanosecond in one";
+    SavedContexts:        Yes    Yes     No     No        "keep Python contexts in a fork, a snapshot or a suspend";
+    SavedProcesses:       Yes    No      No     No        "keep every process in a fork, a snapshot or a suspend";
     KeepingAllFiles:      Yes    Yes     Yes    Yes       "keep the files outside the home through a stop";
     RenamingLowerFolders: AsRoot AsRoot  No     No        "rename a folder of the image";
     InstallingInUsr:      Yes    Yes     No     No        "add to the host image's /usr";

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use crate::agent_process::AgentProcess;
 use crate::network::Network;
@@ -35,6 +36,11 @@ pub trait Handle: Send + Sync {
 
     fn set_frozen(&self, frozen: bool) -> io::Result<()> {
         self.agent().cgroups.set_frozen(frozen)
+    }
+
+    /// See [`crate::Running::save`].
+    fn save(&self, _folder: &Path, _most_bytes: u64) -> Result<(), Error> {
+        Err(Error::refused("this back end cannot save every process"))
     }
 
     fn kill(&self) {

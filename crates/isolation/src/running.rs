@@ -76,6 +76,12 @@ impl Running {
         self.handle.set_frozen(frozen)
     }
 
+    /// Writes every process to plain files in the empty `folder`, and fails if they would take over `most_bytes`.
+    /// Whatever comes of it, the sandbox goes on as it was.
+    pub fn save(&self, folder: &Path, most_bytes: u64) -> Result<(), Error> {
+        self.handle.save(folder, most_bytes)
+    }
+
     /// Kills the agent, and in a container everything else with it.
     pub fn kill(&self) {
         self.handle.kill();

@@ -53,6 +53,24 @@ pub struct Spec {
     pub sudo: bool,
     /// Only `native` takes one.
     pub script: Option<Script>,
+    pub restore: Option<Restore>,
+}
+
+/// Saved memory that a sandbox starts with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restore {
+    /// It never changes, and many sandboxes may use it at once. With [`Ability::SavedProcesses`], it has what
+    /// [`crate::Running::save`] wrote, and the sandbox comes up as it was then. Otherwise it is
+    /// mounted at [`Self::MOUNT_POINT`].
+    pub folder: PathBuf,
+    /// New processes get higher ids than this.
+    pub last_pid: u32,
+    /// In place of a new one.
+    pub boot_id: Option<String>,
+}
+
+impl Restore {
+    pub const MOUNT_POINT: &str = "/dev/.arenite-memory";
 }
 
 /// A program of the user's that is written along with the root file system, before any folder of the host is mounted.

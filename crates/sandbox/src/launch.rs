@@ -106,6 +106,7 @@ fn launch_on(
         // The policy of any other sandbox can be changed while it runs.
         online: !is_one_command || !spec.network.is_none(),
         script: if backend == Backend::Native { place.script.clone() } else { None },
+        restore: spec.restore.clone(),
     })
 }
 

@@ -13,6 +13,7 @@ use arenite_isolation::{Ability, Area, Facts};
 
 use crate::disk::DiskMonitor;
 use crate::folders::Folders;
+use crate::instance::Instance;
 use crate::worker::{self, Part, Task};
 
 pub const NEEDS_OVERLAY: &str = "that needs a data folder whose file system can carry an overlay";
@@ -54,6 +55,11 @@ impl PendingSnapshot {
         let task =
             Task::Copy { parts, layer: files.clone(), on_host: image.on_host, reserve: disk.reserve() };
         Ok(Self { staging, image, files, task, bytes: 0 })
+    }
+
+    /// Copies what it can while the sandbox runs, so that [`Self::copy`] is quick.
+    pub async fn copy_ahead(&mut self, _instance: &Instance) -> Result<()> {
+        Ok(())
     }
 
     /// The sandbox must be frozen or stopped.

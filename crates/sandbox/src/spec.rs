@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arenite_egress::Policy;
 use arenite_image::Image;
-use arenite_isolation::{Area, Backend, Limits, Script};
+use arenite_isolation::{Area, Backend, Limits, Restore, Script};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -29,6 +29,7 @@ pub struct SandboxSpec {
     pub resources: HostResources,
     /// Without this, Python starts cold and preloads nothing.
     pub memory_files: Option<Owner>,
+    pub restore: Option<Restore>,
 }
 
 impl SandboxSpec {
@@ -49,6 +50,7 @@ impl SandboxSpec {
             needs_network: false,
             resources: HostResources::default(),
             memory_files: None,
+            restore: None,
         }
     }
 }

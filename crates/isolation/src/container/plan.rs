@@ -324,6 +324,7 @@ mod tests {
             durable: false,
             online: false,
             script: None,
+            restore: None,
         };
         let inputs = PlanInputs {
             spec: &spec,

@@ -132,6 +132,7 @@ impl Owner {
             snapshot.copy().await?;
             return Ok(snapshot);
         };
+        snapshot.copy_ahead(&instance).await?;
         self.sandbox.published().is_being_copied = true;
         let copied = match instance.set_paused(true).await {
             Ok(()) => snapshot.copy().await,

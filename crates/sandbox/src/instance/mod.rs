@@ -15,6 +15,7 @@ mod limits;
 mod network;
 mod parking;
 mod ports;
+mod processes;
 mod uploads;
 mod users;
 

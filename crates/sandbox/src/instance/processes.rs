@@ -1,0 +1,15 @@
+//! Saves all of a sandbox's processes at once, on a back end that can.
+
+use std::path::Path;
+
+use arenite_common::Result;
+use tokio::task::block_in_place;
+
+use super::handle::Instance;
+
+impl Instance {
+    /// For a sandbox that is paused, and stays so. A sandbox that is launched from `folder` is paused too.
+    pub async fn save_processes(&self, folder: &Path, most_bytes: u64) -> Result<()> {
+        Ok(block_in_place(|| self.running().save(folder, most_bytes))?)
+    }
+}
