@@ -12,9 +12,12 @@
   const Module = require("module");
   const main = Object.assign(new Module("."), { filename: require("path").resolve("[eval]"), path: process.cwd() });
   const own = { module: main, exports: main.exports, __filename: main.filename, __dirname: main.path };
-  for (const [name, value] of Object.entries(own)) {
-    Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
-  }
+  // Node puts its own `module` back when this script returns.
+  process.nextTick(() => {
+    for (const [name, value] of Object.entries(own)) {
+      Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+    }
+  });
   require.main = main;
   process.argv[1] = main.filename;
 
