@@ -43,7 +43,10 @@ pub enum Command {
     /// Freeze sandboxes, keeping their memory
     #[command(after_help = "Example:\n  arenite pause dev")]
     Pause(sandboxes::Names),
-    /// Let paused sandboxes go on
+    /// Write sandboxes' memory to the disk; `resume` or a command brings them back
+    #[command(after_help = "Example:\n  arenite suspend dev")]
+    Suspend(sandboxes::Names),
+    /// Let paused or suspended sandboxes go on
     #[command(visible_alias = "unpause", after_help = "Example:\n  arenite resume dev")]
     Resume(sandboxes::Names),
     /// Delete sandboxes, with their files
@@ -63,7 +66,7 @@ pub enum Command {
     Cp(copy::Options),
     /// Reach a port in a sandbox from this machine's loopback
     Forward(forward::Options),
-    /// Make sandboxes with the files of one, and print their names
+    /// Make sandboxes with the files and memory of one, and print their names
     Fork(snapshots::Fork),
     /// Save, list and delete snapshots
     Snapshot(snapshots::Options),
@@ -87,10 +90,11 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Ls(options) => options.run(api).await,
         Command::Inspect(options) => options.run(api).await,
         Command::Update(options) => options.run(api).await,
-        Command::Start(names) => names.post(api, "start").await,
+        Command::Start(names) => names.post_and_name_losses(api, "start").await,
         Command::Stop(names) => names.post(api, "stop").await,
         Command::Pause(names) => names.post(api, "pause").await,
-        Command::Resume(names) => names.post(api, "resume").await,
+        Command::Suspend(names) => names.post_and_name_losses(api, "suspend").await,
+        Command::Resume(names) => names.post_and_name_losses(api, "resume").await,
         Command::Rm(options) => options.run(api).await,
         Command::Exec(options) => options.run(api).await,
         Command::Shell(options) => options.run(api).await,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arenite_api::time::write_duration;
-use arenite_api::{NewSandbox, SandboxDetails, SandboxPage, Usage};
+use arenite_api::{Empty, NewSandbox, SandboxDetails, SandboxPage, Usage};
 use arenite_catalog::Keep;
 use arenite_common::units::{parse_duration, show_size};
 use arenite_server::convert::policy_to_api;
@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::api::{Api, is_not_found};
 use super::each::{for_each, post_each};
+use super::snapshots::{keep_memory, warn_of_losses};
 use super::table;
 use super::tags::{filter_parameter, parse_tag};
 use crate::host_resources::HostResourceOptions;
@@ -32,9 +33,12 @@ pub struct Create {
     /// Root file system, which is pulled if it is not stored [default: host]
     #[arg(long, value_name = "REF")]
     image: Option<String>,
-    /// Start with the files of a snapshot
+    /// Start with a snapshot's files, memory, limits and variables
     #[arg(long, value_name = "SNAPSHOT", conflicts_with = "image")]
     from: Option<String>,
+    /// Leave out the snapshot's memory
+    #[arg(long, requires = "from")]
+    files_only: bool,
     /// gvisor, native, docker or process, if the server allows it [default: the server's]
     #[arg(long, value_parser = BackendChoice::parse)]
     backend: Option<BackendChoice>,
@@ -83,6 +87,7 @@ impl Create {
             name: self.name,
             image: self.image,
             snapshot: self.from,
+            keep_memory: keep_memory(self.files_only),
             backend: self.backend.and_then(|choice| choice.0).map(|backend| backend.to_string()),
             user: self.user,
             disk_bytes,
@@ -108,6 +113,7 @@ impl Create {
         for warning in &created.warnings {
             streams::warn(warning);
         }
+        warn_of_losses(&created.not_carried);
         streams::print(created.name)?;
         Ok(0)
     }
@@ -195,6 +201,16 @@ pub struct Names {
 impl Names {
     pub async fn post(self, api: &Api, verb: &str) -> Result<u8> {
         post_each(&self.names, &api.sandboxes(), verb).await
+    }
+
+    /// For a verb that may save or restore memory.
+    pub async fn post_and_name_losses(self, api: &Api, verb: &str) -> Result<u8> {
+        let post = async |name: &str| {
+            let sandbox: SandboxDetails = api.sandbox(name).join(verb).post(&Empty {}).await?;
+            warn_of_losses(&sandbox.not_carried);
+            Ok(())
+        };
+        for_each(&self.names, post).await
     }
 }
 

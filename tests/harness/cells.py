@@ -72,3 +72,17 @@ def need_r() -> None:
 
 def until_output(events: Iterator[dict[str, Any]]) -> None:
     assert any(event["type"] == "stdout" for event in events)
+
+
+def fork_of(book: Notebook, *options: str) -> tuple[Notebook, str]:
+    """A fork, and what the command line has warned of."""
+    done = book.server.call("fork", book.sandbox.name, *options)
+    assert done.returncode == 0, done.stderr
+    return Notebook(Sandbox(book.server, done.stdout.strip())), done.stderr
+
+
+def whole_fork_of(book: Notebook) -> Notebook:
+    """A fork that lacks nothing."""
+    fork = Notebook(book.sandbox.fork())
+    assert fork.sandbox.inspect()["not_carried"] == []
+    return fork

@@ -119,7 +119,7 @@ def test_no_sandbox_can_change_a_memory_file(host):
     code = """
 import glob, os
 (path, *_) = glob.glob("/dev/.arenite-warm/????????????????????????????????")
-assert open(path, "rb").read(7) == b"arenite"
+assert b"arenite" in open(path, "rb").read()[-16:]
 for change in (lambda: open(path, "r+b"), lambda: os.chmod(path, 0o666), lambda: open(path + "x", "w")):
     try:
         change()

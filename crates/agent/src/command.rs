@@ -8,16 +8,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
-use arenite_protocol::{
-    ByteBuf, CHUNK, CommandInfo, CommandSpec, Ending, Outcome, PythonStart, StartStep, Stdio, Stream,
-};
+use arenite_protocol::{ByteBuf, CHUNK, CommandInfo, CommandSpec, Ending, Outcome, StartStep, Stdio, Stream};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::Signal;
 
 use crate::output_log::{OutputLog, Pages};
 use crate::outputs::{Outputs, READ_SIZE};
-use crate::program::failure;
+use crate::program::{MemoryStart, failure};
 use crate::reader::{Events, Reader};
 use crate::reaper::Reaper;
 use crate::stdin::Stdin;
@@ -80,7 +78,7 @@ pub struct Command {
 impl Command {
     pub fn start(
         spec: CommandSpec,
-        python: Option<PythonStart>,
+        python: Option<MemoryStart>,
         workload: &Workload,
         fork_reaper: bool,
     ) -> Self {

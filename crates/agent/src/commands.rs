@@ -9,8 +9,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{
-    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, PythonStart, Refusal, Reply, Scope, Usage,
-    frame,
+    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, Usage, frame,
 };
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
@@ -21,6 +20,7 @@ use crate::disk::FullPaths;
 use crate::disk::writers::{self, Suspect};
 use crate::output_log::Pages;
 use crate::outputs::READ_SIZE;
+use crate::program::MemoryStart;
 use crate::reaper::exit_of;
 use crate::tree::{self, Tree};
 use crate::workload::Workload;
@@ -54,6 +54,8 @@ pub struct Commands {
     /// When a child of the agent last ended.
     last_exit: Option<Instant>,
     workers: Vec<Pid>,
+    /// The workers that save a context. A pause does not stop them.
+    savers: Vec<Pid>,
     /// The workers that run something for a command, and die with it.
     command_workers: Vec<(Pid, u64)>,
     pages: Pages,
@@ -76,6 +78,7 @@ impl Commands {
             more_to_reap: false,
             last_exit: None,
             workers: Vec::new(),
+            savers: Vec::new(),
             command_workers: Vec::new(),
             pages,
             scratch,
@@ -83,7 +86,7 @@ impl Commands {
         })
     }
 
-    pub fn start(&mut self, spec: CommandSpec, python: Option<PythonStart>) -> Result<u64, Refusal> {
+    pub fn start(&mut self, spec: CommandSpec, python: Option<MemoryStart>) -> Result<u64, Refusal> {
         if self.find(&spec.id).is_ok() {
             return Err(Refusal::CommandExists);
         }
@@ -113,6 +116,31 @@ impl Commands {
     pub fn add_worker(&mut self, start: impl FnOnce(&Workload) -> io::Result<Pid>) -> Result<(), Refusal> {
         self.workers.push(start(&self.workload)?);
         Ok(())
+    }
+
+    /// Starts a worker that saves a context, and is given the process of that context's driver.
+    pub fn add_saver(&mut self, id: &str, start: impl FnOnce(Pid) -> io::Result<Pid>) -> Result<(), Refusal> {
+        let command = &self.all[&self.find(id)?];
+        let (true, Some(driver)) = (command.running(), command.reaper.main) else {
+            return Err(Refusal::CommandEnded);
+        };
+        let saver = start(driver)?;
+        self.workers.push(saver);
+        self.savers.push(saver);
+        Ok(())
+    }
+
+    /// The processes that are neither drivers nor the agent's own.
+    pub fn programs(&self) -> Vec<i32> {
+        let mut own = BTreeSet::new();
+        for (_, command) in self.live() {
+            own.extend(command.reaper.pid.map(Pid::as_raw_pid));
+            if command.driven && command.running() {
+                own.extend(command.reaper.main.map(Pid::as_raw_pid));
+            }
+        }
+        own.extend(self.workers.iter().map(|worker| worker.as_raw_pid()));
+        tree::everything().members().filter(|pid| !own.contains(pid)).collect()
     }
 
     /// Starts a worker that belongs to the same command as the process `client`.
@@ -322,7 +350,7 @@ impl Commands {
         let mut stay_stopped = None;
         if by_signal {
             stay_stopped = Some(tree::everything().stopped());
-            tree::everything().stop();
+            Tree { except: self.savers.clone(), ..tree::everything() }.stop();
         }
         self.pause = Some(Pause { since: Instant::now(), stay_stopped });
     }
@@ -359,6 +387,7 @@ impl Commands {
             }
             self.last_exit = Some(Instant::now());
             self.workers.retain(|worker| *worker != reaped.pid);
+            self.savers.retain(|saver| *saver != reaped.pid);
             self.command_workers.retain(|(worker, _)| *worker != reaped.pid);
             if !own {
                 self.reaped_cpu += reaped.cpu;

@@ -18,10 +18,12 @@ use crate::connection::Connection;
 use crate::disk::Full;
 use crate::disk::uploads::RoomCheck;
 use crate::fallocate::Pacer;
+use crate::program::MemoryStart;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
+use crate::survey::survey;
 use crate::workload::{self, Workload};
-use crate::{files, network, relay, stdio, tree};
+use crate::{files, network, python, relay, stdio, tree};
 
 /// An interactive shell ignores SIGTERM, so it gets SIGHUP once it has had this long for its traps.
 const HANG_UP_AFTER: Duration = Duration::from_millis(100);
@@ -212,12 +214,20 @@ impl EventLoop {
                 return Ok(Route::Reader { serial: commands.start(*spec, None)?, after: 0, until: None });
             }
             Request::StartPython(spec, python) => {
-                return Ok(Route::Reader {
-                    serial: commands.start(*spec, Some(python))?,
-                    after: 0,
-                    until: None,
-                });
+                let serial = commands.start(*spec, Some(MemoryStart::Warm(python)))?;
+                return Ok(Route::Reader { serial, after: 0, until: None });
             }
+            Request::RestoreContext(spec, memory_file) => {
+                let serial = commands.start(*spec, Some(MemoryStart::Context(memory_file)))?;
+                return Ok(Route::Reader { serial, after: 0, until: None });
+            }
+            Request::SaveContext(request) => {
+                let fork = Fork { keep: &[connection.as_fd()], ..Fork::default() };
+                let body = |driver| i32::from(python::save_context(connection, driver, &request).is_err());
+                commands.add_saver(&request.command, |driver| fork.run(|| body(driver)))?;
+                return Ok(Route::Worker);
+            }
+            Request::Survey => return Ok(Route::Answer(Reply::Survey(survey(commands.programs())))),
             Request::Attach { command, after, follow } => {
                 let serial = commands.find(&command)?;
                 let last = commands.get(serial).events.last();

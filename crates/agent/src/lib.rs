@@ -27,6 +27,7 @@ mod search_path;
 mod stdin;
 mod stdio;
 mod sudo;
+mod survey;
 mod tree;
 mod usage;
 mod workload;

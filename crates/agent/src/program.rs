@@ -5,6 +5,7 @@
 use std::ffi::{CString, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 
 use arenite_protocol::{ByteBuf, ColdStart, CommandSpec, PythonStart, StartStep, Stdio};
 use arenite_sys::process::{Executable, exec};
@@ -18,13 +19,20 @@ use crate::workload::Workload;
 
 pub type StartFailure = (StartStep, i32);
 
+/// How a command's Python starts, if not as any other program.
+pub enum MemoryStart {
+    Warm(PythonStart),
+    /// From the memory file of a saved context.
+    Context(PathBuf),
+}
+
 pub fn failure(step: StartStep, error: impl Into<io::Error>) -> StartFailure {
     (step, error.into().raw_os_error().unwrap_or(Errno::INVAL.raw_os_error()))
 }
 
 pub fn exec_program(
     spec: &CommandSpec,
-    python: Option<&PythonStart>,
+    python: Option<&MemoryStart>,
     stdio: &[OwnedFd],
     workload: &Workload,
     entered: io::Result<()>,
@@ -38,7 +46,11 @@ pub fn exec_program(
     let mut env = c_strings(&spec.env)?;
     let code = crate::long_code::spill(&mut argv).map_err(|error| failure(StartStep::Exec, error))?;
     workload.disk.restrict(spec.stdio).map_err(|error| failure(StartStep::Confine, error))?;
-    if let Some(python) = python {
+    if let Some(MemoryStart::Context(memory_file)) = python {
+        let reason = crate::python::restore_context(memory_file, &argv, &env);
+        report_cold_start(ColdStart { reason, is_stale: false });
+        return Err(failure(StartStep::Exec, Errno::NOEXEC));
+    } else if let Some(MemoryStart::Warm(python)) = python {
         let mut cold_env = env.clone();
         if python.hook.as_ref().is_some_and(|folder| folder.exists()) {
             cold_env = c_strings(&overlay(&spec.env, &python.hook_env))?;

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use arenite_protocol::{ColdStart, CommandSpec, PythonStart, StartStep, frame};
+use arenite_protocol::{ColdStart, CommandSpec, StartStep, frame};
 use arenite_sys::process::{Fork, Reaped, wait_without_reaping};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -14,7 +14,7 @@ use rustix::process::{self, Pid, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::boot::SessionLeader;
-use crate::program::{StartFailure, exec_program, failure};
+use crate::program::{MemoryStart, StartFailure, exec_program, failure};
 use crate::tree::ANY_CHILD;
 use crate::workload::Workload;
 
@@ -54,7 +54,7 @@ impl Reaper {
     /// Unless it is to be `forked`, the agent is the reaper itself, which saves a fork.
     pub fn start(
         spec: &CommandSpec,
-        python: Option<&PythonStart>,
+        python: Option<&MemoryStart>,
         stdio: Vec<OwnedFd>,
         workload: &Workload,
         forked: bool,

@@ -148,6 +148,10 @@ pub struct NewSnapshot {
     /// Whether to replace a snapshot of that name. False by default.
     #[serde(default)]
     pub replace: bool,
+    /// By default it has as much of the memory as can be saved. False saves only files. With true, it is an error if a
+    /// Python context, or on `gvisor` any process, cannot be saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_memory: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -158,6 +162,12 @@ pub struct Snapshot {
     pub image: String,
     /// Of what that sandbox had written.
     pub size_bytes: u64,
+    /// Of its memory files.
+    #[serde(default)]
+    pub saved_memory_bytes: u64,
+    /// What that sandbox had in memory, and the snapshot lacks.
+    #[serde(default)]
+    pub not_carried: Vec<String>,
     pub create_time: String,
 }
 
@@ -173,4 +183,7 @@ pub struct ForkRequest {
     pub count: Option<u32>,
     /// Gives each fork a renewable timeout, which ends as the source's does. None by default.
     pub timeout: Option<String>,
+    /// As for a snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_memory: Option<bool>,
 }

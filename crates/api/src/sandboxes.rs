@@ -14,7 +14,11 @@ pub struct NewSandbox {
     pub name: Option<String>,
     /// `host` by default. One that is not stored is pulled.
     pub image: Option<String>,
+    /// The sandbox gets its files and memory, and its source's limits and variables unless others are given.
     pub snapshot: Option<String>,
+    /// False takes only the snapshot's files. With true, it is an error if its memory does not suit these settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_memory: Option<bool>,
     /// `gvisor`, `native`, `docker` or `process`, if the operator allows it. By default the server's.
     pub backend: Option<String>,
     /// By default the image's; else root, or on `host` sandbox-agent.
@@ -145,7 +149,7 @@ pub struct PauseRequest {
 pub struct SandboxDetails {
     pub name: String,
     pub id: String,
-    /// `starting`, `running`, `paused`, `stopping`, `stopped` or `deleting`.
+    /// `starting`, `running`, `paused`, `suspended`, `stopping`, `stopped` or `deleting`.
     pub state: String,
     /// Why its delete has failed. The server goes on trying.
     pub error: Option<String>,
@@ -201,6 +205,12 @@ pub struct SandboxDetails {
     pub command_count: u64,
     /// What could not be enforced at the latest start.
     pub warnings: Vec<String>,
+    /// Of the memory that its next start goes on from.
+    #[serde(default)]
+    pub saved_memory_bytes: u64,
+    /// What was lost when its memory was last saved or restored.
+    #[serde(default)]
+    pub not_carried: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

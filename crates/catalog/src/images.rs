@@ -15,6 +15,7 @@ use crate::layers;
 use crate::reservation::Growth;
 use crate::schema::Outcome;
 use crate::shelf::{self, Shelf, Slot};
+use crate::snapshot::Snapshot;
 
 /// How long a build step's result is kept that no image uses.
 const STEP_LIFE: Duration = Duration::from_secs(7 * 86_400);
@@ -105,6 +106,39 @@ impl Catalog {
                 slot.put(db, &image, SystemTime::now())?;
                 Ok(image)
             });
+        put.await
+    }
+
+    pub async fn snapshot(&self, workspace: &str, name: &str) -> Result<Option<Snapshot>> {
+        let slot = Slot::new(workspace, Shelf::Snapshots, name);
+        self.read(move |_, db| Ok(slot.get_whole(db)?)).await
+    }
+
+    /// By name.
+    pub async fn snapshots(&self, workspace: &str) -> Result<Vec<Snapshot>> {
+        let workspace = workspace.to_owned();
+        let mut snapshots = self.read(move |_, db| Ok(shelf::snapshots(db, &workspace)?)).await?;
+        snapshots.sort_by(|first, second| first.image.name.cmp(&second.image.name));
+        Ok(snapshots)
+    }
+
+    /// As [`Self::put_image`].
+    pub async fn put_snapshot(
+        &self,
+        workspace: &str,
+        snapshot: Snapshot,
+        if_taken: IfTaken,
+        hold: impl Send + 'static,
+    ) -> Result<()> {
+        let slot = Slot::new(workspace, Shelf::Snapshots, &snapshot.image.name);
+        let put = self.write(Durability::BeforeTheAnswer, move |catalog, db| {
+            let _hold = &hold;
+            if if_taken == IfTaken::Refuse && slot.get(db)?.is_some() {
+                return Err(ErrorKind::AlreadyExists.error("the snapshot already exists").into());
+            }
+            check_growth(catalog, db, &slot.workspace, &Growth::of_layers(&snapshot.layers()))?;
+            Ok(slot.put_whole(db, &snapshot, SystemTime::now())?)
+        });
         put.await
     }
 

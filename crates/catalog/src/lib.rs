@@ -18,6 +18,7 @@ mod resources;
 mod sandboxes;
 mod schema;
 mod shelf;
+mod snapshot;
 mod workspaces;
 
 pub use catalog::Catalog;
@@ -29,4 +30,5 @@ pub use record::{DEFAULT_WORKSPACE, Record, Settings};
 pub use reservation::{Growth, Reservation};
 pub use resources::{InstalledPackages, OwnPython, OwnResources};
 pub use shelf::Shelf;
+pub use snapshot::{Snapshot, SourceSettings};
 pub use workspaces::TokenRecord;

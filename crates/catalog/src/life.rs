@@ -23,7 +23,7 @@ pub enum State {
     Halting,
     Archiving,
     Stopped,
-    /// It was paused, and its processes have ended since. Its deadlines treat it as paused.
+    /// It was suspended, or was paused and its processes have ended since. Its deadlines treat it as paused.
     Suspended,
     /// As `Suspended`, but someone asked to keep only its files, so no use wakes it.
     Archived,
@@ -31,10 +31,6 @@ pub enum State {
 }
 
 impl State {
-    /// One for each name that clients are shown.
-    pub const SHOWN: [Self; 6] =
-        [Self::Starting, Self::Running, Self::Paused, Self::Stopping, Self::Stopped, Self::Deleting];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Creating | Self::Starting => "starting",

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arenite_egress::Policy;
-use arenite_image::Image;
+use arenite_image::memory::Memory;
+use arenite_image::{Image, Layer};
 use arenite_isolation::{Ability, Backend, Facts, Limits, Unenforced};
 use serde::{Deserialize, Serialize};
 
@@ -66,9 +67,37 @@ pub struct Record {
     pub executions: u64,
     /// Why its delete has failed, if it has.
     pub error: Option<String>,
+    /// What its next start goes on from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// The layer of the memory that it is running from. Its processes have mapped those files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<Layer>,
+    /// What it lost when its memory was last saved or restored, in words for the user.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_carried: Vec<String>,
 }
 
 impl Record {
+    /// All that [`Self::state_name`] gives.
+    pub const STATE_NAMES: [&str; 7] =
+        ["starting", "running", "paused", "suspended", "stopping", "stopped", "deleting"];
+
+    pub fn state_name(&self) -> &'static str {
+        if self.is_suspended() { "suspended" } else { self.state.name() }
+    }
+
+    /// One that was paused when it lost its memory only counts as stopped.
+    pub fn is_suspended(&self) -> bool {
+        self.state == State::Suspended && self.memory.as_ref().is_some_and(|memory| memory.layer.is_some())
+    }
+
+    /// Those that it needs beside its image's.
+    pub(crate) fn memory_layers(&self) -> Vec<Layer> {
+        let saved = self.memory.as_ref().and_then(|memory| memory.layer.as_ref());
+        saved.into_iter().chain(&self.restored_from).cloned().collect()
+    }
+
     /// The name that its image or snapshot had.
     pub fn image_name(&self) -> &str {
         self.image.as_ref().map_or(Image::HOST, |image| &image.name)

@@ -9,16 +9,24 @@ use rusqlite::{Connection, OptionalExtension, params};
 use crate::catalog::{Catalog, Durability};
 use crate::holdings::check_growth;
 use crate::layers::{self, Purpose};
+use crate::life::State;
 use crate::quota::Holdings;
 use crate::record::Record;
 use crate::reservation::Growth;
 use crate::schema::{Outcome, amount_at, json_at, to_json};
 
+fn stored(db: &Connection, id: &str) -> Outcome<Option<Record>> {
+    let mut select = db.prepare_cached("SELECT record FROM sandboxes WHERE id = ?1")?;
+    Ok(select.query_row([id], |row| json_at(row, 0)).optional()?)
+}
+
 fn update(db: &Connection, record: &Record) -> Outcome<()> {
+    let Some(before) = stored(db, &record.id)? else { return Ok(()) };
     let Holdings { memory_bytes, disk_bytes, .. } = Holdings::of(record);
     db.prepare_cached("UPDATE sandboxes SET memory_bytes = ?2, disk_bytes = ?3, record = ?4 WHERE id = ?1")?
         .execute(params![record.id, memory_bytes as i64, disk_bytes as i64, to_json(record)?])?;
-    Ok(())
+    layers::add_use(db, &record.workspace, Purpose::Private, &record.memory_layers())?;
+    Ok(layers::remove_use(db, &record.workspace, Purpose::Private, &before.memory_layers())?)
 }
 
 impl Catalog {
@@ -37,7 +45,7 @@ impl Catalog {
         .await
     }
 
-    /// Refuses a name that is taken, and a sandbox that the quota has no room for. The caller keeps the image's
+    /// Refuses a name that is taken, and a sandbox that the quota has no room for. The caller keeps its
     /// layers from the collector until this returns.
     pub async fn add_sandbox(&self, record: Record) -> Result<()> {
         self.write(Durability::Soon, move |catalog, db| {
@@ -51,7 +59,8 @@ impl Catalog {
             let image = record.image.as_deref();
             let growth = Growth {
                 holdings: Holdings::of(&record),
-                layers: image.map(|image| image.layers.clone()).unwrap_or_default(),
+                layers: [image.map(|image| image.layers.clone()).unwrap_or_default(), record.memory_layers()]
+                    .concat(),
                 excused_bytes: 0,
             };
             check_growth(catalog, db, workspace, &growth)?;
@@ -76,7 +85,12 @@ impl Catalog {
         self.write(Durability::Soon, move |_, db| update(db, &record)).await
     }
 
-    /// As [`Self::save_sandbox`], but refuses a start or a higher limit that the quota has no room for.
+    /// As [`Self::save_sandbox`], for a change that no power cut may take back.
+    pub async fn save_sandbox_to_disk(&self, record: Record) -> Result<()> {
+        self.write(Durability::BeforeTheAnswer, move |_, db| update(db, &record)).await
+    }
+
+    /// As [`Self::save_sandbox`], but refuses a start, a higher limit or saved memory that the quota has no room for.
     pub async fn save_sandbox_within_quota(&self, record: Record) -> Result<()> {
         self.write(Durability::Soon, move |catalog, db| {
             let mut select =
@@ -88,7 +102,12 @@ impl Catalog {
                     disk_bytes: amount_at(row, 1)?,
                 })
             })?;
-            let growth = Growth { holdings: Holdings::of(&record).minus(before), ..Growth::default() };
+            let mut growth = Growth { holdings: Holdings::of(&record).minus(before), ..Growth::default() };
+            if record.state == State::Halting {
+                growth.layers = record.memory_layers();
+                // What it has been running from is about to go.
+                growth.excused_bytes = record.restored_from.as_ref().map_or(0, |layer| layer.bytes);
+            }
             check_growth(catalog, db, &record.workspace, &growth)?;
             update(db, &record)
         })
@@ -107,12 +126,14 @@ impl Catalog {
 
     pub async fn remove_sandbox(&self, id: String) -> Result<()> {
         self.write(Durability::Soon, move |_, db| {
-            let removed: Option<(String, Option<Image>)> = db
-                .prepare_cached("DELETE FROM sandboxes WHERE id = ?1 RETURNING workspace, image")?
-                .query_row([&id], |row| Ok((row.get(0)?, json_at(row, 1)?)))
+            let removed: Option<(Record, Option<Image>)> = db
+                .prepare_cached("DELETE FROM sandboxes WHERE id = ?1 RETURNING record, image")?
+                .query_row([&id], |row| Ok((json_at(row, 0)?, json_at(row, 1)?)))
                 .optional()?;
-            if let Some((workspace, Some(image))) = removed {
-                layers::remove_use(db, &workspace, Purpose::Private, &image.layers)?;
+            if let Some((record, image)) = removed {
+                let layers =
+                    [image.map(|image| image.layers).unwrap_or_default(), record.memory_layers()].concat();
+                layers::remove_use(db, &record.workspace, Purpose::Private, &layers)?;
             }
             Ok(())
         })

@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use crate::layers::{self, Purpose};
 use crate::schema::{amount_at, json_at, to_json};
+use crate::snapshot::Snapshot;
 
 /// A set of names within a workspace.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +61,10 @@ impl Slot {
     }
 
     pub fn get(&self, db: &Connection) -> Result<Option<Image>> {
+        Ok(self.get_whole(db)?.map(|whole| whole.image))
+    }
+
+    pub fn get_whole(&self, db: &Connection) -> Result<Option<Snapshot>> {
         db.prepare_cached("SELECT image FROM images WHERE workspace = ?1 AND shelf = ?2 AND key = ?3")?
             .query_row(self.columns(), |row| json_at(row, 0))
             .optional()
@@ -67,22 +72,32 @@ impl Slot {
 
     /// Replaces what is there.
     pub fn put(&self, db: &Connection, image: &Image, stored_at: SystemTime) -> Result<()> {
+        self.put_whole(db, &Snapshot::of_image(image.clone()), stored_at)
+    }
+
+    pub fn put_whole(&self, db: &Connection, whole: &Snapshot, stored_at: SystemTime) -> Result<()> {
         self.remove(db)?;
         let milliseconds = stored_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
         let values =
-            params![self.workspace, self.shelf.name(), self.key, milliseconds as i64, to_json(image)?];
+            params![self.workspace, self.shelf.name(), self.key, milliseconds as i64, to_json(whole)?];
         db.prepare_cached("INSERT INTO images VALUES (?1, ?2, ?3, ?4, ?5)")?.execute(values)?;
-        layers::add_use(db, &self.workspace, self.shelf.purpose(image), &image.layers)
+        layers::add_use(db, &self.workspace, self.shelf.purpose(&whole.image), &whole.layers())
     }
 
     /// Returns whether anything was there.
     pub fn remove(&self, db: &Connection) -> Result<bool> {
-        let Some(image) = self.get(db)? else { return Ok(false) };
+        let Some(whole) = self.get_whole(db)? else { return Ok(false) };
         db.prepare_cached("DELETE FROM images WHERE workspace = ?1 AND shelf = ?2 AND key = ?3")?
             .execute(self.columns())?;
-        layers::remove_use(db, &self.workspace, self.shelf.purpose(&image), &image.layers)?;
+        layers::remove_use(db, &self.workspace, self.shelf.purpose(&whole.image), &whole.layers())?;
         Ok(true)
     }
+}
+
+pub(crate) fn snapshots(db: &Connection, workspace: &str) -> Result<Vec<Snapshot>> {
+    db.prepare_cached("SELECT image FROM images WHERE workspace = ?1 AND shelf = ?2")?
+        .query_map([workspace, Shelf::Snapshots.name()], |row| json_at(row, 0))?
+        .collect()
 }
 
 /// Newest first.

@@ -56,6 +56,9 @@ fn record(name: &str) -> Record {
         started: None,
         executions: 0,
         error: None,
+        memory: None,
+        restored_from: None,
+        not_carried: Vec::new(),
     }
 }
 

@@ -10,6 +10,7 @@ pub mod dockerfile;
 mod error;
 mod files;
 mod host;
+pub mod memory;
 pub mod oci;
 mod platform;
 mod random;

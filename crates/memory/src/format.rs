@@ -1,15 +1,18 @@
-//! The layout of a memory file: a signature, a [`Manifest`] as one frame, padding to a page, and the saved pages.
+//! The layout of a memory file: the saved pages, a [`Manifest`] as one frame, the manifest's offset, and a signature.
+//!
+//! A context's file is part of the data format, and its encoding goes by position. So a change to any type in it
+//! needs a new signature.
 
-use std::io::{self, Read};
+use std::ffi::OsString;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use arenite_protocol::frame;
 use arenite_sys::restorer::GeneralRegisters;
 use arenite_sys::trace::FLOAT_REGISTERS;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::inputs::Inputs;
 
 pub const PAGE: u64 = 4096;
 
@@ -19,14 +22,17 @@ pub const ADDRESS_LIMIT: u64 = 0x7fff_ffff_f000;
 /// Where the restorer works. No saved process has anything here.
 pub const RESERVED: Range<u64> = 0x4000_0000_0000..0x4000_c000_0000;
 
-/// A file is only ever read by the version that wrote it, since its name has that version.
-const SIGNATURE: &[u8; 16] = b"arenite memory 1";
-
 const MAX_MANIFEST_BYTES: usize = 16 << 20;
+const FOOTER_BYTES: i64 = 24;
+
+/// What one kind of memory file has beside its process.
+pub trait Details: Serialize + DeserializeOwned {
+    const SIGNATURE: [u8; 16];
+}
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Manifest {
-    pub inputs: Inputs,
+pub struct Manifest<T> {
+    pub details: T,
     pub process: Process,
 }
 
@@ -41,8 +47,34 @@ pub struct Process {
     pub vdso_address: u64,
     /// The address and length of the vDSO, and of each mapping of its data.
     pub vdso_parts: Vec<(u64, u64)>,
-    pub files: Vec<PathBuf>,
+    pub files: Vec<MappedFile>,
+    pub unnamed_files: Vec<UnnamedFile>,
     pub regions: Vec<Region>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MappedFile {
+    /// The process cannot write to it, and it must be as it was.
+    Fixed {
+        path: PathBuf,
+        len: u64,
+        modified: (i64, i64),
+    },
+    Writable(PathBuf),
+    /// A memory file from which the process was restored. It lies beside this one, under this name.
+    Earlier(String),
+    /// By its index in [`Process::unnamed_files`].
+    Unnamed(usize),
+}
+
+/// A file that was deleted or was only in memory. It is made anew from saved pages.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UnnamedFile {
+    /// Where it lay, if that was on a disk.
+    pub folder: Option<OsString>,
+    pub len: u64,
+    /// Each part of it that has data, and the offset of the saved pages with that data.
+    pub extents: Vec<(Range<u64>, u64)>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -63,13 +95,12 @@ pub struct Region {
     pub address: u64,
     pub len: u64,
     pub protection: u32,
-    /// `MAP_GROWSDOWN` and `MAP_NORESERVE`.
+    /// `MAP_SHARED`, `MAP_GROWSDOWN` and `MAP_NORESERVE`.
     pub flags: u32,
     pub wipes_on_fork: bool,
     pub content: Content,
 }
 
-/// The offsets of saved pages count from the first of them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     Zeros,
@@ -88,29 +119,33 @@ pub enum Content {
     },
 }
 
-impl Manifest {
-    /// All that comes before the saved pages.
-    pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = SIGNATURE.to_vec();
+impl<T: Details> Manifest<T> {
+    /// All that follows `saved_bytes` of pages.
+    pub fn encode(&self, saved_bytes: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
         frame::encode(self, &mut bytes);
-        bytes.resize(bytes.len().next_multiple_of(PAGE as usize), 0);
-        bytes
+        if bytes.len() > MAX_MANIFEST_BYTES {
+            return Err(io::Error::other("it has too many mappings, or too much data in its pipes"));
+        }
+        bytes.extend(saved_bytes.to_le_bytes());
+        bytes.extend(T::SIGNATURE);
+        Ok(bytes)
     }
 
-    /// Reads the start of a file of `file_len` bytes. Also returns the offset of the saved pages.
-    pub fn read(file: impl Read, file_len: u64) -> io::Result<(Self, u64)> {
-        let mut file = file.take(file_len);
-        let mut signature = [0; SIGNATURE.len()];
+    pub fn read(mut file: impl Read + Seek) -> io::Result<Self> {
+        let (mut offset, mut signature) = ([0; 8], [0; 16]);
+        file.seek(SeekFrom::End(-FOOTER_BYTES))?;
+        file.read_exact(&mut offset)?;
         file.read_exact(&mut signature)?;
-        if signature != *SIGNATURE {
+        if signature != T::SIGNATURE {
             return Err(io::ErrorKind::InvalidData.into());
         }
+        let saved_bytes = file.seek(SeekFrom::Start(u64::from_le_bytes(offset)))?;
         let manifest: Self = frame::receive(&mut file, MAX_MANIFEST_BYTES)?;
-        let pages_at = (file_len - file.limit()).next_multiple_of(PAGE);
-        if !manifest.process.is_sound(file_len.saturating_sub(pages_at)) {
+        if !manifest.process.is_sound(saved_bytes) {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        Ok((manifest, pages_at))
+        Ok(manifest)
     }
 }
 
@@ -141,23 +176,25 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::inputs::Inputs;
 
     fn file_with(address: u64) -> Vec<u8> {
         let content = Content::Mapped { offset: 0 };
         let region = Region { address, len: PAGE, protection: 3, flags: 0, wipes_on_fork: false, content };
         let thread = Thread { float_registers: vec![0; FLOAT_REGISTERS], ..Thread::default() };
         let process = Process { thread, regions: vec![region], ..Process::default() };
-        [Manifest { inputs: Inputs::default(), process }.encode(), vec![7; PAGE as usize]].concat()
+        [vec![7; PAGE as usize], Manifest { details: Inputs::default(), process }.encode(PAGE).unwrap()]
+            .concat()
     }
 
-    fn read(file: &[u8]) -> io::Result<(Manifest, u64)> {
-        Manifest::read(file, file.len() as u64)
+    fn read(file: &[u8]) -> io::Result<Manifest<Inputs>> {
+        Manifest::read(io::Cursor::new(file))
     }
 
     #[test]
     fn only_a_whole_file_is_read() {
         let file = file_with(PAGE);
-        assert_eq!(read(&file).unwrap().1, PAGE);
+        assert_eq!(read(&file).unwrap().process.regions.len(), 1);
         for len in 0..file.len() {
             assert!(read(&file[..len]).is_err(), "{len}");
         }
@@ -175,15 +212,15 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_changed_manifest_never_points_outside_its_file(changes in prop::collection::vec((0..640usize, any::<u8>()), 1..4)) {
+        fn a_changed_manifest_never_points_outside_its_file(changes in prop::collection::vec((0..580usize, any::<u8>()), 1..4)) {
             let mut file = file_with(PAGE);
             for (at, byte) in changes {
-                file[at] = byte;
+                file[PAGE as usize + at] = byte;
             }
-            if let Ok((manifest, pages_at)) = read(&file) {
+            if let Ok(manifest) = read(&file) {
                 for region in manifest.process.regions {
                     if let Content::Mapped { offset } | Content::Copied { offset } = region.content {
-                        prop_assert!(pages_at + offset + region.len <= file.len() as u64);
+                        prop_assert!(offset + region.len <= file.len() as u64);
                     }
                 }
             }

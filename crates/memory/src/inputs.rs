@@ -11,6 +11,8 @@ use arenite_protocol::ByteBuf;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
+use crate::format::Details;
+
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The loader and some libraries search the environment for these, without calling `getenv`.
@@ -20,7 +22,7 @@ const SEARCHED_PREFIXES: [&str; 9] =
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
     pub executable: PathBuf,
-    pub(crate) machine: u64,
+    pub(crate) machine: String,
     /// If it has asked how many cores it has.
     pub(crate) cores: Option<u32>,
     /// If it has asked where it is.
@@ -54,6 +56,11 @@ pub enum Mismatch {
     WorkingFolder,
     Variable(OsString),
     Path(PathBuf),
+}
+
+/// Such a file is only ever read by the version that wrote it, since its name has that version.
+impl Details for Inputs {
+    const SIGNATURE: [u8; 16] = *b"arenite warm   1";
 }
 
 impl Inputs {
@@ -140,9 +147,11 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 /// The kernel's build decides what is in the vDSO.
-pub(crate) fn machine() -> u64 {
+pub(crate) fn machine() -> String {
     let kernel = rustix::system::uname();
-    hash((kernel.release(), kernel.version(), arenite_sys::restorer::processor()))
+    let (release, version) = (kernel.release().to_string_lossy(), kernel.version().to_string_lossy());
+    let processor = arenite_sys::restorer::processor().map(|word| format!("{word:x}")).join(" ");
+    format!("{release} {version} {processor}")
 }
 
 pub(crate) fn cores() -> Option<u32> {
@@ -161,7 +170,7 @@ mod tests {
     fn another_kernel_processor_or_count_of_cores_does_not_match() {
         let env = Environment::new();
         assert_eq!(here().check(&env), Ok(()));
-        assert_eq!(Inputs { machine: machine() ^ 1, ..here() }.check(&env), Err(Mismatch::Machine));
+        assert_eq!(Inputs { machine: "other".into(), ..here() }.check(&env), Err(Mismatch::Machine));
         assert_eq!(
             Inputs { cores: cores().map(|count| count + 1), ..here() }.check(&env),
             Err(Mismatch::Cores)

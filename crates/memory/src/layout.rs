@@ -1,111 +1,135 @@
-//! Decides which pages of a mapping are saved, and how each comes back. No I/O.
+//! Decides how each part of a mapping comes back, and in what order the saved pages lie. No I/O.
 
+use std::fs::File;
 use std::ops::Range;
+use std::rc::Rc;
 
 use crate::format::{Content, PAGE, Region};
 use crate::maps::Mapping;
 
-/// A shorter gap between changed pages is saved with them, since each region costs a system call at every restore.
-const SHORTEST_GAP: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Page {
-    /// It is as in its file, or all zeros.
-    Unchanged,
-    Changed,
-    /// It begins a block that `malloc` has mapped for a single allocation.
-    BlockHeader,
+/// Where some of the saved pages come from.
+pub enum Source {
+    Memory(Range<u64>),
+    /// It is filled up to whole pages.
+    File(Rc<File>, Range<u64>),
 }
 
 #[derive(Default)]
 pub struct Layout {
     pub regions: Vec<Region>,
-    /// The addresses to save, in the order of the file.
-    pub saved: Vec<Range<u64>>,
+    pub sources: Vec<Source>,
     pub saved_bytes: u64,
 }
 
 impl Layout {
-    /// `file` is the index of the mapping's file, if it has one.
-    pub fn add(&mut self, mapping: &Mapping, file: Option<usize>, pages: &[Page]) {
+    /// Returns the offset that its pages will have.
+    pub fn save(&mut self, source: Source) -> u64 {
+        let (Source::Memory(range) | Source::File(_, range)) = &source;
+        let offset = self.saved_bytes;
+        self.saved_bytes += (range.end - range.start).next_multiple_of(PAGE);
+        self.sources.push(source);
+        offset
+    }
+
+    /// `file` is the index of the mapping's file, if it has one. `changed` are the addresses, in order, that are not
+    /// as in that file, or all zeros.
+    pub fn add(&mut self, mapping: &Mapping, file: Option<usize>, changed: &[Range<u64>]) {
         // A stack has to be one anonymous mapping, in order to grow.
         if mapping.has_flag("gd") {
-            return self.add_saved(mapping, 0..pages.len(), true);
+            return self.add_saved(mapping, mapping.addresses.clone());
         }
-        let mut done = 0;
-        for run in changed_runs(pages) {
+        let mut done = mapping.addresses.start;
+        for run in changed {
             self.add_unchanged(mapping, file, done..run.start);
+            self.add_saved(mapping, run.clone());
             done = run.end;
-            if must_be_anonymous(mapping) {
-                self.add_saved(mapping, run, true);
-                continue;
-            }
-            // `realloc` would grow a block with `mremap`, onward through our file. That call refuses a block that is
-            // not all one mapping, and `realloc` then copies it.
-            let mut start = run.start;
-            for header in run.clone().filter(|page| pages[*page] == Page::BlockHeader) {
-                self.add_saved(mapping, start..header, false);
-                self.add_saved(mapping, header..header + 1, true);
-                start = header + 1;
-            }
-            self.add_saved(mapping, start..run.end, false);
         }
-        self.add_unchanged(mapping, file, done..pages.len());
+        self.add_unchanged(mapping, file, done..mapping.addresses.end);
     }
 
-    fn add_unchanged(&mut self, mapping: &Mapping, file: Option<usize>, pages: Range<usize>) {
+    fn add_unchanged(&mut self, mapping: &Mapping, file: Option<usize>, addresses: Range<u64>) {
         let content = match file {
-            Some(index) => Content::File { index, offset: mapping.offset + pages.start as u64 * PAGE },
+            Some(index) => {
+                Content::File { index, offset: mapping.offset + (addresses.start - mapping.addresses.start) }
+            }
             None => Content::Zeros,
         };
-        if !pages.is_empty() {
-            self.regions.push(region(mapping, pages, content));
+        if !addresses.is_empty() {
+            self.regions.push(region(mapping, addresses, content));
         }
     }
 
-    fn add_saved(&mut self, mapping: &Mapping, pages: Range<usize>, is_copied: bool) {
-        if pages.is_empty() {
-            return;
-        }
-        let offset = self.saved_bytes;
-        let content = if is_copied { Content::Copied { offset } } else { Content::Mapped { offset } };
-        let region = region(mapping, pages, content);
-        self.saved.push(region.address..region.address + region.len);
-        self.saved_bytes += region.len;
-        self.regions.push(region);
+    fn add_saved(&mut self, mapping: &Mapping, addresses: Range<u64>) {
+        let offset = self.save(Source::Memory(addresses.clone()));
+        let content =
+            if must_be_anonymous(mapping) { Content::Copied { offset } } else { Content::Mapped { offset } };
+        self.regions.push(region(mapping, addresses, content));
     }
 }
 
 /// Allocators such as jemalloc reserve their memory with `MAP_NORESERVE`. They count on zeros in a page that they have
 /// given back, where a mapped file would show its content again.
 fn must_be_anonymous(mapping: &Mapping) -> bool {
-    mapping.has_flag("nr") || mapping.has_flag("wf") || mapping.protection & libc::PROT_EXEC as u32 != 0
+    ["gd", "nr", "wf"].iter().any(|flag| mapping.has_flag(flag))
+        || mapping.protection & libc::PROT_EXEC as u32 != 0
 }
 
-fn changed_runs(pages: &[Page]) -> Vec<Range<usize>> {
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    for (index, page) in pages.iter().enumerate() {
-        if *page == Page::Unchanged {
-            continue;
-        }
-        match runs.last_mut() {
-            Some(run) if index - run.end < SHORTEST_GAP => run.end = index + 1,
-            _ => runs.push(index..index + 1),
-        }
+/// Adds a page to runs that lie before it. A gap of under `shortest_gap` pages becomes part of a run.
+pub fn add_page(runs: &mut Vec<Range<u64>>, address: u64, shortest_gap: u64) {
+    match runs.last_mut() {
+        Some(run) if address - run.end < shortest_gap * PAGE => run.end = address + PAGE,
+        _ => runs.push(address..address + PAGE),
     }
-    runs
 }
 
-fn region(mapping: &Mapping, pages: Range<usize>, content: Content) -> Region {
-    let mut flags = 0;
+/// Whether the page begins a block that glibc's `malloc` has mapped for a single allocation.
+pub fn is_block_header(page: &[u8]) -> bool {
+    const IS_MAPPED: u64 = 2;
+    let [padding, size, ..] = page.as_chunks().0 else { return false };
+    let size = u64::from_ne_bytes(*size);
+    *padding == [0; 8] && size > PAGE && size % PAGE == IS_MAPPED
+}
+
+/// Makes the pages at `headers`, which are in order, anonymous.
+///
+/// `realloc` would grow a block with `mremap`, onward through our file. That call refuses a block that is not all one
+/// mapping, and `realloc` then copies it.
+pub fn split_at_block_headers(regions: Vec<Region>, headers: &[u64]) -> Vec<Region> {
+    let mut split = Vec::with_capacity(regions.len());
+    for whole in regions {
+        let Content::Mapped { offset: first_offset } = whole.content else {
+            split.push(whole);
+            continue;
+        };
+        let mut add = |Range { start, end }: Range<u64>, is_header: bool| {
+            let offset = first_offset + (start - whole.address);
+            let content = if is_header { Content::Copied { offset } } else { Content::Mapped { offset } };
+            if start < end {
+                split.push(Region { address: start, len: end - start, content, ..whole });
+            }
+        };
+        let (mut done, end) = (whole.address, whole.address + whole.len);
+        let first = headers.partition_point(|header| *header < whole.address);
+        for &header in headers[first..].iter().take_while(|header| **header < end) {
+            add(done..header, false);
+            add(header..header + PAGE, true);
+            done = header + PAGE;
+        }
+        add(done..end, false);
+    }
+    split
+}
+
+fn region(mapping: &Mapping, addresses: Range<u64>, content: Content) -> Region {
+    let mut flags = if mapping.is_shared { libc::MAP_SHARED as u32 } else { 0 };
     for (code, flag) in [("gd", libc::MAP_GROWSDOWN), ("nr", libc::MAP_NORESERVE)] {
         if mapping.has_flag(code) {
             flags |= flag as u32;
         }
     }
     Region {
-        address: mapping.addresses.start + pages.start as u64 * PAGE,
-        len: pages.len() as u64 * PAGE,
+        address: addresses.start,
+        len: addresses.end - addresses.start,
         protection: mapping.protection,
         flags,
         wipes_on_fork: mapping.has_flag("wf"),
@@ -120,6 +144,13 @@ mod tests {
 
     use super::*;
 
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Page {
+        Unchanged,
+        Changed,
+        BlockHeader,
+    }
+
     fn pages() -> impl Strategy<Value = Vec<Page>> {
         let kind = prop::sample::select(vec![Page::Unchanged, Page::Changed, Page::BlockHeader]);
         let runs = prop::collection::vec((kind, 1..100usize), 1..8);
@@ -133,13 +164,22 @@ mod tests {
         fn every_page_comes_back_once_and_in_a_safe_way(pages in pages(), is_reserved: bool) {
             let flags = if is_reserved { vec!["nr".into()] } else { Vec::new() };
             let mapping = Mapping { addresses: 0..pages.len() as u64 * PAGE, flags, ..Mapping::default() };
+            let (mut changed, mut headers) = (Vec::new(), Vec::new());
+            for (page, address) in pages.iter().zip((0..).step_by(PAGE as usize)) {
+                if *page != Page::Unchanged {
+                    add_page(&mut changed, address, 64);
+                }
+                if *page == Page::BlockHeader {
+                    headers.push(address);
+                }
+            }
             let mut layout = Layout::default();
-            layout.add(&mapping, Some(0), &pages);
-            let mut next = 0;
-            for region in layout.regions {
-                prop_assert_eq!(region.address, next);
-                next += region.len;
-                let covered = &pages[(region.address / PAGE) as usize..(next / PAGE) as usize];
+            layout.add(&mapping, Some(0), &changed);
+            let (mut next_address, mut next_offset) = (0, 0);
+            for region in split_at_block_headers(layout.regions, &headers) {
+                prop_assert_eq!(region.address, next_address);
+                next_address += region.len;
+                let covered = &pages[(region.address / PAGE) as usize..(next_address / PAGE) as usize];
                 match region.content {
                     Content::File { offset, .. } => {
                         prop_assert_eq!(offset, region.address);
@@ -149,8 +189,12 @@ mod tests {
                     Content::Copied { .. } => {}
                     Content::Zeros => prop_assert!(false),
                 }
+                if let Content::Mapped { offset } | Content::Copied { offset } = region.content {
+                    prop_assert_eq!(offset, next_offset);
+                    next_offset += region.len;
+                }
             }
-            prop_assert_eq!(next, mapping.addresses.end);
+            prop_assert_eq!((next_address, next_offset), (mapping.addresses.end, layout.saved_bytes));
         }
     }
 }

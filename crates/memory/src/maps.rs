@@ -11,10 +11,13 @@ pub struct Mapping {
     pub protection: u32,
     pub is_shared: bool,
     pub offset: u64,
+    pub inode: u64,
     /// A path, a name in brackets, or nothing.
     pub name: String,
     /// The kernel's two-letter codes.
     pub flags: Vec<String>,
+    pub has_anonymous_pages: bool,
+    pub has_swapped_pages: bool,
 }
 
 impl Mapping {
@@ -26,6 +29,10 @@ impl Mapping {
         self.name.starts_with('/')
     }
 
+    pub fn is_vdso(&self) -> bool {
+        self.name == "[vdso]" || self.name.starts_with("[vvar")
+    }
+
     pub fn len(&self) -> u64 {
         self.addresses.end - self.addresses.start
     }
@@ -33,13 +40,18 @@ impl Mapping {
 
 pub fn read(pid: Pid) -> io::Result<Vec<Mapping>> {
     let mut mappings: Vec<Mapping> = Vec::new();
-    for line in std::fs::read_to_string(format!("/proc/{pid}/smaps"))?.lines() {
+    for line in String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/smaps"))?).lines() {
         if let Some(mapping) = parse(line) {
             mappings.push(mapping);
-        } else if let Some(flags) = line.strip_prefix("VmFlags:")
+        } else if let Some((name, value)) = line.split_once(':')
             && let Some(last) = mappings.last_mut()
         {
-            last.flags = flags.split_whitespace().map(Into::into).collect();
+            match name {
+                "VmFlags" => last.flags = value.split_whitespace().map(Into::into).collect(),
+                "Anonymous" => last.has_anonymous_pages = value.trim() != "0 kB",
+                "Swap" => last.has_swapped_pages = value.trim() != "0 kB",
+                _ => {}
+            }
         }
     }
     Ok(mappings)
@@ -62,7 +74,8 @@ fn parse(line: &str) -> Option<Mapping> {
         protection,
         is_shared: access.ends_with('s'),
         offset: hex(fields.next()?)?,
-        name: fields.nth(2).unwrap_or_default().trim_start().into(),
-        flags: Vec::new(),
+        inode: fields.nth(1)?.parse().ok()?,
+        name: fields.next().unwrap_or_default().trim_start().into(),
+        ..Mapping::default()
     })
 }

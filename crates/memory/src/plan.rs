@@ -21,6 +21,8 @@ const ARGUMENTS: u64 = RESERVED.start + (2 << 30);
 
 const READ_WRITE: u64 = (libc::PROT_READ | libc::PROT_WRITE) as u64;
 const FIXED_PRIVATE: u64 = (libc::MAP_FIXED | libc::MAP_PRIVATE) as u64;
+/// The kernel cuts a read short at 2 GiB.
+const LONGEST_READ: u64 = 1 << 30;
 const SIGNAL_SET_BYTES: u64 = 8;
 const ARCH_SET_FS: u64 = 0x1002;
 
@@ -29,16 +31,32 @@ pub struct Start<'a> {
     pub executable: &'a CStr,
     pub argv: &'a [CString],
     pub env: &'a [CString],
-    /// If a step fails, the program is executed again, with these variables.
-    pub cold_env: &'a [CString],
+    /// If a step fails, the program is executed again, with these variables. Without them, it exits.
+    pub cold_env: Option<&'a [CString]>,
     pub pid: u32,
-    /// The descriptor of the restorer itself. All from the lowest of these three kinds upward are closed in the end.
+    /// This and all above it are closed in the end. The next three are among those.
+    pub first_own_descriptor: RawFd,
+    /// The descriptor of the restorer itself.
     pub restorer: RawFd,
     pub memory_file: RawFd,
     /// One for each of the process's files.
     pub files: &'a [RawFd],
-    /// Where the saved pages begin in the memory file.
-    pub pages_at: u64,
+    /// What else is to be done, once the memory is in place.
+    pub before_closing: &'a [Call],
+    pub after_closing: &'a [Call],
+}
+
+pub struct Call {
+    pub number: c_long,
+    pub arguments: Vec<u64>,
+    /// Unless it is empty, its address is one more argument.
+    pub data: Vec<u8>,
+}
+
+impl Call {
+    pub fn new(number: c_long, arguments: &[u64]) -> Self {
+        Self { number, arguments: arguments.into(), data: Vec::new() }
+    }
 }
 
 struct Plan<'a> {
@@ -50,7 +68,7 @@ struct Plan<'a> {
 
 pub fn plan(process: &Process, start: &Start<'_>) -> Vec<u8> {
     let mut plan = Plan { start, bytes: vec![0; PAGE as usize], steps: Vec::new() };
-    plan.start_cold();
+    plan.give_up();
     let fallback = plan.end_steps(None);
 
     plan.clear_address_space(process);
@@ -122,17 +140,27 @@ impl Plan<'_> {
         self.call(libc::SYS_pread64, &[self.start.restorer as u64, address, data.len() as u64, offset]);
     }
 
-    fn close_descriptors(&mut self) {
-        let Start { restorer, memory_file, files, .. } = *self.start;
-        let lowest = files.iter().copied().fold(restorer.min(memory_file), RawFd::min);
-        self.call(libc::SYS_close_range, &[lowest as u64, u32::MAX.into()]);
+    fn add_calls(&mut self, calls: &[Call]) {
+        for Call { number, arguments, data } in calls {
+            let mut arguments = arguments.clone();
+            if !data.is_empty() {
+                arguments.push(self.data(data));
+            }
+            self.call(*number, &arguments);
+        }
     }
 
-    fn start_cold(&mut self) {
-        self.close_descriptors();
-        let executable = self.data(self.start.executable.to_bytes_with_nul());
-        let (argv, env) = (self.strings(self.start.argv), self.strings(self.start.cold_env));
-        self.call(libc::SYS_execve, &[executable, argv, env]);
+    fn close_descriptors(&mut self) {
+        self.call(libc::SYS_close_range, &[self.start.first_own_descriptor as u64, u32::MAX.into()]);
+    }
+
+    fn give_up(&mut self) {
+        if let Some(cold_env) = self.start.cold_env {
+            self.close_descriptors();
+            let executable = self.data(self.start.executable.to_bytes_with_nul());
+            let (argv, env) = (self.strings(self.start.argv), self.strings(cold_env));
+            self.call(libc::SYS_execve, &[executable, argv, env]);
+        }
         self.call(libc::SYS_exit_group, &[126]);
     }
 
@@ -155,9 +183,10 @@ impl Plan<'_> {
     fn map(&mut self, region: &Region) {
         let Region { address, len, .. } = *region;
         let protection = u64::from(region.protection);
-        let flags = FIXED_PRIVATE | u64::from(region.flags);
+        let is_shared = region.flags & libc::MAP_SHARED as u32 != 0;
+        let flags = u64::from(region.flags) | if is_shared { libc::MAP_FIXED as u64 } else { FIXED_PRIVATE };
         let anonymous = flags | libc::MAP_ANONYMOUS as u64;
-        let (memory_file, pages_at) = (self.start.memory_file as u64, self.start.pages_at);
+        let memory_file = self.start.memory_file as u64;
         match region.content {
             Content::Zeros => {
                 self.call(libc::SYS_mmap, &[address, len, protection, anonymous]);
@@ -167,11 +196,14 @@ impl Plan<'_> {
                 self.call(libc::SYS_mmap, &[address, len, protection, flags, file, offset]);
             }
             Content::Mapped { offset } => {
-                self.call(libc::SYS_mmap, &[address, len, protection, flags, memory_file, pages_at + offset]);
+                self.call(libc::SYS_mmap, &[address, len, protection, flags, memory_file, offset]);
             }
             Content::Copied { offset } => {
                 self.call(libc::SYS_mmap, &[address, len, READ_WRITE, anonymous]);
-                self.call(libc::SYS_pread64, &[memory_file, address, len, pages_at + offset]);
+                for done in (0..len).step_by(LONGEST_READ as usize) {
+                    let part = LONGEST_READ.min(len - done);
+                    self.call(libc::SYS_pread64, &[memory_file, address + done, part, offset + done]);
+                }
                 if protection != READ_WRITE {
                     self.call(libc::SYS_mprotect, &[address, len, protection]);
                 }
@@ -212,7 +244,9 @@ impl Plan<'_> {
         if area != 0 {
             self.call(libc::SYS_rseq, &[area, len, 0, signature]);
         }
+        self.add_calls(self.start.before_closing);
         self.close_descriptors();
+        self.add_calls(self.start.after_closing);
         // These come last, since a cold start would inherit them.
         for (signal, action) in &process.signal_actions {
             let action = self.words(action);

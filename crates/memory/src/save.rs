@@ -1,75 +1,160 @@
-//! Writes a process to a memory file. The process is the child of a `fork` that has not run yet.
+//! Describes the child of a fork, and writes its pages.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use arenite_sys::trace::{Registers, Stop, Tracee};
-use rustix::process::Pid;
-
-use crate::format::{Manifest, PAGE, Process, Thread};
-use crate::inputs::Inputs;
-use crate::layout::{Layout, Page};
+use crate::child::Child;
+use crate::format::{Details, Manifest, MappedFile, PAGE, Process, RESERVED, Thread};
+use crate::layout::{Layout, Source, add_page, is_block_header, split_at_block_headers};
+use crate::mapped_files::{MappedFiles, is_in_memory};
 use crate::maps::{self, Mapping};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
-/// The length of the `syscall` instruction.
-const SYSCALL_BYTES: u64 = 2;
+/// A shorter gap between changed pages is saved with them, since each region costs a system call at every restore.
+const SHORTEST_GAP: u64 = 64;
+/// The same within an earlier memory file, where the gaps are worth sharing.
+const SHORTEST_SHARED_GAP: u64 = 8;
 
-/// The process is of no use afterwards.
-pub fn save(child: &Tracee, inputs: Inputs, output: &mut impl Write) -> io::Result<()> {
-    let pid = child.pid();
-    check_descriptors(pid)?;
-    let memory = File::open(format!("/proc/{pid}/mem"))?;
-    let registers = child.registers()?;
-    let mut process = Process {
-        thread: describe_thread(child, &registers)?,
-        signal_actions: signal_actions(child, &registers, &memory)?,
-        auxiliary_vector: fs::read(format!("/proc/{pid}/auxv"))?,
-        ..Process::default()
-    };
-    let mappings = maps::read(pid)?;
-    process.bounds = bounds(pid, &mappings)?;
-    let layout = lay_out(pid, &mappings, &memory, &mut process)?;
-    process.regions = layout.regions;
-    if !process.is_sound(layout.saved_bytes) {
-        return Err(io::Error::other("it uses addresses that the restorer needs"));
-    }
+/// An earlier memory file is used again if the process needs this much of it, and half of all that it has.
+const LEAST_REUSE: u64 = 4 << 20;
 
-    output.write_all(&Manifest { inputs, process }.encode())?;
-    let mut buffer = vec![0; CHUNK_BYTES as usize];
-    for range in layout.saved {
-        for address in range.clone().step_by(CHUNK_BYTES as usize) {
-            let chunk = &mut buffer[..CHUNK_BYTES.min(range.end - address) as usize];
-            memory.read_exact_at(chunk, address)?;
-            output.write_all(chunk)?;
-        }
-    }
-    output.flush()
+/// A memory file that has yet to be written.
+#[derive(Default)]
+pub struct Draft {
+    pub layout: Layout,
+    pub files: MappedFiles,
+    /// The earlier memory files that have to lie beside it.
+    pub earlier: Vec<PathBuf>,
+    process: Process,
 }
 
-fn check_descriptors(pid: Pid) -> io::Result<()> {
-    for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
-        let entry = entry?;
-        if !matches!(entry.file_name().to_str(), Some("0" | "1" | "2")) {
-            return Err(io::Error::other(format!(
-                "it keeps {} open",
-                fs::read_link(entry.path())?.display()
-            )));
+impl Draft {
+    /// `memory_folders` have the memory files that the child may have been restored from.
+    pub fn describe(&mut self, child: &Child, memory_folders: &[PathBuf]) -> io::Result<()> {
+        self.process.thread = describe_thread(child)?;
+        self.process.signal_actions = signal_actions(child)?;
+        self.process.auxiliary_vector = fs::read(child.path("auxv"))?;
+        self.process.bounds = bounds(child)?;
+
+        let page_map = File::open(child.path("pagemap"))?;
+        let mut mappings = Vec::new();
+        let mut unchanged_bytes = BTreeMap::<String, u64>::new();
+        for mapping in maps::read(child.tracee.pid())? {
+            if mapping.name == "[vdso]" {
+                self.process.vdso_address = mapping.addresses.start;
+            }
+            if mapping.is_vdso() {
+                self.process.vdso_parts.push((mapping.addresses.start, mapping.len()));
+                continue;
+            }
+            // An earlier restore has left the second kind.
+            if mapping.name == "[vsyscall]" || RESERVED.contains(&mapping.addresses.start) {
+                continue;
+            }
+            let is_earlier = memory_folders.iter().any(|folder| Path::new(&mapping.name).starts_with(folder));
+            let gap = if is_earlier { SHORTEST_SHARED_GAP } else { SHORTEST_GAP };
+            let changed = changed_pages(&mapping, &page_map, gap)?;
+            if is_earlier {
+                let changed_bytes: u64 = changed.iter().map(|run| run.end - run.start).sum();
+                *unchanged_bytes.entry(mapping.name.clone()).or_default() += mapping.len() - changed_bytes;
+            }
+            mappings.push((mapping, changed));
         }
+
+        let earlier = self.choose_earlier_files(unchanged_bytes);
+        for (mapping, changed) in mappings {
+            match earlier.get(&mapping.name) {
+                Some(index) => self.layout.add(&mapping, Some(*index), &changed),
+                None => self.add_mapping(child, &mapping, &changed)?,
+            }
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Returns the index of each one that is worth keeping, by its path.
+    fn choose_earlier_files(&mut self, unchanged_bytes: BTreeMap<String, u64>) -> BTreeMap<String, usize> {
+        let mut chosen = BTreeMap::new();
+        for (path, bytes) in unchanged_bytes {
+            if fs::metadata(&path).is_ok_and(|file| bytes >= LEAST_REUSE.max(file.len() / 2)) {
+                let name = path.rsplit('/').next().unwrap_or_default();
+                let index = self.files.index_of(MappedFile::Earlier(name.into()));
+                self.earlier.push(path.clone().into());
+                chosen.insert(path, index);
+            }
+        }
+        chosen
+    }
+
+    fn add_mapping(&mut self, child: &Child, mapping: &Mapping, changed: &[Range<u64>]) -> io::Result<()> {
+        if mapping.is_shared {
+            let index = self.files.add_shared(child, mapping, &mut self.layout)?;
+            self.layout.add(mapping, Some(index), &[]);
+        } else if !mapping.is_file() || mapping.name == "/dev/zero" {
+            self.layout.add(mapping, None, changed);
+        } else if let Some(index) = self.files.add_fixed(child, mapping) {
+            self.layout.add(mapping, Some(index), changed);
+        } else if mapping.protection == 0 && !mapping.has_flag("ac") && !is_in_memory(mapping.name.as_ref()) {
+            // It is the gap between two parts of a library, and may lie past the file's end.
+            self.layout.add(mapping, None, changed);
+        } else {
+            self.layout.add(mapping, None, std::slice::from_ref(&mapping.addresses));
+        }
+        Ok(())
+    }
+
+    /// Writes the saved pages, and returns the rest of the file.
+    pub fn write(self, child: &Child, details: impl Details, output: &mut impl Write) -> io::Result<Vec<u8>> {
+        let Self { layout, files, mut process, .. } = self;
+        let mut headers = Vec::new();
+        let mut buffer = vec![0; CHUNK_BYTES as usize];
+        let mut filled = 0;
+        for source in &layout.sources {
+            let (Source::Memory(range) | Source::File(_, range)) = source;
+            let mut at = range.start;
+            while at < range.end {
+                let len = (buffer.len() - filled).min((range.end - at) as usize);
+                let part = &mut buffer[filled..filled + len.next_multiple_of(PAGE as usize)];
+                match source {
+                    Source::Memory(_) => {
+                        child.read(at, part)?;
+                        let pages = part.chunks(PAGE as usize).zip((at..).step_by(PAGE as usize));
+                        headers.extend(
+                            pages.filter(|(page, _)| is_block_header(page)).map(|(_, address)| address),
+                        );
+                    }
+                    Source::File(file, _) => {
+                        file.read_exact_at(&mut part[..len], at)?;
+                        part[len..].fill(0);
+                    }
+                }
+                filled += part.len();
+                at += len as u64;
+                if filled == buffer.len() {
+                    output.write_all(&buffer)?;
+                    filled = 0;
+                }
+            }
+        }
+        output.write_all(&buffer[..filled])?;
+
+        headers.sort_unstable();
+        process.regions = split_at_block_headers(layout.regions, &headers);
+        process.files = files.files;
+        process.unnamed_files = files.unnamed;
+        if !process.is_sound(layout.saved_bytes) {
+            return Err(io::Error::other("it uses addresses that the restorer needs"));
+        }
+        Manifest { details, process }.encode(layout.saved_bytes)
+    }
 }
 
-fn describe_thread(child: &Tracee, at: &Registers) -> io::Result<Thread> {
-    if at.orig_rax != libc::SYS_clone as u64 || at.rdi & libc::CLONE_CHILD_SETTID as u64 == 0 {
-        return Err(io::Error::other("its C library does not fork as glibc does"));
-    }
-    let status = fs::read_to_string(format!("/proc/{}/status", child.pid()))?;
-    let blocked =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigBlk:")?.trim(), 16).ok());
+fn describe_thread(child: &Child) -> io::Result<Thread> {
+    let at = &child.registers;
     Ok(Thread {
         instruction_pointer: at.rip,
         stack_pointer: at.rsp,
@@ -77,118 +162,62 @@ fn describe_thread(child: &Tracee, at: &Registers) -> io::Result<Thread> {
         registers: [
             at.rbx, at.rbp, at.rdi, at.rsi, at.rdx, at.r8, at.r9, at.r10, at.r12, at.r13, at.r14, at.r15,
         ],
-        float_registers: child.float_registers()?.into(),
+        float_registers: child.tracee.float_registers()?.into(),
         // The fourth argument of `clone`.
         id_address: at.r10,
-        rseq: child.rseq()?,
-        blocked_signals: blocked.ok_or(io::ErrorKind::InvalidData)?,
+        rseq: child.tracee.rseq()?,
+        blocked_signals: child.status("SigBlk", 16)?,
     })
 }
 
-/// Only the process itself can ask for these. So it is sent back to its last system call, with other arguments.
-fn signal_actions(child: &Tracee, at: &Registers, memory: &File) -> io::Result<Vec<(u8, [u64; 4])>> {
-    let unused_stack = at.rsp - 1024;
+fn signal_actions(child: &Child) -> io::Result<Vec<(u8, [u64; 4])>> {
+    let changed = child.status("SigCgt", 16)? | child.status("SigIgn", 16)?;
     let mut actions = Vec::new();
-    for signal in 1..=64 {
-        child.set_registers(&Registers {
-            rip: at.rip - SYSCALL_BYTES,
-            rax: libc::SYS_rt_sigaction as u64,
-            rdi: signal.into(),
-            rsi: 0,
-            rdx: unused_stack,
-            r10: size_of::<u64>() as u64,
-            ..*at
-        })?;
-        let stops = [child.resume(0)?, child.resume(0)?];
-        if stops != [Stop::SystemCall; 2] || child.registers()?.rax != 0 {
-            return Err(io::Error::other("its signal handlers cannot be read"));
-        }
-        let action: [u64; 4] = read_words(memory, unused_stack)?;
-        if action[0] != libc::SIG_DFL as u64 {
-            actions.push((signal, action));
-        }
+    for signal in (1..=64u8).filter(|signal| changed >> (signal - 1) & 1 == 1) {
+        child.call(libc::SYS_rt_sigaction, [signal.into(), 0, child.scratch(), size_of::<u64>() as u64])?;
+        actions.push((signal, child.read_words(child.scratch())?));
     }
     Ok(actions)
 }
 
-fn read_words<const COUNT: usize>(file: &File, offset: u64) -> io::Result<[u64; COUNT]> {
-    let mut words = [[0; 8]; COUNT];
-    file.read_exact_at(words.as_flattened_mut(), offset)?;
-    Ok(words.map(u64::from_ne_bytes))
-}
-
-fn bounds(pid: Pid, mappings: &[Mapping]) -> io::Result<[u64; 7]> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+fn bounds(child: &Child) -> io::Result<[u64; 7]> {
+    let stat = String::from_utf8_lossy(&fs::read(child.path("stat"))?).into_owned();
     let after_name: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
     // By the numbers in proc_pid_stat(5), where the name is the second.
     let field = |number: usize| -> io::Result<u64> {
         let value = after_name.get(number - 3).and_then(|text| text.parse().ok());
         Ok(value.ok_or(io::ErrorKind::InvalidData)?)
     };
-    let heap_end = match mappings.iter().rfind(|mapping| mapping.name == "[heap]") {
-        Some(heap) => heap.addresses.end,
-        None => field(47)?,
-    };
+    let heap_end = child.call(libc::SYS_brk, [0; 4])?;
     Ok([field(26)?, field(27)?, field(45)?, field(46)?, field(47)?, heap_end, field(28)?])
 }
 
-/// Also notes the vDSO and the mapped files in `process`.
-fn lay_out(pid: Pid, mappings: &[Mapping], memory: &File, process: &mut Process) -> io::Result<Layout> {
-    let page_map = File::open(format!("/proc/{pid}/pagemap"))?;
-    let mut layout = Layout::default();
-    for mapping in mappings {
-        if mapping.name == "[vsyscall]" {
-            continue;
-        }
-        if mapping.name == "[vdso]" {
-            process.vdso_address = mapping.addresses.start;
-        }
-        if mapping.name == "[vdso]" || mapping.name.starts_with("[vvar") {
-            process.vdso_parts.push((mapping.addresses.start, mapping.len()));
-            continue;
-        }
-        if mapping.is_shared && mapping.has_flag("mw") {
-            return Err(io::Error::other(format!(
-                "it shares memory with other processes ({})",
-                mapping.name
-            )));
-        }
-        let file = if mapping.is_file() { Some(index_of(&mapping.name, &mut process.files)?) } else { None };
-        layout.add(mapping, file, &classify_pages(mapping, &page_map, memory)?);
-    }
-    Ok(layout)
-}
-
-fn index_of(name: &str, files: &mut Vec<PathBuf>) -> io::Result<usize> {
-    let path = PathBuf::from(name);
-    if let Some(index) = files.iter().position(|file| *file == path) {
-        return Ok(index);
-    }
-    if !path.is_file() {
-        return Err(io::Error::other(format!("it has mapped {name}, which is not a file")));
-    }
-    files.push(path);
-    Ok(files.len() - 1)
-}
-
-fn classify_pages(mapping: &Mapping, page_map: &File, memory: &File) -> io::Result<Vec<Page>> {
+/// The addresses whose pages are neither a file's nor untouched.
+fn changed_pages(mapping: &Mapping, page_map: &File, shortest_gap: u64) -> io::Result<Vec<Range<u64>>> {
     const PRESENT_OR_SWAPPED: u64 = 3 << 62;
     const OF_A_FILE: u64 = 1 << 61;
-    /// In glibc's header of a block: the flag for one that has a mapping to itself.
-    const IS_MAPPED: u64 = 2;
+    const GUARD: u64 = 1 << 58;
+    const ENTRIES_AT_ONCE: u64 = 32 << 10;
 
-    let mut entries = vec![[0; 8]; (mapping.len() / PAGE) as usize];
-    page_map.read_exact_at(entries.as_flattened_mut(), mapping.addresses.start / PAGE * 8)?;
-    let mut pages = Vec::with_capacity(entries.len());
-    for (entry, address) in entries.into_iter().zip(mapping.addresses.clone().step_by(PAGE as usize)) {
-        let entry = u64::from_ne_bytes(entry);
-        if entry & PRESENT_OR_SWAPPED == 0 || entry & OF_A_FILE != 0 {
-            pages.push(Page::Unchanged);
-            continue;
-        }
-        let [padding, size] = read_words(memory, address)?;
-        let is_header = padding == 0 && size > PAGE && size % PAGE == IS_MAPPED;
-        pages.push(if is_header { Page::BlockHeader } else { Page::Changed });
+    let mut runs = Vec::new();
+    if mapping.is_shared || !(mapping.has_anonymous_pages || mapping.has_swapped_pages) {
+        return Ok(runs);
     }
-    Ok(pages)
+    let mut gap = shortest_gap;
+    for start in mapping.addresses.clone().step_by((ENTRIES_AT_ONCE * PAGE) as usize) {
+        let mut entries = vec![[0; 8]; ENTRIES_AT_ONCE.min((mapping.addresses.end - start) / PAGE) as usize];
+        page_map.read_exact_at(entries.as_flattened_mut(), start / PAGE * 8)?;
+        for (entry, address) in
+            entries.into_iter().map(u64::from_ne_bytes).zip((start..).step_by(PAGE as usize))
+        {
+            if entry & GUARD != 0 {
+                // It cannot be read, so no run may cover it.
+                gap = 0;
+            } else if entry & PRESENT_OR_SWAPPED != 0 && entry & OF_A_FILE == 0 {
+                add_page(&mut runs, address, gap);
+                gap = shortest_gap;
+            }
+        }
+    }
+    Ok(runs)
 }

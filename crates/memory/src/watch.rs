@@ -28,8 +28,8 @@ use elf::endian::LittleEndian;
 use rustix::process::{Pid, Signal};
 
 use crate::inputs::{self, Environment, Inputs, Look};
-use crate::maps;
 use crate::system_calls::{Effect, PathArgument, effect};
+use crate::{maps, threads};
 
 /// A program must do without what it has written in such a folder, so a restored one can too.
 const CACHE_FOLDERS: [&str; 3] = ["__pycache__", ".cache", ".config"];
@@ -95,6 +95,7 @@ impl Watcher {
                     self.inputs.read_variables.insert(program.read_text(program.tracee.registers()?.rdi)?);
                 }
                 Stop::Signal(other) => signal = other,
+                Stop::Halted(_) => {}
                 Stop::Forked(child) if program.has_asked_for_save => {
                     program.check_saveable()?;
                     self.add_mapped_files(child)?;
@@ -259,14 +260,8 @@ impl Program {
             ));
         }
         let pid = self.tracee.pid();
-        for task in fs::read_dir(format!("/proc/{pid}/task"))? {
-            let task = task?;
-            // One that has just been joined may still be listed. jemalloc does without its own after a fork.
-            let Ok(name) = fs::read_to_string(task.path().join("comm")) else { continue };
-            let is_exiting = fs::read(task.path().join("cmdline")).unwrap_or_default().is_empty();
-            if task.file_name() != *pid.to_string() && !is_exiting && !name.starts_with("jemalloc") {
-                return Err(io::Error::other(format!("it has started a thread ({})", name.trim())));
-            }
+        if let Some((_, name)) = threads::others(pid)?.first() {
+            return Err(io::Error::other(format!("it has started a thread ({name})")));
         }
         // One is the child that is to be saved.
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();

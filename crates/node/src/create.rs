@@ -5,15 +5,18 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use arenite_builder::images::parse_name;
 use arenite_catalog::{
-    DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, OwnResources, Record, Settings, State,
+    DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, OwnResources, Record, Settings, Snapshot, State,
 };
 use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
 use arenite_egress::Policy;
 use arenite_image::Image;
+use arenite_image::memory::Memory;
 use arenite_isolation::Backend;
 use arenite_sandbox::{LimitRequest, PythonOptions, check_variable};
 
+use crate::copy::KeepMemory;
 use crate::defaults::HOST_USER;
 use crate::node::Node;
 use crate::owner::{Creation, Owner};
@@ -31,7 +34,7 @@ pub enum UserChoice {
     Named(String),
 }
 
-/// What is left out gets the server's default.
+/// What is left out gets its snapshot's value, or else the server's default.
 #[derive(Default)]
 pub struct CreateRequest {
     /// By default the id.
@@ -40,6 +43,8 @@ pub struct CreateRequest {
     pub id: Option<String>,
     /// An image or a snapshot, as [`Node::find_image`] gives it.
     pub image: Option<Image>,
+    /// For a snapshot.
+    pub memory: KeepMemory,
     pub backend: Option<Backend>,
     pub user: UserChoice,
     pub sudo: bool,
@@ -68,10 +73,15 @@ pub(crate) struct NewSandbox {
     pub id: Option<String>,
     pub settings: Settings,
     pub image: Option<Arc<Image>>,
+    pub memory: Option<Memory>,
     /// The refusal, if it has to keep all files and the data folder turns out not to allow that.
     pub needs_to_keep_all: Option<&'static str>,
     /// A fork's image is made for it, so no later create could take a spare like it.
     pub is_fork: bool,
+}
+
+pub(crate) fn missing_snapshot(name: &str) -> Error {
+    ErrorKind::NotFound.error(format!("there is no snapshot {name:?}; `arenite snapshot ls` lists them"))
 }
 
 impl Node {
@@ -117,14 +127,25 @@ impl Node {
 
     async fn apply_defaults(&self, request: CreateRequest) -> Result<NewSandbox> {
         self.check_may_grant(&request.resources)?;
-        let backend = self.choose_backend(request.backend)?;
+        let mut backend = self.choose_backend(request.backend)?;
         for (name, value) in &request.env {
             check_variable(name.as_ref(), value.as_ref())?;
         }
-        let image = match request.image {
-            Some(image) => image,
-            None => self.default_image(Some(backend)).await?,
+        let Snapshot { image, settings: source, mut memory } = match request.image {
+            Some(image) => self.whole_snapshot(image).await?,
+            None => Snapshot::of_image(self.default_image(Some(backend)).await?),
         };
+        if request.memory == KeepMemory::No {
+            memory = None;
+        }
+        if let Some(source) = &source
+            && request.backend.is_none()
+            && memory.as_ref().is_some_and(|memory| memory.layer.is_some())
+            && source.backend > backend
+        {
+            backend = source.backend;
+        }
+        let source_user = image.config.user.clone();
         let user = match (request.user, &image.config.user) {
             (UserChoice::Named(user), _) => user,
             (_, Some(user)) => user.clone(),
@@ -153,11 +174,13 @@ impl Node {
             let target = Target { defaults: &self.services.defaults, image: image.as_deref(), backend };
             resources = self.services.provisioner.grant(request.resources, target).await?;
         }
-        let settings = Settings {
+        let mut settings = Settings {
             backend,
             user,
             sudo: request.sudo,
-            limits: request.limits.over(self.default_limits()),
+            limits: request
+                .limits
+                .over(source.as_ref().map_or(self.default_limits(), |source| source.limits)),
             network: request.network.unwrap_or(Policy::PUBLIC),
             env: request.env,
             id_variables: request.id_variables,
@@ -170,14 +193,57 @@ impl Node {
             published: BTreeMap::new(),
             notes: request.notes,
         };
+        if let Some(source) = &source {
+            source.add_variables_to(&mut settings);
+            if let Some(memory) = memory.as_mut().filter(|memory| memory.layer.is_some())
+                && let Some(why) = source.find_mismatch(source_user.as_deref(), &settings)
+            {
+                if request.memory == KeepMemory::Required {
+                    return Err(Error::invalid(format!("the snapshot's memory cannot be used, since {why}")));
+                }
+                memory.give_up(why);
+            }
+        }
         Ok(NewSandbox {
             name: request.name,
             id: request.id,
             settings,
             image,
+            memory,
             needs_to_keep_all,
             is_fork: false,
         })
+    }
+
+    /// Adds what only a snapshot has, if the image is one of this workspace's.
+    async fn whole_snapshot(&self, image: Image) -> Result<Snapshot> {
+        if image.source.is_none() {
+            return Ok(Snapshot::of_image(image));
+        }
+        let snapshot = self.describe_snapshot(&image.name).await;
+        if snapshot.as_ref().is_ok_and(|found| found.image.created == image.created) {
+            return snapshot;
+        }
+        if let Ok(Some(reference)) = parse_name(&image.name)
+            && self
+                .images()
+                .find_stored(&reference)
+                .await?
+                .is_some_and(|found| found.created == image.created)
+        {
+            // It was only made from a snapshot.
+            return Ok(Snapshot::of_image(image));
+        }
+        // It has just been replaced or removed.
+        snapshot
+    }
+
+    pub async fn describe_snapshot(&self, name: &str) -> Result<Snapshot> {
+        self.services
+            .catalog
+            .snapshot(self.workspace_name(), name)
+            .await?
+            .ok_or_else(|| missing_snapshot(name))
     }
 
     /// Must not be cancelled, or a record could be left with no owner.
@@ -223,16 +289,16 @@ impl Node {
         }
     }
 
-    /// `None` if it cannot take a spare, which has its id already.
+    /// `None` if it cannot take a spare, which has its id already, and has been launched without memory.
     fn shape_of(&self, new: &NewSandbox) -> Option<Shape> {
-        if new.id.is_some() || new.is_fork {
+        if new.id.is_some() || new.is_fork || new.memory.is_some() {
             return None;
         }
         Shape::of(self.workspace_name(), &new.settings, new.image.as_ref())
     }
 
     fn new_record(&self, new: NewSandbox, spare: Option<&Spare>) -> Record {
-        let NewSandbox { name, id, mut settings, image, .. } = new;
+        let NewSandbox { name, id, mut settings, image, memory, .. } = new;
         let id = id.or(spare.map(|spare| spare.id.clone())).unwrap_or_else(sandbox_id);
         for variable in &settings.id_variables {
             settings.env.insert(variable.clone(), id.clone());
@@ -251,6 +317,9 @@ impl Node {
             started: None,
             executions: 0,
             error: None,
+            memory,
+            restored_from: None,
+            not_carried: Vec::new(),
         }
     }
 }

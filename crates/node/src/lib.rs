@@ -6,6 +6,7 @@
 
 mod audit;
 mod client_sandboxes;
+mod copy;
 mod create;
 mod defaults;
 mod lifecycle;
@@ -28,6 +29,7 @@ mod workspaces;
 
 pub use audit::Meters;
 pub use client_sandboxes::{ABANDONED_AFTER, ClientSandboxes};
+pub use copy::KeepMemory;
 pub use create::{CreateRequest, UserChoice};
 pub use defaults::{HOST_USER, ServerDefaults};
 pub use node::Node;

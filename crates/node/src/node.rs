@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arenite_builder::build::{Build, Builds, RunningBuild};
 use arenite_builder::images::{Images, Reference};
-use arenite_catalog::{Record, State};
+use arenite_catalog::Record;
 use arenite_common::{ErrorKind, KeyedMutex, Result, lock};
 use arenite_isolation::{Backend, Limits, Unenforced};
 
@@ -171,11 +171,13 @@ impl Node {
 
     /// How many sandboxes there are in each state that clients are shown.
     pub fn count_by_state(&self) -> BTreeMap<&'static str, u64> {
-        let mut counts = BTreeMap::from(State::SHOWN.map(|state| (state.name(), 0)));
-        for state in
-            self.services.registry.scan(self.workspace_name(), "", usize::MAX, |record| Some(record.state))
+        let mut counts = BTreeMap::from(Record::STATE_NAMES.map(|name| (name, 0)));
+        for state in self
+            .services
+            .registry
+            .scan(self.workspace_name(), "", usize::MAX, |record| Some(record.state_name()))
         {
-            *counts.entry(state.name()).or_default() += 1;
+            *counts.entry(state).or_default() += 1;
         }
         counts
     }
@@ -194,7 +196,9 @@ impl Node {
             return Err(ErrorKind::NotFound.error("no port is published there"));
         };
         let Some(mut session) = sandbox.session() else {
-            return Err(ErrorKind::WrongState.error(format!("the sandbox is {}", sandbox.state().name())));
+            return Err(
+                ErrorKind::WrongState.error(format!("the sandbox is {}", sandbox.record().state_name()))
+            );
         };
         session.secret = Some(secret.into());
         Ok((session, port))

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use arenite_catalog::{Record, Settings, State};
 use arenite_common::{Error, ErrorKind, Result, lock};
 use arenite_sandbox::interpreter::{Cell, CellEvents};
-use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language, PendingSnapshot};
+use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use crate::audit::{Audit, Meters, command_line};
+use crate::copy::{Copy, CopyOptions};
 use crate::lifecycle::Verb;
 use crate::samples::Sample;
 
@@ -26,7 +27,7 @@ type SettingsChange = Box<dyn FnOnce(&mut Settings) -> Result<()> + Send>;
 pub(crate) enum Request {
     Do(Verb),
     Change(SettingsChange),
-    Copy(oneshot::Sender<Result<PendingSnapshot>>),
+    Copy(CopyOptions, oneshot::Sender<Result<Copy>>),
     /// The server is about to exit: do nothing more.
     Retire,
 }
@@ -46,7 +47,7 @@ pub(crate) struct Published {
     /// Present while the sandbox runs or is paused.
     pub instance: Option<Instance>,
     pub enforcer: Option<Arc<DiskEnforcer>>,
-    /// While its files are being copied, new work waits for the owner.
+    /// While its files or its memory are being copied, new work waits for the owner.
     pub is_being_copied: bool,
     pub sessions: usize,
     pub last_active: Instant,
@@ -165,6 +166,16 @@ impl Sandbox {
         self.ask(Request::Do(Verb::Pause)).await.map(drop)
     }
 
+    /// A pause that is a suspend where that loses nothing.
+    pub async fn park(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Park)).await.map(drop)
+    }
+
+    /// Writes its memory to the disk, and ends its processes. The next start or use goes on from there.
+    pub async fn suspend(&self) -> Result<()> {
+        self.ask(Request::Do(Verb::Suspend)).await.map(drop)
+    }
+
     /// A pause that keeps all of its files, and none of its processes.
     pub async fn archive(&self) -> Result<()> {
         self.ask(Request::Do(Verb::Archive)).await.map(drop)
@@ -249,12 +260,17 @@ impl Sandbox {
     /// Ends once the sandbox is paused, when nothing that was asked of it would be answered.
     pub fn paused(&self) -> impl Future<Output = ()> + use<> {
         let (sandbox, mut changes) = (self.clone(), self.changes.subscribe());
-        async move { while sandbox.state() != State::Paused && changes.changed().await.is_ok() {} }
+        async move { while !sandbox.is_paused_with_memory() && changes.changed().await.is_ok() {} }
     }
 
-    pub(crate) async fn copy_files(&self) -> Result<PendingSnapshot> {
+    fn is_paused_with_memory(&self) -> bool {
+        let record = &self.published().record;
+        record.state == State::Paused || (record.settings.life.paused_at.is_some() && record.memory.is_some())
+    }
+
+    pub(crate) async fn copy(&self, options: CopyOptions) -> Result<Copy> {
         let (sender, copied) = oneshot::channel();
-        self.ask(Request::Copy(sender)).await?;
+        self.ask(Request::Copy(options, sender)).await?;
         copied.await.map_err(|_| self.gone())?
     }
 

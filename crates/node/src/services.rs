@@ -29,6 +29,8 @@ pub struct Services {
     pub meters: Option<Arc<dyn Meters>>,
     /// Bounds the threads and processes that stops take, as at a shutdown.
     pub stops: Semaphore,
+    /// Bounds how many sandboxes save their memory at once, as at a shutdown.
+    pub saves: Semaphore,
     /// Bounds the descriptors that sandboxes take while their programs end.
     pub endings: Semaphore,
     pub is_closing: AtomicBool,

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arenite_catalog::{IfTaken, NewImage, Settings, Shelf, State, Timer};
+use arenite_catalog::{IfTaken, Settings, Shelf, Snapshot, SourceSettings, State, Timer};
 use arenite_common::{Context, Error, ErrorKind, Result, random_hex};
 use arenite_image::Image;
+use arenite_image::memory::Memory;
 use arenite_image::store::Staging;
 use tokio::task::{JoinSet, block_in_place};
 
-use crate::create::NewSandbox;
+use crate::copy::{Copy, CopyOptions, KeepMemory};
+use crate::create::{NewSandbox, missing_snapshot};
 use crate::node::Node;
 use crate::sandbox::Sandbox;
 
@@ -21,6 +23,7 @@ pub struct ForkRequest {
     /// Each fork's name is this and a random ending. By default it is the fork's id.
     pub name_prefix: Option<String>,
     pub timeout: ForkTimeout,
+    pub memory: KeepMemory,
 }
 
 #[derive(Clone, Copy)]
@@ -32,11 +35,15 @@ pub enum ForkTimeout {
     Set(Duration),
 }
 
-/// An image of the sandbox as it is now, under the name of the image that it began with, and what holds its layers.
-async fn capture(sandbox: &Sandbox) -> Result<(Staging, Image)> {
+/// The sandbox as it is now, under the name of the image that it began with, and what holds its layers.
+async fn capture(sandbox: &Sandbox, options: CopyOptions) -> Result<(Snapshot, Vec<Staging>)> {
     let record = sandbox.record();
-    let captured = async { sandbox.copy_files().await?.finish().await };
-    let (staging, mut image) = captured.await.map_err(|error| match sandbox.state() {
+    let captured = async {
+        let Copy { files, memory, memory_hold } = sandbox.copy(options).await?;
+        let (staging, image) = files.await.step("copy the files")??;
+        Ok::<_, Error>((image, memory, memory_hold.into_iter().chain([staging]).collect()))
+    };
+    let (mut image, memory, holds) = captured.await.map_err(|error| match sandbox.state() {
         State::Deleting => sandbox.gone(),
         _ => error.during(format_args!("take a snapshot of {:?}", record.name)),
     })?;
@@ -46,12 +53,8 @@ async fn capture(sandbox: &Sandbox) -> Result<(Staging, Image)> {
     image.source = Some((record.name, image.name.clone()));
     image.created = SystemTime::now();
     image.digest = None;
-    image.config.user = Some(record.settings.user);
-    Ok((staging, image))
-}
-
-fn missing(name: &str) -> Error {
-    ErrorKind::NotFound.error(format!("there is no snapshot {name:?}; `arenite snapshot ls` lists them"))
+    image.config.user = Some(record.settings.user.clone());
+    Ok((Snapshot { image, memory, settings: Some(SourceSettings::of(record.settings)) }, holds))
 }
 
 fn settings_of_fork(mut settings: Settings, timeout: ForkTimeout) -> Settings {
@@ -71,7 +74,13 @@ fn settings_of_fork(mut settings: Settings, timeout: ForkTimeout) -> Settings {
 
 impl Node {
     /// Returns once the snapshot is safely on disk.
-    pub async fn snapshot(&self, sandbox: &Sandbox, name: &str, replace: bool) -> Result<Image> {
+    pub async fn snapshot(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        replace: bool,
+        memory: KeepMemory,
+    ) -> Result<Snapshot> {
         let taken = || {
             ErrorKind::AlreadyExists
                 .error(format!("snapshot {name:?} already exists; remove it, or choose another name"))
@@ -79,29 +88,34 @@ impl Node {
         if !replace && self.find_snapshot(name).await.is_ok() {
             return Err(taken());
         }
-        let (staging, image) = capture(sandbox).await?;
-        let new = NewImage {
-            shelf: Shelf::Snapshots,
-            key: name.into(),
-            image: Image { name: name.into(), ..image },
-            if_taken: if replace { IfTaken::Replace } else { IfTaken::Refuse },
-            excused_bytes: 0,
+        let stored = async {
+            let (mut snapshot, holds) = capture(sandbox, CopyOptions { memory, is_durable: true }).await?;
+            snapshot.image.name = name.into();
+            let if_taken = if replace { IfTaken::Replace } else { IfTaken::Refuse };
+            let stored =
+                self.services.catalog.put_snapshot(self.workspace_name(), snapshot.clone(), if_taken, holds);
+            stored.await.map_err(|error| match error.kind {
+                ErrorKind::AlreadyExists => taken(),
+                ErrorKind::Exhausted => error,
+                _ => error.during("store the snapshot"),
+            })?;
+            Ok(snapshot)
         };
-        let stored = self.services.catalog.put_image(self.workspace_name(), new, staging).await;
+        let stored = stored.await;
         self.images().free_evicted_layers().await;
         if replace || stored.is_err() {
             self.images().collector().request();
         }
-        stored.map_err(|error| match error.kind {
-            ErrorKind::AlreadyExists => taken(),
-            ErrorKind::Exhausted => error,
-            _ => error.during("store the snapshot"),
-        })
+        stored
     }
 
     pub async fn find_snapshot(&self, name: &str) -> Result<Image> {
-        let found = self.services.catalog.image(self.workspace_name(), Shelf::Snapshots, name).await?;
-        found.ok_or_else(|| missing(name))
+        Ok(self.describe_snapshot(name).await?.image)
+    }
+
+    /// By name.
+    pub async fn describe_snapshots(&self) -> Result<Vec<Snapshot>> {
+        self.services.catalog.snapshots(self.workspace_name()).await
     }
 
     /// By name.
@@ -112,20 +126,25 @@ impl Node {
     /// Its layers go once no sandbox lies on them.
     pub async fn remove_snapshot(&self, name: &str) -> Result<()> {
         if !self.services.catalog.remove_image(self.workspace_name(), Shelf::Snapshots, name).await? {
-            return Err(missing(name));
+            return Err(missing_snapshot(name));
         }
         self.images().collector().request();
         Ok(())
     }
 
-    /// Makes sandboxes with the files and the settings of one: all that were asked for, or none.
+    /// Makes sandboxes with the files, the memory and the settings of one: all that were asked for, or none.
     pub async fn fork(&self, sandbox: &Sandbox, request: ForkRequest) -> Result<Vec<Sandbox>> {
         let (node, sandbox) = (self.clone(), sandbox.clone());
         // A request that is dropped must not leave some of them.
         let fork = tokio::spawn(async move {
-            let (staging, image) = capture(&sandbox).await?;
-            let forks = node.add_forks(sandbox.record().settings, image.into(), request).await;
-            block_in_place(|| drop(staging));
+            let forks = async {
+                let options = CopyOptions { memory: request.memory, is_durable: false };
+                let (Snapshot { image, memory, .. }, holds) = capture(&sandbox, options).await?;
+                let forks = node.add_forks(sandbox.record().settings, image.into(), memory, request).await;
+                block_in_place(|| drop(holds));
+                forks
+            };
+            let forks = forks.await;
             if forks.is_err() {
                 node.images().collector().request();
             }
@@ -138,6 +157,7 @@ impl Node {
         &self,
         source: Settings,
         image: Arc<Image>,
+        memory: Option<Memory>,
         request: ForkRequest,
     ) -> Result<Vec<Sandbox>> {
         let (mut creates, mut forks, mut failure) = (JoinSet::new(), Vec::new(), None);
@@ -149,6 +169,7 @@ impl Node {
                     id: None,
                     settings: settings_of_fork(source.clone(), request.timeout),
                     image: Some(image.clone()),
+                    memory: memory.clone(),
                     needs_to_keep_all: None,
                     is_fork: true,
                 };

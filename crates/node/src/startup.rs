@@ -123,6 +123,7 @@ impl Node {
             mode,
             meters,
             stops: Semaphore::new(32),
+            saves: Semaphore::new(16),
             endings: Semaphore::new((descriptor_limit() / 32).max(16)),
             is_closing: false.into(),
         });

@@ -13,6 +13,7 @@
 mod accounts;
 mod boot;
 mod command;
+mod contexts;
 mod disk;
 mod files;
 pub mod frame;
@@ -23,6 +24,7 @@ mod usage;
 pub use accounts::*;
 pub use boot::*;
 pub use command::*;
+pub use contexts::*;
 pub use disk::*;
 pub use files::*;
 pub use messages::*;

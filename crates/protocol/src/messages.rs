@@ -1,11 +1,13 @@
 //! The requests that open a connection to the agent, and its replies.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::{
     Account, Change, ColdStart, CommandFilter, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event,
-    FileInfo, Ids, PythonStart, Scope, Stream, TerminalSize, Usage,
+    FileInfo, HeldContext, Ids, PythonStart, SaveContext, Scope, Stream, Survey, TerminalSize, Usage,
 };
 
 pub const VERSION: u32 = 1;
@@ -101,6 +103,12 @@ pub enum Request {
     },
     /// As `Start`. [`Reply::ColdStart`] comes before the events, if the memory file was not used.
     StartPython(Box<CommandSpec>, PythonStart),
+    Survey,
+    /// Is answered with [`Reply::HeldContext`].
+    SaveContext(SaveContext),
+    /// As `Start`, for the context in this memory file. If it cannot be used, [`Reply::ColdStart`] says why, and the
+    /// command fails to start.
+    RestoreContext(Box<CommandSpec>, PathBuf),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -138,6 +146,9 @@ pub enum Reply {
     Account(Account),
     Change(Change),
     ColdStart(ColdStart),
+    Survey(Survey),
+    /// Or the reason why it cannot be saved.
+    HeldContext(Result<HeldContext, String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ mod launch;
 pub mod launcher;
 mod limits;
 mod machine;
+pub mod memory;
 pub mod paths;
 mod report;
 mod resources;

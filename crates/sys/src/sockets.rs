@@ -1,4 +1,4 @@
-//! Descriptors that travel through a socket, and sockets that bind a foreign address.
+//! Descriptors that travel through a socket, a socket's peer, and sockets that bind a foreign address.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -7,8 +7,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
 use crate::errno::check;
@@ -92,4 +92,30 @@ pub fn bind_transparent(socket: BorrowedFd<'_>, address: SocketAddrV4) -> io::Re
     rustix::net::bind(socket, &address)?;
     set(libc::IPPROTO_TCP, libc::TCP_REPAIR, 0)?;
     set(libc::SOL_SOCKET, libc::SO_REUSEADDR, 1).map(drop)
+}
+
+/// The inode of the socket that a Unix socket is connected to, given its own. `None` if there is none any more.
+pub fn unix_peer_inode(inode: u32) -> io::Result<Option<u32>> {
+    const BY_FAMILY: u32 = 20;
+    const SHOW_PEER: u32 = 4;
+    const PEER_ATTRIBUTE: u32 = 2;
+    let netlink = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        Some(rustix::net::netlink::SOCK_DIAG),
+    )?;
+    let header = [40, BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16, 0, 0];
+    // A `struct unix_diag_req`, for a socket in any state and with any cookie.
+    let request = [libc::AF_UNIX as u32, u32::MAX, inode, SHOW_PEER, u32::MAX, u32::MAX];
+    let message: Vec<u8> = header.into_iter().chain(request).flat_map(u32::to_le_bytes).collect();
+    rustix::net::send(&netlink, &message, SendFlags::empty())?;
+    let mut answer = [[0; 4]; 16];
+    rustix::net::recv(&netlink, answer.as_flattened_mut(), RecvFlags::DONTWAIT)?;
+    // The header and a `struct unix_diag_msg` take eight words. An attribute begins with its length and its type.
+    let [_, kind, _, _, _, _, _, _, attribute, peer, ..] = answer.map(u32::from_le_bytes);
+    if kind & 0xffff != BY_FAMILY {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    Ok(if attribute >> 16 == PEER_ATTRIBUTE && peer != 0 { Some(peer) } else { None })
 }

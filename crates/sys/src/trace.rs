@@ -1,4 +1,4 @@
-//! Stops, examines and steers a child with `ptrace`.
+//! Stops, examines and steers a process with `ptrace`.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -14,6 +14,8 @@ pub type Registers = user_regs_struct;
 /// The size of the x87 and SSE registers, as `fxsave` stores them.
 pub const FLOAT_REGISTERS: usize = 512;
 
+const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC;
+
 /// Why a tracee is not running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
@@ -24,6 +26,8 @@ pub enum Stop {
     /// It has executed another program.
     Executed,
     Signal(i32),
+    /// Only if it was seized: it is new or has been continued, with SIGTRAP, or else this signal has stopped it.
+    Halted(i32),
     Exited,
 }
 
@@ -38,11 +42,14 @@ impl Tracee {
             command.pre_exec(|| check(libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize)).map(drop))
         };
         let tracee = Self::adopt(Pid::from_child(&command.spawn()?))?;
-        let options = libc::PTRACE_O_TRACESYSGOOD
-            | libc::PTRACE_O_TRACEFORK
-            | libc::PTRACE_O_TRACEEXEC
-            | libc::PTRACE_O_EXITKILL;
-        tracee.request(libc::PTRACE_SETOPTIONS, 0, options as usize)?;
+        tracee.end_with_tracer()?;
+        Ok(tracee)
+    }
+
+    /// Begins to trace a thread that runs, and goes on running. It outlives this process.
+    pub fn seize(pid: Pid) -> io::Result<Self> {
+        let tracee = Self(pid);
+        tracee.request(libc::PTRACE_SEIZE, 0, OPTIONS as usize)?;
         Ok(tracee)
     }
 
@@ -50,9 +57,14 @@ impl Tracee {
     pub fn adopt(pid: Pid) -> io::Result<Self> {
         let tracee = Self(pid);
         match tracee.wait()? {
-            Stop::Signal(_) => Ok(tracee),
+            Stop::Signal(_) | Stop::Halted(_) => Ok(tracee),
             _ => Err(io::Error::other("the process ended before it could be traced")),
         }
+    }
+
+    /// From now on, its process is killed when this one exits. It must be stopped.
+    pub fn end_with_tracer(&self) -> io::Result<()> {
+        self.request(libc::PTRACE_SETOPTIONS, 0, (OPTIONS | libc::PTRACE_O_EXITKILL) as usize)
     }
 
     pub fn pid(&self) -> Pid {
@@ -80,6 +92,21 @@ impl Tracee {
         let mut status = 0;
         // SAFETY: the pointer is valid for the write.
         check(unsafe { libc::waitpid(self.0.as_raw_pid(), &mut status, libc::__WALL) })?;
+        self.stop_of(status)
+    }
+
+    /// `None` while it runs.
+    pub fn try_wait(&self) -> io::Result<Option<Stop>> {
+        let mut status = 0;
+        // SAFETY: the pointer is valid for the write.
+        match check(unsafe { libc::waitpid(self.0.as_raw_pid(), &mut status, libc::__WALL | libc::WNOHANG) })?
+        {
+            0 => Ok(None),
+            _ => self.stop_of(status).map(Some),
+        }
+    }
+
+    fn stop_of(&self, status: i32) -> io::Result<Stop> {
         if !libc::WIFSTOPPED(status) {
             return Ok(Stop::Exited);
         }
@@ -90,6 +117,7 @@ impl Tracee {
                 Ok(Stop::Forked(Pid::from_raw(child as i32).ok_or(io::ErrorKind::InvalidData)?))
             }
             (libc::PTRACE_EVENT_EXEC, _) => Ok(Stop::Executed),
+            (libc::PTRACE_EVENT_STOP, signal) => Ok(Stop::Halted(signal)),
             (_, signal) if signal == libc::SIGTRAP | 0x80 => Ok(Stop::SystemCall),
             (_, signal) => Ok(Stop::Signal(signal)),
         }
@@ -97,8 +125,22 @@ impl Tracee {
 
     /// Gives it `signal`, unless that is zero, and lets it run to its next stop.
     pub fn resume(&self, signal: i32) -> io::Result<Stop> {
-        self.request(libc::PTRACE_SYSCALL, 0, signal as usize)?;
+        self.proceed(signal)?;
         self.wait()
+    }
+
+    /// As [`Self::resume`], but does not wait.
+    pub fn proceed(&self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSCALL, 0, signal as usize)
+    }
+
+    /// Quicker than its file in `/proc`, but stops at the first page that it could not read itself.
+    pub fn read_memory(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let ours = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let theirs = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), ..ours };
+        // SAFETY: the kernel writes only to `buffer`. The other address is the tracee's.
+        let len = check(unsafe { libc::process_vm_readv(self.0.as_raw_pid(), &ours, 1, &theirs, 1, 0) })?;
+        Ok(len as usize)
     }
 
     /// Sends a signal to this very thread. One for the process could go to another, and be handled later.

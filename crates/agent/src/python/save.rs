@@ -47,5 +47,5 @@ pub fn save() -> io::Result<()> {
         module_folders.extend(std::env::split_paths(folders));
     }
     let inputs = watcher.finish(&module_folders)?;
-    arenite_memory::save(&child, inputs, &mut std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?))
+    arenite_memory::save(child, inputs, &mut std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?))
 }

@@ -5,7 +5,7 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_memory::{Environment, Inputs, MemoryFile, Mismatch};
+use arenite_memory::{Environment, Inputs, Mismatch, WarmFile};
 use arenite_protocol::{ColdStart, ImportPath, PythonStart};
 
 use crate::search_path;
@@ -35,7 +35,7 @@ fn try_exec(
         return Err(unsuitable("it has no memory file"));
     };
     let file =
-        MemoryFile::open(path).map_err(|error| stale(format!("its memory file cannot be read: {error}")))?;
+        WarmFile::open(path).map_err(|error| stale(format!("its memory file cannot be read: {error}")))?;
     let variables = parse_variables(env);
     let search_path = variables.get(OsStr::new("PATH")).map(|path| path.as_bytes());
     let executable = file.inputs().executable.clone();

@@ -6,8 +6,8 @@ use rustix::mount::{MountAttrFlags, MountFlags};
 
 use crate::container::step::{PLAIN, READ_ONLY, Step, bind, folder, mount, optional, staged};
 use crate::container::{Plan, PlanInputs};
-use crate::cores;
 use crate::ids::NOBODY;
+use crate::{Restore, cores};
 
 pub fn devices(inputs: &PlanInputs<'_>, plan: &mut Plan) {
     // Shared memory lives here too.
@@ -53,7 +53,9 @@ pub fn proc_and_sys(inputs: &PlanInputs<'_>, plan: &mut Plan) {
     // Root inside owns the agent's entries, and could raise its OOM score.
     plan.steps.push(bind(staged("/proc/1"), staged("/proc/1"), READ_ONLY, None));
     // No namespace covers these. The kernel's command line can hold the machine's name, ids and addresses.
-    for (path, text) in [("/proc/sys/kernel/random/boot_id", new_boot_id()), ("/proc/cmdline", "\n".into())] {
+    let boot_id = inputs.spec.restore.as_ref().and_then(|it| it.boot_id.clone()).unwrap_or_else(new_boot_id);
+    for (path, text) in [("/proc/sys/kernel/random/boot_id", boot_id + "\n"), ("/proc/cmdline", "\n".into())]
+    {
         let own = PathBuf::from(path.replace('/', "-"));
         plan.steps.extend([Step::File(own.clone(), text), bind(own, staged(path), READ_ONLY, None)]);
     }
@@ -82,8 +84,15 @@ pub fn proc_and_sys(inputs: &PlanInputs<'_>, plan: &mut Plan) {
     }
 }
 
+pub fn saved_memory(restore: &Restore, plan: &mut Plan) {
+    plan.steps.push(bind(&restore.folder, staged(Restore::MOUNT_POINT), READ_ONLY, None));
+    // Libraries such as OpenSSL take a new process id for the sign that they have been copied. And an id that a
+    // restored program remembers must not come to mean another process.
+    plan.late_steps.push(Step::Sysctl("kernel/ns_last_pid", restore.last_pid.to_string()));
+}
+
 /// A random UUID, of version 4, as the kernel shows one.
 fn new_boot_id() -> String {
     let hex = arenite_image::random_name();
-    format!("{}-{}-4{}-8{}-{}\n", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
 }

@@ -51,6 +51,9 @@ impl Init for Native {
             plan.steps.push(step::agent_at(step::staged(AGENT_INSIDE)));
         }
         kernel_mounts::proc_and_sys(inputs, plan);
+        if let Some(restore) = &inputs.spec.restore {
+            kernel_mounts::saved_memory(restore, plan);
+        }
     }
 
     fn run(&self, child: &Child<'_>) -> Result<Program, BootFailure> {

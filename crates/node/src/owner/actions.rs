@@ -13,6 +13,8 @@ impl Owner {
             Action::Nothing => Ok(()),
             Action::Launch => self.start().await,
             Action::Freeze => self.set_paused(true).await,
+            Action::Park => self.park().await,
+            Action::Suspend => self.suspend().await,
             Action::Thaw => self.set_paused(false).await,
             Action::End(end) => self.end(end).await,
             Action::Destroy => self.destroy().await,
@@ -28,7 +30,7 @@ impl Owner {
 
     /// As that, but a sandbox that cannot be frozen or thawed does not run on.
     pub(super) async fn carry_out_or_halt(&mut self, action: Action) {
-        if !matches!(action, Action::Freeze | Action::Thaw) {
+        if !matches!(action, Action::Freeze | Action::Park | Action::Thaw) {
             self.carry_out_or_log(action).await;
         } else if self.carry_out(action).await.is_err() {
             self.carry_out_or_log(self.halt()).await;
@@ -40,7 +42,7 @@ impl Owner {
         Action::End(lifecycle::halt(self.sandbox.state(), &self.life()))
     }
 
-    async fn set_paused(&self, paused: bool) -> Result<()> {
+    pub(super) async fn set_paused(&self, paused: bool) -> Result<()> {
         let instance = self.sandbox.instance().ok_or_else(|| self.explain(Refusal::IsStopped))?;
         instance.set_paused(paused).await?;
         self.sandbox.audit.changed(match (self.sandbox.state(), paused) {
@@ -67,6 +69,7 @@ impl Owner {
         let state = match refusal {
             Refusal::Gone => return self.sandbox.gone(),
             Refusal::IsPaused => "is paused; resume it first",
+            Refusal::IsStopped if self.sandbox.record().is_suspended() => "is suspended; resume it first",
             Refusal::IsStopped => "is stopped; start it first",
             Refusal::IsNotPaused => "is not paused",
         };

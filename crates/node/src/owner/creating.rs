@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::Owner;
 use super::start_command::has_start_command;
+use super::starting::Processes;
 use crate::lifecycle::Action;
 use crate::pool::{Spare, remove_spare};
 use crate::sandbox::Sandbox;
@@ -89,10 +90,12 @@ impl Owner {
             // It is being created after all.
             self.commit(|_| {}).await?;
         }
-        self.launch(facts).await?;
+        let processes = self.launch(facts).await?;
         creation.check(&self.sandbox.record())?;
-        self.run_start_command().await?;
-        self.mark_running("created").await
+        if processes == Processes::New {
+            self.run_start_command().await?;
+        }
+        self.mark_running("created", processes).await
     }
 
     fn show_as_running(&self, stored: Record, took: Duration) {

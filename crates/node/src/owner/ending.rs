@@ -6,13 +6,14 @@ use std::time::{Duration, SystemTime};
 use arenite_catalog::{Keep, Record, State};
 use arenite_common::{Context, Result};
 use arenite_isolation::{Area, HeldMounts};
+use arenite_sandbox::memory::PendingMemory;
 use arenite_sandbox::worker::{self, Task};
 use arenite_sandbox::{Instance, Mode};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout};
 
 use super::Owner;
-use crate::lifecycle::End;
+use crate::lifecycle::{End, OnMemory};
 
 /// How long programs have between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -25,25 +26,46 @@ const CLOCK_SLACK: Duration = Duration::from_secs(120);
 const DELETE_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 impl Owner {
-    pub(super) async fn end(&mut self, End { keep, meanwhile, then }: End) -> Result<()> {
-        let state = self.sandbox.state();
+    pub(super) async fn end(&mut self, end: End) -> Result<()> {
+        let saved = if end.memory == OnMemory::Save { self.save_what_can_be(end).await } else { None };
+        self.end_processes(end, saved).await
+    }
+
+    /// `saved` is the memory that has just been stored.
+    pub(super) async fn end_processes(&mut self, end: End, saved: Option<PendingMemory>) -> Result<()> {
+        let End { keep, meanwhile, then, .. } = end;
+        let Record { state, memory, restored_from, .. } = self.sandbox.record();
+        // Saved processes must not run on, and change the files that they go with.
+        let are_processes_saved =
+            memory.as_ref().is_some_and(|it| it.has_all_processes && it.layer.is_some());
+        let discards_memory = end.memory == OnMemory::Discard && memory.is_some();
+        if discards_memory {
+            self.sandbox.published().record.memory = None;
+        }
         if then != State::Stopped {
             self.sandbox.published().record.settings.life.pause();
         }
         if state.is_stopped() && block_in_place(|| self.areas_beyond(keep)).is_empty() {
-            if state != then {
+            if state != then || discards_memory {
                 self.set_state(then).await;
+                self.services.images.collector().request();
             }
             return Ok(());
+        }
+        if let Some(saved) = &saved {
+            saved.keep_contexts_from_running().await;
         }
         let instance = self.withdraw(meanwhile).await;
         let services = self.services.clone();
         let _ending = services.endings.acquire().await;
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
-            self.terminate(&instance).await;
+            if !are_processes_saved {
+                self.terminate(&instance).await;
+            }
             instance.release_network();
         }
+        drop(saved);
         self.detach();
 
         let _turn = services.stops.acquire().await;
@@ -55,9 +77,14 @@ impl Owner {
         services.machine.unmount_soon(mounts);
         cleared.step("stop the sandbox")?;
         if !state.is_stopped() {
-            self.sandbox.audit.changed("stopped");
+            let is_suspend = then == State::Suspended && self.sandbox.record().memory.is_some();
+            self.sandbox.audit.changed(if is_suspend { "suspended" } else { "stopped" });
         }
+        self.sandbox.published().record.restored_from = None;
         self.set_state(then).await;
+        if discards_memory || restored_from.is_some() {
+            services.images.collector().request();
+        }
         synced.map_err(|error| error.during("write the stopped sandbox's files to the disk"))
     }
 
@@ -87,7 +114,7 @@ impl Owner {
     }
 
     /// What earlier starts wrote was synced when they ended.
-    async fn sync_files(&self) -> Result<()> {
+    pub(super) async fn sync_files(&self) -> Result<()> {
         let Record { started, facts, .. } = self.sandbox.record();
         let work_folders = || Area::WORK_FOLDERS.map(String::from).to_vec();
         let home_is_layer = facts.is_some_and(|facts| facts.home_is_layer);
@@ -137,7 +164,7 @@ impl Owner {
         }
         removed.step("delete the sandbox's files")?;
         self.services.catalog.remove_sandbox(record.id.clone()).await?;
-        if record.image.is_some() {
+        if record.image.is_some() || record.memory.is_some() || record.restored_from.is_some() {
             self.services.images.collector().request();
         }
         Ok(())
@@ -148,6 +175,7 @@ impl Owner {
         let instance = {
             let mut published = self.sandbox.published();
             published.record.state = state;
+            published.is_being_copied = false;
             published.instance.take()
         };
         self.set_state(state).await;

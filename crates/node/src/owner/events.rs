@@ -79,7 +79,7 @@ impl Owner {
     /// Whatever fails, the sandbox does not run on.
     async fn expire(&mut self, then: OnExpiry) {
         let action = lifecycle::expire(self.sandbox.state(), &self.life(), then);
-        if action == Action::Freeze {
+        if action == Action::Park {
             // No new session starts from here on.
             self.sandbox.published().record.settings.life.pause();
         }
@@ -119,8 +119,9 @@ impl Owner {
                 return;
             }
             // Under the same lock, so that no session can slip in.
-            published.record.state = State::Stopping;
+            published.is_being_copied = true;
         }
         self.expire(deadline.then).await;
+        self.sandbox.published().is_being_copied = false;
     }
 }

@@ -2,10 +2,12 @@
 //! before it acts on it. Each file here has one part of its work.
 
 mod actions;
+mod copying;
 mod creating;
 mod ending;
 mod events;
 mod requests;
+mod saving;
 mod start_command;
 mod starting;
 

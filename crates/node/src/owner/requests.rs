@@ -4,9 +4,8 @@ use std::time::SystemTime;
 
 use arenite_catalog::{Record, Settings, State};
 use arenite_common::{Error, Result};
-use arenite_sandbox::{Instance, NEEDS_OVERLAY, PendingSnapshot, check_limits_are_enforced};
+use arenite_sandbox::{Instance, NEEDS_OVERLAY, check_limits_are_enforced};
 use tokio::task::block_in_place;
-use tokio::time::Instant;
 
 use super::Owner;
 use crate::lifecycle::{self, Verb};
@@ -21,8 +20,8 @@ impl Owner {
             Request::Do(verb) => return self.follow(verb).await,
             Request::Retire => {}
             _ if self.sandbox.state() == State::Deleting => return Err(self.sandbox.gone()),
-            Request::Copy(sender) => {
-                let copied = self.copy_files().await;
+            Request::Copy(options, sender) => {
+                let copied = self.copy(options).await;
                 if copied.is_ok() {
                     self.sandbox.audit.changed("copied");
                 }
@@ -119,32 +118,5 @@ impl Owner {
         }
         change.finish();
         Ok(())
-    }
-
-    /// A server that dies meanwhile leaves the sandbox frozen, and stored as running: the next one thaws it.
-    async fn copy_files(&self) -> Result<PendingSnapshot> {
-        let Record { state, image, facts, .. } = self.sandbox.record();
-        let facts = facts.ok_or_else(|| Error::invalid(NEEDS_OVERLAY))?;
-        let (images, disk) = (&self.services.images, &self.services.machine.disk);
-        let mut snapshot =
-            PendingSnapshot::prepare(images.store(), image.as_deref(), &facts, &self.folders, disk)?;
-        let (State::Running, Some(instance)) = (state, self.sandbox.instance()) else {
-            snapshot.copy().await?;
-            return Ok(snapshot);
-        };
-        snapshot.copy_ahead(&instance).await?;
-        self.sandbox.published().is_being_copied = true;
-        let copied = match instance.set_paused(true).await {
-            Ok(()) => snapshot.copy().await,
-            failure => failure,
-        };
-        let thawed = instance.set_paused(false).await;
-        let mut published = self.sandbox.published();
-        published.is_being_copied = false;
-        published.last_active = Instant::now();
-        drop(published);
-        thawed?;
-        copied?;
-        Ok(snapshot)
     }
 }

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 
 use arenite_catalog::{Record, State};
 use arenite_common::{Context, ErrorKind, Result};
+use arenite_image::memory::Memory;
 use arenite_isolation::Facts;
+use arenite_sandbox::memory::prepare_restore;
 use arenite_sandbox::{Attached, SandboxSpec, StartKind};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
@@ -13,6 +15,14 @@ use tokio::time::Instant;
 use super::Owner;
 use crate::lifecycle;
 use crate::services::environment;
+
+/// What a launch has brought up.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Processes {
+    New,
+    /// All that the sandbox had. They are paused.
+    Restored,
+}
 
 impl Owner {
     pub(super) async fn start(&mut self) -> Result<()> {
@@ -22,13 +32,16 @@ impl Owner {
         }
         let on_failure = lifecycle::halt(self.sandbox.state(), &self.life());
         self.commit_within_quota(Record { state: State::Starting, ..self.sandbox.record() }).await?;
-        if let Err(error) = self.launch(None).await {
-            self.end(on_failure).await?;
-            return Err(error);
-        }
+        let processes = match self.launch(None).await {
+            Ok(processes) => processes,
+            Err(error) => {
+                self.end(on_failure).await?;
+                return Err(error);
+            }
+        };
         // It runs on whatever becomes of the command, or nobody could reach its files again.
-        let ready = self.run_start_command().await;
-        if let Err(error) = self.mark_running("started").await {
+        let ready = if processes == Processes::New { self.run_start_command().await } else { Ok(()) };
+        if let Err(error) = self.mark_running("started", processes).await {
             self.end(on_failure).await?;
             return Err(error);
         }
@@ -56,17 +69,18 @@ impl Owner {
     }
 
     /// The state is `Creating` or `Starting`, and stays so. With the facts of a `spare`, it runs already.
-    pub(super) async fn launch(&mut self, spare: Option<Facts>) -> Result<()> {
+    pub(super) async fn launch(&mut self, spare: Option<Facts>) -> Result<Processes> {
         self.services.check_open()?;
         let (began, started) = (Instant::now(), SystemTime::now());
         let mut before = self.sandbox.record();
         let is_new = before.state == State::Creating;
         let had_files = !is_new && before.can_keep_all() && block_in_place(|| self.folders.rootfs().exists());
+        let mut memory = before.memory.clone();
         let mut facts = match spare {
             Some(facts) => facts,
             None => {
                 let spec = self.spec_unless_stopped(&mut before).await?;
-                let facts = self.launch_before_spares(&spec).await?;
+                let facts = self.launch_from(spec, memory.as_mut()).await?;
                 self.attach(facts.clone(), if is_new { StartKind::First } else { StartKind::Restart })?;
                 self.connect_network()?;
                 facts
@@ -77,16 +91,46 @@ impl Owner {
         {
             facts.warnings.push(error.message);
         }
-        let launched = Record { facts: Some(facts), started: Some(started), ..before };
+        let mut launched =
+            Record { facts: Some(facts), started: Some(started), not_carried: Vec::new(), ..before };
         if had_files && !launched.can_keep_all() {
             return Err(ErrorKind::Internal.error(
                 "cannot start the sandbox with its files: the data folder's disk is full, or no longer carries an overlay",
             ));
         }
+        let mut processes = Processes::New;
+        if let (Some(memory), Some(instance)) = (memory, self.sandbox.instance()) {
+            launched.not_carried = instance.restore_contexts(&memory).await?;
+            if launched.not_carried.len() > memory.not_carried.len() {
+                let lost = launched.not_carried[memory.not_carried.len()..].join("; ");
+                tracing::warn!(sandbox = launched.name, lost, "saved memory could not be restored");
+            }
+            if memory.has_all_processes && memory.layer.is_some() {
+                processes = Processes::Restored;
+            }
+            launched.restored_from = memory.layer;
+        }
         self.publish(launched);
         self.announce();
         self.sandbox.audit.launched(began.elapsed());
-        Ok(())
+        Ok(processes)
+    }
+
+    /// Memory that cannot be used is given up, and the sandbox then starts with its files alone.
+    async fn launch_from(&self, mut spec: SandboxSpec, memory: Option<&mut Memory>) -> Result<Facts> {
+        let Some(memory) = memory else { return self.launch_before_spares(&spec).await };
+        spec.restore = prepare_restore(self.services.images.store(), memory).await?;
+        match self.launch_before_spares(&spec).await {
+            Err(error)
+                if spec.restore.is_some()
+                    && memory.has_all_processes
+                    && error.kind != ErrorKind::Exhausted =>
+            {
+                memory.give_up(error.message);
+                self.launch_before_spares(&SandboxSpec { restore: None, ..spec }).await
+            }
+            launched => launched,
+        }
     }
 
     /// Installing packages may take long, so a stop or a delete ends that.
@@ -151,12 +195,23 @@ impl Owner {
         }
     }
 
-    pub(super) async fn mark_running(&self, event: &'static str) -> Result<()> {
-        self.commit(|record| {
-            record.settings.life.resume();
-            record.state = State::Running;
-        })
-        .await?;
+    /// This uses up its saved memory. A later start must not find that, once anything has run and changed a file.
+    pub(super) async fn mark_running(&self, event: &'static str, processes: Processes) -> Result<()> {
+        let mut record = self.sandbox.record();
+        // A new sandbox whose record is taken back by a power cut is deleted.
+        let must_last = record.memory.take().is_some() && record.state != State::Creating;
+        record.settings.life.resume();
+        record.state = State::Running;
+        if must_last {
+            self.services.catalog.save_sandbox_to_disk(record.clone()).await?;
+        } else {
+            self.services.catalog.save_sandbox(record.clone()).await?;
+        }
+        self.sandbox.published().is_being_copied = processes == Processes::Restored;
+        self.publish(record);
+        if let (Processes::Restored, Some(instance)) = (processes, self.sandbox.instance()) {
+            self.carry_on(&instance).await?;
+        }
         self.sandbox.published().last_active = Instant::now();
         self.sandbox.audit.changed(event);
         Ok(())

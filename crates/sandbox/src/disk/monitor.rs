@@ -207,10 +207,14 @@ impl DiskMonitor {
         self.reserve
     }
 
+    /// How many bytes are free beside the reserve.
+    pub(crate) fn room(&self) -> Result<u64> {
+        Ok(self.disk.read().step("measure the disk")?.free_bytes.saturating_sub(self.reserve))
+    }
+
     /// Fails unless a copy of this size leaves the reserve free.
-    pub(super) fn check_room_for(&self, bytes: u64) -> Result<()> {
-        let free_bytes = self.disk.read().step("measure the disk")?.free_bytes;
-        if free_bytes >= self.reserve.saturating_add(bytes) {
+    pub(crate) fn check_room_for(&self, bytes: u64) -> Result<()> {
+        if bytes <= self.room()? {
             return Ok(());
         }
         Err(ErrorKind::Exhausted.error(format!(

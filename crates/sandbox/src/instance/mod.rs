@@ -16,6 +16,7 @@ mod network;
 mod parking;
 mod ports;
 mod processes;
+mod saving;
 mod uploads;
 mod users;
 

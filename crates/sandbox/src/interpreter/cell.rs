@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use arenite_common::Result;
 use arenite_common::units::show_duration;
-use arenite_protocol::{Ending, Outcome};
+use arenite_common::{Result, lock};
+use arenite_protocol::{Ending, Outcome, Stream};
 use tokio::sync::mpsc::Sender;
 
 use super::driver::{self, DriverEvent, Exchange};
 use super::drivers::{self, Message};
 use super::run::{Run, RunEnd};
-use super::table::{ContextEntry, ContextState, Driver};
+use super::table::{ContextEntry, ContextState, Driver, History};
 use super::types::{Cell, CellError, CellEvent, CellStatus};
 use crate::instance::Instance;
 
@@ -26,14 +26,10 @@ pub async fn execute(instance: &Instance, entry: &ContextEntry, cell: Cell, even
     // A library may read the cell's variables as it is imported, so it cannot be loaded ahead then.
     let next_cell = if cell.env.is_empty() { &cell.code } else { "" };
     let started = driver::ensure_started(instance, entry, &mut state, next_cell).await;
-    state.cell_count += 1;
-    let begun = CellEvent::Begun { count: state.cell_count, restarted: state.has_unreported_restart };
-    if events.send(begun).await.is_ok() {
-        state.has_unreported_restart = false;
-    }
+    let count = announce(entry, events).await;
 
     let number = request_number();
-    let request = drivers::request(number, state.cell_count, &cell.code, &cell.env);
+    let request = drivers::request(number, count, &cell.code, &cell.env);
     let mut run = Run::new(instance, events, number, &cell);
     let end = match (checked.and(started), &mut state.driver) {
         (Err(error), _) => Err(error),
@@ -43,9 +39,9 @@ pub async fn execute(instance: &Instance, entry: &ContextEntry, cell: Cell, even
     if !matches!(end, Ok(RunEnd::Finished)) {
         discard_driver(instance, entry, &mut state).await;
     }
-    let restarted = state.has_unreported_restart;
+    let restarted = lock(&entry.history).has_unreported_restart;
     if !events.is_closed() {
-        state.has_unreported_restart = false;
+        lock(&entry.history).has_unreported_restart = false;
     }
     // A caller that is slow to read must not hold up the next.
     drop(state);
@@ -62,6 +58,25 @@ pub async fn execute(instance: &Instance, entry: &ContextEntry, cell: Cell, even
     for event in last_events {
         let _ = events.send(event).await;
     }
+}
+
+/// Counts the cell, and tells its caller what the context has lost. Returns the count.
+async fn announce(entry: &ContextEntry, events: &Sender<CellEvent>) -> u64 {
+    let History { cell_count: count, has_unreported_restart: restarted, unreported_losses } = {
+        let mut history = lock(&entry.history);
+        history.cell_count += 1;
+        history.clone()
+    };
+    let mut is_told = events.send(CellEvent::Begun { count, restarted }).await.is_ok();
+    if !unreported_losses.is_empty() {
+        let text =
+            unreported_losses.iter().map(|loss| format!("arenite: not carried over: {loss}\n")).collect();
+        is_told = events.send(CellEvent::Output { stream: Stream::Stderr, text }).await.is_ok();
+    }
+    if is_told {
+        *lock(&entry.history) = History { cell_count: count, ..History::default() };
+    }
+    count
 }
 
 /// Small enough for JavaScript, and unlike any that an earlier server has used.
@@ -104,11 +119,12 @@ async fn interrupt_old_cell(instance: &Instance, driver: &mut Driver) -> Result<
 
 async fn discard_driver(instance: &Instance, entry: &ContextEntry, state: &mut ContextState) {
     driver::kill(instance, entry).await;
+    let mut history = lock(&entry.history);
     if state.driver.take().is_some() {
-        state.has_unreported_restart = true;
+        history.has_unreported_restart = true;
     }
+    history.cell_count = 0;
     state.is_adopted = false;
-    state.cell_count = 0;
 }
 
 /// The error to report beside any that the cell's own code has raised.

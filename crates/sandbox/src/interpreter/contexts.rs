@@ -7,7 +7,7 @@ use arenite_common::{Error, ErrorKind, Result, lock};
 use tokio::sync::mpsc;
 
 use super::language::CellLanguage;
-use super::table::{ContextEntry, ContextState};
+use super::table::{ContextEntry, ContextState, History};
 use super::types::{Cell, CellEvents, Context};
 use super::{cell, driver, kernels};
 use crate::environment::check_variable;
@@ -19,7 +19,7 @@ const MAX_DRIVERS: usize = MAX_CONTEXTS + 4;
 const MAX_CODE_BYTES: usize = 8 << 20;
 
 impl Instance {
-    async fn context_entries(&self) -> Result<MutexGuard<'_, Vec<Arc<ContextEntry>>>> {
+    pub(super) async fn context_entries(&self) -> Result<MutexGuard<'_, Vec<Arc<ContextEntry>>>> {
         let adopt = async || {
             let found = driver::find_all(self).await?.into_iter().take(MAX_DRIVERS);
             let entries = found.map(|(context, driver)| ContextEntry::new(context, Some(driver)));
@@ -127,6 +127,7 @@ impl Instance {
         // A delete may have got the lock first, and nothing could then reach a new driver.
         if !state.is_deleted {
             *state = ContextState::default();
+            *lock(&entry.history) = History::default();
         }
         driver::ensure_started(self, &entry, &mut state, "").await
     }

@@ -1,9 +1,12 @@
 //! Starts and kills the driver of a context, and exchanges messages with it.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use arenite_common::{Error, ErrorKind, Result, lock};
-use arenite_protocol::{Ending, Event, Scope, Stream};
+use arenite_isolation::Ability;
+use arenite_protocol::{Account, Ending, Event, Outcome, Scope, Stream};
 use rustix::process::Signal;
 use tokio::task::JoinSet;
 
@@ -13,6 +16,9 @@ use super::table::{ContextEntry, ContextState, Driver};
 use super::types::Context;
 use crate::instance::{Command, Execution, Instance, PythonStartKind, Update};
 use crate::warm::leading_imports::leading_imports;
+
+/// The SDKs wait a minute for a create.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// `next_cell` is empty if it is not known yet.
 pub async fn ensure_started(
@@ -38,14 +44,21 @@ pub async fn ensure_started(
     Ok(())
 }
 
+fn new_id(context: &Context) -> String {
+    serde_json::json!([context, arenite_common::random_hex::<4>()]).to_string()
+}
+
 async fn start(instance: &Instance, context: &Context, first_cell: &str) -> Result<Driver> {
-    let id = serde_json::json!([context, arenite_common::random_hex::<4>()]).to_string();
-    let command = Command {
+    let id = new_id(context);
+    let mut command = Command {
         id: Some(id.clone()),
         workdir: Some(context.cwd.clone().into()),
         user: instance.sudo_account(),
         ..drivers::command(context, first_cell)?
     };
+    if context.language == CellLanguage::Python && instance.facts().backend.can(Ability::SavedProcesses) {
+        command.env.insert(drivers::COPIED_UNNOTICED.into(), "1".into());
+    }
     let mut execution = instance.start(command).await?;
     if let Some(Update::Event { event: Event::Ended(ending), .. }) = execution.next().await? {
         let why = execution.verdict(&ending).error.unwrap_or("the interpreter did not start".into());
@@ -61,6 +74,42 @@ async fn start(instance: &Instance, context: &Context, first_cell: &str) -> Resu
         None => false,
     };
     Ok(Driver { command: id, last_event: 1, is_starting: true, is_warm })
+}
+
+/// Starts a Python driver from a memory file, and waits until it has come to life. An error says why it has not.
+pub async fn restore(
+    instance: &Instance,
+    context: &Context,
+    user: Option<Account>,
+    memory_file: PathBuf,
+) -> Result<Driver> {
+    let id = new_id(context);
+    let command =
+        Command { id: Some(id.clone()), workdir: Some("/".into()), user, ..drivers::restored_python() };
+    let mut execution = instance.start_from_memory(command, memory_file).await?;
+    if let Some(cold) = execution.take_cold_start() {
+        return Err(Error::invalid(cold.reason.replace(char::is_control, " ")));
+    }
+    let first_message = async {
+        while let Some(update) = execution.next().await? {
+            match update {
+                Update::Event { event: Event::Output { stream: Stream::Side, .. }, .. } => return Ok(()),
+                Update::Event { event: Event::Ended(ending), .. }
+                    if ending.outcome == Outcome::OutOfMemory =>
+                {
+                    return Err(Error::invalid("it does not fit in the sandbox's memory limit"));
+                }
+                _ => {}
+            }
+        }
+        Err(Error::invalid("its interpreter ended as it was restored"))
+    };
+    let Ok(outcome) = tokio::time::timeout(RESTORE_TIMEOUT, first_message).await else {
+        let _ = instance.signal(&id, Signal::KILL.as_raw(), Scope::Tree).await;
+        return Err(Error::invalid("a library's fork handler did not return"));
+    };
+    outcome?;
+    Ok(Driver { command: id, last_event: 1, is_starting: false, is_warm: false })
 }
 
 /// Kills the context's driver, if it has one, and all that it has started.
@@ -94,7 +143,10 @@ pub async fn skip_backlog(instance: &Instance, driver: &mut Driver) -> Result<bo
             Update::Event { number, event } => {
                 driver.last_event = number;
                 if let Event::Output { stream: Stream::Side, bytes } = event {
-                    is_busy = !matches!(serde_json::from_slice(&bytes), Ok(Message::End(_)));
+                    is_busy = !matches!(
+                        serde_json::from_slice(&bytes),
+                        Ok(Message::End(_) | Message::Restored { is_busy: false })
+                    );
                 }
             }
         }

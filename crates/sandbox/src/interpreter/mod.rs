@@ -10,11 +10,13 @@ mod drivers;
 mod kernels;
 mod language;
 mod run;
+mod saving;
 mod table;
 mod types;
 
 pub use self::contexts::Accepted;
 pub use self::language::CellLanguage;
+pub(crate) use self::saving::{SavedContext, SavedState};
 pub(crate) use self::table::ContextTable;
 pub use self::types::{
     Cell, CellError, CellEvent, CellEvents, CellResult, CellStatus, Context, DEFAULT_INTERRUPT_GRACE, Formats,

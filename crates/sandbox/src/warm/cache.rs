@@ -111,8 +111,9 @@ impl Note {
     }
 }
 
+/// A saved context links to the file, which changes its `ctime`.
 fn stamp(found: &Metadata) -> [i64; 3] {
-    [found.size() as i64, found.ctime(), found.ctime_nsec()]
+    [found.size() as i64, found.mtime(), found.mtime_nsec()]
 }
 
 impl Group {

@@ -2,7 +2,7 @@
 
 use arenite_builder::images;
 use arenite_common::{Error, ErrorKind, Result, random_hex};
-use arenite_node::{ForkRequest, ForkTimeout};
+use arenite_node::{ForkRequest, ForkTimeout, KeepMemory};
 use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,12 +20,21 @@ fn listed<'a>(client: &Client, names: impl IntoIterator<Item = &'a String>) -> S
     if names.is_empty() { "none".into() } else { names.join(", ") }
 }
 
+/// Lines to add to an answer.
+fn losses(not_carried: &[String]) -> String {
+    not_carried.iter().map(|loss| format!("\nnot carried over: {loss}")).collect()
+}
+
+fn keep_memory(files_only: Option<bool>) -> KeepMemory {
+    if files_only == Some(true) { KeepMemory::No } else { KeepMemory::IfPossible }
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Create {
     /// Made up if left out
     name: Option<String>,
-    /// Start with the files of this snapshot
+    /// Start with the files and variables of this snapshot
     snapshot: Option<String>,
     /// Start from this image, of those that list_sandboxes shows
     image: Option<String>,
@@ -57,8 +66,9 @@ impl ToolCall for Create {
         let created =
             client.create(&self.name.unwrap_or_else(|| format!("box-{}", random_hex::<3>())), origin).await?;
         text_result(format!(
-            "made the sandbox {}; give that as `sandbox` to use it",
-            listed(client, [&created.record().name])
+            "made the sandbox {}; give that as `sandbox` to use it{}",
+            listed(client, [&created.record().name]),
+            losses(&created.record().not_carried)
         ))
     }
 }
@@ -132,12 +142,14 @@ pub struct Snapshot {
     name: Option<String>,
     /// Leave out for the default sandbox
     sandbox: Option<String>,
+    /// Leave out the variables
+    files_only: Option<bool>,
 }
 
 impl ToolCall for Snapshot {
     const NAME: &str = "snapshot_sandbox";
-    const ABOUT: &str = "Save all of a sandbox's files, so that create_sandbox can start from them later. Variables and \
-                         processes are not saved.";
+    const ABOUT: &str =
+        "Save a sandbox's files and Python variables, so that create_sandbox can start from them later.";
 
     async fn run(self, client: &Client) -> Result<CallToolResult> {
         let name = client
@@ -148,10 +160,11 @@ impl ToolCall for Snapshot {
             return Err(ErrorKind::Exhausted
                 .error(format!("there can be {MOST} snapshots at most; delete one with delete_sandbox")));
         }
-        client.node().snapshot(&sandbox, &name, true).await?;
+        let snapshot = client.node().snapshot(&sandbox, &name, true, keep_memory(self.files_only)).await?;
         text_result(format!(
-            "saved the snapshot {}; give that as `snapshot` to create_sandbox",
-            listed(client, [&name])
+            "saved the snapshot {}; give that as `snapshot` to create_sandbox{}",
+            listed(client, [&name]),
+            losses(&snapshot.memory.unwrap_or_default().not_carried)
         ))
     }
 }
@@ -163,12 +176,13 @@ pub struct Fork {
     count: Option<usize>,
     /// Leave out for the default sandbox
     sandbox: Option<String>,
+    /// Leave out the variables
+    files_only: Option<bool>,
 }
 
 impl ToolCall for Fork {
     const NAME: &str = "fork_sandbox";
-    const ABOUT: &str = "Make copies of a sandbox, to try several things from one state. A copy has the files, but not the \
-                         variables or processes.";
+    const ABOUT: &str = "Make copies of a sandbox, with its files and Python variables, to try several things from one state.";
 
     async fn run(self, client: &Client) -> Result<CallToolResult> {
         let count = self.count.unwrap_or(1);
@@ -179,7 +193,12 @@ impl ToolCall for Fork {
         let guard = client.create_lock.clone().lock_owned().await;
         client.check_room(count)?;
         let name_prefix = Some(format!("{}-", client.full_name("name", "fork")?));
-        let request = ForkRequest { count, name_prefix, timeout: ForkTimeout::Inherit };
+        let request = ForkRequest {
+            count,
+            name_prefix,
+            timeout: ForkTimeout::Inherit,
+            memory: keep_memory(self.files_only),
+        };
         // A fork cannot be stopped halfway, so it keeps the lock even if this call is dropped.
         let node = client.node().clone();
         let forks = tokio::spawn(async move {
@@ -188,6 +207,7 @@ impl ToolCall for Fork {
         });
         let forks = forks.await.map_err(|cause| crate::error::failed("fork", cause))??;
         let names: Vec<_> = forks.iter().map(|fork| fork.record().name).collect();
-        text_result(format!("made {}; give a name as `sandbox` to use it", listed(client, &names)))
+        let lost = forks.first().map(|fork| losses(&fork.record().not_carried)).unwrap_or_default();
+        text_result(format!("made {}; give a name as `sandbox` to use it{lost}", listed(client, &names)))
     }
 }

@@ -70,6 +70,7 @@ async fn create(
         (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
         (None, image) => app.image("image", image, request.backend).await?,
     };
+    request.memory = new.keep_memory.into();
     request.python = PythonOptions::new(new.preload, new.cold)?;
     request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
     let request =

@@ -16,8 +16,11 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
     let (keep, deleted_at, unenforced) =
         (record.keep(), record.settings.life.deleted_at(), record.unenforced());
     let image = record.image_name().into();
-    let Record { id, name, state, settings, created, updated, started, facts, executions, error, .. } =
-        record;
+    let (state, saved_memory_bytes) =
+        (record.state_name(), record.memory.as_ref().map_or(0, |it| it.bytes()));
+    let Record {
+        id, name, settings, created, updated, started, facts, executions, error, not_carried, ..
+    } = record;
     let (limits, life) = (settings.limits, &settings.life);
     let on_disk = |limit| (!unenforced.disk).then_some(limit);
     let mut published = BTreeMap::new();
@@ -27,7 +30,7 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
     Ok(SandboxDetails {
         name,
         id,
-        state: state.name().into(),
+        state: state.into(),
         backend: facts.as_ref().map(|facts| facts.backend.to_string()),
         user: settings.user,
         sudo: settings.sudo,
@@ -67,6 +70,8 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
         published,
         command_count: executions,
         warnings: facts.map(|facts| facts.warnings).unwrap_or_default(),
+        saved_memory_bytes,
+        not_carried,
     })
 }
 

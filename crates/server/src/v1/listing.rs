@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use arenite_api::SandboxPage;
 use arenite_api::time::read_time;
-use arenite_catalog::{Record, State as Lifecycle};
+use arenite_catalog::Record;
 use arenite_common::Result;
 use axum::Json;
 use axum::extract::State;
@@ -59,7 +59,7 @@ impl Filters {
             match &*name {
                 "tag" => filters.tag.push(value.into_owned()),
                 "state" => {
-                    let states = Lifecycle::SHOWN.map(Lifecycle::name);
+                    let states = Record::STATE_NAMES;
                     if !states.contains(&&*value) {
                         return Err(invalid("state", format_args!("choose one of {}", states.join(", "))));
                     }
@@ -95,7 +95,7 @@ impl Filters {
         };
         let is_among = |wanted: &[String], own: &str| wanted.is_empty() || wanted.iter().any(|it| it == own);
         self.tag.iter().all(has_tag)
-            && is_among(&self.state, record.state.name())
+            && is_among(&self.state, record.state_name())
             && is_among(&self.image, record.image_name())
             && self.created_after.is_none_or(|time| record.created >= time)
             && self.created_before.is_none_or(|time| record.created < time)

@@ -1,4 +1,4 @@
-//! One sandbox's state and usage: start, stop, pause, resume and delete.
+//! One sandbox's state and usage: start, stop, pause, suspend, resume and delete.
 
 use arenite_api::time::write_time;
 use arenite_api::{Empty, PauseRequest, Sample, SampleList, SandboxDetails, StartRequest, Usage};
@@ -22,6 +22,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(start))
         .routes(routes!(stop))
         .routes(routes!(pause))
+        .routes(routes!(suspend))
         .routes(routes!(resume))
         .routes(routes!(usage))
         .routes(routes!(samples))
@@ -115,7 +116,26 @@ async fn pause(
     inspect(app, origin, Named(sandbox)).await
 }
 
-/// Let a paused sandbox go on
+/// Write a sandbox's memory to the disk, and end its processes; a resume or any use brings it back
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/sandboxes/{sandbox_id}/suspend",
+    params(SandboxPath),
+    responses((status = OK, body = SandboxDetails))
+)]
+async fn suspend(
+    app: State<App>,
+    origin: ClientOrigin,
+    Named(sandbox): Named,
+    _: JsonBody<Empty>,
+) -> ApiResult<Json<SandboxDetails>> {
+    if !sandbox.record().is_suspended() {
+        sandbox.suspend().await?;
+    }
+    inspect(app, origin, Named(sandbox)).await
+}
+
+/// Let a paused or suspended sandbox go on
 #[utoipa::path(
     post,
     path = "/arenite/v1/sandboxes/{sandbox_id}/resume",

@@ -2,7 +2,6 @@
 
 use arenite_api::time::write_time;
 use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
-use arenite_builder::images::Image;
 use arenite_node::ForkTimeout;
 use axum::Json;
 use axum::extract::State;
@@ -28,13 +27,22 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(fork))
 }
 
-fn view(image: Image) -> Snapshot {
+fn view(arenite_catalog::Snapshot { image, memory, .. }: arenite_catalog::Snapshot) -> Snapshot {
     let size_bytes = image.layers.last().map_or(0, |layer| layer.bytes);
     let (source, base) = image.source.unwrap_or_default();
-    Snapshot { name: image.name, source, image: base, size_bytes, create_time: write_time(image.created) }
+    let memory = memory.unwrap_or_default();
+    Snapshot {
+        name: image.name,
+        source,
+        image: base,
+        size_bytes,
+        saved_memory_bytes: memory.bytes(),
+        not_carried: memory.not_carried,
+        create_time: write_time(image.created),
+    }
 }
 
-/// Copy a sandbox's whole file system while it is briefly frozen, and wait until that is on disk
+/// Save a sandbox's files and memory, and wait until they are on disk
 #[utoipa::path(
     post,
     path = "/arenite/v1/sandboxes/{sandbox_id}/snapshots",
@@ -48,7 +56,7 @@ async fn create_snapshot(
     JsonBody(new): JsonBody<NewSnapshot>,
 ) -> ApiResult<Json<Snapshot>> {
     check_name("name", &new.name)?;
-    Ok(Json(view(app.node.snapshot(&sandbox, &new.name, new.replace).await?)))
+    Ok(Json(view(app.node.snapshot(&sandbox, &new.name, new.replace, new.keep_memory.into()).await?)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -69,7 +77,7 @@ async fn list_snapshots(
     State(app): State<App>,
     Query(query): Query<SnapshotQuery>,
 ) -> ApiResult<Json<SnapshotList>> {
-    let mut snapshots: Vec<_> = app.node.snapshots().await?.into_iter().map(view).collect();
+    let mut snapshots: Vec<_> = app.node.describe_snapshots().await?.into_iter().map(view).collect();
     if let Some(source) = query.source {
         snapshots.retain(|snapshot| snapshot.source == source);
     }
@@ -84,7 +92,7 @@ async fn list_snapshots(
     responses((status = OK, body = Snapshot))
 )]
 async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Snapshot>> {
-    Ok(Json(view(app.node.find_snapshot(&name).await?)))
+    Ok(Json(view(app.node.describe_snapshot(&name).await?)))
 }
 
 /// Delete a snapshot; the sandboxes that were made from it keep their files
@@ -99,7 +107,7 @@ async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<
     Ok(Json(Empty {}))
 }
 
-/// Make sandboxes with the files and settings of one, but not its processes; all of them, or none
+/// Make sandboxes with the files, memory and settings of one; all of them, or none
 #[utoipa::path(
     post,
     path = "/arenite/v1/sandboxes/{sandbox_id}/fork",
@@ -117,7 +125,8 @@ async fn fork(
     let mut sandboxes = Vec::new();
     let timeout =
         read_timeout("timeout", request.timeout.as_deref())?.map_or(ForkTimeout::None, ForkTimeout::Set);
-    let request = arenite_node::ForkRequest { count, name_prefix: None, timeout };
+    let memory = request.keep_memory.into();
+    let request = arenite_node::ForkRequest { count, name_prefix: None, timeout, memory };
     for fork in app.node.fork(&sandbox, request).await? {
         sandboxes.push(details(&app, &origin, fork.record()).await?);
     }

@@ -23,6 +23,9 @@ use crate::instance::{Command, Instance};
 /// A driver is no more trusted than the code that it runs.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
+/// A variable that tells Python's driver that it may be copied with all other processes, and never learn of it.
+pub const COPIED_UNNOTICED: &str = "ARENITE_COPIED_UNNOTICED";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Message {
@@ -34,6 +37,10 @@ pub enum Message {
         wait: bool,
     },
     Error(CellError),
+    /// The first of a driver that has been restored. If it is busy, the end of its cell follows.
+    Restored {
+        is_busy: bool,
+    },
 }
 
 /// A driver's text goes in variables, which keeps it out of every list of processes.
@@ -49,6 +56,11 @@ pub fn command(context: &Context, first_cell: &str) -> Result<Command> {
         },
     };
     Ok(Command { stdio: Stdio::Driven, ..command })
+}
+
+/// For a Python driver that goes on from a memory file.
+pub fn restored_python() -> Command {
+    Command { stdio: Stdio::Driven, ..python::restored_command() }
 }
 
 /// Gives a driver that has just started what it needs before its first request.

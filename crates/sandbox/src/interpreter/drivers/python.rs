@@ -5,7 +5,7 @@ use crate::warm::leading_imports::leading_imports;
 use crate::warm::recipe::Imports;
 
 /// Each is a module, which is compiled when it is first imported.
-const MODULES: [(&str, &str); 14] = [
+const MODULES: [(&str, &str); 15] = [
     ("arenite_awaiting", include_str!("python/arenite_awaiting.py")),
     ("arenite_channel", include_str!("python/arenite_channel.py")),
     ("arenite_charts", include_str!("python/arenite_charts.py")),
@@ -20,6 +20,7 @@ const MODULES: [(&str, &str); 14] = [
     ("arenite_libraries", include_str!("python/arenite_libraries.py")),
     ("arenite_magics", include_str!("python/arenite_magics.py")),
     ("arenite_plain", include_str!("python/arenite_plain.py")),
+    ("arenite_saving", include_str!("python/arenite_saving.py")),
 ];
 
 /// Prepares the driver, unless this process has done so already, and then serves.
@@ -31,6 +32,12 @@ pub fn command(first_cell: &str) -> Command {
     let modules = leading_imports(first_cell).into_iter().map(|name| format!("{name}?")).collect();
     let first_imports = Imports { prepare: source("prepare_ahead()"), modules };
     Command { env, first_imports, ..Command::new(["python3", "-u", "-c", PROGRAM]) }
+}
+
+/// By its new variable, a copy knows that it is not just the child of a fork.
+pub fn restored_command() -> Command {
+    let env = [("ARENITE_RESTORED".into(), arenite_common::random_hex::<8>().into())].into();
+    Command { env, ..Command::new(["python3", "-u", "-c", PROGRAM]) }
 }
 
 fn source(call: &str) -> String {

@@ -227,7 +227,7 @@ pub async fn pause(Named(sandbox): Named, body: Body) -> ApiResult<StatusCode> {
         if sandbox.instance().is_none() {
             sandbox.start().await?;
         }
-        sandbox.pause().await?;
+        sandbox.park().await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

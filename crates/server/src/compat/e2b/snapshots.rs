@@ -1,4 +1,4 @@
-//! Snapshots and forks. They hold files, and no memory.
+//! Snapshots and forks.
 
 use arenite_builder::images::Image;
 use arenite_node::{ForkRequest, ForkTimeout, Sandbox};
@@ -10,7 +10,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{ApiResult, unsupported};
+use super::error::ApiResult;
 use super::extract::Named;
 use super::state::E2bState;
 use super::views::{self, Client};
@@ -25,17 +25,6 @@ struct CopyRequest {
     timeout: Option<i64>,
 }
 
-async fn read_request(body: Body) -> ApiResult<CopyRequest> {
-    let request: CopyRequest = request::json(body).await?;
-    if request.memory == Some(true) {
-        return Err(unsupported(
-            "snapshots and forks with memory",
-            "they hold the whole file system, and `pause` keeps memory",
-        ));
-    }
-    Ok(request)
-}
-
 fn view(image: &Image) -> Value {
     let id = templates::with_tag(&image.name);
     json!({"snapshotID": id, "names": [id]})
@@ -46,10 +35,14 @@ pub async fn create(
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    let name = read_request(body).await?.name.filter(|name| !name.is_empty());
+    let CopyRequest { name, memory, .. } = request::json(body).await?;
+    let name = name.filter(|name| !name.is_empty());
     let name =
         templates::new_name(&name.unwrap_or_else(|| format!("snap{}", arenite_common::random_hex::<8>())))?;
-    Ok((StatusCode::CREATED, Json(view(&e2b.node.snapshot(&sandbox, &name.written, true).await?))))
+    let snapshot = e2b.node.snapshot(&sandbox, &name.written, true, memory.into()).await?;
+    let mut answer = view(&snapshot.image);
+    answer["notCarried"] = json!(snapshot.memory.unwrap_or_default().not_carried);
+    Ok((StatusCode::CREATED, Json(answer)))
 }
 
 #[derive(Deserialize)]
@@ -78,10 +71,14 @@ pub async fn fork(
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Vec<Value>>)> {
-    let CopyRequest { count, timeout, .. } = read_request(body).await?;
+    let CopyRequest { count, timeout, memory, .. } = request::json(body).await?;
     let count = forks::count(count)?;
     let timeout = ForkTimeout::Set(sandboxes::term(timeout)?);
-    let forks = e2b.node.fork(&sandbox, ForkRequest { count, name_prefix: None, timeout }).await?;
-    let view = |fork: &Sandbox| json!({"sandbox": views::connection(&e2b, &fork.record(), &client)});
+    let request = ForkRequest { count, name_prefix: None, timeout, memory: memory.into() };
+    let forks = e2b.node.fork(&sandbox, request).await?;
+    let view = |fork: &Sandbox| {
+        let record = fork.record();
+        json!({"sandbox": views::connection(&e2b, &record, &client), "notCarried": record.not_carried})
+    };
     Ok((StatusCode::CREATED, Json(forks.iter().map(view).collect())))
 }

@@ -5,7 +5,7 @@ import { token } from "./credentials.js";
 /**
  * @typedef {object} Sandbox The fields that several views use. `/openapi.json` has them all.
  * @property {string} name
- * @property {"starting" | "running" | "paused" | "stopping" | "stopped"} state
+ * @property {"starting" | "running" | "paused" | "suspended" | "stopping" | "stopped"} state
  * @property {string} id
  * @property {string} image
  * @property {?string} home

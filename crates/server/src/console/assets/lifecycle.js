@@ -8,7 +8,7 @@ import { badge, blank, button, field, input } from "./widgets.js";
 
 /** @typedef {import("./api.js").Sandbox} Sandbox */
 
-const TONES = { running: "good", paused: "warn", starting: "cool", stopping: "cool", deleting: "warn" };
+const TONES = { running: "good", paused: "warn", suspended: "warn", starting: "cool", stopping: "cool", deleting: "warn" };
 
 /** @param {Sandbox} sandbox */
 export const stateBadge = ({ state }) => badge(state, TONES[state]);
@@ -69,7 +69,7 @@ const ACTIONS = {
     }),
 };
 
-const BY_STATE = { running: ["Pause", "Stop"], paused: ["Resume", "Stop"], stopped: ["Start"] };
+const BY_STATE = { running: ["Pause", "Stop"], paused: ["Resume", "Stop"], suspended: ["Resume", "Stop"], stopped: ["Start"] };
 
 function actionButton(verb, sandbox, changed, classes) {
   return button(verb, async () => (await ACTIONS[verb](sandbox)) && changed(verb), classes);
@@ -83,7 +83,7 @@ export const lifecycleButtons = (sandbox, changed, copying) =>
 
 /** Stands in for a tab whose calls would start the sandbox. @param {Sandbox} sandbox @param {() => void} changed */
 export function notRunning(sandbox, changed) {
-  const verb = { stopped: "Start", paused: "Resume" }[sandbox.state];
+  const verb = { stopped: "Start", paused: "Resume", suspended: "Resume" }[sandbox.state];
   const wake = verb && actionButton(verb, sandbox, changed, ".primary");
   return h(
     "div.card",

@@ -13,7 +13,7 @@ import { blank, button, clipped, input, row, table, tag, when } from "./widgets.
 
 const PAGE = 50;
 const TAGS_IN_A_ROW = 3;
-const STATES = ["All", "Running", "Paused", "Stopped"];
+const STATES = ["All", "Running", "Paused", "Suspended", "Stopped"];
 
 /** Outlives the view, so that coming back from a sandbox finds the list as it was left. */
 const choice = { text: "", state: "All", page: 0 };

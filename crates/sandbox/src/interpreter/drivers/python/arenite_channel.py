@@ -1,11 +1,11 @@
-"""Requests, messages and interrupts. `drivers/mod.rs` has the protocol."""
+"""Requests, messages, interrupts and saves. `drivers/mod.rs` has the protocol."""
 
 from __future__ import annotations
 
 import sys
 from _json import encode_basestring
 from _thread import RLock, get_ident
-from os import _exit, getpid, write
+from os import F_OK, _exit, access, getpid, write
 
 import arenite_descriptors as descriptors
 
@@ -20,18 +20,31 @@ MAX_TEXT = 8 << 20
 incoming: Any = None
 pid = main_thread = 0
 sending = RLock()
-in_cell = interruptible = interrupted = False
+in_cell = interruptible = interrupted = is_idle = is_save_wanted = False
 # What a cell's own signal handler raised while the driver could not be disturbed.
 postponed: list[BaseException] = []
 # The first is being sent. A signal handler that shows something meanwhile adds to these.
 outbox: list[bytes] = []
 
 
+class Restored(BaseException):
+    """Ends the wait for a request, in a copy that has another channel."""
+
+
 def connect() -> None:
     global incoming, pid, main_thread
-    descriptors.make_copies()
     incoming = open(descriptors.channel(), "rb", closefd=False)  # noqa: SIM115
     pid, main_thread = getpid(), get_ident()
+
+
+def reconnect() -> None:
+    """In a restored copy. Another thread may have been sending."""
+    global sending, interrupted
+    connect()
+    sending, interrupted = RLock(), False
+    outbox[:] = [b'{"restored":{"is_busy":%b}}' % (b"true" if in_cell else b"false")]
+    send_outbox()
+    outbox.clear()
 
 
 def is_open() -> bool:
@@ -61,7 +74,7 @@ def transfer(function: Callable[..., Any], *arguments: Any) -> Any:
             results.extend(map(function, *[[argument] for argument in arguments]))
         except ConnectionError:
             _exit(0)
-        except (MemoryError, RecursionError):
+        except (MemoryError, RecursionError, Restored):
             raise
         except BaseException as error:
             postponed.append(error)
@@ -70,7 +83,14 @@ def transfer(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def read_request() -> list[str]:
-    size = transfer(incoming.readline, -1)
+    global is_idle
+    try:
+        is_idle = True
+        if is_save_wanted:
+            on_save_request()
+        size = transfer(incoming.readline, -1)
+    finally:
+        is_idle = False
     if not size:
         _exit(0)
     fields: list[str] = transfer(incoming.read, int(size)).decode("utf-8", "surrogateescape").split("\0")
@@ -123,9 +143,34 @@ def on_interrupt(*_: object) -> None:
         raise KeyboardInterrupt
 
 
+def on_save_request(*_: object) -> None:
+    """A save waits for a moment at which an interrupt could come. In each copy, a running cell then gets one."""
+    global interruptible, is_idle, is_save_wanted
+    is_save_wanted = not (interruptible or is_idle)
+    if is_save_wanted or not access("arenite:heard", F_OK):
+        return
+    was_idle, interruptible, is_idle = is_idle, False, False
+    try:
+        import arenite_saving
+
+        is_copy = arenite_saving.save(has_running_cell=in_cell)
+        if is_copy:
+            reconnect()
+    finally:
+        interruptible, is_idle = not was_idle, was_idle
+    if is_copy:
+        raise Restored if was_idle else KeyboardInterrupt
+    if interruptible:
+        allow_interrupts()
+    elif is_save_wanted:
+        on_save_request()
+
+
 def allow_interrupts() -> None:
     global interruptible
     interruptible = True
+    if is_save_wanted:
+        on_save_request()
     if interrupted:
         on_interrupt()
     if postponed:

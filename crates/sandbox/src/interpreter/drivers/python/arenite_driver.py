@@ -13,8 +13,8 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-from _signal import SIG_UNBLOCK, SIGINT, pthread_sigmask, signal  # type: ignore[import-not-found]
-from os import environ
+from _signal import SIG_UNBLOCK, SIGINT, SIGURG, pthread_sigmask, signal  # type: ignore[import-not-found]
+from os import environ, urandom
 from sys import getrecursionlimit, setrecursionlimit
 
 import arenite_channel as channel
@@ -152,12 +152,21 @@ def answer(count: int, source: str, variables: list[str]) -> None:
 
 
 def serve() -> None:
+    is_copied_unnoticed = environ.pop("ARENITE_COPIED_UNNOTICED", None)
+    descriptors.make_copies()
     channel.connect()
     enter_sandbox()
     while True:
         signal(SIGINT, channel.on_interrupt)
-        pthread_sigmask(SIG_UNBLOCK, [SIGINT])
-        number, count, source, *variables = channel.read_request()
+        signal(SIGURG, channel.on_save_request)
+        pthread_sigmask(SIG_UNBLOCK, [SIGINT, SIGURG])
+        try:
+            number, count, source, *variables = channel.read_request()
+        except channel.Restored:
+            continue
+        # Or each copy would draw the same keys.
+        if is_copied_unnoticed and (ssl := sys.modules.get("_ssl")):
+            ssl.RAND_add(urandom(32), 32)
         channel.begin(number)
         try:
             answer(int(count), source, variables)

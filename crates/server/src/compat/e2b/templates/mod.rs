@@ -6,6 +6,7 @@ pub mod uploads;
 pub mod versions;
 
 use arenite_builder::images::{self, Image, Reference};
+use arenite_catalog::Snapshot;
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_sandbox::Ability;
 
@@ -74,6 +75,8 @@ fn missing(name: &str) -> Error {
 pub struct Template {
     pub name: String,
     pub image: Image,
+    /// Whether it is a snapshot that has its source's limits.
+    has_limits: bool,
 }
 
 impl Template {
@@ -83,14 +86,17 @@ impl Template {
         let name = stored_name(written);
         let node = &e2b.node;
         let Some(reference) = images::parse_name(&name).map_err(|_| missing(written))? else {
-            return Ok(Self { name, image: Image::host() });
+            return Ok(Self { name, image: Image::host(), has_limits: false });
         };
         let has_store = node.choose_backend(None)?.can(Ability::StoredImages);
-        let mut newest = None;
+        let (mut newest, mut has_limits) = (None, false);
         if has_store {
             let image = node.images().find(&reference).await?;
-            let snapshot = node.find_snapshot(&name).await.ok();
-            newest = [image, snapshot].into_iter().flatten().max_by_key(|image| image.created);
+            let snapshot = node.describe_snapshot(&name).await.ok();
+            let found = [image.map(Snapshot::of_image), snapshot].into_iter().flatten();
+            if let Some(found) = found.max_by_key(|found| found.image.created) {
+                (newest, has_limits) = (Some(found.image), found.settings.is_some());
+            }
         }
         let image = match newest {
             Some(image) => image,
@@ -98,11 +104,11 @@ impl Template {
             None if has_store => return Err(missing(written)),
             None => e2b.image("templateID", Some(&name), None).await?.ok_or_else(|| missing(written))?,
         };
-        Ok(Self { name, image })
+        Ok(Self { name, image, has_limits })
     }
 
     pub fn size(&self) -> Size {
-        size_of(&self.image)
+        if self.has_limits { Size::default() } else { size_of(&self.image) }
     }
 }
 
