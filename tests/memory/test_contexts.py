@@ -1,5 +1,7 @@
 """What a fork's Python contexts have of their source's, on the native back end."""
 
+import ast
+
 import pytest
 
 from harness import Host, Nap, sized, wait_for
@@ -23,8 +25,8 @@ caught = []; signal.signal(signal.SIGUSR1, lambda *_: caught.append(1))
 """
 LOOK = """
 log.write('later'); log.flush(); os.kill(os.getpid(), signal.SIGUSR1)
-(next(numbers), table[-1], os.getcwd(), os.umask(0o027), os.environ['OWN'], lines.read(10), open('log').read(),
- random.random(), caught)
+(next(numbers), table[-1], os.getcwd(), os.umask(0o027), os.environ['OWN'], lines.read(10),
+ open('log').read(), random.random(), caught)
 """
 
 
@@ -43,16 +45,14 @@ def test_a_fork_goes_on_as_its_source_does(variant):
             "",
         )
         assert answer.main["text/plain"] == source.text(LOOK)
-        assert (
-            "(4, 99999.0, '/home/sandbox-agent/deep/er', 23, 'set by a cell', b'000000002\\n', 'buffered later'"
-            in (answer.main["text/plain"])
-        )
+        values = (4, 99999.0, "/home/sandbox-agent/deep/er", 0o027, "set by a cell", b"000000002\n")
+        assert ast.literal_eval(answer.main["text/plain"])[:7] == (*values, "buffered later")
         assert (fork.contexts(), fork.text("apart", context_id=other)) == (source.contexts(), "5")
 
         fork.text("table[-1] = 0; import subprocess, threading")
         assert source.text("table[-1]") == "99999.0"
-        thread = "t = threading.Thread(target=print, args=[subprocess.getoutput('echo child')]); t.start(); t.join()"
-        assert fork.run(thread).stdout == "child\n"
+        fork.text("thread = threading.Thread(target=print, args=[subprocess.getoutput('echo child')])")
+        assert fork.run("thread.start(); thread.join()").stdout == "child\n"
         source.sandbox.do("rm")
         assert whole_fork_of(fork).text("next(numbers), table[-1]") == "(9, 0.0)"
 
@@ -76,10 +76,11 @@ backed = mmap.mmap(os.open('plain', os.O_RDWR), 0)
 reader, writer = os.pipe(); os.write(writer, b'piped')
 left, right = socket.socketpair(); left.send(b'sent')
 counter = os.eventfd(3)
-poller = select.epoll(); poller.register(counter)
+poller = select.epoll(); poller.register(counter, select.EPOLLIN)
 lock = multiprocessing.Lock(); lock.acquire()
 database = sqlite3.connect('data.db', isolation_level=None)
 database.executescript('pragma journal_mode=wal; create table t(n); begin; insert into t values (1)')
+open('rival.py', 'w').write('import sqlite3; sqlite3.connect("data.db", 0).execute("delete from t")')
 locked = open('locked', 'w'); fcntl.flock(locked, fcntl.LOCK_EX)
 listing = os.scandir('.'); listed = [next(listing).name]
 resource.setrlimit(resource.RLIMIT_NOFILE, (5000, 6000))
@@ -96,8 +97,9 @@ USE = {
     "poller.poll(0) == [(counter, select.EPOLLIN)], os.eventfd_read(counter)": "(True, 3)",
     "lock.acquire(block=False), lock.release(), lock.acquire(block=False)": "(False, None, True)",
     "os.system('flock -n locked true')": "256",
-    """os.system('python3 -c "import sqlite3; sqlite3.connect(\\\\"data.db\\\\", 0).execute(\\\\"delete from t\\\\")"')""": "256",
+    "os.system('python3 rival.py')": "256",
     "database.execute('commit'); list(database.execute('select n from t'))": "[(1,)]",
+    "os.system('python3 rival.py && exit 3')": "768",
     "sorted(listed + [entry.name for entry in listing]) == sorted(os.listdir())": "True",
     "resource.getrlimit(resource.RLIMIT_NOFILE)": "(5000, 6000)",
     "await ticking": "'ticked'",
@@ -259,7 +261,8 @@ def test_a_warm_notebook_with_numpy_and_pandas_can_be_forked_again_and_again(ser
             load + "np.random.seed(1); own = np.random.default_rng(2); m = np.ones((300, 300)); m @ m"
         )
         source.text("df = pd.DataFrame({'n': range(1000)}); 40")
-        look = "df['n'] += 1; print(_, df.n.sum(), np.random.rand(), own.random(), (m @ m).sum()); plt.plot(df.n);"
+        look = "df['n'] += 1; print(_, df.n.sum(), np.random.rand(), own.random(), (m @ m).sum())"
+        look += "; plt.plot(df.n);"
         copy = source
         for _ in range(3):
             parent, copy = copy, whole_fork_of(copy)

@@ -14,7 +14,10 @@ from harness.disks import MIB, ROOT, DiskHost, Sandbox, listed, refusal
 from harness.load import SEED, size
 from harness.server import Server
 
-LOAD = f"import os, zlib; data = os.urandom({24 * MIB}); checksum = zlib.crc32(data); log = open('log', 'w'); n = 0"
+LOAD = f"""
+import os, zlib
+data = os.urandom({24 * MIB}); checksum = zlib.crc32(data); log = open('log', 'w'); n = 0
+"""
 # The context and its file must always agree.
 STEP = "n += 1; log.write('.'); log.flush(); (n, os.path.getsize('log'), zlib.crc32(data) == checksum)"
 

@@ -1,12 +1,13 @@
 """What a snapshot has beside files, who gets it, and what becomes of memory that cannot be used."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from e2b_code_interpreter import Sandbox as CodeSandbox
 
-from harness import Ability, wait_for
+from harness import REPOSITORY, Ability, need, wait_for
 from harness.cells import Notebook
 from harness.disks import MIB, Sandbox, error_of, layers, listed, refusal
 from harness.e2b_sdk import E2b
@@ -22,22 +23,21 @@ def memory_files(server: Server) -> list[Path]:
 
 
 def test_a_snapshot_has_its_sources_contexts_limits_and_variables(server):
-    limits = ["--memory", "300M", "--pids", "77"] if server.host.can(Ability.LIMITS) else []
-    source = Notebook(
-        Sandbox.create(server, "-e", "A=1", "-e", "B=2", "-e", "C=3", "--inodes", "5000", *limits)
-    )
+    need(server.host.can(Ability.LIMITS), "cgroups")
+    limits = ["--memory", "300M", "--pids", "77"]
+    source = Notebook(Sandbox.create(server, "-e", "A=1", "-e", "B=2", "-e", "C=3", "--cpus", "1", *limits))
     source.text("import os; x = 6; os.environ['C'] = 'from a cell'")
     snapshot = source.sandbox.snapshot()
     source.text("x = 7")
-    wanted = {name: source.sandbox.inspect()[name] for name in ("memory_bytes", "pids", "inodes", "envs")}
+    wanted = {name: source.sandbox.inspect()[name] for name in ("memory_bytes", "pids", "cpus", "envs")}
     source.sandbox.do("rm")
     described = server.json("GET", f"/arenite/v1/snapshots/{snapshot}")
     assert described["saved_memory_bytes"] > MIB and described["not_carried"] == [] and "A" not in described
 
     same = Notebook(Sandbox.create(server, "--from", snapshot))
     assert {name: same.sandbox.inspect()[name] for name in wanted} == wanted and same.text("x") == "6"
-    other = Notebook(Sandbox.create(server, "--from", snapshot, "-e", "B=other", "--inodes", "6000"))
-    assert (other.sandbox.inspect()["inodes"], other.sandbox.output("echo $A $B $C")) == (6000, "1 other 3\n")
+    other = Notebook(Sandbox.create(server, "--from", snapshot, "-e", "B=other", "--pids", "88"))
+    assert (other.sandbox.inspect()["pids"], other.sandbox.output("echo $A $B $C")) == (88, "1 other 3\n")
     assert other.text("x, *map(os.getenv, 'ABC')") == "(6, '1', 'other', 'from a cell')"
     bare = Notebook(Sandbox.create(server, "--from", snapshot, "--files-only"))
     assert (bare.text(HAS_X), bare.sandbox.output("echo $A")) == ("False", "1\n")
@@ -87,7 +87,7 @@ def test_memory_that_does_not_suit_the_new_sandbox_gives_the_files_and_a_message
     folder = server.host.tree({"data": "a" * 9000})
     mount = ["--mount", f"{folder}:/mounted"]
     source = Notebook(Sandbox.create(server, *mount))
-    source.text("import mmap; x = mmap.mmap(open('/mounted/data').fileno(), 0, prot=mmap.PROT_READ)")
+    source.text("import mmap, os; x = mmap.mmap(os.open('/mounted/data', 0), 0, prot=mmap.PROT_READ)")
     snapshot = source.sandbox.snapshot()
 
     def complaint(*options: str) -> str:
@@ -164,3 +164,11 @@ def test_mcp_forks_and_snapshots_have_memory_by_default(server):
             agent.says("snapshot_sandbox", name="saved", files_only=files_only)
             agent.says("create_sandbox", name=name, snapshot="saved")
             assert str(not files_only) in agent.says("run_code", code=HAS_X, sandbox=name)
+    wait_for(lambda: not any(name.startswith("mcp-") for name in listed(server)), "the session to be cleared")
+
+
+def test_the_tree_search_example_finds_the_steps_and_deletes_its_sandboxes(own_server):
+    example = REPOSITORY / "examples/e2b/python/tree_search.py"
+    done = own_server.host.outside([sys.executable, example], own_server.env)
+    assert (done.returncode, done.stderr, listed(own_server)) == (0, "", [])
+    assert done.stdout.endswith("error 0.08 after: drop missing, drop spikes, remove drift\n"), done.stdout

@@ -103,7 +103,7 @@ def test_a_killed_command_is_not_charged_for_the_cpu_time_of_earlier_ones(server
     box.output("python3 -c 'import time\nwhile time.process_time() < 1: pass'")
     assert box.run("sleep 60", execution_timeout=seconds(1)).exit_code is None
     last, before = server.json("GET", f"/arenite/v1/sandboxes/{box.id}/commands")["commands"]
-    # gVisor also counts the time in which a busy host keeps a program from running, but that ends at the timeout.
+    # gVisor also counts the time that a program waits for a busy host's core, up to the timeout.
     assert before["result"]["cpu_ms"] >= 1000 > last["result"]["cpu_ms"]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sqlite3
 import subprocess
 import time
@@ -13,6 +14,8 @@ import pytest
 
 from harness import REPOSITORY, Host, Variant, need, wait_for
 from harness.basics import IS_ROOT
+from harness.cells import Notebook
+from harness.disks import Sandbox
 from harness.server import Server
 from harness.teams import SANDBOXES, Member, create, exhausted, names, sh
 
@@ -53,13 +56,27 @@ def test_the_present_format_has_a_sample(owner):
     assert (SAMPLES / (owner.host.data_dir / "format").read_text().strip() / "sandboxes.sql").is_file()
 
 
-@pytest.mark.parametrize("number", ["1", "2", "3"])
+def check_and_remove_saved_memory(owner: Server) -> None:
+    """Its memory file must be read. It is of use only with the kernel and the Python that it was made on."""
+    assert owner.state("asleep") == "suspended"
+    create(owner, "awake", snapshot="with-memory")
+    for name in ("asleep", "awake"):
+        answer = Notebook(Sandbox(owner, name)).run("x")
+        assert answer.main == {"text/plain": "6"} or re.search("has changed|cannot be opened", answer.stderr)
+        assert sh(owner, name, "cat note; echo $B") == "asleep\n2\n"
+        owner.output("rm", name)
+    owner.output("snapshot", "rm", "with-memory")
+
+
+@pytest.mark.parametrize("number", ["1", "2", "3", "4"])
 def test_the_sample_of_a_format_opens_whole(machine, number):
     restore(SAMPLES / number, machine)
     with Server(machine, "--pool", "0") as owner:
         assert [it["workspace"] for it in owner.json("GET", "/arenite/v1/tokens")["tokens"]] == ["red"]
         red = Member(owner, "red")
         red.token = (SAMPLES / number / "secret").read_text().strip()
+        if number == "4":
+            check_and_remove_saved_memory(owner)
         assert (names(owner), names(red)) == (["limited", "same"], ["on-image", "same"])
         assert (names(owner, "images"), names(red, "images")) == (["host"], ["host", "tiny"])
         quota = {"sandboxes": 4, "memory_bytes": 1 << 30, "disk_bytes": 2 << 30}

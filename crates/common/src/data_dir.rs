@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Error, Result, plain};
 
 /// An older folder is given this number when it is opened. Its catalog is migrated at the first use.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 /// Has a folder for each named sandbox.
 pub const SANDBOXES: &str = "sandboxes";

@@ -21,7 +21,6 @@ use crate::restore::{cannot_open, keep_for_restorer};
 const LASTING_FLAGS: OFlags = OFlags::RWMODE
     .union(OFlags::APPEND)
     .union(OFlags::DIRECT)
-    .union(OFlags::DIRECTORY)
     .union(OFlags::NONBLOCK)
     .union(OFlags::PATH)
     .union(OFlags::SYNC);

@@ -38,7 +38,7 @@ function snapshotRow({ name, source, image, size_bytes, create_time }, changed) 
 export function snapshotsView(signal) {
   const empty = blank(
     "No snapshots yet",
-    "A snapshot keeps a sandbox’s files, to start others from. Open a sandbox and choose Snapshot.",
+    "A snapshot keeps a sandbox’s files and memory, to start others from. Open a sandbox and choose Snapshot.",
   );
   const list = table("Snapshots", ["Name", "Taken of", "Image", "Size", "Created", ""], empty);
   const refresh = watch(signal, 5000, async (signal) => {

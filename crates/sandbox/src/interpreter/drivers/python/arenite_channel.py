@@ -144,7 +144,7 @@ def on_interrupt(*_: object) -> None:
 
 
 def on_save_request(*_: object) -> None:
-    """A save waits for a moment at which an interrupt could come. In each copy, a running cell then gets one."""
+    """A save waits until an interrupt could come. In each copy, a running cell then gets one."""
     global interruptible, is_idle, is_save_wanted
     is_save_wanted = not (interruptible or is_idle)
     if is_save_wanted or not access("arenite:heard", F_OK):

@@ -94,7 +94,7 @@ class Libraries:
             processes._children.clear()
         if threading := loaded("threading"):
             threading.main_thread()._set_native_id()
-        # OpenSSL seeds itself again when it sees another process id. That is higher unless the ids have run out.
+        # OpenSSL seeds itself again when it sees a new process id, which a copy has unless ids ran out.
         if getpid() <= self.pid and (ssl := loaded("_ssl")):
             ssl.RAND_add(urandom(32), 32)
 
