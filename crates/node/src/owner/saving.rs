@@ -81,7 +81,7 @@ impl Owner {
         self.sandbox.published().is_being_copied = true;
         let _turn = self.services.saves.acquire().await;
         let mut memory = timeout(TIME_TO_ANSWER, self.begin_save(&instance, end, false)).await.ok()?.ok()?;
-        if !memory.is_worth_saving() && end.then != State::Suspended {
+        if !memory.is_worth_saving() {
             return None;
         }
         let saved = async {
