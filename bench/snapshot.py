@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times a snapshot of about 7,000 files and 180 MB beside `cp -a`, forks of it beside empty creates, and
-starts from a stored image or with a disk limit beside plain ones. Needs a static busybox."""
+starts from a stored image or with a disk limit beside plain ones. With many small files, it also times how
+long a command waits during a snapshot, and a second snapshot, beside `du`. Needs a static busybox."""
 
 import argparse
 import http.client
@@ -24,7 +25,7 @@ from urllib.parse import urlsplit
 from harness import release_binary, spawner
 
 UNDER_SERVER = "--under-server"
-PARTS = ["snapshot", "forks", "starts"]
+PARTS = ["snapshot", "forks", "starts", "crowd"]
 SANDBOXES = "/arenite/v1/sandboxes"
 
 # Most files are small and a few are large, as in a Python environment.
@@ -38,6 +39,15 @@ for number, size in enumerate(sizes):
     os.makedirs(folder, exist_ok=True)
     with open(f"{folder}/{number}", "wb") as file:
         file.write(os.urandom(int(size * scale)))
+"""
+
+MAKE_CROWD = """
+import os, sys
+for number in range(int(sys.argv[1])):
+    folder = f"crowd/{number // 1000}/{number // 20}"
+    os.makedirs(folder, exist_ok=True)
+    with open(f"{folder}/{number}", "wb") as file:
+        file.write(os.urandom(1000))
 """
 
 
@@ -135,7 +145,7 @@ def forks(data: Path, rounds: int, count: int, at_once: int) -> None:
     contenders: dict[str, Callable[[], object]] = {
         f"{count} empty creates, {at_once} at once": lambda: create({}),
         f"{count} creates from the snapshot (goal 2)": lambda: create({"snapshot": "base"}),
-        f"`fork --count {count}`, with its own snapshot (goal 2)": (
+        f"`fork --count {count}`, with nothing changed (goal 2)": (
             lambda: call("POST", f"{SANDBOXES}/source/fork", {"count": count})
         ),
     }
@@ -144,6 +154,59 @@ def forks(data: Path, rounds: int, count: int, at_once: int) -> None:
     create({"snapshot": "base"})
     print(f"\nA fork takes {(used(data) - before) / count / 1024:.0f} KiB of disk (goal: under 1,024).")
     tidy()
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1000
+
+
+def snapshot_amid_commands(arenite: str, name: str) -> tuple[float, float]:
+    """How long the snapshot took, and the longest of the commands that ran one after another meanwhile."""
+    command, longest = spawner([arenite, "exec", "crowded", "--", "true"]), 0.0
+    with ThreadPoolExecutor(1) as pool:
+        taking = pool.submit(timed, lambda: call("POST", f"{SANDBOXES}/crowded/snapshots", {"name": name}))
+        while not taking.done():
+            longest = max(longest, timed(command))
+            time.sleep(0.01)
+        return taking.result(), longest
+
+
+def crowd(arenite: str, data: Path, rounds: int, files: int) -> None:
+    original, store = data.parent / "crowd", data / "images/layers"
+    make = ["python3", "-c", MAKE_CROWD, str(files)]
+    subprocess.run(make, cwd=data.parent, check=True)
+    call("POST", SANDBOXES, {"name": "crowded", "idle_timeout": "86400s"})
+    subprocess.run([arenite, "exec", "--timeout", "1h", "crowded", "--", *make], check=True)
+    change = spawner([arenite, "exec", "crowded", "--", "sh", "-c", "date +%N | tee crowd/0/0/* > new"])
+    layers = len(list(store.glob("*")))
+    walk, copy = "`du -s`", "`cp -a`"
+    times: dict[str, list[float]] = {}
+    for number in range(rounds):
+        settle(data, layers)
+        found = {walk: timed(lambda: used(original))}
+        found[copy] = timed(
+            spawner([shutil.which("cp") or "cp", "-a", str(original), f"{original}-{number}"])
+        )
+        settle(data, layers)
+        sizes = [used(store)]
+        for name in ("first", "second"):
+            took, longest = snapshot_amid_commands(arenite, name)
+            found |= {f"The {name} snapshot": took, f"The longest command during the {name}": longest}
+            sizes.append(used(store))
+            change()
+        for name in ("first", "second"):
+            call("DELETE", f"/arenite/v1/snapshots/{name}")
+        for name, took in found.items():
+            times.setdefault(name, []).append(took)
+    medians = {name: statistics.median(samples) for name, samples in times.items()}
+    print(f"\n| {files:,} files, {rounds} rounds | p50 (ms) | As a multiple of {walk} | Of {copy} |")
+    print("|---|---|---|---|")
+    for name, median in medians.items():
+        print(f"| {name} | {median:.0f} | {median / medians[walk]:.2f} | {median / medians[copy]:.3f} |")
+    first, second = (sizes[1] - sizes[0]) >> 10, (sizes[2] - sizes[1]) >> 10
+    print(f"\nThe first takes {first:,} KiB of disk. With 21 files changed, the second takes {second:,} KiB.")
 
 
 def import_image(arenite: str, archive: Path) -> None:
@@ -183,7 +246,9 @@ def starts(arenite: str, data: Path, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append")
-    parser.add_argument("--rounds", type=int, default=9, help="of snapshots and of forks")
+    parser.add_argument("--rounds", type=int, default=5, help="of snapshots and of forks")
+    parser.add_argument("--files", type=int, default=20_000, help="in the crowd; 200000 takes some minutes")
+    parser.add_argument("--crowd-rounds", type=int, default=3)
     parser.add_argument("--start-rounds", type=int, default=300)
     parser.add_argument("--forks", type=int, default=100)
     parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="creates in flight")
@@ -202,7 +267,7 @@ def main() -> None:
     print(f"Linux {os.uname().release}, {os.cpu_count()} cores, as {user}, on {kind}")
     try:
         call("POST", SANDBOXES, {"name": "source", "idle_timeout": "86400s"})
-        if parts != ["starts"]:
+        if "snapshot" in parts or "forks" in parts:
             subprocess.run([arenite, "exec", "source", "--", "python3", "-c", MAKE_TREE], check=True)
         if "snapshot" in parts:
             snapshot(data, options.rounds)
@@ -210,6 +275,8 @@ def main() -> None:
             forks(data, options.rounds, options.forks, options.at_once)
         if "starts" in parts:
             starts(arenite, data, options.start_rounds)
+        if "crowd" in parts:
+            crowd(arenite, data, options.crowd_rounds, options.files)
     finally:
         delete_all_but_the_source()
         call("DELETE", "/api/2.0/sandboxes/source")

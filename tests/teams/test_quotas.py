@@ -110,6 +110,7 @@ def test_a_snapshot_counts_once_and_for_as_long_as_a_sandbox_lies_on_it(join):
     red, route = join(disk_bytes=21 * M), f"{SANDBOXES}/box/snapshots"
     sh(red, create(red, "box")["name"], FILL)
     red.json("POST", route, {"name": "one"})
+    sh(red, "box", FILL)
     assert "of disk" in exhausted(red, "POST", route, {"name": "two"})
     assert names(red, "snapshots") == ["one"]
     red.output("rm", "box")

@@ -24,6 +24,9 @@ pub struct Image {
     pub digest: Option<String>,
     /// For a snapshot: the sandbox that it was taken of, and that sandbox's image.
     pub source: Option<(String, String)>,
+    /// For a snapshot: the size of all that the sandbox had written. In older ones, that is the last layer.
+    #[serde(default)]
+    pub written_bytes: Option<u64>,
     #[serde(default)]
     pub sharing: Sharing,
 }
@@ -83,6 +86,7 @@ impl Image {
             created,
             digest: None,
             source: None,
+            written_bytes: None,
             sharing: Sharing::Private,
         }
     }

@@ -34,6 +34,11 @@ pub fn layer_files(images: &Path, layer: &Layer) -> PathBuf {
     images.join("layers").join(&layer.id).join("files")
 }
 
+/// What a snapshot's layer holds, as the sandbox had it. See [`crate::tree::History`].
+pub(crate) fn layer_listing(images: &Path, layer: &Layer) -> PathBuf {
+    images.join("layers").join(&layer.id).join("listing")
+}
+
 /// A folder that does not exist has none.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(folder) {
@@ -56,6 +61,15 @@ fn read<T: serde::de::DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
 impl Store {
     pub fn new(root: PathBuf, remove: fn(&Path) -> io::Result<()>) -> Self {
         Self { root, remove }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.root
+    }
+
+    /// Only a layer that has reached the disk has one.
+    pub fn has_listing(&self, layer: &Layer) -> bool {
+        layer_listing(&self.root, layer).exists()
     }
 
     pub fn files(&self, layer: &Layer) -> PathBuf {
@@ -137,6 +151,35 @@ impl Store {
     }
 }
 
+/// Where a layer is put together, in a staging folder.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LayerDraft(PathBuf);
+
+impl LayerDraft {
+    /// This becomes the layer's folder.
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn files(&self) -> PathBuf {
+        self.0.join("files")
+    }
+
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.0.with_extension("scratch")
+    }
+
+    pub(crate) fn listing(&self) -> PathBuf {
+        self.0.with_extension("listing")
+    }
+
+    pub(crate) fn write_record(&self, layer: &Layer) -> io::Result<File> {
+        let mut file = File::create(self.0.join("layer.json"))?;
+        file.write_all(&serde_json::to_vec(layer)?)?;
+        Ok(file)
+    }
+}
+
 /// A place to work, which also keeps the layers that it has claimed or added. It goes when dropped.
 pub struct Staging {
     store: Store,
@@ -151,17 +194,23 @@ impl Staging {
         self.path.join(random_name())
     }
 
-    fn write(&self, record: &impl Serialize) -> io::Result<(PathBuf, File)> {
-        let path = self.fresh_path();
-        let mut file = File::create(&path)?;
-        file.write_all(&serde_json::to_vec(record)?).map(|()| (path, file))
+    /// Its folder has yet to be made.
+    pub fn new_layer(&self) -> LayerDraft {
+        LayerDraft(self.fresh_path())
     }
 
     /// The caller has the store's lock.
     fn hold(&mut self, layers: &[Layer]) -> io::Result<()> {
         let new: Vec<_> = layers.iter().filter(|layer| !self.held.layers.contains(layer)).cloned().collect();
+        if new.is_empty() {
+            return Ok(());
+        }
         self.held.layers.extend(new);
-        fs::rename(self.write(&self.held)?.0, self.path.join(HELD))
+        let path = self.fresh_path();
+        fs::write(&path, serde_json::to_vec(&self.held)?)?;
+        // A file that is renamed over another is written to the disk at once, which this one need not be.
+        let _ = fs::remove_file(self.path.join(HELD));
+        fs::rename(path, self.path.join(HELD))
     }
 
     /// Keeps the layers, if they are all stored.
@@ -180,19 +229,25 @@ impl Staging {
 
     /// Makes the folder `files`, which has been synced, a layer. If another has got there first, that stays.
     pub fn add(&mut self, files: &Path, layer: &Layer) -> io::Result<()> {
-        let whole = self.fresh_path();
-        fs::create_dir(&whole)?;
-        fs::rename(files, whole.join("files"))?;
-        let (record, file) = self.write(layer)?;
-        fs::rename(record, whole.join("layer.json"))?;
-        file.sync_all()?;
-        File::open(&whole)?.sync_all()?;
+        let draft = self.new_layer();
+        fs::create_dir(draft.folder())?;
+        fs::rename(files, draft.files())?;
+        draft.write_record(layer)?.sync_all()?;
+        File::open(draft.folder())?.sync_all()?;
+        self.add_synced(&draft, layer)
+    }
+
+    /// The same for a draft that is complete, and has been synced.
+    pub fn add_synced(&mut self, draft: &LayerDraft, layer: &Layer) -> io::Result<()> {
         let layers = self.store.lock(File::lock_shared)?;
         self.hold(std::slice::from_ref(layer))?;
-        match fs::rename(&whole, self.store.root.join("layers").join(&layer.id)) {
-            Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => Err(error),
-            _ => layers.sync_all(),
+        match fs::rename(draft.folder(), self.store.root.join("layers").join(&layer.id)) {
+            Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => return Err(error),
+            _ => layers.sync_all()?,
         }
+        // Without a listing, the next snapshot only takes longer.
+        let _ = fs::rename(draft.listing(), layer_listing(&self.store.root, layer));
+        Ok(())
     }
 }
 

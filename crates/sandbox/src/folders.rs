@@ -72,6 +72,11 @@ impl Folders {
         Area(self.0.join("home"))
     }
 
+    /// A file that says which layers its last snapshot had. `None` for a build's step, which has no second one.
+    pub(crate) fn snapshot_history(&self) -> Option<PathBuf> {
+        if self.is_under(BUILDS) { None } else { Some(self.0.join("history.json")) }
+    }
+
     /// `None` for a build's step, which has its home in its layer, as any other folder.
     pub(crate) fn separate_home(&self) -> Option<Area> {
         if self.is_under(BUILDS) { None } else { Some(self.home()) }

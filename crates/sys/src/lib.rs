@@ -11,6 +11,7 @@ pub mod edits;
 mod errno;
 pub mod filters;
 mod helper;
+pub mod leases;
 pub mod memory;
 pub mod mount_table;
 pub mod mounts;

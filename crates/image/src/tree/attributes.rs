@@ -5,14 +5,23 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::{AtFlags, FileType, Gid, Mode, Stat, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 /// The highest id that a sandbox has.
 const NOBODY: u32 = 65_534;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Timespec")]
+struct Time {
+    tv_sec: i64,
+    tv_nsec: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Attributes {
     pub owner: (u32, u32),
     pub mode: u32,
+    #[serde(with = "Time")]
     pub modified: Timespec,
 }
 

@@ -14,7 +14,7 @@ mod sync;
 mod unpack;
 
 pub use self::budget::{Budget, is_short};
-pub use self::copy::{Copier, Origin};
+pub use self::copy::{Copied, Copier, Copying, History, Origin, Source};
 pub use self::marks::Marks;
 pub use self::measure::{Size, measure};
 pub use self::sync::sync;

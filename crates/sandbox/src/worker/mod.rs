@@ -6,5 +6,6 @@
 mod process;
 mod tasks;
 
+pub(crate) use self::process::Worker;
 pub use self::process::{run_as, serve};
 pub use self::tasks::{NAME, Part, Task, main, run};

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use arenite_common::Result;
-use arenite_image::tree::{self, Copier, Origin, Size, Unpacking};
+use arenite_image::Layer;
+use arenite_image::tree::{self, Copier, Copying, Origin, Size, Source, Unpacking};
 use arenite_isolation::{self as isolation, Area};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -24,18 +25,22 @@ pub const NAME: &str = "arenite-worker";
 pub enum Task {
     /// Gives an `Unpacked`, once its files are on the disk.
     Unpack(Unpacking),
-    /// Makes the folder `layer`, and gives its size in bytes.
-    Copy { parts: Vec<Part>, layer: PathBuf, on_host: bool, reserve: u64 },
+    /// The first step of a snapshot. The same worker must take the next three.
+    BeginCopy(Copying),
+    /// While the sandbox runs. It may be left out.
+    CopyAhead(Vec<Part>),
+    /// Gives a `Copied`.
+    Copy(Vec<Part>),
+    /// Completes the new layer, if there is one, and brings it to the disk.
+    FinishCopy { layer: Layer, on_host: bool, with_listing: bool },
     /// Gives a `Size`.
     Measure { area: Area, skip: Vec<String> },
-    /// Brings a layer to the disk.
-    SyncLayer(PathBuf),
     /// Brings what has changed in a sandbox's areas `since` then to the disk. Each comes with the
     /// entries of its top to leave out.
     SyncAreas { areas: Vec<(Area, Vec<String>)>, since: SystemTime },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     pub area: Area,
     pub folder: PathBuf,
@@ -50,10 +55,12 @@ pub async fn run<T: DeserializeOwned>(task: &Task) -> Result<T> {
 }
 
 pub fn main() -> io::Result<()> {
-    serve(perform)
+    let mut copier = None;
+    serve(|task| perform(task, &mut copier))
 }
 
-fn perform(task: Task) -> io::Result<Value> {
+fn perform(task: Task, copier: &mut Option<Copier>) -> io::Result<Value> {
+    let not_begun = || io::Error::other("no copy has begun");
     match task {
         Task::Unpack(unpacking) => {
             let area = Area(unpacking.into.clone());
@@ -61,8 +68,24 @@ fn perform(task: Task) -> io::Result<Value> {
             sync(&area, &[], SystemTime::UNIX_EPOCH)?;
             Ok(serde_json::to_value(unpacked)?)
         }
-        Task::SyncLayer(layer) => {
-            sync(&Area(layer), &[], SystemTime::UNIX_EPOCH)?;
+        Task::BeginCopy(copying) => {
+            *copier = Some(Copier::new(copying, isolation::overlay_marks())?);
+            Ok(Value::Null)
+        }
+        Task::CopyAhead(parts) => {
+            copier.as_mut().ok_or_else(not_begun)?.copy_ahead(&open(parts)?)?;
+            Ok(Value::Null)
+        }
+        Task::Copy(parts) => {
+            Ok(serde_json::to_value(copier.as_mut().ok_or_else(not_begun)?.copy(&open(parts)?)?)?)
+        }
+        Task::FinishCopy { layer, on_host, with_listing } => {
+            let draft = copier.take().ok_or_else(not_begun)?.finish(&layer, with_listing)?;
+            // A launch takes this folder of every layer, whether or not anything has changed there.
+            if on_host {
+                std::fs::create_dir_all(draft.files().join("usr"))?;
+            }
+            sync_tree(&Area(draft.folder().into()), &[], SystemTime::UNIX_EPOCH)?;
             Ok(Value::Null)
         }
         Task::SyncAreas { areas, since } => {
@@ -71,7 +94,6 @@ fn perform(task: Task) -> io::Result<Value> {
             }
             Ok(Value::Null)
         }
-        Task::Copy { parts, layer, on_host, reserve } => Ok(copy(parts, &layer, on_host, reserve)?.into()),
         Task::Measure { area, skip } => Ok(serde_json::to_value(measure(&area, &borrowed(&skip))?)?),
     }
 }
@@ -80,20 +102,21 @@ fn borrowed(names: &[String]) -> Vec<&str> {
     names.iter().map(String::as_str).collect()
 }
 
-fn copy(parts: Vec<Part>, layer: &Path, on_host: bool, reserve: u64) -> io::Result<u64> {
-    let mut copier = Copier::new(layer, isolation::overlay_marks(), reserve)?;
+fn open(parts: Vec<Part>) -> io::Result<Vec<Source>> {
+    let mut sources = Vec::new();
     for Part { area, folder, origin, at } in parts {
-        match rustix::fs::openat(area.open()?, folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) {
-            // An upper layer has a folder only once something has changed in it.
-            Err(Errno::NOENT) => {}
-            from => copier.add(from?, origin, &at)?,
+        let mut top = None;
+        if area.exists() {
+            match rustix::fs::openat(area.open()?, folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+            {
+                // An upper layer has a folder only once something has changed in it.
+                Err(Errno::NOENT) => {}
+                opened => top = Some(opened?),
+            }
         }
+        sources.push(Source { top, origin, at });
     }
-    // A launch takes this folder of every layer, whether or not anything has changed there.
-    if on_host {
-        std::fs::create_dir_all(layer.join("usr"))?;
-    }
-    Ok(copier.budget.spent)
+    Ok(sources)
 }
 
 fn measure(area: &Area, skip: &[&str]) -> io::Result<Size> {
@@ -106,19 +129,26 @@ fn measure(area: &Area, skip: &[&str]) -> io::Result<Size> {
     }
 }
 
+fn open_parent(area: &Area) -> io::Result<File> {
+    File::open(area.0.parent().unwrap_or(&area.0))
+}
+
 fn sync(area: &Area, skip: &[&str], since: SystemTime) -> io::Result<()> {
-    use io::ErrorKind::{InvalidFilename, PermissionDenied};
-    let parent = File::open(area.0.parent().unwrap_or(&area.0))?;
-    parent.sync_all()?;
+    open_parent(area)?.sync_all()?;
     if area.image().exists() {
         // It is a file system of its own.
         rustix::fs::syncfs(area.open()?)?;
         return File::open(area.image())?.sync_all();
     }
+    sync_tree(area, skip, since)
+}
+
+fn sync_tree(area: &Area, skip: &[&str], since: SystemTime) -> io::Result<()> {
+    use io::ErrorKind::{InvalidFilename, PermissionDenied};
     match area.open().and_then(|top| tree::sync(top, skip, since, max_depth() / 2)) {
         // It is too deep, or has files that only Docker can open.
         Err(error) if matches!(error.kind(), InvalidFilename | PermissionDenied) => {
-            Ok(rustix::fs::syncfs(parent)?)
+            Ok(rustix::fs::syncfs(open_parent(area)?)?)
         }
         synced => synced,
     }

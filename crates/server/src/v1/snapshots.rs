@@ -29,7 +29,7 @@ pub fn routes() -> OpenApiRouter<App> {
 }
 
 fn view(image: Image) -> Snapshot {
-    let size_bytes = image.layers.last().map_or(0, |layer| layer.bytes);
+    let size_bytes = image.written_bytes.or(image.layers.last().map(|layer| layer.bytes)).unwrap_or(0);
     let (source, base) = image.source.unwrap_or_default();
     Snapshot { name: image.name, source, image: base, size_bytes, create_time: write_time(image.created) }
 }
