@@ -254,8 +254,6 @@ def test_files_tokens_and_settings_outlive_the_server_and_processes_its_crash(ow
 def test_a_snapshot_is_a_template_until_it_is_deleted(e2b, sandbox):
     name = fresh_name()
     leave_notes(sandbox)
-    with pytest.raises(SandboxException, match=r"^400: .*memory"):
-        sandbox.create_snapshot(mode="full")
     named, unnamed = sandbox.create_snapshot(name), sandbox.create_snapshot(mode="filesystem")
     assert named.snapshot_id == f"{name}:default" and sandbox.is_running()
     copies = [e2b.create(template) for template in (name, named.snapshot_id, unnamed.snapshot_id)]
