@@ -64,7 +64,7 @@ def test_files_only_leaves_the_contexts_out(book):
 
 
 OPEN = """
-import asyncio, fcntl, mmap, multiprocessing, os, resource, select, socket, sqlite3, tempfile
+import asyncio, fcntl, mmap, multiprocessing, os, resource, select, signal, socket, sqlite3, tempfile
 temporary = tempfile.TemporaryFile(buffering=0); temporary.write(b'0123456789'); temporary.seek(1 << 30)
 temporary.write(b'far'); temporary.seek(4)
 window = mmap.mmap(temporary.fileno(), 10)
@@ -83,6 +83,10 @@ database.executescript('pragma journal_mode=wal; create table t(n); begin; inser
 open('rival.py', 'w').write('import sqlite3; sqlite3.connect("data.db", 0).execute("delete from t")')
 locked = open('locked', 'w'); fcntl.flock(locked, fcntl.LOCK_EX)
 listing = os.scandir('.'); listed = [next(listing).name]
+private = mmap.mmap(-1, 8192, mmap.MAP_PRIVATE); private[:] = b'x' * 8192
+open('cut', 'w').write('c' * 50_000); cut = mmap.mmap(os.open('cut', os.O_RDWR), 0, mmap.MAP_PRIVATE)
+os.truncate('cut', 5); os.remove('cut')
+signal.alarm(500)
 resource.setrlimit(resource.RLIMIT_NOFILE, (5000, 6000))
 await asyncio.sleep(0)
 ticking = asyncio.get_event_loop().create_task(asyncio.sleep(0.01, 'ticked'))
@@ -102,6 +106,9 @@ USE = {
     "os.system('python3 rival.py && exit 3')": "768",
     "sorted(listed + [entry.name for entry in listing]) == sorted(os.listdir())": "True",
     "resource.getrlimit(resource.RLIMIT_NOFILE)": "(5000, 6000)",
+    "private.resize(1 << 24); private[8191], private[8192:].count(0)": f"(120, {(1 << 24) - 8192})",
+    "cut[:6]": "b'ccccc\\x00'",
+    "400 < signal.alarm(0) <= 500": "True",
     "await ticking": "'ticked'",
 }
 
@@ -173,6 +180,8 @@ finally:
         fork, warnings = fork_of(book)
         book.sandbox.output("touch go")
         assert list(events)[-1]["status"] == "completed"
+    # It waits where it was, also through another fork.
+    fork = Notebook(fork.sandbox.fork())
     answer = fork.run("steps")
     assert answer.main["text/plain"] == "['began', 'left']"
     assert "the cell that was running" in warnings and "the cell that was running" in answer.stderr
@@ -192,6 +201,32 @@ def test_a_context_that_is_stuck_in_one_call_is_named_or_refused_and_left_alone(
     assert 'the state of the context "python", since its interpreter was busy in one long call' in warnings
     answer = fork.run("'x' in globals()")
     assert (answer.main["text/plain"], answer.events[0]["restarted"], book.text("x")) == ("False", True, "1")
+
+
+def test_a_context_whose_interpreter_has_died_does_not_hold_up_a_suspend(book):
+    pid = book.text("import os; os.getpid()")
+    book.sandbox.output(f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
+    book.sandbox.do("suspend")
+    assert book.run("1").events[0]["restarted"]
+
+
+def test_a_thread_that_is_multiplying_matrices_goes_on_in_the_source(server):
+    with notebook(server) as source:
+        source.text("""
+import os, threading
+os.environ['OPENBLAS_NUM_THREADS'] = '2'
+import numpy as np
+m, stop = np.ones((600, 600)), threading.Event()
+def work():
+    while not stop.is_set(): m @ m
+worker = threading.Thread(target=work, daemon=True); worker.start()
+""")
+        for _ in range(3):
+            fork, warnings = fork_of(source)
+            # On a busy machine, one product can take longer than a save waits.
+            assert "one long call" in warnings or fork.text("int((m @ m)[0, 0])") == "600"
+        assert source.text("stop.set(); worker.join(60); worker.is_alive()") == "False"
+    server.delete_all()
 
 
 def test_a_fork_of_a_paused_sandbox_has_its_contexts(book):

@@ -218,7 +218,15 @@ def test_it_is_listed_with_its_source_image_size_and_time(native):
     source.output("head -c 3145728 /dev/urandom > /tmp/three")
     name = source.snapshot()
     found = snapshots(native)[name]
-    assert set(found) == {"name", "source", "image", "size_bytes", "saved_memory_bytes", "not_carried", "create_time"}
+    assert set(found) == {
+        "name",
+        "source",
+        "image",
+        "size_bytes",
+        "saved_memory_bytes",
+        "not_carried",
+        "create_time",
+    }
     assert (found["source"], found["image"].split(":")[0]) == (source.name, "small")
     assert 3 * MIB <= found["size_bytes"] < 4 * MIB
     made = datetime.strptime(found["create_time"][:19], "%Y-%m-%dT%H:%M:%S").replace(tzinfo=timezone.utc)

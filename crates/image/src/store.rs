@@ -237,7 +237,15 @@ impl Staging {
         self.add_synced(&draft, layer)
     }
 
-    /// The same for a draft that is complete, and has been synced.
+    /// The same for a layer that nothing will need after a power cut.
+    pub fn add_unsynced(&mut self, files: &Path, layer: &Layer) -> io::Result<()> {
+        let _lock = self.store.lock(File::lock_shared)?;
+        self.hold(std::slice::from_ref(layer))?;
+        fs::create_dir(self.store.root.join("layers").join(&layer.id))?;
+        fs::rename(files, self.store.files(layer))
+    }
+
+    /// As [`Self::add`], for a draft that is complete, and has been synced.
     pub fn add_synced(&mut self, draft: &LayerDraft, layer: &Layer) -> io::Result<()> {
         let layers = self.store.lock(File::lock_shared)?;
         self.hold(std::slice::from_ref(layer))?;

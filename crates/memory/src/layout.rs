@@ -90,32 +90,37 @@ pub fn is_block_header(page: &[u8]) -> bool {
     *padding == [0; 8] && size > PAGE && size % PAGE == IS_MAPPED
 }
 
-/// Makes the pages at `headers`, which are in order, anonymous.
+/// Makes the saved pages within `ranges` anonymous.
 ///
-/// `realloc` would grow a block with `mremap`, onward through our file. That call refuses a block that is not all one
-/// mapping, and `realloc` then copies it.
-pub fn split_at_block_headers(regions: Vec<Region>, headers: &[u64]) -> Vec<Region> {
+/// `mremap` would grow a mapping onward through our file. It refuses memory that is not all one mapping, and `realloc`
+/// then copies it. So for a block of `malloc`, the first page is enough.
+pub fn make_anonymous(regions: Vec<Region>, mut ranges: Vec<Range<u64>>) -> Vec<Region> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    let mut ranges = ranges.into_iter().peekable();
     let mut split = Vec::with_capacity(regions.len());
     for whole in regions {
         let Content::Mapped { offset: first_offset } = whole.content else {
             split.push(whole);
             continue;
         };
-        let mut add = |Range { start, end }: Range<u64>, is_header: bool| {
-            let offset = first_offset + (start - whole.address);
-            let content = if is_header { Content::Copied { offset } } else { Content::Mapped { offset } };
-            if start < end {
-                split.push(Region { address: start, len: end - start, content, ..whole });
+        let (mut done, whole_end) = (whole.address, whole.address + whole.len);
+        let mut add_up_to = |end: u64, is_anonymous: bool| {
+            let (end, offset) = (end.min(whole_end), first_offset + (done - whole.address));
+            let content = if is_anonymous { Content::Copied { offset } } else { Content::Mapped { offset } };
+            if done < end {
+                split.push(Region { address: done, len: end - done, content, ..whole });
+                done = end;
             }
         };
-        let (mut done, end) = (whole.address, whole.address + whole.len);
-        let first = headers.partition_point(|header| *header < whole.address);
-        for &header in headers[first..].iter().take_while(|header| **header < end) {
-            add(done..header, false);
-            add(header..header + PAGE, true);
-            done = header + PAGE;
+        while let Some(range) = ranges.peek().filter(|range| range.start < whole_end) {
+            add_up_to(range.start, false);
+            add_up_to(range.end, true);
+            if range.end > whole_end {
+                break;
+            }
+            ranges.next();
         }
-        add(done..end, false);
+        add_up_to(whole_end, false);
     }
     split
 }
@@ -170,13 +175,13 @@ mod tests {
                     add_page(&mut changed, address, 64);
                 }
                 if *page == Page::BlockHeader {
-                    headers.push(address);
+                    headers.push(address..address + PAGE);
                 }
             }
             let mut layout = Layout::default();
             layout.add(&mapping, Some(0), &changed);
             let (mut next_address, mut next_offset) = (0, 0);
-            for region in split_at_block_headers(layout.regions, &headers) {
+            for region in make_anonymous(layout.regions, headers) {
                 prop_assert_eq!(region.address, next_address);
                 next_address += region.len;
                 let covered = &pages[(region.address / PAGE) as usize..(next_address / PAGE) as usize];

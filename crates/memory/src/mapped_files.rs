@@ -133,10 +133,25 @@ fn find_fixed(child: &Child, mapping: &Mapping) -> Option<MappedFile> {
     })
 }
 
+/// The addresses of a mapping that do not lie past the end of its file. Only those can be read.
+pub fn within_file(child: &Child, mapping: &Mapping) -> Option<Range<u64>> {
+    let Range { start, end } = mapping.addresses;
+    let (mut readable, mut unreadable) = (start, end);
+    while readable < unreadable {
+        let middle = readable + (unreadable - readable) / PAGE / 2 * PAGE;
+        if child.read(middle, &mut [0]).is_ok() {
+            readable = middle + PAGE;
+        } else {
+            unreadable = middle;
+        }
+    }
+    if readable > start { Some(start..readable) } else { None }
+}
+
 /// To read a page of shared memory that has never been used would take memory from the sandbox.
 fn pages_with_data(child: &Child, mapping: &Mapping) -> io::Result<Vec<Range<u64>>> {
     if !is_in_memory(mapping.name.as_ref()) || mapping.has_swapped_pages {
-        return Ok(vec![mapping.addresses.clone()]);
+        return Ok(Vec::from_iter(within_file(child, mapping)));
     }
     let mut runs = Vec::new();
     let mut states = [0; SCRATCH_BYTES as usize];

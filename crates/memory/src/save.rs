@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use crate::child::Child;
 use crate::format::{Details, Manifest, MappedFile, PAGE, Process, RESERVED, Thread};
-use crate::layout::{Layout, Source, add_page, is_block_header, split_at_block_headers};
-use crate::mapped_files::{MappedFiles, is_in_memory};
+use crate::layout::{Layout, Source, add_page, is_block_header, make_anonymous};
+use crate::mapped_files::{MappedFiles, within_file};
 use crate::maps::{self, Mapping};
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -30,6 +30,8 @@ pub struct Draft {
     pub files: MappedFiles,
     /// The earlier memory files that have to lie beside it.
     pub earlier: Vec<PathBuf>,
+    /// Addresses that must not come back as part of a file.
+    pub anonymous: Vec<Range<u64>>,
     process: Process,
 }
 
@@ -98,19 +100,15 @@ impl Draft {
             self.layout.add(mapping, None, changed);
         } else if let Some(index) = self.files.add_fixed(child, mapping) {
             self.layout.add(mapping, Some(index), changed);
-        } else if mapping.protection == 0 && !mapping.has_flag("ac") && !is_in_memory(mapping.name.as_ref()) {
-            // It is the gap between two parts of a library, and may lie past the file's end.
-            self.layout.add(mapping, None, changed);
         } else {
-            self.layout.add(mapping, None, std::slice::from_ref(&mapping.addresses));
+            self.layout.add(mapping, None, within_file(child, mapping).as_slice());
         }
         Ok(())
     }
 
     /// Writes the saved pages, and returns the rest of the file.
     pub fn write(self, child: &Child, details: impl Details, output: &mut impl Write) -> io::Result<Vec<u8>> {
-        let Self { layout, files, mut process, .. } = self;
-        let mut headers = Vec::new();
+        let Self { layout, files, mut process, mut anonymous, .. } = self;
         let mut buffer = vec![0; CHUNK_BYTES as usize];
         let mut filled = 0;
         for source in &layout.sources {
@@ -122,10 +120,11 @@ impl Draft {
                 match source {
                     Source::Memory(_) => {
                         child.read(at, part)?;
-                        let pages = part.chunks(PAGE as usize).zip((at..).step_by(PAGE as usize));
-                        headers.extend(
-                            pages.filter(|(page, _)| is_block_header(page)).map(|(_, address)| address),
-                        );
+                        for (page, address) in part.chunks(PAGE as usize).zip((at..).step_by(PAGE as usize)) {
+                            if is_block_header(page) {
+                                anonymous.push(address..address + PAGE);
+                            }
+                        }
                     }
                     Source::File(file, _) => {
                         file.read_exact_at(&mut part[..len], at)?;
@@ -142,8 +141,7 @@ impl Draft {
         }
         output.write_all(&buffer[..filled])?;
 
-        headers.sort_unstable();
-        process.regions = split_at_block_headers(layout.regions, &headers);
+        process.regions = make_anonymous(layout.regions, anonymous);
         process.files = files.files;
         process.unnamed_files = files.unnamed;
         if !process.is_sound(layout.saved_bytes) {

@@ -20,3 +20,15 @@ pub fn others(pid: Pid) -> io::Result<Vec<(String, String)>> {
     }
     Ok(threads)
 }
+
+/// Whether any but the main one is doing something else than wait.
+pub fn is_any_other_running(pid: Pid) -> io::Result<bool> {
+    for (id, _) in others(pid)? {
+        let stat = fs::read(format!("/proc/{pid}/task/{id}/stat")).unwrap_or_default();
+        let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+        if after_name.starts_with(b" R") || after_name.starts_with(b" D") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

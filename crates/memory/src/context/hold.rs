@@ -9,11 +9,15 @@
 //! | `stream:NUMBER:INODE` | That pipe or socket is what it was given as this descriptor |
 //! | `thread:ID:NAME` | What it calls that thread |
 //! | `lost:WHAT` | A copy will lack this |
+//! | `anonymous:ADDRESS:LENGTH` | This memory may be given to `mremap` |
 //! | `refuse:WHY` | It cannot be saved |
 //! | `save` | The child of its next fork is to be saved |
+//!
+//! After `save`, its `getppid` returns zero if none of its other threads is running. Python keeps its lock during that call.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
@@ -21,6 +25,9 @@ use arenite_sys::signals::SignalQueue;
 use arenite_sys::trace::{Registers, Stop, Tracee};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal};
+
+use crate::format::PAGE;
+use crate::threads;
 
 /// A signal that comes just before it begins to wait for input is not handled until the next.
 const ASK_AGAIN: Duration = Duration::from_millis(100);
@@ -36,6 +43,7 @@ pub struct Notes {
     pub streams: BTreeMap<u64, RawFd>,
     pub thread_names: BTreeMap<String, String>,
     pub lost: Vec<String>,
+    pub anonymous: Vec<Range<u64>>,
     has_answered: bool,
     is_about_to_fork: bool,
 }
@@ -86,7 +94,17 @@ pub fn hold(pid: Pid, patience: Duration) -> io::Result<(Tracee, Tracee, Notes)>
 fn take_any_note(parent: &Tracee, notes: &mut Notes) -> io::Result<()> {
     let registers = parent.registers()?;
     let is_entering = registers.rax as i64 == -i64::from(libc::ENOSYS);
-    if registers.orig_rax != libc::SYS_access as u64 || is_entering {
+    if is_entering {
+        return Ok(());
+    }
+    if registers.orig_rax == libc::SYS_getppid as u64 && notes.is_about_to_fork {
+        if threads::is_any_other_running(parent.pid())? {
+            std::thread::sleep(Duration::from_millis(1));
+            return Ok(());
+        }
+        return parent.set_registers(&Registers { rax: 0, ..registers });
+    }
+    if registers.orig_rax != libc::SYS_access as u64 {
         return Ok(());
     }
     let mut path = [0; LONGEST_NOTE];
@@ -105,6 +123,13 @@ fn take_any_note(parent: &Tracee, notes: &mut Notes) -> io::Result<()> {
         }
         "thread" => drop(notes.thread_names.insert(first.into(), second.into())),
         "lost" => notes.lost.push(text.into()),
+        "anonymous" => {
+            if let (Ok(address), Ok(len)) = (first.parse::<u64>(), second.parse::<u64>()) {
+                notes.anonymous.push(
+                    address / PAGE * PAGE..address.saturating_add(len).saturating_add(PAGE - 1) / PAGE * PAGE,
+                );
+            }
+        }
         "refuse" => return Err(io::Error::other(text)),
         "save" => notes.is_about_to_fork = true,
         _ => {}

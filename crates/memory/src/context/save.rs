@@ -42,13 +42,16 @@ impl HeldContext {
         for (id, name) in threads::others(pid)? {
             names.push(notes.thread_names.get(&id).cloned().unwrap_or(name));
         }
-        match names.as_slice() {
-            [] => {}
-            [name] => lost.push(format!("the thread {name}")),
-            _ => lost.push(format!("{} threads: {}", names.len(), names.join(", "))),
+        let count = names.len();
+        names.dedup();
+        match count {
+            0 => {}
+            1 => lost.push(format!("the thread {}", names[0])),
+            _ => lost.push(format!("{count} threads: {}", names.join(", "))),
         }
 
         let mut draft = Draft::default();
+        draft.anonymous = notes.anonymous;
         let (open_files, lost_files) = descriptors::describe(&child, pid, &notes.streams, &mut draft)?;
         lost.extend(lost_files);
         draft.describe(&child, memory_folders)?;

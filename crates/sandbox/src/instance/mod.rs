@@ -27,4 +27,5 @@ pub use self::files::Files;
 pub use self::handle::Instance;
 pub use self::limits::LimitChange;
 pub(crate) use self::network::check_network;
+pub(crate) use self::saving::Hold;
 pub(crate) use self::uploads::BytesByArea;

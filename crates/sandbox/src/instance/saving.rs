@@ -12,8 +12,13 @@ use super::connection::REPLY_TIMEOUT;
 use super::execution::Execution;
 use super::handle::Instance;
 
-/// A context that stands still, the socket on which its file comes, and what has been read of that already.
-type Held = (HeldContext, UnixStream, Vec<u8>);
+pub(crate) enum Hold {
+    /// With the socket on which its file comes, and what has been read of that already.
+    Held(HeldContext, UnixStream, Vec<u8>),
+    /// With the reason.
+    Failed(String),
+    DriverHasEnded,
+}
 
 impl Instance {
     pub(crate) async fn survey(&self) -> Result<Survey> {
@@ -24,23 +29,22 @@ impl Instance {
         }
     }
 
-    /// The inner error says why the context cannot be saved.
-    pub(crate) async fn hold_context(&self, request: SaveContext) -> Result<Result<Held, String>> {
+    pub(crate) async fn hold_context(&self, request: SaveContext) -> Result<Hold> {
         let patience = request.patience + REPLY_TIMEOUT;
         let mut connection =
             self.agent().open(Request::SaveContext(request), "save a context".into()).await?;
         let Ok(reply) = tokio::time::timeout(patience, connection.receive()).await else {
-            return Ok(Err("its interpreter did not answer".into()));
+            return Ok(Hold::Failed("its interpreter did not answer".into()));
         };
         match reply {
             Ok(Reply::HeldContext(Ok(held))) => {
                 let (socket, early, _) = connection.into_raw();
-                Ok(Ok((held, socket, early)))
+                Ok(Hold::Held(held, socket, early))
             }
-            Ok(Reply::HeldContext(Err(why))) => Ok(Err(why)),
+            Ok(Reply::HeldContext(Err(why))) => Ok(Hold::Failed(why)),
             Ok(_) => Err(connection.malformed_reply()),
             Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::WrongState) => {
-                Ok(Err("its interpreter had ended".into()))
+                Ok(Hold::DriverHasEnded)
             }
             Err(error) => Err(error),
         }

@@ -62,6 +62,13 @@ impl SavedContext {
         SaveContext { command: self.driver.clone().unwrap_or_default(), patience, memory_folders }
     }
 
+    /// For one whose state was lost before the save.
+    pub fn note_end_of_driver(&mut self) {
+        self.driver = None;
+        self.history.cell_count = 0;
+        self.history.has_unreported_restart = true;
+    }
+
     /// Notes what its next cell is to be told, which includes what the whole sandbox has lost. Returns the context's
     /// own losses. `failure` is why nothing at all was saved.
     pub fn settle(&mut self, failure: Option<&str>, sandbox_losses: &[String]) -> Vec<String> {

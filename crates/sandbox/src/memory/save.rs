@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use super::checksums;
 use super::saver::Saver;
 use crate::disk::{self, DiskMonitor};
-use crate::instance::Instance;
+use crate::instance::{Hold, Instance};
 use crate::interpreter::{CellLanguage, SavedContext, SavedState};
 use crate::warm::cache::{Group, MOUNT_POINT as WARM_MOUNT_POINT};
 
@@ -58,7 +58,8 @@ pub struct PendingMemory {
     failure: Option<String>,
     has_all_processes: bool,
     draft: Option<Draft>,
-    savers: Vec<Saver>,
+    /// Each with the index of its context.
+    savers: Vec<(usize, Saver)>,
 }
 
 /// The layer so far.
@@ -156,17 +157,38 @@ impl PendingMemory {
         while let Some(joined) = holds.join_next().await {
             let (index, outcome) = joined.step("save a context")?;
             match outcome? {
-                Ok((held, socket, early)) => self.receive_context(index, held, socket, early).await?,
-                Err(why) => {
-                    let (why, context) = (shown(&why), &mut self.contexts[index]);
-                    if self.options.is_required {
-                        let id = &context.context.id;
-                        return Err(
-                            ErrorKind::WrongState.error(format!("the context {id:?} cannot be saved: {why}"))
-                        );
+                Hold::Held(held, socket, early) => self.receive_context(index, held, socket, early).await?,
+                Hold::Failed(why) => self.lose_context(index, shown(&why))?,
+                Hold::DriverHasEnded => self.contexts[index].note_end_of_driver(),
+            }
+        }
+        Ok(())
+    }
+
+    fn lose_context(&mut self, index: usize, why: String) -> Result<()> {
+        let context = &mut self.contexts[index];
+        if self.options.is_required {
+            let id = &context.context.id;
+            return Err(ErrorKind::WrongState.error(format!("the context {id:?} cannot be saved: {why}")));
+        }
+        context.state = SavedState::None;
+        context.lost_because = Some(why);
+        Ok(())
+    }
+
+    async fn wait_for_contexts(&mut self) -> Result<()> {
+        for (index, mut saver) in std::mem::take(&mut self.savers) {
+            match saver.wait_for_file().await {
+                Ok(()) => self.savers.push((index, saver)),
+                Err(error) if error.kind == ErrorKind::Interrupted => {
+                    if let (SavedState::File { path, .. }, Some(draft)) =
+                        (&self.contexts[index].state, &self.draft)
+                    {
+                        on_disk(|| fs::remove_file(draft.folder.join(path)))?;
                     }
-                    context.lost_because = Some(why);
+                    self.lose_context(index, error.message)?;
                 }
+                Err(error) => return Err(error),
             }
         }
         Ok(())
@@ -190,7 +212,7 @@ impl PendingMemory {
         self.take_room(held.saved_bytes.saturating_add(linked_bytes)).await?;
         self.options.disk.check_room_for(held.saved_bytes)?;
         let saver = Saver::start(socket, early, held.saved_bytes, file, self.options.is_durable);
-        self.savers.push(saver.step("save a context")?);
+        self.savers.push((index, saver.step("save a context")?));
 
         let context = &mut self.contexts[index];
         context.state = SavedState::File { path: format!("{CONTEXTS}/{name}"), is_root: held.user.uid == 0 };
@@ -284,9 +306,7 @@ impl PendingMemory {
 
     /// Makes the layer. Also returns what keeps that from the collector. The contexts still stand still.
     pub async fn finish(&mut self) -> Result<(Memory, Option<Staging>)> {
-        for saver in &mut self.savers {
-            saver.wait_for_file().await?;
-        }
+        self.wait_for_contexts().await?;
         let mut memory = self.describe();
         if self.options.is_suspend && self.failure.is_none() {
             self.draft().await?;
@@ -299,7 +319,11 @@ impl PendingMemory {
         blocking(move || {
             memory.files = list_files(&folder, "".as_ref(), is_durable)?;
             let layer = Layer { id: random_name(), bytes: memory.files.iter().map(|file| file.bytes).sum() };
-            staging.add(&folder, &layer)?;
+            if is_durable {
+                staging.add(&folder, &layer)?;
+            } else {
+                staging.add_unsynced(&folder, &layer)?;
+            }
             memory.layer = Some(layer);
             Ok((memory, Some(staging)))
         })
@@ -318,14 +342,14 @@ impl PendingMemory {
 
     /// Lets the contexts go on.
     pub async fn release(&mut self) {
-        for saver in self.savers.drain(..) {
+        for (_, saver) in self.savers.drain(..) {
             saver.release().await;
         }
     }
 
     /// For a sandbox that is about to end. A context that ran on would no longer be the one that was saved.
     pub async fn keep_contexts_from_running(&self) {
-        for saver in &self.savers {
+        for (_, saver) in &self.savers {
             saver.keep_from_running().await;
         }
     }

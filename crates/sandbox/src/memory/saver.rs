@@ -54,7 +54,7 @@ impl Saver {
         let Some(receiving) = self.receiving.take() else { return Ok(()) };
         receiving.await.step("save a context")?.map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof | io::ErrorKind::WouldBlock | io::ErrorKind::InvalidData => {
-                ErrorKind::Interrupted.error("cannot save a context: the sandbox did not send all of it")
+                ErrorKind::Interrupted.error("not all of its memory could be read")
             }
             _ => Error::of_file("save a context", &cause),
         })

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 import sys
 from _json import encode_basestring
+from _signal import (  # type: ignore[import-not-found]
+    SIG_BLOCK,
+    SIG_SETMASK,
+    SIGINT,
+    pthread_sigmask,
+    sigwaitinfo,
+)
 from _thread import RLock, get_ident
 from os import F_OK, _exit, access, getpid, write
 
@@ -155,10 +162,17 @@ def on_save_request(*_: object) -> None:
 
         is_copy = arenite_saving.save(has_running_cell=in_cell)
         if is_copy:
+            mask = pthread_sigmask(SIG_BLOCK, [SIGINT])
             reconnect()
     finally:
         interruptible, is_idle = not was_idle, was_idle
     if is_copy:
+        try:
+            if not was_idle:
+                # Leaving the cell may change files, so it waits until this memory cannot be restored again.
+                sigwaitinfo([SIGINT])
+        finally:
+            pthread_sigmask(SIG_SETMASK, mask)
         raise Restored if was_idle else KeyboardInterrupt
     if interruptible:
         allow_interrupts()

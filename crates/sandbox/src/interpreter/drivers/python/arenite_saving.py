@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import sys
 from _io import FileIO
-from posix import F_OK, _exit, access, fork, getpid, listdir, urandom, waitpid
+from _signal import getitimer, setitimer  # type: ignore[import-not-found]
+from posix import F_OK, _exit, access, fork, getpid, getppid, listdir, urandom, waitpid
+from time import monotonic
 
 import arenite_descriptors as descriptors
 
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 RELEASE_OPENMP_THREADS = 1
+TIMERS = range(3)
+# In seconds.
+PATIENCE_WITH_THREADS = 2
 
 
 def tell(note: str) -> bool:
@@ -57,6 +62,43 @@ def end_openmp_threads() -> None:
             ctypes.CDLL(path.decode()).omp_pause_resource_all(RELEASE_OPENMP_THREADS)
         except (ImportError, OSError, AttributeError):
             pass
+
+
+def name_mmap_objects() -> None:
+    """They can be resized. Before Python 3.10, they cannot be found."""
+    kind = getattr(sys.modules.get("mmap"), "mmap", None)
+    if not isinstance(kind, type):
+        return
+    import gc
+
+    found: Any
+    for found in gc.get_referrers(kind):
+        if type(found) is kind:
+            try:
+                import ctypes
+
+                tell(f"anonymous:{ctypes.addressof(ctypes.c_char.from_buffer(found))}:{len(found)}")
+            except (ImportError, TypeError, ValueError):
+                pass
+
+
+def fork_safely() -> int | None:
+    """OpenBLAS ends its threads before a fork, and waits for ever if another thread is using them. No thread
+    can begin to while this one keeps Python's lock. Returns `None` if nobody would save the child."""
+    is_at_risk = len(sys._current_frames()) > 1 and b"openblas" in read_own("maps")
+    if not tell("save"):
+        return None
+    if not is_at_risk:
+        return fork()
+    interval, give_up = sys.getswitchinterval(), monotonic() + PATIENCE_WITH_THREADS
+    sys.setswitchinterval(PATIENCE_WITH_THREADS / 2)
+    try:
+        while getppid():
+            if monotonic() > give_up:
+                raise TimeoutError("another thread was busy in one long call")
+        return fork()
+    finally:
+        sys.setswitchinterval(interval)
 
 
 class Libraries:
@@ -112,15 +154,17 @@ def save(has_running_cell: bool) -> bool:
     """Returns whether this is a restored copy."""
     try:
         if has_running_cell:
-            tell("lost:the cell that was running, which was interrupted")
+            tell("lost:the cell that was running, which the next one interrupts")
         descriptors.channel()
         streams, variables, libraries = find_streams(), read_variables(), Libraries()
         end_openmp_threads()
-        if not tell("save"):
-            return False
-        child = fork()
+        name_mmap_objects()
+        timers = [getitimer(timer) for timer in TIMERS]
+        child = fork_safely()
     except Exception as error:
         tell(f"refuse:its interpreter could not fork ({error})")
+        return False
+    if child is None:
         return False
     if child:
         try:  # noqa: SIM105
@@ -138,6 +182,8 @@ def save(has_running_cell: bool) -> bool:
             descriptors.identities[number] = descriptors.identity(descriptor)
         take_new_variables(variables, new_variables)
         libraries.resume()
+        for timer in TIMERS:
+            setitimer(timer, *timers[timer])
     except BaseException:
         _exit(1)
     return True
