@@ -174,13 +174,13 @@ def snapshot_amid_commands(arenite: str, name: str) -> tuple[float, float]:
 
 
 def crowd(arenite: str, data: Path, rounds: int, files: int) -> None:
-    original, store = data.parent / "crowd", data / "images/layers"
+    original, store = data.parent / "crowd", data / "images"
     make = ["python3", "-c", MAKE_CROWD, str(files)]
     subprocess.run(make, cwd=data.parent, check=True)
     call("POST", SANDBOXES, {"name": "crowded", "idle_timeout": "86400s"})
     subprocess.run([arenite, "exec", "--timeout", "1h", "crowded", "--", *make], check=True)
     change = spawner([arenite, "exec", "crowded", "--", "sh", "-c", "date +%N | tee crowd/0/0/* > new"])
-    layers = len(list(store.glob("*")))
+    layers = len(list(store.glob("layers/*")))
     walk, copy = "`du -s`", "`cp -a`"
     times: dict[str, list[float]] = {}
     for number in range(rounds):

@@ -136,8 +136,10 @@ def test_any_number_of_them_keep_few_layers_and_little_that_is_outdated(native):
 
 
 MAPPER = """
-import mmap, os, signal, sys
+import mmap, os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+with open("/dev/shm/pid", "w") as file:
+    print(os.getpid(), file=file)
 maps = []
 for path in ("mapped", "/tmp/mapped"):
     with open(path, "w+b") as file:
@@ -149,10 +151,8 @@ os.closerange(3, 100)
 for digit in b"123":
     for memory in maps:
         memory[-1] = digit
-    with open("/dev/shm/pid", "w") as file:
-        print(os.getpid(), file=file)
-    if digit != ord("3"):
-        signal.sigwait([signal.SIGUSR1])
+    signal.sigwait([signal.SIGUSR1])
+signal.pause()
 """
 
 
@@ -161,12 +161,16 @@ def test_writes_through_a_mapping_are_seen_though_they_change_no_time(native):
     source = Sandbox.create(native)
     source.detach("python3", "-c", MAPPER)
     last_bytes = "tail -qc1 mapped mapped-too /tmp/mapped /tmp/mapped-too"
+    names = []
+    # Removing a copy syncs the disk, after which the next write does change the time. So that comes last.
     for digit in "123":
         wait_for(lambda digit=digit: source.output(f"{last_bytes} || :") == digit * 4)
-        assert look(native, source.snapshot(), last_bytes) == digit * 4
-        # A file that is only held open is not stored again.
-        assert sum(new_layers(source)[1]) < MIB
-        source.output("kill -USR1 $(cat /dev/shm/pid) || :")
+        names.append(source.snapshot())
+        source.output("kill -USR1 $(cat /dev/shm/pid)")
+    # A file that is only held open is not stored again.
+    assert sum(new_layers(source)[1]) < MIB
+    assert [look(native, name, last_bytes) for name in names] == ["1111", "2222", "3333"]
+    source.do("rm")
 
 
 @pytest.mark.also_on("native-user", "gvisor-root")
