@@ -248,7 +248,7 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append")
     parser.add_argument("--rounds", type=int, default=5, help="of snapshots and of forks")
     parser.add_argument("--files", type=int, default=20_000, help="in the crowd; 200000 takes some minutes")
-    parser.add_argument("--crowd-rounds", type=int, default=3)
+    parser.add_argument("--crowd-rounds", type=int, default=2)
     parser.add_argument("--start-rounds", type=int, default=300)
     parser.add_argument("--forks", type=int, default=100)
     parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="creates in flight")

@@ -100,6 +100,20 @@ def test_it_builds_on_what_is_left_of_earlier_ones(native):
 
 
 @pytest.mark.one_host
+def test_a_stop_that_keeps_all_costs_no_new_copy_even_with_a_disk_limit(native):
+    source = Sandbox.create(native, "--disk", "32M", "--keep", "all")
+    source.output(f"{BIG} big; {BIG} /tmp/big")
+    source.snapshot()
+    source.output("echo new > note")
+    source.do("stop")
+    name, [size] = new_layers(source)
+    assert size < MIB
+    state = "md5sum big /tmp/big note"
+    assert look(native, name, state) == source.output(state)
+    source.do("rm")
+
+
+@pytest.mark.one_host
 def test_after_a_stop_that_drops_files_the_images_files_are_back(native):
     source = Sandbox.create(native, "--user", "root", "--keep", "home")
     source.output("echo changed >> /etc/passwd; rm /etc/group; touch /new ~/kept")
