@@ -174,13 +174,13 @@ def snapshot_amid_commands(arenite: str, name: str) -> tuple[float, float]:
 
 
 def crowd(arenite: str, data: Path, rounds: int, files: int) -> None:
-    original, store = data.parent / "crowd", data / "images/layers"
+    original, store = data.parent / "crowd", data / "images"
     make = ["python3", "-c", MAKE_CROWD, str(files)]
     subprocess.run(make, cwd=data.parent, check=True)
     call("POST", SANDBOXES, {"name": "crowded", "idle_timeout": "86400s"})
     subprocess.run([arenite, "exec", "--timeout", "1h", "crowded", "--", *make], check=True)
     change = spawner([arenite, "exec", "crowded", "--", "sh", "-c", "date +%N | tee crowd/0/0/* > new"])
-    layers = len(list(store.glob("*")))
+    layers = len(list(store.glob("layers/*")))
     walk, copy = "`du -s`", "`cp -a`"
     times: dict[str, list[float]] = {}
     for number in range(rounds):
@@ -248,7 +248,7 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append")
     parser.add_argument("--rounds", type=int, default=5, help="of snapshots and of forks")
     parser.add_argument("--files", type=int, default=20_000, help="in the crowd; 200000 takes some minutes")
-    parser.add_argument("--crowd-rounds", type=int, default=3)
+    parser.add_argument("--crowd-rounds", type=int, default=2)
     parser.add_argument("--start-rounds", type=int, default=300)
     parser.add_argument("--forks", type=int, default=100)
     parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="creates in flight")
