@@ -93,7 +93,8 @@ class Tenant:
             yield from [
                 ("upload", told.with_box(name, after), lambda: client.upload(name, path, content))
             ] * 4
-            yield "run", told, lambda: client.run(name, "true")
+            # An equal request would be taken for the resend of one that a kill has cut off.
+            yield "run", told, lambda: client.run(name, "true", new)
 
     def work_until_cut_off(self, client: Client) -> None:
         while True:

@@ -14,7 +14,6 @@ use arenite_isolation::{Ability, Area, Facts};
 
 use crate::disk::DiskMonitor;
 use crate::folders::Folders;
-use crate::instance::Instance;
 use crate::worker::{self, Part, Task, Worker};
 
 pub const NEEDS_OVERLAY: &str = "that needs a data folder whose file system can carry an overlay";
@@ -80,7 +79,7 @@ impl PendingSnapshot {
     }
 
     /// Copies what it can while the sandbox runs, so that [`Self::copy`] is quick.
-    pub async fn copy_ahead(&mut self, _instance: &Instance) -> Result<()> {
+    pub async fn copy_ahead(&mut self) -> Result<()> {
         let task = Task::CopyAhead(self.parts.clone());
         self.worker().await?.ask(&task).await
     }

@@ -31,7 +31,7 @@ impl Owner {
             return Ok(copy);
         };
         if state == State::Running {
-            files.copy_ahead(&instance).await?;
+            files.copy_ahead().await?;
         }
         if options.memory == KeepMemory::No {
             self.copy_while_frozen(&instance, &mut files, None).await?;
