@@ -198,6 +198,30 @@ def test_a_file_keeps_its_links_when_the_folder_of_one_is_renamed(native):
     assert look(native, name, "stat -c '%i %h' a/one c/two | uniq | cut -d' ' -f2") == "2\n"
 
 
+@pytest.mark.one_host
+def test_a_file_with_many_names_counts_once_and_its_writer_is_not_disturbed(native):
+    source = Sandbox.create(native)
+    source.output(f"{BIG} big")
+    source.python("import os\nfor n in range(500): os.link('big', f'name-{n}')")
+    writer = """
+import os
+try:
+    while not os.path.exists('/tmp/stop'):
+        file = os.open('big', os.O_WRONLY | os.O_NONBLOCK); os.write(file, b'x'); os.close(file)
+        os.utime('/tmp/began')
+    open('/tmp/outcome', 'w').write('undisturbed')
+except OSError as error:
+    open('/tmp/outcome', 'w').write(error.strerror)
+"""
+    source.output("touch -d @1 /tmp/began")
+    source.detach("python3", "-c", writer)
+    wait_for(lambda: source.output("stat -c %Y /tmp/began") != "1\n")
+    for _ in range(2):
+        size = native.json("GET", f"/arenite/v1/snapshots/{source.snapshot()}")["size_bytes"]
+        assert 4 * MIB < size < 5 * MIB
+    assert wait_for(lambda: source.output("touch /tmp/stop; cat /tmp/outcome || :")) == "undisturbed"
+
+
 def test_a_file_that_the_host_adds_to_a_project_shows_though_the_sandbox_once_had_its_name(default_host):
     project = default_host.tree({"a": "a"})
     with on_stdio(default_host, "--project", str(project)) as agent:

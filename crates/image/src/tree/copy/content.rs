@@ -12,7 +12,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{self, SeekFrom, Stat, XattrFlags};
 use rustix::io::Errno;
 
-use super::listing::Xattrs;
+use super::listing::{Stamp, Xattrs};
 use crate::tree::attributes::Attributes;
 use crate::tree::budget::Budget;
 use crate::tree::marks::is_plain_attribute;
@@ -88,11 +88,20 @@ fn next_data(file: &File, found: &Stat, at: u64) -> io::Result<Option<Range<u64>
     Ok(if range.is_empty() { None } else { Some(range) })
 }
 
-/// Makes the new file `copy` what `source` was `found` to be.
-pub fn copy(source: &File, found: &Stat, copy: &File, budget: &mut Budget) -> io::Result<()> {
-    let mut at = 0;
+/// A program that fills a sparse file ahead of a reader, and empties it behind, could keep that reader busy for ever.
+fn has_outgrown(file: &File, found: &Stat, bytes_read: u64) -> io::Result<bool> {
+    Ok(bytes_read > found.st_blocks as u64 * 512 && Stamp::of(0, &fs::fstat(file)?) != Stamp::of(0, found))
+}
+
+/// Makes the new file `copy` what `source` was `found` to be. Returns false if it has given up, since that changes.
+pub fn copy(source: &File, found: &Stat, copy: &File, budget: &mut Budget) -> io::Result<bool> {
+    let (mut at, mut bytes_read) = (0, 0);
     while let Some(range) = next_data(source, found, at)? {
         at = range.end;
+        bytes_read += range.end - range.start;
+        if has_outgrown(source, found, bytes_read)? {
+            return Ok(false);
+        }
         budget.spend((range.end - range.start).next_multiple_of(4096))?;
         copy_range(source, copy, range)?;
     }
@@ -100,7 +109,8 @@ pub fn copy(source: &File, found: &Stat, copy: &File, budget: &mut Budget) -> io
         copy.set_len(found.st_size as u64)?;
     }
     Attributes::of(found).apply(copy)?;
-    write_xattrs(copy, &read_xattrs(source, &[])?)
+    write_xattrs(copy, &read_xattrs(source, &[])?)?;
+    Ok(true)
 }
 
 /// Where the file system can, the copy shares the source's blocks.
@@ -143,8 +153,12 @@ pub fn is_same(source: &File, found: &Stat, copy: &File) -> io::Result<bool> {
 fn has_data_of(file: &File, other: &File, found: &Stat) -> io::Result<bool> {
     let stride = (found.st_size as usize).min(128 << 10);
     let (mut ours, mut theirs) = (vec![0; stride], vec![0; stride]);
-    let mut at = 0;
+    let (mut at, mut bytes_read) = (0, 0);
     while let Some(range) = next_data(other, found, at)? {
+        bytes_read += range.end - range.start;
+        if has_outgrown(other, found, bytes_read)? {
+            return Ok(false);
+        }
         at = range.start;
         while at < range.end {
             let len = stride.min((range.end - at) as usize);

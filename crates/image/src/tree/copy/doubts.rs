@@ -20,6 +20,17 @@ use super::source::{Source, SourceFolder, open_below, open_file};
 /// The file systems that set a file's `ctime` at the first write through a new mapping: ext4, XFS and btrfs.
 const STAMP_MAPPED_WRITES: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 
+/// While the sandbox runs, a file that has changed within this many seconds is taken to have a writer. To ask could
+/// disturb a program that opens it again and again.
+const RECENT: i64 = 1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// The sandbox runs. A file that is changing is left to a later pass.
+    Early,
+    Last,
+}
+
 /// The files of one layer.
 pub struct Copies {
     pub top: OwnedFd,
@@ -33,9 +44,15 @@ pub struct Observed {
     pub is_settled: bool,
 }
 
-pub fn observe(file: &File) -> io::Result<Observed> {
+pub fn observe(file: &File, pass: Pass) -> io::Result<Observed> {
     // The order matters. Whoever opens the file after it was seen to have no writer stamps it with `now` or later.
     let now = clock_gettime(ClockId::RealtimeCoarse);
+    if pass == Pass::Early {
+        let found = fs::fstat(file)?;
+        if Stamp::of(0, &found).changed > (now.tv_sec - RECENT, now.tv_nsec as u32) {
+            return Ok(Observed { found, is_settled: false });
+        }
+    }
     let has_no_writer = matches!(arenite_sys::leases::has_writer(file.as_fd()), Ok(false));
     let found = fs::fstat(file)?;
     let changed = Stamp::of(0, &found).changed;
@@ -51,8 +68,8 @@ pub fn observe(file: &File) -> io::Result<Observed> {
 
 /// Compares the copies that are in doubt with their sources. Those that differ get a stamp in `listing` that no
 /// file has.
-pub fn recheck(listing: &mut Folder, layers: &mut [Copies], sources: &[Source]) {
-    let mut check = Check { layers, sources, stale: HashSet::new() };
+pub fn recheck(listing: &mut Folder, layers: &mut [Copies], sources: &[Source], pass: Pass) {
+    let mut check = Check { layers, sources, pass, compared: HashSet::new(), stale: HashSet::new() };
     if check.layers.iter().any(|layer| !layer.doubts.is_empty()) {
         check.folder(listing, &mut Vec::new());
     }
@@ -69,6 +86,9 @@ pub fn recheck(listing: &mut Folder, layers: &mut [Copies], sources: &[Source]) 
 struct Check<'a> {
     layers: &'a mut [Copies],
     sources: &'a [Source],
+    pass: Pass,
+    /// With its layer. A file may have many names.
+    compared: HashSet<(u8, Stamp)>,
     stale: HashSet<Stamp>,
 }
 
@@ -80,8 +100,8 @@ impl Check<'_> {
             let copies = &mut self.layers[usize::from(file.layer)];
             // Whatever cannot be compared is copied again.
             if copies.doubts.contains(&file.stamp)
-                && !self.stale.contains(&file.stamp)
-                && !is_current(copies, file.stamp, &mut from, path, name).unwrap_or(false)
+                && self.compared.insert((file.layer, file.stamp))
+                && !is_current(copies, file.stamp, &mut from, path, name, self.pass).unwrap_or(false)
             {
                 self.stale.insert(file.stamp);
             }
@@ -100,9 +120,10 @@ fn is_current(
     from: &mut SourceFolder<'_>,
     path: &[OsString],
     name: &OsStr,
+    pass: Pass,
 ) -> io::Result<bool> {
     let source = from.open_file(stamp.source, name)?;
-    let Observed { found, is_settled } = observe(&source)?;
+    let Observed { found, is_settled } = observe(&source, pass)?;
     if Stamp::of(stamp.source, &found) != stamp
         || !content::is_same(&source, &found, &open_file(open_below(&copies.top, path)?, name)?)?
     {

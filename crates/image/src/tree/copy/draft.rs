@@ -9,19 +9,12 @@ use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
 use super::content;
-use super::doubts::{self, Copies, Observed};
+use super::doubts::{self, Copies, Observed, Pass};
 use super::listing::{File, Folder, Mark, Node, Stamp, Xattrs};
 use super::source::{Source, SourceFolder, has_gone, open_below};
 use crate::tree::budget::Budget;
 use crate::tree::entries::{clear, create_file, make_whiteout};
 use crate::tree::marks::Marks;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pass {
-    /// The sandbox runs. A file that is changing is left to a later pass.
-    Early,
-    Last,
-}
 
 pub struct Draft {
     /// What the folder holds.
@@ -42,8 +35,8 @@ impl Draft {
     }
 
     /// Notes which copies have become outdated without their stamps showing it.
-    pub fn recheck(&mut self, sources: &[Source]) -> io::Result<()> {
-        doubts::recheck(&mut self.listing, std::slice::from_mut(&mut self.copies), sources);
+    pub fn recheck(&mut self, sources: &[Source], pass: Pass) -> io::Result<()> {
+        doubts::recheck(&mut self.listing, std::slice::from_mut(&mut self.copies), sources, pass);
         if self.copies.doubts.is_empty() {
             return Ok(());
         }
@@ -207,12 +200,18 @@ impl Update<'_> {
             Err(error) if has_gone(error) || self.pass == Pass::Early => return Ok(None),
             source => source?,
         };
-        let Observed { found, is_settled } = doubts::observe(&source)?;
+        let Observed { found, is_settled } = doubts::observe(&source, self.pass)?;
         let file = File::of(listed.stamp.source, &found);
         if file.stamp != listed.stamp && self.pass == Pass::Early {
             return Ok(None);
         }
-        content::copy(&source, &found, &create_file(to, name)?, &mut self.draft.budget)?;
+        if !content::copy(&source, &found, &create_file(to, name)?, &mut self.draft.budget)? {
+            if self.pass == Pass::Last {
+                return Err(io::Error::other("a file is being written to, though the sandbox is frozen"));
+            }
+            clear(to.as_fd(), name)?;
+            return Ok(None);
+        }
         if !is_settled {
             self.draft.copies.doubts.insert(file.stamp);
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::changes::{self, NeedsFullCopy};
-use super::doubts::{self, Copies};
+use super::doubts::{self, Copies, Pass};
 use super::history::History;
 use super::listing::Folder;
 use super::source::Source;
@@ -60,11 +60,17 @@ impl Earlier {
 
     /// Gives up layers until the sandbox's files as they are `now` can lie on top of the rest. `in_a_hurry`, it
     /// keeps some that would better be merged.
-    pub fn plan(&mut self, now: &Folder, sources: &[Source], in_a_hurry: bool) -> io::Result<Plan> {
+    pub fn plan(
+        &mut self,
+        now: &Folder,
+        sources: &[Source],
+        pass: Pass,
+        in_a_hurry: bool,
+    ) -> io::Result<Plan> {
         self.check_sources(sources)?;
         let room = self.history.room() + usize::from(in_a_hurry && self.history.has_spare_room());
         while !self.copies.is_empty() {
-            doubts::recheck(&mut self.listing, &mut self.copies, sources);
+            doubts::recheck(&mut self.listing, &mut self.copies, sources, pass);
             let sizes: Vec<_> = self.history.layers().map(|layer| layer.bytes).collect();
             let count = match changes::between(&self.listing, now) {
                 Ok(None) => return Ok(Plan::Nothing),

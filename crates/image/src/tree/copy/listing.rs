@@ -2,7 +2,7 @@
 //!
 //! Listings are stored, so a change to these types needs a new [`super::History::VERSION`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{CString, OsString};
 use std::path::Path;
 
@@ -101,10 +101,11 @@ impl Node {
         }
     }
 
-    /// What it counts as in a layer's size.
-    pub fn bytes(&self) -> u64 {
+    /// What it counts as in a layer's size. `linked` are the files with several names that have been counted.
+    fn bytes(&self, linked: &mut HashSet<Stamp>) -> u64 {
         match self {
-            Self::Folder(folder) => folder.bytes(),
+            Self::Folder(folder) => folder.bytes_beside(linked),
+            Self::File(file) if file.stamp.links > 1 && !linked.insert(file.stamp) => 512,
             Self::File(file) => file.bytes.max(512),
             Self::Symlink(_, target) => 512 + target.count_bytes() as u64,
             Self::Fifo(_, acl) => 512 + acl.len() as u64,
@@ -140,8 +141,12 @@ impl Folder {
     }
 
     pub fn bytes(&self) -> u64 {
+        self.bytes_beside(&mut HashSet::new())
+    }
+
+    fn bytes_beside(&self, linked: &mut HashSet<Stamp>) -> u64 {
         let xattrs: usize = self.xattrs.iter().map(|(name, value)| name.len() + value.len()).sum();
-        4096 + xattrs as u64 + self.entries.values().map(Node::bytes).sum::<u64>()
+        4096 + xattrs as u64 + self.entries.values().map(|node| node.bytes(linked)).sum::<u64>()
     }
 
     pub fn subfolders(&mut self) -> impl Iterator<Item = (&OsString, &mut Self)> {

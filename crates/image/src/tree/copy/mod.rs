@@ -21,7 +21,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use self::draft::{Draft, Pass};
+use self::doubts::Pass;
+use self::draft::Draft;
 use self::earlier::{Earlier, Plan};
 pub use self::history::History;
 use self::listing::Folder;
@@ -103,7 +104,7 @@ impl Copier {
 
     /// Returns how long the copying took, or `None` if no layer is needed.
     fn pass(&mut self, now: &Folder, sources: &[Source], pass: Pass) -> io::Result<Option<Duration>> {
-        let plan = self.earlier.plan(now, sources, pass == Pass::Last && self.has_copied_ahead)?;
+        let plan = self.earlier.plan(now, sources, pass, pass == Pass::Last && self.has_copied_ahead)?;
         self.has_copied_ahead = true;
         let wanted = match &plan {
             Plan::Nothing => return Ok(None),
@@ -115,7 +116,7 @@ impl Copier {
             None => Draft::new(&self.into.files(), self.into.scratch(), self.marks, self.reserve)?,
         };
         let draft = self.draft.insert(draft);
-        draft.recheck(sources)?;
+        draft.recheck(sources, pass)?;
         let started = Instant::now();
         draft.update(wanted, sources, pass)?;
         Ok(Some(started.elapsed()))
