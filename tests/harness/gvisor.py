@@ -17,6 +17,12 @@ def year(program: str | Path) -> int:
     return int(re.search(r"20\d\d", subprocess.check_output([program, "--version"], text=True))[0])
 
 
+def saves_everything() -> bool:
+    """Whether the runsc under test can save open files that were deleted, and leave outbound connections alone."""
+    date = re.search(r"\d{8}", subprocess.check_output([runsc(), "--version"], text=True))
+    return bool(date) and int(date[0]) >= 2026_02_24
+
+
 @functools.cache
 def runsc() -> Path:
     """A copy of ARENITE_RUNSC, else of the one from scripts/fetch-runsc, else of the system's."""

@@ -37,12 +37,14 @@ impl BootDescriptors {
             _ if argument == "-" => io::stdin().as_fd().try_clone_to_owned()?.into(),
             _ => UnixStream::connect(argument)?,
         };
+        // It may be the link.
+        let stdout = (rustix::stdio::raw_stdout(), io::stdout().as_fd().try_clone_to_owned()?);
         // Every child keeps these three.
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&nothing)?;
         rustix::stdio::dup2_stdout(&nothing)?;
         rustix::stdio::dup2_stderr(&nothing)?;
-        Ok((Self::Received(BTreeMap::new()), socket))
+        Ok((Self::Received(BTreeMap::from([stdout])), socket))
     }
 
     /// Also carries out any set-up steps that come with it.

@@ -235,6 +235,11 @@ impl Command {
         self.check_at = Some(now + KILL_AGAIN);
     }
 
+    /// For when the counters have begun again at zero. Its CPU time is then added up from its processes.
+    pub fn forget_baseline(&mut self) {
+        self.baseline = Baseline { cpu_nanos: None, oom_kills: 0, refused_forks: 0, ..self.baseline };
+    }
+
     /// Follows the processes: their start, their limits and their end.
     pub fn supervise(&mut self, tree: Option<&Tree>, counters: &UsageCounters) {
         self.reaper.listen();

@@ -17,8 +17,8 @@ use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::command::Command;
-use crate::disk::FullPaths;
 use crate::disk::writers::{self, Suspect};
+use crate::disk::{Full, FullPaths};
 use crate::output_log::Pages;
 use crate::outputs::READ_SIZE;
 use crate::reaper::exit_of;
@@ -162,6 +162,14 @@ impl Commands {
 
     pub fn driven(&self) -> impl Iterator<Item = &String> {
         self.all.values().filter(|command| command.driven && command.running()).map(|command| &command.id)
+    }
+
+    /// A copy has new cgroups, and a disk that the host has yet to measure.
+    pub fn continue_in_copy(&mut self) -> io::Result<()> {
+        for command in self.all.values_mut() {
+            command.forget_baseline();
+        }
+        self.workload.disk.set(Full::Nothing)
     }
 
     pub fn usage(&self) -> Usage {

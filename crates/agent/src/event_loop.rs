@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use arenite_protocol::link::{Control, Endpoint, Notice};
 use arenite_protocol::{DiskKill, Ids, Opening, Outcome, Refusal, Reply, Request, VERSION};
 use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
@@ -21,7 +22,7 @@ use crate::fallocate::Pacer;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
 use crate::workload::{self, Workload};
-use crate::{files, network, relay, stdio, tree};
+use crate::{checkpoint, files, network, relay, stdio, tree};
 
 /// An interactive shell ignores SIGTERM, so it gets SIGHUP once it has had this long for its traps.
 const HANG_UP_AFTER: Duration = Duration::from_millis(100);
@@ -30,7 +31,7 @@ const HANG_UP_AFTER: Duration = Duration::from_millis(100);
 enum Source {
     Tether,
     Children,
-    Acceptor,
+    Acceptor(Option<Endpoint>),
     Sudo,
     Fallocate,
     Pending,
@@ -92,14 +93,17 @@ impl EventLoop {
                 }
                 wake = earliest(wake, Some(Instant::now() + HANG_UP_AFTER));
             }
-            for source in self.wait(tether, wake)? {
+            if let Some(link) = self.acceptor.link() {
+                link.flush()?;
+            }
+            for (source, found) in self.wait(tether, wake)? {
                 match source {
                     Source::Tether => return Ok(()),
                     Source::Children => {
                         while self.children.take().is_some() {}
                         self.commands.reap();
                     }
-                    Source::Acceptor => self.accept(),
+                    Source::Acceptor(endpoint) => self.accept(endpoint, found)?,
                     Source::Sudo => {
                         if let Some(sudo) = &self.sudo {
                             sudo.admit(&mut self.commands);
@@ -119,10 +123,17 @@ impl EventLoop {
                 }
             }
         }
-        Ok(())
+        match self.acceptor.link() {
+            Some(link) => link.finish(),
+            None => Ok(()),
+        }
     }
 
-    fn wait(&self, tether: Option<&UnixStream>, wake: Option<Instant>) -> io::Result<Vec<Source>> {
+    fn wait(
+        &self,
+        tether: Option<&UnixStream>,
+        wake: Option<Instant>,
+    ) -> io::Result<Vec<(Source, PollFlags)>> {
         let mut sources = Vec::new();
         let mut fds = Vec::new();
         let mut watch = |source, fd, flags| {
@@ -134,7 +145,7 @@ impl EventLoop {
         }
         self.commands.interests(|serial, fd, flags| watch(Source::Command(serial), fd, flags));
         watch(Source::Children, self.children.as_fd(), PollFlags::IN);
-        watch(Source::Acceptor, self.acceptor.as_fd(), PollFlags::IN);
+        self.acceptor.interests(|endpoint, fd, flags| watch(Source::Acceptor(endpoint), fd, flags));
         if let Some(sudo) = &self.sudo {
             watch(Source::Sudo, sudo.as_fd(), PollFlags::IN);
         }
@@ -156,19 +167,27 @@ impl EventLoop {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let ready = sources.into_iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
-        let mut ready: Vec<Source> = ready.map(|(source, _)| source).collect();
-        ready.dedup();
+        let found = sources.into_iter().zip(fds.iter().map(PollFd::revents));
+        let mut ready: Vec<_> = found.filter(|(_, flags)| !flags.is_empty()).collect();
+        ready.dedup_by_key(|(source, _)| *source);
         Ok(ready)
     }
 
-    fn accept(&mut self) {
-        match self.acceptor.accept().and_then(Connection::new) {
-            Ok(connection) => self.serve(connection),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // Out of descriptors. The listener stays ready, so do not spin on it.
-            Err(_) => std::thread::sleep(Duration::from_millis(5)),
+    fn accept(&mut self, endpoint: Option<Endpoint>, found: PollFlags) -> io::Result<()> {
+        for notice in self.acceptor.serve(endpoint, found)? {
+            match (notice, self.acceptor.link()) {
+                (Notice::Connection(stream), _) => {
+                    if let Ok(connection) = Connection::new(stream) {
+                        self.serve(connection);
+                    }
+                }
+                (Notice::Control(Control::PrepareSave), Some(link)) => {
+                    checkpoint::wait_through_save(link, &mut self.commands)?
+                }
+                (Notice::Control(_), _) => {}
+            }
         }
+        Ok(())
     }
 
     fn serve(&mut self, mut connection: Connection) {

@@ -7,6 +7,7 @@
 mod acceptor;
 mod accounts;
 mod boot;
+mod checkpoint;
 mod command;
 mod commands;
 mod connection;

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use arenite_protocol::{CHUNK, Reply, frame};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 
@@ -32,7 +32,10 @@ pub fn serve(connection: &Connection, port: u16) -> io::Result<()> {
         // With no interest in it, the host's socket still reports that the host has gone.
         let mut waits = vec![PollFd::new(&host, PollFlags::empty())];
         waits.extend(directions.iter().filter(|direction| !direction.done).map(Direction::interest));
-        match poll(&mut waits, None) {
+        // But gVisor wakes nobody for that alone.
+        let is_reading_host = !directions[0].done && directions[0].pending.is_empty();
+        let timeout = if is_reading_host { None } else { Some(&Timespec { tv_sec: 1, tv_nsec: 0 }) };
+        match poll(&mut waits, timeout) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }

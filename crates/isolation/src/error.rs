@@ -36,6 +36,14 @@ impl Error {
         Self { kind: ErrorKind::Refused, message: message.into() }
     }
 
+    pub(crate) fn full(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Full, message: message.into() }
+    }
+
+    pub(crate) fn wrong_state(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::WrongState, message: message.into() }
+    }
+
     pub(crate) fn needs_stop(why: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::WrongState, message: format!("{why}; stop the sandbox first") }
     }

@@ -38,9 +38,13 @@ pub trait Handle: Send + Sync {
         self.agent().cgroups.set_frozen(frozen)
     }
 
+    fn can_save(&self) -> Result<(), Error> {
+        Err(Error::refused("this back end cannot save every process"))
+    }
+
     /// See [`crate::Running::save`].
     fn save(&self, _folder: &Path, _most_bytes: u64) -> Result<(), Error> {
-        Err(Error::refused("this back end cannot save every process"))
+        self.can_save()
     }
 
     fn kill(&self) {

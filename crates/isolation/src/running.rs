@@ -76,6 +76,11 @@ impl Running {
         self.handle.set_frozen(frozen)
     }
 
+    /// Fails, with the remedy, if it is known beforehand that [`Self::save`] would.
+    pub fn can_save(&self) -> Result<(), Error> {
+        self.handle.can_save()
+    }
+
     /// Writes every process to plain files in the empty `folder`, and fails if they would take over `most_bytes`.
     /// Whatever comes of it, the sandbox goes on as it was.
     pub fn save(&self, folder: &Path, most_bytes: u64) -> Result<(), Error> {

@@ -86,6 +86,8 @@ pub enum ConnectionSource {
     Listener(RawFd),
     /// A socket on which each arrives as a descriptor.
     Passed(RawFd),
+    /// All share the socket on its stdout, as a [`crate::link::Link`].
+    Link,
 }
 
 /// How a child of the agent gets into the workload's cgroup.

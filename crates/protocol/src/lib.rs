@@ -16,6 +16,7 @@ mod command;
 mod disk;
 mod files;
 pub mod frame;
+pub mod link;
 mod messages;
 mod python;
 mod usage;

@@ -69,8 +69,8 @@ pub fn watch_own(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
 ///
 /// # Safety
 /// The owners of the closed descriptors must never be used or dropped again.
-pub(crate) unsafe fn close_all_but(keep: &[BorrowedFd<'_>]) {
-    let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+pub(crate) unsafe fn close_all_but(keep: impl Iterator<Item = RawFd>) {
+    let mut kept: Vec<u32> = keep.map(|number| number as u32).collect();
     kept.sort_unstable();
     // gVisor refuses a range that goes past the highest number that a descriptor can have.
     let past_the_last = RawFd::MAX as u32 + 1;

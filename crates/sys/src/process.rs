@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -62,10 +62,15 @@ pub(crate) fn clone_arguments(flags: u64, cgroup: BorrowedFd<'_>) -> [u64; 11] {
 /// Closes every descriptor but the standard three and `keep`, runs `body`, and exits with its code.
 /// For a process with one thread; `body` must use no other descriptor that was open before.
 pub fn continue_with_only(keep: &[BorrowedFd<'_>], body: impl FnOnce() -> i32) -> ! {
+    continue_with_only_numbers(&keep.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>(), body)
+}
+
+/// As [`continue_with_only`], for a `body` that changes the descriptors' owners.
+pub fn continue_with_only_numbers(keep: &[RawFd], body: impl FnOnce() -> i32) -> ! {
     assert!(is_single_threaded(), "another thread could still use the descriptors");
     // SAFETY: this never returns, so the owners up the stack are not dropped. That `body` neither uses nor
     // drops one is left to the caller: no type says so.
-    unsafe { crate::descriptors::close_all_but(keep) };
+    unsafe { crate::descriptors::close_all_but(keep.iter().copied()) };
     let code = catch_unwind(AssertUnwindSafe(body)).unwrap_or(101);
     // SAFETY: leaving without running a parent's exit handlers is the intent.
     unsafe { libc::_exit(code) }

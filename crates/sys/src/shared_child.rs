@@ -165,7 +165,11 @@ extern "C" fn in_child(shared: *mut c_void) -> c_int {
     shared.is_using_heap.store(true, Ordering::SeqCst);
     // SAFETY: the descriptors' owners belong to the parent, which has its own copies. That `body` uses none of
     // the closed ones is left to the caller, as with a fork.
-    unsafe { crate::descriptors::close_all_but(&[shared.keep, &[socket.as_fd()]].concat()) };
+    unsafe {
+        crate::descriptors::close_all_but(
+            [shared.keep, &[socket.as_fd()]].concat().iter().map(AsRawFd::as_raw_fd),
+        )
+    };
     let mut ready = None;
     if let Some(Program { executable, arguments }) =
         catch_unwind(AssertUnwindSafe(shared.body)).unwrap_or(None)

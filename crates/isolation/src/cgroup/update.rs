@@ -14,8 +14,8 @@ impl Cgroups {
     pub fn check_memory_fits(&self, old: &Limits, new: &Limits) -> Result<(), Error> {
         let limit = new.memory_bytes.value();
         if limit < old.memory_bytes.value()
-            && let Some(group) = self.with(Controller::Memory)
-            && memory_in_use(group) > limit
+            && let Some(memory) = self.memory_use()
+            && memory.total > limit
         {
             return Err(Error::memory_in_use());
         }
@@ -36,14 +36,6 @@ impl Cgroups {
             None => Ok(()),
         }
     }
-}
-
-/// Without the page cache, which the kernel can take back.
-fn memory_in_use(group: &Group) -> u64 {
-    let read = |name: &str, prefix: &str| read_number(&group.workload().join(name), prefix).unwrap_or(0);
-    let usage = if group.version == Version::V1 { "memory.usage_in_bytes" } else { "memory.current" };
-    read(usage, "")
-        .saturating_sub(read("memory.stat", "active_file ") + read("memory.stat", "inactive_file "))
 }
 
 /// The old quotas are lifted first. Version 1 refuses a quota that is below a child's or above an ancestor's,

@@ -1,6 +1,5 @@
 //! What `runsc` is told to run: an OCI bundle, whose folder is the root of its jail.
 
-use std::ffi::CString;
 use std::{fs, io};
 
 use arenite_image::HOSTNAME;
@@ -11,22 +10,13 @@ use crate::boot::capabilities::{self, ROOT_CAPABILITIES};
 use crate::container::PlanInputs;
 use crate::container::step::{AGENT, ROOT};
 use crate::executable::AGENT_INSIDE;
-use crate::{Access, Mount, Spec};
+use crate::{Access, Mount};
 
 /// The extra one lets the agent fork at the limit on tasks, and keeps the workload from tracing it.
 const AGENT_CAPABILITIES: CapabilitySet = ROOT_CAPABILITIES.union(CapabilitySet::SYS_RESOURCE);
 
-/// Only flags that every version since December 2022 knows.
-pub fn command_line(spec: &Spec) -> Vec<CString> {
-    let network = if spec.online { c"--network=sandbox" } else { c"--network=none" };
-    // With an overlay of its own, what the sandbox writes would not reach its layers.
-    let flags = [c"--root=/state", c"--ignore-cgroups", c"--overlay2=none", network];
-    [&[c"runsc"][..], &flags, &[c"run", c"--bundle=/", c"sandbox"]]
-        .concat()
-        .into_iter()
-        .map(Into::into)
-        .collect()
-}
+/// Where in the jail the saved processes lie that a sandbox starts with.
+pub const SAVED: &str = "saved";
 
 /// Where in the jail a folder lies that gVisor mounts by itself. It then sees what the host changes there.
 /// `None` for one that is simply part of the root.

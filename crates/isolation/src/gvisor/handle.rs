@@ -5,7 +5,8 @@ use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use super::overhead;
+use super::checkpoint::Request;
+use super::{overhead, save};
 use crate::agent_process::AgentProcess;
 use crate::container::step::ROOT;
 use crate::handle::Handle;
@@ -41,6 +42,16 @@ impl Handle for GvisorHandle {
 
     fn set_limits(&self, limits: &Limits) -> Result<(), Error> {
         self.0.cgroups.update(&overhead::add_to(*limits))
+    }
+
+    fn can_save(&self) -> Result<(), Error> {
+        save::check_possible(&self.0)
+    }
+
+    fn save(&self, folder: &Path, most_bytes: u64) -> Result<(), Error> {
+        let [outside_home, home] = self.processes().deleted_file_bytes("/".as_ref());
+        let request = Request { may_disconnect: false };
+        save::save(&self.0, folder, most_bytes, outside_home.saturating_add(home), &request)
     }
 
     fn network(&self) -> Option<&dyn Network> {

@@ -2,15 +2,24 @@
 //!
 //! So images, snapshots, ids and limits are those of `native`, and whoever gets out of gVisor is still
 //! within those namespaces. There `runsc` has a jail: a root with the sandbox's files and little else.
+//!
+//! To save a sandbox, the host (`save`) asks the supervisor (`checkpoint`) to run `runsc checkpoint`. The `manifest`
+//! goes with the result, and says where it can be restored.
 
 mod bundle;
+mod checkpoint;
 mod handle;
+mod manifest;
+mod open_files;
 mod overhead;
+mod process;
+mod runsc;
+mod save;
 mod supervisor;
 
-use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use arenite_image::RESOLVER;
 use arenite_sys::namespaces::{self, Namespaces};
@@ -18,7 +27,9 @@ use arenite_sys::routes;
 use arenite_sys::shared_child::Program;
 use rustix::mount::{MountAttrFlags, MountFlags};
 
+use self::checkpoint::SaveSocket;
 use self::handle::GvisorHandle;
+use self::runsc::{Runsc, SIDECARS};
 use self::supervisor::PLACEHOLDER;
 use crate::agent_process::AgentProcess;
 use crate::boot::{BootFailure, During};
@@ -27,19 +38,11 @@ use crate::container::step::{
 };
 use crate::container::{self, Child, Init, Plan, PlanInputs};
 use crate::driver::Driver;
-use crate::error::Context;
 use crate::handle::Handle;
 use crate::seccomp::Confinement;
-use crate::{ADDRESS, Backend, Error, Launched, Limits, Mount, Spec};
+use crate::{ADDRESS, Error, Launched, Limits, Mount, Spec};
 
-/// Names the `runsc` to use, in place of the one on `PATH`.
-const RUNSC_VARIABLE: &str = "ARENITE_RUNSC";
-
-/// The folder beside `runsc` in which it looks for its other programs, and its variable for another place.
-const SIDECARS: &str = "gvisor-bin";
-const SIDECARS_VARIABLE: &str = "GVISOR_SIDECAR_BINARIES_DIR";
-
-/// The one of those that is gVisor's kernel.
+/// The program in [`SIDECARS`] that is gVisor's kernel.
 const SENTRY: &str = "gvisor_sentry";
 
 const JAIL: &str = "jail";
@@ -50,9 +53,11 @@ pub struct Gvisor;
 
 impl Driver for Gvisor {
     fn launch(&self, spec: &Spec) -> Result<Launched, Error> {
-        let runsc = find_runsc()?;
-        let sidecars = find_sidecars(&runsc)?;
-        container::launch(spec, &Runsc { runsc, sidecars })
+        let runsc = Runsc::find(!spec.is_tethered())?;
+        if spec.restore.is_some() && runsc.checkpoints.is_none() {
+            return Err(Error::refused(format!("cannot {}: this runsc is too old", manifest::RESTORE_STEP)));
+        }
+        container::launch(spec, &runsc)
     }
 
     fn attach(&self, agent: AgentProcess) -> Box<dyn Handle> {
@@ -60,58 +65,8 @@ impl Driver for Gvisor {
     }
 }
 
-/// The programs that come with `runsc`. An older one has none.
-fn find_sidecars(runsc: &Path) -> Result<Vec<PathBuf>, Error> {
-    let folder = match std::env::var_os(SIDECARS_VARIABLE) {
-        Some(chosen) if !chosen.is_empty() => std::path::absolute(chosen).step("find gVisor's programs")?,
-        _ => runsc.with_file_name(SIDECARS),
-    };
-    match fs::read_dir(&folder) {
-        Ok(entries) => Ok(entries.flatten().map(|entry| entry.path()).filter(|path| path.exists()).collect()),
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(cause) => Err(Error::unavailable(
-            Backend::Gvisor,
-            format_args!("cannot list {folder:?}: {cause}; make it readable, as runsc needs what is in it"),
-        )),
-    }
-}
-
-fn find_runsc() -> Result<PathBuf, Error> {
-    let unavailable = |why| Error::unavailable(Backend::Gvisor, why);
-    if let Some(chosen) = std::env::var_os(RUNSC_VARIABLE)
-        && !chosen.is_empty()
-    {
-        let path = Path::new(&chosen);
-        return real_program(path)
-            .ok_or_else(|| unavailable(format!("{RUNSC_VARIABLE} is {path:?}, which is no program")));
-    }
-    let search_path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin".into());
-    for folder in std::env::split_paths(&search_path) {
-        if folder.is_absolute()
-            && let Some(runsc) = real_program(&folder.join("runsc"))
-        {
-            return Ok(runsc);
-        }
-    }
-    Err(unavailable(format!("there is no runsc on PATH; install gVisor, or set {RUNSC_VARIABLE}")))
-}
-
-/// The path without links, if it is that of a file that may be executed.
-fn real_program(path: &Path) -> Option<PathBuf> {
-    if !path.is_file() || rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_err() {
-        return None;
-    }
-    path.canonicalize().ok()
-}
-
 fn in_jail(path: impl AsRef<Path>) -> PathBuf {
     Path::new(JAIL).join(path)
-}
-
-/// The programs of gVisor, as found on this machine.
-struct Runsc {
-    runsc: PathBuf,
-    sidecars: Vec<PathBuf>,
 }
 
 impl Init for Runsc {
@@ -122,7 +77,7 @@ impl Init for Runsc {
         ("system calls", "answered by gVisor's kernel and network stack, in user space"),
     ];
 
-    fn add_steps(&self, _: &PlanInputs<'_>, plan: &mut Plan) {
+    fn add_steps(&self, inputs: &PlanInputs<'_>, plan: &mut Plan) {
         plan.steps.extend([folder(JAIL), mount("tmpfs", JAIL, PLAIN, "mode=755")]);
         for name in ["proc", "proc.whole", "tmp", "state"] {
             plan.steps.push(Step::Folder(in_jail(name), 0o777));
@@ -131,11 +86,14 @@ impl Init for Runsc {
             mount("proc", in_jail("proc"), PLAIN | MountFlags::NOEXEC, ""),
             // `runsc` may mount a /proc only where one is fully visible, and part of the first gets covered.
             mount("proc", in_jail("proc.whole"), PLAIN | MountFlags::NOEXEC, ""),
-            bind(&self.runsc, in_jail("runsc"), READ_ONLY, None),
+            bind(&self.path, in_jail("runsc"), READ_ONLY, None),
             agent_at(in_jail(AGENT)),
             bind("/dev/null", in_jail("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
-            optional(Step::Append(PLACEHOLDER.into(), String::new())),
         ]);
+        plan.steps.push(match &inputs.spec.restore {
+            Some(restore) => bind(&restore.folder, in_jail(bundle::SAVED), READ_ONLY, inputs.own_map()),
+            None => optional(Step::Append(PLACEHOLDER.into(), String::new())),
+        });
         // One by one, since each may be a link to a place that the jail lacks.
         for sidecar in &self.sidecars {
             let at = in_jail(SIDECARS).join(sidecar.file_name().unwrap_or_default());
@@ -166,6 +124,11 @@ impl Init for Runsc {
         if let Ok(sentry) = fs::File::open(in_jail(SIDECARS).join(SENTRY)) {
             let _ = arenite_sys::memory::preload(&sentry);
         }
+        let mut saves = None;
+        if let Some(checkpoints) = &self.checkpoints {
+            let socket = SaveSocket::make(&child.inputs.spec.folder).during("make the socket for saves")?;
+            saves = Some((checkpoints, socket));
+        }
         container::pivot_root(JAIL).during("enter the new root")?;
         child.drop_host_rights(|block| block.first)?;
         // `runsc` needs power over these two, so they are made within the user namespace.
@@ -174,13 +137,18 @@ impl Init for Runsc {
             make_network_devices().during("make the network devices, of the kind veth")?;
         }
         bundle::write(child.inputs).during("describe the sandbox to runsc")?;
-        let Err(failure) = supervisor::serve(child, &cgroups, alarm);
+        if let Some(checkpoints) = &self.checkpoints
+            && child.inputs.spec.restore.is_some()
+        {
+            manifest::check(child, checkpoints).map_err(io::Error::other).during(manifest::RESTORE_STEP)?;
+        }
+        let Err(failure) = supervisor::serve(child, &cgroups, alarm, saves);
         Err(failure)
     }
 }
 
 /// Makes a veth pair. gVisor's network stack takes one end. What comes out of the other is caught as on any back end.
-fn make_network_devices() -> std::io::Result<()> {
+fn make_network_devices() -> io::Result<()> {
     // `runsc` would take a device that has any address.
     let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
     for devices in ["all", "default"] {
