@@ -43,7 +43,7 @@ pub trait Handle: Send + Sync {
     }
 
     /// See [`crate::Running::save`].
-    fn save(&self, _folder: &Path, _most_bytes: u64) -> Result<(), Error> {
+    fn save(&self, _folder: &Path, _most_bytes: u64, _is_ending: bool) -> Result<(), Error> {
         self.can_save()
     }
 

@@ -82,9 +82,9 @@ impl Running {
     }
 
     /// Writes every process to plain files in the empty `folder`, and fails if they would take over `most_bytes`.
-    /// Whatever comes of it, the sandbox goes on as it was.
-    pub fn save(&self, folder: &Path, most_bytes: u64) -> Result<(), Error> {
-        self.handle.save(folder, most_bytes)
+    /// Whatever comes of it, the sandbox goes on as it was. Only one that `is_ending` may lose its outbound connections.
+    pub fn save(&self, folder: &Path, most_bytes: u64, is_ending: bool) -> Result<(), Error> {
+        self.handle.save(folder, most_bytes, is_ending)
     }
 
     /// Kills the agent, and in a container everything else with it.

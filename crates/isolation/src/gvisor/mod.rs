@@ -61,7 +61,7 @@ impl Driver for Gvisor {
     }
 
     fn attach(&self, agent: AgentProcess) -> Box<dyn Handle> {
-        Box::new(GvisorHandle(agent))
+        Box::new(GvisorHandle::new(agent))
     }
 }
 

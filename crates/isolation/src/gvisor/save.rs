@@ -32,22 +32,26 @@ pub fn check_possible(agent: &AgentProcess) -> Result<(), Error> {
     )))
 }
 
-/// `deleted_bytes` is the size of the files that the sandbox has deleted and still holds.
-pub fn save(
-    agent: &AgentProcess,
+/// What gVisor's kernel has on its heap when it has just started.
+pub const FIRST_HEAP: u64 = 16 << 20;
+
+/// Fails if the memory or the disk has no room for a save. `deleted_bytes` is the size of the files that the
+/// sandbox has deleted and still holds. `last_heap` is what gVisor's kernel had on its heap after the save before.
+pub fn check_room(
+    memory: &MemoryUse,
+    last_heap: u64,
+    deleted_bytes: u64,
     folder: &Path,
     most_bytes: u64,
-    deleted_bytes: u64,
-    request: &Request,
 ) -> Result<(), Error> {
-    check_possible(agent)?;
-    if let Some(memory) = agent.cgroups.memory_use() {
-        check_memory_room(&memory, deleted_bytes)?;
-        // The programs' memory is a file of gVisor's.
-        let bytes = memory.shared.saturating_add(deleted_bytes);
-        check_size(bytes, most_bytes)?;
-        check_disk_room(folder, bytes)?;
-    }
+    // The programs' memory is a file of gVisor's.
+    let bytes = memory.shared.saturating_add(deleted_bytes);
+    check_size(bytes, most_bytes)?;
+    check_disk_room(folder, bytes)?;
+    check_memory_room(memory, last_heap, deleted_bytes)
+}
+
+pub fn save(agent: &AgentProcess, folder: &Path, most_bytes: u64, request: &Request) -> Result<(), Error> {
     let (names, files) = ask_supervisor(agent, request)?;
     let mut sizes = Vec::new();
     for (name, file) in names.iter().zip(&files) {
@@ -70,9 +74,13 @@ pub fn save(
 }
 
 /// gVisor's kernel does the saving, within the sandbox's limit, and the sandbox would not survive running out.
-/// What it needs grows with its own heap. It also reads each deleted file into memory, and encodes it there.
-fn check_memory_room(memory: &MemoryUse, deleted_bytes: u64) -> Result<(), Error> {
-    let needed = ((16 << 20) + 2 * memory.anonymous).saturating_add(deleted_bytes.saturating_mul(3));
+///
+/// This is an estimate, from measurements. To save its objects, gVisor takes up to five times their size again.
+/// That then stays on its heap for a while, and the next save reuses most of it. It also reads each deleted file.
+fn check_memory_room(memory: &MemoryUse, last_heap: u64, deleted_bytes: u64) -> Result<(), Error> {
+    let heap = memory.anonymous;
+    let peak_heap = FIRST_HEAP + last_heap * 3 / 2 + heap.saturating_sub(last_heap) * 6;
+    let needed = (peak_heap - heap).saturating_add(deleted_bytes.saturating_mul(2));
     let free = memory.limit.saturating_sub(memory.total);
     if needed > free {
         return Err(Error::wrong_state(format!(

@@ -14,7 +14,8 @@ impl Instance {
     }
 
     /// For a sandbox that is paused, and stays so. A sandbox that is launched from `folder` is paused too.
-    pub async fn save_processes(&self, folder: &Path, most_bytes: u64) -> Result<()> {
-        Ok(block_in_place(|| self.running().save(folder, most_bytes))?)
+    /// One that `is_ending` may lose its outbound connections.
+    pub async fn save_processes(&self, folder: &Path, most_bytes: u64, is_ending: bool) -> Result<()> {
+        Ok(block_in_place(|| self.running().save(folder, most_bytes, is_ending))?)
     }
 }
