@@ -13,6 +13,7 @@
 mod accounts;
 mod boot;
 mod command;
+mod contexts;
 mod disk;
 mod files;
 pub mod frame;
@@ -24,6 +25,7 @@ mod usage;
 pub use accounts::*;
 pub use boot::*;
 pub use command::*;
+pub use contexts::*;
 pub use disk::*;
 pub use files::*;
 pub use messages::*;
