@@ -1,13 +1,11 @@
 """On gvisor, a fork, a snapshot and a suspend carry every process."""
 
 import contextlib
-import json
 import os
 import re
 import socket
 import subprocess
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,7 +14,7 @@ from harness import Host, gvisor, need, wait_for
 from harness.cells import Notebook, until_output
 from harness.disks import GVISOR, GVISOR_USER, MIB, DiskHost, Sandbox, error_of, refusal, variant_name
 from harness.internet import WEB, Internet, Port
-from harness.server import Server, fresh_name
+from harness.server import Server
 
 # Evaluates each line that comes to port 7000, in one namespace. It has a thread for each connection.
 EVALUATOR = """
@@ -34,13 +32,14 @@ print("listening", flush=True)
 while True:
     threading.Thread(target=serve, args=[listener.accept()[0]]).start()
 """
+NO_POOL = ["--pool", "0"]
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 @pytest.fixture(scope="module")
 def server() -> Iterator[Server]:
     with Host(GVISOR) as host:
-        with Server(host, "--pool", "0") as running:
+        with Server(host, *NO_POOL) as running:
             yield running
         assert host.leftovers() == {}
 
@@ -69,12 +68,12 @@ def start_evaluator(sandbox: Sandbox) -> str:
 
 
 def evaluate(sandbox: Sandbox, *lines: str) -> list[str]:
-    script = 'exec 3<>/dev/tcp/127.0.0.1/7000; for line; do echo "$line" >&3; read -r answer <&3; echo "$answer"; done'
+    script = 'exec 3<>/dev/tcp/127.0.0.1/7000; for it; do echo "$it" >&3; read -r it <&3; echo "$it"; done'
     return sandbox.server.output("exec", sandbox.name, "--", "bash", "-ec", script, "-", *lines).splitlines()
 
 
 def has_evaluator(sandbox: Sandbox) -> bool:
-    return "python3" in sandbox.output("cat /proc/[0-9]*/comm")
+    return f":{7000:04X} " in sandbox.output("cat /proc/net/tcp")
 
 
 def losses(sandbox: Sandbox) -> str:
@@ -99,10 +98,15 @@ def ask(connection: socket.socket, line: str) -> str:
 @pytest.mark.parametrize("variant", [GVISOR, GVISOR_USER], ids=variant_name)
 def test_a_fork_goes_on_with_threads_terminals_sockets_files_and_logs(variant):
     with Host(variant) as host:
-        with Server(host, "--pool", "0") as server:
+        with Server(host, *NO_POOL) as server:
             source = Sandbox.create(server, "--sudo")
             evaluator = start_evaluator(source)
-            shell = {"cmd": "bash", "args": ["--norc"], "command_id": "shell", "pty": {"cols": 80, "rows": 24}}
+            shell = {
+                "cmd": "bash",
+                "args": ["--norc"],
+                "command_id": "shell",
+                "pty": {"cols": 80, "rows": 24},
+            }
             server.json("POST", f"{route(source)}/commands", shell)
             server.json("POST", f"{route(source)}/commands/shell/stdin", b"word=kept\n")
             evaluate(
@@ -145,10 +149,12 @@ def test_the_streams_of_a_source_go_on_through_a_snapshot(server):
     start_evaluator(source)
     content = os.urandom(24 * MIB)
     half = len(content) // 2
-    server.request("PUT", f"{route(source)}/content", content, path="old")
+    server.request("PUT", f"{route(source)}/content", content, path="/tmp/old")
     headers = {"Authorization": f"Bearer {server.token}"}
     with (
-        server.host.running(["exec", "-i", source.name, "--", "cat"], stdin=subprocess.PIPE, bufsize=0) as cat,
+        server.host.running(
+            ["exec", "-i", source.name, "--", "cat"], stdin=subprocess.PIPE, bufsize=0
+        ) as cat,
         Notebook(source).stream(
             "import os, time\nprint(flush=True)\nwhile not os.path.exists('go'): time.sleep(0.05)\n6 * 7"
         ) as cell,
@@ -160,25 +166,28 @@ def test_the_streams_of_a_source_go_on_through_a_snapshot(server):
         assert cat.stdout.readline() == b"before\n"
         until_output(cell)
         assert ask(connection, "(n := 1)") == "1"
-        download.request("GET", f"{route(source)}/content?path=old", headers=headers)
+        download.request("GET", f"{route(source)}/content?path=/tmp/old", headers=headers)
         downloading = download.getresponse()
         start = downloading.read(MIB)
         length = {"Content-Length": str(len(content))}
-        upload.request("PUT", f"{route(source)}/content?path=new", content[:half], {**headers, **length})
+        upload.request("PUT", f"{route(source)}/content?path=/tmp/new", content[:half], {**headers, **length})
 
+        # An upload waits in a deleted file, so with an older runsc this save fails halfway.
+        early = source.fork()
+        assert early.output("ls -A /tmp") == "old\n" and has_evaluator(early) == gvisor.saves_everything()
+        upload.send(content[half:])
+        assert upload.getresponse().status < 300
         copy = source.copy()
 
         assert cat.communicate(b"after\n", timeout=60) == (b"after\n", b"")
         assert ask(connection, "n + 1") == "2"
         assert start + downloading.read() == content
-        upload.send(content[half:])
-        assert upload.getresponse().status < 300
-        source.output("cmp old new; touch go")
+        source.output("cmp /tmp/old /tmp/new; touch go")
         assert [event["formats"] for event in cell if event["type"] == "result"] == [{"text/plain": "42"}]
     assert evaluate(copy, "n") == ["1"]
-    # There the transfers and the relay have been closed, so their workers end.
+    # There the download and the relay have been closed, so their workers end.
     wait_for(lambda: copy.output("grep -l arenite-agent /proc/[0-9]*/comm | wc -l") == "1\n")
-    assert copy.output("touch go; ls -A") == "go\nold\n"
+    copy.output("touch go")
     assert Notebook(copy).text("time.__name__") == "'time'"
 
 
@@ -199,7 +208,11 @@ def test_a_suspended_sandbox_has_no_process_and_comes_back_as_it_was(server):
 
 
 def test_a_copy_has_the_network_and_a_source_keeps_its_connections():
-    with Internet() as internet, Host(GVISOR, internet.machine) as host, Server(host, "--pool", "0") as server:
+    with (
+        Internet() as internet,
+        Host(GVISOR, internet.machine) as host,
+        Server(host, *NO_POOL) as server,
+    ):
         source = Sandbox.create(server, "--allow", "example.com")
         start_evaluator(source)
         connect = f"(far := socket.create_connection(('example.com', {Port.ECHO}), 20)).getpeername()[0]"
@@ -210,7 +223,7 @@ def test_a_copy_has_the_network_and_a_source_keeps_its_connections():
         if gvisor.saves_everything():
             assert evaluate(fork, *echo)[0].endswith("Error")
         else:
-            assert "would break their outbound connections" in losses(fork) and not has_evaluator(fork)
+            assert "has an outbound connection" in losses(fork) and not has_evaluator(fork)
 
         # A connection that has been closed lingers in the network stack.
         evaluate(source, "far.close()")
@@ -226,7 +239,9 @@ def test_a_copy_has_the_network_and_a_source_keeps_its_connections():
 def test_an_open_file_that_has_been_deleted_is_carried_or_named(server):
     source = Sandbox.create(server)
     start_evaluator(source)
-    evaluate(source, "(file := open('/tmp/gone', 'w+')).write('text')", "file.flush()", "os.unlink('/tmp/gone')")
+    evaluate(
+        source, "(file := open('/tmp/gone', 'w+')).write('text')", "file.flush()", "os.unlink('/tmp/gone')"
+    )
     fork = source.fork()
     read = "os.pread(file.fileno(), 9, 0)"
     assert evaluate(source, read) == ["b'text'"]
@@ -273,7 +288,7 @@ def test_a_save_that_would_not_fit_in_memory_is_refused_and_one_near_that_limit_
 
 def test_a_save_that_does_not_fit_on_the_disk_leaves_the_source_and_nothing_else():
     with DiskHost(GVISOR, size=768 * MIB) as host:
-        with Server(host, "--pool", "0", "--disk-reserve", "1M") as server:
+        with Server(host, *NO_POOL, "--disk-reserve", "1M") as server:
             source = Sandbox.create(server, "--disk", "100M")
             start_evaluator(source)
             evaluate(source, "len(held := b'x' * (40 << 20))")
@@ -308,9 +323,9 @@ def test_a_runsc_that_is_too_old_to_save_says_so_and_the_source_goes_on():
     with Host(GVISOR) as host:
         host.runsc = need("runsc")
         need(gvisor.year(host.runsc) < 2024, "the runsc of Debian 12")
-        with Server(host, "--pool", "0") as server:
+        with Server(host, *NO_POOL) as server:
             source = Sandbox.create(server, "--user", "root")
             command = source.detach("sleep", "300")
             assert "install a newer runsc" in refusal(server, "suspend", source.name)
             assert "install a newer runsc" in losses(source.fork())
-            assert "result" not in server.json("GET", f"{route(source)}/commands/{command}")
+            assert not server.json("GET", f"{route(source)}/commands/{command}")["finished"]

@@ -140,7 +140,7 @@ impl<'a> Saver<'a> {
         };
         let started = if has_outside_connections && !self.checkpoints.saves_all && !request.may_disconnect {
             Err(Error::wrong_state(format!(
-                "cannot {STEP}: this runsc would break their outbound connections; close those, {NEWER_RUNSC}"
+                "this runsc cannot save a program that has an outbound connection; close it, {NEWER_RUNSC}"
             )))
         } else {
             self.start_runsc().step(STEP)
@@ -202,7 +202,7 @@ impl<'a> Saver<'a> {
         if let Some(gone) = open_files.iter().find(|file| !file.is_unchanged(self.child.inputs)) {
             let path = gone.path();
             return Err(Error::wrong_state(format!(
-                "cannot {STEP}: {path:?}, which they have open, has changed or gone"
+                "{path:?}, which a program has open, has changed or gone"
             )));
         }
         let file = File::create_new(path_of(&self.socket.staging).join(manifest::NAME)).step(STEP)?;
@@ -220,13 +220,13 @@ impl<'a> Saver<'a> {
             && !self.checkpoints.saves_all
         {
             return Error::wrong_state(format!(
-                "cannot {STEP}: this runsc cannot save {:?}, which is open and deleted; close it, {NEWER_RUNSC}",
+                "this runsc cannot save {:?}, which is open and deleted; close it, {NEWER_RUNSC}",
                 deleted.path()
             ));
         }
         let mut said = [0; MOST_SAID];
         let len = stderr.read_at(&mut said, 0).unwrap_or(0);
-        Error::wrong_state(format!("cannot {STEP}: runsc says: {}", process::summarise(&said[..len])))
+        Error::wrong_state(format!("runsc failed to save the sandbox: {}", process::summarise(&said[..len])))
     }
 
     /// Empties the staging folder, and returns what it had.

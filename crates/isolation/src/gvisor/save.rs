@@ -26,10 +26,10 @@ pub fn check_possible(agent: &AgentProcess) -> Result<(), Error> {
     if agent.folder().join(SOCKET).exists() {
         return Ok(());
     }
-    Err(Error::wrong_state(format!(
-        "cannot {STEP}: the sandbox was started by an earlier version of Arenite, or with a runsc from before \
-         July 2024; install a newer runsc if need be, and then stop and start the sandbox"
-    )))
+    Err(Error::wrong_state(
+        "the sandbox was started by an earlier version of Arenite, or with a runsc from before July 2024; \
+         install a newer runsc if need be, and then stop and start the sandbox",
+    ))
 }
 
 /// What gVisor's kernel has on its heap when it has just started.
@@ -84,7 +84,7 @@ fn check_memory_room(memory: &MemoryUse, last_heap: u64, deleted_bytes: u64) -> 
     let free = memory.limit.saturating_sub(memory.total);
     if needed > free {
         return Err(Error::wrong_state(format!(
-            "cannot {STEP}: that takes {} of memory, and the sandbox has {} left; raise its memory limit",
+            "a save takes {} of memory, and the sandbox has {} left; raise its memory limit",
             show_size(needed),
             show_size(free)
         )));
@@ -95,7 +95,7 @@ fn check_memory_room(memory: &MemoryUse, last_heap: u64, deleted_bytes: u64) -> 
 fn check_size(bytes: u64, most_bytes: u64) -> Result<(), Error> {
     if bytes > most_bytes {
         return Err(Error::full(format!(
-            "cannot {STEP}: they take {}, and the disk limit leaves {}",
+            "its processes take {}, and the disk limit leaves {}",
             show_size(bytes),
             show_size(most_bytes)
         )));
@@ -122,11 +122,9 @@ fn ask_supervisor(agent: &AgentProcess, request: &Request) -> Result<(Vec<String
         io::Result::Ok((frame::receive::<Answer>(&supervisor, 16 << 10)?, descriptors))
     };
     let (answer, descriptors) = exchange().map_err(|cause| match cause.kind() {
-        io::ErrorKind::WouldBlock => {
-            Error::wrong_state(format!("cannot {STEP}: the sandbox does not answer"))
-        }
+        io::ErrorKind::WouldBlock => Error::wrong_state("the sandbox does not answer"),
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset => {
-            Error::wrong_state(format!("cannot {STEP}: the sandbox stopped"))
+            Error::wrong_state("the sandbox stopped")
         }
         _ => Error::failed(STEP, cause),
     })?;

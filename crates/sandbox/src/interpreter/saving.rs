@@ -111,7 +111,7 @@ impl Instance {
         let mut not_carried = memory.not_carried.clone();
         let mut running = Vec::new();
         match &memory.failure {
-            Some(why) if memory.has_all_processes => not_carried.push(format!("its processes, since {why}")),
+            Some(why) if memory.has_all_processes => not_carried.push(format!("its processes ({why})")),
             None if memory.has_all_processes => running = driver::find_all(self).await?,
             _ => {}
         }
