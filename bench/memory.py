@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Times forks that carry a Python context, and a suspend, each beside what it saves or has to do."""
+"""Times forks that carry a Python context, and a suspend, each beside what it saves or has to do.
+Needs a runsc of July 2024 or later, such as the one from scripts/fetch-runsc."""
 
 import argparse
 import contextlib
@@ -150,6 +151,21 @@ def small_context(options: argparse.Namespace) -> None:
     delete_all_but()
 
 
+def whole_gvisor_sandbox(options: argparse.Namespace) -> None:
+    cell(source := create(backend="gvisor"), FRAME + ASK)
+    call("POST", f"{SANDBOXES}/{source}/snapshots", {"name": "pandas"})
+    steps: dict[str, Callable[[], object]] = {
+        "restore": lambda: cell(create(backend="gvisor", snapshot="pandas"), ASK),
+        "fork": lambda: cell(fork(source)[0], ASK),
+        "cold": lambda: cell(create(backend="gvisor"), FRAME + ASK),
+    }
+    restored, forked, cold = medians(steps, options.rounds, lambda: delete_all_but(source))
+    peer = "A new `gvisor` sandbox's first pandas cell"
+    row("On `gvisor`, a restore of that context, to its first answer", restored, peer, cold)
+    row("On `gvisor`, a fork of it", forked, peer, cold)
+    delete_all_but()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
@@ -165,7 +181,10 @@ def main() -> None:
     if options.under_server:
         print("| What | ms | Beside | ms | Ratio |\n|---|---|---|---|---|")
         small_context(options)
+        whole_gvisor_sandbox(options)
         return large_context(options.under_server, options)
+    if (fetched := REPOSITORY / "target/runsc").exists():
+        os.environ.setdefault("ARENITE_RUNSC", str(fetched))
     with tempfile.TemporaryDirectory(prefix="arenite-bench-", dir="/var/tmp") as folder:
         serve = [
             release_binary(),
