@@ -28,7 +28,7 @@ pub fn routes() -> OpenApiRouter<App> {
 }
 
 fn view(arenite_catalog::Snapshot { image, memory, .. }: arenite_catalog::Snapshot) -> Snapshot {
-    let size_bytes = image.layers.last().map_or(0, |layer| layer.bytes);
+    let size_bytes = image.written_bytes.or(image.layers.last().map(|layer| layer.bytes)).unwrap_or(0);
     let (source, base) = image.source.unwrap_or_default();
     let memory = memory.unwrap_or_default();
     Snapshot {
