@@ -76,8 +76,12 @@ def has_evaluator(sandbox: Sandbox) -> bool:
     return f":{7000:04X} " in sandbox.output("cat /proc/net/tcp")
 
 
+def runs_runsc(host: Host) -> bool:
+    return any("runsc" in line for line in host.processes().values())
+
+
 def losses(sandbox: Sandbox) -> str:
-    return "\n".join(sandbox.inspect().get("not_carried", []))
+    return "\n".join(sandbox.inspect()["not_carried"])
 
 
 @contextlib.contextmanager
@@ -191,6 +195,18 @@ def test_the_streams_of_a_source_go_on_through_a_snapshot(server):
     assert Notebook(copy).text("time.__name__") == "'time'"
 
 
+def test_a_context_has_fresh_secrets_in_each_copy_and_outlives_the_server(server):
+    source = Notebook(Sandbox.create(server))
+    source.text("import ssl; first = ssl.RAND_bytes(16)")
+    books = [source, *map(Notebook, source.sandbox.forks(2))]
+    assert len({book.text("first") for book in books}) == 1
+    assert len({book.text("ssl.RAND_bytes(16)") for book in books}) == 3
+    assert server.end() == 0
+    wait_for(lambda: not runs_runsc(server.host))
+    server.start()
+    assert source.text("len(first)") == "16"
+
+
 def test_a_suspended_sandbox_has_no_process_and_comes_back_as_it_was(server):
     sandbox = Sandbox.create(server, "--pids", "40", "--cpus", "1")
     start_evaluator(sandbox)
@@ -199,7 +215,7 @@ def test_a_suspended_sandbox_has_no_process_and_comes_back_as_it_was(server):
     timed = {"cmd": "sleep", "args": ["300"], "timeout": "3s", "command_id": "timed"}
     server.json("POST", f"{route(sandbox)}/commands", timed)
     sandbox.do("suspend")
-    wait_for(lambda: not any("runsc" in line for line in server.host.processes().values()))
+    wait_for(lambda: not runs_runsc(server.host))
 
     assert evaluate(sandbox, "log.write('after\\n')") == ["6"]
     assert sandbox.output(f"cat /tmp/log; nproc; {BOOT_ID}") == f"before\nafter\n1\n{boot_id}"

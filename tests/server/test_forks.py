@@ -43,7 +43,8 @@ def test_a_fork_has_the_files_but_not_the_processes_or_the_ports(native):
     source.output("echo home > a; echo rest > /tmp/b")
     source.detach(*nap.command.split())
     native.output("publish", source.name, "8000")
-    fork = Sandbox(native, native.output("fork", source.name).removesuffix("\n"))
+    options = ["--files-only"] if native.host.can(Ability.SAVED_PROCESSES) else []
+    fork = Sandbox(native, native.output("fork", source.name, *options).removesuffix("\n"))
     assert (json.loads(native.output("ps", "--json", fork.name)), nap.count()) == ([], 1)
     assert (fork.inspect()["published"], list(source.inspect()["published"])) == ({}, ["8000"])
     assert fork.output("cat a /tmp/b; pwd") == "home\nrest\n/home/sandbox-agent\n"
