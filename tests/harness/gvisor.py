@@ -20,7 +20,7 @@ def year(program: str | Path) -> int:
 def saves_everything() -> bool:
     """Whether this runsc can save open files that were deleted, and leave outbound connections alone."""
     date = re.search(r"\d{8}", subprocess.check_output([runsc(), "--version"], text=True))
-    return bool(date) and int(date[0]) >= 2026_02_24
+    return bool(date) and int(date[0]) >= 20260224
 
 
 @functools.cache

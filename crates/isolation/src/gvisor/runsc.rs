@@ -23,7 +23,7 @@ const DISCONNECT_FLAG: &str = "net-disconnect-ok";
 const VALIDATION_FLAG: &str = "restore-spec-validation";
 
 /// The earliest version that is known to save deleted files, and to leave outbound connections alone.
-const SAVES_ALL_SINCE: u32 = 2026_02_24;
+const SAVES_ALL_SINCE: u32 = 20260224;
 
 pub struct Runsc {
     pub path: PathBuf,
