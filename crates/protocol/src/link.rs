@@ -28,7 +28,7 @@ use crate::{CHUNK, UsageSources, frame};
 const WINDOW: usize = 2 * CHUNK;
 
 /// No connection is read while this much waits for the link.
-const MOST_UNSENT: usize = CHUNK;
+const MOST_UNSENT: usize = WINDOW;
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Message {
@@ -189,6 +189,7 @@ impl Link {
 
     fn add(&mut self, id: u64, socket: UnixStream) -> io::Result<()> {
         socket.set_nonblocking(true)?;
+        let _ = sockopt::set_socket_send_buffer_size(&socket, WINDOW);
         let relayed =
             Relayed { socket, credit: Some(WINDOW), pending: Vec::new(), delivered: 0, expects_data: true };
         self.connections.insert(id, relayed);
@@ -303,7 +304,7 @@ impl Link {
     }
 
     fn receive(&mut self) -> io::Result<Vec<Notice>> {
-        self.inbox.reserve(CHUNK);
+        self.inbox.reserve(WINDOW);
         match rustix::io::read(&self.socket, spare_capacity(&mut self.inbox)) {
             Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(_) | Err(Errno::AGAIN | Errno::INTR) => {}
@@ -335,7 +336,9 @@ impl Link {
             Message::Data(_, bytes) if relayed.pending.len() + bytes.len() > WINDOW => {
                 return Err(io::Error::other("more was sent than the link allows"));
             }
-            Message::Data(_, bytes) if relayed.expects_data => relayed.pending.extend_from_slice(&bytes),
+            Message::Data(..) if !relayed.expects_data => {}
+            Message::Data(_, bytes) if relayed.pending.is_empty() => relayed.pending = bytes.into_vec(),
+            Message::Data(_, bytes) => relayed.pending.extend_from_slice(&bytes),
             Message::Credit(_, more) => {
                 relayed.credit = relayed.credit.map(|credit| credit.saturating_add(more));
             }
@@ -344,7 +347,7 @@ impl Link {
                 relayed.credit = None;
                 let _ = relayed.socket.shutdown(Shutdown::Read);
             }
-            _ => {}
+            Message::Open(_) | Message::Control(_) => {}
         }
         self.serve_connection(id, PollFlags::OUT);
         Ok(None)

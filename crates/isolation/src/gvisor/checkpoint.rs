@@ -212,7 +212,8 @@ impl<'a> Saver<'a> {
     /// Why `runsc` has failed. Its own words for that are often a stack trace.
     fn explain(&self, stderr: &File) -> Error {
         let disk = rustix::fs::fstatvfs(&self.socket.staging);
-        if disk.is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 1 << 20) {
+        // A file system refuses a large write before its last block has gone.
+        if disk.is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 << 20) {
             return Error::failed(STEP, rustix::io::Errno::NOSPC);
         }
         let open_files = open_files::list(self.child.inputs).unwrap_or_default();
