@@ -297,7 +297,9 @@ def test_a_save_that_would_not_fit_in_memory_is_refused_and_one_near_that_limit_
     start_evaluator(source)
     evaluate(source, "len(held := [b'x' * (180 << 20)])")
     assert evaluate(source.fork(), "len(held[0]) >> 20") == ["180"]
-    evaluate(source, "held.append(b'x' * (60 << 20))")
+    used = server.json("GET", f"{route(source)}/samples")["samples"][-1]["memory_bytes"]
+    # The limit has 48 MiB more for gVisor itself.
+    evaluate(source, f"held.append(b'x' * {(256 + 48 - 14) * MIB - used})")
     assert "raise its memory limit" in refusal(server, "suspend", source.name)
     assert evaluate(source, "len(held)") == ["2"]
 
