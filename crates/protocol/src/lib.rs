@@ -17,6 +17,7 @@ mod contexts;
 mod disk;
 mod files;
 pub mod frame;
+pub mod link;
 mod messages;
 mod python;
 mod usage;

@@ -118,6 +118,7 @@ impl Owner {
             is_required: false,
             is_durable: false,
             is_suspend: false,
+            is_ending: false,
         }
     }
 }

@@ -111,6 +111,7 @@ impl Owner {
             is_required,
             is_durable: self.services.mode == Mode::Durable,
             is_suspend: end.then == State::Suspended,
+            is_ending: true,
             ..self.save_options()
         };
         PendingMemory::begin(instance, options).await

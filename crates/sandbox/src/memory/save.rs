@@ -47,6 +47,8 @@ pub struct SaveOptions {
     pub is_durable: bool,
     /// Whether the same sandbox is to go on from it, as if it had never stopped.
     pub is_suspend: bool,
+    /// Whether its processes end once they have been saved.
+    pub is_ending: bool,
 }
 
 pub struct PendingMemory {
@@ -264,7 +266,7 @@ impl PendingMemory {
         }
         let (folder, room) = self.draft().await.map(|draft| (draft.folder.clone(), draft.room))?;
         let free = self.options.disk.room()?;
-        match self.instance.save_processes(&folder, room.min(free)).await {
+        match self.instance.save_processes(&folder, room.min(free), self.options.is_ending).await {
             Ok(()) => self.has_all_processes = true,
             Err(error) if error.kind == ErrorKind::Exhausted && room < free => return Err(over_limit(room)),
             Err(error) if error.kind == ErrorKind::Exhausted || self.options.is_required => {
