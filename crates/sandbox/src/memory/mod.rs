@@ -4,6 +4,8 @@
 //! files. It only makes sure that they are as they were written.
 
 mod checksums;
+mod draft;
+mod losses;
 mod restore;
 mod save;
 mod saver;

@@ -4,33 +4,28 @@
 //! begin ──► hold_contexts ──► the caller pauses it ──► save_processes ──► finish ──► release
 //! ```
 
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arenite_common::units::show_size;
 use arenite_common::{Context, Error, ErrorKind, Result, blocking, on_disk};
-use arenite_image::memory::{Memory, MemoryFile};
+use arenite_image::Layer;
+use arenite_image::memory::Memory;
 use arenite_image::store::{Staging, Store};
-use arenite_image::{Layer, random_name};
 use arenite_isolation::{Ability, Area, Restore};
 use arenite_protocol::{HeldContext, Survey};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, block_in_place};
 
-use super::checksums;
+use super::draft::{CONTEXTS, Draft};
+use super::losses::{self, shown};
 use super::saver::Saver;
 use crate::disk::{self, DiskMonitor};
 use crate::instance::{Hold, Instance};
 use crate::interpreter::{CellLanguage, SavedContext, SavedState};
 use crate::warm::cache::{Group, MOUNT_POINT as WARM_MOUNT_POINT};
 
-/// The layer's folder for the files of contexts. It cannot be listed inside, so no user finds another's.
-const CONTEXTS: &str = "contexts";
+const OLD_AGENT: &str = "the sandbox was started by an earlier version of arenite";
 
-const MOST_LOSSES: usize = 12;
-const LONGEST_LOSS: usize = 300;
 const MOST_EARLIER_FILES: usize = 256;
 
 pub struct SaveOptions {
@@ -55,6 +50,8 @@ pub struct PendingMemory {
     instance: Instance,
     options: SaveOptions,
     survey: Survey,
+    /// An agent of an earlier version cannot say what runs.
+    has_old_agent: bool,
     contexts: Vec<SavedContext>,
     /// Why the back end has not saved every process, though it usually can.
     failure: Option<String>,
@@ -62,14 +59,6 @@ pub struct PendingMemory {
     draft: Option<Draft>,
     /// Each with the index of its context.
     savers: Vec<(usize, Saver)>,
-}
-
-/// The layer so far.
-struct Draft {
-    staging: Staging,
-    folder: PathBuf,
-    /// How many more bytes the sandbox's disk limit allows.
-    room: u64,
 }
 
 impl PendingMemory {
@@ -80,11 +69,12 @@ impl PendingMemory {
         let mut failure = None;
         let survey = match instance.survey().await {
             Err(error) if error.kind == ErrorKind::Invalid => {
-                failure = Some("the sandbox was started by an earlier version of arenite".into());
+                failure = Some(OLD_AGENT.to_owned());
                 Survey::default()
             }
             survey => survey?,
         };
+        let has_old_agent = failure.is_some();
         if instance.facts().backend.can(Ability::SavedProcesses)
             && let Err(error) = instance.can_save_processes()
         {
@@ -100,6 +90,7 @@ impl PendingMemory {
             instance,
             options,
             survey,
+            has_old_agent,
             contexts,
             failure,
             has_all_processes: false,
@@ -113,7 +104,7 @@ impl PendingMemory {
     }
 
     /// Whether the sandbox has no context, and nothing else in memory.
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.contexts.is_empty() && self.survey.process_count == 0 && !self.survey.has_files_in_dev_shm
     }
 
@@ -133,7 +124,8 @@ impl PendingMemory {
                 || context.lost_because.is_some()
                 || (context.driver.is_some() && context.context.language != CellLanguage::Python)
         };
-        !self.saves_processes() && (!self.general_losses().is_empty() || self.contexts.iter().any(is_lost))
+        !self.saves_processes()
+            && (!losses::of_sandbox(&self.survey).is_empty() || self.contexts.iter().any(is_lost))
     }
 
     /// If so, the sandbox must not be paused during [`Self::hold_contexts`].
@@ -145,10 +137,13 @@ impl PendingMemory {
 
     /// Stops each Python context where it is, and begins to write its file.
     pub async fn hold_contexts(&mut self) -> Result<()> {
+        // This measures the sandbox's files, for which nothing should stand still.
+        if self.has_contexts_to_hold() || self.has_processes_to_save() {
+            self.draft().await?;
+        }
         if !self.has_contexts_to_hold() {
             return Ok(());
         }
-        self.draft().await?;
         let memory_folders = vec![WARM_MOUNT_POINT.into(), Path::new(Restore::MOUNT_POINT).join(CONTEXTS)];
         let mut holds = JoinSet::new();
         for (index, context) in self.contexts.iter().enumerate().filter(|(_, context)| context.can_be_held())
@@ -203,80 +198,53 @@ impl PendingMemory {
         socket: tokio::net::UnixStream,
         early: Vec<u8>,
     ) -> Result<()> {
-        let folder = self.draft().await?.folder.join(CONTEXTS);
-        let name = random_name();
-        let (file, linked_bytes) = on_disk(|| {
-            fs::create_dir_all(&folder)?;
-            fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
-            let linked_bytes = self.link_earlier_files(&held, &folder)?;
-            Ok((File::create_new(folder.join(&name))?, linked_bytes))
-        })?;
-        self.take_room(held.saved_bytes.saturating_add(linked_bytes)).await?;
         self.options.disk.check_room_for(held.saved_bytes)?;
+        let (file, path) = self.draft().await?.add_context_file(held.saved_bytes)?;
+        for (inside, inode) in held.earlier_files.iter().take(MOST_EARLIER_FILES) {
+            let source = self.host_path_of(inside).unwrap_or_default();
+            if !self.draft().await?.link(&source, *inode)? {
+                let why = "a memory file that a context started from has just been replaced; try again";
+                return Err(ErrorKind::Interrupted.error(why));
+            }
+        }
         let saver = Saver::start(socket, early, held.saved_bytes, file, self.options.is_durable);
         self.savers.push((index, saver.step("save a context")?));
-
         let context = &mut self.contexts[index];
-        context.state = SavedState::File { path: format!("{CONTEXTS}/{name}"), is_root: held.user.uid == 0 };
-        context.losses = held.lost.iter().take(MOST_LOSSES).map(|loss| shown(loss)).collect();
-        if held.lost.len() > MOST_LOSSES {
-            context.losses.push(format!("{} more sockets or descriptors", held.lost.len() - MOST_LOSSES));
-        }
+        context.state = SavedState::File { path, is_root: held.user.uid == 0 };
+        context.losses = losses::of_context(&held.lost);
         Ok(())
     }
 
-    /// Returns the size of those that were not there yet.
-    fn link_earlier_files(&self, held: &HeldContext, folder: &Path) -> io::Result<u64> {
-        let unknown =
-            || io::Error::other("a memory file that a context was restored from has just been replaced");
-        let mut bytes = 0;
-        for (inside, inode) in held.earlier_files.iter().take(MOST_EARLIER_FILES) {
-            let source_folder = if inside.starts_with(WARM_MOUNT_POINT) {
-                self.instance.facts().warm_group.clone().map(|group| Group(group).files())
-            } else {
-                self.options
-                    .restored_from
-                    .as_ref()
-                    .map(|layer| self.options.store.files(layer).join(CONTEXTS))
-            };
-            let (Some(source_folder), Some(name)) = (source_folder, inside.file_name()) else {
-                return Err(unknown());
-            };
-            let link = folder.join(name);
-            let is_new = !link.exists();
-            if is_new {
-                fs::hard_link(source_folder.join(name), &link).map_err(|_| unknown())?;
-            }
-            let found = link.symlink_metadata()?;
-            if !found.is_file() || found.ino() != *inode {
-                return Err(unknown());
-            }
-            if is_new {
-                bytes += found.len();
-            }
-        }
-        Ok(bytes)
+    /// For a memory file that the sandbox has been given.
+    fn host_path_of(&self, inside: &Path) -> Option<PathBuf> {
+        let folder = if inside.starts_with(WARM_MOUNT_POINT) {
+            Group(self.instance.facts().warm_group.clone()?).files()
+        } else {
+            self.options.store.files(self.options.restored_from.as_ref()?).join(CONTEXTS)
+        };
+        Some(folder.join(inside.file_name()?))
+    }
+
+    fn has_processes_to_save(&self) -> bool {
+        self.saves_processes() && self.failure.is_none() && (self.options.is_suspend || !self.is_empty())
     }
 
     /// For a sandbox that is paused.
     pub async fn save_processes(&mut self) -> Result<()> {
-        let is_needed = self.options.is_suspend || !self.is_empty();
-        if !self.saves_processes() || self.failure.is_some() || !is_needed {
+        if !self.has_processes_to_save() {
             return Ok(());
         }
-        let (folder, room) = self.draft().await.map(|draft| (draft.folder.clone(), draft.room))?;
-        let free = self.options.disk.room()?;
-        match self.instance.save_processes(&folder, room.min(free), self.options.is_ending).await {
+        let (instance, free) = (self.instance.clone(), self.options.disk.room()?);
+        let SaveOptions { is_required, is_ending, .. } = self.options;
+        let draft = self.draft().await?;
+        match instance.save_processes(&draft.folder, draft.room.min(free), is_ending).await {
             Ok(()) => self.has_all_processes = true,
-            Err(error) if error.kind == ErrorKind::Exhausted && room < free => return Err(over_limit(room)),
-            Err(error) if error.kind == ErrorKind::Exhausted || self.options.is_required => {
-                return Err(error);
+            Err(error) if error.kind == ErrorKind::Exhausted && draft.room < free => {
+                return Err(draft.over_limit());
             }
+            Err(error) if error.kind == ErrorKind::Exhausted || is_required => return Err(error),
             Err(error) => {
-                on_disk(|| {
-                    drop(self.draft.take());
-                    Ok(())
-                })?;
+                block_in_place(|| self.draft = None);
                 self.failure = Some(error.message);
             }
         }
@@ -288,22 +256,10 @@ impl PendingMemory {
             Some(draft) => draft,
             None => {
                 let used = disk::measure(&self.options.rootfs, disk::skipped_folders(true)).await?.bytes;
-                let staging = on_disk(|| self.options.store.stage())?;
-                let folder = staging.fresh_path();
-                on_disk(|| {
-                    fs::create_dir(&folder)?;
-                    fs::set_permissions(&folder, Permissions::from_mode(0o755))
-                })?;
-                Draft { staging, folder, room: self.options.disk_limit.saturating_sub(used) }
+                on_disk(|| Draft::new(&self.options.store, self.options.disk_limit.saturating_sub(used)))?
             }
         };
         Ok(self.draft.insert(draft))
-    }
-
-    async fn take_room(&mut self, bytes: u64) -> Result<()> {
-        let draft = self.draft().await?;
-        draft.room = draft.room.checked_sub(bytes).ok_or_else(|| over_limit(draft.room))?;
-        Ok(())
     }
 
     /// Makes the layer. Also returns what keeps that from the collector. The contexts still stand still.
@@ -316,20 +272,10 @@ impl PendingMemory {
         } else if self.savers.is_empty() && !self.has_all_processes {
             return Ok((memory, None));
         }
-        let Some(Draft { mut staging, folder, .. }) = self.draft.take() else { return Ok((memory, None)) };
+        let Some(draft) = self.draft.take() else { return Ok((memory, None)) };
         let is_durable = self.options.is_durable;
-        blocking(move || {
-            memory.files = list_files(&folder, "".as_ref(), is_durable)?;
-            let layer = Layer { id: random_name(), bytes: memory.files.iter().map(|file| file.bytes).sum() };
-            if is_durable {
-                staging.add(&folder, &layer)?;
-            } else {
-                staging.add_unsynced(&folder, &layer)?;
-            }
-            memory.layer = Some(layer);
-            Ok((memory, Some(staging)))
-        })
-        .await
+        let (layer, files, staging) = blocking(move || draft.finish(is_durable)).await?;
+        Ok((Memory { layer: Some(layer), files, ..memory }, Some(staging)))
     }
 
     /// In place of [`Self::finish`], after a failure: only what has been lost, and why.
@@ -356,33 +302,17 @@ impl PendingMemory {
         }
     }
 
-    fn general_losses(&self) -> Vec<String> {
-        let mut losses = Vec::new();
-        let Survey { process_count, process_names, .. } = &self.survey;
-        let mut names: Vec<_> =
-            process_names.iter().take(MOST_LOSSES).map(|name| format!("`{}`", shown(name))).collect();
-        if *process_count as usize > names.len() {
-            names.push("and others".into());
-        }
-        match process_count {
-            0 => {}
-            1 => losses.push(format!("the process {}", names.join(", "))),
-            _ => losses.push(format!("{process_count} processes: {}", names.join(", "))),
-        }
-        if self.survey.has_files_in_dev_shm {
-            losses.push("the files in /dev/shm".into());
-        }
-        losses
-    }
-
     fn describe(&self) -> Memory {
-        let mut general = if self.has_all_processes { Vec::new() } else { self.general_losses() };
+        let mut general = if self.has_all_processes { Vec::new() } else { losses::of_sandbox(&self.survey) };
         if self.saves_processes()
             && let Some(why) = &self.failure
         {
             for loss in &mut general {
                 *loss = format!("{loss}, since {why}");
             }
+        }
+        if self.has_old_agent {
+            general.push(format!("any processes, since {OLD_AGENT}"));
         }
         let mut memory = Memory {
             has_all_processes: self.has_all_processes,
@@ -401,40 +331,6 @@ impl PendingMemory {
     }
 }
 
-fn over_limit(room: u64) -> Error {
-    ErrorKind::Exhausted.error(format!(
-        "its memory does not fit in the {} that its disk limit leaves; raise that limit, or keep only its files",
-        show_size(room)
-    ))
-}
-
-/// For text from a sandbox.
-fn shown(text: &str) -> String {
-    text.chars().take(LONGEST_LOSS).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
-}
-
 fn is_uuid(text: &str) -> bool {
     text.len() == 36 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
-}
-
-/// Those in the folder `within` the layer, and below it.
-fn list_files(layer: &Path, within: &Path, is_durable: bool) -> io::Result<Vec<MemoryFile>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(layer.join(within))? {
-        let entry = entry?;
-        let path = within.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            files.extend(list_files(layer, &path, is_durable)?);
-            continue;
-        }
-        let (bytes, checksum) = checksums::of(&entry.path())?;
-        if is_durable {
-            File::open(entry.path())?.sync_all()?;
-        }
-        files.push(MemoryFile { path: path.to_string_lossy().into(), bytes, checksum });
-    }
-    if is_durable {
-        File::open(layer.join(within))?.sync_all()?;
-    }
-    Ok(files)
 }

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use super::checksums;
 
 /// More than the agent ever sends after the pages.
-pub const MAX_MANIFEST_BYTES: u64 = 17 << 20;
+const MAX_MANIFEST_BYTES: u64 = 17 << 20;
 
 /// A save may take this long, and then as long as its bytes take at the slowest rate.
 const PATIENCE: Duration = Duration::from_secs(30);
