@@ -113,6 +113,13 @@ def test_a_context_that_ran_as_root_is_restored_only_with_sudo(server):
     assert answer.main["text/plain"] == "True" and "it ran as root" in answer.stderr
 
 
+def test_a_context_that_fills_most_of_its_memory_limit_is_saved(server):
+    source = Notebook(Sandbox.create(server, "--memory", "256M"))
+    source.text(f"x = b'x' * {170 * MIB}")
+    copy = Notebook(source.sandbox.fork())
+    assert [notebook.text("x.count(b'x') >> 20") for notebook in (source, copy)] == ["170", "170"]
+
+
 def test_memory_counts_against_the_disk_limit_and_the_quota(own_server):
     red = Member(own_server)
     source = Notebook(Sandbox.create(red, "--disk", "64M", "--cold"))

@@ -84,9 +84,9 @@ impl Child {
         }
     }
 
+    /// `process_vm_readv` would give it its own copy of each page that it shares with its parent.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let len = self.tracee.read_memory(address, buffer).unwrap_or(0);
-        self.memory.read_exact_at(&mut buffer[len..], address + len as u64)
+        self.memory.read_exact_at(buffer, address)
     }
 
     pub fn read_words<const COUNT: usize>(&self, address: u64) -> io::Result<[u64; COUNT]> {

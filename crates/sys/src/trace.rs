@@ -134,7 +134,7 @@ impl Tracee {
         self.request(libc::PTRACE_SYSCALL, 0, signal as usize)
     }
 
-    /// Quicker than its file in `/proc`, but stops at the first page that it could not read itself.
+    /// Stops at the first page that it could not read itself.
     pub fn read_memory(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let ours = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let theirs = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), ..ours };
