@@ -304,6 +304,17 @@ def test_a_save_that_would_not_fit_in_memory_is_refused_and_one_near_that_limit_
     assert evaluate(source, "len(held)") == ["2"]
 
 
+def test_a_huge_shared_mapping_is_refused_before_the_sandbox_stands_still_for_it(server):
+    source = Sandbox.create(server, "--memory", "256M")
+    start_evaluator(source)
+    evaluate(source, "len(small := __import__('mmap').mmap(-1, 64 << 20))")
+    assert losses(source.fork()) == ""
+    evaluate(source, "len(huge := __import__('mmap').mmap(-1, 2 << 30))")
+    assert "2.1G of shared memory" in refusal(server, "suspend", source.name)
+    assert evaluate(source, "huge.close()") == ["None"]
+    assert losses(source.fork()) == ""
+
+
 def test_a_save_that_does_not_fit_on_the_disk_leaves_the_source_and_nothing_else():
     with DiskHost(GVISOR, size=768 * MIB) as host:
         with Server(host, *NO_POOL, "--disk-reserve", "1M") as server:

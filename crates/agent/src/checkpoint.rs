@@ -1,10 +1,11 @@
 //! The agent's part when gVisor saves the whole sandbox.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsFd;
 
-use arenite_protocol::link::{AfterSave, Control, Link};
+use arenite_protocol::link::{AfterSave, Control, Link, Obstacles};
 use arenite_protocol::{UsageSources, frame};
 
 use crate::boot::BootDescriptors;
@@ -16,7 +17,10 @@ pub fn wait_through_save(link: &mut Link, commands: &mut Commands) -> io::Result
     // Their files are the host's, so gVisor could not save them.
     commands.workload.counters =
         UsageCounters::new(UsageSources::default(), &mut BootDescriptors::Inherited)?;
-    link.send(Control::ReadyToSave { has_outside_connections: has_outside_connections() });
+    link.send(Control::ReadyToSave(Obstacles {
+        has_outside_connections: has_outside_connections(),
+        shared_mapping_bytes: shared_mapping_bytes(),
+    }));
     link.flush_all()?;
 
     let (descriptors, after) = link.with_socket(|socket| {
@@ -31,6 +35,29 @@ pub fn wait_through_save(link: &mut Link, commands: &mut Commands) -> io::Result
         link.send(Control::Restored);
     }
     Ok(())
+}
+
+fn shared_mapping_bytes() -> u64 {
+    // Several processes may map the same memory.
+    let mut size_by_inode = HashMap::new();
+    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let maps = std::fs::read(entry.path().join("maps")).unwrap_or_default();
+        size_by_inode.extend(String::from_utf8_lossy(&maps).lines().filter_map(parse_shared_mapping));
+    }
+    size_by_inode.into_values().fold(0, u64::saturating_add)
+}
+
+/// The inode and the size, if this line of `/proc/PID/maps` is a shared mapping with no file behind it.
+fn parse_shared_mapping(line: &str) -> Option<(u64, u64)> {
+    let [range, rights, _, _, inode, name, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    if !rights.ends_with('s') || !(name == "/dev/zero" || name.starts_with("/SYSV")) {
+        return None;
+    }
+    let (start, end) = range.split_once('-')?;
+    let size = u64::from_str_radix(end, 16).ok()?.checked_sub(u64::from_str_radix(start, 16).ok()?)?;
+    Some((inode.parse().ok()?, size))
 }
 
 /// Whether a program has a TCP connection that does not go through the loopback.

@@ -47,9 +47,17 @@ pub enum Control {
     /// From the supervisor, which then sends nothing until its [`AfterSave`].
     PrepareSave,
     /// From the agent. It has closed the host's files, and does nothing but wait for the [`AfterSave`].
-    ReadyToSave { has_outside_connections: bool },
+    ReadyToSave(Obstacles),
     /// From the agent of a copy.
     Restored,
+}
+
+/// What the agent has found that may stand in the way of a save.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Obstacles {
+    pub has_outside_connections: bool,
+    /// The size of all shared anonymous mappings, whether or not their pages are in use.
+    pub shared_mapping_bytes: u64,
 }
 
 /// Ends a save, in the source and in each copy. First comes a byte with the descriptors, and then this.

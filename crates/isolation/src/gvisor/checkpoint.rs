@@ -15,7 +15,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
-use arenite_protocol::link::{AfterSave, Control, Link};
+use arenite_common::units::show_size;
+use arenite_protocol::link::{AfterSave, Control, Link, Obstacles};
 use arenite_protocol::{UsageSources, frame};
 use arenite_sys::descriptors::path_of;
 use arenite_sys::process::{Fork, Reaped};
@@ -114,6 +115,7 @@ impl<'a> Saver<'a> {
     pub fn let_agent_continue(&self, link: &mut Link, is_copy: bool) -> io::Result<()> {
         let numbers = self.usage_files.iter().map(AsRawFd::as_raw_fd).collect();
         link.with_socket(|socket| {
+            socket.set_write_timeout(Some(Duration::from_secs(5)))?;
             sockets::send_descriptors(socket.as_fd(), 0, &self.usage_files)?;
             frame::send(socket, &AfterSave { is_copy, numbers, usage: self.usage.clone() })
         })?;
@@ -134,23 +136,33 @@ impl<'a> Saver<'a> {
         }
     }
 
-    pub fn agent_is_ready(&mut self, link: &mut Link, has_outside_connections: bool) -> io::Result<()> {
+    pub fn agent_is_ready(&mut self, link: &mut Link, obstacles: &Obstacles) -> io::Result<()> {
         let State::Preparing { host, request } = std::mem::replace(&mut self.state, State::Idle) else {
             return Err(io::Error::other("the agent has spoken out of turn"));
         };
-        let started = if has_outside_connections && !self.checkpoints.saves_all && !request.may_disconnect {
-            Err(Error::wrong_state(format!(
-                "this runsc cannot save a program that has an outbound connection; close it, {NEWER_RUNSC}"
-            )))
-        } else {
-            self.start_runsc().step(STEP)
-        };
+        let started = self.check(obstacles, &request).and_then(|()| self.start_runsc().step(STEP));
         match started {
             Ok((runsc, stderr)) => self.state = State::Writing { host, runsc, stderr },
             Err(error) => {
                 self.let_agent_continue(link, false)?;
                 answer(&host, Err(error), &[]);
             }
+        }
+        Ok(())
+    }
+
+    fn check(&self, obstacles: &Obstacles, request: &Request) -> Result<(), Error> {
+        if obstacles.has_outside_connections && !self.checkpoints.saves_all && !request.may_disconnect {
+            return Err(Error::wrong_state(format!(
+                "this runsc cannot save a program that has an outbound connection; close it, {NEWER_RUNSC}"
+            )));
+        }
+        // `runsc` reads every page of those, while the sandbox stands still.
+        if obstacles.shared_mapping_bytes > self.child.inputs.spec.limits.memory_bytes.value() {
+            return Err(Error::wrong_state(format!(
+                "programs have mapped {} of shared memory, which is over the memory limit; unmap it, or raise the limit",
+                show_size(obstacles.shared_mapping_bytes)
+            )));
         }
         Ok(())
     }

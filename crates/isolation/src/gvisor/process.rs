@@ -62,9 +62,9 @@ impl Call<'_> {
     }
 }
 
-/// The start of what `runsc` has written to stderr, on one line.
+/// The start of what `runsc` has written to stderr, on one line, and without a stack trace.
 pub fn summarise(stderr: &[u8]) -> String {
     let said = String::from_utf8_lossy(&stderr[..stderr.len().min(MOST_SAID)]);
-    let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+    let said = said.split_whitespace().take_while(|word| *word != "goroutine").collect::<Vec<_>>().join(" ");
     if said.is_empty() { "it ended without a word".into() } else { said }
 }

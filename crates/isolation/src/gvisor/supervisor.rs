@@ -84,6 +84,7 @@ pub fn serve(
         runsc: start_runsc(&call, cgroups).during("start runsc")?,
         boot_socket: sandbox_end,
         is_tethered: spec.is_tethered(),
+        is_restoring: spec.restore.is_some(),
         listener,
         to_agent,
         children,
@@ -181,6 +182,7 @@ struct Supervisor<'a> {
     runsc: Pid,
     boot_socket: &'a UnixStream,
     is_tethered: bool,
+    is_restoring: bool,
     listener: &'a UnixListener,
     to_agent: ToAgent<'a>,
     children: SignalQueue,
@@ -299,12 +301,13 @@ impl Supervisor<'_> {
         let ToAgent::Link(link, saver) = &mut self.to_agent else { return Ok(()) };
         for notice in link.serve(endpoint, found)? {
             match notice {
-                Notice::Control(Control::ReadyToSave { has_outside_connections }) => {
-                    saver.agent_is_ready(link, has_outside_connections)?
-                }
+                Notice::Control(Control::ReadyToSave(obstacles)) => saver.agent_is_ready(link, &obstacles)?,
                 // A new agent says this itself. That of a copy has closed its boot socket long ago.
-                Notice::Control(Control::Restored) => frame::send(self.boot_socket, &Launch::Ready)?,
-                Notice::Control(Control::PrepareSave) | Notice::Connection(_) => {
+                Notice::Control(Control::Restored) if self.is_restoring => {
+                    self.is_restoring = false;
+                    frame::send(self.boot_socket, &Launch::Ready)?
+                }
+                Notice::Control(Control::PrepareSave | Control::Restored) | Notice::Connection(_) => {
                     return Err(io::Error::other("the agent has spoken out of turn"));
                 }
             }

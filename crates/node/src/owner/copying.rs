@@ -77,8 +77,7 @@ impl Owner {
             files.copy().await
         };
         let copied = copied.await;
-        self.carry_on(instance).await?;
-        copied
+        copied.and(self.carry_on(instance).await)
     }
 
     /// An interpreter has to run in order to be saved, even if its sandbox is paused.

@@ -34,7 +34,8 @@ impl Owner {
         match saved.await {
             Ok(memory) => self.end_processes(SUSPEND, Some(memory)).await,
             Err(error) => {
-                self.carry_on(&instance).await?;
+                // It may have stopped, and then `error` has the reason.
+                let _ = self.carry_on(&instance).await;
                 Err(error.during(format_args!("suspend {:?}", self.sandbox.record().name)))
             }
         }
