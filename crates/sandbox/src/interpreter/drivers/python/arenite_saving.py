@@ -71,15 +71,14 @@ def name_mmap_objects() -> None:
         return
     import gc
 
-    found: Any
-    for found in gc.get_referrers(kind):
-        if type(found) is kind:
-            try:
-                import ctypes
+    mappings: list[Any] = [found for found in gc.get_referrers(kind) if type(found) is kind]
+    for mapping in mappings:
+        try:
+            import ctypes
 
-                tell(f"anonymous:{ctypes.addressof(ctypes.c_char.from_buffer(found))}:{len(found)}")
-            except (ImportError, TypeError, ValueError):
-                pass
+            tell(f"anonymous:{ctypes.addressof(ctypes.c_char.from_buffer(mapping))}:{len(mapping)}")
+        except (ImportError, TypeError, ValueError):
+            pass
 
 
 def fork_safely() -> int | None:
