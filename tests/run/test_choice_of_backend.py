@@ -1,6 +1,8 @@
 """Which back end runs, also on a machine that forbids the best one, and what `doctor` says of it."""
 
 import json
+import os
+import struct
 
 import pytest
 
@@ -96,6 +98,16 @@ def test_the_data_folder_may_have_any_name(host):
     data = host.folder() / f"a b,c:d=é\\{'x' * 120}"
     assert host.output("-c", "print('ran')", env={"ARENITE_DATA_DIR": data}) == "ran\n"
     assert data.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.one_user
+def test_a_setgid_bit_or_default_acl_above_the_data_folder_does_not_reach_a_sandbox(host):
+    parent = host.folder(0o2775)
+    # Version 2, and then all rights for the owner, the group and the others.
+    acl = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 7, -1, 0x20, 7, -1)
+    os.setxattr(parent, "system.posix_acl_default", acl)
+    code = "umask 022; mkdir folder; touch file; stat -c %a folder file"
+    assert host.output("--", "sh", "-c", code, env={"ARENITE_DATA_DIR": parent / "data"}) == "755\n644\n"
 
 
 @pytest.mark.two_hosts

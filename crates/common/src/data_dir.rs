@@ -10,6 +10,9 @@ use crate::error::{Context, Error, Result, plain};
 /// An older folder is given this number when it is opened. Its catalog is migrated at the first use.
 const FORMAT: u32 = 4;
 
+const SETGID: u32 = 0o2000;
+const DEFAULT_ACL: &str = "system.posix_acl_default";
+
 /// Has a folder for each named sandbox.
 pub const SANDBOXES: &str = "sandboxes";
 /// Has a folder for each one-shot sandbox, and for each temporary server.
@@ -53,9 +56,10 @@ impl DataDir {
             return Err(unusable("it belongs to another user, or is shared with others"));
         }
         if found.mode() & 0o777 != 0o700 {
-            fs::set_permissions(path, Permissions::from_mode(0o700))
+            fs::set_permissions(path, Permissions::from_mode(found.mode() & SETGID | 0o700))
                 .map_err(|cause| unusable(&plain(&cause)))?;
         }
+        stop_inheritance(path, 2).map_err(|cause| unusable(&plain(&cause)))?;
         let folder = Self(path.canonicalize().map_err(|cause| unusable(&plain(&cause)))?);
         if folder.0.to_str().is_none() {
             return Err(unusable("its path is not UTF-8"));
@@ -88,6 +92,28 @@ impl DataDir {
     pub fn images(&self) -> PathBuf {
         self.join("images")
     }
+}
+
+/// A new folder takes its parent's setgid bit and default ACL. They would reach every file of every sandbox, with
+/// ids that it does not have. Removes them here, and for `depth` levels below.
+fn stop_inheritance(folder: &Path, depth: u32) -> io::Result<()> {
+    let mode = folder.metadata()?.mode();
+    let has_default_acl = rustix::fs::getxattr(folder, DEFAULT_ACL, &mut [0u8; 0]).is_ok();
+    if mode & SETGID == 0 && !has_default_acl {
+        return Ok(());
+    }
+    if depth > 0 {
+        for entry in fs::read_dir(folder)?.flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                // It may be a sandbox's, or be removed meanwhile.
+                let _ = stop_inheritance(&entry.path(), depth - 1);
+            }
+        }
+    }
+    if has_default_acl {
+        let _ = rustix::fs::removexattr(folder, DEFAULT_ACL);
+    }
+    fs::set_permissions(folder, Permissions::from_mode(mode & !SETGID))
 }
 
 fn path_variable(name: &str) -> Option<PathBuf> {
