@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .basics import IS_ROOT, need, public_folder
+from .basics import IS_ROOT, need, public_folder, wait_for
 from .host import Host, Word
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
@@ -265,7 +265,9 @@ def staging(host: Host) -> set[Path]:
 
 
 def assert_nothing_stored(host: Host) -> None:
-    assert (layers(host), staging(host)) == (set(), set())
+    assert layers(host) == set()
+    # A server's collector has a folder there during each round.
+    wait_for(lambda: staging(host) == set(), "the staging folders to go")
     assert listing(host) == {}
 
 
