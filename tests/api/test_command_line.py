@@ -130,6 +130,7 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         start walked
         pause walked
         resume walked
+        suspend walked
         exec -i walked -- cat
         shell walked
         exec -d walked -- sleep 300

@@ -35,6 +35,7 @@ NEEDS_A_SERVER = {
     "command-line.md#example-test-a-project-in-a-sandbox",
     "interpreter.md#the-code-interpreter",
     "lifecycle.md#stops-restarts-and-deadlines",
+    "memory.md#suspend",
     "network.md#network-2",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
@@ -45,6 +46,7 @@ PRINTS = {
     "README.md#use": "1229 primes",
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
     "interpreter.md#the-code-interpreter": '"42"',
+    "memory.md#memory-in-forks-snapshots-and-suspends": "[1, 2, 3]\n[3, 1]\n",
     "network.md#network-2": "*.example.com",
     "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
     "server.md#the-server": "hello\nhello\n",

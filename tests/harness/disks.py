@@ -147,9 +147,9 @@ class Sandbox:
     def inspect(self) -> dict[str, Any]:
         return json.loads(self.server.output("inspect", self.name))
 
-    def snapshot(self) -> str:
+    def snapshot(self, *options: str) -> str:
         name = fresh_name().replace("box", "snapshot")
-        self.server.output("snapshot", "create", self.name, name)
+        self.server.output("snapshot", "create", self.name, name, *options)
         return name
 
     def copy(self) -> "Sandbox":

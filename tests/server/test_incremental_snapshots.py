@@ -26,9 +26,9 @@ def native(request: pytest.FixtureRequest) -> Iterator[Server]:
 
 
 def new_layers(source: Sandbox) -> tuple[str, list[int]]:
-    """Takes a snapshot. Gives its name, and the sizes of the layers that it added to the store."""
+    """Takes a snapshot of the files. Gives its name, and the sizes of the layers that it added."""
     host = source.server.host
-    before, name = layers(host), source.snapshot()
+    before, name = layers(host), source.snapshot("--files-only")
     records = [host.data_dir / "images/layers" / layer / "layer.json" for layer in layers(host) - before]
     return name, [json.loads(record.read_text())["bytes"] for record in records]
 
