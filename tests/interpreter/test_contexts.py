@@ -32,6 +32,9 @@ WORDS = {
     "bash": ("declare x=41", "echo $((x + 1))", "printenv GIVEN", "echo 1; sleep 60; echo late", "exit 3"),
 }
 
+# An interrupt may come just after its output, before the call that cannot be interrupted has begun.
+STUCK = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); print(1); sum(range(10**13))"
+
 
 @pytest.fixture(params=WORDS)
 def language(request: pytest.FixtureRequest) -> str:
@@ -114,7 +117,7 @@ def test_a_long_grace_lets_a_call_that_cannot_be_interrupted_finish():
 
 
 def test_a_restart_that_nobody_saw_is_told_to_the_next_caller(book):
-    with book.stream("print(1); sum(range(10**13))", interrupt_grace="0.5s") as events:
+    with book.stream(STUCK, interrupt_grace="0.5s") as events:
         until_output(events)
     assert [book.run("pass").events[0]["restarted"] for _ in range(2)] == [True, False]
     book.sandbox.output("pkill -KILL python3; while pgrep python3; do sleep 0.01; done")
@@ -282,7 +285,7 @@ def test_contexts_outlive_the_server_even_in_the_middle_of_a_cell():
         idle, stuck = book.context(language="bash"), book.context()
         book.run("x=idle", context_id=idle)
         busy = book.stream(f"x = 'busy'; {WORDS['python'][3]}")
-        with busy as first, book.stream("print(1); sum(range(10**13))", context_id=stuck) as second:
+        with busy as first, book.stream(STUCK, context_id=stuck) as second:
             until_output(first)
             until_output(second)
             server.crash_and_restart()

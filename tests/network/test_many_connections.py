@@ -55,8 +55,9 @@ def test_a_greedy_sandbox_leaves_room_for_the_api_and_for_others(fresh_machine, 
 
 
 def test_many_greedy_sandboxes_leave_half_of_the_descriptors(fresh_machine, internet):
+    # A pool would take its descriptors at any time.
     with (
-        Server(fresh_machine, wrapper=limited_to(512)) as server,
+        Server(fresh_machine, "--pool", "0", wrapper=limited_to(512)) as server,
         internet.idle_listener(ATTEMPTS) as listener,
     ):
         idle, port = descriptors_of(server), listener.getsockname()[1]
