@@ -24,6 +24,6 @@ pub use allow_list::shared_settings;
 pub use host::HostImage;
 pub use platform::ARCHITECTURE;
 pub use random::random_name;
-pub use record::{Config, Image, Layer, MOST_LAYERS, Sharing};
+pub use record::{Config, HealthCheck, Image, Layer, MOST_LAYERS, Sharing};
 pub use skeleton::{DEFAULT_PATH, HOSTNAME, RESOLVER, RUN_WORKDIR, SCRIPTS, search_path, shell};
 pub use view::View;

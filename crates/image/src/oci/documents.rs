@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::error::refused;
-use crate::{ARCHITECTURE, Config};
+use crate::{ARCHITECTURE, Config, HealthCheck};
 
 pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> io::Result<T> {
     serde_json::from_slice(&text::without_bom(bytes)).map_err(|cause| {
@@ -103,6 +103,10 @@ pub struct RunConfig {
     shell: Option<Vec<String>>,
     labels: Option<BTreeMap<String, String>>,
     exposed_ports: Option<BTreeMap<String, IgnoredAny>>,
+    on_build: Option<Vec<String>>,
+    stop_signal: Option<String>,
+    volumes: Option<BTreeMap<String, IgnoredAny>>,
+    healthcheck: Option<HealthCheck>,
 }
 
 impl ImageConfig {
@@ -144,6 +148,10 @@ impl TryFrom<RunConfig> for Config {
             shell: settings.shell.unwrap_or_default(),
             labels: settings.labels.unwrap_or_default(),
             exposed_ports: settings.exposed_ports.unwrap_or_default().into_keys().collect(),
+            on_build: settings.on_build.unwrap_or_default(),
+            stop_signal: settings.stop_signal.filter(|signal| !signal.is_empty()),
+            volumes: settings.volumes.unwrap_or_default().into_keys().collect(),
+            health_check: settings.healthcheck,
         })
     }
 }
