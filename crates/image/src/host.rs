@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use crate::{allow_list, skeleton};
+use crate::{allow_list, apt, skeleton};
 
 /// The image is made anew when the code that makes it changes.
 const RECIPE: u64 = checksum(&[
@@ -16,6 +16,9 @@ const RECIPE: u64 = checksum(&[
     include_bytes!("accounts.rs"),
     include_bytes!("files.rs"),
     include_bytes!("allow_list.rs"),
+    include_bytes!("apt/mod.rs"),
+    include_bytes!("apt/sources.rs"),
+    include_bytes!("apt/hook.sh"),
 ]);
 
 const fn checksum(mut sources: &[&[u8]]) -> u64 {
@@ -61,6 +64,11 @@ impl HostImage {
         Ok(Self { layers, outside_usr, lease })
     }
 
+    /// A folder of the host that apt needs, and where to mount it.
+    pub fn package_records() -> Option<(&'static str, &'static str)> {
+        if apt::can_install() { Some(apt::RECORDS_MOUNT) } else { None }
+    }
+
     /// While any process holds this, the layers stay. It is an empty file, open for reading.
     pub fn lease(&self) -> BorrowedFd<'_> {
         self.lease.as_fd()
@@ -72,7 +80,8 @@ fn fingerprint() -> io::Result<(u64, Vec<PathBuf>)> {
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     let mut hasher = DefaultHasher::new();
     RECIPE.hash(&mut hasher);
-    for path in allow_list::watched_paths().chain(["usr", "usr/bin", "usr/local/bin", "usr/local/lib"]) {
+    let programs = ["usr", "usr/bin", "usr/local/bin", "usr/local/lib"];
+    for path in allow_list::watched_paths().chain(programs).chain(apt::WATCHED) {
         let found = rustix::fs::statat(&root, path, AtFlags::SYMLINK_NOFOLLOW).ok();
         found.map(|stat| (stat.st_ino, stat.st_ctime, stat.st_ctime_nsec)).hash(&mut hasher);
     }

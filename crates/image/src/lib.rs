@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod added_layers;
 mod allow_list;
+mod apt;
 pub mod archive;
 pub mod contents;
 pub mod digest;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::files::{make_folder, write};
-use crate::{accounts, allow_list};
+use crate::{accounts, allow_list, apt};
 
 pub const HOSTNAME: &str = "arenite";
 /// Stored images hold it, so it never changes.
@@ -106,6 +106,7 @@ pub(crate) fn build_root(root: &Path) -> io::Result<()> {
     {
         symlink(python3, inside(ADDED_PROGRAMS.as_ref()).join("python"))?;
     }
+    apt::build(root, &inside(ADDED_PROGRAMS.as_ref()))?;
     write_settings(&root.join("etc"))
 }
 

@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use arenite_image::Layer;
 use arenite_image::accounts::User;
+use arenite_image::{HostImage, Layer};
 use arenite_sys::mount_table::MountEntry;
 
 use super::rootfs::Rootfs;
@@ -47,6 +47,8 @@ pub struct PlanInputs<'a> {
     pub sources: Vec<MountSource<'a>>,
     pub cgroup_views: Vec<(PathBuf, &'static str)>,
     pub usr_has_submounts: bool,
+    /// See [`HostImage::package_records`].
+    pub package_records: Option<(&'a str, &'a str)>,
     pub cores: Option<&'a [usize]>,
     /// The file that lists the cores, for a sandbox whose CPU limit can change.
     pub online_file: Option<PathBuf>,
@@ -101,6 +103,7 @@ impl<'a> PlanInputs<'a> {
             sources,
             cgroup_views: cgroups.views(host_mounts),
             usr_has_submounts: has_submounts("/usr".as_ref(), host_mounts),
+            package_records: HostImage::package_records(),
             cores,
             online_file,
         })

@@ -237,6 +237,9 @@ impl Plan {
         ways.push(vec![bind("/usr", staged("/usr"), READ_ONLY, None), Step::Warn(warning.into())]);
         self.steps.push(Step::FirstOf(ways));
         self.steps.extend(outside_usr.iter().map(|folder| bind(folder, staged(folder), READ_ONLY, None)));
+        if let Some((from, at)) = inputs.package_records {
+            self.steps.push(optional(bind(from, staged(at), READ_ONLY, None)));
+        }
     }
 
     pub(super) fn user_folders(&mut self, inputs: &PlanInputs<'_>) {
@@ -345,6 +348,7 @@ mod tests {
             sources: vec![MountSource { mount: &mount, uid, gid: uid, mode, overlaid: None }],
             cgroup_views: vec![],
             usr_has_submounts: false,
+            package_records: None,
             cores: None,
             online_file: None,
         };

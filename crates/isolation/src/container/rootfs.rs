@@ -45,7 +45,7 @@ impl Rootfs {
         let accounts =
             ImageAccounts::read(image, |path| Ok::<_, Error>(view.text(path)), |path| view.has(path))?;
         let mut user_setup = UserSetup::of(spec, image, accounts)?;
-        if one_id && view.has("etc/apt/apt.conf.d") && !view.has(APT_SETTING) {
+        if one_id && !image.on_host && view.has("etc/apt/apt.conf.d") && !view.has(APT_SETTING) {
             user_setup.additions.push((APT_SETTING, "APT::Sandbox::User \"root\";\n".into()));
         }
         Ok(Self { host, layers, user_setup, callers_id: image.callers_id })
