@@ -101,6 +101,20 @@ def test_a_template_is_an_image_and_the_start_of_another(e2b):
         Template.build(Template().from_template("absent"), "other")
 
 
+def test_a_builds_id_names_it_for_as_long_as_it_has_a_tag(e2b):
+    first = Template.build(saying("first"), "app", tags=["default", "v1"]).build_id
+    second = Template.build(saying("second"), "app").build_id
+    Template.build(saying("other"), "other")
+    assert [says(e2b, f"app:{build}") for build in (first, second)] == ["first", "second"]
+    Template.assign_tags(f"app:{first}", "stable")
+    Template.remove_tags("app", "v1")
+    assert says(e2b, f"app:{first}") == says(e2b, "app:stable") == "first"
+    Template.remove_tags("app", "stable")
+    for gone in (f"app:{first}", f"other:{second}"):
+        with pytest.raises(SandboxException, match="not found"):
+            e2b.create(gone)
+
+
 def test_a_template_starts_from_a_stored_image(e2b):
     sbx = built(
         e2b, Template().from_image(store(e2b.server.host, "tools:1", marked("stored"))).run_cmd("id -un > me")

@@ -6,7 +6,9 @@ A known failure is a strict `xfail` in its suite, with the reason. The counts he
 
 import contextlib
 import fcntl
+import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ import pytest
 
 from harness import REPOSITORY, Host, Variant, need
 from harness.basics import IS_ROOT, Word
+from harness.images import debian_tar, succeed
 from harness.namespace import Namespace
 from harness.server import Server
 
@@ -32,12 +35,12 @@ def install(pins: Path, target: Path, *commands: list[Word]) -> None:
             installed.write_text(pins.read_text())
 
 
-def python_for(folder: Path) -> Path:
+def python_for(folder: Path, interpreter: str = sys.executable) -> Path:
     venv, pins = REPOSITORY / ".venv" / folder.name, folder / "requirements.txt"
     python = venv / "bin/python"
     # Most of what the frameworks bring is never imported, so compiling it all would be wasted.
     pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
-    install(pins, venv, [sys.executable, "-m", "venv", "--clear", venv], [*pip, "--requirement", pins])
+    install(pins, venv, [interpreter, "-m", "venv", "--clear", venv], [*pip, "--requirement", pins])
     return python
 
 
@@ -92,3 +95,24 @@ def test_the_javascript_sdks_pass_their_suite():
     install(folder / "package-lock.json", folder / "node_modules", command)
     report = report_of(node, "--test-reporter=tap", folder / "checks.mjs")
     assert "\n# pass 20\n" in report, report
+
+
+@pytest.mark.only_with_all
+@pytest.mark.long
+def test_harbor_scores_its_oracle_and_not_an_idle_agent():
+    need(shutil.which("python3.12") is not None, "python3.12, for Harbor")
+    harbor = python_for(HERE / "harbor", "python3.12").with_name("harbor")
+    with (
+        contextlib.closing(Namespace()) as island,
+        Host(Variant.of_caller(), island) as host,
+        Server(host) as server,
+    ):
+        succeed(host, "image", "import", debian_tar(), "debian-for-harbor")
+        # The second run finds the first one's template.
+        for agent, reward in [("oracle", 1.0), ("nop", 0.0)]:
+            jobs = host.folder()
+            options = ["--path", HERE / "harbor/task", "--env", "e2b", "--agent", agent, "--jobs-dir", jobs]
+            done = host.outside([harbor, "run", *options], server.env, timeout=300)
+            [trial] = [json.loads(path.read_text()) for path in jobs.glob("*/*/result.json")]
+            assert trial["exception_info"] is None, done.stdout + done.stderr
+            assert trial["verifier_result"]["rewards"] == {"reward": reward}

@@ -67,6 +67,29 @@ fn as_uuid(digits: &str) -> String {
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| digits.get(part).unwrap_or_default()).join("-")
 }
 
+fn build_id(image: &Image) -> String {
+    match image.config.labels.get(BUILD_LABEL) {
+        // A snapshot has the labels of its image, and was not built.
+        Some(id) if image.source.is_none() => id.clone(),
+        _ => as_uuid(image.id().trim_start_matches("sha256:")),
+    }
+}
+
+/// For `NAME:BUILD_ID`: a name under which that build is stored. A build lasts as long as it has a tag.
+async fn name_of_build(e2b: &E2bState, written: &str) -> Result<Option<String>> {
+    let (name, Some(id)) = split(written) else { return Ok(None) };
+    if as_uuid(&id.replace('-', "")) != id {
+        return Ok(None);
+    }
+    let mut all = e2b.node.images().list().await?;
+    all.extend(e2b.node.snapshots().await?);
+    all.retain(|image| covers(name, &image.name));
+    if all.is_empty() && STOCK.contains(&name) {
+        all.push(Image { name: name.into(), ..e2b.node.default_image(None).await? });
+    }
+    Ok(all.into_iter().find(|image| build_id(image).eq_ignore_ascii_case(id)).map(|image| image.name))
+}
+
 fn missing(name: &str) -> Error {
     ErrorKind::NotFound
         .error(format!("template {name:?} not found; build it, or store an image with `arenite image pull`"))
@@ -83,7 +106,7 @@ impl Template {
     /// Nothing is pulled, since a mistyped name could be a stranger's image. The exception is a back end that has
     /// no stored images.
     pub async fn find(e2b: &E2bState, written: &str) -> Result<Self> {
-        let name = stored_name(written);
+        let name = stored_name(name_of_build(e2b, written).await?.as_deref().unwrap_or(written));
         let node = &e2b.node;
         let Some(reference) = images::parse_name(&name).map_err(|_| missing(written))? else {
             return Ok(Self { name, image: Image::host(), has_limits: false });

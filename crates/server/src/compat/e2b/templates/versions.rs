@@ -12,21 +12,13 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{BUILD_LABEL, DEFAULT_TAG, Template, as_uuid, covers, missing, split, tag_of};
+use super::{DEFAULT_TAG, Template, build_id, covers, missing, split, tag_of};
 use crate::compat::e2b::error::ApiResult;
 use crate::compat::e2b::extract::Id;
 use crate::compat::e2b::state::E2bState;
 use crate::compat::e2b::{listing, views};
 use crate::request;
 use arenite_api::time::write_time;
-
-fn build_id(image: &Image) -> String {
-    match image.config.labels.get(BUILD_LABEL) {
-        // A snapshot has the labels of its image, and was not built.
-        Some(id) if image.source.is_none() => id.clone(),
-        _ => as_uuid(image.id().trim_start_matches("sha256:")),
-    }
-}
 
 async fn images(e2b: &E2bState) -> Result<Vec<Image>> {
     Ok(e2b.node.images().list().await?.into_iter().filter(|image| image.name != Image::HOST).collect())
