@@ -7,7 +7,7 @@ import pytest
 from harness import Host, Nap, sized, wait_for
 from harness.cells import Notebook, fork_of, until_output, whole_fork_of
 from harness.disks import MIB, NATIVE, Sandbox, refusal, variant_name
-from harness.notebook_python import notebook
+from harness.notebook_python import WITHOUT_IPYTHON, notebook
 from harness.server import Server
 from harness.warm import IS_WARM
 
@@ -118,6 +118,41 @@ def test_all_that_a_context_has_open_within_itself_comes_along(book):
     child = whole_fork_of(book)
     for copy in (whole_fork_of(child), child, book):
         assert {code: copy.text(code) for code in USE} == USE
+
+
+OWN_MAPPINGS = """
+import ctypes, mmap
+from ctypes import c_int, c_long, c_size_t, c_void_p
+libc = ctypes.CDLL(None)
+libc.mmap.restype = libc.mremap.restype = c_void_p
+libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
+libc.mremap.argtypes, libc.madvise.argtypes = [c_void_p, c_size_t, c_size_t, c_int], [c_void_p, c_size_t, c_int]
+size, MAY_MOVE = 1 << 20, 1
+grown, emptied = (libc.mmap(None, size, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0) for _ in range(2))
+ctypes.memset(grown, 1, size), ctypes.memset(emptied, 1, size)
+"""
+GROW_AND_EMPTY = """
+grown = libc.mremap(grown, size, 2 * size, MAY_MOVE); libc.madvise(emptied, size, mmap.MADV_DONTNEED)
+ctypes.string_at(grown, 2 * size) == b'\\1' * size + bytes(size), ctypes.string_at(emptied, size) == bytes(size)
+"""
+
+
+def test_memory_that_c_code_grows_or_empties_has_zeros_in_a_copy(book):
+    book.text(OWN_MAPPINGS)
+    child = whole_fork_of(book)
+    for copy in (whole_fork_of(child), child, book):
+        assert copy.text(GROW_AND_EMPTY) == "(True, True)"
+
+
+def test_a_context_is_not_saved_once_polars_has_started_its_threads(server):
+    with notebook(server, WITHOUT_IPYTHON) as book:
+        total = "polars.DataFrame({'n': [1, 2]}).lazy().sum().collect().item()"
+        book.text("import polars")
+        assert fork_of(book)[0].text(total) == book.text(total) == "3"
+        fork, warnings = fork_of(book)
+        assert "polars cannot go on without its threads" in warnings
+        assert fork.text(f"import polars; {total}") == book.text(total) == "3"
+    server.delete_all()
 
 
 def test_secrets_are_fresh_in_each_copy(book):

@@ -6,7 +6,8 @@ import signal
 import pytest
 from e2b_code_interpreter import Sandbox as CodeSandbox
 
-from harness import Ability, Nap, wait_for
+from harness import Ability, Nap, need, wait_for
+from harness.basics import IS_ROOT
 from harness.cells import Notebook, until_output, whole_fork_of
 from harness.disks import MIB, Sandbox, layers, refusal
 from harness.e2b_sdk import E2b, output
@@ -82,6 +83,26 @@ def test_contexts_outlive_an_idle_stop_unless_that_removes_files(server):
     for keep, book in books.items():
         wait_for(lambda book=book: server.state(book.sandbox.name) == "stopped", "an idle stop")
         assert book.text(HAS_X) == str(keep == "all")
+
+
+def test_a_contexts_clocks_do_not_go_back_after_a_reboot(own_server):
+    """The first server has a time namespace, in which the machine seems to have been up for a year longer."""
+    need(IS_ROOT, "root, to make a time namespace")
+    year = str(365 * 24 * 3600)
+    clocks = "print(time.monotonic(), time.clock_gettime(time.CLOCK_BOOTTIME))"
+    own_server.end()
+    own_server.wrapper = ["unshare", "--time", "--monotonic", year, "--boottime", year]
+    own_server.start()
+    book = Notebook(Sandbox.create(own_server))
+    readings = [book.run(f"import time; {clocks}").stdout]
+    own_server.wrapper = []
+    for _ in range(2):
+        assert own_server.end() == 0
+        own_server.start()
+        readings.append(book.run(f"time.sleep(0.01); {clocks}").stdout)
+    readings.append(whole_fork_of(book).run(clocks).stdout)
+    for column in zip(*(map(float, reading.split()) for reading in readings), strict=True):
+        assert int(year) < column[0] < column[1] < column[2] < column[3] < column[0] + 600
 
 
 def test_contexts_outlive_the_servers_shutdown(own_server):

@@ -247,6 +247,7 @@ impl EventLoop {
                 return Ok(Route::Worker);
             }
             Request::Survey => return Ok(Route::Answer(Reply::Survey(survey(commands.programs())))),
+            Request::Clocks => return Ok(Route::Answer(Reply::Clocks(arenite_sys::clocks::read()))),
             Request::Attach { command, after, follow } => {
                 let serial = commands.find(&command)?;
                 let last = commands.get(serial).events.last();

@@ -23,6 +23,9 @@ pub struct Memory {
     pub last_pid: u32,
     /// Only for a suspend, after which the sandbox is to seem as if it had never stopped.
     pub boot_id: Option<String>,
+    /// What the contexts' clocks had come to.
+    #[serde(default)]
+    pub clocks: Option<arenite_sys::clocks::Clocks>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -67,6 +67,8 @@ pub struct Restore {
     pub last_pid: u32,
     /// In place of a new one.
     pub boot_id: Option<String>,
+    /// What its clocks must show at least, where the machine's show less, as after a reboot.
+    pub clocks: Option<arenite_sys::clocks::Clocks>,
 }
 
 impl Restore {

@@ -82,20 +82,8 @@ pub fn add_page(runs: &mut Vec<Range<u64>>, address: u64, shortest_gap: u64) {
     }
 }
 
-/// Whether the page begins a block that glibc's `malloc` has mapped for a single allocation.
-pub fn is_block_header(page: &[u8]) -> bool {
-    const IS_MAPPED: u64 = 2;
-    let [padding, size, ..] = page.as_chunks().0 else { return false };
-    let size = u64::from_ne_bytes(*size);
-    *padding == [0; 8] && size > PAGE && size % PAGE == IS_MAPPED
-}
-
-/// Makes the saved pages within `ranges` anonymous.
-///
-/// `mremap` would grow a mapping onward through our file. It refuses memory that is not all one mapping, and `realloc`
-/// then copies it. So for a block of `malloc`, the first page is enough.
-pub fn make_anonymous(regions: Vec<Region>, mut ranges: Vec<Range<u64>>) -> Vec<Region> {
-    ranges.sort_unstable_by_key(|range| range.start);
+/// Makes the saved pages within `ranges`, which are in order, anonymous.
+pub fn make_anonymous(regions: Vec<Region>, ranges: Vec<Range<u64>>) -> Vec<Region> {
     let mut ranges = ranges.into_iter().peekable();
     let mut split = Vec::with_capacity(regions.len());
     for whole in regions {

@@ -22,6 +22,7 @@ mod plan;
 mod restore;
 mod save;
 mod shared_object;
+mod sharing;
 mod system_calls;
 mod threads;
 mod warm;

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use crate::child::Child;
 use crate::format::{Details, Manifest, MappedFile, PAGE, Process, RESERVED, Thread};
-use crate::layout::{Layout, Source, add_page, is_block_header, make_anonymous};
+use crate::layout::{Layout, Source, add_page, make_anonymous};
 use crate::mapped_files::{MappedFiles, within_file};
 use crate::maps::{self, Mapping};
+use crate::sharing::Sharing;
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
@@ -30,8 +31,7 @@ pub struct Draft {
     pub files: MappedFiles,
     /// The earlier memory files that have to lie beside it.
     pub earlier: Vec<PathBuf>,
-    /// Addresses that must not come back as part of a file.
-    pub anonymous: Vec<Range<u64>>,
+    sharing: Sharing,
     process: Process,
 }
 
@@ -97,6 +97,9 @@ impl Draft {
             let index = self.files.add_shared(child, mapping, &mut self.layout)?;
             self.layout.add(mapping, Some(index), &[]);
         } else if !mapping.is_file() || mapping.name == "/dev/zero" {
+            if mapping.name != "[heap]" {
+                self.sharing.add_anonymous_mapping(mapping.addresses.clone());
+            }
             self.layout.add(mapping, None, changed);
         } else if let Some(index) = self.files.add_fixed(child, mapping) {
             self.layout.add(mapping, Some(index), changed);
@@ -108,7 +111,7 @@ impl Draft {
 
     /// Writes the saved pages, and returns the rest of the file.
     pub fn write(self, child: &Child, details: impl Details, output: &mut impl Write) -> io::Result<Vec<u8>> {
-        let Self { layout, files, mut process, mut anonymous, .. } = self;
+        let Self { layout, files, mut process, mut sharing, .. } = self;
         let mut buffer = vec![0; CHUNK_BYTES as usize];
         let mut filled = 0;
         for source in &layout.sources {
@@ -121,9 +124,7 @@ impl Draft {
                     Source::Memory(_) => {
                         child.read(at, part)?;
                         for (page, address) in part.chunks(PAGE as usize).zip((at..).step_by(PAGE as usize)) {
-                            if is_block_header(page) {
-                                anonymous.push(address..address + PAGE);
-                            }
+                            sharing.look_at(address, page);
                         }
                     }
                     Source::File(file, _) => {
@@ -141,7 +142,7 @@ impl Draft {
         }
         output.write_all(&buffer[..filled])?;
 
-        process.regions = make_anonymous(layout.regions, anonymous);
+        process.regions = make_anonymous(layout.regions, sharing.into_unshared());
         process.files = files.files;
         process.unnamed_files = files.unnamed;
         if !process.is_sound(layout.saved_bytes) {

@@ -1,6 +1,7 @@
 //! The requests that open a connection to the agent, and its replies.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -109,6 +110,7 @@ pub enum Request {
     /// As `Start`, for the context in this memory file. If it cannot be used, [`Reply::ColdStart`] says why, and the
     /// command fails to start.
     RestoreContext(Box<CommandSpec>, PathBuf),
+    Clocks,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -149,6 +151,8 @@ pub enum Reply {
     Survey(Survey),
     /// Or the reason why it cannot be saved.
     HeldContext(Result<HeldContext, String>),
+    /// The monotonic clock, and the time since boot.
+    Clocks([Duration; 2]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

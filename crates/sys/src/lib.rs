@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod clocks;
 pub mod credentials;
 pub mod descriptors;
 pub mod disks;

@@ -32,6 +32,7 @@ impl Namespaces {
     pub const IPC: Self = Self(libc::CLONE_NEWIPC as u32);
     pub const UTS: Self = Self(libc::CLONE_NEWUTS as u32);
     pub const CGROUP: Self = Self(libc::CLONE_NEWCGROUP as u32);
+    pub const TIME: Self = Self(UnshareFlags::NEWTIME.bits());
 }
 
 impl std::ops::BitOr for Namespaces {

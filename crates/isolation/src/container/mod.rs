@@ -152,7 +152,9 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         }
         Ok(())
     };
-    let (pid, prepared) = if T::BECOMES_AGENT && SharedChild::is_possible(&fork) {
+    // A process that shares its memory cannot enter a time namespace.
+    let has_own_clocks = spec.restore.as_ref().is_some_and(|restore| restore.clocks.is_some());
+    let (pid, prepared) = if T::BECOMES_AGENT && !has_own_clocks && SharedChild::is_possible(&fork) {
         start_in_our_memory(fork, init, &child, prepare, &late_cgroups)?
     } else {
         start_forked(fork, init, &child, prepare, &late_cgroups)?

@@ -3,6 +3,7 @@
 mod handle;
 mod kernel_mounts;
 
+use arenite_protocol::Launch;
 use arenite_sys::namespaces::PendingNetwork;
 use arenite_sys::shared_child::Program;
 use rustix::thread::CapabilitySet;
@@ -57,6 +58,12 @@ impl Init for Native {
     }
 
     fn run(&self, child: &Child<'_>) -> Result<Program, BootFailure> {
+        if let Some(clocks) = child.inputs.spec.restore.as_ref().and_then(|restore| restore.clocks)
+            && let Err(cause) = arenite_sys::clocks::advance_to(&clocks)
+        {
+            let warning = format!("the monotonic clock has gone back, for lack of a time namespace: {cause}");
+            child.channel.tell(&[Launch::Warning(warning)]);
+        }
         // This takes as long as all the mounts.
         let network = PendingNetwork::start().during("make the namespaces")?;
         child.build()?;

@@ -9,7 +9,6 @@
 //! | `stream:NUMBER:INODE` | That pipe or socket is what it was given as this descriptor |
 //! | `thread:ID:NAME` | What it calls that thread |
 //! | `lost:WHAT` | A copy will lack this |
-//! | `anonymous:ADDRESS:LENGTH` | This memory may be given to `mremap` |
 //! | `refuse:WHY` | It cannot be saved |
 //! | `save` | The child of its next fork is to be saved |
 //!
@@ -17,7 +16,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
@@ -26,7 +24,6 @@ use arenite_sys::trace::{Registers, Stop, Tracee};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal};
 
-use crate::format::PAGE;
 use crate::threads;
 
 /// A signal that comes just before it begins to wait for input is not handled until the next.
@@ -43,7 +40,6 @@ pub struct Notes {
     pub streams: BTreeMap<u64, RawFd>,
     pub thread_names: BTreeMap<String, String>,
     pub lost: Vec<String>,
-    pub anonymous: Vec<Range<u64>>,
     has_answered: bool,
     is_about_to_fork: bool,
 }
@@ -123,13 +119,6 @@ fn take_any_note(parent: &Tracee, notes: &mut Notes) -> io::Result<()> {
         }
         "thread" => drop(notes.thread_names.insert(first.into(), second.into())),
         "lost" => notes.lost.push(text.into()),
-        "anonymous" => {
-            if let (Ok(address), Ok(len)) = (first.parse::<u64>(), second.parse::<u64>()) {
-                notes.anonymous.push(
-                    address / PAGE * PAGE..address.saturating_add(len).saturating_add(PAGE - 1) / PAGE * PAGE,
-                );
-            }
-        }
         "refuse" => return Err(io::Error::other(text)),
         "save" => notes.is_about_to_fork = true,
         _ => {}

@@ -51,7 +51,6 @@ impl HeldContext {
         }
 
         let mut draft = Draft::default();
-        draft.anonymous = notes.anonymous;
         let (open_files, lost_files) = descriptors::describe(&child, pid, &notes.streams, &mut draft)?;
         lost.extend(lost_files);
         draft.describe(&child, memory_folders)?;

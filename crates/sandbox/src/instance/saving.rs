@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arenite_common::{ErrorKind, Result};
 use arenite_protocol::{HeldContext, Reply, Request, SaveContext, Survey};
+use arenite_sys::clocks::Clocks;
 use tokio::net::UnixStream;
 
 use super::command::Command;
@@ -26,6 +27,17 @@ impl Instance {
         match connection.receive_with_timeout().await? {
             Reply::Survey(survey) => Ok(survey),
             _ => Err(connection.malformed_reply()),
+        }
+    }
+
+    /// `None` from an agent of an earlier version.
+    pub(crate) async fn clocks(&self) -> Result<Option<Clocks>> {
+        let mut connection = self.agent().open(Request::Clocks, "read the clocks".into()).await?;
+        match connection.receive_with_timeout().await {
+            Ok(Reply::Clocks(clocks)) => Ok(Some(clocks)),
+            Ok(_) => Err(connection.malformed_reply()),
+            Err(error) if error.kind == ErrorKind::Invalid => Ok(None),
+            Err(error) => Err(error),
         }
     }
 

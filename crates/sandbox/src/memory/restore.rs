@@ -11,8 +11,12 @@ use super::checksums;
 pub async fn prepare_restore(store: &Store, memory: &mut Memory) -> Result<Option<Restore>> {
     let Some(layer) = &memory.layer else { return Ok(None) };
     let (folder, files) = (store.files(layer), memory.files.clone());
-    let restore =
-        Restore { folder: folder.clone(), last_pid: memory.last_pid, boot_id: memory.boot_id.clone() };
+    let restore = Restore {
+        folder: folder.clone(),
+        last_pid: memory.last_pid,
+        boot_id: memory.boot_id.clone(),
+        clocks: memory.clocks.filter(arenite_sys::clocks::is_any_behind),
+    };
     let are_whole = blocking(move || {
         for file in files {
             match checksums::of(&folder.join(file.path)) {

@@ -266,6 +266,9 @@ impl PendingMemory {
     pub async fn finish(&mut self) -> Result<(Memory, Option<Staging>)> {
         self.wait_for_contexts().await?;
         let mut memory = self.describe();
+        if !self.savers.is_empty() {
+            memory.clocks = self.instance.clocks().await?;
+        }
         if self.options.is_suspend && self.failure.is_none() {
             self.draft().await?;
             memory.boot_id = Some(self.survey.boot_id.clone()).filter(|id| is_uuid(id));

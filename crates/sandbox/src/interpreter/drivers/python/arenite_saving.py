@@ -64,21 +64,17 @@ def end_openmp_threads() -> None:
             pass
 
 
-def name_mmap_objects() -> None:
-    """They can be resized. Before Python 3.10, they cannot be found."""
-    kind = getattr(sys.modules.get("mmap"), "mmap", None)
-    if not isinstance(kind, type):
-        return
-    import gc
-
-    mappings: list[Any] = [found for found in gc.get_referrers(kind) if type(found) is kind]
-    for mapping in mappings:
+def has_polars_threads() -> bool:
+    """polars starts them at its first use, and only once. A copy would wait for them for ever."""
+    if "polars" not in sys.modules:
+        return False
+    for thread in listdir("/proc/self/task"):
         try:
-            import ctypes
-
-            tell(f"anonymous:{ctypes.addressof(ctypes.c_char.from_buffer(mapping))}:{len(mapping)}")
-        except (ImportError, TypeError, ValueError):
+            if read_own(f"task/{thread}/comm").startswith((b"polars-0", b"rayon-0", b"async-executor")):
+                return True
+        except OSError:
             pass
+    return False
 
 
 def fork_safely() -> int | None:
@@ -152,12 +148,14 @@ def take_new_variables(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> None
 def save(has_running_cell: bool) -> bool:
     """Returns whether this is a restored copy."""
     try:
+        if has_polars_threads():
+            tell("refuse:polars cannot go on without its threads, which only the gvisor back end carries")
+            return False
         if has_running_cell:
             tell("lost:the cell that was running, which the next one interrupts")
         descriptors.channel()
         streams, variables, libraries = find_streams(), read_variables(), Libraries()
         end_openmp_threads()
-        name_mmap_objects()
         timers = [getitimer(timer) for timer in TIMERS]
         child = fork_safely()
     except Exception as error:
