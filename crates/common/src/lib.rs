@@ -7,6 +7,7 @@ mod data_dir;
 mod error;
 mod id;
 mod keyed_mutex;
+pub mod python_json;
 mod sync;
 pub mod text;
 pub mod units;
