@@ -6,13 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use arenite_sandbox::{Captured, Scope, Stream};
 use rustix::process::Signal;
-use tokio::time::{Instant, sleep_until};
 
 use crate::signals::Interrupts;
 use crate::streams;
 
 /// How long a program has to end by itself after SIGTERM or SIGHUP.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// A second Ctrl-C kills the program if it comes this soon after the first.
+const DOUBLE_CTRL_C: Duration = Duration::from_secs(1);
 
 pub enum CommandEvent<End> {
     Output(Stream, Vec<u8>),
@@ -59,15 +61,18 @@ pub async fn follow_command<E: EventSource>(
     }
 }
 
-/// The first signal is passed on. A second, or a program that runs past `GRACE`, kills all of its processes.
+/// A signal is passed on. A second soon after it, or a program that runs past `GRACE`, kills all of its processes.
 async fn pass_signals(controls: &impl CommandControl, interrupts: &mut Interrupts) -> Signal {
-    let first = interrupts.next().await;
-    controls.signal(first, Scope::Group).await;
-    // A program may catch Ctrl-C and carry on.
-    tokio::select! {
-        _ = interrupts.next() => {}
-        () = sleep_until(Instant::now() + GRACE), if first != Signal::INT => {}
-    }
+    let first = loop {
+        let signal = interrupts.next().await;
+        controls.signal(signal, Scope::Group).await;
+        let patience = if signal == Signal::INT { DOUBLE_CTRL_C } else { GRACE };
+        let has_second = tokio::time::timeout(patience, interrupts.next()).await.is_ok();
+        // A program may catch Ctrl-C and carry on.
+        if has_second || signal != Signal::INT {
+            break signal;
+        }
+    };
     controls.signal(Signal::KILL, Scope::Tree).await;
     // Our own output may be stuck, and then the end never comes through.
     let _ = tokio::time::timeout(GRACE, interrupts.next()).await;

@@ -19,6 +19,7 @@ mod serve;
 mod settings;
 mod signals;
 mod streams;
+mod terminal;
 mod usage;
 
 use std::process::ExitCode;

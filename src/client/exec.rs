@@ -16,12 +16,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::api::{Api, Route, ServerError};
 use super::events::{EventStream, RemoteCommand};
-use super::terminal::{self, RawMode};
 use crate::follow::{FollowOutcome, OutputOptions, follow_command};
 use crate::options::{text_environment, unless_zero};
 use crate::report::{REPORT_OUTPUT, Report, ReportedLimits};
 use crate::signals::{self, Interrupts};
 use crate::streams;
+use crate::terminal::{self, RawMode};
 
 const EPILOGUE: &str = "The exit code and the report are those of `arenite run`.
 

@@ -13,7 +13,6 @@ mod sandboxes;
 mod snapshots;
 pub mod table;
 mod tags;
-mod terminal;
 mod update;
 mod workspaces;
 

@@ -6,11 +6,13 @@ use anyhow::{Context, Result};
 use arenite_common::DataDir;
 use arenite_project::oneshot::{Job, OneShot};
 use arenite_sandbox::{
-    Ending, Event, Execution, Instance, Limits, Outcome, PythonStartKind, Scope, Stdio, Stream, Update,
+    Ability, Ending, Event, Execution, Instance, Limits, Outcome, PythonStartKind, Scope, Stdio, Stream,
+    TerminalSize, Update,
 };
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::hint::OutputTail;
 use crate::follow::{
@@ -20,12 +22,14 @@ use crate::network::Forward;
 use crate::report::{REPORT_OUTPUT, Report, ReportedLimits};
 use crate::signals::Interrupts;
 use crate::streams;
+use crate::terminal::{self, RawMode};
 
 #[derive(Clone, Default)]
 pub enum Stdin {
     #[default]
     Empty,
     Inherit,
+    /// It is read from a file.
     Given(Vec<u8>),
 }
 
@@ -33,6 +37,9 @@ pub enum Stdin {
 #[derive(Clone, Default)]
 pub struct RunOptions {
     pub stdin: Stdin,
+    /// Whether the program gets a terminal, which mirrors ours.
+    pub terminal: bool,
+    pub stack_bytes: Option<u64>,
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
     pub max_output: Option<u64>,
@@ -101,19 +108,38 @@ async fn run_command(
         Err(signal) => return Ok(Err(signal)),
     };
     forward_ports(&options.ports, &sandbox.instance).await?;
-    let stdin = !matches!(options.stdin, Stdin::Empty);
+    if let Some(bytes) = options.stack_bytes {
+        sandbox.instance.set_stack_limit(bytes).await?;
+    }
+    let stdin = matches!(options.stdin, Stdin::Inherit);
+    if let Stdin::Given(bytes) = options.stdin {
+        sandbox.instance.set_stdin_file(&bytes).await?;
+    }
     let mut output = OutputOptions { collect: options.collect, limit: options.max_output };
     if output.collect && output.limit.is_none() {
         output.limit = Some(REPORT_OUTPUT);
     }
     command.stdio = Stdio::Pipes { stdin, merged: output.limit.is_none() && streams::stdout_is_stderr() };
+    let mut raw_mode = None;
+    let mut resizes = None;
+    if options.terminal {
+        sandbox.instance.facts().backend.require(Ability::Terminals)?;
+        resizes = Some(signal(SignalKind::window_change())?);
+        command.stdio = Stdio::Terminal(terminal_size());
+        if stdin {
+            raw_mode = RawMode::enter();
+        }
+    }
     command.timeout = options.timeout;
     command.cpu_time = options.cpu_time;
 
     let mut execution = sandbox.instance.start(command).await?;
     let local = LocalCommand { instance: sandbox.instance.clone(), id: execution.id.clone() };
-    if stdin {
-        tokio::spawn(local.clone().feed(options.stdin));
+    if stdin || options.terminal {
+        tokio::spawn(local.clone().feed(stdin, options.terminal));
+    }
+    if let Some(resizes) = resizes {
+        tokio::spawn(local.clone().follow_size(resizes));
     }
     let mut tail = OutputTail::default();
     let events = LocalEvents { execution: &mut execution, tail: &mut tail };
@@ -121,6 +147,7 @@ async fn run_command(
         FollowOutcome::Ended(ending, captured) => (ending, captured),
         FollowOutcome::Abandoned(signal) => return Ok(Err(signal)),
     };
+    drop(raw_mode);
 
     let verdict = execution.verdict(&ending).for_whole_sandbox(&ending.sandbox);
     let out_of_disk = verdict.out_of_disk;
@@ -208,18 +235,34 @@ struct LocalCommand {
 }
 
 impl LocalCommand {
-    async fn feed(self, stdin: Stdin) -> arenite_common::Result<()> {
+    async fn feed(self, passes_stdin: bool, has_terminal: bool) -> arenite_common::Result<()> {
+        const CTRL_D: u8 = 4;
         let mut input = self.instance.input(&self.id).await?;
-        if let Stdin::Given(bytes) = stdin {
-            input.write(&bytes).await?;
-            return input.close().await;
+        let mut is_within_line = false;
+        if passes_stdin {
+            let mut chunks = streams::read_stdin();
+            while let Some(chunk) = chunks.recv().await {
+                is_within_line = !chunk.ends_with(b"\n");
+                input.write(&chunk).await?;
+            }
         }
-        let mut chunks = streams::read_stdin();
-        while let Some(chunk) = chunks.recv().await {
-            input.write(&chunk).await?;
+        if has_terminal {
+            // Within a line, the first only hands that line over.
+            input.write(&[CTRL_D; 2][..1 + usize::from(is_within_line)]).await?;
         }
         input.close().await
     }
+
+    async fn follow_size(self, mut resizes: tokio::signal::unix::Signal) {
+        while resizes.recv().await.is_some() {
+            let _ = self.instance.resize(&self.id, terminal_size()).await;
+        }
+    }
+}
+
+fn terminal_size() -> TerminalSize {
+    let size = terminal::size();
+    TerminalSize { columns: size.cols as u16, rows: size.rows as u16 }
 }
 
 impl CommandControl for LocalCommand {

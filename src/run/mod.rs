@@ -5,11 +5,13 @@ mod hint;
 mod job;
 mod options;
 mod packages;
+mod snapshot;
 
 use anyhow::Result;
-use arenite_builder::images::{Collector, Image};
+use arenite_builder::images::Collector;
+use arenite_catalog::Snapshot;
 use arenite_common::DataDir;
-use arenite_sandbox::Backend;
+use arenite_project::oneshot::Job;
 
 use self::job::LaunchedJob;
 pub use self::options::Options;
@@ -20,11 +22,19 @@ pub fn main(options: Options) -> Result<u8> {
     arenite_builder::images::parse_name(&options.image)?;
     let data = DataDir::open(&DataDir::locate(None))?;
     let mut backend = options.backend()?;
-    let image = match crate::image::resolve::find_or_pull(&data, &options.image, &mut backend)? {
-        Ok(image) => image,
-        Err(code) => return Ok(code),
+    let snapshot = options.from.as_ref().map(|name| snapshot::find(name, &data)).transpose()?;
+    let image = match &snapshot {
+        Some(snapshot) => Some(snapshot.image.clone()),
+        None => match crate::image::resolve::find_or_pull(&data, &options.image, &mut backend)? {
+            Ok(image) => image,
+            Err(code) => return Ok(code),
+        },
     };
-    let code = run(&options, backend, image.clone(), &data);
+    let (job, warnings) = options.job(backend, image.clone(), &data)?;
+    let code = match &options.batch {
+        Some(path) => batch::main(path, &options, job, snapshot, warnings, &data),
+        None => run(&options, job, snapshot, warnings, &data),
+    };
     if let Some(image) = image {
         // What cannot be removed now goes at the next collection.
         let _ = Collector::new(&data).collect_if_removed(&image);
@@ -32,10 +42,15 @@ pub fn main(options: Options) -> Result<u8> {
     code
 }
 
-fn run(options: &Options, backend: Option<Backend>, image: Option<Image>, data: &DataDir) -> Result<u8> {
-    let (mut job, warnings) = options.job(backend, image, data)?;
-    if let Some(path) = &options.batch {
-        return batch::main(path, options, job, warnings, data);
+fn run(
+    options: &Options,
+    mut job: Job,
+    snapshot: Option<Snapshot>,
+    warnings: Vec<String>,
+    data: &DataDir,
+) -> Result<u8> {
+    if let Some(snapshot) = snapshot {
+        snapshot::apply(snapshot, &mut job, options, data)?;
     }
     add_packages(&mut job, &options.resources.with, data, streams::say)?;
     let mut launched = LaunchedJob::new(job, data)?;

@@ -14,7 +14,7 @@ use arenite_project::oneshot::{Job, Source};
 use arenite_project::python;
 use arenite_sandbox::copy::{self, Destination, Item};
 use arenite_sandbox::warm::cache::Owner;
-use arenite_sandbox::{Backend, Language, Limits, SandboxSpec};
+use arenite_sandbox::{Backend, Environment, Language, Limits, SandboxSpec};
 use clap::Args;
 
 use super::job::{RunOptions, Stdin};
@@ -39,6 +39,7 @@ Examples:
   arenite run --memory 256M -- sh -c 'echo hello'
   arenite run --allow pypi.org,files.pythonhosted.org -- pip download six
   arenite run --project . --diff fix.patch -- python -m pytest
+  arenite run -t --project . --diff fix.patch -- bash
   arenite run --with rich -c 'import rich'
   arenite run --batch jobs.jsonl -j 8 > reports.jsonl";
 
@@ -95,6 +96,12 @@ pub struct Options {
     /// auto, native, gvisor, docker or process [default: ARENITE_BACKEND, else SANDBOX_BACKEND, else auto]
     #[arg(long, value_parser = BackendChoice::parse)]
     backend: Option<BackendChoice>,
+    /// Start from the files, user, variables and limits of this snapshot, in its working folder
+    #[arg(long, value_name = "SNAPSHOT", conflicts_with = "image")]
+    pub from: Option<String>,
+    /// Give the program a terminal, and no default timeout
+    #[arg(short, long, conflicts_with = "batch")]
+    tty: bool,
     /// Give the program nothing of this process's stdin
     #[arg(long)]
     no_stdin: bool,
@@ -120,8 +127,19 @@ pub struct JobOptions {
     /// Keep this much of each output stream, and discard the rest [default: 16M with --json, else all]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
     pub max_output: Option<u64>,
+    /// The most stack that a program's main thread may use [default: 8M]
+    #[arg(long, value_name = "SIZE", value_parser = parse_stack, allow_hyphen_values = true)]
+    pub stack: Option<u64>,
     #[command(flatten)]
     pub limits: LimitOptions,
+}
+
+fn parse_stack(text: &str) -> Result<u64, String> {
+    let bytes = parse_size(text)?;
+    if !(256 << 10..=64 << 30).contains(&bytes) {
+        return Err("give from 256K to 64G, with a unit, as in 256M".into());
+    }
+    Ok(bytes)
 }
 
 fn parse_language(name: &str) -> Result<Language, &'static str> {
@@ -144,9 +162,11 @@ impl Options {
 
     pub fn run_options(&self) -> RunOptions {
         let passes_stdin = !self.no_stdin && !self.code_on_stdin() && !crate::streams::stdin_is_null();
-        let default_timeout = if self.is_program() { None } else { Some(SCRIPT_TIMEOUT) };
+        let default_timeout = if self.is_program() || self.tty { None } else { Some(SCRIPT_TIMEOUT) };
         RunOptions {
             stdin: if passes_stdin { Stdin::Inherit } else { Stdin::Empty },
+            terminal: self.tty,
+            stack_bytes: self.per_job.stack,
             timeout: options::unless_zero(self.per_job.timeout.or(default_timeout)),
             cpu_time: options::unless_zero(self.per_job.cpu_time),
             max_output: self.per_job.max_output,
@@ -194,20 +214,24 @@ impl Options {
         if let Some(path) = &self.diff {
             self.prepare_diff(path)?;
         }
+        let mut python = self.python_start.check()?;
+        // A memory file has the addresses and the size of threads that follow from the usual stack.
+        python.cold |= self.per_job.stack.is_some();
         let job = Job {
             source,
             arguments,
             sandbox: SandboxSpec {
                 image,
                 user: self.user.clone(),
-                env: options::environment(&self.env)?,
+                env: self.environment()?,
                 network: network.ceiling,
                 needs_network: !self.ports.is_empty(),
                 resources,
                 memory_files: Some(Owner { data: data.path().into(), workspace: DEFAULT_WORKSPACE.into() }),
                 ..SandboxSpec::new(backend, self.limits())
             },
-            python: self.python_start.check()?,
+            python,
+            is_from_snapshot: false,
             project,
             private: network.private,
             lists_changes: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
@@ -217,6 +241,18 @@ impl Options {
             out: self.open_out()?.map(Into::into),
         };
         Ok((job, warnings))
+    }
+
+    fn environment(&self) -> Result<Environment> {
+        let mut env = options::environment(&self.env)?;
+        for name in ["TERM", "COLORTERM"] {
+            if self.tty
+                && let Some(value) = std::env::var_os(name)
+            {
+                env.entry(name.into()).or_insert(value);
+            }
+        }
+        Ok(env)
     }
 
     /// Without a source, the arguments start with the program.

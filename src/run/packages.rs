@@ -11,6 +11,13 @@ pub fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl 
         Some(source) => source.metadata()?,
         None => Default::default(),
     };
+    if named.is_empty() && script == Default::default() {
+        return Ok(());
+    }
+    let image = match &job.sandbox.image {
+        Some(snapshot) if job.is_from_snapshot => super::snapshot::base_of(snapshot, data)?,
+        image => image.clone(),
+    };
     let backend = match job.sandbox.backends[..] {
         [chosen] => Some(chosen),
         _ => None,
@@ -19,7 +26,7 @@ pub fn add_packages(job: &mut Job, named: &[String], data: &DataDir, tell: impl 
         requirements: named.into(),
         script,
         python: job.sandbox.resources.python.clone(),
-        image: job.sandbox.image.clone(),
+        image,
         backend,
         private: job.private.clone(),
     };

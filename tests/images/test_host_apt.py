@@ -66,7 +66,7 @@ def test_apt_has_the_hosts_public_sources_and_none_of_its_logins(package):
     public = "deb [trusted=yes] http://127.0.0.1:8000/ ./"
     with Host(variant("native-root")) as host:
         settings = {
-            "sources.list": f"{public}\r\n# deb http://old:{SECRET}@127.0.0.2/ ./\ndeb http://127.0.0.3/ ./\n",
+            "sources.list": f"{public}\r\n# deb http://a:{SECRET}@127.0.0.2/ ./\ndeb http://127.0.0.3/ ./\n",
             "sources.list.d/a.sources": f"Types: deb\nURIs: http://me:{SECRET}@127.0.0.4/\nSuites: ./\n",
             "sources.list.d/b.list": f"deb http://127.0.0.5/{SECRET}XY12345/deb ./\n",
             "auth.conf.d/paid.conf": f"machine 127.0.0.3 login me password {SECRET}\n",

@@ -126,14 +126,16 @@ from ctypes import c_int, c_long, c_size_t, c_void_p
 libc = ctypes.CDLL(None)
 libc.mmap.restype = libc.mremap.restype = c_void_p
 libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
-libc.mremap.argtypes, libc.madvise.argtypes = [c_void_p, c_size_t, c_size_t, c_int], [c_void_p, c_size_t, c_int]
+libc.mremap.argtypes = [c_void_p, c_size_t, c_size_t, c_int]
+libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 size, MAY_MOVE = 1 << 20, 1
 grown, emptied = (libc.mmap(None, size, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0) for _ in range(2))
 ctypes.memset(grown, 1, size), ctypes.memset(emptied, 1, size)
 """
 GROW_AND_EMPTY = """
 grown = libc.mremap(grown, size, 2 * size, MAY_MOVE); libc.madvise(emptied, size, mmap.MADV_DONTNEED)
-ctypes.string_at(grown, 2 * size) == b'\\1' * size + bytes(size), ctypes.string_at(emptied, size) == bytes(size)
+read, zeros = ctypes.string_at, bytes(size)
+read(grown, 2 * size) == b'\\1' * size + zeros, read(emptied, size) == zeros
 """
 
 

@@ -1,54 +1,20 @@
 """The commands that work against a running server."""
 
 import contextlib
-import fcntl
 import json
 import os
-import select
 import signal
-import struct
 import subprocess
 import termios
 
 import pytest
 from databricks.sdk import errors
 
-from harness import Ability, Nap, binary, need, wait_for
+from harness import Ability, Nap, need, wait_for
 from harness.box import HOME, Box
 from harness.processes import processes_with
 from harness.server import fresh_name
-
-
-class Terminal:
-    """Runs arenite as a person would, on a terminal of its own."""
-
-    def __init__(self, server, *args):
-        self.ours, self.theirs = os.openpty()
-        self.resize(33, 111)
-        self.modes, self.seen = termios.tcgetattr(self.theirs), b""
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs)
-        self.process = server.host.start(
-            [need("setsid"), "--ctty", binary(), *args], {"TERM": "xterm"}, **streams
-        )
-
-    def resize(self, rows: int, columns: int) -> None:
-        fcntl.ioctl(self.ours, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-
-    def shows(self, text: str) -> bool:
-        while select.select([self.ours], [], [], 0)[0]:
-            self.seen += os.read(self.ours, 65536)
-        return text.encode() in self.seen
-
-    def type(self, keys: str, answer: str) -> None:
-        self.seen = b""
-        os.write(self.ours, keys.encode())
-        wait_for(lambda: self.shows(answer), answer)
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        os.close(self.ours)
-        os.close(self.theirs)
+from harness.terminal import Terminal
 
 
 def commands(server, box) -> dict[str, dict]:
@@ -209,7 +175,7 @@ def test_a_pause_holds_processes_and_their_timeouts_on_every_back_end(any_server
 
 
 def test_the_shell_is_raw_follows_the_window_and_restores_the_terminal(server, box):
-    with contextlib.closing(Terminal(server, "shell", box.id)) as terminal:
+    with contextlib.closing(Terminal(server.host, "shell", box.id)) as terminal:
         wait_for(lambda: terminal.shows("sandbox-agent@arenite:~$"))
         assert not termios.tcgetattr(terminal.theirs)[3] & (termios.ECHO | termios.ICANON)
         terminal.type("stty size\r", "33 111")
@@ -288,7 +254,7 @@ def test_cp_brings_out_no_trap(server, box):
 def test_cp_shows_progress_only_on_a_terminal(server, box):
     source = server.host.file("big", bytes(8 << 20))
     assert server.call("cp", source, f"{box.id}:").stderr == ""
-    with contextlib.closing(Terminal(server, "cp", f"{box.id}:big", source)) as terminal:
+    with contextlib.closing(Terminal(server.host, "cp", f"{box.id}:big", source)) as terminal:
         wait_for(lambda: terminal.shows("/8.00 MiB"))
         assert terminal.process.wait(60) == 0
 

@@ -19,7 +19,7 @@ use crate::program::{MemoryStart, failure};
 use crate::reader::{Events, Reader};
 use crate::reaper::Reaper;
 use crate::stdin::Stdin;
-use crate::stdio::{self, OurEnds};
+use crate::stdio::{self, OurEnds, StdinFile};
 use crate::tree::Tree;
 use crate::usage::UsageCounters;
 use crate::workload::Workload;
@@ -79,6 +79,7 @@ impl Command {
     pub fn start(
         spec: CommandSpec,
         python: Option<MemoryStart>,
+        stdin_file: StdinFile,
         workload: &Workload,
         fork_reaper: bool,
     ) -> Self {
@@ -91,8 +92,11 @@ impl Command {
             disk_was_full: workload.disk.is_full(),
         };
         let start = || {
-            let (ours, theirs) =
+            let (ours, mut theirs) =
                 stdio::open(spec.stdio, spec.user).map_err(|error| failure(StartStep::Confine, error))?;
+            if let Some(file) = stdin_file.finish().map_err(|error| failure(StartStep::Confine, error))? {
+                theirs[0] = file;
+            }
             let reaper = Reaper::start(&spec, python.as_ref(), theirs, workload, fork_reaper)
                 .map_err(|error| failure(StartStep::Fork, error))?;
             Ok((ours, reaper))

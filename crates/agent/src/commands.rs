@@ -9,7 +9,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{
-    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, Usage, frame,
+    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, TerminalSize, Usage,
+    frame,
 };
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
@@ -22,6 +23,7 @@ use crate::output_log::Pages;
 use crate::outputs::READ_SIZE;
 use crate::program::MemoryStart;
 use crate::reaper::exit_of;
+use crate::stdio::{self, StdinFile};
 use crate::tree::{self, Tree};
 use crate::workload::Workload;
 
@@ -40,6 +42,8 @@ struct Pause {
 
 pub struct Commands {
     pub workload: Workload,
+    /// For the next command.
+    pub stdin_file: StdinFile,
     /// Boxed, as half of a tree's places are empty, and each page of the agent makes its forks slower.
     all: BTreeMap<u64, Box<Command>>,
     serials_by_id: BTreeMap<String, u64>,
@@ -69,6 +73,7 @@ impl Commands {
         let scratch = vec![0; READ_SIZE];
         Ok(Self {
             workload,
+            stdin_file: StdinFile::default(),
             all: BTreeMap::new(),
             serials_by_id: BTreeMap::new(),
             live: BTreeSet::new(),
@@ -105,7 +110,9 @@ impl Commands {
         // Only PID 1 is safe from its children's signals.
         let is_alone = self.emptied == self.serial && rustix::process::getpid().is_init();
         self.serial += 1;
-        let command = Command::start(spec, python, &self.workload, self.workload.reapers && !is_alone);
+        let stdin_file = std::mem::take(&mut self.stdin_file);
+        let command =
+            Command::start(spec, python, stdin_file, &self.workload, self.workload.reapers && !is_alone);
         self.serials_by_id.insert(command.id.clone(), self.serial);
         self.all.insert(self.serial, Box::new(command));
         self.live.insert(self.serial);
@@ -270,6 +277,18 @@ impl Commands {
                 kill(-main.as_raw_pid(), signal)?
             }
             _ => tree.signal(signal, &BTreeSet::new()),
+        }
+        Ok(())
+    }
+
+    pub fn resize(&mut self, serial: u64, size: TerminalSize) -> Result<(), Refusal> {
+        let command = self.get(serial);
+        let missing = if command.running() { Refusal::NoTerminal } else { Refusal::CommandEnded };
+        let terminal = command.stdin.terminal().ok_or(missing)?;
+        stdio::resize(terminal, size)?;
+        // gVisor tells no program of the new size, and does not tell us which are in the foreground.
+        if rustix::termios::tcgetpgrp(terminal).is_err() {
+            self.signal(serial, Signal::WINCH.as_raw(), Scope::Tree)?;
         }
         Ok(())
     }

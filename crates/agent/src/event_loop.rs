@@ -12,6 +12,7 @@ use arenite_sys::process::Fork;
 use arenite_sys::signals::SignalQueue;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::process::Signal;
 
 use crate::acceptor::Acceptor;
 use crate::commands::{Commands, earliest};
@@ -19,12 +20,13 @@ use crate::connection::Connection;
 use crate::disk::Full;
 use crate::disk::uploads::RoomCheck;
 use crate::fallocate::Pacer;
+use crate::meminfo::MeminfoFile;
 use crate::program::MemoryStart;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
 use crate::survey::survey;
 use crate::workload::{self, Workload};
-use crate::{checkpoint, files, network, python, relay, stdio, tree};
+use crate::{checkpoint, files, network, python, relay, tree};
 
 /// An interactive shell ignores SIGTERM, so it gets SIGHUP once it has had this long for its traps.
 const HANG_UP_AFTER: Duration = Duration::from_millis(100);
@@ -32,7 +34,7 @@ const HANG_UP_AFTER: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Tether,
-    Children,
+    Signals,
     Acceptor(Option<Endpoint>),
     Sudo,
     Fallocate,
@@ -53,7 +55,8 @@ pub struct EventLoop {
     acceptor: Acceptor,
     sudo: Option<Sudo>,
     pacer: Option<Pacer>,
-    children: SignalQueue,
+    signals: SignalQueue,
+    meminfo: Option<MeminfoFile>,
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
     pending: Vec<Connection>,
@@ -66,14 +69,16 @@ impl EventLoop {
     pub fn new(
         acceptor: Acceptor,
         sudo: Option<Sudo>,
-        children: SignalQueue,
+        signals: SignalQueue,
+        meminfo: Option<MeminfoFile>,
         workload: Workload,
     ) -> io::Result<Self> {
         Ok(Self {
             acceptor,
             sudo,
             pacer: Pacer::from_arguments()?,
-            children,
+            signals,
+            meminfo,
             commands: Commands::new(workload)?,
             pending: Vec::new(),
             terminating_since: None,
@@ -86,6 +91,9 @@ impl EventLoop {
         let mut hung_up = BTreeSet::new();
         while !self.shutting_down {
             let mut wake = self.commands.keep_time();
+            if let Some(meminfo) = &mut self.meminfo {
+                wake = earliest(wake, meminfo.keep_time(&self.commands.workload.counters));
+            }
             if let Some(since) = self.terminating_since {
                 if !tree::has_children() {
                     break;
@@ -101,10 +109,7 @@ impl EventLoop {
             for (source, found) in self.wait(tether, wake)? {
                 match source {
                     Source::Tether => return Ok(()),
-                    Source::Children => {
-                        while self.children.take().is_some() {}
-                        self.commands.reap();
-                    }
+                    Source::Signals => self.take_signals(),
                     Source::Acceptor(endpoint) => self.accept(endpoint, found)?,
                     Source::Sudo => {
                         if let Some(sudo) = &self.sudo {
@@ -131,6 +136,17 @@ impl EventLoop {
         }
     }
 
+    fn take_signals(&mut self) {
+        let mut is_meminfo_wanted = false;
+        while let Some(signal) = self.signals.take() {
+            is_meminfo_wanted |= signal == Signal::IO;
+        }
+        if is_meminfo_wanted && let Some(meminfo) = &mut self.meminfo {
+            meminfo.admit_reader(&self.commands.workload.counters);
+        }
+        self.commands.reap();
+    }
+
     fn wait(
         &self,
         tether: Option<&UnixStream>,
@@ -146,7 +162,7 @@ impl EventLoop {
             watch(Source::Tether, tether.as_fd(), PollFlags::IN);
         }
         self.commands.interests(|serial, fd, flags| watch(Source::Command(serial), fd, flags));
-        watch(Source::Children, self.children.as_fd(), PollFlags::IN);
+        watch(Source::Signals, self.signals.as_fd(), PollFlags::IN);
         self.acceptor.interests(|endpoint, fd, flags| watch(Source::Acceptor(endpoint), fd, flags));
         if let Some(sudo) = &self.sudo {
             watch(Source::Sudo, sudo.as_fd(), PollFlags::IN);
@@ -247,6 +263,14 @@ impl EventLoop {
                 return Ok(Route::Worker);
             }
             Request::Survey => return Ok(Route::Answer(Reply::Survey(survey(commands.programs())))),
+            Request::AddToStdinFile(bytes) => {
+                commands.stdin_file.add(&bytes)?;
+                return Ok(Route::Answer(Reply::Done));
+            }
+            Request::SetStackLimit(bytes) => {
+                commands.workload.set_stack_limit(bytes)?;
+                return Ok(Route::Answer(Reply::Done));
+            }
             Request::Clocks => return Ok(Route::Answer(Reply::Clocks(arenite_sys::clocks::read()))),
             Request::Attach { command, after, follow } => {
                 let serial = commands.find(&command)?;
@@ -304,11 +328,7 @@ impl EventLoop {
             Request::Signal { command, signal, scope } => {
                 commands.signal(commands.find(&command)?, signal, scope)?
             }
-            Request::Resize { command, size } => {
-                let command = commands.get(commands.find(&command)?);
-                let missing = if command.running() { Refusal::NoTerminal } else { Refusal::CommandEnded };
-                stdio::resize(command.stdin.terminal().ok_or(missing)?, size)?;
-            }
+            Request::Resize { command, size } => commands.resize(commands.find(&command)?, size)?,
             Request::CloseOutput { command, stream } => {
                 commands.get(commands.find(&command)?).close_output(stream)
             }

@@ -1,7 +1,7 @@
 //! The first process of every sandbox. It starts commands, owns their process trees and their
 //! output, and touches files for the host.
 //!
-//! It has one thread and handles no signal but SIGCHLD, so a workload cannot stop it. Work that can
+//! It has one thread and handles no signals but SIGCHLD and SIGIO, so a workload cannot stop it. Work that can
 //! block (files, relays) is done by forked workers.
 
 mod acceptor;
@@ -16,6 +16,7 @@ mod event_loop;
 mod fallocate;
 mod files;
 mod long_code;
+mod meminfo;
 mod network;
 mod output_log;
 mod outputs;
@@ -45,6 +46,7 @@ use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 use crate::acceptor::Acceptor;
 use crate::boot::BootDescriptors;
 use crate::event_loop::EventLoop;
+use crate::meminfo::MeminfoFile;
 use crate::sudo::Sudo;
 use crate::workload::Workload;
 
@@ -114,11 +116,15 @@ fn start(
     signals::restore_default(Signal::SEGV);
     signals::restore_default(Signal::BUS);
     signals::ignore(Signal::PIPE);
-    let children = SignalQueue::divert(&[Signal::CHILD])?;
+    let signals = SignalQueue::divert(&[Signal::CHILD, Signal::IO])?;
     let acceptor = Acceptor::new(&boot.connections, &mut descriptors)?;
     let leases = boot.leases.iter().map(|lease| descriptors.take(*lease)).collect::<io::Result<_>>()?;
     let tethered = boot.tethered;
     let sudo = boot.sudo.as_deref().map(Sudo::offer).transpose()?;
+    let mut meminfo = None;
+    if let Some([file, limit]) = boot.meminfo {
+        meminfo = Some(MeminfoFile::new(descriptors.take(file)?, descriptors.take(limit)?));
+    }
     let workload = Workload::new(boot, session_leader, &mut descriptors)?;
-    Ok((EventLoop::new(acceptor, sudo, children, workload)?, tethered, leases))
+    Ok((EventLoop::new(acceptor, sudo, signals, meminfo, workload)?, tethered, leases))
 }

@@ -39,7 +39,7 @@ pub fn exec_program(
     report_cold_start: impl FnOnce(ColdStart),
 ) -> Result<std::convert::Infallible, StartFailure> {
     entered
-        .and_then(|()| set_start_state(spec, stdio, workload.session_leader))
+        .and_then(|()| set_start_state(spec, stdio, workload))
         .map_err(|error| failure(StartStep::Confine, error))?;
     process::chdir(spec.workdir.as_slice()).map_err(|error| failure(StartStep::Workdir, error))?;
     let mut argv = c_strings(&spec.argv)?;
@@ -109,12 +109,12 @@ fn is_text(path: &CString) -> bool {
     file.and_then(|file| rustix::io::read(file, &mut start)).is_ok_and(|len| !start[..len].contains(&0))
 }
 
-fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd], session_leader: SessionLeader) -> io::Result<()> {
+fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd], workload: &Workload) -> io::Result<()> {
     let [stdin, stdout, stderr, side @ ..] = stdio else { return Err(Errno::BADF.into()) };
 
     // Only a session's leader can take a terminal.
     let has_terminal = matches!(spec.stdio, Stdio::Terminal(_));
-    if has_terminal || session_leader == SessionLeader::Program {
+    if has_terminal || workload.session_leader == SessionLeader::Program {
         process::setsid()?;
     } else {
         process::setpgid(None, None)?;
@@ -130,7 +130,7 @@ fn set_start_state(spec: &CommandSpec, stdio: &[OwnedFd], session_leader: Sessio
     }
     let at_most =
         |resource, wanted: u64| process::getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted));
-    for (resource, wanted) in [(Resource::Nofile, 65_536), (Resource::Stack, 8 << 20)] {
+    for (resource, wanted) in [(Resource::Nofile, 65_536), (Resource::Stack, workload.stack_bytes)] {
         let maximum = process::getrlimit(resource).maximum;
         process::setrlimit(resource, Rlimit { current: Some(at_most(resource, wanted)), maximum })?;
     }

@@ -1,11 +1,12 @@
 //! The pipes or the terminal that a command is started on.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use arenite_protocol::{Ids, Stdio, Stream, TerminalSize};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Gid, Uid};
@@ -18,6 +19,30 @@ pub struct OurEnds {
     pub stdin: Option<OwnedFd>,
     pub terminal_peer: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
+}
+
+/// Input that is all there before its command starts. The agent holds it, so it counts against none of the limits.
+#[derive(Default)]
+pub struct StdinFile(Option<File>);
+
+impl StdinFile {
+    pub fn add(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match self.0.take() {
+            Some(file) => file,
+            None => {
+                rustix::fs::memfd_create(c"stdin", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into()
+            }
+        };
+        self.0.insert(file).write_all(bytes)
+    }
+
+    /// Ready to be read, and closed to changes.
+    pub fn finish(self) -> io::Result<Option<OwnedFd>> {
+        let Some(mut file) = self.0 else { return Ok(None) };
+        file.rewind()?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+        Ok(Some(file.into()))
+    }
 }
 
 /// Opens our ends, and the command's descriptors, from 0 up.

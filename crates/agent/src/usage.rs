@@ -58,7 +58,11 @@ impl UsageCounters {
 
     /// Slow to read, so [`Self::usage`] leaves it out. The kernel counts shared memory as cache, though it cannot drop it.
     pub fn cache_bytes(&self) -> Option<u64> {
-        Some(self.cache_bytes.read()?.saturating_sub(self.cache_bytes.line("shmem ").unwrap_or(0)))
+        Some(self.cache_bytes.read()?.saturating_sub(self.shared_bytes()))
+    }
+
+    pub fn shared_bytes(&self) -> u64 {
+        self.cache_bytes.line("shmem ").unwrap_or(0)
     }
 
     pub fn usage(&self) -> Usage {

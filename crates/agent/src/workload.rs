@@ -21,6 +21,7 @@ pub struct Workload {
     pub reapers: bool,
     pub disk: Disk,
     pub session_leader: SessionLeader,
+    pub stack_bytes: u64,
     task_lists: Vec<OwnedFd>,
     cgroup_folder: Option<OwnedFd>,
     cgroup_namespace: bool,
@@ -46,6 +47,7 @@ impl Workload {
             reapers: boot.reapers,
             disk: Disk::new()?,
             session_leader,
+            stack_bytes: 8 << 20,
             task_lists: task_lists
                 .into_iter()
                 .map(|number| descriptors.take(number))
@@ -108,6 +110,15 @@ impl Workload {
         if !self.seccomp.is_empty() {
             filters::install_seccomp(&self.seccomp)?;
         }
+        Ok(())
+    }
+
+    /// Fails if that is over the hard limit.
+    pub fn set_stack_limit(&mut self, bytes: u64) -> io::Result<()> {
+        if process::getrlimit(process::Resource::Stack).maximum.is_some_and(|most| bytes > most) {
+            return Err(Errno::PERM.into());
+        }
+        self.stack_bytes = bytes;
         Ok(())
     }
 

@@ -32,6 +32,8 @@ pub struct Boot {
     pub seccomp: Vec<[u8; 8]>,
     /// Grants `sudo` to the user of `groups`, and says where commands can find the agent's executable.
     pub sudo: Option<PathBuf>,
+    /// The file that is mounted on `/proc/meminfo`, for the agent to keep current, and the cgroup's file of the limit.
+    pub meminfo: Option<[RawFd; 2]>,
 }
 
 /// Where `sudo` is put: in the first of these that can be written to.

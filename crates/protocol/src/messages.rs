@@ -111,6 +111,10 @@ pub enum Request {
     /// command fails to start.
     RestoreContext(Box<CommandSpec>, PathBuf),
     Clocks,
+    /// Adds to a file in the agent's memory, which the next command gets as its stdin.
+    AddToStdinFile(ByteBuf),
+    /// For later commands, in bytes.
+    SetStackLimit(u64),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

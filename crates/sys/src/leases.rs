@@ -1,4 +1,4 @@
-//! File leases, as a way to learn whether a file is open for writing.
+//! File leases, as a way to learn whether a file is open for writing, or is being opened.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -25,11 +25,25 @@ fn set_file_owner_id(uid: u32) -> u32 {
 pub fn has_writer(file: BorrowedFd<'_>) -> io::Result<bool> {
     // Such an `open` also sends us a signal. The usual one is fatal, and this one is ignored.
     fcntl(file, F_SETSIG, libc::SIGURG)?;
-    match try_lease(file) {
-        // It takes `CAP_LEASE` on the host, or the file's owner.
+    as_owner(file, try_lease)
+}
+
+/// From now on, an `open` of the file sends this process SIGIO and waits for [`release`]. It fails instead if it has
+/// `O_NONBLOCK`. The kernel refuses this while anyone else has the file open.
+pub fn hold_back_opens(file: BorrowedFd<'_>) -> io::Result<()> {
+    as_owner(file, |file| fcntl(file, libc::F_SETLEASE, libc::F_WRLCK))
+}
+
+pub fn release(file: BorrowedFd<'_>) -> io::Result<()> {
+    as_owner(file, |file| fcntl(file, libc::F_SETLEASE, libc::F_UNLCK))
+}
+
+/// A lease takes `CAP_LEASE` on the host, or the file's owner.
+fn as_owner<T>(file: BorrowedFd<'_>, action: fn(BorrowedFd<'_>) -> io::Result<T>) -> io::Result<T> {
+    match action(file) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             let own = set_file_owner_id(rustix::fs::fstat(file)?.st_uid);
-            let outcome = try_lease(file);
+            let outcome = action(file);
             set_file_owner_id(own);
             outcome
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use arenite_common::python_json;
 use arenite_project::oneshot::{Job, Source};
 use arenite_sandbox::check_variable;
 use base64::Engine;
@@ -35,13 +36,8 @@ fn at_column(error: &serde_json::Error) -> String {
     error.to_string().replace("at line 1 column", "at column")
 }
 
-/// Fills in `label` and `job`. The error names the field.
-pub fn read(
-    text: &[u8],
-    label: &mut Label,
-    job: &mut Job,
-    defaults: JobOptions,
-) -> Result<RunOptions, String> {
+/// Fills in `job`. The error names the field.
+pub fn apply(fields: Map<String, Value>, job: &mut Job, defaults: JobOptions) -> Result<RunOptions, String> {
     let mut entry = Entry {
         // The batch's limits are in `job` already.
         options: JobOptions { limits: LimitOptions::default(), ..defaults },
@@ -50,7 +46,7 @@ pub fn read(
         command: None,
         arguments: Vec::new(),
     };
-    for (name, value) in read_fields(text, label)? {
+    for (name, value) in fields {
         entry.set(&name, value, job).map_err(|fix| format!("invalid {name:.100}: {fix}"))?;
     }
     let Entry { options, stdin, code, command, arguments } = entry;
@@ -63,8 +59,11 @@ pub fn read(
     }
     job.arguments.extend(arguments.into_iter().map(Into::into));
     job.sandbox.limits = options.limits.over(job.sandbox.limits, None);
+    job.python.cold |= options.stack.is_some();
     Ok(RunOptions {
         stdin,
+        terminal: false,
+        stack_bytes: options.stack,
         // One job that hangs must not hold the batch for ever.
         timeout: unless_zero(options.timeout.or(Some(SCRIPT_TIMEOUT))),
         cpu_time: unless_zero(options.cpu_time),
@@ -76,7 +75,8 @@ pub fn read(
 }
 
 /// Moves `id` and `meta` to the label, and returns the other fields.
-fn read_fields(text: &[u8], label: &mut Label) -> Result<Map<String, Value>, String> {
+pub fn read_fields(text: &[u8], label: &mut Label) -> Result<Map<String, Value>, String> {
+    let text = &python_json::with_standard_numbers(text);
     let given: BTreeMap<String, Box<RawValue>> =
         serde_json::from_slice(text).map_err(|error| why_not_a_job(text, &error))?;
     let mut others = Vec::new();
@@ -90,7 +90,7 @@ fn read_fields(text: &[u8], label: &mut Label) -> Result<Map<String, Value>, Str
     }
     let mut parsed = Map::new();
     for (name, value) in others {
-        let value = serde_json::from_str(value.get())
+        let value = serde_json::from_slice(&python_json::with_whole_characters(value.get().as_bytes()))
             .map_err(|error| format!("invalid {name:.100}: {}", at_column(&error)))?;
         parsed.insert(name, value);
     }
@@ -165,7 +165,7 @@ impl Entry {
             let options: Vec<_> =
                 parser.get_arguments().map(|it| settings::name(it).replace('-', "_")).collect();
             return Err(format!(
-                "a job has no such field, only id, code, command, args, stdin, files, env, {} and meta; put your own under meta",
+                "a job has no such field, only id, code, command, args, stdin, files, env, from, diff, {} and meta; put your own under meta",
                 options.join(", ")
             ));
         };

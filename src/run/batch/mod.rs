@@ -15,6 +15,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use arenite_catalog::Snapshot;
 use arenite_common::DataDir;
 use arenite_common::units::show_size;
 use arenite_project::oneshot::Job;
@@ -29,7 +30,6 @@ use self::runner::{Runner, refusal};
 use self::summary::{JobResult, Summary};
 use self::worker::{Admitted, News, Phase, Worker};
 use super::options::Options;
-use super::packages::add_packages;
 use crate::{signals, streams};
 
 /// A job's default limit is not made smaller than this to let more run at once.
@@ -54,6 +54,7 @@ pub fn main(
     path: &Path,
     options: &Options,
     mut template: Job,
+    snapshot: Option<Snapshot>,
     warnings: Vec<String>,
     data: &DataDir,
 ) -> Result<u8> {
@@ -61,19 +62,18 @@ pub fn main(
     for warning in warnings {
         streams::warn(warning);
     }
-    add_packages(&mut template, &options.resources.with, data, streams::say)?;
-
     let parallelism =
         options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
     let budget = options.memory_budget.unwrap_or_else(|| arenite_sandbox::free_memory() / 4 * 3);
     if let Limit::Default(bytes) = &mut template.sandbox.limits.memory_bytes {
         *bytes = (budget / parallelism as u64).max(LEAST_SHARE).min(*bytes).min(budget) >> 20 << 20;
     }
+    let runner = Runner::new(options, template, snapshot, data)?;
     crate::network::raise_open_file_limit()?;
     arenite_sandbox::make_room_for_cgroups();
     let interrupts = SignalQueue::divert(&signals::stop_signals())?;
     let mut batch = Batch {
-        runner: Runner { options, data, template },
+        runner,
         parallelism,
         budget,
         lines: Lines::new(file),
@@ -210,8 +210,8 @@ impl Batch<'_> {
             return self.refuse(&label, &format!("it is longer than {}", show_size(lines::LONGEST as u64)));
         };
         let memory = match self.runner.read(&text, &mut label) {
-            Ok((job, _)) => job.sandbox.limits.memory_bytes.value(),
-            Err(why) => return self.refuse(&label, &why),
+            Ok(read) => read.job.sandbox.limits.memory_bytes.value(),
+            Err(why) => return self.refuse(&label, &format!("{why:#}")),
         };
         if memory > self.budget {
             let budget = show_size(self.budget);

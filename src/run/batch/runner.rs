@@ -3,6 +3,7 @@
 use std::io;
 
 use anyhow::{Context, Result, anyhow};
+use arenite_catalog::Snapshot;
 use arenite_common::DataDir;
 use arenite_project::oneshot::Job;
 use arenite_sandbox::Status;
@@ -15,6 +16,7 @@ use crate::report::Report;
 use crate::run::job::{LaunchedJob, RunOptions};
 use crate::run::options::Options;
 use crate::run::packages::add_packages;
+use crate::run::snapshot;
 
 #[derive(Serialize)]
 struct Labelled<'a> {
@@ -28,18 +30,50 @@ struct Labelled<'a> {
 }
 
 pub struct Runner<'a> {
-    pub options: &'a Options,
-    pub data: &'a DataDir,
-    /// What every job starts from.
-    pub template: Job,
+    options: &'a Options,
+    data: &'a DataDir,
+    /// What a job starts from, unless it names a snapshot.
+    template: Job,
+    /// The same without the batch's snapshot and packages.
+    bare_template: Job,
 }
 
-impl Runner<'_> {
+pub struct ReadJob {
+    pub job: Job,
+    run_options: RunOptions,
+    /// Whether packages have yet to be found or installed for it.
+    lacks_packages: bool,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(options: &'a Options, job: Job, from: Option<Snapshot>, data: &'a DataDir) -> Result<Self> {
+        let mut template = job.clone();
+        if let Some(from) = from {
+            snapshot::apply(from, &mut template, options, data)?;
+        }
+        add_packages(&mut template, &options.resources.with, data, crate::streams::say)?;
+        Ok(Self { options, data, template, bare_template: job })
+    }
+
     /// Also fills in `label`.
-    pub fn read(&self, text: &[u8], label: &mut Label) -> Result<(Job, RunOptions), String> {
-        let mut job = self.template.clone();
-        let run_options = entry::read(text, label, &mut job, self.options.per_job)?;
-        Ok((job, run_options))
+    pub fn read(&self, text: &[u8], label: &mut Label) -> Result<ReadJob> {
+        let mut fields = entry::read_fields(text, label).map_err(|why| anyhow!(why))?;
+        let mut lacks_packages = false;
+        let mut job = match fields.remove("from") {
+            Some(name) => {
+                let name = name.as_str().context("invalid from: write the name of a snapshot")?;
+                let mut job = self.bare_template.clone();
+                snapshot::apply(snapshot::find(name, self.data)?, &mut job, self.options, self.data)?;
+                lacks_packages = !self.options.resources.with.is_empty();
+                job
+            }
+            None => self.template.clone(),
+        };
+        let run_options = entry::apply(fields, &mut job, self.options.per_job).map_err(|why| anyhow!(why))?;
+        if let Some(source) = &job.source {
+            lacks_packages |= source.metadata()? != Default::default();
+        }
+        Ok(ReadJob { job, run_options, lacks_packages })
     }
 
     /// The whole life of a worker.
@@ -89,9 +123,9 @@ impl Runner<'_> {
 
     /// A launch that fails now is tried again in the job's turn, when it may find what it lacked.
     fn launch_ahead(&self, text: &[u8], label: &mut Label) -> Option<(LaunchedJob, RunOptions)> {
-        let (job, run_options) = self.read(text, label).ok()?;
+        let ReadJob { job, run_options, lacks_packages } = self.read(text, label).ok()?;
         // An installer needs memory of the budget, and a project is searched for secrets as it is at the job's start.
-        if job.project.is_some() || has_own_packages(&job).ok()? {
+        if job.project.is_some() || lacks_packages {
             return None;
         }
         Some((LaunchedJob::new(job, self.data).ok()?, run_options))
@@ -103,19 +137,12 @@ impl Runner<'_> {
         label: &mut Label,
         installer_output: &mut String,
     ) -> Result<(LaunchedJob, RunOptions)> {
-        let (mut job, run_options) = self.read(text, label).map_err(|why| anyhow!(why))?;
-        if has_own_packages(&job)? {
+        let ReadJob { mut job, run_options, lacks_packages } = self.read(text, label)?;
+        if lacks_packages {
             let keep = |line| *installer_output += &format!("{line}\n");
             add_packages(&mut job, &self.options.resources.with, self.data, keep)?;
         }
         Ok((LaunchedJob::new(job, self.data)?, run_options))
-    }
-}
-
-fn has_own_packages(job: &Job) -> Result<bool> {
-    match &job.source {
-        Some(source) => Ok(source.metadata()? != Default::default()),
-        None => Ok(false),
     }
 }
 

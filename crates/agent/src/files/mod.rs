@@ -123,7 +123,13 @@ impl Worker<'_> {
                 // Without NONBLOCK, opening a FIFO would wait for a writer.
                 let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
                 let file =
-                    File::options().read(true).custom_flags(flags.bits() as i32).open(as_path(&path))?;
+                    match File::options().read(true).custom_flags(flags.bits() as i32).open(as_path(&path)) {
+                        // Someone holds a lease on it, as the agent does on `/proc/meminfo`.
+                        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                            File::open(as_path(&path))?
+                        }
+                        opened => opened?,
+                    };
                 let info = self.describer.of(&file.metadata()?, &path);
                 self.opened = Some(file);
                 return match info.kind() {

@@ -45,6 +45,7 @@ impl ExternalAgent<'_> {
             landlock: None,
             seccomp: Vec::new(),
             sudo: if self.spec.sudo { Some(self.agent.into()) } else { None },
+            meminfo: None,
         };
         let numbers = self.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         arenite_sys::sockets::send_descriptors(socket.as_fd(), 0, &self.descriptors)?;

@@ -35,6 +35,8 @@ pub struct AgentConfig<'a> {
     pub user_capabilities: CapabilitySet,
     pub groups: (u32, Vec<u32>),
     pub sudo: bool,
+    /// See [`Boot::meminfo`].
+    pub meminfo: Option<[File; 2]>,
 }
 
 /// The descriptors that parent and child share.
@@ -136,6 +138,7 @@ impl BootChannel {
         let mut inherited = vec![self.sandbox_end.as_fd(), self.listener.as_fd()];
         inherited.extend(config.cgroups.descriptors());
         inherited.extend(config.leases);
+        inherited.extend(config.meminfo.iter().flatten().map(AsFd::as_fd));
         if let Some(ruleset) = config.landlock {
             inherited.push(ruleset);
         }
@@ -157,6 +160,7 @@ impl BootChannel {
             landlock: config.landlock.map(|ruleset| ruleset.as_raw_fd()),
             seccomp: config.filter.map(|filter| filter.for_commands()).unwrap_or_default(),
             sudo: if config.sudo { Some(AGENT_INSIDE.into()) } else { None },
+            meminfo: config.meminfo.map(|files| files.map(IntoRawFd::into_raw_fd)),
         };
         frame::send(&self.host_end, &boot).during("brief the agent")?;
         frame::send(&self.sandbox_end, &Launch::Confined).during("answer the launcher")?;

@@ -1,5 +1,7 @@
 //! How much memory a workload holds that the kernel cannot take back.
 
+use std::path::PathBuf;
+
 use super::ceiling::read_number;
 use super::controller::{Controller, Version};
 use super::groups::Cgroups;
@@ -16,16 +18,23 @@ pub struct MemoryUse {
 
 impl Cgroups {
     /// `None` without a memory controller.
+    pub fn memory_limit_file(&self) -> Option<PathBuf> {
+        let group = self.with(Controller::Memory)?;
+        let name = if group.version == Version::V1 { "memory.limit_in_bytes" } else { "memory.max" };
+        Some(group.workload().join(name))
+    }
+
+    /// `None` without a memory controller.
     pub fn memory_use(&self) -> Option<MemoryUse> {
         let group = self.with(Controller::Memory)?;
         let read = |name: &str, prefix: &str| read_number(&group.workload().join(name), prefix);
         let stat = |prefix| read("memory.stat", prefix).unwrap_or(0);
-        let (limit, usage, anonymous) = match group.version {
-            Version::V1 => ("memory.limit_in_bytes", "memory.usage_in_bytes", "rss "),
-            Version::V2 => ("memory.max", "memory.current", "anon "),
+        let (usage, anonymous) = match group.version {
+            Version::V1 => ("memory.usage_in_bytes", "rss "),
+            Version::V2 => ("memory.current", "anon "),
         };
         Some(MemoryUse {
-            limit: read(limit, "").unwrap_or(u64::MAX),
+            limit: read_number(&self.memory_limit_file()?, "").unwrap_or(u64::MAX),
             total: read(usage, "").unwrap_or(0).saturating_sub(stat("active_file ") + stat("inactive_file ")),
             shared: stat("shmem "),
             anonymous: stat(anonymous),

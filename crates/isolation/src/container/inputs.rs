@@ -46,6 +46,8 @@ pub struct PlanInputs<'a> {
     pub block: Option<Block>,
     pub sources: Vec<MountSource<'a>>,
     pub cgroup_views: Vec<(PathBuf, &'static str)>,
+    /// The cgroup's file of the memory limit, if that is enforced.
+    pub memory_limit_file: Option<PathBuf>,
     pub usr_has_submounts: bool,
     /// See [`HostImage::package_records`].
     pub package_records: Option<(&'a str, &'a str)>,
@@ -102,6 +104,7 @@ impl<'a> PlanInputs<'a> {
             block,
             sources,
             cgroup_views: cgroups.views(host_mounts),
+            memory_limit_file: cgroups.memory_limit_file(),
             usr_has_submounts: has_submounts("/usr".as_ref(), host_mounts),
             package_records: HostImage::package_records(),
             cores,

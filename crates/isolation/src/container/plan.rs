@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use arenite_image::RUN_WORKDIR;
+use arenite_protocol::Meminfo;
 use rustix::mount::MountFlags;
 
 use super::inputs::{MountSource, PlanInputs};
 use super::step::{
-    AGENT, OwnedFolder, PERSISTENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, bind, folder, mount, optional, staged,
+    AGENT, MEMINFO, OwnedFolder, PERSISTENT, PLAIN, READ_ONLY, ROOT, SAFE, Step, bind, folder, mount,
+    optional, staged,
 };
 use crate::disk::{Area, IN_IMAGE, PreparedArea};
 use crate::ids::NOBODY;
@@ -242,6 +244,14 @@ impl Plan {
         }
     }
 
+    /// Mounts [`MEMINFO`] on `at`, where the memory limit is enforced.
+    pub fn meminfo(&mut self, inputs: &PlanInputs<'_>, at: PathBuf) {
+        if inputs.memory_limit_file.is_some() {
+            let text = Meminfo::unused(inputs.spec.limits.memory_bytes.value()).text();
+            self.steps.extend([Step::File(MEMINFO.into(), text), bind(MEMINFO, at, READ_ONLY, None)]);
+        }
+    }
+
     pub(super) fn user_folders(&mut self, inputs: &PlanInputs<'_>) {
         for folder in inputs.user_setup.folders(&inputs.spec.mode) {
             // Where an image has a broken link, only the commands that need that folder should fail.
@@ -347,6 +357,7 @@ mod tests {
             block: Some(Block { first: 700_000 }),
             sources: vec![MountSource { mount: &mount, uid, gid: uid, mode, overlaid: None }],
             cgroup_views: vec![],
+            memory_limit_file: None,
             usr_has_submounts: false,
             package_records: None,
             cores: None,

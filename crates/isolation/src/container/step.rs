@@ -11,6 +11,7 @@ use crate::Script;
 
 pub const ROOT: &str = "root";
 pub const AGENT: &str = "agent";
+pub const MEMINFO: &str = "meminfo";
 
 /// A second overlay of the same layers, whose changes last. Only the home is taken from it.
 pub const PERSISTENT: &str = "persistent";

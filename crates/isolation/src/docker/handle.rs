@@ -59,7 +59,9 @@ impl Handle for DockerHandle {
         }
         settings::add_limits(&mut update, limits, false, enforced);
         cores::update(&self.0, limits)?;
-        Container::named(&client, &name).update(&update).step("change the container's limits")
+        Container::named(&client, &name).update(&update).step("change the container's limits")?;
+        super::meminfo::write(&self.0.folder(), limits).step("write /proc/meminfo")?;
+        Ok(())
     }
 
     fn kill(&self) {

@@ -11,6 +11,7 @@ mod home;
 mod images;
 mod info;
 mod kept;
+mod meminfo;
 mod settings;
 
 use std::fs::{self, File};
@@ -292,6 +293,8 @@ fn image_and_mounts(
         let online = cores::write_online(&spec.folder, cores).step("list the cores")?;
         mounts.push(settings::bind(&online, cores::ONLINE.as_ref(), false)?);
     }
+    let meminfo = meminfo::write(&spec.folder, &spec.limits).step("write /proc/meminfo")?;
+    mounts.push(settings::bind(&meminfo, arenite_protocol::Meminfo::PATH.as_ref(), false)?);
     if fs::exists(FIRMWARE_IDS).unwrap_or_default() {
         let empty = spec.folder.join("empty");
         fs::create_dir_all(&empty).step("hide the machine's serial numbers")?;

@@ -90,6 +90,8 @@ impl Init for Runsc {
             agent_at(in_jail(AGENT)),
             bind("/dev/null", in_jail("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
         ]);
+        // `runsc` shows its sandbox as much memory as it finds here.
+        plan.meminfo(inputs, in_jail("proc/meminfo"));
         plan.steps.push(match &inputs.spec.restore {
             Some(restore) => bind(&restore.folder, in_jail(bundle::SAVED), READ_ONLY, inputs.own_map()),
             None => optional(Step::Append(PLACEHOLDER.into(), String::new())),

@@ -59,6 +59,7 @@ pub fn proc_and_sys(inputs: &PlanInputs<'_>, plan: &mut Plan) {
         let own = PathBuf::from(path.replace('/', "-"));
         plan.steps.extend([Step::File(own.clone(), text), bind(own, staged(path), READ_ONLY, None)]);
     }
+    plan.meminfo(inputs, staged(arenite_protocol::Meminfo::PATH));
     if inputs.block.is_none() {
         // It lists the keys of the user whose id the sandbox shares.
         plan.steps.push(optional(bind(

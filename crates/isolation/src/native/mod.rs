@@ -3,6 +3,9 @@
 mod handle;
 mod kernel_mounts;
 
+use std::fs::File;
+use std::io;
+
 use arenite_protocol::Launch;
 use arenite_sys::namespaces::PendingNetwork;
 use arenite_sys::shared_child::Program;
@@ -71,6 +74,7 @@ impl Init for Native {
         child.finish_building()?;
         let cgroups = child.cgroups.open_for_agent(true).during("open the cgroups")?;
         let executable = executable::open(step::AGENT.as_ref()).during("open the agent")?;
+        let meminfo = open_meminfo(child.inputs).during("open /proc/meminfo")?;
         container::pivot_root(step::ROOT).during("enter the new root")?;
         child.drop_host_rights(Block::agent)?;
         let config = AgentConfig {
@@ -84,7 +88,13 @@ impl Init for Native {
             user_capabilities: CapabilitySet::empty(),
             groups: (child.inputs.user.uid, child.inputs.user.groups.clone()),
             sudo: child.inputs.spec.sudo,
+            meminfo,
         };
         child.channel.prepare_agent(AGENT_CAPABILITIES, config)
     }
+}
+
+fn open_meminfo(inputs: &PlanInputs<'_>) -> io::Result<Option<[File; 2]>> {
+    let Some(limit) = &inputs.memory_limit_file else { return Ok(None) };
+    Ok(Some([File::options().write(true).open(step::MEMINFO)?, File::open(limit)?]))
 }

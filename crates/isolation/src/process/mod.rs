@@ -137,6 +137,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
             user_capabilities,
             groups: Default::default(),
             sudo: false,
+            meminfo: None,
         };
         channel.prepare_agent(own_capabilities, config)
     };

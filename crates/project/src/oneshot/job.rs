@@ -31,6 +31,8 @@ pub struct Job {
     pub private: Vec<IpNet>,
     /// Whether it will ask what changed in the working folder.
     pub lists_changes: bool,
+    /// Whether it goes on from a snapshot, and so works where that one's sandbox did.
+    pub is_from_snapshot: bool,
 }
 
 impl Job {
@@ -48,6 +50,7 @@ impl Job {
             diff: None,
             private: Vec::new(),
             lists_changes: false,
+            is_from_snapshot: false,
         }
     }
 
@@ -55,6 +58,12 @@ impl Job {
     pub(super) fn mounts_at(&self, folder: &Path) -> bool {
         let overlaps = |point: &Path| folder.starts_with(point) || point.starts_with(folder);
         self.sandbox.resources.all_mounts().iter().any(|mount| overlaps(&mount.destination))
+    }
+
+    /// Whether its project or its image says where it works. An image that names no folder has `/` there.
+    pub(super) fn names_workdir(&self) -> bool {
+        let of_image = self.sandbox.image.as_ref().and_then(|image| image.config.workdir.as_deref());
+        self.project.is_some() || of_image.is_some_and(|folder| folder != "/")
     }
 
     pub(super) fn runs_python(&self) -> bool {

@@ -92,7 +92,11 @@ impl OneShot {
             images: data.images(),
             script: command::script_for_launch(&job),
         };
-        let Launched { pid, tether, facts, passed_over } = launch(&job.sandbox, &place)?;
+        let Launched { pid, tether, mut facts, passed_over } = launch(&job.sandbox, &place)?;
+        if job.is_from_snapshot && !job.names_workdir() {
+            facts.layout.run_workdir = facts.layout.home.clone();
+            facts.layout.workdir = Some(facts.layout.home.clone());
+        }
         warnings.extend(facts.warnings.iter().cloned());
         let running = Running::child(scratch.path(), pid, facts.backend).step("take hold of the sandbox")?;
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });

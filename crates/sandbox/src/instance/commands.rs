@@ -1,6 +1,7 @@
 //! Starts commands in a sandbox, and reaches those that have been started.
 
-use arenite_common::Result;
+use arenite_common::{Error, Result};
+use arenite_isolation::Backend;
 use arenite_protocol::{
     CommandFilter, CommandInfo, CommandSpec, PythonStart, Reply, Request, Scope, Stream, TerminalSize,
 };
@@ -67,6 +68,27 @@ impl Instance {
             .open_confirmed(request, format!("write to command {id:?} at offset {offset}"))
             .await
             .map(Input)
+    }
+
+    /// The next command reads this from a file. Only for a sandbox that has one client.
+    pub async fn set_stdin_file(&self, content: &[u8]) -> Result<()> {
+        const PIECE: usize = 1 << 20;
+        // An empty file takes one request too.
+        for start in (0..content.len().max(1)).step_by(PIECE) {
+            let piece = content[start..content.len().min(start + PIECE)].to_vec();
+            self.agent().call(Request::AddToStdinFile(piece.into()), "write stdin".into()).await?;
+        }
+        Ok(())
+    }
+
+    /// For the commands that start later.
+    pub async fn set_stack_limit(&self, bytes: u64) -> Result<()> {
+        const MOST_ON_GVISOR: u64 = 128 << 20;
+        if self.facts().backend == Backend::Gvisor && bytes > MOST_ON_GVISOR {
+            return Err(Error::invalid("gVisor gives a stack of 128M at most; ask for less, or use native"));
+        }
+        let step = "raise the stack's limit past the hard one, which `ulimit -Hs` shows";
+        self.agent().call(Request::SetStackLimit(bytes), step.into()).await
     }
 
     pub async fn signal(&self, id: &str, signal: i32, scope: Scope) -> Result<()> {
