@@ -47,6 +47,7 @@ LICENCES = {
     "Apache-2.0 WITH LLVM-exception",
     "BSD-2-Clause",
     "BSD-3-Clause",
+    "bzip2-1.0.6",
     "ISC",
     "MIT",
     "Unicode-3.0",

@@ -15,11 +15,11 @@ use arenite_sandbox::warm::options::parse_modules;
 use arenite_sandbox::{Backend, Backends, HostResources, Limits, Machine, MachineConfig, Reserve, Scratch};
 use arenite_server::convert::{image_to_api, progress_to_api};
 
+use super::build_request::BuildRequest;
 use super::list;
 use super::options::{BuildOptions, Command};
 use super::progress::Display;
 use crate::client::each::print_outcome;
-use crate::network::NetworkMode;
 use crate::options::BackendChoice;
 use crate::signals::{self, Interrupts};
 use crate::streams;
@@ -92,10 +92,12 @@ fn change_each<T>(names: &[String], change: impl AsyncFn(&str) -> arenite_common
 }
 
 fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> {
-    let (context, arguments) = options.inputs()?;
-    let preload = parse_modules(&options.preload.join(","))?;
+    let request = BuildRequest::of(options)?;
+    let context = request.read_context()?;
+    let BuildRequest { name, arguments, target, secrets, preload, no_cache, timeout, network, .. } = request;
+    let preload = parse_modules(&preload.join(","))?;
     let limits = options.limits.over(Limits::by_default(8 << 30, None, 4096), None);
-    let network = options.network.policy(NetworkMode::Public)?;
+    let network = network.unwrap_or(Policy::PUBLIC);
     crate::network::raise_open_file_limit()?;
     let scratch = Scratch::new(data)?;
     // Whoever asks for a stronger boundary gets it here too. The weaker ones cannot build.
@@ -119,10 +121,10 @@ fn build(options: &BuildOptions, images: &Images, data: &DataDir) -> Result<u8> 
         for warning in &facts.warnings {
             streams::warn(warning);
         }
-        let timeout = options.timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT);
-        let running = Builds::new(timeout).start(&options.tag, timeout);
-        let usual = Build::new(machine, images.clone(), options.tag.clone(), limits, running);
-        let build = Build { arguments, preload, use_cache: !options.no_cache, network, ..usual };
+        let timeout = timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT);
+        let running = Builds::new(timeout).start(&name, timeout);
+        let usual = Build::new(machine, images.clone(), name, limits, running);
+        let build = Build { arguments, target, secrets, preload, use_cache: !no_cache, network, ..usual };
         Ok(build.run_dockerfile(&context, progress_sender).await?)
     })
 }

@@ -1,5 +1,6 @@
 //! `arenite image`: on the server that `ARENITE_URL` names, else straight on the data folder.
 
+mod build_request;
 mod list;
 mod local;
 mod options;
@@ -19,6 +20,11 @@ pub fn main(Options { command }: Options) -> Result<u8> {
         && file != Path::new("-")
     {
         file.metadata().with_context(|| format!("cannot read {file:?}"))?;
+    }
+    if let Command::Build(options) = &command
+        && options.check
+    {
+        return build_request::print_steps(options);
     }
     if remote::names_a_server() { remote::main(command) } else { local::main(command) }
 }

@@ -1,12 +1,10 @@
 //! The subcommands of `image`, and their options.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use arenite_builder::build::Context;
 use arenite_builder::images::{self, DEFAULT_MAX_BYTES, Reference};
 use arenite_common::units::parse_size;
 use clap::{Args, Subcommand};
@@ -47,9 +45,9 @@ pub enum Command {
         #[command(flatten)]
         size_limit: SizeLimit,
     },
-    /// Build an image from a single-stage Dockerfile
+    /// Build an image from a Dockerfile
     #[command(
-        after_help = "RUN has a public network unless you say otherwise.\n\nExample:\n  arenite image build -t app ."
+        after_help = "RUN and ADD have a public network unless you say otherwise.\n\nExample:\n  arenite image build -t app ."
     )]
     Build(Box<BuildOptions>),
     /// List the builds that are under way on the server
@@ -100,14 +98,23 @@ impl SizeLimit {
 #[derive(Args)]
 pub struct BuildOptions {
     /// The image's name
-    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name)]
-    pub tag: Reference,
+    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name, required_unless_present = "check")]
+    pub tag: Option<Reference>,
     /// The Dockerfile [default: DIR/Dockerfile]
     #[arg(short, long)]
     pub file: Option<PathBuf>,
     /// A value for an ARG, or with only a name your own variable
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub build_arg: Vec<OsString>,
+    /// The stage that becomes the image [default: the last]
+    #[arg(long, value_name = "STAGE")]
+    pub target: Option<String>,
+    /// A secret for `RUN --mount=type=secret`: id=ID,src=FILE or id=ID,env=VARIABLE
+    #[arg(long, value_name = "SPEC")]
+    pub secret: Vec<String>,
+    /// Only check the Dockerfile and list its steps; pull and run nothing
+    #[arg(long)]
+    pub check: bool,
     /// Have the image's sandboxes import this Python module before each program
     #[arg(long, value_name = "MODULE", value_delimiter = ',')]
     pub preload: Vec<String>,
@@ -126,15 +133,6 @@ pub struct BuildOptions {
     /// The folder whose files COPY can take
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
-}
-
-impl BuildOptions {
-    pub fn inputs(&self) -> Result<(Context, BTreeMap<String, String>)> {
-        Ok((
-            Context::of_folder(&self.folder, self.file.as_deref())?,
-            crate::options::text_environment(&self.build_arg)?,
-        ))
-    }
 }
 
 fn parse_stored_name(name: &str) -> Result<Reference> {

@@ -1,23 +1,25 @@
 //! The `image` commands, through a server.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use arenite_api::time::write_duration;
-use arenite_api::{BuildList, ImageEvent, ImageList, Login, PullRequest};
+use arenite_api::{BUILD_SECRETS_HEADER, BuildList, ImageEvent, ImageList, Login, PullRequest};
 use arenite_builder::images::{find_login, layout_folder};
 use arenite_sandbox::CHUNK;
 use arenite_server::convert::policy_to_api;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Body, Method, Response};
 use tokio::sync::mpsc;
 
+use super::build_request::BuildRequest;
 use super::list;
 use super::options::Command;
 use super::progress::Display;
 use crate::client::each::{delete_each, post_each};
 use crate::client::{self, Api, Route, table};
-use crate::network::NetworkMode;
 use crate::streams;
 
 pub fn names_a_server() -> bool {
@@ -59,25 +61,41 @@ pub fn main(command: Command) -> Result<u8> {
                 options.operator.allow_private.is_empty() && !options.limits.given(),
                 "on a server, --allow-private and the limits are the server's own; unset ARENITE_URL to build here"
             );
-            let (context, arguments) = options.inputs()?;
-            let mut route = api
-                .collection("images:build")
-                .with("name", &options.tag.written)
-                .with("no_cache", options.no_cache);
-            route = route.with("args", serde_json::to_string(&arguments)?);
-            if !options.preload.is_empty() {
-                route = route.with("preload", options.preload.join(","));
-            }
-            if let Some(timeout) = options.timeout {
-                route = route.with("timeout", write_duration(timeout));
-            }
-            if options.network.given() {
-                let policy = policy_to_api(&options.network.policy(NetworkMode::Public)?);
-                route = route.with("network", serde_json::to_string(&policy)?);
-            }
-            upload(route, |to| context.write_archive(to)).await
+            let request = BuildRequest::of(&options)?;
+            let name = request.name.written.clone();
+            build_on_server(api, request).await?;
+            streams::print(name)?;
+            Ok(0)
         }
     })
+}
+
+/// Shows the build's progress on stderr, and prints nothing else.
+pub async fn build_on_server(api: &Api, request: BuildRequest) -> Result<()> {
+    let context = request.read_context()?;
+    let mut route = api
+        .collection("images:build")
+        .with("name", &request.name.written)
+        .with("no_cache", request.no_cache)
+        .with("args", serde_json::to_string(&request.arguments)?);
+    if let Some(target) = &request.target {
+        route = route.with("target", target);
+    }
+    if !request.preload.is_empty() {
+        route = route.with("preload", request.preload.join(","));
+    }
+    if let Some(timeout) = request.timeout {
+        route = route.with("timeout", write_duration(timeout));
+    }
+    if let Some(policy) = &request.network {
+        route = route.with("network", serde_json::to_string(&policy_to_api(policy))?);
+    }
+    let secrets = request.secrets.values().iter().map(|(id, value)| (id, BASE64_STANDARD.encode(value)));
+    let secrets = serde_json::to_vec(&secrets.collect::<BTreeMap<_, _>>())?;
+    let body = stream(|to| context.write_archive(to));
+    let response =
+        route.send(Method::POST, |post| post.header(BUILD_SECRETS_HEADER, secrets).body(body)).await?;
+    wait_for_image(response).await.map(drop)
 }
 
 fn write_archive(source: &Path, to: &mut BufWriter<Pipe>) -> io::Result<()> {
@@ -109,6 +127,10 @@ async fn upload(
     route: Route,
     write: impl FnOnce(&mut BufWriter<Pipe>) -> io::Result<()> + Send + 'static,
 ) -> Result<u8> {
+    follow(route.send(Method::POST, |post| post.body(stream(write))).await?).await
+}
+
+fn stream(write: impl FnOnce(&mut BufWriter<Pipe>) -> io::Result<()> + Send + 'static) -> Body {
     let (sender, mut chunks) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
         let mut pipe = BufWriter::with_capacity(CHUNK, Pipe(sender.clone()));
@@ -116,11 +138,16 @@ async fn upload(
             let _ = sender.blocking_send(Err(error));
         }
     });
-    let body = Body::wrap_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
-    follow(route.send(Method::POST, |post| post.body(body)).await?).await
+    Body::wrap_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
 }
 
-async fn follow(mut response: Response) -> Result<u8> {
+async fn follow(response: Response) -> Result<u8> {
+    streams::print(wait_for_image(response).await?)?;
+    Ok(0)
+}
+
+/// Shows the progress, and returns the image's name.
+async fn wait_for_image(mut response: Response) -> Result<String> {
     let mut display = Display::default();
     let mut pending = Vec::new();
     loop {
@@ -132,11 +159,7 @@ async fn follow(mut response: Response) -> Result<u8> {
             match serde_json::from_slice(pending.drain(..=end).as_slice())? {
                 ImageEvent::Progress(progress) => display.show(progress),
                 ImageEvent::Error { message } => bail!(message),
-                ImageEvent::Image(image) => {
-                    drop(display);
-                    streams::print(image.name)?;
-                    return Ok(0);
-                }
+                ImageEvent::Image(image) => return Ok(image.name),
             }
         }
     }

@@ -24,9 +24,31 @@ pub struct ImageDetails {
     pub command: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub exposed_ports: Vec<String>,
+    /// The first words of `command`, which `ENTRYPOINT` has set.
+    #[serde(default)]
+    pub entrypoint: Vec<String>,
+    /// The `ONBUILD` instructions, for each build that starts from it.
+    #[serde(default)]
+    pub on_build: Vec<String>,
+    pub stop_signal: Option<String>,
+    #[serde(default)]
+    pub volumes: Vec<String>,
+    pub health_check: Option<ImageHealthCheck>,
     /// Whether every workspace may use it.
     #[serde(default)]
     pub shared: bool,
+}
+
+/// What an image's `HEALTHCHECK` says. Durations are such as `30s`. Null stands for the default.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ImageHealthCheck {
+    /// `NONE`, `CMD` and its words, or `CMD-SHELL` and one string.
+    pub test: Vec<String>,
+    pub interval: Option<String>,
+    pub timeout: Option<String>,
+    pub start_period: Option<String>,
+    pub start_interval: Option<String>,
+    pub retries: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -187,3 +209,6 @@ pub struct ForkRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_memory: Option<bool>,
 }
+
+/// The header that carries a build's secrets: a JSON object of their ids, and their values in base64.
+pub const BUILD_SECRETS_HEADER: &str = "Arenite-Build-Secrets";

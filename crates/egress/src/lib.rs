@@ -6,6 +6,7 @@
 mod address;
 mod connection;
 mod dns;
+mod download;
 mod egress;
 mod gateway;
 mod policy;

@@ -84,6 +84,8 @@ impl Contents {
     pub fn of_folder(top: &Path, choose: impl Fn(&Path) -> Choice) -> io::Result<Self> {
         let mut contents = Self::default();
         let mut waiting = vec![PathBuf::new()];
+        // These are entries only if something below them is.
+        let mut passed = BTreeMap::new();
         while let Some(folder) = waiting.pop() {
             let named = |cause: io::Error| {
                 io::Error::new(
@@ -91,13 +93,24 @@ impl Contents {
                     format!("{:?}: {}", top.join(&folder), arenite_common::plain(&cause)),
                 )
             };
-            for entry in fs::read_dir(top.join(&folder)).map_err(named)? {
+            let entries = match fs::read_dir(top.join(&folder)) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::PermissionDenied && passed.contains_key(&folder) =>
+                {
+                    continue;
+                }
+                entries => entries.map_err(named)?,
+            };
+            for entry in entries {
                 let entry = entry?;
                 let path = folder.join(entry.file_name());
                 let choice = choose(&path);
                 let found = entry.metadata()?;
                 if found.is_dir() && choice != Choice::Skip {
                     waiting.push(path.clone());
+                }
+                if found.is_dir() && choice == Choice::LookBelow {
+                    passed.insert(path.clone(), (found.mode() & 0o7777, found.mtime()));
                 }
                 let kind = match found.file_type() {
                     _ if choice != Choice::Take => continue,
@@ -109,6 +122,11 @@ impl Contents {
                     _ => continue,
                 };
                 contents.add(path, Entry { kind, mode: found.mode() & 0o7777, modified: found.mtime() })?;
+            }
+        }
+        for (path, (mode, modified)) in passed {
+            if let Some(entry) = contents.entries.get_mut(&path) {
+                *entry = Entry { kind: Kind::Folder, mode, modified };
             }
         }
         Ok(contents)
@@ -169,6 +187,11 @@ impl Contents {
             }
         }
         archive.into_inner()?.flush()
+    }
+
+    /// No link is followed.
+    pub fn get(&self, path: &Path) -> Option<&Entry> {
+        self.entries.get(path)
     }
 
     /// Follows links, which cannot lead out: the root is all that there is.

@@ -7,6 +7,7 @@ pub mod archive;
 pub mod contents;
 pub mod digest;
 pub mod dockerfile;
+pub mod download;
 mod error;
 mod files;
 mod host;

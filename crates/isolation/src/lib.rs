@@ -9,6 +9,7 @@
 mod agent_process;
 mod backend;
 mod boot;
+mod build_step;
 mod capture;
 mod cgroup;
 mod cleanup;
@@ -41,6 +42,7 @@ mod user_setup;
 
 pub use backend::{Ability, Backend, Support};
 pub use boot::Tether;
+pub use build_step::{AddedPath, BuildStep, MemoryFile, StepMount, StepMountSource};
 pub use capture::{Attempt, Capture, Rejection};
 pub use cgroup::{MemoryCeiling, make_room_for_cgroups};
 pub use cleanup::{Remains, clean, reset};

@@ -7,7 +7,7 @@ use arenite_image::Image;
 use arenite_protocol::Ids;
 use serde::{Deserialize, Serialize};
 
-use crate::{Ability, Area, Backend, Enforcement, Error, Limits, Unenforced};
+use crate::{Ability, AddedPath, Area, Backend, BuildStep, Enforcement, Error, Limits, Unenforced};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
@@ -44,6 +44,7 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     /// Files of an overlaid mount that are removed from the overlay before anything runs.
     pub hidden: Vec<PathBuf>,
+    pub build_step: BuildStep,
     pub mode: LaunchMode,
     /// Whether its files must survive a power cut. Otherwise `fsync` on an overlay does nothing.
     pub durable: bool,
@@ -156,6 +157,9 @@ pub struct Facts {
     /// Whether the home's area holds an overlay's upper layer, and not the home itself.
     #[serde(default)]
     pub home_is_layer: bool,
+    /// For a build's step: what is no part of its result. Each folder comes before its content.
+    #[serde(default)]
+    pub added: Vec<AddedPath>,
     /// Whether there is no user but its own.
     #[serde(default)]
     pub one_id: bool,

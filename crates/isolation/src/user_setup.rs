@@ -65,7 +65,13 @@ impl UserSetup {
         ImageAccounts { tables, shell }: ImageAccounts,
     ) -> Result<Self, Error> {
         let wanted = spec.user.as_deref().or(image.config.user.as_deref()).unwrap_or_default();
-        let user = accounts::resolve(wanted, &tables[0], &tables[1], &shell).map_err(Error::refused)?;
+        let mut user = accounts::resolve(wanted, &tables[0], &tables[1], &shell).map_err(Error::refused)?;
+        if spec.build_step.is_bare {
+            if user.entries.is_some() {
+                return Err(Error::refused(format!("the image has no user {:?}; add it first", user.name)));
+            }
+            user.home = listed_home(&user, &tables[0]);
+        }
         let mut additions = Vec::new();
         for ((path, table), entry) in TABLES.into_iter().zip(&tables).zip(user.entries.iter().flatten()) {
             let ends_well = table.is_empty() || table.ends_with('\n');
@@ -124,6 +130,17 @@ impl UserSetup {
             });
         }
         steps
+    }
+}
+
+/// The home that the image gives a user, whether or not a sandbox could keep it apart.
+fn listed_home(user: &User, passwd: &str) -> PathBuf {
+    let fields =
+        passwd.lines().map(|line| line.split(':').collect::<Vec<_>>()).find(|row| row[0] == user.name);
+    match fields.as_deref() {
+        Some([_, _, _, _, _, home, ..]) => home.into(),
+        _ if user.uid == 0 => accounts::ROOT.home.into(),
+        _ => "/".into(),
     }
 }
 

@@ -152,4 +152,9 @@ pub enum Launch {
     RootfsInMemory,
     /// After the tether has been cut: no process is left but the agent.
     WorkloadEnded,
+    /// The launch is about to make this folder, or this file of so many bytes, in the root file system.
+    Adding {
+        path: PathBuf,
+        bytes: u64,
+    },
 }

@@ -86,6 +86,22 @@ pub enum FileRequest {
     Changes {
         wait: bool,
     },
+    /// Makes missing parents.
+    HardLink {
+        path: ByteBuf,
+        existing: ByteBuf,
+    },
+    /// Makes missing parents.
+    MakeFifo {
+        path: ByteBuf,
+    },
+    /// No link is followed.
+    SetTime {
+        path: ByteBuf,
+        modified: FileTime,
+    },
+    /// Has no answer. From here on, entries give their owner and group as numbers.
+    UseNumericOwners,
 }
 
 /// How many changes a watch holds for its reader.

@@ -103,6 +103,7 @@ fn launch_on(
         limits: spec.limits,
         mounts,
         hidden: spec.resources.hidden(),
+        build_step: spec.build_step.clone(),
         // The policy of any other sandbox can be changed while it runs.
         online: !is_one_command || !spec.network.is_none(),
         script: if backend == Backend::Native { place.script.clone() } else { None },

@@ -10,7 +10,7 @@ use arenite_common::{Error, ErrorKind, Result, blocking, on_disk};
 use arenite_image::store::{LayerDraft, Staging, Store};
 use arenite_image::tree::{Copied, Copying, History, Origin};
 use arenite_image::{Image, Layer, MOST_LAYERS};
-use arenite_isolation::{Ability, Area, Facts};
+use arenite_isolation::{Ability, AddedPath, Area, Facts, StepMount};
 
 use crate::disk::DiskMonitor;
 use crate::folders::Folders;
@@ -24,6 +24,7 @@ pub struct PendingSnapshot {
     staging: Staging,
     image: Image,
     parts: Vec<Part>,
+    leave_out: Vec<AddedPath>,
     begin: Task,
     draft: LayerDraft,
     history_file: Option<PathBuf>,
@@ -66,7 +67,15 @@ impl PendingSnapshot {
             reserve: disk.reserve(),
         });
         let parts = written_parts(facts, folders, image.on_host);
-        Ok(Self { worker: None, staging, image, parts, begin, draft, history_file, copied: None })
+        let leave_out = facts.added.clone();
+        Ok(Self { worker: None, staging, image, parts, leave_out, begin, draft, history_file, copied: None })
+    }
+
+    /// For a build's step: takes only the changes to one of its mounts. The base is then that mount's image.
+    pub fn of_step_mount(self, folders: &Folders, number: usize) -> Self {
+        let folder = StepMount::upper(number);
+        let part = Part { area: folders.rootfs(), folder, origin: Origin::Upper, at: PathBuf::new() };
+        Self { parts: vec![part], leave_out: Vec::new(), ..self }
     }
 
     async fn worker(&mut self) -> Result<&mut Worker> {
@@ -102,7 +111,8 @@ impl PendingSnapshot {
             self.copied.take().ok_or_else(|| ErrorKind::Internal.error("the files have not been copied"))?;
         if let Some(layer) = new_layer.clone() {
             let with_listing = self.history_file.is_some();
-            let task = Task::FinishCopy { layer, on_host: self.image.on_host, with_listing };
+            let leave_out = std::mem::take(&mut self.leave_out);
+            let task = Task::FinishCopy { layer, on_host: self.image.on_host, with_listing, leave_out };
             self.worker().await?.ask::<()>(&task).await?;
         }
         if let Some(worker) = self.worker.take() {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arenite_egress::Policy;
 use arenite_image::Image;
-use arenite_isolation::{Area, Backend, Limits, Restore, Script};
+use arenite_isolation::{Area, Backend, BuildStep, Limits, Restore, Script};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -27,6 +27,7 @@ pub struct SandboxSpec {
     /// Whether to refuse a back end that has neither network nor ports.
     pub needs_network: bool,
     pub resources: HostResources,
+    pub build_step: BuildStep,
     /// Without this, Python starts cold and preloads nothing.
     pub memory_files: Option<Owner>,
     pub restore: Option<Restore>,
@@ -49,6 +50,7 @@ impl SandboxSpec {
             network: Policy::default(),
             needs_network: false,
             resources: HostResources::default(),
+            build_step: BuildStep::default(),
             memory_files: None,
             restore: None,
         }

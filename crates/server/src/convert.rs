@@ -27,6 +27,23 @@ pub fn image_to_api(image: Image) -> ImageDetails {
         envs: image.config.env,
         labels: image.config.labels,
         exposed_ports: image.config.exposed_ports,
+        entrypoint: image.config.entrypoint,
+        on_build: image.config.on_build,
+        stop_signal: image.config.stop_signal,
+        volumes: image.config.volumes,
+        health_check: image.config.health_check.map(|check| {
+            let duration = |nanos| {
+                (nanos > 0).then(|| api::time::write_duration(std::time::Duration::from_nanos(nanos)))
+            };
+            api::ImageHealthCheck {
+                test: check.test,
+                interval: duration(check.interval),
+                timeout: duration(check.timeout),
+                start_period: duration(check.start_period),
+                start_interval: duration(check.start_interval),
+                retries: Some(check.retries).filter(|retries| *retries > 0),
+            }
+        }),
     }
 }
 

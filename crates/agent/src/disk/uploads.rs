@@ -29,9 +29,10 @@ impl<'a> RoomCheck<'a> {
                 self.is_full(&self.destination)
             }
             FileRequest::Data(_) => self.is_full(&self.destination),
-            FileRequest::MakeDir { path, .. } | FileRequest::Symlink { path, .. } => {
-                self.is_full(as_path(path)) && !as_path(path).exists()
-            }
+            FileRequest::MakeDir { path, .. }
+            | FileRequest::Symlink { path, .. }
+            | FileRequest::HardLink { path, .. }
+            | FileRequest::MakeFifo { path } => self.is_full(as_path(path)) && !as_path(path).exists(),
             FileRequest::Rename { from, to, .. } => self.is_full(as_path(to)) && !self.is_full(as_path(from)),
             _ => false,
         };

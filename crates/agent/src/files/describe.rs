@@ -21,6 +21,12 @@ pub struct Describer {
 }
 
 impl Describer {
+    /// From here on, owners and groups are numbers.
+    pub fn forget_names(&mut self) {
+        self.users = Some(BTreeMap::new());
+        self.groups = Some(BTreeMap::new());
+    }
+
     /// Describes `path` itself, not what it links to.
     pub fn at(&mut self, path: &Path, name: &[u8]) -> io::Result<FileInfo> {
         let metadata = fs::symlink_metadata(path)?;

@@ -136,6 +136,13 @@ impl Worker<'_> {
             FileRequest::Change { path, owner, mode } => {
                 paths::set_owner_and_mode(as_path(&path), owner, mode)?
             }
+            FileRequest::HardLink { path, existing } => paths::hard_link(as_path(&existing), as_path(&path))?,
+            FileRequest::MakeFifo { path } => paths::make_fifo(as_path(&path))?,
+            FileRequest::SetTime { path, modified } => paths::set_time(as_path(&path), modified)?,
+            FileRequest::UseNumericOwners => {
+                self.describer.forget_names();
+                return Ok(None);
+            }
             FileRequest::SetLabelPrefix { prefix } => {
                 self.describer.label_prefix = Some(prefix);
                 return Ok(None);

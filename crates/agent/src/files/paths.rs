@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::{fs, io};
 
+use arenite_protocol::FileTime;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 use rustix::io::Errno;
 
 pub fn make_parents(path: &Path) -> io::Result<()> {
@@ -18,6 +20,22 @@ pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     make_parents(path)?;
     let _ = fs::remove_file(path);
     std::os::unix::fs::symlink(target, path)
+}
+
+pub fn hard_link(existing: &Path, path: &Path) -> io::Result<()> {
+    make_parents(path)?;
+    fs::hard_link(existing, path)
+}
+
+pub fn make_fifo(path: &Path) -> io::Result<()> {
+    make_parents(path)?;
+    Ok(rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::from_raw_mode(0o644), 0)?)
+}
+
+pub fn set_time(path: &Path, modified: FileTime) -> io::Result<()> {
+    let time = Timespec { tv_sec: modified.seconds, tv_nsec: modified.nanos.into() };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 pub fn set_owner_and_mode(path: &Path, owner: arenite_protocol::Ids, mode: Option<u32>) -> io::Result<()> {

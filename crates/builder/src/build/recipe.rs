@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use arenite_common::{Error, Result};
 use arenite_image::contents::Contents;
-use arenite_image::dockerfile::{Action, Line, Program};
+use arenite_image::dockerfile::{Action, CopyLine, Line, Program, RunLine};
 
 use crate::images::{Credentials, DEFAULT_MAX_BYTES, Image, Images, ProgressSender, Reference};
 
@@ -90,7 +90,11 @@ pub(super) fn home_of(user: &str) -> PathBuf {
 }
 
 fn run_words<const N: usize>(words: [&str; N]) -> Action {
-    Action::Run(Program::Words(words.map(Into::into).into()))
+    Action::Run(RunLine::new(Program::Words(words.map(Into::into).into())))
+}
+
+fn line(number: usize, text: String, action: Action) -> Line {
+    Line { number, text, escape: '\\', action }
 }
 
 /// Adds an archive's files to `files`, in a folder that is named after the step's number.
@@ -105,17 +109,16 @@ fn add_archive(files: &mut Contents, archive: &Path, number: usize) -> std::io::
 impl Step {
     fn action(&self, number: usize) -> Action {
         match self {
-            Self::Run { argv, .. } => Action::Run(Program::Words(argv.clone())),
-            Self::Copy { source, destination, owner, mode, .. } => Action::Copy {
+            Self::Run { argv, .. } => Action::Run(RunLine::new(Program::Words(argv.clone()))),
+            Self::Copy { source, destination, owner, mode, .. } => Action::Copy(Box::new(CopyLine {
                 sources: vec![literal(&format!("{number}/{source}"))],
                 destination: quoted(destination),
                 owner: owner.as_deref().map(literal),
                 mode: mode.as_deref().map(literal),
-            },
+                ..CopyLine::default()
+            })),
             Self::Env(pairs) => {
-                let assignments =
-                    pairs.iter().map(|(name, value)| format!("{}={} ", literal(name), quoted(value)));
-                Action::Env(assignments.collect())
+                Action::Env(pairs.iter().map(|(name, value)| (literal(name), quoted(value))).collect())
             }
             Self::Workdir(folder) => Action::Workdir(quoted(folder)),
             Self::User(user) => Action::User(literal(user)),
@@ -126,8 +129,7 @@ impl Step {
 impl Recipe {
     /// The lines, and the files that they copy. Line 0 makes the account.
     pub(super) fn translate(&self, base_name: &str) -> Result<(Vec<RecipeLine>, Contents)> {
-        let first =
-            Line { number: 0, text: format!("FROM {base_name}"), action: run_words(["/bin/sh", "-c", ":"]) };
+        let first = line(0, format!("FROM {base_name}"), run_words(["/bin/sh", "-c", ":"]));
         let mut lines = vec![RecipeLine { line: first, user: Some(USER.into()) }];
         let mut files = Contents::default();
         for ((text, step), number) in self.steps.iter().zip(1..) {
@@ -139,12 +141,12 @@ impl Recipe {
                 })?,
                 Step::User(user) if user != "root" && user != USER => {
                     let text = format!("make sure that there is a user {user}");
-                    let line = Line { number, text, action: run_words(["/bin/sh", "-c", ADD_USER, user]) };
+                    let line = line(number, text, run_words(["/bin/sh", "-c", ADD_USER, user]));
                     lines.push(RecipeLine { line, user: Some("root".into()) });
                 }
                 _ => {}
             }
-            let line = Line { number, text: text.clone(), action: step.action(number) };
+            let line = line(number, text.clone(), step.action(number));
             lines.push(RecipeLine { line, user: own_user });
         }
         Ok((lines, files))

@@ -9,6 +9,7 @@ use arenite_isolation::Limits;
 use arenite_sandbox::Machine;
 
 use super::running::RunningBuild;
+use super::secrets::Secrets;
 use crate::images::Images;
 
 /// The labels of an image's start command, and of the command that says when that is ready. Each is a line for
@@ -29,6 +30,9 @@ pub struct Build {
     pub name: Reference,
     pub other_names: Vec<Reference>,
     pub arguments: BTreeMap<String, String>,
+    /// The stage that becomes the image. By default the last.
+    pub target: Option<String>,
+    pub secrets: Secrets,
     /// For the image, in place of any that its steps give those names.
     pub labels: BTreeMap<String, String>,
     /// Python modules that the image's sandboxes import before each program.
@@ -55,6 +59,8 @@ impl Build {
             name,
             other_names: Vec::new(),
             arguments: BTreeMap::new(),
+            target: None,
+            secrets: Secrets::default(),
             labels: BTreeMap::new(),
             preload: Vec::new(),
             use_cache: true,

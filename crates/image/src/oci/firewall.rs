@@ -18,7 +18,7 @@ pub trait Firewall: Send + Sync {
 }
 
 /// Gives the HTTP client the very addresses that were checked, so a name cannot change its answer in between.
-pub(super) struct CheckedResolver {
+pub(crate) struct CheckedResolver {
     firewall: Arc<dyn Firewall>,
     permitted: Mutex<HashMap<String, Vec<SocketAddr>>>,
 }

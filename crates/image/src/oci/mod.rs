@@ -16,6 +16,7 @@ use std::sync::Arc;
 pub use self::credentials::Credentials;
 pub use self::documents::RunConfig;
 use self::documents::{Descriptor, Manifest};
+pub(crate) use self::firewall::CheckedResolver;
 pub use self::firewall::Firewall;
 use self::outline::Location;
 pub use self::outline::{LayerOutline, Outline};

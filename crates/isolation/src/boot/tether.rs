@@ -23,6 +23,7 @@ pub struct Tether {
 pub struct BootReport {
     pub warnings: Vec<String>,
     pub rootfs_in_memory: bool,
+    pub added: Vec<crate::AddedPath>,
     ready: bool,
 }
 
@@ -69,6 +70,7 @@ fn read_report(socket: &UnixStream, until_confined: bool) -> Result<BootReport, 
         match frame::receive(socket, frame::MAX_REPLY).during("hear from the sandbox")? {
             Launch::Warning(warning) => report.warnings.push(warning),
             Launch::RootfsInMemory => report.rootfs_in_memory = true,
+            Launch::Adding { path, bytes } => report.added.push(crate::AddedPath { path, bytes }),
             Launch::Confined if until_confined => return Ok(report),
             Launch::Confined | Launch::WorkloadEnded => {}
             Launch::Ready => return Ok(BootReport { ready: true, ..report }),

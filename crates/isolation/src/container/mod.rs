@@ -12,6 +12,7 @@ mod mounts;
 mod plan;
 mod rootfs;
 pub mod step;
+mod step_mounts;
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -180,6 +181,7 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         disk_enforcement: disks.enforcement(),
         can_snapshot: !report.rootfs_in_memory,
         home_is_layer: spec.image.is_some(),
+        added: report.added,
         one_id,
         sudo: spec.sudo,
         unenforced: cgroups.unenforced(),
@@ -248,5 +250,6 @@ fn plan(inputs: &PlanInputs<'_>, init: &impl Init) -> Plan {
             None => plan.host_folder(inputs, source, at),
         }
     }
+    step_mounts::add_steps(&mut plan, inputs);
     plan
 }

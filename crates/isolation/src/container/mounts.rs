@@ -16,10 +16,10 @@ use rustix::mount::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::step::{OwnedFolder, PERSISTENT, PLAIN, ROOT, Step};
-use crate::Script;
+use super::step::{OwnedFolder, PERSISTENT, PLAIN, ROOT, Step, staged};
 use crate::boot::{BootFailure, During};
 use crate::disk::MOUNT_OPTIONS;
+use crate::{MemoryFile, Script};
 
 pub fn apply(steps: &[Step], id_maps: &[OwnedFd], tell_launcher: impl Fn(Launch)) -> Result<(), BootFailure> {
     process::umask(Mode::empty());
@@ -94,6 +94,15 @@ impl Builder<'_> {
                     .and_then(|tree| self.bind(tree, at, *flags, *id_map, *by_caller))
                     .map_err(|cause| if *by_caller { io::Error::other(cause.to_string()) } else { cause })
             }
+            Step::BindWithin { within, path, at, flags } => clone_tree_within(within, path)
+                .and_then(|tree| self.bind(tree, &staged(at), *flags, None, true))
+                .map_err(|cause| io::Error::other(arenite_common::plain(&cause))),
+            Step::MemoryFile(path, file) => write_memory_file(path, file),
+            Step::ReportAdded { path, bytes } => missing_parts(path).map(|missing| {
+                for path in missing {
+                    (self.tell_launcher)(Launch::Adding { path, bytes: *bytes });
+                }
+            }),
             Step::CheckExecutable(path) => {
                 rustix::fs::accessat(CWD, path, rustix::fs::Access::EXEC_OK, AtFlags::EACCESS)
                     .map_err(Into::into)
@@ -113,6 +122,9 @@ impl Builder<'_> {
             let step = match step {
                 Step::Mount { kind, at, .. } => format!("mount {kind} on {}", shown(at)),
                 Step::Bind { from, at, .. } => format!("mount {} on {}", from.display(), shown(at)),
+                Step::BindWithin { at, .. } | Step::ReportAdded { path: at, .. } => {
+                    format!("make the mount at {at:?}")
+                }
                 Step::EnsureFolder(OwnedFolder { path, .. }) => format!("make the folder {path:?}"),
                 Step::Home(OwnedFolder { path, .. }) => {
                     format!("mount the home, which must be a folder, on {path:?}")
@@ -164,6 +176,44 @@ fn clone_tree(from: &Path, follow_links: bool) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let source = rustix::fs::openat2(CWD, from, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     Ok(mount::open_tree(source, "", whole | OpenTreeFlags::AT_EMPTY_PATH)?)
+}
+
+fn clone_tree_within(within: &Path, path: &Path) -> io::Result<OwnedFd> {
+    let source =
+        RootedPaths::new(within, ResolveFlags::empty())?.open(path, OFlags::PATH).map_err(|errno| {
+            io::Error::other(format!("its source {path:?}: {}", arenite_common::plain(&errno.into())))
+        })?;
+    let itself =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(mount::open_tree(source, "", itself)?)
+}
+
+fn write_memory_file(path: &Path, MemoryFile { content, owner, mode }: &MemoryFile) -> io::Result<()> {
+    fs::write(path, content)?;
+    match std::os::unix::fs::lchown(path, Some(owner.uid), Some(owner.gid)) {
+        // A sandbox with only one id.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+        given => given?,
+    }
+    Ok(rustix::fs::chmod(path, Mode::from_raw_mode(*mode))?)
+}
+
+/// The folders above a path of the sandbox that do not exist, and the path itself, as they lie behind all links.
+fn missing_parts(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let within = RootedPaths::new(ROOT, ResolveFlags::empty())?;
+    let root = fs::read_link(path_of(&within.0))?;
+    let mut missing = Vec::new();
+    for existing in path.ancestors() {
+        let Ok(found) = within.open(existing, OFlags::PATH) else { continue };
+        let real = fs::read_link(path_of(&found))?;
+        let mut reached = real.strip_prefix(&root).map_err(io::Error::other)?.to_owned();
+        for name in path.strip_prefix(existing).map_err(io::Error::other)? {
+            reached.push(name);
+            missing.push(reached.clone());
+        }
+        break;
+    }
+    Ok(missing)
 }
 
 fn mount_disk(device: &Path, at: &Path) -> io::Result<()> {

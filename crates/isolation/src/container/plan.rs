@@ -155,12 +155,15 @@ impl Plan {
         }
         self.steps.push(Step::FirstOf(ways));
         for (file, line) in &inputs.user_setup.additions {
+            if inputs.spec.build_step.is_bare {
+                self.steps.push(Step::ReportAdded { path: file.into(), bytes: line.len() as u64 });
+            }
             self.steps.push(Step::Append(file.into(), line.clone()));
         }
     }
 
     /// The id of root inside, in the namespace that the steps run in.
-    fn root_id(inputs: &PlanInputs<'_>) -> u32 {
+    pub(super) fn root_id(inputs: &PlanInputs<'_>) -> u32 {
         inputs.block.map_or(0, |block| block.first)
     }
 
@@ -206,6 +209,7 @@ impl Plan {
                 }
                 self.steps.push(Step::EnsureFolder(home));
             }
+            None if inputs.spec.build_step.is_bare => {}
             None => self.steps.push(Step::EnsureFolder(home)),
         }
     }
@@ -320,6 +324,7 @@ mod tests {
             limits,
             mounts: vec![],
             hidden: vec![],
+            build_step: Default::default(),
             mode: LaunchMode::Tethered,
             durable: false,
             online: false,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountAttrFlags, MountFlags};
 
-use crate::Script;
+use crate::{MemoryFile, Script};
 
 pub const ROOT: &str = "root";
 pub const AGENT: &str = "agent";
@@ -84,6 +84,20 @@ pub enum Step {
         by_caller: bool,
         /// False for a path that was resolved when it was given. A link there now may be a sandbox's doing.
         follow_links: bool,
+    },
+    /// Mounts what lies at `path` in the folder `within` on the sandbox's path `at`. No link leads out of either.
+    BindWithin {
+        within: PathBuf,
+        path: PathBuf,
+        at: PathBuf,
+        flags: MountAttrFlags,
+    },
+    /// Makes a file in the staging folder.
+    MemoryFile(PathBuf, MemoryFile),
+    /// Tells the launcher how much of a path of the sandbox is missing, before a later step makes it.
+    ReportAdded {
+        path: PathBuf,
+        bytes: u64,
     },
     /// Fails unless this file may be executed.
     CheckExecutable(PathBuf),

@@ -146,6 +146,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         disk_enforcement: Default::default(),
         can_snapshot: false,
         home_is_layer: false,
+        added: Vec::new(),
         one_id: false,
         sudo: spec.sudo,
         unenforced: Unenforced { disk: true, ..enforced.unenforced() },

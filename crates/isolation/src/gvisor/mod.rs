@@ -90,6 +90,9 @@ impl Init for Runsc {
             agent_at(in_jail(AGENT)),
             bind("/dev/null", in_jail("dev/null"), MountAttrFlags::MOUNT_ATTR_RDONLY, None),
         ]);
+        if inputs.spec.build_step.is_bare {
+            plan.steps.push(optional(Step::ReportAdded { path: PLACEHOLDER.into(), bytes: 0 }));
+        }
         plan.steps.push(match &inputs.spec.restore {
             Some(restore) => bind(&restore.folder, in_jail(bundle::SAVED), READ_ONLY, inputs.own_map()),
             None => optional(Step::Append(PLACEHOLDER.into(), String::new())),

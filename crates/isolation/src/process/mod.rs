@@ -156,6 +156,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
             disk_enforcement: disks.enforcement(),
             can_snapshot: false,
             home_is_layer: false,
+            added: Vec::new(),
             one_id: true,
             sudo: false,
             unenforced: cgroups.unenforced(),

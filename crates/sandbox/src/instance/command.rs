@@ -18,6 +18,8 @@ pub struct Command {
     pub id: Option<String>,
     /// Laid over the sandbox's variables, for this command alone.
     pub env: Environment,
+    /// Without this, `env` is all that it has.
+    pub inherits_env: bool,
     /// Relative to the sandbox's working folder.
     pub workdir: Option<PathBuf>,
     /// In place of the sandbox's own.
@@ -45,6 +47,7 @@ impl Command {
             argv: argv.into_iter().map(Into::into).collect(),
             id: None,
             env: Environment::new(),
+            inherits_env: true,
             workdir: None,
             user: None,
             note: String::new(),
@@ -71,7 +74,7 @@ impl Command {
     /// The arguments are the sandbox's own variables, working folder and user.
     pub(super) fn into_spec(self, defaults: &Environment, workdir: &Path, user: Ids) -> Result<CommandSpec> {
         self.check()?;
-        let mut env = defaults.clone();
+        let mut env = if self.inherits_env { defaults.clone() } else { Environment::new() };
         if matches!(self.stdio, Stdio::Terminal(_)) {
             env.entry("TERM".into()).or_insert("xterm-256color".into());
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arenite_common::{Error, ErrorKind, Result, on_disk};
 use arenite_protocol::{
-    Account, ByteBuf, CHUNK, Change, FileInfo, FileRequest, Ids, MOST_CHANGES, Reply, WriteOptions,
+    Account, ByteBuf, CHUNK, Change, FileInfo, FileRequest, FileTime, Ids, MOST_CHANGES, Reply, WriteOptions,
 };
 
 use super::connection::Connection;
@@ -82,6 +82,24 @@ impl Files {
     pub async fn symlink(&mut self, path: &Path, target: &Path) -> Result<()> {
         self.call("make the link", path, FileRequest::Symlink { path: bytes(path), target: bytes(target) })
             .await
+    }
+
+    pub async fn hard_link(&mut self, path: &Path, existing: &Path) -> Result<()> {
+        let request = FileRequest::HardLink { path: bytes(path), existing: bytes(existing) };
+        self.call("make the hard link", path, request).await
+    }
+
+    pub async fn make_fifo(&mut self, path: &Path) -> Result<()> {
+        self.call("make the FIFO", path, FileRequest::MakeFifo { path: bytes(path) }).await
+    }
+
+    pub async fn set_time(&mut self, path: &Path, modified: FileTime) -> Result<()> {
+        self.call("set the time of", path, FileRequest::SetTime { path: bytes(path), modified }).await
+    }
+
+    /// From here on, entries give their owner and group as numbers.
+    pub async fn use_numeric_owners(&mut self) -> Result<()> {
+        self.connection.send(&FileRequest::UseNumericOwners).await
     }
 
     pub async fn rename(&mut self, from: &Path, to: &Path, like_mv: bool) -> Result<()> {

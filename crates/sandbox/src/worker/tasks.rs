@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use arenite_common::Result;
 use arenite_image::Layer;
 use arenite_image::tree::{self, Copier, Copying, Origin, Size, Source, Unpacking};
-use arenite_isolation::{self as isolation, Area};
-use rustix::fs::{Mode, OFlags};
+use arenite_isolation::{self as isolation, AddedPath, Area};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::Resource;
 use serde::de::DeserializeOwned;
@@ -32,7 +32,7 @@ pub enum Task {
     /// Gives a `Copied`.
     Copy(Vec<Part>),
     /// Completes the new layer, if there is one, and brings it to the disk.
-    FinishCopy { layer: Layer, on_host: bool, with_listing: bool },
+    FinishCopy { layer: Layer, on_host: bool, with_listing: bool, leave_out: Vec<AddedPath> },
     /// Gives a `Size`.
     Measure { area: Area, skip: Vec<String> },
     /// Brings what has changed in a sandbox's areas `since` then to the disk. Each comes with the
@@ -79,8 +79,12 @@ fn perform(task: Task, copier: &mut Option<Copier>) -> io::Result<Value> {
         Task::Copy(parts) => {
             Ok(serde_json::to_value(copier.as_mut().ok_or_else(not_begun)?.copy(&open(parts)?)?)?)
         }
-        Task::FinishCopy { layer, on_host, with_listing } => {
+        Task::FinishCopy { layer, on_host, with_listing, leave_out } => {
             let draft = copier.take().ok_or_else(not_begun)?.finish(&layer, with_listing)?;
+            for added in leave_out.iter().rev() {
+                // It stays if the sandbox has moved it, or put something in it.
+                let _ = remove_if_unchanged(&draft.files(), added);
+            }
             // A launch takes this folder of every layer, whether or not anything has changed there.
             if on_host {
                 std::fs::create_dir_all(draft.files().join("usr"))?;
@@ -96,6 +100,23 @@ fn perform(task: Task, copier: &mut Option<Copier>) -> io::Result<Value> {
         }
         Task::Measure { area, skip } => Ok(serde_json::to_value(measure(&area, &borrowed(&skip))?)?),
     }
+}
+
+fn remove_if_unchanged(layer: &Path, AddedPath { path, bytes }: &AddedPath) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let inside = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let parent = Path::new(".").join(parent);
+    let parent = rustix::fs::openat2(File::open(layer)?, parent, flags, Mode::empty(), inside)?;
+    let found = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    match FileType::from_raw_mode(found.st_mode) {
+        FileType::Directory => rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?,
+        FileType::RegularFile if found.st_size as u64 == *bytes => {
+            rustix::fs::unlinkat(parent, name, AtFlags::empty())?
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn borrowed(names: &[String]) -> Vec<&str> {

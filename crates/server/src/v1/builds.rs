@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use arenite_api::time::write_time;
-use arenite_api::{self as api, BuildDetails, BuildList, BuildLog, BuildLogLine, Empty, ImageEvent};
+use arenite_api::{
+    self as api, BUILD_SECRETS_HEADER, BuildDetails, BuildList, BuildLog, BuildLogLine, Empty, ImageEvent,
+};
 use arenite_builder::build::{
-    Build, BuildState, BuildStatus, Context, Instructions, RunningBuild, Target, new_build_id,
+    Build, BuildState, BuildStatus, Context, Instructions, RunningBuild, Secrets, Target, new_build_id,
     start_command_labels,
 };
 use arenite_builder::images::{DEFAULT_MAX_BYTES, Reference, Spool, parse_new_name};
@@ -16,7 +18,9 @@ use arenite_sandbox::warm::options::parse_modules;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::IntoParams;
@@ -63,7 +67,9 @@ struct BuildQuery {
     name: String,
     /// A JSON object of values for ARG.
     args: Option<String>,
-    /// A network policy for RUN, in JSON. Public by default.
+    /// The stage that becomes the image. By default the last.
+    target: Option<String>,
+    /// A network policy for RUN and ADD, in JSON. Public by default.
     network: Option<String>,
     no_cache: Option<bool>,
     /// Python modules, with commas between them, that the image's sandboxes import before each program.
@@ -76,15 +82,40 @@ struct BuildQuery {
     ready_command: Option<String>,
 }
 
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "it only describes the header")]
+struct BuildHeaders {
+    /// For `RUN --mount=type=secret`: a JSON object of the secrets' ids, and their values in base64.
+    #[param(rename = "Arenite-Build-Secrets")]
+    secrets: Option<String>,
+}
+
 /// A [`BuildQuery`] that has been checked.
 struct BuildOptions {
     name: Reference,
     arguments: BTreeMap<String, String>,
+    target: Option<String>,
+    secrets: Secrets,
     labels: BTreeMap<String, String>,
     preload: Vec<String>,
     network: Policy,
     use_cache: bool,
     timeout: Duration,
+}
+
+/// They come in a header, since a query may be logged and an upload goes to the disk. No error quotes them.
+fn read_secrets(headers: &HeaderMap) -> Result<Secrets> {
+    let Some(header) = headers.get(BUILD_SECRETS_HEADER) else { return Ok(Secrets::default()) };
+    let malformed =
+        || invalid(BUILD_SECRETS_HEADER, "write a JSON object of ids, and their values in base64");
+    let encoded: BTreeMap<String, String> =
+        serde_json::from_slice(header.as_bytes()).map_err(|_| malformed())?;
+    let mut values = BTreeMap::new();
+    for (id, value) in encoded {
+        values.insert(id, BASE64_STANDARD.decode(value).map_err(|_| malformed())?);
+    }
+    Secrets::new(values)
 }
 
 impl BuildQuery {
@@ -110,13 +141,15 @@ impl BuildQuery {
         Ok(policy)
     }
 
-    fn check(&self, app: &App) -> Result<BuildOptions> {
+    fn check(&self, app: &App, headers: &HeaderMap) -> Result<BuildOptions> {
         let arguments = self.args.as_deref().unwrap_or_default();
         Ok(BuildOptions {
             timeout: app.node.builds().timeout(read_timeout("timeout", self.timeout.as_deref())?)?,
             labels: self.labels()?,
             preload: parse_modules(self.preload.as_deref().unwrap_or_default())?,
             arguments: request::parse_json(arguments.as_bytes()).map_err(|error| invalid("args", error))?,
+            target: self.target.clone().filter(|target| !target.is_empty()),
+            secrets: read_secrets(headers)?,
             network: self.network(app)?,
             name: parse_new_name(&self.name)?,
             use_cache: self.no_cache != Some(true),
@@ -126,8 +159,17 @@ impl BuildQuery {
 
 impl BuildOptions {
     fn into_build(self, app: &App, running: RunningBuild) -> Build {
-        let Self { name, arguments, labels, preload, network, use_cache, .. } = self;
-        Build { arguments, labels, preload, network, use_cache, ..app.node.new_build(name, running) }
+        let Self { name, arguments, target, secrets, labels, preload, network, use_cache, .. } = self;
+        Build {
+            arguments,
+            target,
+            secrets,
+            labels,
+            preload,
+            network,
+            use_cache,
+            ..app.node.new_build(name, running)
+        }
     }
 }
 
@@ -135,10 +177,11 @@ impl BuildOptions {
 async fn read_request(
     app: &App,
     query: ApiResult<Query<BuildQuery>>,
+    headers: &HeaderMap,
     body: Body,
 ) -> ApiResult<(BuildOptions, Context, Spool)> {
     let request = async {
-        let options = query?.0.check(app)?;
+        let options = query?.0.check(app, headers)?;
         Ok((options, app.node.images().spool(DEFAULT_MAX_BYTES).await?))
     };
     let (options, spool) = receive(request, body).await?;
@@ -150,16 +193,17 @@ async fn read_request(
 #[utoipa::path(
     post,
     path = "/arenite/v1/images:build",
-    params(BuildQuery),
+    params(BuildQuery, BuildHeaders),
     request_body(content = String, content_type = "application/x-tar"),
     responses((status = OK, body = ImageEvent, content_type = "application/x-ndjson"))
 )]
 async fn build_image(
     State(app): State<App>,
     query: ApiResult<Query<BuildQuery>>,
+    headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Response> {
-    let (options, context, spool) = read_request(&app, query, body).await?;
+    let (options, context, spool) = read_request(&app, query, &headers, body).await?;
     let running = app.node.builds().start(&options.name, options.timeout);
     let build = options.into_build(&app, running);
     Ok(events(|listener| async move {
@@ -174,16 +218,17 @@ async fn build_image(
 #[utoipa::path(
     post,
     path = "/arenite/v1/builds",
-    params(BuildQuery),
+    params(BuildQuery, BuildHeaders),
     request_body(content = String, content_type = "application/x-tar"),
     responses((status = OK, body = BuildDetails))
 )]
 async fn start_build(
     State(app): State<App>,
     query: ApiResult<Query<BuildQuery>>,
+    headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Json<BuildDetails>> {
-    let (options, context, spool) = read_request(&app, query, body).await?;
+    let (options, context, spool) = read_request(&app, query, &headers, body).await?;
     let builds = app.node.builds();
     let id = new_build_id();
     builds.request(&id, Target::named(options.name.clone()), Some(options.timeout))?;
