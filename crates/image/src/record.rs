@@ -70,15 +70,10 @@ pub struct Config {
     pub shell: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub exposed_ports: Vec<String>,
-    // These are left out when empty, so that they change no earlier image's id.
     /// Instructions for each build that starts from the image.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub on_build: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_signal: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub health_check: Option<HealthCheck>,
 }
 
