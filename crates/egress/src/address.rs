@@ -8,6 +8,9 @@ pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
 /// Inside, 127.0.0.0/8 is the sandbox's own. So the host's shows as this reserved block.
 const LOOPBACK_ALIAS: u8 = 240;
 
+/// The host's 127.0.0.1, as a sandbox names it.
+pub const HOST_LOOPBACK: Ipv4Addr = Ipv4Addr::new(LOOPBACK_ALIAS, 0, 0, 1);
+
 /// The address to dial for one that the sandbox named.
 pub fn outside(inside: Ipv4Addr) -> Ipv4Addr {
     match inside.octets() {

@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::address::{self, RESOLVER};
+use crate::peers::{PeerConnection, PeerFailure, is_member_address};
 use crate::sniff::{HostSniffer, Sniffed};
 use crate::{Egress, Policy, Protocol, dns, relay};
 
@@ -24,10 +25,15 @@ pub enum Failure {
 /// The outer half of a connection, which the destination has accepted.
 pub struct Connection {
     target: Target,
-    /// `None` for one to the sandbox's resolver.
-    outside: Option<TcpStream>,
+    destination: Destination,
     changes: watch::Receiver<Policy>,
     _slots: [OwnedSemaphorePermit; 2],
+}
+
+enum Destination {
+    Resolver,
+    Peer(PeerConnection),
+    Outside(TcpStream),
 }
 
 struct Target {
@@ -90,7 +96,8 @@ impl Egress {
         let target = Target { egress: self.clone(), address, names, requested_hosts: OnceLock::new() };
         let changes = self.policy.subscribe();
         let to_resolver = named == SocketAddrV4::new(RESOLVER, dns::PORT);
-        if !to_resolver {
+        let peers = if is_member_address(*named.ip()) { self.peers.get() } else { None };
+        if !to_resolver && peers.is_none() {
             let closed =
                 |what| target.refuse(None, format!("it is {what}, which only --allow-private opens"));
             self.gateway.check_public(*address.ip()).map_err(closed)?;
@@ -107,8 +114,16 @@ impl Egress {
                 "the server is at its limit of connections; raise `ulimit -n`".into()
             })?,
         ];
-        let outside = if to_resolver { None } else { Some(connect(address).await?) };
-        Ok(Connection { target, outside, changes, _slots: slots })
+        let destination = match peers {
+            Some(peers) => match peers.connect(named).await {
+                Ok(connection) => Destination::Peer(connection),
+                Err(PeerFailure::Absent(reason)) => return Err(target.refuse(None, reason)),
+                Err(PeerFailure::Connect(cause)) => return Err(failure_of(&cause)),
+            },
+            None if to_resolver => Destination::Resolver,
+            None => Destination::Outside(connect(address).await?),
+        };
+        Ok(Connection { target, destination, changes, _slots: slots })
     }
 
     /// The answer to a datagram, if it is a DNS query: whichever server it was meant for, it is ours to
@@ -125,18 +140,33 @@ impl Egress {
 
 async fn connect(address: SocketAddrV4) -> Result<TcpStream, Failure> {
     match tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
-        Ok(Ok(stream)) => Ok(stream),
-        Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Err(Failure::Refused),
-        _ => Err(Failure::Unreachable),
+        Ok(connected) => connected.map_err(|cause| failure_of(&cause)),
+        Err(_) => Err(Failure::Unreachable),
+    }
+}
+
+fn failure_of(cause: &io::Error) -> Failure {
+    if cause.kind() == io::ErrorKind::ConnectionRefused { Failure::Refused } else { Failure::Unreachable }
+}
+
+async fn carry_to_peer(egress: &Egress, inside: TcpStream, peer: PeerConnection) {
+    tokio::select! {
+        biased;
+        _ = relay::join(inside, peer.stream, |_| Ok(false), egress.sending.subscribe()) => {}
+        () = peer.peer_stopped => {}
     }
 }
 
 impl Connection {
     /// Joins it to the inner half. Any end but an orderly one, dropping this included, is a reset.
     pub async fn carry(self, inside: TcpStream) {
-        let Self { target, outside, mut changes, _slots } = self;
+        let Self { target, destination, mut changes, _slots } = self;
         let egress = &target.egress;
-        let Some(outside) = outside else { return dns::serve(egress, inside).await };
+        let outside = match destination {
+            Destination::Resolver => return dns::serve(egress, inside).await,
+            Destination::Peer(peer) => return carry_to_peer(egress, inside, peer).await,
+            Destination::Outside(stream) => stream,
+        };
         let has_names = egress.gateway.bounds.ceiling.has_names() || egress.policy.borrow().has_names();
         let mut sniffer = HostSniffer::default();
         let inspect = |bytes: &[u8]| if has_names { target.inspect(&mut sniffer, bytes) } else { Ok(false) };

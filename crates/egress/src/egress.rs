@@ -1,9 +1,10 @@
 //! One sandbox's way out: its policy, and what it has resolved, opened and been refused.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::{Semaphore, watch};
 
+use crate::peers::Peers;
 use crate::policy::Verdict;
 use crate::refusals::Refusals;
 use crate::resolved::Resolved;
@@ -14,6 +15,8 @@ const LOOKUPS_AT_ONCE: usize = 32;
 pub struct Egress {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) policy: watch::Sender<Policy>,
+    /// Set for a member of a group.
+    pub(crate) peers: OnceLock<Box<dyn Peers>>,
     pub(crate) connections: Arc<Semaphore>,
     pub(crate) lookups: Semaphore,
     /// Has a receiver for each connection on which the sandbox may still have something to say.
@@ -30,6 +33,7 @@ impl Egress {
             lookups: Semaphore::new(LOOKUPS_AT_ONCE.min(gateway.slots_each)),
             gateway,
             policy: watch::Sender::default(),
+            peers: OnceLock::new(),
             sending: watch::Sender::default(),
             resolved: Mutex::default(),
             refusals: Mutex::default(),
@@ -41,9 +45,15 @@ impl Egress {
         self.policy.send_replace(policy);
     }
 
+    /// A sandbox never changes its group, so only the first call counts. Set the policy after this.
+    pub fn set_peers(&self, peers: Box<dyn Peers>) {
+        self.peers.get_or_init(|| peers);
+    }
+
     /// Whether nothing at all is permitted.
     pub fn is_closed(&self) -> bool {
-        self.policy.borrow().is_none() || self.gateway.bounds.ceiling.is_none()
+        let permits_nothing = self.policy.borrow().is_none() || self.gateway.bounds.ceiling.is_none();
+        permits_nothing && self.peers.get().is_none()
     }
 
     /// Oldest first.

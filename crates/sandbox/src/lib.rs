@@ -30,7 +30,9 @@ pub mod worker;
 
 /// Outbound network, as callers describe and observe it.
 pub mod network {
-    pub use arenite_egress::{Bounds, IpNet, Policy, Refusal, Rule, parse_range};
+    pub use arenite_egress::{
+        Bounds, HOST_LOOPBACK, IpNet, Policy, Refusal, Rule, member_address, parse_range,
+    };
     pub use arenite_isolation::ADDRESS;
 
     // Neither crate may import the other, and egress must answer where the images ask.

@@ -76,6 +76,9 @@ async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, Respo
         egress.refuse(Protocol::Dns, &name, reason);
         ResponseCode::NXDomain
     };
+    if let Some(records) = resolve_in_group(egress, &name, question) {
+        return Ok(records);
+    }
     let kind = question.query_type;
     // Programs look up their own and their peers' addresses unasked, which is not worth a record.
     let unremarkable = kind == RecordType::PTR || kind == RecordType::AAAA;
@@ -100,6 +103,18 @@ async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, Respo
         }
     };
     filter_records(egress, &name, kind, records).map_err(refuse)
+}
+
+/// `None` unless the name is one of the group's. No question about such a name leaves the machine.
+fn resolve_in_group(egress: &Egress, name: &str, question: &Query) -> Option<Vec<Record>> {
+    let addresses = egress.peers.get()?.resolve(name);
+    if addresses.is_empty() {
+        return None;
+    }
+    if question.query_type != RecordType::A {
+        return Some(Vec::new());
+    }
+    Some(addresses.into_iter().map(|address| address_record(&question.name, address)).collect())
 }
 
 /// The address that a name below `in-addr.arpa` asks about.

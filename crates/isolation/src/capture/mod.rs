@@ -11,7 +11,7 @@
 mod packet;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -97,6 +97,13 @@ impl Capture {
         drop(permit);
         let socket = TcpSocket::from_std_stream(socket.into());
         tokio::time::timeout(Duration::from_secs(10), socket.connect(attempt.from.into())).await?
+    }
+
+    /// A socket in the sandbox's network, whose connections to [`ADDRESS`] seem to come from `source`. The sandbox
+    /// needs its route to answer them. Blocks.
+    pub fn socket_from(sandbox: &Running, source: Ipv4Addr) -> io::Result<TcpSocket> {
+        let socket = sandbox.network()?.bind_transparent(SocketAddrV4::new(source, 0))?;
+        Ok(TcpSocket::from_std_stream(socket.into()))
     }
 
     pub fn reject(&self, attempt: &Attempt, why: Rejection) {

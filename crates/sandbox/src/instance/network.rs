@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arenite_common::{Context, Error, Result, blocking, lock, plain};
 use arenite_egress::{Egress, Failure, Gateway, Policy, Protocol};
-use arenite_isolation::{Ability, Attempt, Backend, Capture, Rejection, Running};
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use arenite_isolation::{ADDRESS, Ability, Attempt, Backend, Capture, Rejection, Running};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
 
 use super::parking::{Pair, park_until_readable};
 use crate::descriptor_budget::{DescriptorBudget, DescriptorPermit, Purpose};
@@ -20,9 +23,14 @@ const MAX_OPEN_ATTEMPTS: usize = 4096;
 /// After this long with no connection, a server parks a sandbox's sockets.
 const PARK_AFTER: Duration = Duration::from_secs(1);
 
+/// How long a sandbox has to accept a connection from another.
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub(super) struct Network {
     pub egress: Arc<Egress>,
     can_close: bool,
+    /// Bounds the threads that a slow sandbox can keep waiting for its peers' connections.
+    blocking_calls: Arc<Semaphore>,
     /// Holds the one task that serves the capture, if there is a way out. Dropping it ends the task.
     serving: Mutex<JoinSet<()>>,
 }
@@ -32,6 +40,7 @@ impl Network {
         Self {
             egress: Egress::new(gateway),
             can_close: sandbox.can_close_network(),
+            blocking_calls: Semaphore::new(4).into(),
             serving: Mutex::default(),
         }
     }
@@ -61,6 +70,20 @@ impl Network {
             }
         }
         Ok(())
+    }
+
+    pub async fn connect_from(
+        &self,
+        sandbox: Arc<Running>,
+        source: Ipv4Addr,
+        port: u16,
+    ) -> io::Result<TcpStream> {
+        let permit = self.blocking_calls.clone().acquire_owned().await;
+        let socket = spawn_blocking(move || {
+            let _permit = permit;
+            Capture::socket_from(&sandbox, source)
+        });
+        timeout(ACCEPT_TIMEOUT, socket.await??.connect((ADDRESS, port).into())).await?
     }
 
     pub fn stop_serving(&self) {

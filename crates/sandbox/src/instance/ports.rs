@@ -1,9 +1,12 @@
 //! Connections into a sandbox, and its policy for connections out.
 
+use std::io;
+use std::net::Ipv4Addr;
+
 use arenite_common::{ErrorKind, Result};
 use arenite_egress::{Egress, Policy, Refusal};
 use arenite_protocol::Request;
-use tokio::net::UnixStream;
+use tokio::net::{TcpStream, UnixStream};
 
 use super::handle::Instance;
 use crate::descriptor_budget::DescriptorPermit;
@@ -20,6 +23,12 @@ impl Instance {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Connects to a port as another machine at `source` would. So it reaches no program that listens only on
+    /// loopback, and gets none of the trust that programs give to their own machine.
+    pub async fn connect_from(&self, source: Ipv4Addr, port: u16) -> io::Result<TcpStream> {
+        self.0.network.connect_from(self.running().clone(), source, port).await
     }
 
     /// Takes effect at once, for open connections too. Needs a Tokio runtime.
