@@ -13,8 +13,20 @@ ROOT = Path(__file__).resolve().parent.parent
 
 BELOW_SANDBOX = {"isolation", "image", "egress", "common", "protocol", "sys"}
 IMPORTS = {
-    "arenite": {"server", "api", "node", "builder", "project", "catalog", "sandbox", "common", "sys"},
-    "server": {"api", "node", "builder", "catalog", "sandbox", "common"},
+    "arenite": {
+        "server",
+        "compose",
+        "api",
+        "node",
+        "builder",
+        "project",
+        "catalog",
+        "sandbox",
+        "common",
+        "sys",
+    },
+    "server": {"api", "compose", "node", "builder", "catalog", "sandbox", "common"},
+    "compose": {"api", "common"},
     "api": set(),
     "node": {"builder", "project", "catalog", "sandbox", *BELOW_SANDBOX},
     "builder": {"catalog", "sandbox", *BELOW_SANDBOX},

@@ -2,6 +2,8 @@
 
 mod api;
 mod commands;
+mod compose;
+mod compose_files;
 mod copy;
 pub mod each;
 mod events;
@@ -70,6 +72,8 @@ pub enum Command {
     Fork(snapshots::Fork),
     /// Save, list and delete snapshots
     Snapshot(snapshots::Options),
+    /// Make a group of sandboxes from a compose file, and manage groups
+    Compose(Box<compose::Options>),
     /// Show a sandbox's outbound policy and what it was refused, or replace the policy
     Net(network::Net),
     /// Give a port in a sandbox an unguessable address, and print it
@@ -105,6 +109,7 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Forward(options) => options.run(api).await,
         Command::Fork(options) => options.run(api).await,
         Command::Snapshot(options) => options.run(api).await,
+        Command::Compose(options) => options.run(api).await,
         Command::Net(options) => options.run(api).await,
         Command::Publish(port) => port.publish(api).await,
         Command::Unpublish(port) => port.unpublish(api).await,

@@ -51,6 +51,9 @@ pub struct Create {
     /// Add a tag, by which `ls --filter` can find it
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_tag)]
     tag: Vec<(String, String)>,
+    /// Put it in this group, whose sandboxes reach each other by name
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
     /// Which files outlive a stop: all, home or nothing [default: all]
     #[arg(long, value_name = "FILES", value_parser = Keep::parse)]
     keep: Option<Keep>,
@@ -102,6 +105,7 @@ impl Create {
             idle_timeout: self.idle_timeout.map(write_duration),
             lifetime: self.lifetime.map(write_duration),
             network,
+            group: self.group,
             sudo: self.sudo,
             preload: self.python.preload,
             cold: self.python.cold,

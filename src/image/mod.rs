@@ -12,8 +12,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+pub use self::build_request::BuildRequest;
 use self::options::Command;
 pub use self::options::Options;
+pub use self::remote::build_on_server;
 
 pub fn main(Options { command }: Options) -> Result<u8> {
     if let Command::Import { file, .. } = &command

@@ -121,6 +121,7 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
     folder, paths = owner.host.folder(), []
     (folder / "Dockerfile").write_text("FROM host\n")
     (folder / "root.tar").write_bytes(tar(file("note")))
+    (folder / "compose.yaml").write_text("services: {a: {build: .}}")
     lines = f"""
         create walked
         ls
@@ -147,6 +148,13 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         snapshot rm walked
         fork walked
         rm PRINTED
+        compose up -f {folder}/compose.yaml --name composed
+        compose ls
+        compose ps composed
+        compose stop composed
+        compose start composed
+        compose down composed
+        image rm composed-a:compose
         token ls
         workspace ls
         image import {folder}/root.tar walked

@@ -33,9 +33,11 @@ RUN = [name for name, block in BLOCKS.items() if block.language in ("sh", "pytho
 NEEDS_A_SERVER = {
     "api.md#detached-builds",
     "command-line.md#example-test-a-project-in-a-sandbox",
+    "compose.md#groups-and-compose-files",
     "interpreter.md#the-code-interpreter",
     "lifecycle.md#stops-restarts-and-deadlines",
     "memory.md#suspend",
+    "network.md#groups",
     "network.md#network-2",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
@@ -45,6 +47,8 @@ PRINTS = {
     "api.md#detached-builds": '"image":"app"',
     "README.md#use": "1229 primes",
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
+    "compose.md#groups-and-compose-files": "200\n",
+    "network.md#groups": "200\n",
     "interpreter.md#the-code-interpreter": '"42"',
     "memory.md#memory-in-forks-snapshots-and-suspends": "[1, 2, 3]\n[3, 1]\n",
     "network.md#network-2": "*.example.com",

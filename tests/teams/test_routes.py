@@ -51,6 +51,7 @@ FREE_NAMES = {"/templates/{id}/files/{hash}"}
 
 ARCHIVE = tar(file("Dockerfile", "FROM host\n"))
 FORM = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\na\r\n--b--\r\n'
+COMPOSE = {"name": "another", "compose_files": ["c"], "files": {"c": "services: {a: {image: host}}"}}
 # By the end of the path. The first that fits is taken.
 BODIES = {
     "/exec-sync": {"cmd": "true"},
@@ -75,6 +76,8 @@ BODIES = {
     "/v1/builds": ARCHIVE,
     "/images:import": ARCHIVE,
     "/images:pull": {"name": "127.0.0.1:1/none"},
+    "/groups": COMPOSE,
+    "/groups:plan": COMPOSE,
     "/tokens": {"workspace": "walked"},
     "/exec": {"command": "true"},
     "/execute_stream": {"command": "true"},
@@ -198,6 +201,8 @@ class Target:
                 terminal = {"pty": {"cols": 80, "rows": 24}} if path.endswith(("resize", "screen")) else {}
                 command = {"cmd": "cat", "stdin": not path.endswith("/output"), **terminal}
                 return self.who.json("POST", f"{self.own}/commands", command)["command_id"]
+            case "groups":
+                return create(self.who, group=self.sandbox)["group"]
             case "contexts":
                 return self.who.json("POST", f"{self.own}/contexts", {"language": "bash"})["id"]
             case "snapshots":

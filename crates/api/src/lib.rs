@@ -3,6 +3,7 @@
 
 mod commands;
 mod files;
+mod groups;
 mod images;
 mod interpreter;
 mod network;
@@ -16,6 +17,7 @@ use utoipa::ToSchema;
 
 pub use self::commands::*;
 pub use self::files::*;
+pub use self::groups::*;
 pub use self::images::*;
 pub use self::interpreter::*;
 pub use self::network::*;

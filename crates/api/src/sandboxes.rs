@@ -56,6 +56,9 @@ pub struct NewSandbox {
     pub paused_retention: Option<String>,
     /// Public by default.
     pub network: Option<NetworkPolicy>,
+    /// The sandboxes of one group reach each other by name, whatever their `network` says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// Folders of the server's machine, besides those that the server mounts. This field, `python` and `packages`
     /// need the owner's token, and no other token sees a sandbox that has any of them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -74,7 +77,7 @@ pub struct NewSandbox {
     pub cold: bool,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostMount {
     /// An absolute path on the server's machine.
@@ -192,6 +195,9 @@ pub struct SandboxDetails {
     /// When it is deleted, by whichever lifetime or timeout ends first.
     pub expire_time: Option<String>,
     pub network: NetworkPolicy,
+    pub group: Option<String>,
+    /// Its name in the compose file that it was made from.
+    pub service: Option<String>,
     /// This, `python` and `packages` are the sandbox's own, without the server's.
     #[serde(default)]
     pub mounts: Vec<HostMount>,

@@ -1,6 +1,6 @@
-//! Brings the data of formats 1 and 2 into today's tables.
+//! Brings the data of earlier formats into today's tables.
 //!
-//! Those had database versions 2 and 3. They kept each image and snapshot in a JSON file, and a sandbox's
+//! Formats 1 and 2 had database versions 2 and 3. They kept each image and snapshot in a JSON file, and a sandbox's
 //! image in its folder. The files are removed once the database has them on disk.
 
 use std::fs;
@@ -27,6 +27,13 @@ pub const OLDEST_VERSION: u32 = 2;
 /// Makes the tables, and fills them with what an earlier version has stored. A `version` of 0 is an empty
 /// database. Returns the files and folders that are no longer needed.
 pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBuf>> {
+    let obsolete = if version < 4 { migrate_to_version_4(db, version, data)? } else { Vec::new() };
+    db.execute_batch(schema::ADDED_IN_VERSION_5)?;
+    db.pragma_update(None, "user_version", schema::VERSION)?;
+    Ok(obsolete)
+}
+
+fn migrate_to_version_4(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBuf>> {
     let mut obsolete = Vec::new();
     if version == 0 {
         db.execute_batch(schema::TABLES)?;
@@ -57,7 +64,6 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
     let in_images = ["docker-shares", "build-cache", "steps", "fixed-records"];
     obsolete.extend(in_images.map(|folder| data.join("images").join(folder)));
     obsolete.extend([data.join("snapshots"), data.join("workspaces")]);
-    db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)
 }
 

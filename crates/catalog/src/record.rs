@@ -11,6 +11,7 @@ use arenite_isolation::{Ability, Backend, Facts, Limits, Unenforced};
 use serde::{Deserialize, Serialize};
 
 use crate::life::{Keep, Life, State};
+use crate::membership::{Membership, Service};
 use crate::resources::OwnResources;
 
 /// The owner's workspace. `run` and the `image` commands use its images too.
@@ -36,6 +37,10 @@ pub struct Settings {
     /// Whether Python starts without a memory file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cold: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Membership>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Service>,
     pub life: Life,
     pub display_name: Option<String>,
     pub tags: BTreeMap<String, String>,
@@ -43,6 +48,18 @@ pub struct Settings {
     pub published: BTreeMap<u16, String>,
     /// What a dialect keeps for itself, under its own name.
     pub notes: BTreeMap<String, serde_json::Value>,
+}
+
+impl Settings {
+    /// Whoever can use the sandbox has its resources of the host, and can reach those of its group.
+    pub fn is_owners_only(&self) -> bool {
+        !self.resources.is_empty() || self.group.as_ref().is_some_and(|group| group.is_owners_only)
+    }
+
+    /// Its membership, if that gives it anything to look up or to reach.
+    pub fn connected_group(&self) -> Option<&Membership> {
+        self.group.as_ref().filter(|group| !group.attachments.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

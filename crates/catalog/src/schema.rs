@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The database's `user_version`.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
+/// Those of version 4.
 pub const TABLES: &str = "
     -- The last three columns are sums over the workspace's sandboxes, which the triggers keep.
     CREATE TABLE workspaces (
@@ -69,6 +70,9 @@ pub const TABLES: &str = "
         PRIMARY KEY (workspace, purpose, layer)
     ) STRICT, WITHOUT ROWID;
 ";
+
+pub const ADDED_IN_VERSION_5: &str =
+    "CREATE TABLE unfinished_groups (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID";
 
 /// Why a transaction was rolled back.
 pub enum Failure {

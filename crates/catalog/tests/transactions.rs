@@ -27,6 +27,8 @@ async fn open() -> (TempDir, Catalog) {
 
 fn record(name: &str) -> Record {
     let settings = Settings {
+        group: None,
+        service: None,
         backend: Backend::Native,
         user: "root".into(),
         sudo: false,

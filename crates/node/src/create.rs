@@ -15,6 +15,7 @@ use arenite_image::Image;
 use arenite_image::memory::Memory;
 use arenite_isolation::Backend;
 use arenite_sandbox::{LimitRequest, PythonOptions, check_variable};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::copy::KeepMemory;
 use crate::defaults::HOST_USER;
@@ -51,6 +52,10 @@ pub struct CreateRequest {
     pub limits: LimitRequest,
     /// Public by default.
     pub network: Option<Policy>,
+    /// The name of the group that it joins, or begins.
+    pub group: Option<String>,
+    /// In place of the image's.
+    pub workdir: Option<String>,
     pub env: BTreeMap<String, String>,
     /// More variables, which are set to the sandbox's id.
     pub id_variables: Vec<String>,
@@ -78,6 +83,8 @@ pub(crate) struct NewSandbox {
     pub needs_to_keep_all: Option<&'static str>,
     /// A fork's image is made for it, so no later create could take a spare like it.
     pub is_fork: bool,
+    /// Keeps its group as it is until others can find the sandbox in it.
+    pub group_turn: Option<OwnedMutexGuard<()>>,
 }
 
 pub(crate) fn missing_snapshot(name: &str) -> Error {
@@ -109,29 +116,46 @@ impl Node {
         Ok(())
     }
 
+    /// Refuses all but the owner a compose file's leave to open the host.
+    pub fn check_may_allow_host(&self) -> Result<()> {
+        if !self.is_owners {
+            return Err(ErrorKind::PermissionDenied.error(
+                "only the owner's token may let a compose file open the host; on the server's machine, `arenite env` prints that token",
+            ));
+        }
+        Ok(())
+    }
+
     /// Returns once the sandbox is ready. Once its packages are installed, the work goes on if the caller stops
     /// waiting.
-    pub async fn create(&self, request: CreateRequest) -> Result<Sandbox> {
-        let new = self.apply_defaults(request).await?;
+    pub async fn create(&self, mut request: CreateRequest) -> Result<Sandbox> {
+        let group = request.group.take();
+        let mut new = self.apply_defaults(request).await?;
         let node = self.clone();
         let create = tokio::spawn(async move {
-            let Some(id) = new.id.clone() else { return node.add(new).await };
-            let _turn = node.workspace.repeatable_creates.lock(id.clone()).await;
-            match node.get_by_id(&id) {
-                Ok(sandbox) => Ok(sandbox),
-                Err(_) => node.add(new).await,
+            let mut _turn = None;
+            if let Some(id) = &new.id {
+                _turn = Some(node.workspace.repeatable_creates.lock(id.clone()).await);
+                if let Ok(sandbox) = node.get_by_id(id) {
+                    return Ok(sandbox);
+                }
             }
+            if let Some(group) = group {
+                new.group_turn = Some(node.workspace.group_turns.wait(&group).await);
+                new.settings.group = Some(node.place_in_group(group, &new.settings)?);
+            }
+            node.add(new).await
         });
         create.await.step("create the sandbox")?
     }
 
-    async fn apply_defaults(&self, request: CreateRequest) -> Result<NewSandbox> {
+    pub(crate) async fn apply_defaults(&self, request: CreateRequest) -> Result<NewSandbox> {
         self.check_may_grant(&request.resources)?;
         let mut backend = self.choose_backend(request.backend)?;
         for (name, value) in &request.env {
             check_variable(name.as_ref(), value.as_ref())?;
         }
-        let Snapshot { image, settings: source, mut memory } = match request.image {
+        let Snapshot { mut image, settings: source, mut memory } = match request.image {
             Some(image) => self.whole_snapshot(image).await?,
             None => Snapshot::of_image(self.default_image(Some(backend)).await?),
         };
@@ -168,7 +192,9 @@ impl Node {
         } else {
             None
         };
-        let image = if image.is_host() { None } else { Some(Arc::new(image)) };
+        let is_plain_host = image.is_host() && request.workdir.is_none();
+        image.config.workdir = request.workdir.or(image.config.workdir);
+        let image = if is_plain_host { None } else { Some(Arc::new(image)) };
         let mut resources = OwnResources::default();
         if !request.resources.is_empty() {
             let target = Target { defaults: &self.services.defaults, image: image.as_deref(), backend };
@@ -187,6 +213,8 @@ impl Node {
             resources,
             preload: request.python.preload,
             cold: request.python.cold,
+            group: None,
+            service: None,
             life,
             display_name: request.display_name,
             tags: request.tags,
@@ -212,6 +240,7 @@ impl Node {
             memory,
             needs_to_keep_all,
             is_fork: false,
+            group_turn: None,
         })
     }
 
@@ -258,6 +287,7 @@ impl Node {
         let layers = self.hold_layers(new.image.as_deref())?;
         let shape = self.shape_of(&new);
         let spare = shape.as_ref().and_then(|shape| pool.take(services, shape));
+        let group_turn = new.group_turn.take();
         let record = self.new_record(new, spare.as_ref());
         let creation = Creation::new(services, &record, spare, quota, needs_to_keep_all);
         // Whoever hears that the name is taken must also find the sandbox.
@@ -269,7 +299,7 @@ impl Node {
             return Err(error);
         }
         let (mut owner, inbox) = Owner::new(services.clone(), pool.clone(), record);
-        drop((turn, layers));
+        drop((turn, group_turn, layers));
         let alive = shape.map(|shape| pool.note_create(shape));
         self.images().free_evicted_layers().await;
 

@@ -10,6 +10,7 @@ use arenite_catalog::Record;
 use arenite_common::{ErrorKind, KeyedMutex, Result, lock};
 use arenite_isolation::{Backend, Limits, Unenforced};
 
+use crate::group_turns::GroupTurns;
 use crate::pool::Pool;
 use crate::sandbox::{Sandbox, Session, not_found};
 use crate::server_lock::ServerLock;
@@ -35,6 +36,7 @@ pub(crate) struct Workspace {
     pub creates: KeyedMutex,
     /// By the sandbox's id, so that a create which is sent again finds its sandbox either ready or absent.
     pub repeatable_creates: KeyedMutex,
+    pub group_turns: GroupTurns,
 }
 
 /// Sees one workspace, but where a method says otherwise.
@@ -55,6 +57,7 @@ impl Node {
             builds: Builds::new(server.build_timeout),
             creates: KeyedMutex::default(),
             repeatable_creates: KeyedMutex::default(),
+            group_turns: GroupTurns::default(),
         };
         let workspace =
             lock(&server.workspaces).entry(name.into()).or_insert_with(|| new_workspace().into()).clone();
@@ -72,8 +75,8 @@ impl Node {
         Self { is_owners: true, ..self.clone() }
     }
 
-    fn sees(&self, record: &Record) -> bool {
-        record.workspace == self.workspace_name() && (self.is_owners || record.settings.resources.is_empty())
+    pub(crate) fn sees(&self, record: &Record) -> bool {
+        record.workspace == self.workspace_name() && (self.is_owners || !record.settings.is_owners_only())
     }
 
     /// By name.

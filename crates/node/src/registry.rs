@@ -1,4 +1,4 @@
-//! Finds the handles of this machine's sandboxes: by id, by name, and by the secret of a published port.
+//! Finds the handles of this machine's sandboxes: by id, by name, by group, and by the secret of a published port.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -16,19 +16,24 @@ pub struct Registry {
     by_id: Mutex<HashMap<String, Sandbox>>,
     /// By workspace, and then by name.
     by_name: Mutex<HashMap<String, BTreeMap<String, Sandbox>>>,
+    /// By workspace and the group's name.
+    by_group: Mutex<HashMap<(String, String), Vec<Sandbox>>>,
     by_secret: Mutex<HashMap<String, (Sandbox, u16)>>,
 }
 
 impl Registry {
     pub fn insert(&self, sandbox: &Sandbox) {
-        let Record { id, name, workspace, .. } = sandbox.record();
+        let Record { id, name, workspace, settings, .. } = sandbox.record();
+        if let Some(group) = settings.group {
+            lock(&self.by_group).entry((workspace.clone(), group.name)).or_default().push(sandbox.clone());
+        }
         lock(&self.by_id).insert(id, sandbox.clone());
         lock(&self.by_name).entry(workspace).or_default().insert(name, sandbox.clone());
     }
 
     /// The catalog has let go of its name and its id already, so a new sandbox may have them.
     pub fn remove(&self, sandbox: &Sandbox) {
-        let Record { id, name, workspace, .. } = sandbox.record();
+        let Record { id, name, workspace, settings, .. } = sandbox.record();
         let is_same = |holder: &Sandbox| holder.is_same_as(sandbox);
         if let Entry::Occupied(entry) = lock(&self.by_id).entry(id)
             && is_same(entry.get())
@@ -40,6 +45,14 @@ impl Registry {
         {
             names.remove(&name);
         }
+        if let Some(group) = settings.group
+            && let Entry::Occupied(mut entry) = lock(&self.by_group).entry((workspace, group.name))
+        {
+            entry.get_mut().retain(|member| !is_same(member));
+            if entry.get().is_empty() {
+                entry.remove();
+            }
+        }
     }
 
     pub fn by_id(&self, id: &str) -> Option<Sandbox> {
@@ -48,6 +61,11 @@ impl Registry {
 
     pub fn by_name(&self, workspace: &str, name: &str) -> Option<Sandbox> {
         lock(&self.by_name).get(workspace)?.get(name).cloned()
+    }
+
+    /// With those that are being deleted.
+    pub fn by_group(&self, workspace: &str, group: &str) -> Vec<Sandbox> {
+        lock(&self.by_group).get(&(workspace.into(), group.into())).cloned().unwrap_or_default()
     }
 
     /// Those of every workspace.

@@ -28,6 +28,8 @@ pub(crate) enum Request {
     Do(Verb),
     Change(SettingsChange),
     Copy(CopyOptions, oneshot::Sender<Result<Copy>>),
+    /// Run its service's command for the first time.
+    StartService,
     /// The server is about to exit: do nothing more.
     Retire,
 }
@@ -154,6 +156,10 @@ impl Sandbox {
         self.ask(Request::Do(Verb::Start)).await.map(drop)
     }
 
+    pub(crate) async fn start_service(&self) -> Result<()> {
+        self.ask(Request::StartService).await.map(drop)
+    }
+
     pub(crate) async fn halt(&self) -> Result<()> {
         self.ask(Request::Do(Verb::Halt)).await.map(drop)
     }
@@ -261,6 +267,19 @@ impl Sandbox {
     pub fn paused(&self) -> impl Future<Output = ()> + use<> {
         let (sandbox, mut changes) = (self.clone(), self.changes.subscribe());
         async move { while !sandbox.is_paused_with_memory() && changes.changed().await.is_ok() {} }
+    }
+
+    /// Ends once the processes that it has now are gone, or it is being deleted.
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        let (sandbox, mut changes) = (self.clone(), self.changes.subscribe());
+        let started = self.published().record.started;
+        let has_stopped = move || {
+            let record = &sandbox.published().record;
+            let is_down =
+                record.state.is_stopped() || matches!(record.state, State::Starting | State::Deleting);
+            is_down || record.started != started
+        };
+        async move { while !has_stopped() && changes.changed().await.is_ok() {} }
     }
 
     fn is_paused_with_memory(&self) -> bool {

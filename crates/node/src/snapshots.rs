@@ -59,6 +59,9 @@ async fn capture(sandbox: &Sandbox, options: CopyOptions) -> Result<(Snapshot, V
 
 fn settings_of_fork(mut settings: Settings, timeout: ForkTimeout) -> Settings {
     settings.published.clear();
+    // Or it would answer to its source's names, and change what its source's peers hold.
+    settings.group = None;
+    settings.service = None;
     settings.life.paused_at = None;
     match timeout {
         ForkTimeout::Inherit => settings.life.renew_timeout(),
@@ -172,6 +175,7 @@ impl Node {
                     memory: memory.clone(),
                     needs_to_keep_all: None,
                     is_fork: true,
+                    group_turn: None,
                 };
                 let node = self.clone();
                 creates.spawn(async move { node.add(new).await });

@@ -90,6 +90,7 @@ impl Node {
             Mode::Durable => Catalog::for_server(&data).await?,
             _ => Catalog::for_temporary_server(&data, &lasting_data),
         };
+        catalog.abandon_unfinished_groups().await?;
         let records = catalog.sandboxes().await?;
         block_in_place(|| clear_strays(&data, &records))?;
 

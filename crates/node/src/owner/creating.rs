@@ -119,7 +119,8 @@ impl Owner {
         let settings = self.sandbox.record().settings;
         let instance = instance.hand_over(&self.folders.live(), environment(&settings));
         if machine.check_network(settings.backend).is_ok() {
-            // This does not block, since the spare has a network exactly if the policy needs one.
+            self.connect_group(&instance);
+            // This does not block, since the spare has a network exactly if the policy or the group needs one.
             instance.set_network(settings.network).ok()?;
         }
         let (rootfs, home) = (self.folders.rootfs(), Some(self.folders.home()));

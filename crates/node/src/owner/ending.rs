@@ -105,6 +105,7 @@ impl Owner {
         if self.services.mode != Mode::Durable {
             return;
         }
+        self.stop_service(instance).await;
         let ended = async {
             if let (Ok(()), Some(agent_exit)) = (instance.terminate().await, &self.agent_exit) {
                 let _ = agent_exit.readable().await;

@@ -1,4 +1,4 @@
-//! What wakes an owner: a request, the agent's death, a deadline, and the retry of a failed delete.
+//! What wakes an owner: a request, the agent's death, a deadline, a look at its service, and the retry of a failed delete.
 
 use std::time::{Duration, SystemTime};
 
@@ -50,6 +50,7 @@ impl Owner {
                 () = self.sandbox.counted.notified() => self.store_command_count().await,
                 () = wait_until(self.idle_at()) => self.expire_if_idle().await,
                 () = wait_until(self.delete_retry.map(|(at, _)| at)) => self.carry_out_or_log(Action::Destroy).await,
+                () = wait_until(self.restart_check.map(|check| check.at)) => self.restart_service_if_ended().await,
                 () = wait_until(check_deadlines_at) => {}
             }
         }

@@ -8,6 +8,7 @@ mod ending;
 mod events;
 mod requests;
 mod saving;
+mod service;
 mod start_command;
 mod starting;
 
@@ -36,7 +37,16 @@ pub struct Owner {
     next_idle_check: Instant,
     /// After a delete has failed: when it is tried again, and how long the pause before that is.
     delete_retry: Option<(Instant, Duration)>,
+    restart_check: Option<RestartCheck>,
     destroyed: bool,
+}
+
+/// The next look at a service that has a restart policy.
+#[derive(Clone, Copy)]
+struct RestartCheck {
+    at: Instant,
+    /// The least time from the next restart to the one after it.
+    pause: Duration,
 }
 
 impl Owner {
@@ -57,6 +67,7 @@ impl Owner {
             agent_exit: None,
             next_idle_check: Instant::now(),
             delete_retry: None,
+            restart_check: None,
             destroyed: false,
         };
         (owner, inbox)

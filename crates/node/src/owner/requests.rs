@@ -28,6 +28,7 @@ impl Owner {
                 // If nobody waits for it, this removes it.
                 block_in_place(|| drop(sender.send(copied)));
             }
+            Request::StartService => self.start_service().await?,
             Request::Change(change) => self.change(change).await?,
         }
         Ok(None)

@@ -11,6 +11,7 @@ use arenite_sandbox::{Command, Execution, Instance};
 use tokio::time::Instant;
 
 use super::Owner;
+use crate::service_runs::run_number;
 
 /// The start command's id among the sandbox's commands.
 const ID: &str = "start-command";
@@ -43,10 +44,11 @@ impl Owner {
         outcome
     }
 
-    /// The start command may serve for ever, so it does not keep a sandbox from being idle.
+    /// A start command or a service may serve for ever, so neither keeps a sandbox from being idle.
     pub(super) async fn runs_only_its_start_command(&self, instance: &Instance) -> bool {
         let running = instance.commands(None, 2, CommandFilter::Running).await;
-        running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if only.id == ID))
+        let serves = |id: &str| id == ID || run_number(id).is_some();
+        running.is_ok_and(|(commands, _)| matches!(commands.as_slice(), [only] if serves(&only.id)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! How an owner gets a running sandbox: by a launch, or by adopting one that an earlier server left.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use arenite_catalog::{Record, State};
@@ -8,12 +9,13 @@ use arenite_common::{Context, ErrorKind, Result};
 use arenite_image::memory::Memory;
 use arenite_isolation::Facts;
 use arenite_sandbox::memory::prepare_restore;
-use arenite_sandbox::{Attached, SandboxSpec, StartKind};
+use arenite_sandbox::{Attached, Instance, SandboxSpec, StartKind};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::Owner;
 use crate::lifecycle;
+use crate::peers::GroupPeers;
 use crate::services::environment;
 
 /// What a launch has brought up.
@@ -45,7 +47,8 @@ impl Owner {
             self.end(on_failure).await?;
             return Err(error);
         }
-        ready
+        ready?;
+        if processes == Processes::New { self.start_service().await } else { Ok(()) }
     }
 
     /// Makes a stored sandbox and the machine agree.
@@ -86,7 +89,7 @@ impl Owner {
                 facts
             }
         };
-        if !before.settings.network.is_none()
+        if (!before.settings.network.is_none() || before.settings.connected_group().is_some())
             && let Err(error) = self.services.machine.check_network(before.settings.backend)
         {
             facts.warnings.push(error.message);
@@ -177,6 +180,7 @@ impl Owner {
         instance.set_warm_starts(self.services.warm_starts(&self.sandbox.record().settings));
         self.agent_exit =
             Some(arenite_sys::descriptors::watch_shared(instance.exit_signal()).step("watch the sandbox")?);
+        self.watch_service();
         let mut published = self.sandbox.published();
         published.instance = Some(instance);
         published.enforcer = disk;
@@ -189,10 +193,18 @@ impl Owner {
         let settings = self.sandbox.record().settings;
         match self.sandbox.instance() {
             Some(instance) if self.services.machine.check_network(settings.backend).is_ok() => {
+                self.connect_group(&instance);
                 block_in_place(|| instance.set_network(settings.network))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Takes effect when its network is next set.
+    pub(super) fn connect_group(&self, instance: &Instance) {
+        let Some(own) = self.sandbox.published().record.settings.connected_group().cloned() else { return };
+        let (services, workspace) = (Arc::downgrade(&self.services), self.sandbox.workspace());
+        instance.egress().set_peers(Box::new(GroupPeers { services, workspace, own }));
     }
 
     /// This uses up its saved memory. A later start must not find that, once anything has run and changed a file.

@@ -46,7 +46,7 @@ impl Shape {
             user: settings.user.clone(),
             limits: settings.limits,
             sudo: settings.sudo,
-            has_network: !settings.network.is_none(),
+            has_network: !settings.network.is_none() || settings.connected_group().is_some(),
         })
     }
 

@@ -48,6 +48,9 @@ async fn create(
     if let Some(name) = &new.name {
         check_name("name", name)?;
     }
+    if let Some(group) = &new.group {
+        check_name("group", group)?;
+    }
     check_variables("envs", &new.envs)?;
     let mut request = Changes::of_create(&new)?.into_create_request()?;
     if let Some(name) = &new.backend {
@@ -70,6 +73,7 @@ async fn create(
         (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
         (None, image) => app.image("image", image, request.backend).await?,
     };
+    request.group = new.group;
     request.memory = new.keep_memory.into();
     request.python = PythonOptions::new(new.preload, new.cold)?;
     request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
@@ -83,7 +87,7 @@ async fn create(
     Ok(Json(details(&app, &origin, record).await?))
 }
 
-fn resources_of(new: &NewSandbox) -> ResourceRequest {
+pub(super) fn resources_of(new: &NewSandbox) -> ResourceRequest {
     let mut mounts = Vec::new();
     for mount in &new.mounts {
         let access = if mount.writable { Access::Write } else { Access::Read };

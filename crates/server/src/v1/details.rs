@@ -64,6 +64,8 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
         start_time: started.map(write_time),
         expire_time: deleted_at.map(write_time),
         network: policy_to_api(&settings.network),
+        group: settings.group.map(|group| group.name),
+        service: settings.service.map(|service| service.name),
         mounts: settings.resources.mounts.iter().map(mount_to_api).collect(),
         python: settings.resources.python.map(|python| python.executable.display().to_string()),
         packages: settings.resources.requirements,

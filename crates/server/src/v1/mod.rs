@@ -2,10 +2,12 @@
 
 mod builds;
 mod commands;
+mod compose;
 mod create;
 mod details;
 mod extract;
 mod files;
+mod groups;
 mod image_streams;
 mod images;
 mod interpreter;
@@ -36,6 +38,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(files::routes())
         .merge(network::routes())
         .merge(ports::routes())
+        .merge(groups::routes())
         .merge(snapshots::routes())
         .merge(images::routes())
         .merge(builds::routes())
