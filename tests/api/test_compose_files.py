@@ -158,6 +158,7 @@ REFUSED = {
     one("devices: [/dev/kvm]"): "services.a.devices: a sandbox gets no GPU or other device",
     one("volumes: ['data:/data']"): 'named volumes, such as "data", are not supported',
     one("networks: [n]") + "\nnetworks: {n: {external: true}}": "networks.n.external: a group shares no",
+    one("networks: [n]") + "\nnetworks: {n: {internal: '$UNSET'}}": "n.internal: write true or false",
     one("networks: [n]"): '"n" is not among the file\'s `networks`',
     one("networks: {default: {ipv4_address: 10.0.0.2}}"): "default.ipv4_address: the server chooses",
     one(

@@ -10,7 +10,7 @@ import pytest
 from harness import Host, images, need, variant, wait_for
 from harness.groups import OPEN_PORT, REFUSED, UNKNOWN, compose_file, greeter, members, reached, up
 from harness.internet import GREETING, WEB, Port
-from harness.server import Server
+from harness.server import Server, fresh_name
 from harness.teams import Member, complaint, create, error, names, sh
 
 FOR_EVER = ["sleep", "3600"]
@@ -351,22 +351,27 @@ def test_a_group_that_is_cut_short_leaves_nothing(fresh_machine, cut):
         wait_for(lambda: list(fresh_machine.data_dir.glob("sandboxes/*")) == [], "the files to go")
 
 
-@pytest.mark.one_user
-def test_a_service_is_waited_for_and_reached_on_each_back_end(any_machine, internet):
-    answers = f"python3 -c 'import socket; socket.create_connection((\"db\", {OPEN_PORT}))'"
-    services = {
-        "db": {"command": greeter("db"), "healthcheck": {"test": answers, **OFTEN}},
-        "web": {
-            "command": answers,
-            "working_dir": "/made",
-            "depends_on": {"db": {"condition": "service_healthy"}},
-        },
-    }
-    with Host(any_machine.variant, internet.machine) as host, Server(host, "--pool", "0") as server:
+def test_on_the_docker_back_end_a_service_runs_one_of_the_engines_images(internet):
+    with Host(variant("docker-user"), internet.machine) as host, Server(host, "--pool", "0") as server:
+        changes = [
+            'CMD ["httpd", "-f", "-h", "/etc"]',
+            "HEALTHCHECK --interval=50ms CMD wget -qO- site/group",
+        ]
+        image = host.engine.import_image(host.file("image.tar", images.busybox_tar()), fresh_name(), changes)
+        services = {
+            "site": {"image": image, "healthcheck": {"retries": 200}},
+            "client": {
+                "image": image,
+                "command": "sh -c 'pwd; wget -qO- site/passwd'",
+                "working_dir": "/made",
+                "depends_on": {"site": {"condition": "service_healthy"}},
+            },
+        }
         up(server, "g", compose_file(server, services, networks={"default": {"internal": True}}))
-        assert server.call("logs", "-f", "g-web", "service").returncode == 0
-        wait_for(lambda: members(server, "g")["web"]["exit_code"] is not None, "the client to end")
-        assert members(server, "g")["web"]["exit_code"] == 0
+        assert log(server, "g-client") == "/made\n" + images.PASSWD
+        server.output("compose", "down", "g")
+        said = failure(server, compose_file(server, {"a": {"working_dir": "/made"}}))
+        assert "cannot give the host image another working folder" in said
 
 
 @pytest.mark.also_on("gvisor-root")

@@ -77,7 +77,8 @@ impl<'r> Fields<'r> {
     }
 
     pub fn flag(&mut self, key: &str) -> Option<bool> {
-        self.parsed(key, parse_flag)
+        // An empty `internal` must not pass for false.
+        parse_flag(self.take(key)?.text().unwrap_or_default()).map_err(|why| self.refuse(key, why)).ok()
     }
 
     /// One text, or a list of them.

@@ -13,7 +13,7 @@ use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
 use arenite_egress::Policy;
 use arenite_image::Image;
 use arenite_image::memory::Memory;
-use arenite_isolation::Backend;
+use arenite_isolation::{Ability, Backend};
 use arenite_sandbox::{LimitRequest, PythonOptions, check_variable};
 use tokio::sync::OwnedMutexGuard;
 
@@ -192,6 +192,11 @@ impl Node {
         } else {
             None
         };
+        if image.is_host() && request.workdir.is_some() && !backend.can(Ability::StoredImages) {
+            return Err(Error::invalid(format!(
+                "the {backend} back end cannot give the host image another working folder"
+            )));
+        }
         let is_plain_host = image.is_host() && request.workdir.is_none();
         image.config.workdir = request.workdir.or(image.config.workdir);
         let image = if is_plain_host { None } else { Some(Arc::new(image)) };
