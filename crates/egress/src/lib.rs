@@ -6,8 +6,10 @@
 mod address;
 mod connection;
 mod dns;
+mod download;
 mod egress;
 mod gateway;
+mod peers;
 mod policy;
 mod refusals;
 mod relay;
@@ -15,11 +17,12 @@ mod resolved;
 mod rule;
 mod sniff;
 
-pub use address::RESOLVER;
+pub use address::{HOST_LOOPBACK, RESOLVER};
 pub use connection::{Connection, Failure};
 pub use egress::Egress;
 pub use gateway::{Bounds, Gateway, is_public};
 pub use ipnet::IpNet;
+pub use peers::{PeerConnection, PeerFailure, Peers, Pending, member_address};
 pub use policy::Policy;
 pub use refusals::{Protocol, Refusal};
 pub use rule::{Rule, parse_range};

@@ -92,6 +92,9 @@ impl Init for Runsc {
         ]);
         // `runsc` shows its sandbox as much memory as it finds here.
         plan.meminfo(inputs, in_jail("proc/meminfo"));
+        if inputs.spec.build_step.is_bare {
+            plan.steps.push(optional(Step::ReportAdded { path: PLACEHOLDER.into(), bytes: 0 }));
+        }
         plan.steps.push(match &inputs.spec.restore {
             Some(restore) => bind(&restore.folder, in_jail(bundle::SAVED), READ_ONLY, inputs.own_map()),
             None => optional(Step::Append(PLACEHOLDER.into(), String::new())),
