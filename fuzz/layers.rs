@@ -61,12 +61,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let _ = Unpacking {
             archive,
             into: into.clone(),
-            lowers: lowers.clone(),
+            is_growing: false,
+            on_host: split % 2 == 1,
             marks: Marks::User,
             most_bytes: 4 << 20,
             reserve: 0,
         }
-        .run();
+        .run(|| lowers.clone());
         lowers.push(into);
     }
     assert_eq!(state(), before);

@@ -78,7 +78,7 @@ def unused(crate: Package) -> Iterator[str]:
     sources = [path for place in places for path in folder.glob(place)]
     text = "".join(path.read_text() for path in sources)
     for dependency in crate["dependencies"]:
-        word = dependency["name"].replace("-", "_")
+        word = (dependency["rename"] or dependency["name"]).replace("-", "_")
         if word not in GENERATED.get(name, ()) and not re.search(rf"\b{word}(::| as )", text):
             yield f"{name} does not use {dependency['name']}"
 

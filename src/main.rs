@@ -1,5 +1,6 @@
 //! The command line.
 
+mod archive_file;
 mod client;
 mod console;
 mod doctor;
@@ -12,6 +13,7 @@ mod log;
 mod mcp;
 mod network;
 mod options;
+mod progress;
 mod python_start;
 mod report;
 mod run;

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
+use arenite_builder::images::DEFAULT_MAX_BYTES;
 use arenite_common::units::{
     LEAST_CPUS, LEAST_DISK, LEAST_INODES, LEAST_MEMORY, parse_duration, parse_size, show_size,
 };
@@ -14,6 +15,19 @@ use arenite_sandbox::{Backend, Environment, LimitRequest, Limits, check_variable
 use clap::Args;
 
 use crate::python_start::PythonStartOptions;
+
+#[derive(Args)]
+pub struct SizeLimit {
+    /// What one layer may unpack to [default: 32G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub max_size: Option<u64>,
+}
+
+impl SizeLimit {
+    pub fn bytes(&self) -> u64 {
+        self.max_size.unwrap_or(DEFAULT_MAX_BYTES)
+    }
+}
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct LimitOptions {

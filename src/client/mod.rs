@@ -7,6 +7,7 @@ pub mod each;
 mod events;
 mod exec;
 mod forward;
+pub mod images;
 mod network;
 mod resources;
 mod sandboxes;
@@ -20,7 +21,7 @@ mod workspaces;
 use anyhow::Result;
 use clap::Subcommand;
 
-pub use self::api::{Api, Route, with_server};
+pub use self::api::{Api, with_server};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -68,7 +69,7 @@ pub enum Command {
     Forward(forward::Options),
     /// Make sandboxes with the files and memory of one, and print their names
     Fork(snapshots::Fork),
-    /// Save, list and delete snapshots
+    /// Take, list, delete and move snapshots
     Snapshot(snapshots::Options),
     /// Show a sandbox's outbound policy and what it was refused, or replace the policy
     Net(network::Net),

@@ -1,13 +1,17 @@
 //! `snapshot` and `fork`.
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
 use arenite_api::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
+use arenite_builder::images::{Reference, parse_new_name};
 use arenite_common::units::show_size;
 use clap::{Args, Subcommand};
 
 use super::api::Api;
 use super::each::delete_each;
-use super::table;
+use super::{images, table};
+use crate::options::SizeLimit;
 use crate::streams;
 
 pub fn keep_memory(files_only: bool) -> Option<bool> {
@@ -41,6 +45,37 @@ enum Command {
         #[arg(long)]
         files_only: bool,
     },
+    /// Write a snapshot's files to an OCI archive; its memory and variables stay behind
+    #[command(after_help = "Example:\n  arenite snapshot save ready ready.tar")]
+    Save {
+        snapshot: String,
+        /// A file, or - for stdout
+        file: PathBuf,
+        #[command(flatten)]
+        size_limit: SizeLimit,
+    },
+    /// Make a snapshot from an archive
+    #[command(after_help = "Example:\n  arenite snapshot load ready.tar ready")]
+    Load {
+        /// A file, an OCI layout's folder, or - for stdin
+        file: PathBuf,
+        snapshot: String,
+        /// Replace a snapshot of that name
+        #[arg(long)]
+        replace: bool,
+        #[command(flatten)]
+        size_limit: SizeLimit,
+    },
+    /// Upload a snapshot's files to a registry, as an image
+    #[command(after_help = "Example:\n  arenite snapshot push ready ghcr.io/team/ready:1.0")]
+    Push {
+        snapshot: String,
+        /// Its name in the registry
+        #[arg(value_name = "REF", value_parser = parse_new_name)]
+        to: Reference,
+        #[command(flatten)]
+        size_limit: SizeLimit,
+    },
     /// List snapshots
     #[command(visible_alias = "list", after_help = "Example:\n  arenite snapshot ls --json")]
     Ls(table::Form),
@@ -64,6 +99,23 @@ impl Options {
                 warn_of_losses(&made.not_carried);
                 streams::print(made.name)?;
                 Ok(0)
+            }
+            Command::Save { snapshot, file, size_limit } => {
+                images::save(api.collection("snapshots").join(&snapshot), &file, size_limit).await
+            }
+            Command::Load { file, snapshot, replace, size_limit } => {
+                if file != Path::new("-") {
+                    file.metadata().with_context(|| format!("cannot read {file:?}"))?;
+                }
+                let route = api.collection("snapshots:load").with("name", snapshot).with("replace", replace);
+                let route = route.with("max_bytes", size_limit.bytes());
+                let response =
+                    images::post_archive(route, move |to| images::write_archive(&file, to)).await?;
+                streams::print(response.json::<Snapshot>().await?.name)?;
+                Ok(0)
+            }
+            Command::Push { snapshot, to, size_limit } => {
+                images::push(api.collection("snapshots").join(&snapshot), to, size_limit).await
             }
             Command::Ls(form) => {
                 let SnapshotList { snapshots } = api.collection("snapshots").get().await?;

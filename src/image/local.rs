@@ -17,10 +17,11 @@ use arenite_server::convert::{image_to_api, progress_to_api};
 
 use super::list;
 use super::options::{BuildOptions, Command};
-use super::progress::Display;
+use crate::archive_file::ArchiveFile;
 use crate::client::each::print_outcome;
 use crate::network::NetworkMode;
 use crate::options::BackendChoice;
+use crate::progress::Display;
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
@@ -43,6 +44,11 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Pull { name, size_limit } => with_progress(async |progress_sender| {
             Ok(images.pull(&name, None, size_limit.bytes(), progress_sender).await?)
         }),
+        Command::Push { name, to, size_limit } => with_progress(async |progress_sender| {
+            let image = images.find_to_export(&name).await?;
+            Ok(images.push(image, &to, None, size_limit.bytes(), progress_sender).await?)
+        }),
+        Command::Save { name, file, size_limit } => save(&images, &name, &file, size_limit.bytes()),
         Command::Import { file, name, size_limit } => with_progress(async |progress_sender| {
             import(&images, file, &name, size_limit.bytes(), progress_sender).await
         }),
@@ -78,6 +84,26 @@ async fn import(
     };
     spool.append_all(source, |cause| cause).await.context("cannot read the archive")?;
     images.import(spool.path(), name, max_bytes, progress_sender).await.context("cannot import the archive")
+}
+
+fn save(images: &Images, name: &str, path: &Path, max_bytes: u64) -> Result<u8> {
+    let mut interrupts = Interrupts::divert()?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(interrupts.or(async {
+        let image = images.find_to_export(name).await?;
+        let file = ArchiveFile::create(path).await?;
+        let archive = images.save(&image, max_bytes).await?;
+        for warning in &archive.warnings {
+            streams::warn(warning);
+        }
+        file.fill(archive.chunks).await
+    }));
+    // A thread may be stuck on a pipe.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    match outcome {
+        Ok(saved) => saved.map(|()| 0),
+        Err(signal) => Ok(signals::exit_code(signal)),
+    }
 }
 
 /// One failure does not stop the rest.

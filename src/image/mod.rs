@@ -3,7 +3,6 @@
 mod list;
 mod local;
 mod options;
-mod progress;
 mod remote;
 pub mod resolve;
 

@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use arenite_builder::build::Context;
-use arenite_builder::images::{self, DEFAULT_MAX_BYTES, Reference};
-use arenite_common::units::parse_size;
+use arenite_builder::images::{self, Reference};
 use clap::{Args, Subcommand};
 
 use crate::client::table;
 use crate::network::{OperatorOptions, PolicyOptions};
-use crate::options::{LimitOptions, parse_build_timeout};
+use crate::options::{LimitOptions, SizeLimit, parse_build_timeout};
 
 const EPILOGUE: &str = "Examples:
   arenite image pull python:3.12-slim
@@ -34,6 +33,25 @@ pub enum Command {
     Pull {
         #[arg(value_name = "REF", value_parser = parse_stored_name)]
         name: Reference,
+        #[command(flatten)]
+        size_limit: SizeLimit,
+    },
+    /// Upload an image to a registry, with the login of `docker login`
+    #[command(after_help = "Example:\n  arenite image push app ghcr.io/team/app:1.0")]
+    Push {
+        name: String,
+        /// Its name in the registry
+        #[arg(value_name = "REF", value_parser = images::parse_new_name)]
+        to: Reference,
+        #[command(flatten)]
+        size_limit: SizeLimit,
+    },
+    /// Write an image to an OCI archive, which `docker load` takes too
+    #[command(after_help = "Example:\n  arenite image save app app.tar")]
+    Save {
+        name: String,
+        /// A file, or - for stdout
+        file: PathBuf,
         #[command(flatten)]
         size_limit: SizeLimit,
     },
@@ -82,19 +100,6 @@ pub enum Command {
         #[arg(value_name = "NAME", required = true)]
         names: Vec<String>,
     },
-}
-
-#[derive(Args)]
-pub struct SizeLimit {
-    /// What one layer may unpack to [default: 32G]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    pub max_size: Option<u64>,
-}
-
-impl SizeLimit {
-    pub fn bytes(&self) -> u64 {
-        self.max_size.unwrap_or(DEFAULT_MAX_BYTES)
-    }
 }
 
 #[derive(Args)]

@@ -1,24 +1,17 @@
 //! The `image` commands, through a server.
 
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
-
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use arenite_api::time::write_duration;
-use arenite_api::{BuildList, ImageEvent, ImageList, Login, PullRequest};
-use arenite_builder::images::{find_login, layout_folder};
-use arenite_sandbox::CHUNK;
+use arenite_api::{BuildList, ImageList, PullRequest};
 use arenite_server::convert::policy_to_api;
-use reqwest::{Body, Method, Response};
-use tokio::sync::mpsc;
+use reqwest::Method;
 
 use super::list;
 use super::options::Command;
-use super::progress::Display;
 use crate::client::each::{delete_each, post_each};
-use crate::client::{self, Api, Route, table};
+use crate::client::images::{follow, login_for, push, save, upload, write_archive};
+use crate::client::{self, Api, table};
 use crate::network::NetworkMode;
-use crate::streams;
 
 pub fn names_a_server() -> bool {
     std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty())
@@ -39,13 +32,15 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Share { names } => post_each(&names, &api.collection("images"), "share").await,
         Command::Unshare { names } => post_each(&names, &api.collection("images"), "unshare").await,
         Command::Pull { name, size_limit } => {
-            let login = find_login(&name.registry)?;
-            let request = PullRequest {
-                login: login.map(|login| Login { username: login.username, password: login.password }),
-                name: name.written,
-                max_bytes: size_limit.max_size,
-            };
+            let request =
+                PullRequest { login: login_for(&name)?, name: name.written, max_bytes: size_limit.max_size };
             follow(api.collection("images:pull").send(Method::POST, |post| post.json(&request)).await?).await
+        }
+        Command::Push { name, to, size_limit } => {
+            push(api.collection("images").join(&name), to, size_limit).await
+        }
+        Command::Save { name, file, size_limit } => {
+            save(api.collection("images").join(&name), &file, size_limit).await
         }
         Command::Import { file, name, size_limit } => {
             let route = api
@@ -78,66 +73,4 @@ pub fn main(command: Command) -> Result<u8> {
             upload(route, |to| context.write_archive(to)).await
         }
     })
-}
-
-fn write_archive(source: &Path, to: &mut BufWriter<Pipe>) -> io::Result<()> {
-    if source == Path::new("-") {
-        io::copy(&mut io::stdin().lock(), to)?;
-    } else if source.is_dir() {
-        layout_folder(source)?.write_archive(to)?;
-    } else {
-        io::copy(&mut std::fs::File::open(source)?, to)?;
-    }
-    Ok(())
-}
-
-/// Hands what is written to the request's body, and waits while that is behind.
-struct Pipe(mpsc::Sender<io::Result<Vec<u8>>>);
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(Ok(bytes.into())).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-async fn upload(
-    route: Route,
-    write: impl FnOnce(&mut BufWriter<Pipe>) -> io::Result<()> + Send + 'static,
-) -> Result<u8> {
-    let (sender, mut chunks) = mpsc::channel(4);
-    tokio::task::spawn_blocking(move || {
-        let mut pipe = BufWriter::with_capacity(CHUNK, Pipe(sender.clone()));
-        if let Err(error) = write(&mut pipe).and_then(|()| pipe.flush()) {
-            let _ = sender.blocking_send(Err(error));
-        }
-    });
-    let body = Body::wrap_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
-    follow(route.send(Method::POST, |post| post.body(body)).await?).await
-}
-
-async fn follow(mut response: Response) -> Result<u8> {
-    let mut display = Display::default();
-    let mut pending = Vec::new();
-    loop {
-        let Ok(Some(chunk)) = response.chunk().await else {
-            bail!("the server went away before the image was made");
-        };
-        pending.extend(chunk);
-        while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
-            match serde_json::from_slice(pending.drain(..=end).as_slice())? {
-                ImageEvent::Progress(progress) => display.show(progress),
-                ImageEvent::Error { message } => bail!(message),
-                ImageEvent::Image(image) => {
-                    drop(display);
-                    streams::print(image.name)?;
-                    return Ok(0);
-                }
-            }
-        }
-    }
 }

@@ -143,6 +143,8 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         publish walked 8000
         unpublish walked 8000
         snapshot create walked walked
+        snapshot save walked {folder}/walked.tar
+        snapshot load {folder}/walked.tar walked --replace
         snapshot ls
         snapshot rm walked
         fork walked
@@ -151,6 +153,7 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         workspace ls
         image import {folder}/root.tar walked
         image build -t walked {folder}
+        image save walked {folder}/walked.tar
         image builds
         image ls
         image rm walked

@@ -45,6 +45,7 @@ PRINTS = {
     "api.md#detached-builds": '"image":"app"',
     "README.md#use": "1229 primes",
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
+    "images.md#moving-images-and-snapshots": "prepared\n",
     "interpreter.md#the-code-interpreter": '"42"',
     "memory.md#memory-in-forks-snapshots-and-suspends": "[1, 2, 3]\n[3, 1]\n",
     "network.md#network-2": "*.example.com",

@@ -46,7 +46,7 @@ class Request(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.server.serve(self)
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def log_message(self, *_: object) -> None:
         pass
@@ -119,14 +119,16 @@ class TokenService(Service):
 
 
 class Registry:
-    """The real one. `auth` is none, basic or token."""
+    """The real one. `auth` is none, basic or token. `tls` may be a key and its certificate."""
 
-    def __init__(self, host: Host, auth: str = "none", *, tls: bool = False):
+    def __init__(self, host: Host, auth: str = "none", *, tls: bool | tuple[Path, Path] = False):
         self.host, self.auth, self.tls, self._cleanup = host, auth, tls, contextlib.ExitStack()
 
     def _tls_settings(self) -> dict[str, Any]:
         if not self.tls:
             return {}
+        if isinstance(self.tls, tuple):
+            return {"tls": {"key": str(self.tls[0]), "certificate": str(self.tls[1])}}
         authority_key, self.authority = make_certificate(self.host, "authority")
         options = ["-CA", self.authority, "-CAkey", authority_key, "-addext", "basicConstraints=CA:false"]
         key, certificate = make_certificate(
@@ -265,5 +267,5 @@ def hang_up(request: Request, _: Blob) -> None:
     request.close_connection = True
 
 
-def status(code: int, headers: Mapping[str, object] | None = None) -> Fault:
-    return lambda request, _: request.answer(code, headers=headers)
+def status(code: int, headers: Mapping[str, object] | None = None, content: bytes = b"") -> Fault:
+    return lambda request, _: request.answer(code, content, headers)

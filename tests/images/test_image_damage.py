@@ -224,7 +224,7 @@ ESCAPES = {
     "a file through a link": lambda out: [symlink("door", out), file("door/bad")],
     "a folder through a link": lambda out: [symlink("door", out), folder("door/bad")],
     "a link in a folder's place": lambda out: [folder("door"), symlink("door", out), file("door/bad")],
-    "a link that climbs": lambda out: [folder("a"), symlink("a/bad", "../../etc")],
+    "a file through a link that climbs": lambda out: [symlink("door", f"{UP}{out}"), file("door/bad")],
 }
 
 
@@ -255,6 +255,13 @@ def test_an_absolute_path_or_link_means_the_images_root(native, outside):
     ]
     store(native, "absolute", busybox_tar(*entries))
     assert shell(native, "absolute", f"cat {outside}/kept /soft/kept /hard") == "image's " * 3
+
+
+def test_a_link_that_climbs_above_the_root_stops_there(native, outside):
+    lower = layer(file(f"{outside}/kept", "image's"), symlink("app/link", f"{UP}{outside}"))
+    upper = layer(symlink("door", f"{UP}{outside}"))
+    store(native, "climbing", busybox(lower, upper, layer(file("door/new"))))
+    assert shell(native, "climbing", "readlink /app/link; cat /app/link/kept") == f"{UP}{outside}\nimage's"
 
 
 def test_an_entry_replaces_a_link_and_does_not_follow_it(native, outside):

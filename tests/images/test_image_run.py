@@ -9,6 +9,7 @@ import pytest
 from harness import VARIANTS, Ability, Host, need
 from harness.images import (
     MTIME,
+    PASSWD,
     Image,
     busybox,
     busybox_tar,
@@ -114,6 +115,36 @@ def test_a_folder_that_a_layer_does_not_list_keeps_its_mode_and_owner(native):
 def test_an_owner_beyond_the_users_range_does_not_stop_the_import(native):
     store(native, "far", busybox_tar(file("far", "text", uid=1_000_680_000, gid=197_121)))
     assert shell(native, "far", "cat /far") == "text"
+
+
+@pytest.mark.also_on("native-user", "native-delegated", "gvisor-root")
+def test_a_user_with_a_high_id_has_it_and_owns_its_files(native):
+    high = 1_000_680_000
+    entries = [
+        file("etc/passwd", f"{PASSWD}far:x:{high}:65535::/home/far:/bin/sh\n"),
+        file("own", "own\n", mode=0o600, uid=high, gid=65535),
+        file("others", mode=0o600, uid=70_000, gid=197_121),
+        file("nobodys", mode=0o600, uid=65534, gid=65534),
+    ]
+    store(native, "high", busybox(layer(*entries), User="far"))
+    script = "id -un; echo $(id -u):$(id -g); cat /own; touch ~/made made /data/made; stat -c %u:%g ~/made"
+    found = shell(native, "high", script, "--mount", f"{native.folder(0o777)}:/data:rw")
+    assert found.split() == ["far", f"{high}:65535", "own", f"{high}:65535"]
+    assert shell(native, "high", "id -u", "--user", "65535") == "65535\n"
+    if native.can(Ability.MANY_IDS):
+        script = "stat -c %u:%g /others /nobodys; cat /others /nobodys 2>&1 | grep -c denied"
+        assert shell(native, "high", script).split() == ["70000:197121", "65534:65534", "2"]
+
+
+@pytest.mark.also_on("native-user", "gvisor-root")
+def test_a_home_may_lie_under_usr(native):
+    entries = [
+        file("etc/passwd", f"{PASSWD}web:x:77:77::/usr/src/web:/bin/sh\n"),
+        folder("usr/src/web", uid=77),
+        file("usr/src/web/.rc", "web's"),
+    ]
+    store(native, "web", busybox(layer(*entries), User="web"))
+    assert shell(native, "web", "touch ~/made; echo $HOME; cat ~/.rc") == "/usr/src/web\nweb's"
 
 
 def test_an_image_may_have_empty_layers_and_as_many_as_docker_allows(caller):

@@ -26,7 +26,7 @@ from harness.images import (
 )
 
 
-@pytest.mark.parametrize("target", ["/users/passwd", "../users/passwd"])
+@pytest.mark.parametrize("target", ["/users/passwd", "../users/passwd", "../../../users/passwd"])
 def test_users_are_found_where_etc_passwd_is_a_link(caller, target):
     moved = layer(file("users/passwd", f"{PASSWD}ada:x:77:77::/tmp:/bin/sh\n"), symlink("etc/passwd", target))
     store(caller, "linked", busybox(moved, User="ada"))

@@ -74,6 +74,8 @@ BODIES = {
     "/images:build": ARCHIVE,
     "/v1/builds": ARCHIVE,
     "/images:import": ARCHIVE,
+    "/snapshots:load": ARCHIVE,
+    "/push": {"name": "127.0.0.1:1/none"},
     "/images:pull": {"name": "127.0.0.1:1/none"},
     "/tokens": {"workspace": "walked"},
     "/exec": {"command": "true"},
@@ -108,6 +110,7 @@ QUERIES = {
     "/images:build": {"name": "another"},
     "/v1/builds": {"name": "detached"},
     "/images:import": {"name": "another"},
+    "/snapshots:load": {"name": "loaded"},
     "/screen": {"cols": 80, "rows": 24},
 }
 HEADERS = {

@@ -45,6 +45,20 @@ pub struct PullRequest {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PushRequest {
+    /// Its name in the registry, such as `ghcr.io/team/app:1.0`.
+    pub name: String,
+    /// The owner's default is what the server's own Docker settings have.
+    pub login: Option<Login>,
+    /// What one layer may hold. 32 GiB by default.
+    pub max_bytes: Option<u64>,
+}
+
+/// The answer with a saved image has this header once for each thing that its user should know.
+pub const WARNING_HEADER: &str = "arenite-warning";
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Login {
     #[serde(alias = "Username")]
     pub username: String,
@@ -129,10 +143,11 @@ pub enum LayerStage {
     AlreadyStored,
     Downloading,
     Unpacking,
+    Uploading,
     Done,
 }
 
-/// One line of the answer to a pull, an import or a build. The last is `image` or `error`.
+/// One line of the answer to a pull, a push, an import or a build. The last is `image` or `error`.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ImageEvent {

@@ -49,8 +49,8 @@ fn row<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
 }
 
 fn id(text: &str) -> Result<u32, String> {
-    let id = text.parse().ok().filter(|id| *id <= 65_534);
-    id.ok_or_else(|| format!("{text:?} is not an id that a sandbox has; they go up to 65534"))
+    let id = text.parse().ok().filter(|id| *id != u32::MAX);
+    id.ok_or_else(|| format!("{text:?} is not an id; they go up to 4294967294"))
 }
 
 pub fn group_id(wanted: &str, groups: &str) -> Result<u32, String> {
@@ -99,9 +99,10 @@ pub fn resolve(wanted: &str, passwd: &str, groups: &str, shell: &Path) -> Result
     } else {
         user.gid = group_id(group, groups)?;
     }
-    // A home is mounted, so it may be neither the root nor within a folder that a launch mounts.
+    // A home is mounted, so it may cover neither the root nor `/usr`, nor lie in one of the kernel's folders.
     let is_usable = |home: &PathBuf| {
-        home.iter().next().is_some_and(|top| !["dev", "proc", "sys", "usr"].iter().any(|own| top == *own))
+        let is_kernels = ["dev", "proc", "sys"].iter().any(|own| home.starts_with(own));
+        !is_kernels && home != Path::new("") && home != Path::new("usr")
     };
     let home = crate::archive::inside(user.home.as_os_str().as_encoded_bytes()).ok().filter(is_usable);
     user.home = Path::new("/").join(home.unwrap_or_else(|| format!("home/{}", user.uid).into()));

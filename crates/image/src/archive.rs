@@ -77,26 +77,37 @@ impl<R: Read> Read for HeaderTap<R> {
     }
 }
 
-/// A value of the pax header among an entry's `headers`. The tar reader loses one that has a newline.
-fn pax_value<'a>(headers: &'a [u8], key: &str) -> Option<&'a [u8]> {
-    // They follow the padding of the entry before.
-    let (header, rest) = headers[headers.len() % 512..].split_at_checked(512)?;
-    let header = tar::Header::from_byte_slice(header);
-    if !header.entry_type().is_pax_local_extensions() {
-        return None;
-    }
-    let mut records = rest.get(..header.entry_size().ok()? as usize)?;
-    while let Some(space) = records.iter().position(|byte| *byte == b' ') {
+/// The keys and values of the pax header among an entry's `headers`. The tar reader loses a value that has a newline.
+pub fn pax_records(headers: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut records = pax_content(headers).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let space = records.iter().position(|byte| *byte == b' ')?;
         let record;
         (record, records) =
             records.split_at_checked(str::from_utf8(&records[..space]).ok()?.parse().ok()?)?;
-        if let Some(value) =
-            record.get(space + 1..)?.strip_prefix(key.as_bytes()).and_then(|rest| rest.strip_prefix(b"="))
-        {
-            return value.strip_suffix(b"\n");
+        let pair = record.get(space + 1..)?.strip_suffix(b"\n")?;
+        let equals = pair.iter().position(|byte| *byte == b'=')?;
+        Some((&pair[..equals], &pair[equals + 1..]))
+    })
+}
+
+fn pax_content(headers: &[u8]) -> Option<&[u8]> {
+    // They follow the padding of the entry before.
+    let mut rest = &headers[headers.len() % 512..];
+    loop {
+        let (header, after) = rest.split_at_checked(512)?;
+        let header = tar::Header::from_byte_slice(header);
+        let size = usize::try_from(header.entry_size().ok()?).ok()?;
+        if header.entry_type().is_pax_local_extensions() {
+            return after.get(..size);
         }
+        // One of GNU's long names may come first.
+        rest = after.get(size.checked_next_multiple_of(512)?..)?;
     }
-    None
+}
+
+fn pax_value<'a>(headers: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    pax_records(headers).find(|(found, _)| *found == key.as_bytes()).map(|(_, value)| value)
 }
 
 /// What an entry is called, relative to the archive's root, and what it links to.
@@ -118,6 +129,14 @@ pub fn each_entry<R: Read>(
     stream: R,
     mut visit: impl FnMut(Names, &mut tar::Entry<'_, HeaderTap<R>>) -> io::Result<bool>,
 ) -> io::Result<ArchiveEnd> {
+    each_entry_with_headers(stream, |names, _, entry| visit(names, entry))
+}
+
+/// The same, with what [`pax_records`] takes.
+pub fn each_entry_with_headers<R: Read>(
+    stream: R,
+    mut visit: impl FnMut(Names, &[u8], &mut tar::Entry<'_, HeaderTap<R>>) -> io::Result<bool>,
+) -> io::Result<ArchiveEnd> {
     let kept = Rc::new(RefCell::new(Some(Vec::new())));
     let mut archive = tar::Archive::new(HeaderTap { stream, headers: kept.clone(), reached_eof: false });
     for entry in archive.entries()? {
@@ -135,7 +154,7 @@ pub fn each_entry<R: Read>(
             let target = pax_value(&headers, "linkpath")
                 .unwrap_or(&entry.link_name_bytes().unwrap_or_default())
                 .into();
-            if !visit(Names { path, target }, &mut entry)? {
+            if !visit(Names { path, target }, &headers, &mut entry)? {
                 return Ok(ArchiveEnd::Stopped);
             }
         }
@@ -192,6 +211,15 @@ pub fn follow(folder: &Path, path: &Path) -> Option<PathBuf> {
         }
     }
     Some(reached)
+}
+
+/// As [`follow`], but `..` in the root leads to the root, as it does in a sandbox.
+pub fn follow_within_root(folder: &Path, path: &Path) -> PathBuf {
+    let mut reached = folder.to_owned();
+    for part in path.components() {
+        reached = follow(&reached, part.as_ref()).unwrap_or_default();
+    }
+    reached
 }
 
 #[cfg(test)]

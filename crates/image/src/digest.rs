@@ -1,6 +1,6 @@
 //! SHA-256 digests, as lower-case hexadecimal.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use sha2::{Digest, Sha256};
 
@@ -66,5 +66,31 @@ impl<R: Read> Read for Hashing<R> {
         let len = self.stream.read(buffer)?;
         self.hasher.add(&buffer[..len]);
         Ok(len)
+    }
+}
+
+/// Hashes and counts all that is written through it.
+pub struct HashingWriter<W> {
+    pub stream: W,
+    pub hasher: Hasher,
+    pub bytes: u64,
+}
+
+impl<W> HashingWriter<W> {
+    pub fn new(stream: W) -> Self {
+        Self { stream, hasher: Hasher::default(), bytes: 0 }
+    }
+}
+
+impl<W: Write> Write for HashingWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = self.stream.write(bytes)?;
+        self.hasher.add(&bytes[..len]);
+        self.bytes += len as u64;
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
     }
 }

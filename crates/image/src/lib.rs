@@ -12,6 +12,7 @@ mod files;
 mod host;
 pub mod memory;
 pub mod oci;
+pub mod owners;
 mod platform;
 mod random;
 mod record;

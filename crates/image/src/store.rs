@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::owners::LayerOwners;
 use crate::{Layer, random_name};
 
 /// In a staging folder: the layers that its work needs.
@@ -228,10 +229,11 @@ impl Staging {
     }
 
     /// Makes the folder `files`, which has been synced, a layer. If another has got there first, that stays.
-    pub fn add(&mut self, files: &Path, layer: &Layer) -> io::Result<()> {
+    pub fn add(&mut self, files: &Path, layer: &Layer, owners: &LayerOwners) -> io::Result<()> {
         let draft = self.new_layer();
         fs::create_dir(draft.folder())?;
         fs::rename(files, draft.files())?;
+        owners.write(draft.folder())?;
         draft.write_record(layer)?.sync_all()?;
         File::open(draft.folder())?.sync_all()?;
         self.add_synced(&draft, layer)
@@ -284,7 +286,7 @@ mod tests {
         let mut staging = store.stage().unwrap();
         let files = staging.fresh_path();
         fs::create_dir(&files).unwrap();
-        staging.add(&files, &layers[0]).unwrap();
+        staging.add(&files, &layers[0], &LayerOwners::default()).unwrap();
         assert!(stays(&[]));
         drop(staging);
         assert!(stays(&["a"]));

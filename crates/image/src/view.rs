@@ -67,7 +67,10 @@ impl View {
             let link =
                 path.ancestors().find_map(|at| Some((at, readlinkat(self.find(at)?, "", Vec::new()).ok()?)));
             let Some((at, target)) = link else { return Some(path) };
-            let target = crate::archive::follow(at.parent()?, OsStr::from_bytes(target.as_bytes()).as_ref())?;
+            let target = crate::archive::follow_within_root(
+                at.parent()?,
+                OsStr::from_bytes(target.as_bytes()).as_ref(),
+            );
             path = target.iter().chain(path.strip_prefix(at).ok()?).collect();
         }
         None

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use arenite_image::owners::HighIds;
 use rustix::process::{Pid, getegid, geteuid};
 use rustix::thread::CapabilitySet;
 
@@ -13,7 +14,7 @@ use crate::Backend;
 use crate::error::{Context, Error};
 use crate::nested::{container_fix, in_container};
 
-/// The ids that a sandbox can use: 0 to 65534.
+/// The ids that a sandbox can use: 0 to 65534. An image's higher ones take the places of some.
 pub const MAPPED: u32 = 65_535;
 pub const NOBODY: u32 = 65_534;
 
@@ -121,8 +122,9 @@ impl Block {
         self.first + MAPPED
     }
 
-    pub fn map(&self) -> String {
-        format!("0 {} {MAPPED}\n", self.first)
+    pub fn map(&self, high_ids: &HighIds) -> String {
+        let lines = high_ids.insert_into(&[[0, self.first, MAPPED]]);
+        lines.iter().map(|[inside, outside, count]| format!("{inside} {outside} {count}\n")).collect()
     }
 }
 
@@ -199,10 +201,10 @@ impl Subordinate {
 
     /// Maps `user` in the namespace of `pid` to the caller, and the other ids to subordinate ones.
     /// Returns whether that worked for the user ids and for the group ids.
-    pub fn map(&self, pid: Pid, user: u32) -> [bool; 2] {
+    pub fn map(&self, pid: Pid, user: u32, high_ids: &HighIds) -> [bool; 2] {
         let start = |Range { helper, own, first }: &Range| {
             let lines = [[0, *first, user], [user, *own, 1], [user + 1, first + user, NOBODY - user]];
-            let numbers = lines.into_iter().filter(|[.., count]| *count > 0).flatten();
+            let numbers = high_ids.insert_into(&lines).into_iter().flatten();
             let mut command = Command::new(helper);
             command.arg(pid.to_string()).args(numbers.map(|number| number.to_string()));
             command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
@@ -229,11 +231,12 @@ pub fn map_to_caller(
     pid: Pid,
     user: arenite_protocol::Ids,
     callers_id: u32,
+    high_ids: &HighIds,
     subordinate: Option<&Subordinate>,
 ) -> io::Result<bool> {
     // The helpers are set-uid, which `no_new_privs` or a `nosuid` mount defeats.
     let [users, groups] = match subordinate {
-        Some(subordinate) => subordinate.map(pid, callers_id),
+        Some(subordinate) => subordinate.map(pid, callers_id, high_ids),
         None => [false; 2],
     };
     if !users {
@@ -254,7 +257,8 @@ pub fn seek_ownership() -> bool {
 }
 
 pub fn grant_ownership(pid: Pid) -> io::Result<()> {
-    map_to_caller(pid, arenite_protocol::Ids::ROOT, 0, Subordinate::find().as_ref()).map(drop)
+    map_to_caller(pid, arenite_protocol::Ids::ROOT, 0, &HighIds::default(), Subordinate::find().as_ref())
+        .map(drop)
 }
 
 /// Where the overlays of this process's sandboxes keep their marks.

@@ -49,7 +49,7 @@ pub use driver::Launched;
 pub use drivers::launch;
 pub use error::{Error, ErrorKind};
 pub use executable::AGENT_DIGEST;
-pub use ids::{grant_ownership, overlay_marks, seek_ownership};
+pub use ids::{grant_ownership, is_host_root, overlay_marks, seek_ownership};
 pub use limits::{DiskLimit, Limit, Limits, Unenforced};
 pub use network::ADDRESS;
 pub use own_images::OwnImages;

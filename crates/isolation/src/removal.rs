@@ -141,7 +141,7 @@ fn remove_with_subordinate_ids(path: &Path, ids: &Subordinate) -> io::Result<()>
     command.args(["-c", "read _; exec rm -rf -- \"$0\""]).arg(path).env("PATH", "/usr/bin:/bin");
     arenite_sys::namespaces::start_in_user_namespace(&mut command);
     let mut remover = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    ids.map(Pid::from_child(&remover), 0);
+    ids.map(Pid::from_child(&remover), 0, &Default::default());
     // Waiting closes its stdin, which tells it to go on.
     if remover.wait()?.success() { Ok(()) } else { Err(Errno::ACCESS.into()) }
 }

@@ -14,7 +14,7 @@ const TABLES: [&str; 2] = ["etc/passwd", "etc/group"];
 /// What has to be read from an image's files.
 #[derive(Serialize, Deserialize)]
 pub struct ImageAccounts {
-    tables: [String; 2],
+    pub tables: [String; 2],
     shell: PathBuf,
 }
 

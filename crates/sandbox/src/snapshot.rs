@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use arenite_common::{Error, ErrorKind, Result, blocking, on_disk};
+use arenite_image::owners::LayerOwners;
 use arenite_image::store::{LayerDraft, Staging, Store};
 use arenite_image::tree::{Copied, Copying, History, Origin};
 use arenite_image::{Image, Layer, MOST_LAYERS};
@@ -26,6 +27,7 @@ pub struct PendingSnapshot {
     parts: Vec<Part>,
     begin: Task,
     draft: LayerDraft,
+    owners: LayerOwners,
     history_file: Option<PathBuf>,
     copied: Option<Copied>,
 }
@@ -66,7 +68,8 @@ impl PendingSnapshot {
             reserve: disk.reserve(),
         });
         let parts = written_parts(facts, folders, image.on_host);
-        Ok(Self { worker: None, staging, image, parts, begin, draft, history_file, copied: None })
+        let owners = owners_of(facts);
+        Ok(Self { worker: None, staging, image, parts, begin, draft, owners, history_file, copied: None })
     }
 
     async fn worker(&mut self) -> Result<&mut Worker> {
@@ -101,6 +104,7 @@ impl PendingSnapshot {
         let Copied { history, new_layer, bytes } =
             self.copied.take().ok_or_else(|| ErrorKind::Internal.error("the files have not been copied"))?;
         if let Some(layer) = new_layer.clone() {
+            on_disk(|| self.owners.write(self.draft.folder()))?;
             let with_listing = self.history_file.is_some();
             let task = Task::FinishCopy { layer, on_host: self.image.on_host, with_listing };
             self.worker().await?.ask::<()>(&task).await?;
@@ -118,6 +122,17 @@ impl PendingSnapshot {
         })
         .await
     }
+}
+
+fn owners_of(facts: &Facts) -> LayerOwners {
+    let user = facts.layout.user;
+    let mut owners = LayerOwners::default();
+    owners.note(user.uid);
+    owners.note(user.gid);
+    if facts.one_id {
+        owners.sole_owner = Some((user.uid, user.gid));
+    }
+    owners
 }
 
 /// The sandbox's history, as far as its layers are still stored.

@@ -37,6 +37,7 @@ pub fn progress_to_api(progress: Progress) -> api::Progress {
                 Stage::AlreadyStored => LayerStage::AlreadyStored,
                 Stage::Downloading => LayerStage::Downloading,
                 Stage::Unpacking => LayerStage::Unpacking,
+                Stage::Uploading => LayerStage::Uploading,
                 Stage::Done => LayerStage::Done,
             };
             api::Progress::Layer { id, stage, bytes, total_bytes }

@@ -2,11 +2,13 @@
 
 mod collector;
 mod draft;
+mod export;
 mod fetch;
 mod install;
 mod names;
 mod progress;
 mod pull;
+mod push;
 mod sharing;
 mod spool;
 mod workspace;
@@ -17,6 +19,7 @@ pub use arenite_image::{Image, Sharing};
 
 pub(crate) use self::collector::CollectOnDrop;
 pub use self::collector::Collector;
+pub use self::export::{Archive, Chunks};
 pub use self::install::layout_folder;
 pub use self::names::{parse_name, parse_new_name};
 pub use self::progress::{Progress, ProgressSender, Stage, discard_progress};

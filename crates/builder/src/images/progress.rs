@@ -1,4 +1,4 @@
-//! What a pull, an import or a build reports while it works.
+//! What a pull, a push, an import or a build reports while it works.
 
 use tokio::sync::mpsc;
 
@@ -15,6 +15,7 @@ pub enum Stage {
     AlreadyStored,
     Downloading,
     Unpacking,
+    Uploading,
     Done,
 }
 

@@ -8,11 +8,11 @@ use arenite_catalog::{DEFAULT_WORKSPACE, Shelf};
 use arenite_common::{Context, Error, ErrorKind, Result, off_runtime, on_disk};
 use arenite_egress::Gateway;
 use arenite_image::Image;
-use arenite_image::oci::{Credentials, Firewall, Reference, Source};
+use arenite_image::oci::{Credentials, Endpoint, Firewall, Reference, Source};
 use arenite_isolation::{Backend, OwnImages};
 
 use super::names::{no_such_image, parse_name};
-use super::progress::{ProgressSender, discard_progress};
+use super::progress::{Progress, ProgressSender, discard_progress};
 use super::workspace::Images;
 
 /// What one layer may unpack to, unless the caller says otherwise.
@@ -27,6 +27,18 @@ impl Firewall for NetworkCeiling {
 
     fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String> {
         self.0.check_address(address, name)
+    }
+}
+
+/// Says why no login was found, for a registry that turns out to want one.
+pub(super) struct LoginHint(String);
+
+impl LoginHint {
+    pub fn add_to(&self, error: Error) -> Error {
+        match error.kind {
+            ErrorKind::PermissionDenied => error.kind.error(error.message + &self.0),
+            _ => error,
+        }
     }
 }
 
@@ -71,35 +83,69 @@ impl Images {
         most_bytes: u64,
         progress_sender: &ProgressSender,
     ) -> Result<Image> {
-        let pulled = self.download(reference, login, most_bytes, progress_sender).await;
+        let pulled = self.download_from_any(reference, login, most_bytes, progress_sender).await;
         pulled.map_err(|error| error.during(format_args!("pull {}", reference.written)))
+    }
+
+    /// Tries each mirror, and then the registry. `login` is the registry's, so no mirror gets it.
+    async fn download_from_any(
+        &self,
+        reference: &Reference,
+        login: Option<Credentials>,
+        most_bytes: u64,
+        progress_sender: &ProgressSender,
+    ) -> Result<Image> {
+        let mut failures = String::new();
+        for mirror in on_disk(|| Endpoint::mirrors(reference))? {
+            let name = mirror.name.clone();
+            match self.download(mirror, reference, None, most_bytes, progress_sender).await {
+                Err(error) if error.kind != ErrorKind::Exhausted => {
+                    let failure = format!("the mirror {name} failed: {error}");
+                    failures += &format!("; before that, {failure}");
+                    let _ = progress_sender.send(Progress::Warning(failure)).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        let registry = Endpoint::registry(reference);
+        let pulled = self.download(registry, reference, login, most_bytes, progress_sender).await;
+        pulled.map_err(|error| error.kind.error(error.message + &failures))
     }
 
     async fn download(
         &self,
+        from: Endpoint,
         reference: &Reference,
-        mut login: Option<Credentials>,
+        login: Option<Credentials>,
         most_bytes: u64,
         progress_sender: &ProgressSender,
     ) -> Result<Image> {
-        // Says why no login was found, for a registry that turns out to want one.
-        let mut login_hint = String::new();
+        let (login, login_hint) = self.choose_login(login, &from.name)?;
+        let source = on_disk(|| Source::registry(from, login, self.firewall()))?;
+        let unpacked = self.unpack_source(source, reference, most_bytes, 0, progress_sender).await;
+        let (draft, image) = unpacked.map_err(|error| login_hint.add_to(error))?;
+        draft.finish(reference, image).await
+    }
+
+    /// Without a `given` one, the owner has what this process's Docker settings have.
+    pub(super) fn choose_login(
+        &self,
+        given: Option<Credentials>,
+        registry: &str,
+    ) -> Result<(Option<Credentials>, LoginHint)> {
+        let mut hint = String::new();
+        let mut login = given;
         if login.is_none() && !self.is_guest() {
-            login = on_disk(|| Credentials::find(&reference.registry, &mut login_hint))?;
+            login = on_disk(|| Credentials::find(registry, &mut hint))?;
         }
         if login.is_some() {
-            login_hint.clear();
+            hint.clear();
         }
-        let firewall =
-            self.gateway.clone().map(|gateway| Arc::new(NetworkCeiling(gateway)) as Arc<dyn Firewall>);
-        let source =
-            Source::registry(reference, login, firewall).map_err(|cause| Error::from_cause(&cause))?;
-        self.install(source, reference, most_bytes, 0, progress_sender).await.map_err(|error| {
-            match error.kind {
-                ErrorKind::PermissionDenied => error.kind.error(error.message + &login_hint),
-                _ => error,
-            }
-        })
+        Ok((login, LoginHint(hint)))
+    }
+
+    pub(super) fn firewall(&self) -> Option<Arc<dyn Firewall>> {
+        Some(Arc::new(NetworkCeiling(self.gateway.clone()?)))
     }
 
     /// For a back end that keeps its own images: its image of that name, which it pulls first if it has none.

@@ -22,13 +22,13 @@ pub struct Images {
     pub(super) folder: PathBuf,
     /// The free disk that unpacking may not use.
     pub(super) reserve: u64,
-    /// The server's network ceiling, which binds the pulls of every workspace but the owner's.
+    /// The server's network ceiling, which binds the pulls and pushes of every workspace but the owner's.
     pub(super) gateway: Option<Arc<Gateway>>,
     /// So that a hundred creates of one new image pull it once.
     pub(super) pulls: Arc<KeyedMutex>,
 }
 
-fn just_removed(image: &Image) -> Error {
+pub(super) fn just_removed(image: &Image) -> Error {
     ErrorKind::NotFound.error(format!("the image {:?} has just been removed", image.name))
 }
 

@@ -48,6 +48,11 @@ fn entry<T>(entries: Option<BTreeMap<String, T>>, registry: &str) -> Option<T> {
     entries?.into_iter().find(|(key, _)| host(key).as_deref() == Some(registry)).map(|(_, value)| value)
 }
 
+pub(super) fn settings_folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")))
+}
+
 impl Credentials {
     pub fn token(&self) -> Option<&str> {
         (self.username == TOKEN_USER).then_some(&self.password)
@@ -55,9 +60,7 @@ impl Credentials {
 
     /// `remark` is told what would explain a refusal.
     pub fn find(registry: &str, remark: &mut String) -> io::Result<Option<Self>> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let folder = variable("DOCKER_CONFIG").or_else(|| Some(variable("HOME")?.join(".docker")));
-        let Some(folder) = folder else { return Ok(None) };
+        let Some(folder) = settings_folder() else { return Ok(None) };
         let path = folder.join("config.json");
         let Ok(bytes) = std::fs::read(&path) else { return Ok(None) };
         let bytes = text::normalise(bytes);

@@ -1,13 +1,21 @@
-//! OCI and Docker images, from a registry or from a file: which layers one has, and their archives.
+//! OCI and Docker images, in a registry or in a file: reading their layers' archives, and writing them.
 
+mod challenge;
 mod credentials;
 mod documents;
+mod endpoint;
+mod fault;
 mod firewall;
+mod host_label;
+mod layout;
 mod outline;
 mod reference;
 mod registry;
 mod saved;
+mod session;
+pub(crate) mod tls;
 mod transport;
+mod upload;
 
 use std::io;
 use std::path::Path;
@@ -16,12 +24,17 @@ use std::sync::Arc;
 pub use self::credentials::Credentials;
 pub use self::documents::RunConfig;
 use self::documents::{Descriptor, Manifest};
+pub use self::endpoint::Endpoint;
 pub use self::firewall::Firewall;
+pub use self::host_label::this_system;
+pub use self::layout::{Documents, Piece};
 use self::outline::Location;
 pub use self::outline::{LayerOutline, Outline};
 pub use self::reference::Reference;
 use self::registry::Registry;
 pub use self::saved::{Form, sniff};
+use self::session::{Purpose, Session};
+pub use self::upload::Uploader;
 use crate::archive::Extent;
 use crate::contents::Contents;
 use crate::digest;
@@ -35,16 +48,16 @@ pub enum Source {
 impl Source {
     /// Without a `firewall`, the pull may connect to any address.
     pub fn registry(
-        reference: &Reference,
+        endpoint: Endpoint,
         credentials: Option<Credentials>,
         firewall: Option<Arc<dyn Firewall>>,
     ) -> io::Result<Self> {
-        Ok(Self::Registry(Registry::new(reference.clone(), credentials, firewall)?.into()))
+        Ok(Self::Registry(Registry(Session::new(endpoint, Purpose::Pull, credentials, firewall)?).into()))
     }
 
     /// Whether this is a registry that has been given no login so far.
     pub fn is_anonymous(&self) -> bool {
-        matches!(self, Self::Registry(registry) if !registry.used_login())
+        matches!(self, Self::Registry(registry) if !registry.0.used_login())
     }
 
     /// `reference` also chooses among the images of a file that has several.
@@ -92,19 +105,13 @@ impl Source {
         Ok(bytes)
     }
 
-    /// A layer's archive, checked. A download goes to `spool`, and tells `progress` how far it has come.
-    pub async fn archive(
-        &self,
-        layer: &LayerOutline,
-        spool: &Path,
-        reserve: u64,
-        progress: impl Fn(u64),
-    ) -> io::Result<Extent> {
+    /// Where a layer's archive is, or will be. For a download, this makes the empty file `spool`.
+    pub fn locate(&self, layer: &LayerOutline, spool: &Path) -> io::Result<Extent> {
         match (&layer.location, self) {
             (Location::File(archive), _) => Ok(archive.clone()),
-            (Location::Blob(blob), Self::Registry(registry)) => {
-                registry.download(blob, layer.size, spool, reserve, progress).await?;
-                Extent::whole(spool)
+            (Location::Blob(_), Self::Registry(_)) => {
+                std::fs::File::create(spool)?;
+                Ok(Extent { file: spool.into(), offset: 0, len: layer.size })
             }
             (Location::Blob(blob), Self::Saved(contents)) => {
                 let archive = saved::blob(contents, blob)?;
@@ -114,13 +121,27 @@ impl Source {
                         archive.len, layer.size
                     )));
                 }
-                let content = archive.open()?;
-                digest::check(
-                    "it",
-                    blob,
-                    &tokio::task::spawn_blocking(|| digest::of_stream(content)).await??,
-                )?;
                 Ok(archive)
+            }
+        }
+    }
+
+    /// Downloads the archive if need be, and checks its digest. A download tells `progress` how far it has come.
+    pub async fn fetch(
+        &self,
+        layer: &LayerOutline,
+        archive: &Extent,
+        reserve: u64,
+        progress: impl Fn(u64),
+    ) -> io::Result<()> {
+        match (&layer.location, self) {
+            (Location::File(_), _) => Ok(()),
+            (Location::Blob(blob), Self::Registry(registry)) => {
+                registry.download(blob, layer.size, &archive.file, reserve, progress).await
+            }
+            (Location::Blob(blob), Self::Saved(_)) => {
+                let content = archive.open()?;
+                digest::check("it", blob, &tokio::task::spawn_blocking(|| digest::of_stream(content)).await??)
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::documents::ImageConfig;
+use super::host_label;
 use crate::archive::Extent;
 use crate::error::refused;
 use crate::{Config, MOST_LAYERS, digest};
@@ -11,6 +12,8 @@ use crate::{Config, MOST_LAYERS, digest};
 pub struct Outline {
     pub digest: Option<String>,
     pub config: Config,
+    /// Whether its layers lie on the `host` image.
+    pub on_host: bool,
     pub layers: Vec<LayerOutline>,
 }
 
@@ -46,6 +49,8 @@ impl Outline {
             Ok(LayerOutline { diff_id: digest::parse(diff_id)?.into(), size, location })
         };
         let layers = diff_ids.iter().zip(locations).map(layer).collect::<io::Result<_>>()?;
-        Ok(Self { digest: None, config: config.settings()?, layers })
+        let mut config = config.settings()?;
+        let on_host = host_label::take(&mut config)?;
+        Ok(Self { digest: None, config, on_host, layers })
     }
 }

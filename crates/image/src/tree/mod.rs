@@ -1,4 +1,4 @@
-//! Work on whole trees of files: unpacking, copying, measuring and syncing.
+//! Work on whole trees of files: unpacking, packing, copying, measuring and syncing.
 //!
 //! A tree may come from a stranger, or a sandbox may be changing it. So each step is relative
 //! to an open folder, and no link is followed. Without root, this runs in a user namespace in which
@@ -8,8 +8,11 @@ mod attributes;
 mod budget;
 mod copy;
 mod entries;
+mod incoming;
+mod lost_owners;
 mod marks;
 mod measure;
+mod pack;
 mod sync;
 mod unpack;
 
@@ -17,5 +20,6 @@ pub use self::budget::{Budget, is_short};
 pub use self::copy::{Copied, Copier, Copying, History, Origin, Source};
 pub use self::marks::Marks;
 pub use self::measure::{Size, measure};
+pub use self::pack::{Packed, Packing};
 pub use self::sync::sync;
 pub use self::unpack::{Unpacked, Unpacking};

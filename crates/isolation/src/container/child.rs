@@ -23,7 +23,7 @@ pub struct Child<'a> {
     pub leases: &'a [BorrowedFd<'a>],
     pub filter: Policy,
     pub(super) plan: &'a Plan,
-    /// The first is the sandbox's own user namespace. Without root there are none.
+    /// As the plan lists them. Without root there are none.
     pub(super) id_maps: &'a [OwnedFd],
 }
 
@@ -67,7 +67,10 @@ impl Child<'_> {
         if let Some(cores) = self.inputs.cores {
             cores::pin(cores).during("set the CPU affinity")?;
         }
-        let Some((block, namespace)) = self.inputs.block.zip(self.id_maps.first()) else { return Ok(()) };
+        let Some((block, namespace)) = self.inputs.block.zip(self.id_maps.get(self.plan.own_namespace))
+        else {
+            return Ok(());
+        };
         let uid = Uid::from_raw_unchecked(id(&block));
         let gid = Gid::from_raw_unchecked(id(&block));
         thread::set_thread_res_gid(gid, gid, gid)

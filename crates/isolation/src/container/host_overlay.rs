@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use arenite_image::owners::stored_id;
+
 use super::inputs::{HostOverlay, MountSource, PlanInputs};
 use super::plan::{IdMap, Plan};
 use super::step::{READ_ONLY, SAFE, Step, bind, folder};
@@ -27,8 +29,8 @@ pub fn add_steps(
 
     let mut id_map = None;
     if let Some(block) = inputs.block {
-        let users = swapped(source.uid, inputs.user.uid, block.first);
-        let groups = swapped(source.gid, inputs.user.gid, block.first);
+        let users = swapped(source.uid, stored_id(inputs.user.uid), block.first);
+        let groups = swapped(source.gid, stored_id(inputs.user.gid), block.first);
         id_map = Some(plan.id_maps.len());
         plan.id_maps.push(IdMap { owner: block.agent(), users, groups });
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use arenite_image::Layer;
 use arenite_image::accounts::User;
+use arenite_image::owners::HighIds;
 use arenite_sys::mount_table::MountEntry;
 
 use super::rootfs::Rootfs;
@@ -42,6 +43,7 @@ pub struct PlanInputs<'a> {
     pub disks: &'a Disks,
     pub agent: PathBuf,
     pub user: &'a User,
+    pub high_ids: &'a HighIds,
     /// As root, the sandbox's own ids.
     pub block: Option<Block>,
     pub sources: Vec<MountSource<'a>>,
@@ -97,6 +99,7 @@ impl<'a> PlanInputs<'a> {
             disks,
             agent: crate::executable::stored(&spec.images).step("store the agent")?,
             user: &rootfs.user_setup.user,
+            high_ids: &rootfs.high_ids,
             block,
             sources,
             cgroup_views: cgroups.views(host_mounts),

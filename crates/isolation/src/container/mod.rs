@@ -143,7 +143,13 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
     let prepare = |pid| {
         record.note_agent(pid)?;
         if let HostIds::Callers(subordinate) = &ids {
-            let mapped = ids::map_to_caller(pid, layout.user, rootfs.callers_id, subordinate.as_ref());
+            let mapped = ids::map_to_caller(
+                pid,
+                layout.user,
+                rootfs.callers_id,
+                &rootfs.high_ids,
+                subordinate.as_ref(),
+            );
             let has_other_ids = mapped.during("map the user's id").map_err(explain)?;
             if !has_other_ids {
                 check_one_id_is_enough(spec)?;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use arenite_image::RUN_WORKDIR;
+use arenite_image::owners::{HighIds, stored_id};
 use rustix::mount::MountFlags;
 
 use super::inputs::{MountSource, PlanInputs};
@@ -30,6 +31,8 @@ pub struct Plan {
     /// For when the network namespace and the cgroups are there.
     pub late_steps: Vec<Step>,
     pub id_maps: Vec<IdMap>,
+    /// Which of those is the sandbox's own user namespace.
+    pub own_namespace: usize,
 }
 
 impl Plan {
@@ -37,12 +40,23 @@ impl Plan {
     pub fn with_rootfs(inputs: &PlanInputs<'_>) -> Self {
         let mut plan = Self::default();
         if let Some(block) = inputs.block {
-            plan.id_maps.push(IdMap { owner: block.agent(), users: block.map(), groups: block.map() });
+            let map = |ids| IdMap { owner: block.agent(), users: block.map(ids), groups: block.map(ids) };
+            let stored = HighIds::default();
+            plan.id_maps.push(map(&stored));
+            if !inputs.high_ids.is_empty() {
+                plan.own_namespace = plan.id_maps.len();
+                plan.id_maps.push(map(inputs.high_ids));
+            }
         }
         plan.root(inputs);
-        // Whatever the home holds, what is mounted after it lies on top.
-        plan.home(inputs);
-        plan.usr(inputs);
+        if inputs.user.home.starts_with("/usr") {
+            plan.usr(inputs);
+            plan.home(inputs);
+        } else {
+            // Whatever the home holds, what is mounted after it lies on top.
+            plan.home(inputs);
+            plan.usr(inputs);
+        }
         plan
     }
 
@@ -166,7 +180,12 @@ impl Plan {
 
     /// Those of the sandbox's user, in the same way.
     pub(super) fn user_ids(inputs: &PlanInputs<'_>) -> (u32, u32) {
-        (Self::root_id(inputs) + inputs.user.uid, Self::root_id(inputs) + inputs.user.gid)
+        match inputs.block {
+            Some(block) => {
+                (block.first + stored_id(inputs.user.uid), block.first + stored_id(inputs.user.gid))
+            }
+            None => (inputs.user.uid, inputs.user.gid),
+        }
     }
 
     fn owned_folder(inputs: &PlanInputs<'_>, folder: UserFolder<'_>) -> OwnedFolder {
@@ -279,10 +298,11 @@ impl Plan {
             (0, Access::Write) => format!("0 {user} 1\n{NOBODY} {first} 1\n"),
             _ => format!("{owner} {user} 1\n"),
         };
+        let (uid, gid) = Self::user_ids(inputs);
         self.id_maps.push(IdMap {
             owner: block.agent(),
-            users: map(source.uid, first + inputs.user.uid),
-            groups: map(source.gid, first + inputs.user.gid),
+            users: map(source.uid, uid),
+            groups: map(source.gid, gid),
         });
         let warning = format!(
             "the sandbox has only everyone's rights to {}: its file system cannot map owners",
@@ -341,6 +361,7 @@ mod tests {
             },
             agent: "/d/images/agent".into(),
             user: &arenite_image::accounts::ROOT.into(),
+            high_ids: &HighIds::default(),
             block: Some(Block { first: 700_000 }),
             sources: vec![MountSource { mount: &mount, uid, gid: uid, mode, overlaid: None }],
             cgroup_views: vec![],

@@ -1,7 +1,9 @@
 //! What a sandbox's root file system is made of.
 
+use arenite_image::owners::{HighIds, LayerOwners, stored_id};
 use arenite_image::store::layer_files;
 use arenite_image::{HostImage, Layer, View};
+use arenite_protocol::Ids;
 
 use crate::Spec;
 use crate::error::{Context, Error};
@@ -17,6 +19,7 @@ pub struct Rootfs {
     pub user_setup: UserSetup,
     /// Without root, the id inside that is the caller's where there are subordinate ones too.
     pub callers_id: u32,
+    pub high_ids: HighIds,
 }
 
 impl Rootfs {
@@ -28,7 +31,8 @@ impl Rootfs {
         }
         let Some(image) = &spec.image else {
             let user_setup = UserSetup::of_host_image(spec)?;
-            return Ok(Self { host, layers: Vec::new(), callers_id: user_setup.user.uid, user_setup });
+            let (callers_id, high_ids) = (user_setup.user.uid, HighIds::default());
+            return Ok(Self { host, layers: Vec::new(), user_setup, callers_id, high_ids });
         };
         let mut layers = Vec::new();
         for (at, layer) in image.layers.iter().enumerate() {
@@ -41,13 +45,29 @@ impl Rootfs {
             folders.push(host.layers.join("root"));
         }
         folders.extend(layers.iter().map(|layer| layer_files(&spec.images, layer)));
+        let owners: Vec<_> = folders.iter().map(|files| LayerOwners::read(files)).collect();
         let view = View::new(folders);
         let accounts =
             ImageAccounts::read(image, |path| Ok::<_, Error>(view.text(path)), |path| view.has(path))?;
+        let tables = accounts.tables.clone();
         let mut user_setup = UserSetup::of(spec, image, accounts)?;
+        let high_ids = map_high_ids(&mut user_setup, &tables, &owners);
         if one_id && view.has("etc/apt/apt.conf.d") && !view.has(APT_SETTING) {
             user_setup.additions.push((APT_SETTING, "APT::Sandbox::User \"root\";\n".into()));
         }
-        Ok(Self { host, layers, user_setup, callers_id: image.callers_id })
+        Ok(Self { host, layers, user_setup, callers_id: image.callers_id, high_ids })
     }
+}
+
+/// Chooses the high ids that the sandbox has. If one of the user's is not among them, the user gets the id that
+/// is stored like it.
+fn map_high_ids(setup: &mut UserSetup, tables: &[String; 2], owners: &[LayerOwners]) -> HighIds {
+    let user = &mut setup.user;
+    let high_ids =
+        HighIds::of_image(&[&[user.uid, user.gid], user.groups.as_slice()].concat(), tables, owners);
+    for id in [&mut user.uid, &mut user.gid].into_iter().chain(&mut user.groups) {
+        *id = high_ids.shown(stored_id(*id));
+    }
+    setup.layout.user = Ids { uid: user.uid, gid: user.gid };
+    high_ids
 }

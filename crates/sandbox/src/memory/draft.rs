@@ -77,7 +77,7 @@ impl Draft {
         let files = self.list_files("".as_ref(), is_durable)?;
         let layer = Layer { id: random_name(), bytes: files.iter().map(|file| file.bytes).sum() };
         if is_durable {
-            self.staging.add(&self.folder, &layer)?;
+            self.staging.add(&self.folder, &layer, &Default::default())?;
         } else {
             self.staging.add_unsynced(&self.folder, &layer)?;
         }

@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use arenite_common::Result;
 use arenite_image::Layer;
-use arenite_image::tree::{self, Copier, Copying, Origin, Size, Source, Unpacking};
+use arenite_image::tree::{self, Copier, Copying, Origin, Packing, Size, Source, Unpacked, Unpacking};
 use arenite_isolation::{self as isolation, Area};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -23,8 +25,12 @@ pub const NAME: &str = "arenite-worker";
 
 #[derive(Serialize, Deserialize)]
 pub enum Task {
-    /// Gives an `Unpacked`, once its files are on the disk.
-    Unpack(Unpacking),
+    /// Answers at once, and goes on unpacking. The same worker must take the next task.
+    BeginUnpack(Unpacking),
+    /// Gives an `Unpacked`, whose files have not been synced. `lowers` are the layers below, lowest first.
+    FinishUnpack { lowers: Vec<PathBuf> },
+    /// Gives a `Packed`.
+    Pack(Packing),
     /// The first step of a snapshot. The same worker must take the next three.
     BeginCopy(Copying),
     /// While the sandbox runs. It may be left out.
@@ -54,20 +60,35 @@ pub async fn run<T: DeserializeOwned>(task: &Task) -> Result<T> {
     run_as(NAME, task).await
 }
 
-pub fn main() -> io::Result<()> {
-    let mut copier = None;
-    serve(|task| perform(task, &mut copier))
+/// A layer that a thread is unpacking.
+struct Unpacker {
+    lowers: mpsc::Sender<Vec<PathBuf>>,
+    thread: JoinHandle<io::Result<Unpacked>>,
 }
 
-fn perform(task: Task, copier: &mut Option<Copier>) -> io::Result<Value> {
-    let not_begun = || io::Error::other("no copy has begun");
+pub fn main() -> io::Result<()> {
+    let mut copier = None;
+    let mut unpacker = None;
+    serve(|task| perform(task, &mut copier, &mut unpacker))
+}
+
+fn perform(task: Task, copier: &mut Option<Copier>, unpacker: &mut Option<Unpacker>) -> io::Result<Value> {
+    let not_begun = || io::Error::other("the work has not begun");
     match task {
-        Task::Unpack(unpacking) => {
-            let area = Area(unpacking.into.clone());
-            let unpacked = unpacking.run()?;
-            sync(&area, &[], SystemTime::UNIX_EPOCH)?;
-            Ok(serde_json::to_value(unpacked)?)
+        Task::BeginUnpack(unpacking) => {
+            let (lowers, given) = mpsc::channel();
+            let unpack = move || unpacking.run(|| given.recv().unwrap_or_default());
+            *unpacker = Some(Unpacker { lowers, thread: thread::Builder::new().spawn(unpack)? });
+            Ok(Value::Null)
         }
+        Task::FinishUnpack { lowers } => {
+            let unpacker = unpacker.take().ok_or_else(not_begun)?;
+            // It may have failed already.
+            let _ = unpacker.lowers.send(lowers);
+            let unpacked = unpacker.thread.join().map_err(|_| io::Error::other("the unpacking crashed"))?;
+            Ok(serde_json::to_value(unpacked?)?)
+        }
+        Task::Pack(packing) => Ok(serde_json::to_value(packing.run()?)?),
         Task::BeginCopy(copying) => {
             *copier = Some(Copier::new(copying, isolation::overlay_marks())?);
             Ok(Value::Null)

@@ -4,6 +4,7 @@ mod builds;
 mod commands;
 mod create;
 mod details;
+mod exports;
 mod extract;
 mod files;
 mod image_streams;
@@ -38,6 +39,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(ports::routes())
         .merge(snapshots::routes())
         .merge(images::routes())
+        .merge(exports::routes())
         .merge(builds::routes())
         .merge(workspaces::routes())
 }

@@ -2,8 +2,10 @@
 
 use arenite_api::time::write_time;
 use arenite_api::{Empty, ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList};
+use arenite_builder::images::DEFAULT_MAX_BYTES;
 use arenite_node::ForkTimeout;
 use axum::Json;
+use axum::body::Body;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -12,6 +14,7 @@ use utoipa_axum::routes;
 
 use super::details::details;
 use super::extract::Named;
+use super::image_streams::receive;
 use crate::app::App;
 use crate::forks;
 use crate::published::ClientOrigin;
@@ -24,6 +27,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(create_snapshot))
         .routes(routes!(list_snapshots))
         .routes(routes!(get_snapshot, delete_snapshot))
+        .routes(routes!(load_snapshot))
         .routes(routes!(fork))
 }
 
@@ -105,6 +109,46 @@ async fn get_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Jso
 async fn delete_snapshot(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
     app.node.remove_snapshot(&name).await?;
     Ok(Json(Empty {}))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct LoadQuery {
+    name: String,
+    /// Whether to replace a snapshot of that name. False by default.
+    replace: Option<bool>,
+    /// What one layer may unpack to. 32 GiB by default.
+    max_bytes: Option<u64>,
+}
+
+/// Make a snapshot from an archive that was saved here or elsewhere
+#[utoipa::path(
+    post,
+    path = "/arenite/v1/snapshots:load",
+    params(LoadQuery),
+    request_body(content = String, content_type = "application/x-tar"),
+    responses((status = OK, body = Snapshot))
+)]
+async fn load_snapshot(
+    State(app): State<App>,
+    query: ApiResult<Query<LoadQuery>>,
+    body: Body,
+) -> ApiResult<Json<Snapshot>> {
+    let images = app.node.images();
+    let request = async {
+        let Query(LoadQuery { name, replace, max_bytes }) = query?;
+        check_name("name", &name)?;
+        let replace = replace.unwrap_or(false);
+        if !replace {
+            images.check_snapshot_name_is_free(&name).await?;
+        }
+        let most_bytes = max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
+        Ok(((name, replace, most_bytes), images.spool_for_import(most_bytes.saturating_mul(4)).await?))
+    };
+    let ((name, replace, most_bytes), upload) = receive(request, body).await?;
+    let loaded = images.load_snapshot(upload, &name, replace, most_bytes).await;
+    let image = loaded.map_err(|error| error.during("load the archive"))?;
+    Ok(Json(view(arenite_catalog::Snapshot::of_image(image))))
 }
 
 /// Make sandboxes with the files, memory and settings of one; all of them, or none

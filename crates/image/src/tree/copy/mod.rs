@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::content::read_xattrs;
 use self::doubts::Pass;
 use self::draft::Draft;
 use self::earlier::{Earlier, Plan};

@@ -1,4 +1,4 @@
-//! Shows how a pull or a build is getting on: with bars on a terminal, and else a line for each result.
+//! Shows how a pull, a push or a build is getting on: with bars on a terminal, and else a line for each result.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -47,6 +47,7 @@ impl Display {
         let doing = match stage {
             LayerStage::Downloading => "downloading",
             LayerStage::Unpacking => "unpacking",
+            LayerStage::Uploading => "uploading",
             LayerStage::AlreadyStored | LayerStage::Done => {
                 self.layers.remove(id);
                 let outcome = if stage == LayerStage::Done { "stored" } else { "already stored" };
