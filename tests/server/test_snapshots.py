@@ -250,7 +250,7 @@ def test_the_api_makes_lists_uses_and_deletes_one(server):
         assert (code, name in message) == ("NOT_FOUND", True)
     assert error_of(server, "POST", "sandboxes/nowhere/snapshots", {"name": name})[0] == "NOT_FOUND"
     paths = server.json("GET", "/openapi.json")["paths"]
-    assert sum("snapshots" in path or path.endswith("/fork") for path in paths) == 4
+    assert sum("snapshots" in path or path.endswith("/fork") for path in paths) == 7
     server.output("rm", source.name, copy.name)
 
 
