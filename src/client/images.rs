@@ -72,11 +72,8 @@ impl Write for Pipe {
     }
 }
 
-/// Posts what `write` writes.
-pub async fn post_archive(
-    route: Route,
-    write: impl FnOnce(&mut BufWriter<Pipe>) -> io::Result<()> + Send + 'static,
-) -> Result<Response> {
+/// A request's body, with what `write` writes.
+pub fn stream(write: impl FnOnce(&mut BufWriter<Pipe>) -> io::Result<()> + Send + 'static) -> Body {
     let (sender, mut chunks) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
         let mut pipe = BufWriter::with_capacity(CHUNK, Pipe(sender.clone()));
@@ -84,20 +81,16 @@ pub async fn post_archive(
             let _ = sender.blocking_send(Err(error));
         }
     });
-    let body = Body::wrap_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
-    route.send(Method::POST, |post| post.body(body)).await
+    Body::wrap_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
 }
 
-/// The same, for a route that answers with its progress.
-pub async fn upload(
-    route: Route,
-    write: impl FnOnce(&mut BufWriter<Pipe>) -> io::Result<()> + Send + 'static,
-) -> Result<u8> {
-    follow(post_archive(route, write).await?).await
+pub async fn follow(response: Response) -> Result<u8> {
+    streams::print(wait_for_image(response).await?)?;
+    Ok(0)
 }
 
-/// Shows the progress, and prints the image's name.
-pub async fn follow(mut response: Response) -> Result<u8> {
+/// Shows the progress, and returns the image's name.
+pub async fn wait_for_image(mut response: Response) -> Result<String> {
     let mut display = Display::default();
     let mut pending = Vec::new();
     loop {
@@ -109,11 +102,7 @@ pub async fn follow(mut response: Response) -> Result<u8> {
             match serde_json::from_slice(pending.drain(..=end).as_slice())? {
                 ImageEvent::Progress(progress) => display.show(progress),
                 ImageEvent::Error { message } => bail!(message),
-                ImageEvent::Image(image) => {
-                    drop(display);
-                    streams::print(image.name)?;
-                    return Ok(0);
-                }
+                ImageEvent::Image(image) => return Ok(image.name),
             }
         }
     }

@@ -7,6 +7,7 @@ use arenite_api::{ForkRequest, NewSnapshot, SandboxPage, Snapshot, SnapshotList}
 use arenite_builder::images::{Reference, parse_new_name};
 use arenite_common::units::show_size;
 use clap::{Args, Subcommand};
+use reqwest::Method;
 
 use super::api::Api;
 use super::each::delete_each;
@@ -109,8 +110,8 @@ impl Options {
                 }
                 let route = api.collection("snapshots:load").with("name", snapshot).with("replace", replace);
                 let route = route.with("max_bytes", size_limit.bytes());
-                let response =
-                    images::post_archive(route, move |to| images::write_archive(&file, to)).await?;
+                let body = images::stream(move |to| images::write_archive(&file, to));
+                let response = route.send(Method::POST, |post| post.body(body)).await?;
                 streams::print(response.json::<Snapshot>().await?.name)?;
                 Ok(0)
             }

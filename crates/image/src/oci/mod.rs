@@ -25,6 +25,7 @@ pub use self::credentials::Credentials;
 pub use self::documents::RunConfig;
 use self::documents::{Descriptor, Manifest};
 pub use self::endpoint::Endpoint;
+pub(crate) use self::firewall::CheckedResolver;
 pub use self::firewall::Firewall;
 pub use self::host_label::this_system;
 pub use self::layout::{Documents, Piece};
