@@ -95,10 +95,10 @@ async fn save_snapshot(
 async fn push_image(
     State(app): State<App>,
     Name(name): Name,
-    JsonBody(request): JsonBody<PushRequest>,
+    request: ApiResult<JsonBody<PushRequest>>,
 ) -> ApiResult<Response> {
     let image = app.node.images().find_to_export(&name).await?;
-    push(app, image, request)
+    push(app, image, request?.0)
 }
 
 /// Upload a snapshot's files to a registry, without its memory or its sandbox's variables
@@ -112,8 +112,8 @@ async fn push_image(
 async fn push_snapshot(
     State(app): State<App>,
     Name(name): Name,
-    JsonBody(request): JsonBody<PushRequest>,
+    request: ApiResult<JsonBody<PushRequest>>,
 ) -> ApiResult<Response> {
     let image = app.node.find_snapshot(&name).await?;
-    push(app, image, request)
+    push(app, image, request?.0)
 }
