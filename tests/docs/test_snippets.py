@@ -49,6 +49,7 @@ PRINTS = {
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
     "compose.md#groups-and-compose-files": "200\n",
     "network.md#groups": "200\n",
+    "images.md#moving-images-and-snapshots": "prepared\n",
     "interpreter.md#the-code-interpreter": '"42"',
     "memory.md#memory-in-forks-snapshots-and-suspends": "[1, 2, 3]\n[3, 1]\n",
     "network.md#network-2": "*.example.com",

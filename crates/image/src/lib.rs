@@ -14,6 +14,7 @@ mod files;
 mod host;
 pub mod memory;
 pub mod oci;
+pub mod owners;
 mod platform;
 mod random;
 mod record;

@@ -5,6 +5,7 @@ mod commands;
 mod compose;
 mod create;
 mod details;
+mod exports;
 mod extract;
 mod files;
 mod groups;
@@ -41,6 +42,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(groups::routes())
         .merge(snapshots::routes())
         .merge(images::routes())
+        .merge(exports::routes())
         .merge(builds::routes())
         .merge(workspaces::routes())
 }
