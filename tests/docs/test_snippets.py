@@ -43,6 +43,7 @@ NEEDS_PACKAGES = {"projects.md#the-cache"}
 # What a block must print, where its exit code would not tell.
 PRINTS = {
     "api.md#detached-builds": '"image":"app"',
+    "builds.md#building-images": "COPY Makefile .\napp\n",
     "README.md#use": "1229 primes",
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
     "interpreter.md#the-code-interpreter": '"42"',

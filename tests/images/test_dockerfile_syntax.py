@@ -1,8 +1,10 @@
-"""A Dockerfile is read by Docker's rules, and what is not supported is refused by name and line."""
+"""A Dockerfile is read by Docker's rules, and a mistake is refused by name and line."""
+
+from platform import uname
 
 import pytest
 
-from harness.images import build, listing, refusal, shell
+from harness.images import ARCHITECTURE, assert_nothing_stored, build, listing, refusal, shell, succeed
 
 
 def settings(host, text: str | bytes) -> dict:
@@ -34,7 +36,7 @@ def settings(host, text: str | bytes) -> dict:
         ("ENV X=new V=$X", "x"),
         ('ENV S="a b=c"\nENV V=$S', "a b=c"),
         ("ARG A=arg\nENV V=$A", "arg"),
-        ("ARG X=arg\nENV V=$X", "x"),
+        ("ARG X=arg\nENV V=$X", "arg"),
         ("ARG A=${X}1\nARG B=${A}2\nENV V=$B", "x12"),
         ("ENV V=one\\\ntwo", "onetwo"),
         ('ENV V="one \\  \n  two"', "one   two"),
@@ -82,19 +84,32 @@ USER ${WHO:-app}:staff
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("ADD a /", "ADD"),
-        ('entrypoint ["sh"]', "ENTRYPOINT"),
-        ("VOLUME /data", "VOLUME"),
-        ("HEALTHCHECK CMD true", "HEALTHCHECK"),
-        ("ONBUILD RUN true", "ONBUILD"),
-        ("STOPSIGNAL SIGINT", "STOPSIGNAL"),
-        ("FROM base", "FROM"),
-        ("COPY --from=base /a /", "--from"),
         ("COPY --unheard-of a /", "--unheard-of"),
-        ("RUN --mount=type=cache,target=/c true", "--mount"),
-        ("RUN <<EOF\ntrue\nEOF", "here-document"),
-        ("RUN cat <<-'EOF' > /file\ntext\nEOF", "here-document"),
-        ("COPY <<EOF /file\ntext\nEOF", "here-document"),
+        ("COPY --chown a /", "--chown"),
+        ("COPY --chmod=u+q a /", "u+q"),
+        ("COPY --exclude=[ a /", "pattern"),
+        ("COPY --from=0 /a /", "stage"),
+        ("COPY --from=$X /a /", "variable"),
+        ("COPY https://example.test/a /", "ADD"),
+        ("ADD --checksum=sha256:00 https://example.test/a /", "SHA-256"),
+        ("ADD --checksum=sha256:00 a /", "URL"),
+        ("ADD git@example.test:a.git /", "SSH"),
+        ("RUN --mount=type=volume,target=/c true", "volume"),
+        ("RUN --mount=type=cache true", "target"),
+        ("RUN --mount=type=cache,tagret=$X true", "tagret"),
+        ("RUN --mount=type=ssh,required true", "SSH"),
+        ("RUN --network=bridge true", "bridge"),
+        ("RUN --security=insecure true", "insecure"),
+        ("RUN --device=gpu true", "--device"),
+        ("RUN <<EOF\ntrue", "here-document"),
+        ("ONBUILD FROM base", "FROM"),
+        ("HEALTHCHECK true", "HEALTHCHECK"),
+        ("HEALTHCHECK --interval=soon CMD true", "soon"),
+        ("STOPSIGNAL SIGNONE", "SIGNONE"),
+        ("EXPOSE http", "port"),
+        ("FROM base AS 2nd", "2nd"),
+        ("FROM --platform=windows/amd64 base", "windows"),
+        ("CMD [1]", "strings"),
         ("FETCH a", "FETCH"),
         ("RUN", "RUN"),
         ("COPY alone", "COPY"),
@@ -117,3 +132,35 @@ def test_a_line_is_refused_by_name_before_any_step_runs(caller, line, name):
 def test_a_dockerfile_must_start_from_an_image(caller, text):
     tree = caller.tree({"Dockerfile": text})
     assert "FROM" in refusal(caller, "image", "build", "-t", "refused", tree)
+
+
+@pytest.mark.parametrize(
+    "platform", [f"linux/{uname().machine}", f"Linux/{ARCHITECTURE}/v2", uname().machine, "${P}"]
+)
+def test_this_machines_platform_has_many_names(caller, platform):
+    text = f"ARG P=linux/{ARCHITECTURE}\nFROM --platform={platform} base\nENV A=1"
+    assert settings(caller, text)["envs"]["A"] == "1"
+
+
+def test_a_shift_in_the_shells_arithmetic_is_no_here_document(caller):
+    settings(caller, "FROM base\nRUN echo $((1 << 4)) > /out")
+    assert shell(caller, "built", "cat /out") == "16\n"
+
+
+def test_here_documents_and_ignore_files_from_windows_are_read(caller):
+    text = "\ufeffFROM base\nCOPY . /c\nRUN <<EOF\n#!/bin/sh\nls /c > /out\nEOF\n".replace("\n", "\r\n")
+    files = {"a.Dockerfile": text, "a.Dockerfile.dockerignore": "\ufeffa.*\r\nkey\r\n", "key": "", "kept": ""}
+    tree = caller.tree(files)
+    build(caller, tree, "-f", tree / "a.Dockerfile")
+    assert shell(caller, "built", "cat /out") == "kept\n"
+
+
+def test_a_check_lists_the_needed_steps_and_pulls_and_runs_nothing(empty):
+    text = "FROM absent AS a\nRUN false\nFROM absent AS b\nCOPY gone /\nFROM b AS c\nFROM a\nEXPOSE no\n"
+    tree = empty.tree({"Dockerfile": text})
+    done = succeed(empty, "image", "build", "--check", "--target=C", tree)
+    assert done.stdout == "FROM absent AS b\nCOPY gone /\nFROM b AS c\n"
+    assert "line 4" in done.stderr and "gone" in done.stderr
+    assert "line 7" in refusal(empty, "image", "build", "--check", tree)
+    assert "it has a, b, c" in refusal(empty, "image", "build", "--check", "--target=d", tree)
+    assert_nothing_stored(empty)

@@ -13,8 +13,12 @@ KIB, MIB = 1 << 10, 1 << 20
         (lambda size: "FROM scratch\nENV V=a\n#".ljust(size, "x"), MIB, "over 1 MiB"),
         (lambda size: "FROM scratch\nLABEL V " + "x" * size, 128 * KIB, "over 128 KiB"),
         (lambda depth: "FROM scratch\nENV V=" + "${U:-" * depth + "a" + "}" * depth, 16, "nested over 16"),
+        (lambda size: "FROM scratch\nENV V=${U#" + "a" * size + "}", 256, "over 256 bytes"),
+        (lambda count: f"FROM scratch\nENV V={'x' * 127 * KIB}" + "\nENV W=$V" * count, 31, "over 4 MiB"),
+        (lambda count: "FROM scratch\n" * count, 256, "over 256 stages"),
+        (lambda count: f"FROM host\nRUN {'--mount=type=tmpfs,target=/t ' * count}true", 64, "over 64 mounts"),
     ],
-    ids=["whole", "word", "nesting"],
+    ids=["whole", "word", "nesting", "pattern", "variables", "stages", "mounts"],
 )
 def test_a_dockerfile_is_built_up_to_each_limit(empty, text, most, words):
     build(empty, empty.tree({"Dockerfile": text(most)}))

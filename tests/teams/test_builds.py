@@ -210,3 +210,16 @@ def test_an_upload_address_ends_with_the_token_that_got_it(red, join):
         assert finish() == 401
     assert [put(colleague, address, b"files")[0] for address in (unused, filled, others)] == [404, 404, 200]
     wait_for(lambda: colleague.used()["disk_bytes"] == len(b"files"), "the revoked token's files to go")
+
+
+def test_a_cache_mount_is_one_workspaces_own_and_counts_against_its_quota(red, blue):
+    def use_cache(who: Member, command: str) -> str:
+        tree = who.host.tree({"Dockerfile": f"FROM host\nRUN --mount=type=cache,target=/c {command}\n"})
+        done = who.call("image", "build", "-t", "app", tree)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    use_cache(red, "head -c 3M /dev/urandom > /c/filler")
+    assert red.used()["disk_bytes"] > 3 * M
+    assert "filler" in use_cache(red, "ls /c")
+    assert "filler" not in use_cache(blue, "ls /c")

@@ -12,7 +12,7 @@ use arenite_protocol::Ids;
 use super::context::NOT_IN_CONTEXT;
 use super::fetch::{self, CHECKOUT, COMMIT_FILE};
 use super::place::{self, Placer, find_owner};
-use super::select::{Item, Member, Selector};
+use super::select::{Item, Member, Selector, Tally};
 use super::step_sandbox::{Setup, StepSandbox};
 use super::steps::{Steps, files_id};
 use super::tree::{ContextTree, ImageTree, Tree};
@@ -96,12 +96,13 @@ async fn open_image(steps: &Steps<'_>, image: &Image) -> Result<ImageTree> {
 }
 
 async fn gather(steps: &mut Steps<'_>, copy: &Copy, from: Option<&Image>) -> Result<Vec<Input>> {
+    let mut tally = Tally::default();
     if let Some(image) = from {
         let mut tree = open_image(steps, image).await?;
         let when_missing = format!("is not in {}", copy.from.as_deref().unwrap_or("the image"));
         let mut items = Vec::new();
         for source in &copy.sources {
-            items.extend(select(steps, &mut tree, copy, source, &when_missing).await?);
+            items.extend(select(steps, &mut tree, copy, &mut tally, source, &when_missing).await?);
         }
         return Ok(vec![Input { items, tree: Some(tree), ..Input::default() }]);
     }
@@ -123,7 +124,8 @@ async fn gather(steps: &mut Steps<'_>, copy: &Copy, from: Option<&Image>) -> Res
                 let image = fetch::clone(steps, repository, copy.checksum.as_deref()).await?;
                 let mut tree = open_image(steps, &image).await?;
                 let folder = Source::Path(format!("{CHECKOUT}{}", repository.folder).into());
-                let items = select(steps, &mut tree, copy, &folder, "is not in the repository").await?;
+                let items =
+                    select(steps, &mut tree, copy, &mut tally, &folder, "is not in the repository").await?;
                 Input {
                     items,
                     commit: Some(tree.text(COMMIT_FILE).await?),
@@ -133,7 +135,8 @@ async fn gather(steps: &mut Steps<'_>, copy: &Copy, from: Option<&Image>) -> Res
             }
             _ => {
                 let items =
-                    select(steps, &mut ContextTree(steps.files), copy, source, NOT_IN_CONTEXT).await?;
+                    select(steps, &mut ContextTree(steps.files), copy, &mut tally, source, NOT_IN_CONTEXT)
+                        .await?;
                 Input { items, unpacks: copy.unpacks_files, ..Input::default() }
             }
         });
@@ -146,10 +149,11 @@ async fn select(
     steps: &Steps<'_>,
     tree: &mut impl Tree,
     copy: &Copy,
+    tally: &mut Tally,
     source: &Source,
     when_missing: &str,
 ) -> Result<Vec<Item>> {
-    let mut selector = Selector { tree, copy, when_missing, has_deep_wildcards: steps.by_recipe };
+    let mut selector = Selector { tree, copy, tally, when_missing, has_deep_wildcards: steps.by_recipe };
     match source {
         Source::Pattern(pattern) => match selector.by_pattern(pattern).await? {
             items if items.is_empty() && steps.by_recipe => {

@@ -25,6 +25,9 @@ const CONTENT: &str = "/content";
 /// With more, a cache's layers are merged, which also drops what has been deleted from it.
 const MOST_CACHE_LAYERS: usize = 16;
 
+/// One may be mounted many times, and all have to fit in the request for the launch.
+const MOST_SECRET_BYTES: usize = 1 << 20;
+
 /// The images that a line's `from`s name.
 pub type Origins = BTreeMap<String, Image>;
 
@@ -97,6 +100,7 @@ pub async fn prepare(
     planned: Vec<Planned<'_>>,
 ) -> Result<Prepared> {
     let mut prepared = Prepared::default();
+    let mut secret_bytes = 0;
     for Planned { mount, files } in planned {
         let source = match (&mount.kind, files) {
             (MountKind::Cache { id, .. }, seed) => {
@@ -124,6 +128,10 @@ pub async fn prepare(
                         .insert(name.into(), OsStringExt::from_vec(value.cloned().unwrap_or_default()));
                 }
                 let Some(content) = value.cloned() else { continue };
+                secret_bytes += content.len();
+                if secret_bytes > MOST_SECRET_BYTES {
+                    return Err(Error::invalid("it mounts over 1 MiB of secrets"));
+                }
                 let owner = Ids { uid: mount.owner.0, gid: mount.owner.1 };
                 StepMountSource::File(MemoryFile { content, owner, mode: mount.mode.unwrap_or(0o400) })
             }

@@ -5,11 +5,33 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use arenite_common::{Error, Result};
-use arenite_image::dockerfile::{Copy, Filter, Node, Pattern, Verdict, clean, has_wildcards};
+use arenite_image::archive::MOST_PATH_BYTES;
+use arenite_image::dockerfile::{Copy, Filter, Node, NodeKind, Pattern, Verdict, clean, has_wildcards};
 
 use super::tree::{Tree, resolve};
 
-const MOST_MEMBERS: usize = 1_000_000;
+const MOST_FILES: usize = 1_000_000;
+
+/// How much one step has selected. Its sources may name the same files again and again.
+#[derive(Default)]
+pub struct Tally {
+    files: usize,
+    path_bytes: usize,
+}
+
+impl Tally {
+    fn add(&mut self, path: &Path, node: &Node) -> Result<()> {
+        self.files += 1;
+        self.path_bytes += path.as_os_str().len();
+        if let NodeKind::Link(target) = &node.kind {
+            self.path_bytes += target.as_os_str().len();
+        }
+        if self.files > MOST_FILES || self.path_bytes > MOST_PATH_BYTES {
+            return Err(Error::invalid("it copies over a million files, or 128 MiB of names"));
+        }
+        Ok(())
+    }
+}
 
 /// One file or folder that a source names. A folder stands for its content.
 pub struct Item {
@@ -38,6 +60,7 @@ impl Item {
 pub struct Selector<'a, T> {
     pub tree: &'a mut T,
     pub copy: &'a Copy,
+    pub tally: &'a mut Tally,
     /// Follows the name of a source that is not there.
     pub when_missing: &'a str,
     /// Whether `**` in a source stands for any number of folders.
@@ -83,6 +106,7 @@ impl<T: Tree> Selector<'_, T> {
 
     async fn item(&mut self, path: &Path, includes: Option<&Filter>) -> Result<Item> {
         let (real, node) = self.find(path).await?;
+        self.tally.add(&real, &node)?;
         let mut item = Item::new(path.file_name().unwrap_or_default(), node);
         if item.node.is_folder() {
             item.members = self.members(&real, includes).await?;
@@ -138,10 +162,8 @@ impl<T: Tree> Selector<'_, T> {
                 } else if !is_taken {
                     continue;
                 }
+                self.tally.add(&top.join(&path), &node)?;
                 members.push(Member { path, node, is_only_parent: !is_taken });
-            }
-            if members.len() > MOST_MEMBERS {
-                return Err(Error::invalid(format!("{top:?} has over a million files")));
             }
         }
         drop_needless_parents(&mut members);

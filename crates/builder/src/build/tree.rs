@@ -84,6 +84,8 @@ impl Tree for ContextTree<'_> {
     }
 
     async fn list(&mut self, folder: &Path) -> Result<Vec<(OsString, Node)>> {
+        // Nothing else here waits, and a large walk must notice a cancel.
+        tokio::task::yield_now().await;
         let folder = relative(folder);
         let own = self.0.below(folder).filter(|(path, _)| path.parent() == Some(folder));
         Ok(own

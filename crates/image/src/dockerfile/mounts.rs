@@ -43,6 +43,8 @@ pub enum MountKind {
     Ssh,
 }
 
+const LONGEST_TARGET: usize = 4095;
+
 const KEYS: &str = "type from source target ro rw id sharing required size mode uid gid env";
 
 /// Splits at the commas that lie outside double quotes.
@@ -173,10 +175,17 @@ impl Mount {
         if !has_place && (target.is_some() || !matches!(kind, MountKind::Secret { .. } | MountKind::Ssh)) {
             return Err("--mount needs a target other than /".into());
         }
+        if target.as_ref().is_some_and(|target| target.as_os_str().len() > LONGEST_TARGET) {
+            return Err(format!("a mount's target has over {LONGEST_TARGET} bytes"));
+        }
         let asked = values.switch("rw")?.or(values.switch("ro")?.map(|is_read_only| !is_read_only));
         Ok(Self {
             target,
-            is_writable: asked.unwrap_or(matches!(kind, MountKind::Cache { .. } | MountKind::Tmpfs { .. })),
+            is_writable: match kind {
+                MountKind::Bind { .. } => asked == Some(true),
+                MountKind::Cache { .. } | MountKind::Tmpfs { .. } => asked != Some(false),
+                MountKind::Secret { .. } | MountKind::Ssh => false,
+            },
             owner: (values.id("uid")?, values.id("gid")?),
             mode: values.parsed("mode", |text| u32::from_str_radix(text, 8).ok().map(|mode| mode & 0o777))?,
             kind,

@@ -11,6 +11,9 @@ use super::words::{MOST_BYTES, TOO_MUCH, Words};
 use super::work::{Copy, Network, Run, Work};
 use crate::Config;
 
+/// Of all three protocols.
+const MOST_PORTS: usize = 3 << 16;
+
 /// The values that an ARG can take.
 #[derive(Default)]
 pub struct Arguments {
@@ -60,6 +63,16 @@ fn add_to_set(set: &mut Vec<String>, members: Vec<String>) {
 
 /// Finds the mistakes of a line that no image and no variable's value could mend.
 pub(super) fn check(line: &Line) -> Result<(), String> {
+    if let Action::Expose(list) = &line.action {
+        let words = Words::without_values(line.escape);
+        for text in list {
+            let ports = words.one(text)?;
+            if !text.contains('$') {
+                ports.split_whitespace().try_for_each(|port| read_ports(port).map(drop))?;
+            }
+        }
+        return Ok(());
+    }
     if !line.text.contains('$') && !matches!(&line.action, Action::Copy(copy) if !copy.documents.is_empty()) {
         let (mut config, arguments) = (Config::default(), Arguments::default());
         return Scope::default().apply(line, &mut config, &arguments, "/any".as_ref()).map(drop);
@@ -69,7 +82,7 @@ pub(super) fn check(line: &Line) -> Result<(), String> {
     match &line.action {
         Action::Arg(pairs) => texts.extend(pairs.iter().filter_map(|(_, default)| default.clone())),
         Action::Env(pairs) | Action::Label(pairs) => drop(expand_pairs(pairs, &words)?),
-        Action::Expose(list) | Action::Volume(list) => texts.clone_from(list),
+        Action::Volume(list) => texts.clone_from(list),
         Action::Workdir(text) | Action::User(text) | Action::StopSignal(text) => texts.push(text.clone()),
         Action::Run(run) => {
             for mount in &run.mounts {
@@ -127,14 +140,15 @@ impl Scope {
             Action::Label(pairs) => config.labels.extend(expand_pairs(pairs, &words)?),
             Action::Maintainer(name) => drop(config.labels.insert("maintainer".into(), name.clone())),
             Action::Expose(list) => {
-                for port in words.each(list)?.join(" ").split_whitespace() {
-                    let ports = read_ports(port)?;
-                    self.bytes += ports.len() * size_of::<u64>();
-                    if self.bytes > MOST_BYTES {
-                        return Err("EXPOSE lists the same ports too many times".into());
+                let mut ports = Vec::new();
+                for text in words.each(list)?.join(" ").split_whitespace() {
+                    let (range, protocol) = read_ports(text)?;
+                    ports.extend(range.map(|port| format!("{port}/{protocol}")));
+                    if ports.len() > MOST_PORTS {
+                        return Err("EXPOSE lists more ports than there are".into());
                     }
-                    add_to_set(&mut config.exposed_ports, ports);
                 }
+                add_to_set(&mut config.exposed_ports, ports);
             }
             Action::Volume(list) => {
                 let paths: Vec<String> = words.each(list)?.iter().map(|path| path.trim().into()).collect();

@@ -1,5 +1,7 @@
 //! The small values of a Dockerfile: platforms, ports and signals.
 
+use std::ops::RangeInclusive;
+
 use arenite_common::units::parse_signal;
 
 use crate::ARCHITECTURE;
@@ -21,8 +23,8 @@ pub fn check_platform(platform: &str) -> Result<(), String> {
     }
 }
 
-/// Reads `80`, `53/udp`, `8000-8002` or `8080:80`. Gives each port as `80/tcp`.
-pub fn read_ports(text: &str) -> Result<Vec<String>, String> {
+/// Reads `80`, `53/udp`, `8000-8002` or `8080:80`. Gives the ports and their protocol.
+pub fn read_ports(text: &str) -> Result<(RangeInclusive<u16>, String), String> {
     let own = text.rsplit(':').next().unwrap_or_default().to_ascii_lowercase();
     let (range, protocol) = match own.split_once('/') {
         Some((range, protocol)) if !protocol.is_empty() => (range, protocol),
@@ -30,9 +32,7 @@ pub fn read_ports(text: &str) -> Result<Vec<String>, String> {
     };
     let (first, last) = range.split_once('-').unwrap_or((range, range));
     match (first.parse::<u16>(), last.parse::<u16>(), protocol) {
-        (Ok(first), Ok(last), "tcp" | "udp" | "sctp") if first <= last => {
-            Ok((first..=last).map(|port| format!("{port}/{protocol}")).collect())
-        }
+        (Ok(first), Ok(last), "tcp" | "udp" | "sctp") if first <= last => Ok((first..=last, protocol.into())),
         _ => Err(format!("{:?} is not a port; write one such as 80 or 53/udp", format!("{text:.80}"))),
     }
 }

@@ -1,5 +1,6 @@
 //! Carries out a plan's steps, in the child's own mount namespace.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::fs;
 use std::io::{self, Write};
@@ -23,7 +24,7 @@ use crate::{MemoryFile, Script};
 
 pub fn apply(steps: &[Step], id_maps: &[OwnedFd], tell_launcher: impl Fn(Launch)) -> Result<(), BootFailure> {
     process::umask(Mode::empty());
-    Builder { id_maps, tell_launcher: &tell_launcher }.all(steps)
+    Builder { id_maps, tell_launcher: &tell_launcher, reported_bytes: Cell::new(0) }.all(steps)
 }
 
 /// Makes a mount of the staging folder the root, and lets go of the host's mounts.
@@ -37,6 +38,7 @@ pub fn pivot_root(root: &str) -> io::Result<()> {
 struct Builder<'a> {
     id_maps: &'a [OwnedFd],
     tell_launcher: &'a dyn Fn(Launch),
+    reported_bytes: Cell<usize>,
 }
 
 impl Builder<'_> {
@@ -98,11 +100,7 @@ impl Builder<'_> {
                 .and_then(|tree| self.bind(tree, &staged(at), *flags, None, true))
                 .map_err(|cause| io::Error::other(arenite_common::plain(&cause))),
             Step::MemoryFile(path, file) => write_memory_file(path, file),
-            Step::ReportAdded { path, bytes } => missing_parts(path).map(|missing| {
-                for path in missing {
-                    (self.tell_launcher)(Launch::Adding { path, bytes: *bytes });
-                }
-            }),
+            Step::ReportAdded { path, bytes } => self.report_added(path, *bytes),
             Step::CheckExecutable(path) => {
                 rustix::fs::accessat(CWD, path, rustix::fs::Access::EXEC_OK, AtFlags::EACCESS)
                     .map_err(Into::into)
@@ -137,6 +135,19 @@ impl Builder<'_> {
             };
             BootFailure { step, cause, file_system }
         })
+    }
+
+    fn report_added(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        // The launcher reads the reports only later, so they have to fit in its socket.
+        const MOST_BYTES: usize = 64 << 10;
+        for path in missing_parts(path)? {
+            self.reported_bytes.set(self.reported_bytes.get() + path.as_os_str().len() + 16);
+            if self.reported_bytes.get() > MOST_BYTES {
+                return Err(io::Error::other("the mounts' targets lie too deep"));
+            }
+            (self.tell_launcher)(Launch::Adding { path, bytes });
+        }
+        Ok(())
     }
 
     fn bind(
