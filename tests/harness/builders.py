@@ -14,7 +14,7 @@ from .docker import Engine
 from .host import Host
 from .images import Image, busybox, file, listing, shell, tar
 
-# The results of a recent BuildKit, which scripts/compare_buildkit.py writes.
+# The results of a recent BuildKit, which tests/compare_buildkit.py writes.
 RECORD = REPOSITORY / "tests/images/buildkit_results.json"
 
 # Every case has these files, and the links and modes that `write_context` adds.

@@ -16,8 +16,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-
 from harness import Host, variant, wait_for
 from harness.builders import FAILED, RECORD, Case, Outcome, base_image, build_with_arenite, outcome_of_saved
 from harness.dockerfile_cases import CLASSIC, RECENT
