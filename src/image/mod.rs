@@ -4,7 +4,6 @@ mod build_request;
 mod list;
 mod local;
 mod options;
-mod progress;
 mod remote;
 pub mod resolve;
 

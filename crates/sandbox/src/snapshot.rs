@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use arenite_common::{Error, ErrorKind, Result, blocking, on_disk};
+use arenite_image::owners::LayerOwners;
 use arenite_image::store::{LayerDraft, Staging, Store};
 use arenite_image::tree::{Copied, Copying, History, Origin};
 use arenite_image::{Image, Layer, MOST_LAYERS};
@@ -27,6 +28,7 @@ pub struct PendingSnapshot {
     leave_out: Vec<AddedPath>,
     begin: Task,
     draft: LayerDraft,
+    owners: LayerOwners,
     history_file: Option<PathBuf>,
     copied: Option<Copied>,
 }
@@ -67,8 +69,20 @@ impl PendingSnapshot {
             reserve: disk.reserve(),
         });
         let parts = written_parts(facts, folders, image.on_host);
+        let owners = owners_of(facts);
         let leave_out = facts.added.clone();
-        Ok(Self { worker: None, staging, image, parts, leave_out, begin, draft, history_file, copied: None })
+        Ok(Self {
+            worker: None,
+            staging,
+            image,
+            parts,
+            leave_out,
+            begin,
+            draft,
+            owners,
+            history_file,
+            copied: None,
+        })
     }
 
     /// For a build's step: takes only the changes to one of its mounts. The base is then that mount's image.
@@ -110,6 +124,7 @@ impl PendingSnapshot {
         let Copied { history, new_layer, bytes } =
             self.copied.take().ok_or_else(|| ErrorKind::Internal.error("the files have not been copied"))?;
         if let Some(layer) = new_layer.clone() {
+            on_disk(|| self.owners.write(self.draft.folder()))?;
             let with_listing = self.history_file.is_some();
             let leave_out = std::mem::take(&mut self.leave_out);
             let task = Task::FinishCopy { layer, on_host: self.image.on_host, with_listing, leave_out };
@@ -128,6 +143,17 @@ impl PendingSnapshot {
         })
         .await
     }
+}
+
+fn owners_of(facts: &Facts) -> LayerOwners {
+    let user = facts.layout.user;
+    let mut owners = LayerOwners::default();
+    owners.note(user.uid);
+    owners.note(user.gid);
+    if facts.one_id {
+        owners.sole_owner = Some((user.uid, user.gid));
+    }
+    owners
 }
 
 /// The sandbox's history, as far as its layers are still stored.
