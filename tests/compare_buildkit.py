@@ -76,23 +76,8 @@ def random_case(rng: random.Random) -> Case:
     """Tries patterns in an ignore file, in COPY and in variables."""
 
     def pattern() -> str:
-        names = [
-            "*",
-            "**",
-            "dir",
-            "dir",
-            "sub",
-            "*.txt",
-            "**.txt",
-            "?.*",
-            "f.txt",
-            "*.key",
-            "[a-e]*",
-            "[^a]*",
-            "d**",
-            ".env",
-            "e",
-        ]
+        names = ["*", "**", "dir", "dir", "sub", "*.txt", "**.txt", "?.*", "f.txt", "*.key"]
+        names += ["[a-e]*", "[^a]*", "d**", ".env", "e"]
         return "/".join(rng.choices(names, k=rng.choice([1, 1, 2, 2, 3])))
 
     def rules() -> list[str]:

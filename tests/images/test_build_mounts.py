@@ -222,3 +222,19 @@ def test_a_secret_that_cannot_be_read_is_refused(caller, spec, cause):
 def test_mount_points_that_lie_very_deep_are_refused_at_once(caller):
     tree = context(caller, "FROM base", f"RUN --mount=type=tmpfs,target={'/a' * 2000} true")
     assert "too deep" in refusal(caller, "image", "build", "-t", "no", tree)
+
+
+@pytest.mark.also_on("native-delegated")
+def test_a_user_with_a_high_id_owns_what_is_given_to_it(native):
+    lines = ["FROM base", "COPY --chown=1000670000:70000 big /d/", "ADD a.tar /d/", "USER 1000670000:70000"]
+    lines += ["WORKDIR /d/w", f"RUN {CACHE},uid=1000670000 touch /cache/a own"]
+    files = {"big": "x" * 600_000, "a.tar": tar(file("packed", uid=1000670000, gid=70000))}
+    build(native, context(native, *lines, files=files))
+    found = shell(native, "built", "stat -c %u:%g /d /d/big /d/packed . own | uniq; wc -c < /d/big")
+    assert found == "1000670000:70000\n600000\n"
+
+
+def test_a_copy_past_the_disk_limit_fails_and_says_why(caller):
+    tree = context(caller, "FROM base", "COPY . /c", files={str(name): "x" * 200_000 for name in range(100)})
+    said = refusal(caller, "image", "build", "-t", "no", "--disk=8M", tree)
+    assert "space" in said or "disk" in said

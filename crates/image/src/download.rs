@@ -10,7 +10,7 @@ use reqwest::header::{LAST_MODIFIED, LOCATION};
 use reqwest::{Client, Response, Url, redirect};
 
 use crate::error::refused;
-use crate::oci::{CheckedResolver, Firewall};
+use crate::oci::{CheckedResolver, Firewall, tls};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -44,20 +44,17 @@ pub fn file_name(url: &str) -> io::Result<String> {
 
 impl Download {
     pub async fn start(url: &str, firewall: Arc<dyn Firewall>) -> io::Result<Self> {
-        #[allow(deprecated, reason = "unlike the other provider, ring needs no cmake")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let resolver = Arc::new(CheckedResolver::new(firewall));
-        let builder = || {
-            Client::builder()
-                .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirect::Policy::none())
-                .connect_timeout(Duration::from_secs(15))
-                .read_timeout(Duration::from_secs(60))
-                .no_proxy()
-                .dns_resolver(resolver.clone())
-        };
-        // A machine with no authorities can still use plain HTTP.
-        let client = builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(explain)?;
+        let client = Client::builder()
+            .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .tls_backend_preconfigured(tls::client_config(None)?)
+            .connect_timeout(Duration::from_secs(15))
+            .read_timeout(Duration::from_secs(60))
+            .no_proxy()
+            .dns_resolver(resolver.clone())
+            .build()
+            .map_err(explain)?;
         let mut url = parse(url)?;
         for _ in 0..=MOST_REDIRECTS {
             resolver.check(&url).await?;

@@ -1,14 +1,15 @@
 //! Writes what a COPY has selected into the step's sandbox.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use arenite_common::{Error, Result};
+use arenite_common::{Error, Result, on_disk};
 use arenite_image::accounts;
 use arenite_image::dockerfile::{Chmod, Content, Copy, Node, NodeKind};
-use arenite_protocol::{FileTime, Ids, WriteOptions};
+use arenite_image::owners::{HIGHEST_STORED_ID, stored_id};
+use arenite_protocol::{CHUNK, FileTime, Ids, WriteOptions};
 use arenite_sandbox::Files;
-use tokio::task::block_in_place;
 
 use super::select::{Item, Member};
 use super::tree::{ImageTree, Tree, is_arenites_own, resolve};
@@ -17,6 +18,22 @@ const FOLDER_MODE: u32 = 0o755;
 
 fn time_of(node: &Node) -> FileTime {
     FileTime { seconds: node.modified.0, nanos: node.modified.1 }
+}
+
+/// An id above 65534 works only in a sandbox whose image names it. Elsewhere the file gets the id that stands for it.
+async fn set_owner_and_mode(files: &mut Files, path: &Path, owner: Ids, mode: u32) -> Result<()> {
+    if !is_stored_as_it_is(owner) {
+        for uid in [stored_id(owner.uid), owner.uid] {
+            for gid in [stored_id(owner.gid), owner.gid] {
+                files.change(path, Ids { uid, gid }, None).await?;
+            }
+        }
+    }
+    files.change(path, owner, Some(mode)).await
+}
+
+fn is_stored_as_it_is(owner: Ids) -> bool {
+    owner.uid.max(owner.gid) <= HIGHEST_STORED_ID
 }
 
 /// Reads `USER` or `USER:GROUP`. As with Docker, a number alone stands for the group too. A bare step has only the
@@ -48,7 +65,7 @@ pub async fn make_folders(tree: &mut ImageTree, folder: &Path, owner: Ids, mode:
     }
     for path in missing.into_iter().rev() {
         tree.files.make_dir(path, false).await?;
-        tree.files.change(path, owner, Some(mode)).await?;
+        set_owner_and_mode(&mut tree.files, path, owner, mode).await?;
     }
     Ok(real)
 }
@@ -144,7 +161,7 @@ impl<'a> Placer<'a> {
                     self.tree.files.remove(&reached, false).await?;
                     self.tree.files.make_dir(&reached, false).await?;
                 }
-                self.tree.files.change(&reached, owner, Some(mode)).await?;
+                set_owner_and_mode(&mut self.tree.files, &reached, owner, mode).await?;
             }
         }
         Ok(reached)
@@ -163,7 +180,7 @@ impl<'a> Placer<'a> {
         let is_new = match existing {
             Some(folder) if folder.is_folder() && member.is_only_parent && !self.copy.link => {
                 let owner = Ids { uid: folder.owner.0, gid: folder.owner.1 };
-                files.change(path, owner, Some(member.node.mode)).await?;
+                set_owner_and_mode(files, path, owner, member.node.mode).await?;
                 return Ok(false);
             }
             Some(folder) if folder.is_folder() => false,
@@ -185,7 +202,8 @@ impl<'a> Placer<'a> {
             files.make_dir(path, true).await?;
         }
         self.own_folders.insert(path.into());
-        self.set_owner_and_mode(path, &member.node, mode).await?;
+        let (owner, mode) = self.owner_and_mode(&member.node, mode);
+        set_owner_and_mode(&mut self.tree.files, path, owner, mode).await?;
         Ok(is_new)
     }
 
@@ -197,6 +215,7 @@ impl<'a> Placer<'a> {
         mode: Option<&Chmod>,
         source: Option<&mut Files>,
     ) -> Result<()> {
+        let (owner, mode) = self.owner_and_mode(node, mode);
         let files = &mut self.tree.files;
         match &node.kind {
             NodeKind::Folder => {}
@@ -212,42 +231,73 @@ impl<'a> Placer<'a> {
                 {
                     return Ok(());
                 }
-                write_content(files, path, content, time_of(node), source).await?;
                 if let Some(identity) = identity {
                     self.first_names.insert(*identity, path.into());
                 }
+                let options =
+                    WriteOptions { overwrite: true, mode: Some(mode), modified: Some(time_of(node)) };
+                let mut reader = Reader::open(content, source).await?;
+                let first = reader.next_chunk().await?;
+                let mut next = reader.next_chunk().await?;
+                // Most files are small, and their time goes into waiting for answers.
+                if next.is_empty() && is_stored_as_it_is(owner) {
+                    return files.put_at_once(path, options, &first, owner).await;
+                }
+                files.create(path, options).await?;
+                files.append(&first).await?;
+                while !next.is_empty() {
+                    files.append(&next).await?;
+                    next = reader.next_chunk().await?;
+                }
+                files.commit().await?;
             }
         }
-        self.set_owner_and_mode(path, node, mode).await
+        set_owner_and_mode(files, path, owner, mode).await
     }
 
-    async fn set_owner_and_mode(&mut self, path: &Path, node: &Node, mode: Option<&Chmod>) -> Result<()> {
+    fn owner_and_mode(&self, node: &Node, mode: Option<&Chmod>) -> (Ids, u32) {
         let owner = self.owner.unwrap_or(Ids { uid: node.owner.0, gid: node.owner.1 });
-        let mode = mode.map_or(node.mode, |change| change.apply(node.mode, node.is_folder()));
-        self.tree.files.change(path, owner, Some(mode)).await
+        (owner, mode.map_or(node.mode, |change| change.apply(node.mode, node.is_folder())))
     }
 }
 
-async fn write_content(
-    files: &mut Files,
-    path: &Path,
-    content: &Content,
-    modified: FileTime,
-    source: Option<&mut Files>,
-) -> Result<()> {
-    let options = WriteOptions { overwrite: true, mode: Some(0o600), modified: Some(modified) };
-    match (content, source) {
-        (Content::OnHost(extent), _) => files.put(path, options, block_in_place(|| extent.open())).await,
-        (Content::Text(text), _) => files.put(path, options, Ok(text.as_bytes())).await,
-        (Content::InSandbox(from), Some(source)) => {
-            let size = source.open(from).await?.size;
-            source.read(0, size).await?;
-            files.create(path, options).await?;
-            while let Some(chunk) = source.next_chunk().await? {
-                files.append(&chunk).await?;
+/// Gives a file's content.
+enum Reader<'a> {
+    OnHost(Box<dyn Read + Send + 'a>),
+    InSandbox(&'a mut Files),
+    Ended,
+}
+
+impl<'a> Reader<'a> {
+    async fn open(content: &'a Content, source: Option<&'a mut Files>) -> Result<Self> {
+        match (content, source) {
+            (Content::OnHost(extent), _) => match on_disk(|| extent.open()) {
+                Ok(file) => Ok(Self::OnHost(Box::new(file))),
+                Err(error) => Err(error.during("read a file of the context")),
+            },
+            (Content::Text(text), _) => Ok(Self::OnHost(Box::new(text.as_bytes()))),
+            (Content::InSandbox { path, len }, Some(source)) => {
+                source.open_and_read(path, *len).await?;
+                Ok(Self::InSandbox(source))
             }
-            files.commit().await.map(drop)
+            (Content::InSandbox { path, .. }, None) => unreachable!("{path:?} was selected in a sandbox"),
         }
-        (Content::InSandbox(from), None) => unreachable!("{from:?} was selected in a sandbox"),
+    }
+
+    /// Empty at the end.
+    async fn next_chunk(&mut self) -> Result<Vec<u8>> {
+        let mut chunk = Vec::new();
+        let has_ended = match self {
+            Self::OnHost(file) => on_disk(|| file.take(CHUNK as u64).read_to_end(&mut chunk))? < CHUNK,
+            Self::InSandbox(source) => {
+                chunk = source.next_chunk().await?.unwrap_or_default();
+                chunk.is_empty()
+            }
+            Self::Ended => true,
+        };
+        if has_ended {
+            *self = Self::Ended;
+        }
+        Ok(chunk)
     }
 }

@@ -109,7 +109,7 @@ fn node_of_info(path: &Path, info: FileInfo) -> Result<Option<Node>> {
         FileKind::File => {
             // Inode numbers alone may repeat across mounts.
             let identity = Some([info.inode, info.size, info.changed.nanos.into()]);
-            NodeKind::File { content: Content::InSandbox(path.into()), identity }
+            NodeKind::File { content: Content::InSandbox { path: path.into(), len: info.size }, identity }
         }
         FileKind::Symlink => {
             NodeKind::Link(OsStr::from_bytes(&info.link_target.ok_or_else(unreadable)?).into())

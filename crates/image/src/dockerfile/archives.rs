@@ -8,9 +8,10 @@ use std::path::PathBuf;
 
 use tar::EntryType;
 
-use super::node::{Content, HIGHEST_ID, Node, NodeKind};
+use super::node::{Content, Node, NodeKind};
 use crate::archive::{self, Extent};
 use crate::error::refused;
+use crate::owners::HIGHEST_STORED_ID;
 
 const MOST_ENTRIES: usize = 1_000_000;
 
@@ -79,7 +80,7 @@ pub fn list(file: &Extent) -> io::Result<BTreeMap<PathBuf, Node>> {
             EntryType::Fifo => NodeKind::Fifo,
             _ => return Ok(true),
         };
-        let id = |id: io::Result<u64>| id.unwrap_or(0).min(HIGHEST_ID.into()) as u32;
+        let id = |id: io::Result<u64>| u32::try_from(id.unwrap_or(0)).unwrap_or(HIGHEST_STORED_ID);
         let node = Node {
             kind,
             mode: header.mode().map_err(archive::damaged)? & 0o7777,

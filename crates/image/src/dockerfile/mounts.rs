@@ -104,7 +104,7 @@ impl Values {
 
     fn id(&self, key: &str) -> Result<u32, String> {
         let id = self.parsed(key, |text| text.parse::<u32>().ok())?;
-        Ok(id.unwrap_or(0).min(super::node::HIGHEST_ID))
+        Ok(id.unwrap_or(0))
     }
 
     fn refuse(&self, kind: &str, keys: &[&str]) -> Result<(), String> {

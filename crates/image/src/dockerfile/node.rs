@@ -4,9 +4,6 @@ use std::path::PathBuf;
 
 use crate::archive::Extent;
 
-/// Of the users and groups that a sandbox has.
-pub(super) const HIGHEST_ID: u32 = 65_534;
-
 #[derive(Clone, Debug)]
 pub struct Node {
     pub kind: NodeKind,
@@ -32,7 +29,10 @@ pub enum NodeKind {
 pub enum Content {
     OnHost(Extent),
     /// At this path in the sandbox that shows the source.
-    InSandbox(PathBuf),
+    InSandbox {
+        path: PathBuf,
+        len: u64,
+    },
     Text(String),
 }
 

@@ -177,7 +177,7 @@ impl Plan {
     }
 
     /// The id of root inside, in the namespace that the steps run in.
-    pub(super) fn root_id(inputs: &PlanInputs<'_>) -> u32 {
+    fn root_id(inputs: &PlanInputs<'_>) -> u32 {
         inputs.block.map_or(0, |block| block.first)
     }
 

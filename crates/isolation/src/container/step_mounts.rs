@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use arenite_image::Layer;
+use arenite_image::owners::stored_id;
 use arenite_image::store::layer_files;
 
 use super::inputs::PlanInputs;
@@ -27,8 +28,10 @@ pub fn add_steps(plan: &mut Plan, inputs: &PlanInputs<'_>) {
             }
             StepMountSource::File(file) => {
                 let mut owner = file.owner;
-                owner.uid += Plan::root_id(inputs);
-                owner.gid += Plan::root_id(inputs);
+                if let Some(block) = inputs.block {
+                    owner.uid = block.first + stored_id(owner.uid);
+                    owner.gid = block.first + stored_id(owner.gid);
+                }
                 plan.steps.push(Step::MemoryFile(within.join("file"), MemoryFile { owner, ..file.clone() }));
                 "file".into()
             }

@@ -242,6 +242,34 @@ impl Files {
         Ok(())
     }
 
+    /// Writes a small file and sets its owner, in one exchange. After an error, no other request may follow.
+    pub async fn put_at_once(
+        &mut self,
+        path: &Path,
+        options: WriteOptions,
+        content: &[u8],
+        owner: Ids,
+    ) -> Result<()> {
+        self.begin("write", path, FileRequest::Write { path: bytes(path), options }).await?;
+        let send_rest = async {
+            self.append(content).await?;
+            self.connection.send(&FileRequest::Commit).await?;
+            self.connection.send(&FileRequest::Change { path: bytes(path), owner, mode: options.mode }).await
+        };
+        if let Err(error) = send_rest.await {
+            // An agent that hangs up says why after its answer to the first request.
+            if error.kind == ErrorKind::Interrupted {
+                self.connection.receive().await?;
+            }
+            return Err(error);
+        }
+        self.connection.receive_done().await?;
+        if !matches!(self.connection.receive().await?, Reply::Written { .. }) {
+            return Err(self.connection.malformed_reply());
+        }
+        self.connection.receive_done().await
+    }
+
     pub async fn change(&mut self, path: &Path, owner: Ids, mode: Option<u32>) -> Result<()> {
         self.call("set the owner of", path, FileRequest::Change { path: bytes(path), owner, mode }).await
     }
@@ -255,6 +283,13 @@ impl Files {
     /// Begins to read the open file. The bytes come from [`Self::next_chunk`].
     pub async fn read(&mut self, offset: u64, len: u64) -> Result<()> {
         self.connection.send(&FileRequest::Read { offset, len }).await
+    }
+
+    /// As [`Self::open`] and [`Self::read`], in one exchange. After an error, no other request may follow.
+    pub async fn open_and_read(&mut self, path: &Path, len: u64) -> Result<()> {
+        self.begin("read", path, FileRequest::Open { path: bytes(path) }).await?;
+        self.read(0, len).await?;
+        self.one_entry().await.map(drop)
     }
 
     /// The content of the open file, or `None` if it is longer than `limit`.
