@@ -27,6 +27,14 @@ UNUSED_PLUGINS = [
     *(f"io.containerd.snapshotter.v1.{name}" for name in ("aufs", "btrfs", "devmapper", "zfs")),
 ]
 
+# BuildKit takes a relative cgroup for one at the top of the hierarchy. This makes it relative again.
+RUNC_FOR_BUILDKIT = """#!/bin/sh
+for word; do
+    [ -f "$word/config.json" ] && sed -i 's|"cgroupsPath":"/|"cgroupsPath":"|' "$word/config.json"
+done
+exec RUNC "$@"
+"""
+
 
 def _own_cgroups() -> Iterator[tuple[Path, Path]]:
     """For every hierarchy, also those that arenite does not use: this process's cgroup, as a
@@ -43,14 +51,15 @@ def _own_cgroups() -> Iterator[tuple[Path, Path]]:
 
 class Engine:
     """It has its own mounts, and its own network unless it is given one. It can bind any folder of the
-    machine outside /run. While it lasts, every user may use it, as if in the group `docker`."""
+    machine outside /run. While it lasts, every user may use it, as if in the group `docker`.
+    Only one made with `builds` may be asked to run BuildKit."""
 
-    def __init__(self, network: Namespace | None = None):
+    def __init__(self, network: Namespace | None = None, builds: bool = False):
         need(IS_ROOT, "root, to start dockerd")
         need(bool(parents()), "a cgroup for dockerd")
         need("dockerd", "docker.io")
         need("containerd")
-        self.network = network
+        self.network, self.builds = network, builds
 
     def __enter__(self) -> "Engine":
         with contextlib.ExitStack() as undo:
@@ -95,6 +104,15 @@ class Engine:
 
         wait_for(gone, "the containers' cgroups to empty")
 
+    def _search_path(self) -> str:
+        if not self.builds or self.enclosure.version != 1:
+            return SYSTEM_PATH
+        wrapper = self.folder / "bin/runc"
+        wrapper.parent.mkdir()
+        wrapper.write_text(RUNC_FOR_BUILDKIT.replace("RUNC", need("runc")))
+        wrapper.chmod(0o755)
+        return f"{wrapper.parent}:{SYSTEM_PATH}"
+
     def _start(self) -> None:
         (self.folder / "daemon.json").write_text("{}")
         (self.folder / "containerd.toml").write_text(f"version = 2\ndisabled_plugins = {UNUSED_PLUGINS}\n")
@@ -119,7 +137,7 @@ class Engine:
         with self.log.open("w") as log, self.network.entered() if self.network else contextlib.nullcontext():
             self.process = process = subprocess.Popen(
                 [*words, "/bin/sh", "-ec", "\n".join(steps)],
-                env={"PATH": SYSTEM_PATH, "HOME": str(self.folder)},
+                env={"PATH": self._search_path(), "HOME": str(self.folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

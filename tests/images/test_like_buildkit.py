@@ -7,7 +7,7 @@ import pytest
 
 from harness import Host, variant
 from harness.builders import FAILED, RECORD, base_image, build_with_arenite, build_with_docker, load_base
-from harness.docker import Engine, engine
+from harness.docker import Engine
 from harness.dockerfile_cases import CLASSIC, RECENT
 from harness.images import store
 
@@ -20,9 +20,10 @@ def root(island) -> Iterator[Host]:
 
 
 @pytest.fixture(scope="module")
-def docker() -> Engine:
-    load_base(engine())
-    return engine()
+def docker() -> Iterator[Engine]:
+    with Engine(builds=True) as engine:
+        load_base(engine)
+        yield engine
 
 
 @pytest.mark.parametrize("name", CLASSIC)
