@@ -84,6 +84,8 @@ impl Tree for ContextTree<'_> {
     }
 
     async fn list(&mut self, folder: &Path) -> Result<Vec<(OsString, Node)>> {
+        // Nothing else here waits, and a large walk must notice a cancel.
+        tokio::task::yield_now().await;
         let folder = relative(folder);
         let own = self.0.below(folder).filter(|(path, _)| path.parent() == Some(folder));
         Ok(own
@@ -107,7 +109,7 @@ fn node_of_info(path: &Path, info: FileInfo) -> Result<Option<Node>> {
         FileKind::File => {
             // Inode numbers alone may repeat across mounts.
             let identity = Some([info.inode, info.size, info.changed.nanos.into()]);
-            NodeKind::File { content: Content::InSandbox(path.into()), identity }
+            NodeKind::File { content: Content::InSandbox { path: path.into(), len: info.size }, identity }
         }
         FileKind::Symlink => {
             NodeKind::Link(OsStr::from_bytes(&info.link_target.ok_or_else(unreadable)?).into())
