@@ -315,6 +315,24 @@ def test_a_home_under_the_hosts_usr_is_kept_and_saved(served):
     assert run(served, "copy", "echo $HOME; cat ~/note; touch ~/note") == "/usr/src/web\nkept\n"
 
 
+def test_a_home_that_an_earlier_format_moved_out_of_usr_keeps_its_files(served):
+    passwd = file("etc/passwd", "web:x:77:77::/usr/src/web:/bin/sh\n")
+    served.output(
+        "create",
+        "old",
+        "--keep",
+        "home",
+        "--image",
+        store(served.host, "old", busybox(layer(passwd), User="web")),
+    )
+    run(served, "old", "echo kept > ~/note")
+    served.output("stop", "old")
+    [note] = served.host.data_dir.glob("**/root/usr/src/web/note")
+    (note.parents[3] / "home").mkdir()
+    note.parent.rename(note.parents[3] / "home/77")
+    assert run(served, "old", "echo $HOME; cat ~/note") == "/home/77\nkept\n"
+
+
 def test_a_cut_or_damaged_archive_is_refused_and_leaves_nothing(caller, empty):
     whole = saved(
         caller, "image", "save", store(caller, "app", busybox(*LAYERS, Env=["A=flipped"]))

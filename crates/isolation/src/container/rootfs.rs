@@ -4,10 +4,11 @@ use arenite_image::owners::{HighIds, LayerOwners, stored_id};
 use arenite_image::store::layer_files;
 use arenite_image::{HostImage, Layer, View};
 use arenite_protocol::Ids;
+use rustix::fs::AtFlags;
 
-use crate::Spec;
 use crate::error::{Context, Error};
 use crate::user_setup::{ImageAccounts, UserSetup};
+use crate::{Area, LaunchMode, Spec};
 
 /// Without this, apt fails where it cannot become a user of its own.
 const APT_SETTING: &str = "etc/apt/apt.conf.d/90arenite-one-id";
@@ -51,11 +52,26 @@ impl Rootfs {
             ImageAccounts::read(image, |path| Ok::<_, Error>(view.text(path)), |path| view.has(path))?;
         let tables = accounts.tables.clone();
         let mut user_setup = UserSetup::of(spec, image, accounts)?;
+        keep_stored_home(spec, &mut user_setup);
         let high_ids = map_high_ids(&mut user_setup, &tables, &owners);
         if one_id && !image.on_host && view.has("etc/apt/apt.conf.d") && !view.has(APT_SETTING) {
             user_setup.additions.push((APT_SETTING, "APT::Sandbox::User \"root\";\n".into()));
         }
         Ok(Self { host, layers, user_setup, callers_id: image.callers_id, high_ids })
+    }
+}
+
+/// Before data format 5, a home under `/usr` was put at `/home/UID`. A sandbox that has stored files there keeps it.
+fn keep_stored_home(spec: &Spec, setup: &mut UserSetup) {
+    let LaunchMode::Detached { home: Some(area) } = &spec.mode else { return };
+    if !setup.user.home.starts_with("/usr") {
+        return;
+    }
+    let earlier = format!("/home/{}", setup.user.uid);
+    let stored = format!("{}{earlier}", Area::ROOT_UPPER);
+    if area.open().is_ok_and(|top| rustix::fs::statat(top, stored, AtFlags::SYMLINK_NOFOLLOW).is_ok()) {
+        setup.user.home = earlier.into();
+        setup.layout.home = setup.user.home.clone();
     }
 }
 
