@@ -30,12 +30,12 @@ pub struct HostResourceOptions {
 
 #[derive(Args)]
 pub struct ProjectOptions {
-    /// Work in a throwaway overlay of this folder, at its own path
+    /// Work in an overlay of this folder, at its own path; the real one never changes
     #[arg(long, value_name = "DIR")]
-    project: Option<PathBuf>,
+    pub project: Option<PathBuf>,
     /// Show the project's files that look like secrets: all, or those at PATH
     #[arg(long, value_name = "PATH", num_args = 0..=1, require_equals = true, default_missing_value = ".", requires = "project")]
-    include_secrets: Vec<PathBuf>,
+    pub include_secrets: Vec<PathBuf>,
 }
 
 impl ProjectOptions {

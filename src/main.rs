@@ -24,7 +24,7 @@ mod usage;
 use std::process::ExitCode;
 
 use arenite_project::packages::installer;
-use arenite_project::{diff, warm};
+use arenite_project::{diff, filter_sandbox, warm};
 use arenite_sandbox::{launcher, worker};
 use clap::{CommandFactory, Parser};
 
@@ -62,6 +62,7 @@ fn main() -> ExitCode {
     match std::env::args_os().next().unwrap_or_default().to_str() {
         Some(worker::NAME) => return ExitCode::from(u8::from(worker::main().is_err())),
         Some(diff::NAME) => return ExitCode::from(u8::from(diff::main().is_err())),
+        Some(filter_sandbox::NAME) => return ExitCode::from(u8::from(filter_sandbox::main().is_err())),
         Some(installer::NAME) => return ExitCode::from(u8::from(installer::main().is_err())),
         Some(warm::NAME) => return ExitCode::from(u8::from(warm::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),

@@ -65,11 +65,6 @@ pub fn main(options: Options) -> Result<u8> {
     let scratch = Scratch::new(&data)?;
     let usual = BackendChoice::or_from_environment(options.backend)?.and_then(|choice| choice.0);
     let project = options.project.open(&data)?;
-    if let Some(project) = &project
-        && let Some(note) = project.note(&project.hidden())
-    {
-        streams::warn(note);
-    }
     let private = &options.operator.allow_private;
     let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
     let config = NodeConfig {

@@ -3,6 +3,7 @@
 mod api;
 mod commands;
 mod copy;
+mod diff;
 pub mod each;
 mod events;
 mod exec;
@@ -64,6 +65,8 @@ pub enum Command {
     Kill(commands::Kill),
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Options),
+    /// Print what a sandbox has changed in its project, as a patch for `git apply`
+    Diff(diff::Diff),
     /// Reach a port in a sandbox from this machine's loopback
     Forward(forward::Options),
     /// Make sandboxes with the files and memory of one, and print their names
@@ -102,6 +105,7 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Logs(options) => options.run(api).await,
         Command::Kill(options) => options.run(api).await,
         Command::Cp(options) => options.run(api).await,
+        Command::Diff(options) => options.run(api).await,
         Command::Forward(options) => options.run(api).await,
         Command::Fork(options) => options.run(api).await,
         Command::Snapshot(options) => options.run(api).await,

@@ -1,14 +1,14 @@
-//! `create`'s `--mount`, `--python` and `--with`, with the absolute paths that the server needs.
+//! `create`'s `--project`, `--mount`, `--python` and `--with`, with the absolute paths that the server needs.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use arenite_api::{HostMount, NewSandbox};
 use arenite_project::packages::local::LocalRequirement;
-use arenite_project::{mounts, python};
+use arenite_project::{GitSettings, mounts, python};
 use arenite_sandbox::Access;
 
-use crate::host_resources::HostResourceOptions;
+use crate::host_resources::{HostResourceOptions, ProjectOptions};
 
 pub fn add_to(new: &mut NewSandbox, options: &HostResourceOptions) -> Result<()> {
     for text in &options.mount {
@@ -30,6 +30,21 @@ pub fn add_to(new: &mut NewSandbox, options: &HostResourceOptions) -> Result<()>
             None => new.packages.push(requirement.clone()),
         }
     }
+    Ok(())
+}
+
+pub fn add_project(new: &mut NewSandbox, options: &ProjectOptions) -> Result<()> {
+    let Some(path) = &options.project else { return Ok(()) };
+    let path = absolute(path)?;
+    // The server may run as another user. If the folder is only on its machine, any other will do here.
+    let folder = if Path::new(&path).is_dir() { &path } else { "/" };
+    let GitSettings { config, ignore, attributes } = GitSettings::of_caller(folder.as_ref());
+    new.git_settings = Some(arenite_api::GitSettings { config, ignore, attributes });
+    for name in &options.include_secrets {
+        let text = name.to_str().with_context(|| format!("the path {name:?} is not UTF-8; rename it"))?;
+        new.include_secrets.push(text.into());
+    }
+    new.project = Some(path);
     Ok(())
 }
 

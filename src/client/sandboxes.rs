@@ -17,7 +17,7 @@ use super::each::{for_each, post_each};
 use super::snapshots::{keep_memory, warn_of_losses};
 use super::table;
 use super::tags::{filter_parameter, parse_tag};
-use crate::host_resources::HostResourceOptions;
+use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::network::{NetworkMode, PolicyOptions};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::python_start::PythonStartOptions;
@@ -25,7 +25,7 @@ use crate::streams;
 
 #[derive(Args)]
 #[command(
-    after_help = "The network is public unless you say otherwise.\n--mount, --python and --with take paths on the server, and need the owner's token.\n\nExample:\n  arenite create dev --memory 4G --idle-timeout 30m"
+    after_help = "The network is public unless you say otherwise.\n--project, --mount, --python and --with take paths on the server, and need the owner's token.\n\nExample:\n  arenite create dev --memory 4G --idle-timeout 30m"
 )]
 pub struct Create {
     /// Lower-case letters, digits and hyphens [default: made up]
@@ -63,6 +63,8 @@ pub struct Create {
     /// Set a variable for every command, or with only a name pass yours in
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
+    #[command(flatten)]
+    project: ProjectOptions,
     #[command(flatten)]
     resources: HostResourceOptions,
     #[command(flatten)]
@@ -109,6 +111,7 @@ impl Create {
             ..NewSandbox::default()
         };
         super::resources::add_to(&mut new, &self.resources)?;
+        super::resources::add_project(&mut new, &self.project)?;
         let created: SandboxDetails = api.sandboxes().post(&new).await?;
         for warning in &created.warnings {
             streams::warn(warning);

@@ -10,7 +10,7 @@ use arenite_builder::images::Image;
 use arenite_catalog::DEFAULT_WORKSPACE;
 use arenite_common::DataDir;
 use arenite_common::units::{parse_duration, parse_size};
-use arenite_project::oneshot::{Job, Source};
+use arenite_project::oneshot::{DiffTarget, Job, Source};
 use arenite_project::python;
 use arenite_sandbox::copy::{self, Destination, Item};
 use arenite_sandbox::warm::cache::Owner;
@@ -212,7 +212,7 @@ impl Options {
             private: network.private,
             lists_changes: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
             files: Vec::new(),
-            diff: self.diff.clone(),
+            diff: self.diff.clone().map(DiffTarget::File),
             copies: copies.into_iter().flatten().collect(),
             out: self.open_out()?.map(Into::into),
         };

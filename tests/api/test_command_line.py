@@ -123,6 +123,9 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
     (folder / "root.tar").write_bytes(tar(file("note")))
     lines = f"""
         create walked
+        create patched --project {folder}
+        diff patched
+        rm patched
         ls
         inspect walked
         update walked --tag a=b

@@ -37,6 +37,28 @@ def inside(host: Host, project: Path, script: str, *options: Word) -> str:
     return host.output("--project", project, *options, "--", "sh", "-ec", script)
 
 
+def patch_of(host: Host, project: Path, script: str, *options: Word) -> Path:
+    patch = host.folder() / "fix.patch"
+    inside(host, project, script, "--diff", patch, *options)
+    return patch
+
+
+def names_in(host: Host, patch: Path) -> set[str]:
+    rows = git(host, patch.parent, "apply", "--numstat", "-z", patch).split("\0")[:-1]
+    return {row.split("\t", 2)[2] for row in rows}
+
+
+def assert_reproduced(host: Host, project: Path, script: str) -> None:
+    """The patch does to the project what the script does to a copy of it."""
+    model, before = host.folder() / "model", fingerprint(project)
+    shell(host, model.parent, f"cp -a {project} model")
+    shell(host, model, script)
+    patch = patch_of(host, project, script)
+    assert fingerprint(project) == before
+    git(host, project, "apply", "--allow-empty", patch)
+    assert contents(project) == contents(model), script
+
+
 def contents(folder: Path) -> dict[str, tuple[str, bytes]]:
     """What git can hold of a folder: the kind and the content of each file and link."""
     found = {}

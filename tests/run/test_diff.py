@@ -1,31 +1,22 @@
 """`--diff`: a patch that makes the same changes outside, and whose making runs nothing of the sandbox's."""
 
-import random
-import shlex
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
-from harness import Host, sized
+from harness import Host
 from harness.disks import GVISOR, NATIVE, variant_name
-from harness.projects import GIT, contents, fingerprint, git, inside, repository, shell
-
-NAMES = ["a", "b", "c.txt", "with space", " edge ", "é", 'q"uote', "back\\slash", "tab\t", "new\nline", "-n"]
-NAMES += [":(top)x", "*", "caf\udce9", "dev", "null"]
-LINES = [
-    b"one",
-    b"two",
-    b"",
-    b" ",
-    b"-- a/x",
-    b"++ b/x",
-    b"@@ -1 +1 @@",
-    b"\\ No newline",
-    b"caf\xe9",
-    b"a\rb",
-]
+from harness.projects import (
+    GIT,
+    assert_reproduced,
+    contents,
+    git,
+    inside,
+    names_in,
+    patch_of,
+    repository,
+    shell,
+)
 
 
 @pytest.fixture(scope="module", params=[*NATIVE, GVISOR], ids=variant_name)
@@ -33,84 +24,6 @@ def able(request: pytest.FixtureRequest) -> Iterator[Host]:
     """Each back end that has projects, as each kind of user."""
     with Host(request.param) as made:
         yield made
-
-
-def patch_of(host: Host, project: Path, script: str, *options: str) -> Path:
-    patch = host.folder() / "fix.patch"
-    inside(host, project, script, "--diff", patch, *options)
-    return patch
-
-
-def names_in(host: Host, patch: Path) -> set[str]:
-    rows = git(host, patch.parent, "apply", "--numstat", "-z", patch).split("\0")[:-1]
-    return {row.split("\t", 2)[2] for row in rows}
-
-
-def assert_reproduced(host: Host, project: Path, script: str) -> None:
-    """The patch does to the project what the script does to a copy of it."""
-    model, before = host.folder() / "model", fingerprint(project)
-    shell(host, model.parent, f"cp -a {project} model")
-    shell(host, model, script)
-    patch = patch_of(host, project, script)
-    assert fingerprint(project) == before
-    git(host, project, "apply", "--allow-empty", patch)
-    assert contents(project) == contents(model), script
-
-
-def random_content(chance: random.Random) -> bytes:
-    if chance.random() < 0.2:
-        return b"\0" + chance.randbytes(chance.randrange(200))
-    end = chance.choice([b"\n", b"\n", b"\r\n"])
-    return end.join(chance.choices(LINES, k=chance.choice([0, 1, 3, 30]))) + chance.choice([end, b""])
-
-
-def random_step(chance: random.Random, model: Path) -> str:
-    """A shell line that suits the folder as it is."""
-    entries = sorted(path for path in model.rglob("*") if ".git" not in path.parts)
-    real = [path for path in entries if not path.is_symlink()]
-    folders, files = [path for path in real if path.is_dir()], [path for path in real if path.is_file()]
-    new = chance.choice([model, *folders]) / chance.choice(NAMES)
-    file, folder, entry = (chance.choice(paths or [None]) for paths in (files, folders, entries))
-
-    def word(path: Path) -> str:
-        return shlex.quote(f"./{path.relative_to(model)}")
-
-    octal = "".join(f"\\{byte:03o}" for byte in random_content(chance))
-    clear, write = f"rm -rf {word(new)}", f"printf '{octal}'"
-    steps = [
-        f"{clear}; {write} > {word(new)}",
-        f"{clear}; mkdir {word(new)}; {write} > {word(new / 'a')}",
-    ] * 2
-    steps += [f"{clear}; ln -s {chance.choice(['nowhere', '/no/where'])} {word(new)}"]
-    if file:
-        steps += [f"{write} > {word(file)}", f"{write} >> {word(file)}", f"touch {word(file)}"]
-        steps += [f"chmod {chance.choice(['755', '644'])} {word(file)}", f"sed -i '2d;20s/^/x/' {word(file)}"]
-    if folder:
-        steps += [f"rm -r {word(folder)}; mkdir {word(folder)}; {write} > {word(folder / 'a')}"]
-        steps += [f"mv {word(folder)} aside; mv aside {word(folder)}"]
-    for moved in filter(None, [entry, folder, folder]):
-        if not (new.is_relative_to(moved) or moved.is_relative_to(new)):
-            steps += [f"{clear}; mv {word(moved)} {word(new)}"]
-    return chance.choice(steps + ([f"rm -r {word(entry)}"] if entry else []))
-
-
-@pytest.mark.parametrize("seed", range(sized(2, 3)))
-@pytest.mark.also_on("native-user", "gvisor-root")
-@pytest.mark.one_example
-def test_the_patch_reproduces_random_changes(able, seed):
-    chance = random.Random(f"{able.name} {seed}")
-    paths = [
-        Path(*chance.choices(NAMES[:8], k=chance.randint(0, 3)), chance.choice(NAMES[8:])) for _ in range(40)
-    ]
-    project = repository(able, {str(path): random_content(chance) for path in paths})
-    model = able.give(Path(shutil.copytree(project, able.folder() / "model")))
-    steps = []
-    for _ in range(25):
-        steps.append(random_step(chance, model))
-        shell(able, model, steps[-1])
-    patch = patch_of(able, project, "\n".join(steps))
-    git(able, project, "apply", patch)
-    assert contents(project) == contents(model), steps
 
 
 @pytest.mark.also_on("native-user")

@@ -289,7 +289,7 @@ def test_a_login_in_gits_settings_is_hidden_and_git_still_works(default_host, pl
 
 def test_a_tracked_secret_is_hidden_but_stays_in_the_history(default_host):
     project = repository(default_host, {".env": "A=1\n"})
-    assert inside(default_host, project, "git status --short; git show HEAD:.env") == " D .env\nA=1\n"
+    assert inside(default_host, project, "ls -A; git status --short; git show HEAD:.env") == ".git\nA=1\n"
 
 
 def test_an_unfit_project_is_refused_with_the_fix():

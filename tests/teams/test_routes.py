@@ -262,7 +262,11 @@ def test_each_route_refuses_all_but_its_workspaces_token(owner, red, blue, join,
             assert status < 300 and b"hidden" not in answer, (method, path, answer)
         assert red.json("GET", target.own) == before, (method, path)
         status, answer = send(bearing(red.token))
-        assert status < 300, (method, path, answer)
+        if path.endswith("/diff"):
+            # No workspace's token can have a project, so this is as far as one gets.
+            assert b"has no project" in answer, answer
+        else:
+            assert status < 300, (method, path, answer)
         if target is not kept:
             red.request("DELETE", f"/api/2.0/sandboxes/{target.sandbox}")
 

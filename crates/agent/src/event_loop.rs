@@ -18,7 +18,7 @@ use crate::commands::{Commands, earliest};
 use crate::connection::Connection;
 use crate::disk::Full;
 use crate::disk::uploads::RoomCheck;
-use crate::fallocate::Pacer;
+use crate::held_calls::HeldCalls;
 use crate::program::MemoryStart;
 use crate::reader::Reader;
 use crate::sudo::Sudo;
@@ -35,7 +35,7 @@ enum Source {
     Children,
     Acceptor(Option<Endpoint>),
     Sudo,
-    Fallocate,
+    HeldCall,
     Pending,
     Command(u64),
 }
@@ -52,7 +52,7 @@ enum Route {
 pub struct EventLoop {
     acceptor: Acceptor,
     sudo: Option<Sudo>,
-    pacer: Option<Pacer>,
+    held_calls: Option<HeldCalls>,
     children: SignalQueue,
     commands: Commands,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
@@ -72,7 +72,7 @@ impl EventLoop {
         Ok(Self {
             acceptor,
             sudo,
-            pacer: Pacer::from_arguments()?,
+            held_calls: HeldCalls::from_arguments()?,
             children,
             commands: Commands::new(workload)?,
             pending: Vec::new(),
@@ -111,9 +111,9 @@ impl EventLoop {
                             sudo.admit(&mut self.commands);
                         }
                     }
-                    Source::Fallocate => {
-                        if let Some(pacer) = &mut self.pacer {
-                            pacer.serve(&mut self.commands);
+                    Source::HeldCall => {
+                        if let Some(held_calls) = &mut self.held_calls {
+                            held_calls.serve(&mut self.commands);
                         }
                     }
                     Source::Pending => {
@@ -151,9 +151,9 @@ impl EventLoop {
         if let Some(sudo) = &self.sudo {
             watch(Source::Sudo, sudo.as_fd(), PollFlags::IN);
         }
-        if let Some(pacer) = &self.pacer {
-            for descriptor in pacer.descriptors() {
-                watch(Source::Fallocate, descriptor, PollFlags::IN);
+        if let Some(held_calls) = &self.held_calls {
+            for descriptor in held_calls.descriptors() {
+                watch(Source::HeldCall, descriptor, PollFlags::IN);
             }
         }
         for connection in &self.pending {

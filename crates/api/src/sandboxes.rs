@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::network::NetworkPolicy;
+use crate::project::GitSettings;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -66,6 +67,16 @@ pub struct NewSandbox {
     /// Python packages, besides the server's: requirements as pip takes them, or absolute paths.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
+    /// The absolute path of a folder of the server's machine. The sandbox works in an overlay of it, at the same
+    /// path. By default the snapshot's. Like `mounts`, it needs the owner's token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// The paths in the project at and below which secret files are shown. `.` shows all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include_secrets: Vec<String>,
+    /// For the project. By default those of the server's user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git_settings: Option<GitSettings>,
     /// Python modules that are imported before each program and context, besides the server's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
@@ -199,6 +210,8 @@ pub struct SandboxDetails {
     pub python: Option<String>,
     #[serde(default)]
     pub packages: Vec<String>,
+    /// The folder that it has an overlay of.
+    pub project: Option<String>,
     /// The address of each published port.
     pub published: BTreeMap<String, String>,
     /// Over all its starts.

@@ -28,7 +28,7 @@ pub use life::{Deadline, Keep, Life, OnExpiry, State, Timer};
 pub use quota::{Holdings, Quota};
 pub use record::{DEFAULT_WORKSPACE, Record, Settings};
 pub use reservation::{Growth, Reservation};
-pub use resources::{InstalledPackages, OwnPython, OwnResources};
+pub use resources::{InstalledPackages, OwnProject, OwnPython, OwnResources};
 pub use shelf::Shelf;
 pub use snapshot::{Snapshot, SourceSettings};
 pub use workspaces::TokenRecord;

@@ -1,5 +1,6 @@
 //! What of the host one sandbox was given at its creation. This is part of the data format.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use arenite_image::Layer;
@@ -17,12 +18,32 @@ pub struct OwnResources {
     /// layers have what a sandbox wrote, and the installer has the index's login.
     pub base_layers: Vec<Layer>,
     pub installed: Option<InstalledPackages>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<OwnProject>,
 }
 
 impl OwnResources {
     pub fn is_empty(&self) -> bool {
-        self.mounts.is_empty() && self.python.is_none() && self.requirements.is_empty()
+        self.mounts.is_empty()
+            && self.python.is_none()
+            && self.requirements.is_empty()
+            && self.project.is_none()
     }
+}
+
+/// The folder that the sandbox works in, under an overlay. No path here had a link in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnProject {
+    pub path: PathBuf,
+    /// Its git repository, if that lies elsewhere, and the objects which that borrows.
+    pub repository: Option<PathBuf>,
+    pub object_stores: Vec<Mount>,
+    /// No secret at or below these is hidden.
+    pub revealed: Vec<PathBuf>,
+    /// Its creator's own git settings, and patterns.
+    pub git_config: BTreeMap<String, String>,
+    pub git_ignore: String,
+    pub git_attributes: String,
 }
 
 /// It is looked up once, since that may run a program, and the sandbox may be able to change its files.

@@ -56,5 +56,5 @@ pub use own_images::OwnImages;
 pub use processes::Processes;
 pub use removal::remove_tree;
 pub use running::Running;
-pub use spec::{Access, Facts, LaunchMode, Layout, Mount, Restore, Script, Spec};
+pub use spec::{Access, Facts, FileChange, LaunchMode, Layout, Mount, Restore, Script, Spec};
 pub use unmounter::{HeldMounts, Unmounter};

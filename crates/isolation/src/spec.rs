@@ -42,8 +42,8 @@ pub struct Spec {
     pub user: Option<String>,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
-    /// Files of an overlaid mount that are removed from the overlay before anything runs.
-    pub hidden: Vec<PathBuf>,
+    /// Only the back ends that have overlaid mounts take these.
+    pub files: Vec<FileChange>,
     pub mode: LaunchMode,
     /// Whether its files must survive a power cut. Otherwise `fsync` on an overlay does nothing.
     pub durable: bool,
@@ -54,6 +54,17 @@ pub struct Spec {
     /// Only `native` takes one.
     pub script: Option<Script>,
     pub restore: Option<Restore>,
+}
+
+/// How a file differs from what the image or a mount has at its path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FileChange {
+    /// For a file of an overlaid mount. The sandbox may make its own in that place.
+    Hide(PathBuf),
+    /// Gives it this content, for this launch. It is read-only, unless it lies in an overlaid mount.
+    Show(PathBuf, Vec<u8>),
+    /// For a file of the image, unless that has the line already.
+    AddLine(PathBuf, String),
 }
 
 /// Saved memory that a sandbox starts with.
@@ -94,7 +105,7 @@ impl Spec {
     /// Refuses what its back end cannot do.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let needs = [
-            (Ability::Projects, self.mounts.iter().any(|mount| mount.access == Access::Overlay)),
+            (Ability::Projects, self.overlaid_mounts().next().is_some()),
             (Ability::Mounts, self.mounts.iter().any(|mount| mount.access != Access::Programs)),
             (Ability::Images, self.image.is_some()),
             (Ability::StoredImages, self.image.as_ref().is_some_and(|image| !image.layers.is_empty())),
@@ -111,6 +122,10 @@ impl Spec {
 
     pub(crate) fn is_tethered(&self) -> bool {
         matches!(self.mode, LaunchMode::Tethered)
+    }
+
+    pub(crate) fn overlaid_mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.mounts.iter().filter(|mount| mount.access == Access::Overlay)
     }
 
     pub(crate) fn has_writable_mount(&self) -> bool {

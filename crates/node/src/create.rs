@@ -7,7 +7,8 @@ use std::time::SystemTime;
 
 use arenite_builder::images::parse_name;
 use arenite_catalog::{
-    DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, OwnResources, Record, Settings, Snapshot, State,
+    DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, OwnProject, OwnResources, Record, Settings, Snapshot,
+    State,
 };
 use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
 use arenite_egress::Policy;
@@ -103,7 +104,7 @@ impl Node {
     pub fn check_may_grant(&self, resources: &ResourceRequest) -> Result<()> {
         if !self.is_owners && !resources.is_empty() {
             return Err(ErrorKind::PermissionDenied.error(
-                "only the owner's token may give a sandbox mounts, a Python or packages; on the server's machine, `arenite env` prints that token",
+                "only the owner's token may give a sandbox mounts, a Python or packages, or a project; on the server's machine, `arenite env` prints that token",
             ));
         }
         Ok(())
@@ -161,7 +162,7 @@ impl Node {
         for deadline in request.deadlines {
             life.set(deadline.restarted());
         }
-        let needs_to_keep_all = if request.keep == Some(Keep::All) {
+        let mut needs_to_keep_all = if request.keep == Some(Keep::All) {
             Some("invalid keep: to keep all files needs a data folder whose file system can carry an overlay")
         } else if life.deadlines.iter().any(|deadline| deadline.then == OnExpiry::Archive) {
             Some("a pause that keeps only files needs a data folder that can carry an overlay")
@@ -173,6 +174,12 @@ impl Node {
         if !request.resources.is_empty() {
             let target = Target { defaults: &self.services.defaults, image: image.as_deref(), backend };
             resources = self.services.provisioner.grant(request.resources, target).await?;
+        }
+        if let Some(project) = source.as_ref().and_then(|source| source.resources.project.as_ref()) {
+            self.inherit_project(project, &mut resources)?;
+        }
+        if resources.project.is_some() {
+            needs_to_keep_all = Some("a project needs a data folder whose file system can carry an overlay");
         }
         let mut settings = Settings {
             backend,
@@ -213,6 +220,21 @@ impl Node {
             needs_to_keep_all,
             is_fork: false,
         })
+    }
+
+    /// A snapshot's changes to a project make sense only on top of that folder.
+    fn inherit_project(&self, project: &OwnProject, resources: &mut OwnResources) -> Result<()> {
+        if !self.is_owners {
+            return Err(ErrorKind::PermissionDenied.error(
+                "the snapshot has a project of the server's machine, so only the owner's token may use it",
+            ));
+        }
+        if resources.project.get_or_insert_with(|| project.clone()).path != project.path {
+            let why =
+                format!("the snapshot has changes to the project {:?}; leave --project out", project.path);
+            return Err(Error::invalid(why));
+        }
+        Ok(())
     }
 
     /// Adds what only a snapshot has, if the image is one of this workspace's.
@@ -291,7 +313,9 @@ impl Node {
 
     /// `None` if it cannot take a spare, which has its id already, and has been launched without memory.
     fn shape_of(&self, new: &NewSandbox) -> Option<Shape> {
-        if new.id.is_some() || new.is_fork || new.memory.is_some() {
+        // A project's baseline is taken at the launch.
+        let has_project = self.services.defaults.project.is_some();
+        if new.id.is_some() || new.is_fork || new.memory.is_some() || has_project {
             return None;
         }
         Shape::of(self.workspace_name(), &new.settings, new.image.as_ref())

@@ -6,7 +6,6 @@ use arenite_image::Image;
 use arenite_isolation::Limits;
 use arenite_project::Project;
 use arenite_sandbox::{HostResources, PythonOptions};
-use tokio::task::block_in_place;
 
 /// Who runs a sandbox on the `host` image, unless its creator chooses.
 pub const HOST_USER: &str = "sandbox-agent";
@@ -41,9 +40,6 @@ impl ServerDefaults {
         if !python_fits {
             resources.python = None;
             resources.packages = None;
-        }
-        if let Some(project) = &self.project {
-            resources.project = Some(block_in_place(|| project.overlay()));
         }
         resources
     }

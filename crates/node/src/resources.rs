@@ -10,11 +10,12 @@ use arenite_isolation::{Access, Backend, Mount};
 use arenite_project::packages::installer::{self, Failure};
 use arenite_project::packages::local::LocalRequirement;
 use arenite_project::packages::{InstallRequest, Packages, cache_folder};
-use arenite_project::{mounts, python};
+use arenite_project::{Project, mounts, python};
 use arenite_sandbox::{HostResources, Python};
 use tokio::task::block_in_place;
 
 use crate::defaults::ServerDefaults;
+use crate::project::{ProjectRequest, open_project};
 
 /// How many of its last lines an installer's error has.
 const LINES_SHOWN: usize = 30;
@@ -25,11 +26,15 @@ pub struct ResourceRequest {
     pub mounts: Vec<Mount>,
     pub python: Option<PathBuf>,
     pub requirements: Vec<String>,
+    pub project: Option<ProjectRequest>,
 }
 
 impl ResourceRequest {
     pub(crate) fn is_empty(&self) -> bool {
-        self.mounts.is_empty() && self.python.is_none() && self.requirements.is_empty()
+        self.mounts.is_empty()
+            && self.python.is_none()
+            && self.requirements.is_empty()
+            && self.project.is_none()
     }
 
     /// Checks it, and settles what each path stands for.
@@ -58,6 +63,10 @@ impl ResourceRequest {
             } else {
                 own.requirements.push(requirement);
             }
+        }
+        if let Some(project) = self.project {
+            check_path(&project.path)?;
+            own.project = Some(project.resolve(data)?);
         }
         Ok(own)
     }
@@ -120,6 +129,9 @@ impl Provisioner {
     pub async fn provide(&self, own: &mut OwnResources, target: Target<'_>) -> Result<HostResources> {
         let mut resources = combine(own, target);
         check_mounts(&resources)?;
+        if let Some(project) = self.project(own, target.defaults)? {
+            resources.project = Some(block_in_place(|| project.overlay(target.image, &self.data)));
+        }
         if let Some(python) = &own.python {
             for (mount, real) in &python.mounts {
                 block_in_place(|| mounts::check_unmoved(&mount.source, real))?;
@@ -133,6 +145,14 @@ impl Provisioner {
             resources.packages = Some(self.servers_packages(&resources, target).await?);
         }
         Ok(resources)
+    }
+
+    /// The sandbox's own, or else the server's.
+    pub fn project(&self, own: &OwnResources, defaults: &ServerDefaults) -> Result<Option<Project>> {
+        match &own.project {
+            Some(stored) => block_in_place(|| open_project(stored, &self.data)).map(Some),
+            None => Ok(defaults.project.clone()),
+        }
     }
 
     /// `None` for a sandbox that has no packages, or just the server's.

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::audit::{Audit, Meters, command_line};
 use crate::copy::{Copy, CopyOptions};
+use crate::diff::{Patch, PendingPatch};
 use crate::lifecycle::Verb;
 use crate::samples::Sample;
 
@@ -28,6 +29,10 @@ pub(crate) enum Request {
     Do(Verb),
     Change(SettingsChange),
     Copy(CopyOptions, oneshot::Sender<Result<Copy>>),
+    Diff {
+        utf8_only: bool,
+        sender: oneshot::Sender<Result<PendingPatch>>,
+    },
     /// The server is about to exit: do nothing more.
     Retire,
 }
@@ -272,6 +277,14 @@ impl Sandbox {
         let (sender, copied) = oneshot::channel();
         self.ask(Request::Copy(options, sender)).await?;
         copied.await.map_err(|_| self.gone())?
+    }
+
+    /// All that it has changed in its project. This does not start or resume it. With `utf8_only`, a file that is not
+    /// UTF-8 counts as binary.
+    pub async fn diff(&self, utf8_only: bool) -> Result<Patch> {
+        let (sender, read) = oneshot::channel();
+        self.ask(Request::Diff { utf8_only, sender }).await?;
+        read.await.map_err(|_| self.gone())??.finish().await
     }
 
     /// For looking on: neither starts the sandbox nor counts as activity.

@@ -102,6 +102,11 @@ impl Node {
         tokio::spawn(collect_layers(images.collector().clone(), emergency_space, pool.clone()));
 
         let provisioner = Provisioner::new(lasting_data.clone(), config.network.private.clone());
+        let image = config.defaults.python_image.as_ref();
+        let mut resources = config.defaults.resources_for(image);
+        if let Some(project) = &config.defaults.project {
+            resources.project = Some(project.overlay(image, &lasting_data));
+        }
         let machine = MachineConfig {
             data,
             images: lasting_data.images(),
@@ -110,7 +115,7 @@ impl Node {
             disk_reserve: config.disk_reserve,
             memory_reserve: config.memory_reserve,
             limits: config.defaults.limits,
-            resources: config.defaults.resources_for(config.defaults.python_image.as_ref()),
+            resources,
         };
         let (machine, facts) = Machine::start(launchers, machine).await?;
         let services = Arc::new(Services {

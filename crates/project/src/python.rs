@@ -81,15 +81,67 @@ fn describe(found: &Path, data: &DataDir) -> Result<Python> {
         executable = chain[0].clone();
     }
     folders.extend(folders_for(&chain, data));
+    Ok(Python { executable, virtual_environment, mounts: mounts_of(folders, data) })
+}
 
+/// The Pythons that a project's own virtual environments are made from, so that those work without being active.
+///
+/// The project may be a stranger's, and its links can lead anywhere. So nothing is run, and nothing is shown but a
+/// folder that has Python and its standard library.
+pub(crate) fn for_environments_in(project: &Path, data: &DataDir) -> Vec<Mount> {
+    let mut folders = Vec::new();
+    for environment in environments_in(project) {
+        let mut chains = vec![links_from(&environment.join("bin/python"))];
+        if let Ok(settings) = fs::read_to_string(environment.join("pyvenv.cfg"))
+            && let Some(base) = base_python(&settings).filter(|base| base.is_absolute())
+        {
+            chains.push(links_from(&resolve_dots(&base)));
+        }
+        for chain in chains {
+            if chain.last().is_some_and(|program| is_installed_python(program)) {
+                folders.extend(folders_for(&chain, data));
+            }
+        }
+    }
+    folders.retain(|folder| {
+        let is_too_wide = |real: PathBuf| project.starts_with(&real) || too_wide(&real, data);
+        !folder.starts_with(project) && !folder.canonicalize().is_ok_and(is_too_wide)
+    });
+    mounts_of(folders, data)
+}
+
+/// Its folders that are one, and the usual ones a level down.
+fn environments_in(project: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(project).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            let folder = entry.path();
+            let candidates = [folder.join(".venv"), folder.join("venv"), folder];
+            found.extend(candidates.into_iter().filter(|folder| folder.join("pyvenv.cfg").is_file()));
+        }
+    }
+    found
+}
+
+fn is_installed_python(program: &Path) -> bool {
+    let has_library = |prefix: &Path| {
+        let mut versions = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+        versions.any(|version| version.path().join("os.py").is_file())
+    };
+    let Ok(real) = program.canonicalize() else { return false };
+    real.is_file()
+        && !is_shim(&real)
+        && [program, &real].into_iter().all(|it| prefix(it).is_some_and(has_library))
+}
+
+fn mounts_of(mut folders: Vec<PathBuf>, data: &DataDir) -> Vec<Mount> {
     folders.retain(|folder| !is_in_host_image(folder) && !too_wide(folder, data));
     folders.sort();
     folders.dedup_by(|later, earlier| later.starts_with(earlier));
-    let mounts = folders
+    folders
         .into_iter()
         .map(|folder| Mount { source: folder.clone(), destination: folder, access: Access::Programs })
-        .collect();
-    Ok(Python { executable, virtual_environment, mounts })
+        .collect()
 }
 
 /// `settings` is the text of a `pyvenv.cfg`.

@@ -14,6 +14,9 @@ const BUILDS: &str = "builds";
 pub struct Folders(PathBuf);
 
 impl Folders {
+    /// Where a snapshot's layer has [`Self::project_notes`]. No sandbox can write there.
+    pub const NOTES_IN_LAYER: &str = "dev/project";
+
     pub fn of(data: &Path, id: &str) -> Self {
         Self(data.join(SANDBOXES).join(id))
     }
@@ -70,6 +73,11 @@ impl Folders {
 
     pub fn home(&self) -> Area {
         Area(self.0.join("home"))
+    }
+
+    /// For what the host keeps about its project, if it has one.
+    pub fn project_notes(&self) -> PathBuf {
+        self.0.join("project")
     }
 
     /// A file that says which layers its last snapshot had. `None` for a build's step, which has no second one.

@@ -33,6 +33,9 @@ pub fn launch(spec: &SandboxSpec, place: &Place) -> Result<Launched> {
                     facts.layout.workdir = Some(facts.layout.run_workdir.clone());
                 }
                 spec.resources.add_to(&mut facts.layout);
+                if let Some(project) = &spec.resources.project {
+                    facts.warnings.splice(..0, project.warnings.iter().cloned());
+                }
                 facts.warnings.splice(..0, passed_over.iter().cloned());
                 return Ok(Launched { pid, tether, facts, passed_over });
             }
@@ -102,7 +105,7 @@ fn launch_on(
         sudo: spec.sudo,
         limits: spec.limits,
         mounts,
-        hidden: spec.resources.hidden(),
+        files: spec.resources.file_changes(),
         // The policy of any other sandbox can be changed while it runs.
         online: !is_one_command || !spec.network.is_none(),
         script: if backend == Backend::Native { place.script.clone() } else { None },

@@ -176,7 +176,8 @@ fn serve(server: &UnixStream) -> io::Result<()> {
         while children.take().is_some() {}
         while reap().is_some() {}
         if !waits[0].revents().is_empty() {
-            let (spec, place): (SandboxSpec, Place) = frame::receive(server, frame::MAX_REQUEST)?;
+            // The spec may have a large repository's index in it.
+            let (spec, place): (SandboxSpec, Place) = frame::receive(server, usize::MAX)?;
             let answer: Result<Facts> = launch(&spec, &place).map(|launched| launched.facts);
             frame::send(server, &answer)?;
         }

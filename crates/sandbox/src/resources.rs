@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use arenite_isolation::{Access, Layout, Mount};
+use arenite_isolation::{Access, FileChange, Layout, Mount};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::{PACKAGES, default_path};
@@ -21,8 +21,9 @@ pub struct ProjectOverlay {
     pub path: PathBuf,
     /// The project itself is the first.
     pub mounts: Vec<Mount>,
-    /// The files that are taken out before anything runs.
-    pub hidden: Vec<PathBuf>,
+    pub files: Vec<FileChange>,
+    /// What to tell the user of those.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +42,11 @@ impl HostResources {
             mounts.extend_from_slice(&project.mounts);
         }
         if let Some(python) = &self.python {
-            mounts.extend(python.mounts.iter().map(|mount| self.resolve_project_links(mount)));
+            let needed: Vec<_> =
+                python.mounts.iter().map(|mount| self.resolve_project_links(mount)).collect();
+            // The project's own environment may have brought them already.
+            mounts.retain(|mount| !needed.contains(mount));
+            mounts.extend(needed);
         }
         if let Some(folder) = &self.packages {
             mounts.push(Mount {
@@ -65,9 +70,9 @@ impl HostResources {
         mount.clone()
     }
 
-    pub(crate) fn hidden(&self) -> Vec<PathBuf> {
+    pub(crate) fn file_changes(&self) -> Vec<FileChange> {
         match &self.project {
-            Some(project) => project.hidden.clone(),
+            Some(project) => project.files.clone(),
             None => Vec::new(),
         }
     }

@@ -160,5 +160,9 @@ fn written_parts(facts: &Facts, folders: &Folders, on_host: bool) -> Vec<Part> {
             add(&area, ".".as_ref(), Origin::Plain, home);
         }
     }
+    let notes = Area(folders.project_notes());
+    if notes.exists() {
+        add(&notes, ".".as_ref(), Origin::Plain, Folders::NOTES_IN_LAYER.as_ref());
+    }
     parts
 }

@@ -30,7 +30,37 @@ pub struct Call {
     pub id: u64,
     pub thread: i32,
     pub is_32_bit: bool,
+    /// The system call's, in that architecture.
+    pub number: i64,
     pub arguments: [u64; 6],
+}
+
+/// The arguments of any call of the `rename` family. A folder is a descriptor, and a path is an address.
+pub struct Rename {
+    pub from: (i32, u64),
+    pub to: (i32, u64),
+    pub flags: u32,
+}
+
+impl Call {
+    pub fn as_rename(&self) -> Option<Rename> {
+        #[cfg(target_arch = "x86_64")]
+        const NATIVE: [i64; 3] = [libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2];
+        #[cfg(not(target_arch = "x86_64"))]
+        const NATIVE: [i64; 3] = [-1, 38, libc::SYS_renameat2];
+        const I386: [i64; 3] = [38, 302, 353];
+
+        let [rename, renameat, renameat2] = if self.is_32_bit { I386 } else { NATIVE };
+        let [first, second, third, fourth, fifth, _] = self.arguments;
+        if self.number == rename {
+            return Some(Rename { from: (libc::AT_FDCWD, first), to: (libc::AT_FDCWD, second), flags: 0 });
+        }
+        if self.number != renameat && self.number != renameat2 {
+            return None;
+        }
+        let flags = if self.number == renameat2 { fifth as u32 } else { 0 };
+        Some(Rename { from: (first as i32, second), to: (third as i32, fourth), flags })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +86,7 @@ impl Listener {
             id: call.id,
             thread: call.pid as i32,
             is_32_bit: call.data.arch & ARCHITECTURE_IS_64_BIT == 0,
+            number: call.data.nr.into(),
             arguments: call.data.args,
         })
     }

@@ -5,10 +5,10 @@ mod describe;
 mod listing;
 mod paths;
 mod rename;
-mod staging;
+pub mod staging;
 mod upload;
 mod watch;
-mod xattrs;
+pub mod xattrs;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};

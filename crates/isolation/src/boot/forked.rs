@@ -175,15 +175,22 @@ impl BootChannel {
     }
 }
 
-/// Returns the arguments that tell the agent to pace `fallocate`: the filter's listener, and the disk limit.
+/// Returns the arguments that tell the agent to answer held calls: the filter's listener, and the disk limit.
 fn install_filter(mut filter: Policy) -> io::Result<Vec<String>> {
-    if let Preallocation::Paced { disk_bytes } = filter.preallocation {
+    let paced_bytes = match filter.preallocation {
+        Preallocation::Paced { disk_bytes } => Some(disk_bytes),
+        _ => None,
+    };
+    if paced_bytes.is_some() || filter.holds_renames {
         if let Ok(listener) = arenite_sys::seccomp_notify::install_with_listener(&filter.for_agent()) {
             rustix::io::fcntl_setfd(&listener, FdFlags::empty())?;
-            return Ok(vec![listener.into_raw_fd().to_string(), disk_bytes.to_string()]);
+            return Ok(vec![listener.into_raw_fd().to_string(), paced_bytes.unwrap_or(0).to_string()]);
         }
         // A process can have only one listener, and a container manager around us may have taken it.
-        filter.preallocation = Preallocation::Refused;
+        filter.holds_renames = false;
+        if paced_bytes.is_some() {
+            filter.preallocation = Preallocation::Refused;
+        }
     }
     arenite_sys::filters::install_seccomp(&filter.for_agent())?;
     Ok(Vec::new())

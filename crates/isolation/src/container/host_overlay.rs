@@ -1,12 +1,12 @@
 //! The steps that show a folder of the host under an overlay. Nothing here touches the machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::inputs::{HostOverlay, MountSource, PlanInputs};
 use super::plan::{IdMap, Plan};
-use super::step::{READ_ONLY, SAFE, Step, bind, folder};
-use crate::Area;
+use super::step::{READ_ONLY, SAFE, Step, bind, folder, optional, staged};
 use crate::ids::MAPPED;
+use crate::{Area, FileChange};
 
 pub fn add_steps(
     plan: &mut Plan,
@@ -36,33 +36,40 @@ pub fn add_steps(
     for layer in overlaid.layers.iter().rev() {
         earlier.push(format!("{layer}/{}/{number}", Area::MOUNTS_IN_LAYER));
     }
+    let masked = masked_files(inputs, from);
     let overlay_on = |lowest: &str| {
-        let lowers = [&earlier[..], &[lowest.into()]].concat().join(":");
-        Plan::overlay(inputs, &lowers, &upper, merged.clone().into())
+        let mut steps = Vec::new();
+        let mut lowers = earlier.clone();
+        if !masked.is_empty() {
+            let layer = format!("{merged}.mask");
+            steps.push(Step::Remove(layer.clone().into()));
+            steps.push(Step::Mask {
+                layer: layer.clone().into(),
+                lower: lowest.into(),
+                files: masked.clone(),
+            });
+            lowers.push(layer);
+        }
+        lowers.push(lowest.into());
+        steps.push(Plan::overlay(inputs, &lowers.join(":"), &upper, merged.clone().into()));
+        steps
     };
     let mut ways = Vec::new();
     if !overlaid.has_submounts {
         let real = format!("{merged}.real");
-        ways.push(vec![bind(from, &real, READ_ONLY, id_map), overlay_on(&real)]);
+        ways.push([vec![bind(from, &real, READ_ONLY, id_map)], overlay_on(&real)].concat());
     }
     let copy = format!("{uppers}.work/{number}.copy");
     let why =
         if overlaid.has_submounts { "has other mounts below it" } else { "cannot lie under an overlay" };
-    ways.push(vec![
+    let mut by_copy = vec![
         Step::Remove(copy.clone().into()),
         Step::Copy { from: from.clone(), to: copy.clone().into(), owner: Some(owner) },
-        overlay_on(&copy),
-        Step::Warn(format!("{} {why}, so it was copied, which takes longer", from.display())),
-    ]);
+    ];
+    by_copy.extend(overlay_on(&copy));
+    by_copy.push(Step::Warn(format!("{} {why}, so it was copied, which takes longer", from.display())));
+    ways.push(by_copy);
     plan.steps.push(Step::FirstOf(ways));
-
-    let own_layers: Vec<PathBuf> = earlier.iter().chain(&upper[..1]).map(Into::into).collect();
-    for hidden in &inputs.spec.hidden {
-        if let Ok(path) = hidden.strip_prefix(from) {
-            let within = merged.clone().into();
-            plan.steps.push(Step::Hide { within, own_layers: own_layers.clone(), path: path.into() });
-        }
-    }
     plan.steps.push(Step::Bind {
         from: merged.into(),
         at,
@@ -71,6 +78,42 @@ pub fn add_steps(
         by_caller: true,
         follow_links: true,
     });
+}
+
+/// The changes to the files below `folder`, by their paths from there.
+fn masked_files(inputs: &PlanInputs<'_>, folder: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
+    let mut files = Vec::new();
+    for change in &inputs.spec.files {
+        let (path, content) = match change {
+            FileChange::Hide(path) => (path, None),
+            FileChange::Show(path, content) => (path, Some(content)),
+            FileChange::AddLine(..) => continue,
+        };
+        if let Ok(name) = path.strip_prefix(folder) {
+            files.push((name.into(), content.cloned()));
+        }
+    }
+    files
+}
+
+/// The steps for the changes to the image's own files. They come before any folder of the host is mounted.
+pub fn add_image_changes(plan: &mut Plan, inputs: &PlanInputs<'_>) {
+    let is_overlaid =
+        |path: &Path| inputs.spec.overlaid_mounts().any(|mount| path.starts_with(&mount.source));
+    // An image may have anything at these paths, and a sandbox that has put it there must still start.
+    for (number, change) in inputs.spec.files.iter().enumerate() {
+        match change {
+            FileChange::Show(path, content) if !is_overlaid(path) => {
+                let file = format!("file{number}");
+                plan.steps.push(Step::PublicFile(file.clone().into(), content.clone()));
+                plan.steps.push(optional(bind(file, staged(path), READ_ONLY, None)));
+            }
+            FileChange::AddLine(path, line) => {
+                plan.steps.push(optional(Step::Append(path.clone(), line.clone())))
+            }
+            _ => {}
+        }
+    }
 }
 
 /// A map into the block from `first`, in which `owner` becomes `user`. An overlay cannot change a file

@@ -8,6 +8,7 @@ mod child;
 mod diagnosis;
 mod host_overlay;
 mod inputs;
+mod mask;
 mod mounts;
 mod plan;
 mod rootfs;
@@ -122,6 +123,7 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         forbid_set_id: spec.has_writable_mount(),
         preallocation: disks.preallocation(spec),
         fake_chown: one_id && rootfs.host.is_none(),
+        holds_renames: block.is_none() && spec.overlaid_mounts().next().is_some(),
         agent_needs_clone3: cgroups.is_unified(),
     };
     let child = Child {
@@ -243,6 +245,7 @@ fn plan(inputs: &PlanInputs<'_>, init: &impl Init) -> Plan {
     init.add_steps(inputs, &mut plan);
     plan.user_folders(inputs);
     plan.script(inputs);
+    host_overlay::add_image_changes(&mut plan, inputs);
     for (number, source) in inputs.sources.iter().enumerate() {
         let at = init.mount_point(number, source.mount);
         match &source.overlaid {

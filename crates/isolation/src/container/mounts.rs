@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use arenite_protocol::Launch;
 use arenite_sys::descriptors::path_of;
@@ -16,6 +16,7 @@ use rustix::mount::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use super::mask;
 use super::step::{OwnedFolder, PERSISTENT, PLAIN, ROOT, Step};
 use crate::Script;
 use crate::boot::{BootFailure, During};
@@ -69,6 +70,8 @@ impl Builder<'_> {
                 made => made.map_err(Into::into),
             },
             Step::File(path, text) => fs::write(path, text),
+            Step::PublicFile(path, content) => fs::write(path, content)
+                .and_then(|()| Ok(rustix::fs::chmod(path, Mode::from_raw_mode(0o644))?)),
             Step::Link { at, to } => std::os::unix::fs::symlink(to, at),
             Step::Device(path, major, minor) => {
                 let number = rustix::fs::makedev(*major, *minor);
@@ -84,7 +87,7 @@ impl Builder<'_> {
             Step::Script(script, owner) => write_script(script, *owner),
             Step::Remove(path) => fs::remove_dir_all(path).or(Ok(())),
             Step::Disk { device, at } => mount_disk(device, at),
-            Step::Hide { within, own_layers, path } => hide(within, own_layers, path),
+            Step::Mask { layer, lower, files } => mask::make(layer, lower, files),
             Step::Chown(path, (uid, gid)) => std::os::unix::fs::lchown(path, Some(*uid), Some(*gid)),
             Step::Copy { from, to, owner } => copy_tree(from, to, *owner),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
@@ -119,7 +122,8 @@ impl Builder<'_> {
                 }
                 Step::Append(path, _) => format!("add a line to {path:?}"),
                 Step::Script(Script { path, .. }, _) => format!("write {path:?}"),
-                Step::Hide { path, .. } => format!("hide {path:?}"),
+                Step::Mask { .. } => "hide the project's secrets".into(),
+                Step::PublicFile(path, _) => format!("write {path:?}"),
                 Step::Stage(_) => "mount a staging folder".into(),
                 other => format!("build the root file system ({other:?})"),
             };
@@ -305,28 +309,6 @@ fn with_rights_of<T>(id: u32, action: impl FnOnce() -> T) -> io::Result<T> {
     thread::set_capabilities(None, full)?;
     act_on_files_as(before.0, before.1)?;
     Ok(outcome)
-}
-
-fn hide(within: &Path, own_layers: &[PathBuf], path: &Path) -> io::Result<()> {
-    let open = |base: &Path, path| {
-        RootedPaths::new(base, ResolveFlags::NO_SYMLINKS)?.open(path, OFlags::PATH | OFlags::NOFOLLOW)
-    };
-    if own_layers.iter().any(|layer| open(layer, path).is_ok()) {
-        return Ok(());
-    }
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    match open(within, parent).and_then(|parent| rustix::fs::unlinkat(parent, name, AtFlags::empty())) {
-        Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ISDIR) => Ok(()),
-        // The folder is another user's, so the file can only be covered.
-        Err(_) => attach(
-            &mount::open_tree(
-                CWD,
-                "/dev/null",
-                OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-            )?,
-            &open(within, path)?,
-        ),
-    }
 }
 
 /// Each entry is read through a descriptor, so one that turns into a link meanwhile leads nowhere.

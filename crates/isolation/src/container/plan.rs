@@ -322,7 +322,7 @@ mod tests {
             image: None,
             limits,
             mounts: vec![],
-            hidden: vec![],
+            files: vec![],
             mode: LaunchMode::Tethered,
             durable: false,
             online: false,

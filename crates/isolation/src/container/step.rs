@@ -27,6 +27,8 @@ pub enum Step {
     /// Unless it is there.
     Folder(PathBuf, u32),
     File(PathBuf, String),
+    /// A file that everyone may read, and only its owner write.
+    PublicFile(PathBuf, Vec<u8>),
     Link {
         at: PathBuf,
         to: PathBuf,
@@ -50,11 +52,12 @@ pub enum Step {
         device: PathBuf,
         at: PathBuf,
     },
-    /// Takes a file out of an overlay of ours, unless one of the sandbox's own layers has something in its place.
-    Hide {
-        within: PathBuf,
-        own_layers: Vec<PathBuf>,
-        path: PathBuf,
+    /// Makes the folder `layer`, which changes these files of `lower` when it lies above that in an overlay.
+    /// A file without content is taken out.
+    Mask {
+        layer: PathBuf,
+        lower: PathBuf,
+        files: Vec<(PathBuf, Option<Vec<u8>>)>,
     },
     /// Sets the owner of a folder of ours.
     Chown(PathBuf, (u32, u32)),

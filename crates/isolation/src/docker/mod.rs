@@ -229,6 +229,7 @@ fn setup_steps(spec: &Spec, user_setup: &UserSetup, cores: Option<Vec<usize>>) -
         forbid_set_id: spec.has_writable_mount(),
         preallocation: Preallocation::Below2GiB,
         fake_chown: false,
+        holds_renames: false,
         agent_needs_clone3: false,
     };
     let mut setup_steps =

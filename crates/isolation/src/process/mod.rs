@@ -78,6 +78,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         forbid_set_id: true,
         preallocation: disks.preallocation(spec),
         fake_chown: false,
+        holds_renames: false,
         agent_needs_clone3: cgroups.is_unified(),
     };
     let filter = if arenite_sys::filters::seccomp_available() { Some(filter) } else { None };

@@ -150,8 +150,9 @@ fn decide(verdict: &Verdict) -> Program {
                 |(tests, errno): &(Vec<Test>, i32)| tests.iter().rfold(vec![fail(*errno)], enforcement);
             refusals.iter().flat_map(refusal).chain([allow]).collect()
         }
+        Verdict::Notify => vec![plain(RETURN, libc::SECCOMP_RET_USER_NOTIF)],
         Verdict::NotifyIf(test, otherwise) => {
-            [enforcement(vec![plain(RETURN, libc::SECCOMP_RET_USER_NOTIF)], test), decide(otherwise)].concat()
+            [enforcement(decide(&Verdict::Notify), test), decide(otherwise)].concat()
         }
     }
 }
@@ -207,6 +208,7 @@ mod tests {
             Some(Verdict::AllowUnless(refusals)) => {
                 refusals.iter().find(|(tests, _)| tests.iter().all(holds)).map(|(_, errno)| *errno)
             }
+            Some(Verdict::Notify) => return libc::SECCOMP_RET_USER_NOTIF,
             Some(Verdict::NotifyIf(test, _)) if holds(test) => return libc::SECCOMP_RET_USER_NOTIF,
             Some(Verdict::NotifyIf(_, otherwise)) => return expected(Some(otherwise), words),
         };

@@ -38,6 +38,8 @@ pub struct Policy {
     pub preallocation: Preallocation,
     /// Makes `chown` do nothing and succeed. With only one id, it would otherwise stop an image's package manager.
     pub fake_chown: bool,
+    /// Holds each rename back for the agent. An overlay that is mounted without root cannot move a lower folder.
+    pub holds_renames: bool,
     /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
     pub agent_needs_clone3: bool,
 }
@@ -54,6 +56,13 @@ const CHOWNS: &[u32] = &[
     __NR_chown,
     #[cfg(target_arch = "x86_64")]
     __NR_lchown,
+];
+
+const RENAMES: &[u32] = &[
+    __NR_renameat,
+    __NR_renameat2,
+    #[cfg(target_arch = "x86_64")]
+    __NR_rename,
 ];
 
 /// Requests that take space without writing, or make a place that the sandbox's quota does not cover.
@@ -145,6 +154,9 @@ impl Policy {
             ]);
         }
         rules.insert(__NR_fallocate, self.preallocation.verdict());
+        if self.holds_renames {
+            rules.extend(RENAMES.iter().map(|call| (*call, Verdict::Notify)));
+        }
         rules.extend(self.file_rules());
         rules
     }
@@ -275,6 +287,7 @@ pub(super) mod tests {
             forbid_set_id,
             preallocation,
             fake_chown: forbid_set_id,
+            holds_renames: forbid_set_id,
             agent_needs_clone3: false,
         })
     }

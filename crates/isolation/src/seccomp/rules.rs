@@ -8,7 +8,9 @@ pub enum Verdict {
     Fail(i32),
     /// The first refusal whose tests all hold gives its `errno`. Otherwise the call is allowed.
     AllowUnless(Vec<(Vec<Test>, i32)>),
-    /// If the test holds, the call waits for the answer of the filter's listener.
+    /// The call waits for the answer of the filter's listener.
+    Notify,
+    /// The same, if the test holds.
     NotifyIf(Test, Box<Verdict>),
 }
 

@@ -4,6 +4,7 @@
 mod actions;
 mod copying;
 mod creating;
+mod diffing;
 mod ending;
 mod events;
 mod requests;

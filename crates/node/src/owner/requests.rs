@@ -28,6 +28,10 @@ impl Owner {
                 // If nobody waits for it, this removes it.
                 block_in_place(|| drop(sender.send(copied)));
             }
+            Request::Diff { utf8_only, sender } => {
+                let read = self.read_changes(utf8_only).await;
+                block_in_place(|| drop(sender.send(read)));
+            }
             Request::Change(change) => self.change(change).await?,
         }
         Ok(None)

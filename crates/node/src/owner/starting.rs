@@ -80,6 +80,7 @@ impl Owner {
             Some(facts) => facts,
             None => {
                 let spec = self.spec_unless_stopped(&mut before).await?;
+                self.record_baseline(&before)?;
                 let facts = self.launch_from(spec, memory.as_mut()).await?;
                 self.attach(facts.clone(), if is_new { StartKind::First } else { StartKind::Restart })?;
                 self.connect_network()?;

@@ -25,12 +25,20 @@ pub struct Job {
     /// More of them, each with its content.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub out: Option<Arc<Destination>>,
-    /// Where the project's changes go, as a patch.
-    pub diff: Option<PathBuf>,
+    /// Where the changes to the project go, or without one those to the working folder.
+    pub diff: Option<DiffTarget>,
     /// The private addresses that the sandbox's policy may permit.
     pub private: Vec<IpNet>,
     /// Whether it will ask what changed in the working folder.
     pub lists_changes: bool,
+}
+
+#[derive(Clone)]
+pub enum DiffTarget {
+    /// It may be a pipe, or `-` for stdout.
+    File(PathBuf),
+    /// The job's results, as text.
+    Report,
 }
 
 impl Job {

@@ -4,6 +4,7 @@ mod command;
 mod finisher;
 mod job;
 mod metadata;
+mod patch;
 mod results;
 mod source;
 mod workdir;
@@ -28,7 +29,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use self::command::Invocation;
 use self::finisher::Finisher;
-pub use self::job::Job;
+pub use self::job::{DiffTarget, Job};
 pub use self::metadata::ScriptMetadata;
 pub use self::results::Results;
 pub use self::source::Source;
@@ -61,18 +62,14 @@ pub struct OneShot {
     /// Whether the finisher has taken over.
     is_handed_over: bool,
     scratch: Scratch,
+    data: DataDir,
 }
 
 impl OneShot {
     /// Starts the job's sandbox. The calling process must have one thread.
     pub fn launch(mut job: Job, data: &DataDir) -> Result<Self> {
-        let mut warnings = Vec::new();
         if let Some(project) = &job.project {
-            let overlay = project.overlay();
-            if let Some(note) = project.note(&overlay.hidden) {
-                warnings.push(note);
-            }
-            job.sandbox.resources.project = Some(overlay);
+            job.sandbox.resources.project = Some(project.overlay(job.sandbox.image.as_ref(), data));
         }
         job.sandbox.needs_network |= !job.sandbox.network.is_none();
         if !job.runs_python() {
@@ -93,7 +90,7 @@ impl OneShot {
             script: command::script_for_launch(&job),
         };
         let Launched { pid, tether, facts, passed_over } = launch(&job.sandbox, &place)?;
-        warnings.extend(facts.warnings.iter().cloned());
+        let warnings = facts.warnings.clone();
         let running = Running::child(scratch.path(), pid, facts.backend).step("take hold of the sandbox")?;
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });
         let script = if facts.backend == Backend::Native { place.script } else { None };
@@ -113,6 +110,7 @@ impl OneShot {
             finisher: None,
             is_handed_over: false,
             scratch,
+            data: data.clone(),
         })
     }
 
@@ -122,11 +120,7 @@ impl OneShot {
             self.instance.set_network(self.job.sandbox.network.clone())?;
         }
         self.enforce_disk_limits()?;
-        if self.job.diff.is_some() && !self.instance.facts().can_snapshot {
-            return Err(Error::invalid(
-                "--diff needs a data folder whose file system can carry an overlay; set ARENITE_DATA_DIR",
-            ));
-        }
+        patch::prepare(&self.job, self.instance.facts(), self.scratch.path(), &self.data)?;
         let Invocation { command, interpreter, mut script } =
             command::invocation(&mut self.job, &self.instance);
         if let Some(Script { path, text }) = self.script.take()
@@ -176,15 +170,20 @@ impl OneShot {
 
     /// After the command's end: ends what it left running, finds what changed, and fills `out`.
     pub async fn collect_results(&self, command_id: &str) -> Results {
-        if self.has_empty_workdir() {
+        if self.job.diff.is_none() && self.has_empty_workdir() {
             return Results::default();
         }
         self.end_leftovers(command_id).await;
         let Self { job, instance, .. } = self;
         let mut results = Results::default();
         let collected = match &job.project {
-            Some(project) => results.add_project(job, project, instance, self.scratch.path()).await,
-            None => results.add_workdir(job, instance, &self.before).await,
+            Some(project) => {
+                results.add_project(job, project, instance, self.scratch.path(), &self.data).await
+            }
+            None => {
+                results.add_workdir_patch(job, instance, self.scratch.path(), &self.data).await;
+                results.add_workdir(job, instance, &self.before).await
+            }
         };
         if let Err(error) = collected {
             let wants_files = job.out.is_some() || job.diff.is_some();

@@ -1,21 +1,19 @@
 //! Collects what a program has left in its working folder or its project.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arenite_common::{Error, ErrorKind, Result};
-use arenite_isolation::Area;
+use arenite_common::{DataDir, Error, ErrorKind, Result};
 use arenite_protocol::{FileInfo, FileKind};
 use arenite_sandbox::copy::{Destination, Incoming};
-use arenite_sandbox::{Files, Instance, worker};
+use arenite_sandbox::{Files, Instance};
 
 use super::job::Job;
+use super::patch;
 use super::workdir::{self, Listing};
 use crate::project::Project;
-use crate::project::diff::{self, DiffRequest, DiffSummary};
+use crate::project::diff::DiffSummary;
 
 /// Bounds what a sandbox can make the host write.
 const MAX_OUT_BYTES: u64 = 10 << 30;
@@ -25,6 +23,8 @@ pub struct Results {
     pub changed_files: Vec<PathBuf>,
     /// Of a project.
     pub deleted_files: Option<Vec<PathBuf>>,
+    /// For [`super::DiffTarget::Report`].
+    pub patch: Option<String>,
     pub warnings: Vec<String>,
     /// Whether `out` or the patch lacks something for a reason that is not the program's doing.
     pub failed: bool,
@@ -67,32 +67,11 @@ impl Results {
         project: &Project,
         instance: &Instance,
         scratch: &Path,
+        data: &DataDir,
     ) -> Result<()> {
-        let patch = scratch.join("patch");
-        let mut request = DiffRequest {
-            project: project.clone(),
-            area: Area::within(scratch),
-            hidden: Vec::new(),
-            patch: None,
-        };
-        if let Some(overlay) = &job.sandbox.resources.project {
-            request.hidden = overlay.hidden.iter().map(Into::into).collect();
-        }
-        if job.diff.is_some() {
-            request.patch = Some(patch.clone());
-        }
-        let summary: DiffSummary = worker::run_as(diff::NAME, &request)
-            .await
-            .map_err(|error| Error::invalid(error.message).during("find the project's changes"))?;
+        let summary = self.add_patch(job, instance, scratch, data).await?;
         self.changed_files = summary.written.into_iter().map(Into::into).collect();
         self.deleted_files = Some(summary.deleted.into_iter().map(Into::into).collect());
-        self.warnings.extend(summary.warnings);
-        self.failed |= summary.is_incomplete;
-        if let Some(target) = &job.diff
-            && let Err(cause) = copy_patch(&patch, target)
-        {
-            self.fail(Error::of_file(format_args!("write {target:?}"), &cause));
-        }
 
         let Some(out) = &job.out else { return Ok(()) };
         let mut files = instance.files().await?;
@@ -106,6 +85,40 @@ impl Results {
             }
         }
         self.copy_out(&mut files, &project.path, &changes, out).await
+    }
+
+    /// For a job without a project.
+    pub(super) async fn add_workdir_patch(
+        &mut self,
+        job: &Job,
+        instance: &Instance,
+        scratch: &Path,
+        data: &DataDir,
+    ) {
+        if job.diff.is_some()
+            && let Err(error) = self.add_patch(job, instance, scratch, data).await
+        {
+            self.fail(error);
+        }
+    }
+
+    async fn add_patch(
+        &mut self,
+        job: &Job,
+        instance: &Instance,
+        scratch: &Path,
+        data: &DataDir,
+    ) -> Result<DiffSummary> {
+        let mut summary = patch::make(job, instance.facts(), scratch, data).await?;
+        self.warnings.append(&mut summary.warnings);
+        self.failed |= summary.is_incomplete;
+        if let Some(target) = &job.diff {
+            match patch::deliver(target, scratch) {
+                Ok(text) => self.patch = text,
+                Err(error) => self.fail(error),
+            }
+        }
+        Ok(summary)
     }
 
     /// Notes each file that is left out or cannot be written, and goes on with the next.
@@ -171,15 +184,4 @@ async fn download(
         }
     }
     Ok(incoming.and_then(|file| file.finish(Some(opened.modified))))
-}
-
-/// `target` may be a pipe, or `-` for stdout.
-fn copy_patch(patch: &Path, target: &Path) -> io::Result<()> {
-    let mut target = if target == "-" {
-        rustix::stdio::stdout().try_clone_to_owned()?.into()
-    } else {
-        File::create(target)?
-    };
-    io::copy(&mut File::open(patch)?, &mut target)?;
-    Ok(())
 }

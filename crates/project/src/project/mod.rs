@@ -1,10 +1,10 @@
 //! A folder of the user's that a sandbox works in, under an overlay.
 
-mod changes;
 mod checkout;
 pub mod diff;
-mod ignored;
-mod patch;
+mod git;
 mod secrets;
+mod tree;
 
-pub use self::checkout::Project;
+pub use self::checkout::{Checkout, Project};
+pub use self::git::settings::GitSettings;

@@ -57,8 +57,15 @@ struct Folder {
     suspects: Vec<OsString>,
 }
 
+#[derive(Default)]
+pub struct Found {
+    pub files: Vec<PathBuf>,
+    /// The `.git` folders, which are not searched.
+    pub repositories: Vec<PathBuf>,
+}
+
 /// `cache` is the folder for the cache file.
-pub fn find(project: &Path, cache: &Path) -> Vec<PathBuf> {
+pub fn find(project: &Path, cache: &Path) -> Found {
     let digest = arenite_image::digest::of(project.as_os_str().as_bytes());
     let cache_file = cache.join(format!("project-{RULES_VERSION}-{digest:.32}"));
     let cached = fs::read(&cache_file).and_then(|bytes| frame::receive(bytes.as_slice(), bytes.len()));
@@ -67,7 +74,7 @@ pub fn find(project: &Path, cache: &Path) -> Vec<PathBuf> {
 
     let mut waiting = vec![(project.to_owned(), false)];
     let mut seen = HashMap::new();
-    let mut secrets = Vec::new();
+    let mut secrets = Found::default();
     let mut cache_is_stale = false;
     while let Some((path, in_secret_folder)) = waiting.pop() {
         let Ok(found) = path.symlink_metadata() else { continue };
@@ -82,7 +89,7 @@ pub fn find(project: &Path, cache: &Path) -> Vec<PathBuf> {
         };
         for name in &folder.folders {
             if name == ".git" {
-                secrets.extend(in_repository(&path.join(name)));
+                secrets.repositories.push(path.join(name));
             } else {
                 let is_secret_folder = SECRET_FOLDERS.iter().any(|secret| name == *secret);
                 waiting.push((path.join(name), in_secret_folder || is_secret_folder));
@@ -91,7 +98,7 @@ pub fn find(project: &Path, cache: &Path) -> Vec<PathBuf> {
         for name in &folder.suspects {
             let file = path.join(name);
             if in_secret_folder || is_secret(&file) {
-                secrets.push(file);
+                secrets.files.push(file);
             }
         }
         seen.insert(path.into_os_string(), folder);
@@ -147,43 +154,8 @@ fn is_secret(suspect: &Path) -> bool {
     }
 }
 
-/// The settings of a repository and its submodules that hold a login, as a checkout in CI leaves them.
-pub fn in_repository(folder: &Path) -> Vec<PathBuf> {
-    let mut waiting = vec![folder.to_owned()];
-    let mut found = Vec::new();
-    while let Some(folder) = waiting.pop() {
-        // A submodule's name may have several parts.
-        let is_repository = folder.join("HEAD").exists();
-        let submodules = if is_repository { folder.join("modules") } else { folder.clone() };
-        if let Ok(entries) = fs::read_dir(submodules) {
-            for entry in entries.flatten() {
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    waiting.push(entry.path());
-                }
-            }
-        }
-        for name in ["config", "config.worktree"] {
-            let file = folder.join(name);
-            if lower_case_head(&file).lines().any(has_login) {
-                found.push(file);
-            }
-        }
-    }
-    found
-}
-
-/// For a line of git's settings.
-fn has_login(line: &str) -> bool {
-    if line.contains("extraheader") {
-        return true;
-    }
-    let Some((_, url)) = line.split_once("http") else { return false };
-    let Some((_, rest)) = url.split_once("://") else { return false };
-    rest.split('/').next().is_some_and(|authority| authority.contains('@'))
-}
-
 /// A file's first MiB. Empty for all but a regular file.
-pub fn lower_case_head(path: &Path) -> String {
+fn lower_case_head(path: &Path) -> String {
     let mut bytes = Vec::new();
     if path.symlink_metadata().is_ok_and(|found| found.is_file()) {
         let _ = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));

@@ -6,6 +6,5 @@
 mod process;
 mod tasks;
 
-pub(crate) use self::process::Worker;
-pub use self::process::{run_as, serve};
+pub use self::process::{Worker, serve};
 pub use self::tasks::{NAME, Part, Task, main, run};

@@ -6,6 +6,7 @@ mod excerpt;
 mod files;
 mod management;
 mod media;
+mod project;
 mod running;
 mod tool;
 
@@ -54,6 +55,7 @@ tools!(
     files::Read,
     files::Write,
     files::List,
+    project::Diff,
     management::Create,
     management::List,
     management::Delete,
@@ -94,7 +96,7 @@ impl ServerHandler for Handler {
             None => "cannot see or change the user's files".into(),
             Some(path) => format!(
                 "each have a private copy of the user's project at {}, which is the working folder. Changes never reach \
-                 the real one, so show the user a diff of those that should",
+                 the real one, so show the user a diff of those that should, from diff_project",
                 path.display()
             ),
         };
@@ -124,7 +126,11 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(describe_all(&self.shared.provider)))
+        let mut tools = describe_all(&self.shared.provider);
+        if self.shared.provider.project.is_none() {
+            tools.retain(|tool| tool.name != project::Diff::NAME);
+        }
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(

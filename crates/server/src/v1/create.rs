@@ -3,7 +3,7 @@
 use arenite_api::{NewSandbox, SandboxDetails};
 use arenite_catalog::Keep;
 use arenite_common::ErrorKind;
-use arenite_node::{CreateRequest, ResourceRequest, UserChoice};
+use arenite_node::{CreateRequest, GitSettings, ProjectRequest, ResourceRequest, UserChoice};
 use arenite_sandbox::{Access, Backend, Mount, PythonOptions};
 use axum::Json;
 use axum::extract::State;
@@ -47,6 +47,9 @@ async fn create(
     app.node.check_may_grant(&resources)?;
     if let Some(name) = &new.name {
         check_name("name", name)?;
+    }
+    if new.project.is_none() && (!new.include_secrets.is_empty() || new.git_settings.is_some()) {
+        return Err(invalid("project", "`include_secrets` and `git_settings` need it").into());
     }
     check_variables("envs", &new.envs)?;
     let mut request = Changes::of_create(&new)?.into_create_request()?;
@@ -97,5 +100,16 @@ fn resources_of(new: &NewSandbox) -> ResourceRequest {
         mounts,
         python: new.python.as_ref().map(Into::into),
         requirements: new.packages.clone(),
+        project: project_of(new),
     }
+}
+
+fn project_of(new: &NewSandbox) -> Option<ProjectRequest> {
+    let git = new.git_settings.as_ref().map(|git| GitSettings {
+        config: git.config.clone(),
+        ignore: git.ignore.clone(),
+        attributes: git.attributes.clone(),
+    });
+    let revealed = new.include_secrets.iter().map(Into::into).collect();
+    Some(ProjectRequest { path: new.project.as_ref()?.into(), revealed, git })
 }

@@ -67,6 +67,7 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
         mounts: settings.resources.mounts.iter().map(mount_to_api).collect(),
         python: settings.resources.python.map(|python| python.executable.display().to_string()),
         packages: settings.resources.requirements,
+        project: settings.resources.project.map(|project| project.path.display().to_string()),
         published,
         command_count: executions,
         warnings: facts.map(|facts| facts.warnings).unwrap_or_default(),

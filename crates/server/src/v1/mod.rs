@@ -4,6 +4,7 @@ mod builds;
 mod commands;
 mod create;
 mod details;
+mod diff;
 mod extract;
 mod files;
 mod image_streams;
@@ -34,6 +35,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(screen::routes())
         .merge(interpreter::routes())
         .merge(files::routes())
+        .merge(diff::routes())
         .merge(network::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())

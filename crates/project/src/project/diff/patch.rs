@@ -1,54 +1,36 @@
-//! Writes a project's changes in the form that `git apply` takes.
+//! Writes one file's change in the form that `git apply` takes.
 
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use sha1::{Digest, Sha1};
 use similar::{Algorithm, DiffTag};
 
-use super::changes::{Change, Entry};
+use super::merge::{DIFF_TIMEOUT, lines};
+use crate::project::git::objects::ObjectFormat;
+use crate::project::tree::Version;
 
 const CONTEXT_LINES: usize = 3;
-/// After this long on one file, the search for the shortest diff ends, and a longer one is written.
-const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 const BASE_85: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
-struct Side {
-    mode: u32,
-    content: Vec<u8>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Hunks,
+    /// One hunk, with every line.
+    WholeFile,
+    Binary,
 }
 
-impl Side {
-    fn of(entry: &Entry<'_>) -> io::Result<Self> {
-        let mut content = Vec::new();
-        entry.content()?.read_to_end(&mut content)?;
-        Ok(Self { mode: entry.git_mode().unwrap_or_default(), content })
-    }
-}
-
-/// `name` is the file's path from the top of the work tree.
-pub fn write(patch: &mut impl Write, name: &Path, change: &Change<'_>, sha_256: bool) -> io::Result<()> {
-    let old = change.old.as_ref().map(Side::of).transpose()?;
-    let new = change.new.as_ref().map(Side::of).transpose()?;
-    match (&old, &new) {
-        // A file cannot turn into a link in one step.
-        (Some(old), Some(new)) if old.mode >> 12 != new.mode >> 12 => {
-            section(patch, name, Some(old), None, sha_256)?;
-            section(patch, name, None, Some(new), sha_256)
-        }
-        _ => section(patch, name, old.as_ref(), new.as_ref(), sha_256),
-    }
-}
-
-fn section(
+/// `name` is the file's path from the top of the work tree. Both sides are files, or both are links.
+pub fn write(
     patch: &mut impl Write,
     name: &Path,
-    old: Option<&Side>,
-    new: Option<&Side>,
-    sha_256: bool,
+    old: Option<&Version>,
+    new: Option<&Version>,
+    form: Form,
+    format: ObjectFormat,
 ) -> io::Result<()> {
     let (a, b) = (quoted("a/", name), quoted("b/", name));
     writeln!(patch, "diff --git {a} {b}")?;
@@ -63,9 +45,10 @@ fn section(
     if before == after {
         return Ok(());
     }
-    writeln!(patch, "index {}..{}{same_mode}", object_id(before, sha_256), object_id(after, sha_256))?;
+    let [old_id, new_id] = [before, after].map(|side| side.map_or(format.no_id(), |side| format.id_of(side)));
+    writeln!(patch, "index {old_id}..{new_id}{same_mode}")?;
     let (from, to) = (before.unwrap_or_default(), after.unwrap_or_default());
-    if from.contains(&0) || to.contains(&0) {
+    if form == Form::Binary {
         writeln!(patch, "GIT binary patch")?;
         // The second lets it be applied in reverse.
         binary_hunk(patch, to)?;
@@ -73,7 +56,7 @@ fn section(
     } else if from != to {
         writeln!(patch, "--- {}", if old.is_some() { &a } else { "/dev/null" })?;
         writeln!(patch, "+++ {}", if new.is_some() { &b } else { "/dev/null" })?;
-        hunks(patch, from, to)
+        hunks(patch, from, to, if form == Form::WholeFile { from.len() } else { CONTEXT_LINES })
     } else {
         Ok(())
     }
@@ -89,30 +72,15 @@ fn quoted(prefix: &str, name: &Path) -> String {
     if text.contains([' ', '\\']) { format!("\"{prefix}{text}\"") } else { format!("{prefix}{text}") }
 }
 
-fn object_id(content: Option<&[u8]>, sha_256: bool) -> String {
-    let Some(content) = content else { return "0".repeat(if sha_256 { 64 } else { 40 }) };
-    let head = format!("blob {}\0", content.len());
-    if sha_256 {
-        return arenite_image::digest::of_stream(head.as_bytes().chain(content)).unwrap_or_default();
-    }
-    Sha1::new()
-        .chain_update(head)
-        .chain_update(content)
-        .finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
-}
-
-fn hunks(patch: &mut impl Write, from: &[u8], to: &[u8]) -> io::Result<()> {
-    let [old, new] = [from, to].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
+fn hunks(patch: &mut impl Write, from: &[u8], to: &[u8], context: usize) -> io::Result<()> {
+    let [old, new] = [from, to].map(lines);
     let steps = similar::capture_diff_slices_deadline(
         Algorithm::Myers,
         &old,
         &new,
         Some(Instant::now() + DIFF_TIMEOUT),
     );
-    for hunk in similar::group_diff_ops(steps, CONTEXT_LINES) {
+    for hunk in similar::group_diff_ops(steps, context) {
         let Some(first) = hunk.first() else { continue };
         let old_len: usize = hunk.iter().map(|step| step.old_range().len()).sum();
         let new_len: usize = hunk.iter().map(|step| step.new_range().len()).sum();

@@ -1,23 +1,26 @@
-//! Paces `fallocate`, which could otherwise fill a disk between two looks of whoever watches it.
+//! Answers the system calls that the seccomp filter holds back: `fallocate`, and in some sandboxes `rename`.
 //!
-//! The seccomp filter holds each call back until it is answered here. A small one goes ahead, and the next
+//! `fallocate` could fill a disk between two looks of whoever watches it. A small one goes ahead, and the next call
 //! then waits for as long as writing that much would take. A large one is done by a worker, as many small
 //! ones. So a sandbox takes space no faster than it could by writing.
 
-mod large;
-mod request;
+mod caller;
+mod fallocate;
+mod move_folder;
+mod rename;
+mod worker;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use arenite_sys::seccomp_notify::{Answer, Call, Listener};
+use arenite_sys::seccomp_notify::{Answer, Call, Listener, Rename};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
-use self::large::Worker;
-use self::request::{Request, STEP_BYTES};
+use self::fallocate::{Request, STEP_BYTES};
+use self::worker::Worker;
 use crate::commands::Commands;
 
 /// About a gigabyte a second.
@@ -26,7 +29,7 @@ const TIME_PER_BYTE: Duration = Duration::from_nanos(1);
 /// A shorter wait is put off until several have added up.
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
-pub struct Pacer {
+pub struct HeldCalls {
     listener: Listener,
     disk_bytes: u64,
     /// When all that has been let through would have been written.
@@ -37,7 +40,7 @@ pub struct Pacer {
     workers: Vec<Worker>,
 }
 
-impl Pacer {
+impl HeldCalls {
     /// The agent's second and third arguments, if it has them, are the filter's listener and the disk limit.
     pub fn from_arguments() -> io::Result<Option<Self>> {
         let arguments: Vec<String> = std::env::args().skip(2).collect();
@@ -60,7 +63,7 @@ impl Pacer {
 
     pub fn serve(&mut self, commands: &mut Commands) {
         for worker in self.workers.extract_if(.., |worker| is_readable(&worker.result)) {
-            let _ = self.listener.answer(worker.call, Answer::Return(worker.errno()));
+            let _ = self.listener.answer(worker.call, worker.answer());
         }
         if self.is_waiting && !is_readable(&self.timer) {
             return;
@@ -75,9 +78,13 @@ impl Pacer {
     }
 
     fn admit(&mut self, call: &Call, commands: &mut Commands) -> Result<(), Errno> {
+        if let Some(request) = call.as_rename() {
+            self.admit_rename(call, &request, commands);
+            return Ok(());
+        }
         let request = Request::of(call);
         if request.len > STEP_BYTES {
-            self.workers.push(Worker::start(&self.listener, call, self.disk_bytes, commands)?);
+            self.workers.push(fallocate::start_worker(&self.listener, call, self.disk_bytes, commands)?);
             return Ok(());
         }
         // A worker stops when the program that it works for has been killed.
@@ -89,6 +96,16 @@ impl Pacer {
         // Even one byte takes a block.
         self.wait_for(request.len as u32 + 4096)?;
         self.listener.answer(call.id, Answer::Proceed).or(Err(Errno::OPNOTSUPP))
+    }
+
+    fn admit_rename(&mut self, call: &Call, request: &Rename, commands: &mut Commands) {
+        let is_workers_own = self.workers.iter().any(|worker| worker.pid == call.thread);
+        if !is_workers_own && let Some(worker) = rename::start_worker(&self.listener, call, request, commands)
+        {
+            self.workers.push(worker);
+        } else {
+            let _ = self.listener.answer(call.id, Answer::Proceed);
+        }
     }
 
     /// Makes the next call wait for the time that this many bytes take.
