@@ -46,6 +46,9 @@ pub struct Report {
     pub changed_files: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_files: Option<Vec<String>>,
+    /// The patch of a batch's job that asked for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
     /// For a program that had a network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<Vec<Refused>>,
@@ -117,6 +120,7 @@ impl Report {
             cold_reason: None,
             changed_files: None,
             deleted_files: None,
+            diff: None,
             launch_warnings: 0,
             hint: None,
             refused: None,

@@ -203,6 +203,7 @@ async fn add_changed_files(report: &mut Report, sandbox: &mut OneShot, command: 
     };
     report.changed_files = Some(texts(changes.changed_files));
     report.deleted_files = changes.deleted_files.map(texts);
+    report.diff = changes.patch;
     report.warnings.extend(changes.warnings);
     if changes.failed {
         report.shell_code = crate::exit_code::FAILED;

@@ -64,8 +64,8 @@ pub struct Options {
     out: Option<PathBuf>,
     #[command(flatten)]
     project: ProjectOptions,
-    /// Afterwards, write the project's changes here, as a patch for `git apply`
-    #[arg(long, value_name = "FILE", requires = "project", allow_hyphen_values = true)]
+    /// Afterwards, write the changes to the project or the working folder here, as a patch for `git apply`
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     diff: Option<PathBuf>,
     #[command(flatten)]
     pub resources: HostResourceOptions,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use arenite_builder::images::{Image, Images, parse_name};
-use arenite_catalog::{Catalog, DEFAULT_WORKSPACE, OwnResources, Snapshot};
+use arenite_catalog::{Catalog, DEFAULT_WORKSPACE, OwnProject, OwnResources, Snapshot};
 use arenite_common::DataDir;
 use arenite_project::oneshot::Job;
 use arenite_project::{mounts, packages};
@@ -38,7 +38,20 @@ pub fn apply(snapshot: Snapshot, job: &mut Job, options: &Options, data: &DataDi
             sandbox.env.entry(name.into()).or_insert(value.into());
         }
     }
+    if let Some(project) = &source.resources.project {
+        inherit_project(job, project, data)?;
+    }
     inherit_python(job, source.resources, options, data)
+}
+
+/// A snapshot's changes to a project make sense only on top of that folder.
+fn inherit_project(job: &mut Job, source: &OwnProject, data: &DataDir) -> Result<()> {
+    match &job.project {
+        None => job.project = Some(arenite_node::open_project(source, data)?),
+        Some(own) if own.path == source.path => {}
+        Some(_) => bail!("the snapshot has changes to the project {:?}; leave --project out", source.path),
+    }
+    Ok(())
 }
 
 /// Only those that somebody asked for. A server's defaults are not meant for a job.

@@ -37,6 +37,7 @@ NEEDS_A_SERVER = {
     "lifecycle.md#stops-restarts-and-deadlines",
     "memory.md#suspend",
     "network.md#network-2",
+    "projects.md#a-sandbox-that-lasts",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
 

@@ -200,7 +200,7 @@ def test_a_file_too_large_for_the_patch_is_named_and_the_rest_is_written(default
 def test_a_patch_that_could_not_be_delivered_is_refused_before_the_run(default_host):
     folder = default_host.folder()
     for options, words in [
-        (["--diff", folder / "p"], "--project"),
+        (["--diff", folder / "p", "--mount", f"{folder}:/workspace"], "use --project"),
         (["--project", folder, "--diff", folder], "is a folder"),
         (["--project", folder, "--diff", folder / "missing/p"], "cannot write"),
         (["--project", folder, "--diff", "-", "--json"], "would share stdout"),

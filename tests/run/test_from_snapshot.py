@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from harness import REPOSITORY, Host, Variant, binary, packages
+from harness import REPOSITORY, Ability, Host, Variant, binary, packages
 from harness.basics import SYSTEM_PATH
 from harness.disks import Sandbox
 from harness.images import store
@@ -126,3 +126,23 @@ def test_the_example_tries_twenty_fixes_on_a_real_project(default_host):
         "-    return chain.from_iterable(repeat(iterable, 1))",
         "+    return chain.from_iterable(repeat(list(iterable), n))",
     ]
+
+
+@pytest.mark.parametrize("index", ["2", "4"])
+def test_the_patch_of_an_images_repository_goes_by_its_rules(server, index):
+    script = f"""git init -q; mkdir -p src/deep; echo '*.log' > .gitignore; echo mine >> .git/info/exclude
+        seq 3 | tee src/deep/kept.log src/deep/a > old.log; git add -f src .gitignore
+        git update-index --index-version {index}"""
+    snapshot = prepared(server, script)
+    script = "echo 4 | tee -a mine old.log new.log >> src/deep/kept.log; mv src/deep/a b"
+    patch = server.host.output("--from", snapshot, "--diff", "-", "--", "sh", "-ec", script)
+    names = [line.split(" b/")[1] for line in patch.splitlines() if line.startswith("diff --git")]
+    assert names == ["b", "src/deep/a", "src/deep/kept.log"]
+
+
+def test_a_run_with_no_image_gets_the_patch_of_its_working_folder(host):
+    options = ["--diff", "-", "--", "sh", "-c", "echo new > a"]
+    if host.can(Ability.PROJECTS):
+        assert host.output(*options).endswith("+++ b/a\n@@ -0,0 +1,1 @@\n+new\n")
+    else:
+        assert "native or gvisor" in host.run(*options).stderr

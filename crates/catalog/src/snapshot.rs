@@ -8,7 +8,7 @@ use arenite_isolation::{Ability, Backend, Limits};
 use serde::{Deserialize, Serialize};
 
 use crate::record::Settings;
-use crate::resources::{OwnProject, OwnResources};
+use crate::resources::OwnResources;
 
 /// Its record can also be read as an image. That leaves out all that may be secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct SourceSettings {
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
     pub id_variables: Vec<String>,
-    /// These only say whether its memory suits another sandbox, but that also gets the project.
+    /// These say whether its memory suits another sandbox. A project among the resources is also handed on.
     pub backend: Backend,
     pub sudo: bool,
     pub resources: OwnResources,
@@ -75,11 +75,6 @@ impl SourceSettings {
 }
 
 impl Snapshot {
-    /// The one that its sandbox had. Its layers have the changes to that.
-    pub fn project(&self) -> Option<&OwnProject> {
-        self.settings.as_ref()?.resources.project.as_ref()
-    }
-
     pub fn of_image(image: Image) -> Self {
         Self { image, settings: None, memory: None }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use arenite_common::python_json;
-use arenite_project::oneshot::{Job, Source};
+use arenite_project::oneshot::{DiffTarget, Job, Source};
 use arenite_sandbox::check_variable;
 use base64::Engine;
 use clap::FromArgMatches;
@@ -150,6 +150,11 @@ impl Entry {
                     let value = scalar(value)?;
                     check_variable(name.as_ref(), value.as_ref()).map_err(|error| error.message)?;
                     job.sandbox.env.insert(name.into(), value.into());
+                }
+            }
+            "diff" => {
+                if value.as_bool().ok_or("write true or false")? {
+                    job.diff = Some(DiffTarget::Report);
                 }
             }
             "language" => self.set_option("lang", value)?,
