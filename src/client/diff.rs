@@ -33,7 +33,9 @@ impl Diff {
         for warning in headers.get_all(PATCH_WARNING_HEADER) {
             streams::warn(serde_json::from_slice::<String>(warning.as_bytes())?);
         }
-        let is_complete = headers.get(PATCH_COMPLETE_HEADER).is_some_and(|value| value == "true");
-        Ok(if is_complete { 0 } else { exit_code::FAILED })
+        let is_complete = headers.get(PATCH_COMPLETE_HEADER).with_context(|| {
+            format!("the patch may be incomplete: a proxy has dropped the header {PATCH_COMPLETE_HEADER}")
+        })?;
+        Ok(if is_complete == "true" { 0 } else { exit_code::FAILED })
     }
 }

@@ -100,6 +100,9 @@ def recording_proxy(
                 if loses_answer(self.path):
                     return
                 self.send_response(response.status)
+                for name, value in response.getheaders():
+                    if name.startswith("arenite-"):
+                        self.send_header(name, value)
                 self.end_headers()
                 while chunk := response.read1():
                     self.wfile.write(chunk)

@@ -1,4 +1,4 @@
-"""Git in a project behaves as outside, on the repositories that people have, and the patch applies to them."""
+"""Git in a project behaves as outside, on the repositories that people have, and the patch applies."""
 
 import subprocess
 from collections.abc import Iterator
@@ -63,7 +63,8 @@ def test_a_filter_that_no_sandbox_has_loses_nothing(default_host):
     host, outside = default_host, default_host.folder()
     project = host.tree({".gitattributes": "a filter=strip\nb filter=both\n", "a": "a\n#\n", "b": "b\n"})
     script = f"""cp /bin/sed {outside}; git init -q; git config filter.strip.clean '{outside}/sed /#/d'
-        git config filter.both.clean '{outside}/sed s/b/B/'; git config filter.both.smudge '{outside}/sed s/B/b/'
+        git config filter.both.clean '{outside}/sed s/b/B/'
+        git config filter.both.smudge '{outside}/sed s/B/b/'
         git add -A; {GIT} commit -qm first"""
     shell(host, project, script)
     done = host.run("--project", project, "--diff", outside / "p", "--", "sh", "-c", "echo x | tee -a a >> b")
@@ -155,7 +156,7 @@ def test_only_a_password_is_missing_from_gits_settings(default_host):
         "git clone -q --shared ORIGIN middle; git clone -q --shared middle work",
         "git clone -q --reference ORIGIN file://ORIGIN main; git -C main worktree add -q ../work",
         "git clone -q --separate-git-dir elsewhere ORIGIN work",
-        "git clone -q --depth 1 --sparse file://ORIGIN work; git -C work sparse-checkout set --sparse-index in",
+        "git clone -q --depth 1 file://ORIGIN work; git -C work sparse-checkout set --sparse-index in",
         "git clone -q ORIGIN work; git -C work update-index --split-index",
     ],
     ids=["shared", "reference", "separate", "sparse", "split-index"],
@@ -166,7 +167,8 @@ def test_git_works_wherever_the_repository_keeps_its_files(able, setup):
     origin = repository(able, {"in/a": "a\n", "in/.env": "A=1\n", "out/b": "b\n"})
     project, patch = able.folder() / "work", able.folder() / "p"
     shell(able, project.parent, setup.replace("ORIGIN", str(origin)))
-    script = f"git status --short; echo b > in/a; {GIT} commit -qam second; git show HEAD~:out/b; test ! -e {origin}/in"
+    script = f"""git status --short; echo b > in/a; {GIT} commit -qam second
+        git show HEAD~:out/b; test ! -e {origin}/in"""
     assert inside(able, project, script, "--diff", patch) == "b\n"
     git(able, project, "apply", patch)
     assert git(able, project, "status", "--short") == " M in/a\n"
@@ -204,11 +206,13 @@ def rename(*paths, **folders):
         return errno.errorcode[error.errno]
 log = open("a/log", "a", buffering=1)
 os.mkdir("empty")
-print(rename("a", "full"), rename("a", "file"), rename("a", "a/in/a"), rename("a", "no/a"), rename("a/.", "b"))
+print(rename("a", "full"), rename("a", "file"), rename("a", "a/in/a"), end=" ")
+print(rename("a", "no/a"), rename("a/.", "b"))
 print(rename("a/", os.path.abspath("empty")), rename("in", "out", src_dir_fd=os.open("empty", os.O_PATH)))
 log.write("later")
 log.close()
-print(sorted(os.listdir()), open("empty/log").read(), os.listdir("out/shut"), oct(os.stat("out/shut").st_mode))
+print(sorted(os.listdir()), open("empty/log").read())
+print(os.listdir("out/shut"), oct(os.stat("out/shut").st_mode))
 """
 
 
@@ -228,7 +232,8 @@ def test_the_projects_environment_runs_without_being_active(able):
         ["python3", "-c", "import os, sys; print(sys.executable, os.path.dirname(os.__file__))"]
     )
     program, library = map(Path, version.stdout.split())
-    script = f"""mkdir -p bin lib/{library.name}; cp {program} bin/python3; ln -s {library}/* lib/{library.name}
+    script = f"""mkdir -p bin lib/{library.name}; cp {program} bin/python3
+        ln -s {library}/* lib/{library.name}
         bin/python3 -m venv --without-pip {project}/.venv"""
     shell(able, base, script)
     code = "import sys; print(sys.prefix, sys.base_prefix)"

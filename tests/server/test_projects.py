@@ -110,7 +110,8 @@ def test_no_change_to_the_real_folder_is_undone(usual, kind):
         shell(usual.host, project, f"git add -A; {GIT} commit -qm first")
     name = create(usual, project)
     sh(usual, name, "sed -i 2s/^/in/ apart same edited; rm -r deleted old; touch touched; echo in > new")
-    script = "sed -i 2s/^/out/ same; sed -i 15s/^/out/ apart deleted touched theirs; rm edited; echo out | tee new > old/b"
+    script = """sed -i 2s/^/out/ same; sed -i 15s/^/out/ apart deleted touched theirs
+        rm edited; echo out | tee new > old/b"""
     shell(usual.host, project, script)
     outside = texts(project)
     fork = usual.output("fork", name).strip()
