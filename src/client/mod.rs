@@ -5,6 +5,7 @@ mod commands;
 mod compose;
 mod compose_files;
 mod copy;
+mod diff;
 pub mod each;
 mod events;
 mod exec;
@@ -66,6 +67,8 @@ pub enum Command {
     Kill(commands::Kill),
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Options),
+    /// Print what a sandbox has changed in its project, as a patch for `git apply`
+    Diff(diff::Diff),
     /// Reach a port in a sandbox from this machine's loopback
     Forward(forward::Options),
     /// Make sandboxes with the files and memory of one, and print their names
@@ -106,6 +109,7 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Logs(options) => options.run(api).await,
         Command::Kill(options) => options.run(api).await,
         Command::Cp(options) => options.run(api).await,
+        Command::Diff(options) => options.run(api).await,
         Command::Forward(options) => options.run(api).await,
         Command::Fork(options) => options.run(api).await,
         Command::Snapshot(options) => options.run(api).await,

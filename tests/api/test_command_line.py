@@ -100,6 +100,9 @@ def recording_proxy(
                 if loses_answer(self.path):
                     return
                 self.send_response(response.status)
+                for name, value in response.getheaders():
+                    if name.startswith("arenite-"):
+                        self.send_header(name, value)
                 self.end_headers()
                 while chunk := response.read1():
                     self.wfile.write(chunk)
@@ -124,6 +127,9 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
     (folder / "compose.yaml").write_text("services: {a: {build: .}}")
     lines = f"""
         create walked
+        create patched --project {folder}
+        diff patched
+        rm patched
         ls
         inspect walked
         update walked --tag a=b

@@ -39,6 +39,7 @@ NEEDS_A_SERVER = {
     "memory.md#suspend",
     "network.md#groups",
     "network.md#network-2",
+    "projects.md#a-sandbox-that-lasts",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
 

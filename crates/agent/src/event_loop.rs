@@ -19,7 +19,7 @@ use crate::commands::{Commands, earliest};
 use crate::connection::Connection;
 use crate::disk::Full;
 use crate::disk::uploads::RoomCheck;
-use crate::fallocate::Pacer;
+use crate::held_calls::HeldCalls;
 use crate::meminfo::MeminfoFile;
 use crate::program::MemoryStart;
 use crate::reader::Reader;
@@ -37,7 +37,7 @@ enum Source {
     Signals,
     Acceptor(Option<Endpoint>),
     Sudo,
-    Fallocate,
+    HeldCall,
     Pending,
     Command(u64),
 }
@@ -54,7 +54,7 @@ enum Route {
 pub struct EventLoop {
     acceptor: Acceptor,
     sudo: Option<Sudo>,
-    pacer: Option<Pacer>,
+    held_calls: Option<HeldCalls>,
     signals: SignalQueue,
     meminfo: Option<MeminfoFile>,
     commands: Commands,
@@ -76,7 +76,7 @@ impl EventLoop {
         Ok(Self {
             acceptor,
             sudo,
-            pacer: Pacer::from_arguments()?,
+            held_calls: HeldCalls::from_arguments()?,
             signals,
             meminfo,
             commands: Commands::new(workload)?,
@@ -116,9 +116,9 @@ impl EventLoop {
                             sudo.admit(&mut self.commands);
                         }
                     }
-                    Source::Fallocate => {
-                        if let Some(pacer) = &mut self.pacer {
-                            pacer.serve(&mut self.commands);
+                    Source::HeldCall => {
+                        if let Some(held_calls) = &mut self.held_calls {
+                            held_calls.serve(&mut self.commands);
                         }
                     }
                     Source::Pending => {
@@ -167,9 +167,9 @@ impl EventLoop {
         if let Some(sudo) = &self.sudo {
             watch(Source::Sudo, sudo.as_fd(), PollFlags::IN);
         }
-        if let Some(pacer) = &self.pacer {
-            for descriptor in pacer.descriptors() {
-                watch(Source::Fallocate, descriptor, PollFlags::IN);
+        if let Some(held_calls) = &self.held_calls {
+            for descriptor in held_calls.descriptors() {
+                watch(Source::HeldCall, descriptor, PollFlags::IN);
             }
         }
         for connection in &self.pending {

@@ -31,7 +31,7 @@ pub use membership::{Attachments, Condition, Membership, Restart, Service};
 pub use quota::{Holdings, Quota};
 pub use record::{DEFAULT_WORKSPACE, Record, Settings};
 pub use reservation::{Growth, Reservation};
-pub use resources::{InstalledPackages, OwnPython, OwnResources};
+pub use resources::{InstalledPackages, OwnProject, OwnPython, OwnResources};
 pub use shelf::Shelf;
 pub use snapshot::{Snapshot, SourceSettings};
 pub use workspaces::TokenRecord;

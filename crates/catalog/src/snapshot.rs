@@ -29,7 +29,7 @@ pub struct SourceSettings {
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
     pub id_variables: Vec<String>,
-    /// These only say whether its memory suits another sandbox.
+    /// These say whether its memory suits another sandbox. A project among the resources is also handed on.
     pub backend: Backend,
     pub sudo: bool,
     pub resources: OwnResources,

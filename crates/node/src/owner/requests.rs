@@ -29,6 +29,10 @@ impl Owner {
                 block_in_place(|| drop(sender.send(copied)));
             }
             Request::StartService => self.start_service().await?,
+            Request::Diff { utf8_only, sender } => {
+                let read = self.read_changes(utf8_only).await;
+                block_in_place(|| drop(sender.send(read)));
+            }
             Request::Change(change) => self.change(change).await?,
         }
         Ok(None)

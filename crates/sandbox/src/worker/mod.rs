@@ -6,5 +6,5 @@
 mod process;
 mod tasks;
 
-pub use self::process::{Worker, run_as, serve};
+pub use self::process::{Worker, serve};
 pub use self::tasks::{NAME, Part, Task, main, run};

@@ -5,6 +5,7 @@ mod commands;
 mod compose;
 mod create;
 mod details;
+mod diff;
 mod exports;
 mod extract;
 mod files;
@@ -37,6 +38,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(screen::routes())
         .merge(interpreter::routes())
         .merge(files::routes())
+        .merge(diff::routes())
         .merge(network::routes())
         .merge(ports::routes())
         .merge(groups::routes())
