@@ -18,6 +18,7 @@ mod run;
 mod serve;
 mod settings;
 mod signals;
+mod ssh;
 mod streams;
 mod usage;
 
@@ -44,6 +45,10 @@ enum Command {
     Console(console::Options),
     #[command(flatten)]
     Client(client::Command),
+    /// Open a shell, run a command or forward ports in a sandbox, with OpenSSH
+    Ssh(ssh::Options),
+    /// Print a block for ~/.ssh/config, after which `ssh NAME.arenite` works
+    SshConfig(ssh::config::Options),
     /// Pull, import, build, list and remove images
     Image(image::Options),
     /// Try each back end, and say what is enforced on this machine
@@ -74,6 +79,8 @@ fn main() -> ExitCode {
         Ok(Command::Mcp(options)) => mcp::main(*options),
         Ok(Command::Console(options)) => console::main(options),
         Ok(Command::Client(command)) => client::main(command),
+        Ok(Command::Ssh(options)) => ssh::main(options),
+        Ok(Command::SshConfig(options)) => ssh::config::main(options),
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),

@@ -7,15 +7,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use arenite_api::{FileEntry, FilePage, FileType, NewFolder, NewLink, SandboxDetails};
-use arenite_sandbox::copy::{self, Destination, Item, ItemKind};
-use arenite_sandbox::{CHUNK, WriteOptions};
+use arenite_api::{FileEntry, FileType, SandboxDetails};
+use arenite_sandbox::copy::{
+    self, Destination, Extractor, Item, ItemKind, SourceReader, TarDecoder, TarEncoder,
+};
+use arenite_sandbox::{CHUNK, TreePart, WriteOptions};
 use arenite_server::convert::{file_time_from_api, file_time_to_api};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Body, Method};
 
-use super::api::{Api, Route, ServerError, is_not_found};
+use super::api::{Api, Route, is_not_found};
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
@@ -44,7 +46,9 @@ fn ends_with(path: &Path, end: &str) -> bool {
 }
 
 fn text(path: &Path) -> Result<&str> {
-    path.to_str().with_context(|| format!("cannot copy {path:?}: its name is not UTF-8; send it with `tar c … | arenite exec -i NAME -- tar x`"))
+    path.to_str().with_context(|| {
+        format!("cannot copy {path:?}: its name is not UTF-8; copy the folder that holds it")
+    })
 }
 
 /// Where `source` goes if `destination` is a folder that receives it by name. `None` if it has no name to give.
@@ -53,6 +57,10 @@ fn path_within(destination: &Path, source: &Path) -> Option<PathBuf> {
         return None;
     }
     Some(destination.join(source.file_name()?))
+}
+
+fn content_bytes(parts: &[TreePart]) -> u64 {
+    parts.iter().map(|part| if let TreePart::Data(bytes) = part { bytes.len() as u64 } else { 0 }).sum()
 }
 
 impl Options {
@@ -110,32 +118,44 @@ impl Copier {
     async fn copy_in(&self, source: &Path, destination: &Path) -> Result<()> {
         let into = self.is_folder(destination).await? || (ends_with(destination, "/") && !source.is_dir());
         let within = if into { path_within(destination, source) } else { None };
-        let items = copy::list_tree(source, within.as_deref().unwrap_or(destination))?;
-        let mut total_bytes = 0;
-        for item in &items {
-            // A name that cannot be sent is refused before anything is copied.
-            text(&item.destination)?;
-            if let ItemKind::File { size, .. } = item.kind {
-                total_bytes += size;
-            }
+        let top = within.as_deref().unwrap_or(destination);
+        let items = copy::list_tree(source, Path::new(""))?;
+        let sizes =
+            items.iter().map(|item| if let ItemKind::File { size, .. } = item.kind { size } else { 0 });
+        self.progress.set_length(sizes.sum());
+        match items.first().map(|item| &item.kind) {
+            Some(ItemKind::File { options, .. }) => self.upload(source, text(top)?, *options).await,
+            _ => self.upload_folder(items, text(top)?).await,
         }
-        self.progress.set_length(total_bytes);
-        for Item { source, destination, kind } in items {
-            let path = text(&destination)?.to_owned();
-            match kind {
-                ItemKind::Folder => {
-                    self.sandbox.join("files:mkdir").post_only(&NewFolder { path, parents: None }).await?
-                }
-                ItemKind::Link(target) => {
-                    self.sandbox
-                        .join("links")
-                        .post_only(&NewLink { path, target: text(&target)?.into() })
-                        .await?
-                }
-                ItemKind::File { options, .. } => self.upload(&source, &path, options).await?,
+    }
+
+    async fn upload_folder(&self, items: Vec<Item>, path: &str) -> Result<()> {
+        let mut source = SourceReader::new(items.into_iter());
+        let mut encoder = Some(TarEncoder::default());
+        let progress = self.progress.clone();
+        // The HTTP client would report a file that cannot be read as a failure of the connection.
+        let (failure, failures) = std::sync::mpsc::channel();
+        let next = move || match source.next_batch() {
+            Ok(Some(parts)) => {
+                progress.inc(content_bytes(&parts));
+                Some(Ok(encoder.as_mut()?.encode(parts)))
             }
+            Ok(None) => Some(Ok(encoder.take()?.finish())),
+            Err(error) => {
+                let _ = failure.send(error.clone());
+                Some(Err(error))
+            }
+        };
+        let body = Body::wrap_stream(futures_util::stream::iter(std::iter::from_fn(next)));
+        let sent = self.archive(path).send(Method::PUT, |request| request.body(body)).await;
+        match failures.try_recv() {
+            Ok(error) => Err(error.into()),
+            Err(_) => sent.map(drop),
         }
-        Ok(())
+    }
+
+    fn archive(&self, path: &str) -> Route {
+        self.sandbox.join("archive").with("path", path)
     }
 
     async fn upload(&self, source: &Path, path: &str, options: WriteOptions) -> Result<()> {
@@ -194,71 +214,27 @@ impl Copier {
         self.download(source, &top, &Destination::open(&Path::new(".").join(folder))?, name.as_ref()).await
     }
 
-    fn warn(&self, message: &str) {
-        self.progress.suspend(|| streams::warn(message));
-    }
-
-    /// One entry that the sandbox will not give up does not cost the others. Any other error ends the copy.
-    fn skip(&self, error: anyhow::Error, skipped: &mut usize) -> Result<()> {
-        self.warn(&error.downcast::<ServerError>()?.to_string());
-        *skipped += 1;
-        Ok(())
-    }
-
-    /// Everything below `top`, each with its path from there, and a folder before its content.
-    async fn list_tree(&self, top: &Path, skipped: &mut usize) -> Result<Vec<(PathBuf, FileEntry)>> {
-        let mut entries = Vec::new();
-        let mut folders = vec![PathBuf::new()];
-        while let Some(folder) = folders.pop() {
-            let listing = self.sandbox.join("files").with("path", text(&top.join(&folder))?);
-            let listed = match listing.all(|page: FilePage| (page.entries, page.next_page_token)).await {
-                Ok(listed) => listed,
-                Err(error) => {
-                    self.skip(error, skipped)?;
-                    continue;
-                }
-            };
-            for entry in listed {
-                let name = folder.join(&entry.name);
-                ensure!(
-                    name.parent() == Some(&folder) && name.file_name().is_some(),
-                    "the sandbox lists an impossible name, {:?}",
-                    entry.name
-                );
-                if entry.file_type == FileType::Directory {
-                    folders.push(name.clone());
-                }
-                entries.push((name, entry));
-            }
-        }
-        Ok(entries)
-    }
-
+    /// One entry that the sandbox will not give up does not cost the others.
     async fn copy_folder_out(&self, source: &Path, destination: &Destination) -> Result<()> {
-        let mut failures = 0;
-        let entries = self.list_tree(source, &mut failures).await?;
-        let files = entries.iter().filter(|(_, entry)| entry.file_type == FileType::File);
-        self.progress.set_length(files.fold(0, |total: u64, (_, entry)| total.saturating_add(entry.size)));
-        for (name, entry) in &entries {
-            match (entry.file_type, &entry.symlink_target) {
-                (FileType::Directory, _) => destination.folder(name)?,
-                (FileType::File, _) => {
-                    if let Err(error) = self.download(&source.join(name), entry, destination, name).await {
-                        self.skip(error, &mut failures)?;
-                    }
+        let route = self.archive(text(source)?).with("skip_unreadable", true);
+        let mut response = route.send(Method::GET, |request| request).await?;
+        self.progress.set_style(ProgressStyle::with_template("{spinner} {bytes} {bytes_per_sec}")?);
+        let mut decoder = TarDecoder::default();
+        let mut extractor = Extractor::new(destination);
+        let broke_off =
+            || format!("the download of {source:?} broke off: the sandbox stopped, or a file shrank");
+        while let Some(chunk) = response.chunk().await.with_context(broke_off)? {
+            let parts = decoder.decode(&chunk)?;
+            self.progress.inc(content_bytes(&parts));
+            for part in parts {
+                if let Some(warning) = extractor.add(part)? {
+                    self.progress.suspend(|| streams::warn(warning));
                 }
-                (FileType::Symlink, Some(target)) => {
-                    if let Err(error) = destination.link(name, target.as_ref()) {
-                        self.warn(&error.message);
-                    }
-                }
-                _ => self.warn(&format!("{name:?} was left out: it is not a file, a folder or a link")),
             }
         }
-        ensure!(
-            failures == 0,
-            "{failures} could not be copied, and the rest were; `arenite exec NAME -- tar c …` takes any name"
-        );
+        decoder.finish()?;
+        let failures = extractor.unreadable;
+        ensure!(failures == 0, "{failures} could not be copied, and the rest were");
         Ok(())
     }
 

@@ -166,12 +166,14 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
             port = int(re.search(rb":(\d+) ->", forward.stdout.readline())[1])
             with socket.create_connection(("127.0.0.1", port)):
                 wait_for(lambda: paths[-1].endswith("/tunnel"))
+        with owner.host.running(["ssh", "walked"], env=env):
+            wait_for(lambda: paths[-1].endswith("/ssh"))
     owner.output("rm", "walked")
     assert [path for path in paths if not path.startswith("/arenite/v1/")] == []
 
     offered = set(re.findall(r"(?m)^  (\w+)  ", owner.output("--help")))
     local = {"run", "serve", "env", "mcp", "console", "doctor", "completions", "help"}
-    assert offered - local == {line.split()[0] for line in lines} | {"forward"}
+    assert offered - local == {line.split()[0] for line in lines} | {"forward", "ssh"}
 
 
 def test_exec_passes_each_byte_of_its_input_once_though_answers_are_lost(server, box):

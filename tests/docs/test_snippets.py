@@ -37,6 +37,7 @@ NEEDS_A_SERVER = {
     "lifecycle.md#stops-restarts-and-deadlines",
     "memory.md#suspend",
     "network.md#network-2",
+    "ssh.md#ssh",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
 
@@ -50,6 +51,7 @@ PRINTS = {
     "network.md#network-2": "*.example.com",
     "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
     "server.md#the-server": "hello\nhello\n",
+    "ssh.md#ssh": "Linux\nhello\n",
     "teams.md#teams": "research",
     "warm-starts.md#warm-starts": "starts warm",
 }
@@ -86,7 +88,7 @@ def stand_in_for_the_internet(host: Host, text: str) -> None:
 @pytest.mark.parametrize("name", RUN)
 def test_a_block_runs(reader, name):
     block = BLOCKS[name]
-    for tool in {"curl", "make"} & set(block.text.split()):
+    for tool in {"curl", "make", "rsync", "ssh"} & set(block.text.split()):
         need(tool)
     folder = projects.repository(reader, FILES | {f"app/{file}": wheel for file, wheel in WHEELS.items()})
     shutil.copytree(REPOSITORY / "examples", folder / "examples")

@@ -318,5 +318,5 @@ def test_one_odd_entry_does_not_cost_cp_the_others(server, box):
     box.output(r"""mkdir -p d/b; cd d; touch "$(printf 'a\377')" b/inner c z; chmod 0 b c""")
     out = server.host.folder()
     done = server.call("cp", f"{box.id}:d/.", out)
-    assert (done.returncode, done.stderr.count("warning")) == (125, 3), done.stderr
-    assert sorted(path.name for path in out.iterdir()) == ["b", "z"]
+    assert (done.returncode, done.stderr.count("warning")) == (125, 2), done.stderr
+    assert sorted(path.name for path in out.iterdir()) == ["a\udcff", "b", "z"]

@@ -74,6 +74,7 @@ BODIES = {
     "/images:build": ARCHIVE,
     "/v1/builds": ARCHIVE,
     "/images:import": ARCHIVE,
+    "/archive": ARCHIVE,
     "/images:pull": {"name": "127.0.0.1:1/none"},
     "/tokens": {"workspace": "walked"},
     "/exec": {"command": "true"},
@@ -99,6 +100,7 @@ QUERIES = {
     "/{sandbox_id}/files": {"path": "/tmp"},
     "/files:stat": {"path": "/tmp"},
     "/files:watch": {"path": "/tmp"},
+    "/archive": {"path": "/tmp"},
     "/content": {"path": "/tmp/file", "overwrite": "true"},
     "/files": {"path": "/tmp/file", "overwrite": "true"},
     "/paths:describe": {"path": "/tmp"},
@@ -112,6 +114,7 @@ QUERIES = {
 }
 HEADERS = {
     "/tunnel": {"Connection": "upgrade", "Upgrade": "tcp"},
+    "/ssh": {"Connection": "upgrade", "Upgrade": "ssh"},
     "/api/v1/sandboxes/{id}/files": {"Content-Type": "multipart/form-data; boundary=b"},
 }
 

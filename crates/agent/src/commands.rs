@@ -118,6 +118,10 @@ impl Commands {
         Ok(())
     }
 
+    pub fn has_worker(&self, worker: Pid) -> bool {
+        self.workers.contains(&worker)
+    }
+
     /// Starts a worker that saves a context, and is given the process of that context's driver.
     pub fn add_saver(&mut self, id: &str, start: impl FnOnce(Pid) -> io::Result<Pid>) -> Result<(), Refusal> {
         let command = &self.all[&self.find(id)?];

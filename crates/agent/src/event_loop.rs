@@ -21,6 +21,7 @@ use crate::disk::uploads::RoomCheck;
 use crate::fallocate::Pacer;
 use crate::program::MemoryStart;
 use crate::reader::Reader;
+use crate::sockets::{self, Listeners};
 use crate::sudo::Sudo;
 use crate::survey::survey;
 use crate::workload::{self, Workload};
@@ -55,6 +56,7 @@ pub struct EventLoop {
     pacer: Option<Pacer>,
     children: SignalQueue,
     commands: Commands,
+    listeners: Listeners,
     /// Connections whose request has yet to arrive, or whose one answer has yet to leave.
     pending: Vec<Connection>,
     /// When the programs were asked to end.
@@ -75,6 +77,7 @@ impl EventLoop {
             pacer: Pacer::from_arguments()?,
             children,
             commands: Commands::new(workload)?,
+            listeners: Listeners::default(),
             pending: Vec::new(),
             terminating_since: None,
             shutting_down: false,
@@ -104,6 +107,7 @@ impl EventLoop {
                     Source::Children => {
                         while self.children.take().is_some() {}
                         self.commands.reap();
+                        self.listeners.prune(&self.commands);
                     }
                     Source::Acceptor(endpoint) => self.accept(endpoint, found)?,
                     Source::Sudo => {
@@ -295,6 +299,28 @@ impl EventLoop {
                 let fork = Fork { keep: &[connection.as_fd()], ..Fork::default() };
                 let body = || i32::from(relay::serve(connection, port).is_err());
                 commands.add_worker(|_| fork.run(body))?;
+                return Ok(Route::Worker);
+            }
+            Request::HasStreams => {}
+            Request::Sftp(user) => {
+                commands.add_worker(|workload| {
+                    workload.fork(user.ids, user.groups.as_deref(), &[connection.as_fd()], |entered| {
+                        let room = RoomCheck::new(&workload.disk);
+                        i32::from(files::sftp::serve(connection, entered, &user.home, &room).is_err())
+                    })
+                })?;
+                return Ok(Route::Worker);
+            }
+            Request::Connect(user, address) => {
+                sockets::connect(commands, connection, &user, &address)?;
+                return Ok(Route::Worker);
+            }
+            Request::Listen(user, address) => {
+                self.listeners.add(commands, connection, &user, &address)?;
+                return Ok(Route::Worker);
+            }
+            Request::Accept { listener } => {
+                self.listeners.accept(commands, connection, listener)?;
                 return Ok(Route::Worker);
             }
             Request::Network(request) => {

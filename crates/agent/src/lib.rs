@@ -25,6 +25,7 @@ mod reader;
 mod reaper;
 mod relay;
 mod search_path;
+mod sockets;
 mod stdin;
 mod stdio;
 mod sudo;

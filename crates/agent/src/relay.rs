@@ -1,8 +1,9 @@
-//! A worker that joins one connection from the host to a port on the sandbox's loopback.
+//! A worker that joins one connection from the host to a socket in the sandbox.
 
+use std::fs::File;
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use arenite_protocol::{CHUNK, Reply, frame};
@@ -12,20 +13,33 @@ use rustix::net::{Shutdown, shutdown};
 
 use crate::connection::Connection;
 
+/// How long an app may leave the last of its input unread, once the host has gone.
+const LINGER: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+
 pub fn serve(connection: &Connection, port: u16) -> io::Result<()> {
+    let dial = |address: IpAddr| connect_tcp((address, port).into());
+    let app =
+        dial(Ipv4Addr::LOCALHOST.into()).or_else(|error| dial(Ipv6Addr::LOCALHOST.into()).or(Err(error)));
+    join(connection, app)
+}
+
+pub fn connect_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
+    let app = TcpStream::connect_timeout(&address, Duration::from_secs(10))?;
+    app.set_nodelay(true)?;
+    Ok(app.into())
+}
+
+/// Tells the host whether there is a socket, and then passes bytes both ways.
+pub fn join(connection: &Connection, app: io::Result<OwnedFd>) -> io::Result<()> {
     let (host, early) = connection.blocking()?;
-    let dial = |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(10));
-    let mut app = match dial(Ipv4Addr::LOCALHOST.into())
-        .or_else(|error| dial(Ipv6Addr::LOCALHOST.into()).or(Err(error)))
-    {
-        Ok(app) => app,
+    let mut app = match app {
+        Ok(app) => File::from(app),
         Err(error) => return frame::send(host, &Reply::Refused(error.into())),
     };
-    app.set_nodelay(true)?;
     frame::send(host, &Reply::Done)?;
     app.write_all(early)?;
     host.set_nonblocking(true)?;
-    app.set_nonblocking(true)?;
+    rustix::io::ioctl_fionbio(&app, true)?;
     let mut directions =
         [Direction::new(host.as_fd(), app.as_fd()), Direction::new(app.as_fd(), host.as_fd())];
     while directions.iter().any(|direction| !direction.done) {
@@ -42,10 +56,18 @@ pub fn serve(connection: &Connection, port: u16) -> io::Result<()> {
         let host_gone = waits[0].revents().contains(PollFlags::HUP);
         let moved = directions.each_mut().map(Direction::advance);
         if host_gone && !moved[0] {
-            break;
+            // After an orderly close of both sides, the app may have yet to read the end of its input.
+            let [input, output] = &directions;
+            if input.done || !output.has_read_all || !is_ready_within(input.interest(), LINGER) {
+                break;
+            }
         }
     }
     Ok(())
+}
+
+fn is_ready_within(interest: PollFd<'_>, timeout: Timespec) -> bool {
+    matches!(poll(&mut [interest], Some(&timeout)), Ok(1..) | Err(Errno::INTR))
 }
 
 struct Direction<'a> {
@@ -54,11 +76,13 @@ struct Direction<'a> {
     buffer: Vec<u8>,
     pending: std::ops::Range<usize>,
     done: bool,
+    /// Whether it is done because its source has ended.
+    has_read_all: bool,
 }
 
 impl<'a> Direction<'a> {
     fn new(from: BorrowedFd<'a>, to: BorrowedFd<'a>) -> Self {
-        Self { from, to, buffer: vec![0; CHUNK], pending: 0..0, done: false }
+        Self { from, to, buffer: vec![0; CHUNK], pending: 0..0, done: false, has_read_all: false }
     }
 
     fn interest(&self) -> PollFd<'a> {
@@ -76,6 +100,7 @@ impl<'a> Direction<'a> {
         if self.pending.is_empty() {
             moved = rustix::io::read(self.from, &mut self.buffer[..]);
             self.pending = 0..moved.unwrap_or(0);
+            self.has_read_all = moved == Ok(0);
         } else {
             moved = rustix::io::write(self.to, &self.buffer[self.pending.clone()]);
             self.pending.start += moved.unwrap_or(0);

@@ -86,6 +86,16 @@ pub enum FileRequest {
     Changes {
         wait: bool,
     },
+    /// Is answered with `Done` if `path` is a folder that can be read, then with `Tree` frames, and `Done` again.
+    /// A folder comes before its content. No link below `path` is followed.
+    ReadTree {
+        path: ByteBuf,
+    },
+    /// Is followed by frames that are each a list of [`crate::TreePart`], up to an empty one, and is then answered
+    /// with `Done`. The first part that fails is reported at once, as a `Tree` with one `Skipped`, and ends the writing.
+    WriteTree {
+        path: ByteBuf,
+    },
 }
 
 /// How many changes a watch holds for its reader.

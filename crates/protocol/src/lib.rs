@@ -20,6 +20,8 @@ pub mod frame;
 pub mod link;
 mod messages;
 mod python;
+mod sockets;
+mod tree;
 mod usage;
 
 pub use accounts::*;
@@ -31,6 +33,8 @@ pub use files::*;
 pub use messages::*;
 pub use python::*;
 pub use serde_bytes::ByteBuf;
+pub use sockets::*;
+pub use tree::*;
 pub use usage::*;
 
 #[cfg(test)]

@@ -8,7 +8,8 @@ use serde_bytes::ByteBuf;
 
 use crate::{
     Account, Change, ColdStart, CommandFilter, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event,
-    FileInfo, HeldContext, Ids, PythonStart, SaveContext, Scope, Stream, Survey, TerminalSize, Usage,
+    FileInfo, HeldContext, Ids, PythonStart, SaveContext, Scope, SocketAddress, Stream, Survey, TerminalSize,
+    TreePart, Usage,
 };
 
 pub const VERSION: u32 = 1;
@@ -111,6 +112,18 @@ pub enum Request {
     /// command fails to start.
     RestoreContext(Box<CommandSpec>, PathBuf),
     Clocks,
+    /// Is answered with `Done` by an agent that knows the requests from here to `Accept`, and those for trees.
+    HasStreams,
+    /// After `Done`, the connection carries SFTP, with this user's rights. Relative paths start at the home.
+    Sftp(Account),
+    /// As `Dial`, to any address that a program of this user could connect to.
+    Connect(Account, SocketAddress),
+    /// Is answered with [`Reply::Listening`]. The socket listens until the connection closes.
+    Listen(Account, SocketAddress),
+    /// Is answered with `Done` when a connection has come to that listener, and then carries its raw bytes.
+    Accept {
+        listener: i32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -153,6 +166,12 @@ pub enum Reply {
     HeldContext(Result<HeldContext, String>),
     /// The monotonic clock, and the time since boot.
     Clocks([Duration; 2]),
+    Tree(Vec<TreePart>),
+    /// The port is zero for a Unix socket.
+    Listening {
+        listener: i32,
+        port: u16,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -30,7 +30,7 @@ pub mod worker;
 
 /// Outbound network, as callers describe and observe it.
 pub mod network {
-    pub use arenite_egress::{Bounds, IpNet, Policy, Refusal, Rule, parse_range};
+    pub use arenite_egress::{Bounds, IpNet, Policy, RESOLVER, Refusal, Rule, parse_range};
     pub use arenite_isolation::ADDRESS;
 
     // Neither crate may import the other, and egress must answer where the images ask.
@@ -45,6 +45,7 @@ pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandFilter, CommandInfo, Ending, Event, FileInfo, FileKind,
     FileTime, Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
+pub use arenite_protocol::{SocketAddress, TreeEntry, TreePart};
 pub use backends::Backends;
 pub use capacity::{free_memory, total_disk, total_memory};
 pub use descriptors::{check_descriptors_for_command, descriptor_limit, spare_descriptors};
@@ -54,6 +55,7 @@ pub use folders::Folders;
 pub use instance::{
     Captured, Command, Execution, Files, Input, Instance, LimitChange, MAX_ARGUMENT, PythonStartKind, Update,
 };
+pub use instance::{Listener, RawStream, TreeReader, TreeWriter};
 pub use language::Language;
 pub use launch::{Launched, launch};
 pub use limits::{LimitRequest, check_limits_are_enforced};

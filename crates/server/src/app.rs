@@ -11,6 +11,7 @@ use arenite_sandbox::network::Policy;
 use crate::idempotency::IdempotentIds;
 use crate::published::Published;
 use crate::request::invalid;
+use crate::ssh::HostKey;
 
 #[derive(Clone)]
 pub struct AppState {
@@ -19,6 +20,7 @@ pub struct AppState {
     pub ceiling: Policy,
     pub published: Arc<Published>,
     pub idempotent_ids: IdempotentIds,
+    pub ssh_host_key: HostKey,
     pub watchers: Arc<Watchers>,
 }
 

@@ -24,6 +24,7 @@ mod request;
 mod rest;
 mod routing;
 mod server;
+pub mod ssh;
 mod status;
 mod tls;
 mod transfer;

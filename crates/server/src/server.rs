@@ -15,6 +15,7 @@ use crate::idempotency::IdempotentIds;
 use crate::listener::{self, ListenerConfig};
 use crate::metrics::SandboxMeters;
 use crate::published::Published;
+use crate::ssh::HostKey;
 use crate::{access, routing, tls};
 
 pub struct Server {
@@ -43,7 +44,15 @@ impl Server {
             Published::start(node.clone(), listener_config.clone(), bound, &data, &config).await?;
         node.default_image(None).await?;
         let idempotent_ids = IdempotentIds::new(&token);
-        let app = Arc::new(AppState { node, ceiling, published, idempotent_ids, watchers: Arc::default() });
+        let ssh_host_key = HostKey::new(&token);
+        let app = Arc::new(AppState {
+            node,
+            ceiling,
+            published,
+            idempotent_ids,
+            ssh_host_key,
+            watchers: Arc::default(),
+        });
         let routes = routing::routes(&app, token, config.mcp_network.clone(), &meters);
         let accepting = tokio::spawn(listener::serve(socket, listener_config, routes));
         let (address, url_file) = block_in_place(|| Address::publish(&data, bound, &config))?;

@@ -38,6 +38,11 @@ impl<'a> RoomCheck<'a> {
         if is_refused { Err(Refusal::Os(Errno::NOSPC.raw_os_error())) } else { Ok(()) }
     }
 
+    /// For a write that is no request of its own.
+    pub fn check_path(&self, path: &Path) -> std::io::Result<()> {
+        if self.is_full(path) { Err(Errno::NOSPC.into()) } else { Ok(()) }
+    }
+
     fn is_full(&self, path: &Path) -> bool {
         match self.disk.latest() {
             Full::Nothing => false,

@@ -4,10 +4,13 @@
 mod describe;
 mod listing;
 mod paths;
+mod read_tree;
 mod rename;
+pub mod sftp;
 mod staging;
 mod upload;
 mod watch;
+mod write_tree;
 mod xattrs;
 
 use std::ffi::OsStr;
@@ -53,6 +56,10 @@ pub fn serve(connection: &Connection, entered: io::Result<()>, mut room: RoomChe
             watch.collect_until(host, false, &mut worker.describer)?;
         }
         let request = frame::receive(&mut requests, frame::MAX_REQUEST)?;
+        if let FileRequest::WriteTree { path } = &request {
+            write_tree::serve(&mut requests, host, as_path(path), &room)?;
+            continue;
+        }
         match room.check(&request).and_then(|()| worker.handle(request)) {
             Ok(None) => {}
             Ok(Some(reply)) => frame::send(host, &reply)?,
@@ -91,6 +98,9 @@ impl Worker<'_> {
             }
             FileRequest::List { path, after, limit } => self.list(as_path(&path), &after, limit as usize)?,
             FileRequest::Walk { path } => self.walk(as_path(&path))?,
+            FileRequest::ReadTree { path } => read_tree::send(self.host, as_path(&path))?,
+            // It reads frames of its own, so `serve` has taken it.
+            FileRequest::WriteTree { .. } => return Err(Refusal::Malformed),
             FileRequest::Rename { from, to, like_mv: true } => {
                 rename::move_like_mv(as_path(&from), as_path(&to))?
             }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use arenite_common::{Error, ErrorKind, Result};
+use arenite_common::{ErrorKind, Result, on_disk};
 use arenite_protocol::{FileInfo, FileKind, WriteOptions};
-use arenite_sandbox::Files;
-use arenite_sandbox::copy::{Item, ItemKind};
+use arenite_sandbox::copy::{Item, SourceReader};
+use arenite_sandbox::{Files, TreeWriter};
 
 /// Bounds the memory that a sandbox can make the host use.
 const MAX_LISTING_BYTES: usize = 64 << 20;
@@ -17,19 +16,15 @@ const MAX_LISTING_BYTES: usize = 64 << 20;
 pub type Listing = BTreeMap<PathBuf, FileInfo>;
 
 pub async fn copy_in(files: &mut Files, workdir: &Path, items: &[Item]) -> Result<()> {
-    for Item { source, destination, kind } in items {
-        let destination = workdir.join(destination);
-        match kind {
-            ItemKind::Folder => files.make_dir(&destination, true).await?,
-            ItemKind::Link(target) => files.symlink(&destination, target).await?,
-            ItemKind::File { options, .. } => {
-                let file = File::open(source)
-                    .map_err(|cause| Error::of_file(format_args!("copy {source:?}"), &cause))?;
-                files.put(&destination, *options, Ok(file)).await?;
-            }
-        }
+    if items.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let mut source = SourceReader::new(items.iter().cloned());
+    let mut writer = TreeWriter::begin(files, workdir).await?;
+    while let Some(parts) = on_disk(|| Ok(source.next_batch()))?? {
+        writer.add(parts).await?;
+    }
+    writer.finish().await
 }
 
 pub async fn write(files: &mut Files, path: &Path, content: &[u8], mode: u32) -> Result<()> {

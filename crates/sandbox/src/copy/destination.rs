@@ -33,11 +33,11 @@ impl Destination {
         Ok(Self { root: root.into(), path: path.into() })
     }
 
-    fn failed(&self, name: &Path, cause: impl Into<io::Error>) -> Error {
+    pub(super) fn failed(&self, name: &Path, cause: impl Into<io::Error>) -> Error {
         Error::of_file(format_args!("write {:?}", self.path.join(name)), &cause.into())
     }
 
-    fn open_or_make(&self, folders: &Path) -> io::Result<OwnedFd> {
+    pub(super) fn open_or_make(&self, folders: &Path) -> io::Result<OwnedFd> {
         let mut folder = self.root.try_clone()?;
         for component in folders.components() {
             let Component::Normal(name) = component else { return Err(Errno::INVAL.into()) };
@@ -83,6 +83,12 @@ impl Destination {
     }
 }
 
+/// A time that the file system cannot hold is no reason to lose the file.
+pub(super) fn set_time(file: &File, modified: FileTime) {
+    let time = Timespec { tv_sec: modified.seconds, tv_nsec: modified.nanos.into() };
+    let _ = rustix::fs::futimens(file, &Timestamps { last_access: time, last_modification: time });
+}
+
 /// A `..` after a name may climb out through another link, so only leading ones are allowed.
 fn may_lead_outside(link: &Path, target: &Path) -> bool {
     let mut levels_up = 0;
@@ -123,9 +129,7 @@ impl Incoming<'_> {
     pub fn finish(self, modified: Option<FileTime>) -> Result<()> {
         self.file.set_len(self.len).map_err(|cause| self.destination.failed(&self.name, cause))?;
         if let Some(modified) = modified {
-            let time = Timespec { tv_sec: modified.seconds, tv_nsec: modified.nanos.into() };
-            let _ =
-                rustix::fs::futimens(&self.file, &Timestamps { last_access: time, last_modification: time });
+            set_time(&self.file, modified);
         }
         let last = self.name.file_name().unwrap_or_default();
         renameat(&self.parent, &self.staging, &self.parent, last)

@@ -92,8 +92,11 @@ impl Agent {
             | Request::Attach { .. }
             | Request::Input { .. }
             | Request::InputAt { .. }
-            | Request::Files { .. } => Purpose::Call,
-            Request::Dial { .. } => Purpose::Port,
+            | Request::Files { .. }
+            | Request::Sftp(_) => Purpose::Call,
+            Request::Dial { .. } | Request::Connect(..) | Request::Listen(..) | Request::Accept { .. } => {
+                Purpose::Port
+            }
             _ => return Ok(None),
         };
         let Some(budget) = self.budget.get() else { return Ok(None) };

@@ -16,9 +16,9 @@ use crate::report::DISK_IS_FULL;
 
 /// One operation at a time. Dropping this during a write leaves the old file as it was.
 pub struct Files {
-    connection: Connection,
+    pub(super) connection: Connection,
     disk_is_full: Arc<AtomicBool>,
-    uploads: Arc<UploadsInFlight>,
+    pub(super) uploads: Arc<UploadsInFlight>,
     upload: Option<CountedUpload>,
 }
 
@@ -26,7 +26,7 @@ pub struct Files {
 const MAX_ENTRY_BYTES: usize = 32 << 10;
 const MAX_CHANGES_BYTES: usize = 64 << 20;
 
-fn bytes(path: &Path) -> ByteBuf {
+pub(super) fn bytes(path: &Path) -> ByteBuf {
     path.as_os_str().as_encoded_bytes().to_vec().into()
 }
 
@@ -40,14 +40,14 @@ impl Files {
         Self { connection, disk_is_full, uploads, upload: None }
     }
 
-    fn check_disk_is_not_full(&self) -> Result<()> {
+    pub(super) fn check_disk_is_not_full(&self) -> Result<()> {
         if self.disk_is_full.load(Ordering::Relaxed) {
             return Err(ErrorKind::Exhausted.error(DISK_IS_FULL).during(&self.connection.step));
         }
         Ok(())
     }
 
-    async fn begin(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
+    pub(super) async fn begin(&mut self, verb: &str, path: &Path, request: FileRequest) -> Result<()> {
         self.connection.step = format!("{verb} {path:?}");
         if path.as_os_str().as_encoded_bytes().contains(&0) {
             return Err(Error::invalid(format!("cannot {}: a path has no NUL bytes", self.connection.step)));

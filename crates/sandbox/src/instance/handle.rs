@@ -129,6 +129,11 @@ impl Instance {
         self.open_files(owner.ids, !self.0.facts.one_id).await
     }
 
+    /// With only that user's own rights.
+    pub async fn files_as(&self, user: &Account) -> Result<Files> {
+        self.open_files(user.ids, false).await
+    }
+
     async fn open_files(&self, user: Ids, as_root: bool) -> Result<Files> {
         let connection =
             self.agent().open(Request::Files { user, as_root }, "reach the sandbox's files".into()).await?;

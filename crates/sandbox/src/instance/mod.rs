@@ -1,6 +1,6 @@
 //! A sandbox that is running, as reached through its agent.
 //!
-//! `handle` defines [`Instance`]. `commands`, `code`, `users`, `ports`, `disk` and `limits` each add some of its methods.
+//! `handle` defines [`Instance`]. `commands`, `code`, `users`, `ports`, `streams`, `disk` and `limits` each add some of its methods.
 
 mod agent;
 mod code;
@@ -17,6 +17,8 @@ mod parking;
 mod ports;
 mod processes;
 mod saving;
+mod streams;
+mod trees;
 mod uploads;
 mod users;
 
@@ -28,4 +30,6 @@ pub use self::handle::Instance;
 pub use self::limits::LimitChange;
 pub(crate) use self::network::check_network;
 pub(crate) use self::saving::Hold;
+pub use self::streams::{Listener, RawStream};
+pub use self::trees::{TreeReader, TreeWriter};
 pub(crate) use self::uploads::BytesByArea;

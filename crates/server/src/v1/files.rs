@@ -55,7 +55,7 @@ pub fn routes() -> OpenApiRouter<App> {
 /// Every file route takes these.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct AccessQuery {
+pub(super) struct AccessQuery {
     /// Act with root's rights, and let this user own what is made. By default the call has the rights of the
     /// sandbox's user.
     user: Option<String>,
@@ -65,7 +65,7 @@ struct AccessQuery {
 }
 
 /// The sandbox, and how its files are to be reached.
-struct Access {
+pub(super) struct Access {
     sandbox: Sandbox,
     query: AccessQuery,
 }
@@ -81,7 +81,7 @@ impl FromRequestParts<App> for Access {
 
 impl Access {
     /// Starts the sandbox if it is stopped.
-    async fn enter(self) -> Result<FileSession> {
+    pub(super) async fn enter(self) -> Result<FileSession> {
         let session = self.sandbox.enter().await?;
         let user = match &self.query.user {
             Some(name) => Some(find_user(&session, name).await?),
@@ -98,15 +98,15 @@ impl Access {
 }
 
 /// While this exists, the sandbox is not idle.
-struct FileSession {
-    session: Session,
+pub(super) struct FileSession {
+    pub(super) session: Session,
     user: Option<Account>,
     base: Option<PathBuf>,
 }
 
 impl FileSession {
     /// A last slash stays, since it makes the kernel follow a link.
-    fn path(&self, field: &str, path: &str) -> Result<PathBuf> {
+    pub(super) fn path(&self, field: &str, path: &str) -> Result<PathBuf> {
         let Some(base) = &self.base else { return transfer::absolute(field, Some(path.into())) };
         if path.is_empty() {
             return Err(invalid(field, "it is empty; write . for the working folder"));
@@ -115,7 +115,7 @@ impl FileSession {
         Ok(base.join(path))
     }
 
-    async fn open(&self) -> Result<Files> {
+    pub(super) async fn open(&self) -> Result<Files> {
         match &self.user {
             Some(user) => self.session.files_for(user).await,
             None => self.session.files().await,

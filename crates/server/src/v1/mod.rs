@@ -1,5 +1,6 @@
 //! Arenite's own API, under `/arenite/v1/`. Its JSON is in the `arenite-api` crate.
 
+mod archive;
 mod builds;
 mod commands;
 mod create;
@@ -17,6 +18,7 @@ mod sandboxes;
 mod screen;
 mod settings;
 mod snapshots;
+mod ssh;
 mod update;
 mod workspaces;
 
@@ -34,8 +36,10 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(screen::routes())
         .merge(interpreter::routes())
         .merge(files::routes())
+        .merge(archive::routes())
         .merge(network::routes())
         .merge(ports::routes())
+        .merge(ssh::routes())
         .merge(snapshots::routes())
         .merge(images::routes())
         .merge(builds::routes())
