@@ -8,7 +8,7 @@ use arenite_builder::images::Collector;
 use arenite_common::DataDir;
 use arenite_node::{Node, NodeConfig, ServerDefaults, Startup};
 use arenite_sandbox::{Backends, Reserve, Scratch};
-use arenite_server::mcp::{self, Provider};
+use arenite_server::mcp::{self, ProjectFiles, Provider};
 use clap::Args;
 
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
@@ -39,6 +39,9 @@ pub struct Options {
     image: Option<String>,
     #[command(flatten)]
     project: ProjectOptions,
+    /// Let the model copy files to this file or folder of the real project; `.` is all of it
+    #[arg(long, value_name = "PATH", requires = "project")]
+    allow_write: Vec<PathBuf>,
     #[command(flatten)]
     resources: HostResourceOptions,
     #[command(flatten)]
@@ -70,6 +73,11 @@ pub fn main(options: Options) -> Result<u8> {
     {
         streams::warn(note);
     }
+    let mut project_files = None;
+    if let Some(project) = project.clone() {
+        project_files =
+            Some(ProjectFiles::new(project.path.clone(), &options.allow_write, move || project.hidden())?);
+    }
     let private = &options.operator.allow_private;
     let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
     let config = NodeConfig {
@@ -94,7 +102,7 @@ pub fn main(options: Options) -> Result<u8> {
             node.check_network(None)?;
         }
         let outcome = tokio::select! {
-            served = mcp::on_stdio(Provider { node: node.clone(), network, project }) => served,
+            served = mcp::on_stdio(Provider { node: node.clone(), network, project, project_files }) => served,
             _ = shutdown.next() => Ok(()),
         };
         node.close(false).await;

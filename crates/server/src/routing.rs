@@ -105,7 +105,12 @@ impl Routing {
 
     fn make_routes(&self, workspace: &str) -> Routes {
         let node = self.app.node.workspace(workspace);
-        let provider = mcp::Provider { node: node.clone(), network: self.mcp_network.clone(), project: None };
+        let provider = mcp::Provider {
+            node: node.clone(),
+            network: self.mcp_network.clone(),
+            project: None,
+            project_files: None,
+        };
         // All tokens of a workspace share its MCP sessions.
         let mcp = mcp::over_http(provider);
         let mut for_owner = None;

@@ -10,6 +10,7 @@ use arenite_common::{ErrorKind, Result};
 use arenite_node::{ClientSandboxes, Node, Sandbox, Session};
 use arenite_sandbox::network::Policy;
 
+use super::project_files::ProjectFiles;
 use crate::request::invalid;
 
 const DEFAULT: &str = "default";
@@ -21,6 +22,7 @@ pub const MOST: usize = 32;
 pub struct Provider {
     pub node: Node,
     pub network: Policy,
+    pub project_files: Option<ProjectFiles>,
     /// Where the sandboxes have a copy of one, to tell the model.
     pub project: Option<std::path::PathBuf>,
 }

@@ -2,10 +2,12 @@
 
 mod cell_output;
 mod client;
+mod copying;
 mod excerpt;
 mod files;
 mod management;
 mod media;
+mod project_files;
 mod running;
 mod tool;
 
@@ -27,6 +29,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
 use self::client::Client;
 pub use self::client::Provider;
+pub use self::project_files::ProjectFiles;
 use self::tool::ToolCall;
 use crate::admission::Admission;
 use crate::request;
@@ -36,11 +39,15 @@ const LONGEST_REQUEST: usize = 16 << 20;
 macro_rules! tools {
     ($($tool:ty),*) => {
         fn describe_all(provider: &Provider) -> Vec<Tool> {
-            vec![$(describe::<$tool>(provider)),*]
+            let mut tools = Vec::new();
+            $(if <$tool>::is_offered(provider) {
+                tools.push(describe::<$tool>(provider));
+            })*
+            tools
         }
 
         async fn call(client: &Client, name: &str, arguments: &[u8]) -> Option<Result<CallToolResult>> {
-            $(if name == <$tool>::NAME {
+            $(if name == <$tool>::NAME && <$tool>::is_offered(&client.provider) {
                 return Some(async { request::parse_json::<$tool>(arguments)?.run(client).await }.await);
             })*
             None
@@ -54,6 +61,8 @@ tools!(
     files::Read,
     files::Write,
     files::List,
+    copying::CopyIn,
+    copying::CopyOut,
     management::Create,
     management::List,
     management::Delete,
