@@ -79,7 +79,8 @@ async fn pass_input(instance: &Instance, id: &str, from_client: &mut ChannelRead
     while let Some(message) = from_client.wait().await {
         match (message, &mut stdin) {
             (ChannelMsg::Data { data }, Some(input)) => {
-                if input.write(&data).await.is_err() {
+                let written = input.write(&data).await;
+                if written.is_err() {
                     stdin = None;
                 }
             }
