@@ -40,6 +40,7 @@ NEEDS_A_SERVER = {
     "network.md#groups",
     "network.md#network-2",
     "projects.md#a-sandbox-that-lasts",
+    "ssh.md#ssh",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
 
@@ -57,6 +58,7 @@ PRINTS = {
     "network.md#network-2": "*.example.com",
     "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
     "server.md#the-server": "hello\nhello\n",
+    "ssh.md#ssh": "Linux\nhello\n",
     "teams.md#teams": "research",
     "warm-starts.md#warm-starts": "starts warm",
 }
@@ -93,7 +95,7 @@ def stand_in_for_the_internet(host: Host, text: str) -> None:
 @pytest.mark.parametrize("name", RUN)
 def test_a_block_runs(reader, name):
     block = BLOCKS[name]
-    for tool in {"curl", "make"} & set(block.text.split()):
+    for tool in {"curl", "make", "rsync", "ssh"} & set(block.text.split()):
         need(tool)
     folder = projects.repository(reader, FILES | {f"app/{file}": wheel for file, wheel in WHEELS.items()})
     shutil.copytree(REPOSITORY / "examples", folder / "examples")

@@ -77,6 +77,7 @@ BODIES = {
     "/images:import": ARCHIVE,
     "/snapshots:load": ARCHIVE,
     "/push": {"name": "127.0.0.1:1/none"},
+    "/archive": ARCHIVE,
     "/images:pull": {"name": "127.0.0.1:1/none"},
     "/groups": COMPOSE,
     "/groups:plan": COMPOSE,
@@ -104,6 +105,7 @@ QUERIES = {
     "/{sandbox_id}/files": {"path": "/tmp"},
     "/files:stat": {"path": "/tmp"},
     "/files:watch": {"path": "/tmp"},
+    "/archive": {"path": "/tmp"},
     "/content": {"path": "/tmp/file", "overwrite": "true"},
     "/files": {"path": "/tmp/file", "overwrite": "true"},
     "/paths:describe": {"path": "/tmp"},
@@ -118,6 +120,7 @@ QUERIES = {
 }
 HEADERS = {
     "/tunnel": {"Connection": "upgrade", "Upgrade": "tcp"},
+    "/ssh": {"Connection": "upgrade", "Upgrade": "ssh"},
     "/api/v1/sandboxes/{id}/files": {"Content-Type": "multipart/form-data; boundary=b"},
 }
 

@@ -21,6 +21,8 @@ pub mod link;
 mod meminfo;
 mod messages;
 mod python;
+mod sockets;
+mod tree;
 mod usage;
 
 pub use accounts::*;
@@ -33,6 +35,8 @@ pub use meminfo::Meminfo;
 pub use messages::*;
 pub use python::*;
 pub use serde_bytes::ByteBuf;
+pub use sockets::*;
+pub use tree::*;
 pub use usage::*;
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ pub mod worker;
 /// Outbound network, as callers describe and observe it.
 pub mod network {
     pub use arenite_egress::{
-        Bounds, HOST_LOOPBACK, IpNet, Policy, Refusal, Rule, member_address, parse_range,
+        Bounds, HOST_LOOPBACK, IpNet, Policy, RESOLVER, Refusal, Rule, member_address, parse_range,
     };
     pub use arenite_isolation::ADDRESS;
 
@@ -47,6 +47,7 @@ pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandFilter, CommandInfo, Ending, Event, FileInfo, FileKind,
     FileTime, Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
+pub use arenite_protocol::{SocketAddress, TreeEntry, TreePart};
 pub use backends::Backends;
 pub use capacity::{free_memory, total_disk, total_memory};
 pub use descriptors::{check_descriptors_for_command, descriptor_limit, spare_descriptors};
@@ -56,6 +57,7 @@ pub use folders::Folders;
 pub use instance::{
     Captured, Command, Execution, Files, Input, Instance, LimitChange, MAX_ARGUMENT, PythonStartKind, Update,
 };
+pub use instance::{Listener, RawStream, TreeReader, TreeWriter};
 pub use language::Language;
 pub use launch::{Launched, launch};
 pub use limits::{LimitRequest, check_limits_are_enforced};

@@ -1,5 +1,6 @@
 //! Arenite's own API, under `/arenite/v1/`. Its JSON is in the `arenite-api` crate.
 
+mod archive;
 mod builds;
 mod commands;
 mod compose;
@@ -21,6 +22,7 @@ mod sandboxes;
 mod screen;
 mod settings;
 mod snapshots;
+mod ssh;
 mod update;
 mod workspaces;
 
@@ -42,6 +44,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(network::routes())
         .merge(ports::routes())
         .merge(groups::routes())
+        .merge(archive::routes())
+        .merge(ssh::routes())
         .merge(snapshots::routes())
         .merge(images::routes())
         .merge(exports::routes())
