@@ -150,6 +150,14 @@ def test_only_a_password_is_missing_from_gits_settings(default_host):
     assert "the password in .git/config" in done.stderr
 
 
+def test_a_password_is_hidden_in_a_repository_folder_of_any_name(default_host):
+    project = default_host.folder()
+    script = "git init -q --separate-git-dir .bare; git remote add origin https://me:hunter2@git.test/r"
+    shell(default_host, project, script)
+    printed = inside(default_host, project, "git remote get-url origin; ! grep -r hunter2 .")
+    assert printed == "https://me@git.test/r\n"
+
+
 @pytest.mark.parametrize(
     "setup",
     [

@@ -157,8 +157,13 @@ impl Project {
         let mut found = Found::default();
         if !self.is_revealed(&self.path) {
             found = secrets::find(&self.path, &self.cache);
-        } else if !self.path.join(".git").is_symlink() {
-            found.repositories.push(self.path.join(".git"));
+        }
+        // It need not be named `.git`.
+        if let Some(own) = repository::git_dir(&self.path)
+            && own.starts_with(&self.path)
+            && !found.repositories.contains(&own)
+        {
+            found.repositories.push(own);
         }
         found.repositories.extend(self.checkout.repository.clone());
         found.files.retain(|path| !self.is_revealed(path));

@@ -140,18 +140,19 @@ impl Recorder<'_> {
         let (Ok(tracked), Ok(others)) = (index::list(&git), others) else { return self.add_all(folder) };
         for entry in &tracked {
             let name = folder.join(&entry.name);
-            if entry.is_submodule { self.add_nested(&name)? } else { self.add(&name, Some(entry))? }
+            if entry.is_submodule { self.add_nested(&name, folder)? } else { self.add(&name, Some(entry))? }
         }
         for name in others {
             let is_repository = name.as_os_str().as_bytes().ends_with(b"/");
             let name: PathBuf = folder.join(name).components().collect();
-            if is_repository { self.add_nested(&name)? } else { self.add(&name, None)? }
+            if is_repository { self.add_nested(&name, folder)? } else { self.add(&name, None)? }
         }
         Ok(())
     }
 
-    fn add_nested(&mut self, folder: &Path) -> io::Result<()> {
-        let is_below = folder.file_name().is_some();
+    fn add_nested(&mut self, folder: &Path, parent: &Path) -> io::Result<()> {
+        // A damaged index can list its own work tree.
+        let is_below = folder != parent && folder.file_name().is_some();
         if is_below && self.real.find(&folder.join(".git"))?.is_some() {
             return self.add_work_tree(Git::at(&self.project.path.join(folder)), folder);
         }

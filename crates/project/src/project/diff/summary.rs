@@ -48,7 +48,8 @@ impl Remark {
             }
             Self::RefusedName => "left out: git takes no file of that name",
             Self::NotFiltered => {
-                "not converted: git's filter did not work in a sandbox; check it, and any NAME.sandbox that the patch adds"
+                "not converted: git's filter did not work in a sandbox; the patch has the sandbox's \
+                 version as NAME.sandbox, if there is one"
             }
             Self::Hidden => "left out: the program wrote it, and the project's own is hidden",
             Self::Merged => "also changed in the real folder, so the patch merges the two; check the result",
