@@ -68,15 +68,35 @@ def check_and_remove_saved_memory(owner: Server) -> None:
     owner.output("snapshot", "rm", "with-memory")
 
 
-@pytest.mark.parametrize("number", ["1", "2", "3", "4"])
+def check_and_remove_group_project_and_high_ids(owner: Server) -> None:
+    owner.output("compose", "start", "shop")
+    sh(owner, "visitor", "curl -fs --retry 60 --retry-delay 1 --retry-connrefused site:8000")
+    owner.output("compose", "down", "shop")
+
+    create(owner, "redrafting", snapshot="drafted")
+    for name in ("drafting", "redrafting"):
+        assert owner.output("diff", name).endswith("+++ b/NOTE\n@@ -0,0 +1,1 @@\n+draft\n")
+        owner.output("rm", name)
+    owner.output("snapshot", "rm", "drafted")
+
+    busybox = ["--mount", f"{Path(need('busybox')).parent}:/tools", "--", "/tools/busybox"]
+    assert (
+        owner.host.output("--image", "high", *busybox, "stat", "-c", "%u:%g", "/owned") == "100000:200000\n"
+    )
+    owner.output("image", "rm", "high")
+
+
+@pytest.mark.parametrize("number", ["1", "2", "3", "4", "5"])
 def test_the_sample_of_a_format_opens_whole(machine, number):
     restore(SAMPLES / number, machine)
     with Server(machine, "--pool", "0") as owner:
         assert [it["workspace"] for it in owner.json("GET", "/arenite/v1/tokens")["tokens"]] == ["red"]
         red = Member(owner, "red")
         red.token = (SAMPLES / number / "secret").read_text().strip()
-        if number == "4":
+        if int(number) >= 4:
             check_and_remove_saved_memory(owner)
+        if int(number) >= 5:
+            check_and_remove_group_project_and_high_ids(owner)
         assert (names(owner), names(red)) == (["limited", "same"], ["on-image", "same"])
         assert (names(owner, "images"), names(red, "images")) == (["host"], ["host", "tiny"])
         quota = {"sandboxes": 4, "memory_bytes": 1 << 30, "disk_bytes": 2 << 30}
