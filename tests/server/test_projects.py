@@ -186,6 +186,17 @@ def test_only_the_owners_token_gets_a_project(usual):
     assert error(member, "GET", f"{SANDBOXES}/{name}/diff")[0] == "NOT_FOUND"
 
 
+def test_no_build_or_tag_takes_a_snapshot_that_has_a_project(usual):
+    name, member = create(usual, usual.host.tree({"a": ""})), Member(usual, "default")
+    sh(usual, name, "echo private > a")
+    usual.output("snapshot", "create", name, name)
+    for text in (f"FROM {name}\n", f"FROM host\nRUN --mount=from={name},target=/m cat /m/dev/drafts/0/a\n"):
+        tree = usual.host.tree({"Dockerfile": text})
+        assert "files of a project" in complaint(member, "image", "build", "-t", "taken", tree)
+    route = f"/arenite/v1/images/{name}/tag"
+    assert "files of a project" in error(member, "POST", route, {"name": "taken"})[1]
+
+
 def test_what_cannot_work_is_refused_with_the_fix(usual):
     project, plain = usual.host.tree({"a": ""}), usual.output("create").strip()
     assert "has no project" in complaint(usual, "diff", plain)

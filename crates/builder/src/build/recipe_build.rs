@@ -35,6 +35,7 @@ impl Build {
         let mut steps = Steps::new(self, &files, progress_sender).await?;
         steps.by_recipe = true;
         steps.hold(&base).await?;
+        self.images.check_has_no_project(&base)?;
         let mut stage = StageBuild::new(&steps, base, Scope::default());
         for RecipeLine { line, user } in &lines {
             if recipe.fresh_from.is_some_and(|first| line.number > first) {

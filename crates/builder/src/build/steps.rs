@@ -99,6 +99,7 @@ impl<'a> Steps<'a> {
             Some(reference) => self.build.images.ensure(&reference, self.progress_sender).await?,
         };
         self.hold(&image).await?;
+        self.build.images.check_has_no_project(&image)?;
         Ok(image)
     }
 

@@ -9,7 +9,9 @@ use arenite_common::{DataDir, Error, ErrorKind, KeyedMutex, Result, blocking, of
 use arenite_egress::Gateway;
 use arenite_image::oci::Reference;
 use arenite_image::store::{Staging, Store};
-use arenite_image::{Image, Sharing};
+use arenite_image::{Image, Layer, Sharing};
+use arenite_isolation::Area;
+use arenite_sandbox::Folders;
 
 use super::collector::{CollectOnDrop, Collector};
 use super::names::{no_such_image, parse_name};
@@ -216,12 +218,31 @@ impl Images {
         stored
     }
 
+    /// Refuses a snapshot whose layers have files of a project. Those are for the owner's token alone, and any token
+    /// may use an image.
+    pub(crate) fn check_has_no_project(&self, image: &Image) -> Result<()> {
+        let has_project = |layer: &Layer| {
+            let files = self.store().files(layer);
+            let folders = [Area::MOUNTS_IN_LAYER, Folders::NOTES_IN_LAYER];
+            folders.iter().any(|folder| files.join(folder).symlink_metadata().is_ok())
+        };
+        if image.source.is_some() && image.layers.iter().any(has_project) {
+            return Err(Error::invalid(format!(
+                "the snapshot {:?} has files of a project, so no image or build may use it; `arenite snapshot \
+                 save` and `load` make one without them",
+                image.name
+            )));
+        }
+        Ok(())
+    }
+
     /// Gives an image one more name, which it takes from any other.
     pub async fn tag(&self, image: Image, name: &Reference) -> Result<Image> {
         let mut staging = self.stage().await?;
         if !on_disk(|| staging.claim(&image.layers))? {
             return Err(just_removed(&image));
         }
+        self.check_has_no_project(&image)?;
         let image = Image { name: name.written.clone(), sharing: Sharing::Private, ..image };
         self.publish(staging, image, name, 0).await
     }
