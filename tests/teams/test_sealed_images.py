@@ -87,6 +87,19 @@ def test_an_image_that_took_a_login_is_the_owners_until_it_is_shared(owner, red,
     assert read(red, made) == text
 
 
+def test_a_shared_image_is_saved_without_its_deleted_files_under_any_name(owner, red, registry):
+    log_in(owner, registry)
+    text = secrets.token_hex(8).encode()
+    name = registry.offer(Image(layer(file("key", text)), layer(file(".wh.key", b""))), "deleted")
+    owner.output("image", "pull", name)
+    owner.output("image", "share", name)
+    escaped, own = name.replace("/", "%2F"), fresh_name()
+    red.json("POST", f"/arenite/v1/images/{escaped}/tag", {"name": own})
+    for who, saved in ((owner, escaped), (red, escaped), (red, own)):
+        code, _, archive = who.request("GET", f"/arenite/v1/images/{saved}/archive")
+        assert (code, text in archive) == (200, who is owner)
+
+
 def test_a_new_pull_shares_no_new_content_and_undoes_no_choice(owner, registry):
     def is_shared_after_a_pull() -> bool:
         owner.output("image", "pull", name)

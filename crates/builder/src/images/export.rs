@@ -12,7 +12,7 @@ use arenite_common::{Context, Error, ErrorKind, Result, blocking, on_disk};
 use arenite_image::oci::{Documents, Piece, Reference, this_system};
 use arenite_image::store::Staging;
 use arenite_image::tree::{Packed, Packing};
-use arenite_image::{HostImage, Image, Layer, Sharing, added_layers};
+use arenite_image::{HostImage, Image, Layer, added_layers};
 use arenite_isolation::{Area, is_host_root, overlay_marks};
 use arenite_sandbox::worker::{self, Task};
 use futures_util::Stream;
@@ -135,18 +135,6 @@ impl Images {
             Ok(())
         });
         Ok(Archive { bytes, chunks, warnings })
-    }
-
-    /// Whether the workspace may have these layers one by one. A lower layer can hold files that a higher one
-    /// deletes, and sharing an image does not share those.
-    async fn may_have_layers(&self, layers: &[Layer]) -> Result<bool> {
-        if !self.is_guest() {
-            return Ok(true);
-        }
-        let mut pulled = self.own().await?;
-        pulled.retain(|image| image.digest.is_some());
-        pulled.extend(self.shared().await?.into_iter().filter(|image| image.sharing == Sharing::Public));
-        Ok(pulled.iter().any(|image| layers.iter().all(|layer| image.layers.contains(layer))))
     }
 
     pub(super) async fn export(&self, image: &Image, compress: bool, most_bytes: u64) -> Result<Export> {

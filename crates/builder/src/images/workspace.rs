@@ -218,6 +218,18 @@ impl Images {
         stored
     }
 
+    /// Whether the workspace may have these layers one by one. A lower layer can hold files that a higher one
+    /// deletes, and sharing an image does not share those.
+    pub(super) async fn may_have_layers(&self, layers: &[Layer]) -> Result<bool> {
+        if !self.is_guest() {
+            return Ok(true);
+        }
+        let mut pulled = self.own().await?;
+        pulled.retain(|image| image.digest.is_some());
+        pulled.extend(self.shared().await?.into_iter().filter(|image| image.sharing == Sharing::Public));
+        Ok(pulled.iter().any(|image| layers.iter().all(|layer| image.layers.contains(layer))))
+    }
+
     /// Refuses a snapshot whose layers have files of a project. Those are for the owner's token alone, and any token
     /// may use an image.
     pub(crate) fn check_has_no_project(&self, image: &Image) -> Result<()> {
@@ -243,7 +255,9 @@ impl Images {
             return Err(just_removed(&image));
         }
         self.check_has_no_project(&image)?;
-        let image = Image { name: name.written.clone(), sharing: Sharing::Private, ..image };
+        // With a digest, it would pass for one that the workspace has pulled itself.
+        let digest = if self.may_have_layers(&image.layers).await? { image.digest.clone() } else { None };
+        let image = Image { name: name.written.clone(), sharing: Sharing::Private, digest, ..image };
         self.publish(staging, image, name, 0).await
     }
 
