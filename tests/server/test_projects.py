@@ -197,6 +197,16 @@ def test_no_build_or_tag_takes_a_snapshot_that_has_a_project(usual):
     assert "files of a project" in error(member, "POST", route, {"name": "taken"})[1]
 
 
+def test_a_group_that_gets_a_project_from_a_snapshot_is_the_owners_alone(usual):
+    name, member = create(usual, usual.host.tree({"a": ""})), Member(usual, "default")
+    usual.output("snapshot", "create", name, name)
+    text = json.dumps({"services": {"a": {"image": name}, "b": {"image": "host"}}})
+    usual.output("compose", "up", "-f", usual.host.file("compose.yaml", text), "--name", name)
+    assert f"{name}-b" in names(usual) and f"{name}-b" not in names(member)
+    assert "owner's token" in complaint(member, "create", "--group", name)
+    usual.output("compose", "down", name)
+
+
 def test_what_cannot_work_is_refused_with_the_fix(usual):
     project, plain = usual.host.tree({"a": ""}), usual.output("create").strip()
     assert "has no project" in complaint(usual, "diff", plain)

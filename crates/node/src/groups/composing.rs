@@ -90,8 +90,14 @@ impl Node {
             number: 0,
             attachments: Default::default(),
         };
-        let sandboxes =
+        let mut sandboxes =
             unless_abandoned(answer, start.unless_interrupted(self.prepare_all(group, services))).await?;
+        // A service also gets a project from a snapshot, which its request does not show.
+        if sandboxes.iter().any(|new| new.settings.is_owners_only()) {
+            for membership in sandboxes.iter_mut().filter_map(|new| new.settings.group.as_mut()) {
+                membership.is_owners_only = true;
+            }
+        }
         check_conditions(&sandboxes)?;
 
         let catalog = &self.services.catalog;
