@@ -200,6 +200,19 @@ def test_what_cannot_be_followed_is_refused_by_name(owner):
     assert {words: message for words, message in said.items() if words not in message} == {}
 
 
+def test_a_long_folder_counts_for_each_path_that_begins_with_it(owner):
+    long = "/" + "x" * 100_000
+    in_home = one(f"env_file: {json.dumps(['~'] * 200)}")
+    assert "over 16 MiB" in refusal(owner, in_home, variables={"HOME": long})
+    path = f"{long}/compose.yaml"
+    for text in (
+        one(f"env_file: {json.dumps(['a'] * 200)}"),
+        json.dumps({"include": [{"path": ["a"] * 200}]}),
+        json.dumps({"services": {f"s{n}": {"build": {}} for n in range(200)}}),
+    ):
+        assert "over 16 MiB" in refusal(owner, "", {path: text}, compose_files=[path])
+
+
 def test_only_the_owner_may_allow_the_host_and_what_differs_is_warned_of(owner, server):
     text = one("privileged: true, volumes: ['./a:/a:ro', '~/b:/b'], ports: ['80:80'], read_only: true")
     planned = plan(owner, text, variables={"HOME": "/home/me"}, allow_host=True)

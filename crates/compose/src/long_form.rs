@@ -58,8 +58,10 @@ fn resolve(path: &str, folder: &str, scope: &Scope) -> Result<Value, String> {
     }
     if path == "~" || path.starts_with("~/") {
         let home = scope.get("HOME").ok_or("`~` needs the variable HOME")?;
+        scope.inputs.budget.spend(home.len())?;
         return Ok(Value::Text(join(home, path[1..].trim_start_matches('/'))));
     }
+    scope.inputs.budget.spend(folder.len())?;
     Ok(Value::Text(join(folder, path)))
 }
 

@@ -132,13 +132,14 @@ pub fn parse_host_name(text: &str) -> Result<String, String> {
 /// Call this once the service is on its networks.
 pub fn read_extra_hosts(service: &mut Fields, allow_host: bool, planned: &mut PlannedService) {
     const KEY: &str = "extra_hosts";
-    let mut entries = Vec::new();
+    let mut entries: Vec<(String, String)> = Vec::new();
     match service.take(KEY).unwrap_or_default() {
         Value::Map(map) => {
             for (name, addresses) in map {
-                entries.extend(
-                    service.texts_of(KEY, addresses).into_iter().map(|address| (name.clone(), address)),
-                );
+                // Each entry has a copy of the name, which may be long.
+                let room = (MOST_NAMES + 1).saturating_sub(entries.len());
+                let addresses = service.texts_of(KEY, addresses).into_iter().take(room);
+                entries.extend(addresses.map(|address| (name.clone(), address)));
             }
         }
         list => {

@@ -147,8 +147,13 @@ fn is_enabled(profiles: Value, scope: &Scope) -> bool {
 fn included_source(include: Value, folder: &str, scope: &Scope) -> Result<Source, String> {
     let include = if include.text().is_some() { Value::map_of([("path", include)]) } else { include };
     let mut fields = Fields::new("include".into(), include, &scope.inputs.report);
-    let mut paths = |key| fields.texts(key).iter().map(|path| join(folder, path)).collect::<Vec<_>>();
-    let (files, env_files, own_folder) = (paths("path"), paths("env_file"), paths("project_directory").pop());
+    let mut paths = |key: &str| -> Result<Vec<String>, String> {
+        let written = fields.texts(key);
+        scope.inputs.budget.spend(written.len().saturating_mul(folder.len()))?;
+        Ok(written.iter().map(|path| join(folder, path)).collect())
+    };
+    let (files, env_files, own_folder) =
+        (paths("path")?, paths("env_file")?, paths("project_directory")?.pop());
     let usual_folder = folder_of(files.first().ok_or("include: an entry has no path")?);
     Ok(Source { files, env_files, folder: own_folder.unwrap_or(usual_folder) })
 }
@@ -170,7 +175,8 @@ fn extended(name: &str, services: &Map, folder: &str, scope: &Scope, depth: usiz
         return Err(format!("{path}: services extend each other in a circle, or over {DEEPEST} deep"));
     }
     let written = services.get(name).ok_or_else(|| format!("extends: there is no service {name:?}"))?;
-    scope.inputs.budget.spend(written.bytes())?;
+    // The folder may become its build's context.
+    scope.inputs.budget.spend(written.bytes() + folder.len())?;
     let mut service = long_form::rewrite(written.clone(), folder, scope)
         .map_err(|why| format!("services.{name}: {why}"))?;
     let extends = match service.remove("extends") {
