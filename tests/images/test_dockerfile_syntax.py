@@ -88,6 +88,7 @@ USER ${WHO:-app}:staff
         ("COPY --chown a /", "--chown"),
         ("COPY --chmod=u+q a /", "u+q"),
         ("COPY --exclude=[ a /", "pattern"),
+        pytest.param(f"COPY {'--exclude=b ' * 257}a /", "256 times", id="many-excludes"),
         ("COPY --from=0 /a /", "stage"),
         ("COPY --from=$X /a /", "variable"),
         ("COPY https://example.test/a /", "ADD"),

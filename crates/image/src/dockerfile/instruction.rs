@@ -6,6 +6,9 @@ use super::statements::{HereDocument, JoinedLine, Statement, at_line, json_list,
 use super::words;
 use crate::HealthCheck;
 
+/// A walk keeps a verdict on each of them for every folder that waits.
+const MOST_EXCLUDES: usize = 256;
+
 #[derive(Clone)]
 pub struct Line {
     pub number: usize,
@@ -304,6 +307,9 @@ fn read_copy(
         link: options.switch("link")? == Some(true),
         ..CopyLine::default()
     };
+    if copy.excludes.len() > MOST_EXCLUDES {
+        return Err(format!("{keyword} takes --exclude up to {MOST_EXCLUDES} times; use .dockerignore"));
+    }
     if copy.is_add {
         copy.checksum = options.one("checksum")?;
         copy.keep_git_dir = options.switch("keep-git-dir")? == Some(true);
