@@ -57,7 +57,7 @@ def test_the_patch_is_the_same_in_every_state_and_in_forks_and_snapshots(able):
     assert done.returncode == 0 and "hidden as secrets: .env" in done.stderr
     assert json.loads(able.output("inspect", name))["project"] == str(project)
     assert able.output("diff", name) == ""
-    sh(able, name, "echo new > a; git mv src lib; rm gone; git -c user.name=Me commit -qam second")
+    sh(able, name, "echo new > a; mv src lib; rm gone; git add -A; git -c user.name=Me commit -qm second")
     patch = able.output("diff", name)
     for verb, state in [("pause", "paused"), ("suspend", "suspended"), ("stop", "stopped")]:
         able.output(verb, name)
@@ -140,6 +140,18 @@ def test_a_sandbox_goes_on_after_its_patch_has_been_applied(usual):
         sh(usual, name, f"sed -i '2s/.*/{version}/' a")
         assert '"a" was also changed' in apply(usual, name, project)
         assert texts(project)["a"] == LINES.replace("1", version, 1) + "outside\n"
+
+
+@pytest.mark.also_on("native-user", "gvisor-root")
+def test_a_moved_folder_keeps_its_files_after_the_patch_has_been_applied(able):
+    project = repository(able.host, {"src/a": "a\n", "src/deep/b": "b\n"})
+    name = create(able, project)
+    sh(able, name, "mv src lib" if able.host.name.startswith("gvisor") else "git mv src lib")
+    assert apply(able, name, project) == "" == able.output("diff", name)
+    assert texts(project) == {"lib/a": "a\n", "lib/deep/b": "b\n"}
+    able.output("stop", name)
+    assert sh(able, name, "cat lib/a lib/deep/b") == "a\nb\n"
+    able.delete_all()
 
 
 def test_a_file_that_the_sandbox_has_not_changed_follows_the_real_folder(usual):

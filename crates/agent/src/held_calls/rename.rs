@@ -1,7 +1,8 @@
 //! Renames a folder for a program, where the kernel would refuse.
 //!
-//! An overlay that was mounted without root answers `EXDEV` for a folder that is in a lower layer. `mv` then copies it,
-//! but git and most other programs give up. Whatever else is renamed, or goes wrong here, is left to the kernel.
+//! An overlay that was mounted without root, or for a lasting project, answers `EXDEV` for a folder that is in a lower
+//! layer. `mv` then copies it, but git and most other programs give up. Whatever else is renamed, or goes wrong here, is
+//! left to the kernel.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};

@@ -53,7 +53,16 @@ pub fn add_steps(
             lowers.push(layer);
         }
         lowers.push(lowest.into());
-        steps.push(Plan::overlay(inputs, &lowers.join(":"), &upper, merged.clone().into()));
+        // The kernel would only point the new name at the real folder's old one. That is gone once the patch has
+        // been applied, so a sandbox that lasts must have the files itself.
+        let renames_folders = inputs.spec.is_tethered();
+        steps.push(Plan::overlay_with(
+            inputs,
+            &lowers.join(":"),
+            &upper,
+            merged.clone().into(),
+            renames_folders,
+        ));
         steps
     };
     let mut ways = Vec::new();

@@ -124,7 +124,7 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         forbid_set_id: spec.has_writable_mount(),
         preallocation: disks.preallocation(spec),
         fake_chown: one_id && rootfs.host.is_none(),
-        holds_renames: block.is_none() && spec.overlaid_mounts().next().is_some(),
+        holds_renames: (block.is_none() || !spec.is_tethered()) && spec.overlaid_mounts().next().is_some(),
         agent_needs_clone3: cgroups.is_unified(),
     };
     let child = Child {

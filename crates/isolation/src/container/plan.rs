@@ -63,14 +63,24 @@ impl Plan {
     }
 
     /// Writes go to `upper`. To unmount one that is not `volatile` syncs the whole disk: see [`crate::Unmounter`].
-    pub(super) fn overlay(
+    pub(super) fn overlay(inputs: &PlanInputs<'_>, lower: &str, upper: &[String; 2], at: PathBuf) -> Step {
+        Self::overlay_with(inputs, lower, upper, at, true)
+    }
+
+    /// Without `renames_folders`, the kernel refuses to rename a folder of a lower layer.
+    pub(super) fn overlay_with(
         inputs: &PlanInputs<'_>,
         lower: &str,
         [upper, work]: &[String; 2],
         at: PathBuf,
+        renames_folders: bool,
     ) -> Step {
         // Only a mount made outside the user namespace can rename a lower layer's folders.
-        let mode = if inputs.block.is_some() { "redirect_dir=on,metacopy=off" } else { "userxattr" };
+        let mode = match (inputs.block.is_some(), renames_folders) {
+            (true, true) => "redirect_dir=on,metacopy=off",
+            (true, false) => "redirect_dir=follow,metacopy=off",
+            (false, _) => "userxattr",
+        };
         let volatile = if inputs.spec.durable { "" } else { ",volatile" };
         mount(
             "overlay",

@@ -38,7 +38,7 @@ pub struct Policy {
     pub preallocation: Preallocation,
     /// Makes `chown` do nothing and succeed. With only one id, it would otherwise stop an image's package manager.
     pub fake_chown: bool,
-    /// Holds each rename back for the agent. An overlay that is mounted without root cannot move a lower folder.
+    /// Holds each rename back for the agent, where a project's overlay does not move a lower folder.
     pub holds_renames: bool,
     /// `clone3` hides its flags from a filter, so only an agent that needs it may have it.
     pub agent_needs_clone3: bool,
