@@ -292,3 +292,16 @@ def test_a_change_to_the_real_folder_during_a_run_is_not_undone(default_host):
         "same": ("file", b"outside\n"),
         "same.sandbox": ("file", b"inside\n"),
     }
+
+
+def test_a_folder_that_is_moved_out_of_gits_sight_takes_no_real_change_along(default_host):
+    host = default_host
+    project = repository(host, {".gitignore": "*.bak\n", "src/a": "a\n", "src/b": "b\n"})
+    patch, script = host.folder() / "p", "mv src src.bak; echo ready; read go"
+    options = ["run", "--project", project, "--diff", patch, "--", "sh", "-ec", script]
+    with host.running(options, stdin=subprocess.PIPE) as run:
+        assert run.stdout.readline() == b"ready\n"
+        shell(host, project, "echo outside | tee -a src/a > src/new")
+        warnings = run.communicate(b"\n")[1].decode()
+    assert run.returncode == 125 and '"src/a", "src/new" were not deleted' in warnings
+    assert names_in(host, patch) == {"src/b"}

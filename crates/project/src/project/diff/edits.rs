@@ -36,14 +36,16 @@ pub struct Planner<'a> {
 
 /// What can be told only from all the changes together.
 struct Context<'a> {
-    /// The real files that show at another path, since their folder was moved.
+    /// The real files that the patch adds at another path, since their folder was moved.
     moved: BTreeSet<&'a Path>,
     has_new_ignore_rules: bool,
 }
 
 impl Planner<'_> {
     pub fn add_all(&mut self, changes: &[Change<'_>], ignored: &BTreeSet<PathBuf>) -> io::Result<()> {
-        let now = changes.iter().filter_map(|change| change.new.as_ref());
+        let is_in_patch =
+            |change: &&Change<'_>| !ignored.contains(&change.name) && self.why_left_out(change).is_none();
+        let now = changes.iter().filter(is_in_patch).filter_map(|change| change.new.as_ref());
         let context = Context {
             moved: now
                 .filter(|file| file.is_in(&self.overlay.real))
