@@ -128,6 +128,15 @@ def test_no_change_to_the_real_folder_is_undone(usual, kind):
     assert usual.call("diff", fork).stdout == ""
 
 
+def test_a_real_folder_that_was_moved_is_not_taken_for_one_that_git_ignored(usual):
+    project = repository(usual.host, {"src/a": "a\n", "src/b": "b\n"})
+    name = create(usual, project)
+    sh(usual, name, "mkdir lib cache; echo '*' > cache/.gitignore; echo inside > lib/a")
+    shell(usual.host, project, "git mv src lib")
+    apply(usual, name, project, code=125)
+    assert texts(project) == {"lib/a": "a\n", "lib/a.sandbox": "inside\n", "lib/b": "b\n"}
+
+
 def test_a_sandbox_goes_on_after_its_patch_has_been_applied(usual):
     project = repository(usual.host, {"a": LINES, "gone": ""})
     name = create(usual, project)

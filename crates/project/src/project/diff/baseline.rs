@@ -86,7 +86,7 @@ impl Baseline {
         self.files.get(name.as_os_str()).map(|(stamp, _)| *stamp) == now
     }
 
-    /// For a file that git may have ignored at the time. Unlike a listed one, it may have been moved here since.
+    /// It may still have come here since, with a folder above it.
     pub fn is_unlisted_and_older(&self, name: &Path, now: Stamp) -> bool {
         !self.files.contains_key(name.as_os_str()) && now.changed < self.taken
     }

@@ -144,12 +144,21 @@ impl Planner<'_> {
             return Ok(false);
         }
         let stamp = real.map(|file| file.stamp);
-        if context.has_new_ignore_rules
-            && stamp.is_some_and(|stamp| self.baseline.is_unlisted_and_older(name, stamp))
-        {
+        if context.has_new_ignore_rules && stamp.is_some() && self.was_there_unlisted(name)? {
             return Ok(false);
         }
         Ok(!self.baseline.is_unchanged(name, stamp))
+    }
+
+    /// For a real file that git may have ignored at the start. Moving a folder changes only the folder's own stamp.
+    fn was_there_unlisted(&self, name: &Path) -> io::Result<bool> {
+        for part in name.ancestors().filter(|part| part.file_name().is_some()) {
+            let found = self.overlay.real.find(part)?;
+            if !found.is_some_and(|entry| self.baseline.is_unlisted_and_older(part, entry.stamp)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn add_beside(&mut self, name: &Path, version: Option<Version>) -> io::Result<()> {
