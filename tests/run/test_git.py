@@ -158,6 +158,13 @@ def test_a_password_is_hidden_in_a_repository_folder_of_any_name(default_host):
     assert printed == "https://me@git.test/r\n"
 
 
+def test_a_repository_folder_of_any_name_is_not_in_the_patch(default_host):
+    project = repository(default_host, {"a": "a\n"})
+    shell(default_host, project, "git init -q --separate-git-dir .bare")
+    script = "echo b > a; git add a; git config core.editor trap; mkdir -p .bare/hooks; echo > .bare/hooks/x"
+    assert names_in(default_host, patch_of(default_host, project, script)) == {"a"}
+
+
 @pytest.mark.parametrize(
     "setup",
     [

@@ -109,6 +109,13 @@ impl Project {
         self.path.strip_prefix(self.top()).unwrap_or("".as_ref())
     }
 
+    /// The path from the project to its repository, if that lies within. It need not be named `.git`.
+    pub(super) fn repository_within(&self) -> Option<PathBuf> {
+        let folder = repository::git_dir(self.top())?;
+        let name = folder.strip_prefix(&self.path).ok()?;
+        name.file_name().is_some().then(|| name.to_owned())
+    }
+
     /// What a sandbox needs in order to work in the project as it is now. An `image` of `None` is `host`.
     pub fn overlay(&self, image: Option<&Image>, data: &DataDir) -> ProjectOverlay {
         let overlaid =

@@ -85,6 +85,10 @@ impl Diff {
             diff.summary.is_incomplete = diff.request.patch.is_some();
             diff.summary.warnings.push("files whose paths are over 4,000 bytes were left out".into());
         }
+        if let Some(repository) = diff.project.repository_within() {
+            found.changes.retain(|change| !change.name.starts_with(&repository));
+            found.undeletable.insert(repository);
+        }
         for secret in found.changes.extract_if(.., |change| overlay.hidden.contains(&change.name)) {
             diff.remarks.add(Remark::Hidden, &secret.name);
         }
