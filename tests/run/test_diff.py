@@ -101,6 +101,13 @@ def test_what_git_ignores_is_left_out_unless_it_is_tracked(default_host):
     assert names_in(host, patch) == {".gitignore", "keep.log", "forced.log", "build/forced", "local"}
 
 
+def test_links_to_one_large_ignore_file_do_not_fill_the_hosts_disk(default_host):
+    project, patch = repository(default_host, {"a": ""}), default_host.folder() / "p"
+    script = "truncate -s 4M a; for n in 1 2 3 4 5; do mkdir $n; ln a $n/.gitignore; done"
+    done = default_host.run("--project", project, "--diff", patch, "--", "sh", "-ec", script)
+    assert done.returncode == 0 and "over 16M in all" in done.stderr
+
+
 def test_what_is_committed_inside_is_in_the_patch(default_host):
     project = repository(default_host, {"a": "a\n"})
     assert_reproduced(default_host, project, f"echo b > a; touch b; git add b; {GIT} commit -qam second")

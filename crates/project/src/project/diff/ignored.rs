@@ -18,6 +18,8 @@ use crate::project::tree::Tree;
 
 const RULES: &str = ".gitignore";
 const LONGEST_RULES: u64 = 4 << 20;
+/// Of all the files of patterns that are copied to the host. Hard links and holes cost a sandbox nothing.
+pub const MOST_PATTERN_BYTES: u64 = 16 << 20;
 
 pub struct IgnoreRules<'a> {
     pub project: &'a Project,
@@ -88,6 +90,7 @@ impl IgnoreRules<'_> {
         fs::create_dir_all(work_tree)?;
         let above_project = Tree::at(top)?;
         let folders: BTreeSet<&Path> = names.iter().flat_map(|name| name.ancestors().skip(1)).collect();
+        let mut copied = 0;
         for folder in folders {
             let path = folder.join(RULES);
             let rules = match top.join(&path).strip_prefix(&self.project.path) {
@@ -98,6 +101,10 @@ impl IgnoreRules<'_> {
                 && rules.kind() == FileKind::File
                 && rules.stamp.size <= LONGEST_RULES
             {
+                copied += rules.stamp.size;
+                if copied > MOST_PATTERN_BYTES {
+                    return Err(io::Error::other("the .gitignore files have over 16M in all"));
+                }
                 fs::create_dir_all(work_tree.join(folder))?;
                 io::copy(&mut rules.content()?, &mut File::create(work_tree.join(path))?)?;
             }

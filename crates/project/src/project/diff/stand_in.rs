@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::changes::Change;
+use super::ignored::MOST_PATTERN_BYTES;
 use super::view::Overlay;
 use crate::project::git::command::Git;
 
@@ -36,8 +37,13 @@ pub fn fill(
     for change in changes {
         patterns.extend(change.name.ancestors().skip(1).map(|above| above.join(".gitattributes")));
     }
+    let mut copied = 0;
     for name in patterns {
         let content = read(&name)?;
+        copied += content.len() as u64;
+        if copied > MOST_PATTERN_BYTES {
+            return Err(io::Error::other("the .gitattributes files have over 16M in all"));
+        }
         if !content.is_empty() {
             fs::create_dir_all(folder.join(&name).with_file_name(""))?;
             fs::write(folder.join(name), content)?;
