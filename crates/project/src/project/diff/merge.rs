@@ -11,6 +11,9 @@ use crate::project::tree::Version;
 /// After this long on one file, the search for the shortest diff ends, and a longer one is taken.
 pub const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Comparing takes tens of bytes for each line, however short.
+const MOST_LINES: usize = 4 << 20;
+
 type Lines<'a> = [&'a [u8]];
 
 /// A version of `None` is a file that does not exist. The outer `None` is a conflict.
@@ -31,7 +34,7 @@ pub fn merge(
     }
     let content = match one_change(&base.content, &real.content, &sandbox.content) {
         Some(changed) => changed.clone(),
-        None if all.iter().any(|version| version.content.contains(&0)) => return None,
+        None if all.iter().any(|version| !is_taken_by_lines(&version.content)) => return None,
         None => merge_lines(&lines(&base.content), &lines(&real.content), &lines(&sandbox.content))?,
     };
     Some(Some(Version { mode: one_change(base.mode, real.mode, sandbox.mode)?, content }))
@@ -46,6 +49,12 @@ fn one_change<T: PartialEq>(base: T, first: T, second: T) -> Option<T> {
     } else {
         None
     }
+}
+
+/// Any other file counts as binary.
+pub fn is_taken_by_lines(content: &[u8]) -> bool {
+    let mut line_ends = content.iter().filter(|byte| **byte == b'\n');
+    !content.contains(&0) && (content.len() <= MOST_LINES || line_ends.nth(MOST_LINES).is_none())
 }
 
 pub fn lines(text: &[u8]) -> Vec<&[u8]> {
@@ -164,6 +173,12 @@ mod tests {
         };
         let merged = merge(Some(&version(base)), Some(&version(real)), Some(&version(sandbox)))??;
         Some(String::from_utf8(merged.content).unwrap().replace('\n', ""))
+    }
+
+    #[test]
+    fn a_file_of_too_many_lines_counts_as_binary() {
+        let content = b"\n".repeat(MOST_LINES + 1);
+        assert!(is_taken_by_lines(&content[1..]) && !is_taken_by_lines(&content));
     }
 
     #[test]

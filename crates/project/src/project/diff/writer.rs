@@ -9,6 +9,7 @@ use super::baseline::Baseline;
 use super::edits::name_beside;
 use super::filters::{self, Output};
 use super::line_ends::{Counts, Text};
+use super::merge::is_taken_by_lines;
 use super::patch::{self, Form};
 use super::spool::{Edit, Spool};
 use super::summary::{Remark, Remarks};
@@ -132,7 +133,8 @@ impl Writer<'_> {
     ) -> Form {
         let line_ends = conversion.line_ends;
         let is_binary = |version: &Version| {
-            version.content.contains(&0) || (self.utf8_only && str::from_utf8(&version.content).is_err())
+            !is_taken_by_lines(&version.content)
+                || (self.utf8_only && str::from_utf8(&version.content).is_err())
         };
         if old.iter().chain(&*new).any(is_binary) {
             if let Some(old) = old {
