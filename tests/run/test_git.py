@@ -158,6 +158,13 @@ def test_a_password_is_hidden_in_a_repository_folder_of_any_name(default_host):
     assert printed == "https://me@git.test/r\n"
 
 
+def test_a_repository_folder_of_any_name_is_not_in_the_patch(default_host):
+    project = repository(default_host, {"a": "a\n"})
+    shell(default_host, project, "git init -q --separate-git-dir .bare")
+    script = "echo b > a; git add a; git config core.editor trap; mkdir -p .bare/hooks; echo > .bare/hooks/x"
+    assert names_in(default_host, patch_of(default_host, project, script)) == {"a"}
+
+
 @pytest.mark.parametrize(
     "setup",
     [
@@ -292,3 +299,16 @@ def test_a_change_to_the_real_folder_during_a_run_is_not_undone(default_host):
         "same": ("file", b"outside\n"),
         "same.sandbox": ("file", b"inside\n"),
     }
+
+
+def test_a_folder_that_is_moved_out_of_gits_sight_takes_no_real_change_along(default_host):
+    host = default_host
+    project = repository(host, {".gitignore": "*.bak\n", "src/a": "a\n", "src/b": "b\n"})
+    patch, script = host.folder() / "p", "mv src src.bak; echo ready; read go"
+    options = ["run", "--project", project, "--diff", patch, "--", "sh", "-ec", script]
+    with host.running(options, stdin=subprocess.PIPE) as run:
+        assert run.stdout.readline() == b"ready\n"
+        shell(host, project, "echo outside | tee -a src/a > src/new")
+        warnings = run.communicate(b"\n")[1].decode()
+    assert run.returncode == 125 and '"src/a", "src/new" were not deleted' in warnings
+    assert names_in(host, patch) == {"src/b"}

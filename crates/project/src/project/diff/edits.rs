@@ -36,14 +36,16 @@ pub struct Planner<'a> {
 
 /// What can be told only from all the changes together.
 struct Context<'a> {
-    /// The real files that show at another path, since their folder was moved.
+    /// The real files that the patch adds at another path, since their folder was moved.
     moved: BTreeSet<&'a Path>,
     has_new_ignore_rules: bool,
 }
 
 impl Planner<'_> {
     pub fn add_all(&mut self, changes: &[Change<'_>], ignored: &BTreeSet<PathBuf>) -> io::Result<()> {
-        let now = changes.iter().filter_map(|change| change.new.as_ref());
+        let is_in_patch =
+            |change: &&Change<'_>| !ignored.contains(&change.name) && self.why_left_out(change).is_none();
+        let now = changes.iter().filter(is_in_patch).filter_map(|change| change.new.as_ref());
         let context = Context {
             moved: now
                 .filter(|file| file.is_in(&self.overlay.real))
@@ -142,12 +144,21 @@ impl Planner<'_> {
             return Ok(false);
         }
         let stamp = real.map(|file| file.stamp);
-        if context.has_new_ignore_rules
-            && stamp.is_some_and(|stamp| self.baseline.is_unlisted_and_older(name, stamp))
-        {
+        if context.has_new_ignore_rules && stamp.is_some() && self.was_there_unlisted(name)? {
             return Ok(false);
         }
         Ok(!self.baseline.is_unchanged(name, stamp))
+    }
+
+    /// For a real file that git may have ignored at the start. Moving a folder changes only the folder's own stamp.
+    fn was_there_unlisted(&self, name: &Path) -> io::Result<bool> {
+        for part in name.ancestors().filter(|part| part.file_name().is_some()) {
+            let found = self.overlay.real.find(part)?;
+            if !found.is_some_and(|entry| self.baseline.is_unlisted_and_older(part, entry.stamp)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn add_beside(&mut self, name: &Path, version: Option<Version>) -> io::Result<()> {
