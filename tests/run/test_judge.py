@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import binary, need
+from harness import binary, need, wait_for
 
 READ_ALL = "import os; print(os.read(0, os.fstat(0).st_size).decode())"
 SEEK = "import sys; input(); sys.stdin.seek(0); print(input(), open('/dev/stdin').read())"
@@ -32,6 +32,14 @@ def test_a_jobs_stdin_is_a_file_that_it_cannot_change(host):
         {"command": "echo x >&0 || echo x >> /dev/stdin || cat", "stdin": "same"},
     ]
     assert [report["stdout"] for report in reports(host, jobs)] == ["21\n", "a a\nb\n", "0\n", "same"]
+
+
+def test_a_python_that_starts_warm_can_seek_in_its_stdin(default_host):
+    def warm_report():
+        [report] = reports(default_host, [{"code": SEEK, "stdin": "a\nb"}])
+        return report["warm_start"] and report
+
+    assert wait_for(warm_report, "a warm start")["stdout"] == "a a\nb\n"
 
 
 def test_stdin_counts_against_none_of_the_jobs_limits(default_host):

@@ -134,9 +134,10 @@ class Variables:
 def reopen_stdin() -> None:
     """The outputs are pipes, as they were, but the input may not be. Modules may hold these very objects."""
     text: Any = sys.__stdin__
-    buffer, raw = text.buffer, text.buffer.raw
+    buffer = text.buffer
     settings = (text.encoding, text.errors, "\n", text.line_buffering, text.write_through)
-    raw.__init__(0, "rb", closefd=False)
+    # Only this is a new one, since it never forgets whether it could seek.
+    raw = type(buffer.raw)(0, "rb", closefd=False)
     raw.name = "<stdin>"
     buffer.__init__(raw)
     text.__init__(buffer, *settings)
