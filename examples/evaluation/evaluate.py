@@ -2,7 +2,8 @@
 
     pip download --no-deps --no-binary more-itertools more-itertools==10.5.0
     tar xf more-itertools-10.5.0.tar.gz
-    arenite serve -- python3 evaluate.py more-itertools-10.5.0 patches
+    arenite serve &
+    python3 evaluate.py more-itertools-10.5.0 patches
 
 The attempts here are guesses from a list. Put your agent's command in their place.
 """

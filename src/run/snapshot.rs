@@ -18,7 +18,10 @@ fn ask<T>(question: impl Future<Output = arenite_common::Result<T>>) -> Result<T
 pub fn find(name: &str, data: &DataDir) -> Result<Snapshot> {
     let found = ask(Catalog::for_command(data).snapshot(DEFAULT_WORKSPACE, name))?;
     found.with_context(|| {
-        format!("there is no snapshot {name:?} in {:?}; `arenite snapshot ls` lists them", data.path())
+        format!(
+            "there is no snapshot {name:?} in {:?}; `run` cannot use one of a temporary or a remote server",
+            data.path()
+        )
     })
 }
 

@@ -101,8 +101,8 @@ def test_without_a_project_the_patch_is_of_the_working_folder(server):
 
 
 @pytest.mark.long
-def test_the_example_tries_twenty_fixes_on_a_real_project(default_host):
-    folder = default_host.folder()
+def test_the_example_tries_twenty_fixes_on_a_real_project(server):
+    folder = server.host.folder()
     download = ["download", "--quiet", "--no-deps", "--no-binary", "more-itertools", "more-itertools==10.5.0"]
     subprocess.run([sys.executable, "-m", "pip", *download], cwd=folder, check=True)
     with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
@@ -113,9 +113,7 @@ def test_the_example_tries_twenty_fixes_on_a_real_project(default_host):
         "more-itertools-10.5.0",
         "patches",
     ]
-    done = default_host.call(
-        ["serve", "--", *words], {"PATH": f"{binary().parent}:{SYSTEM_PATH}"}, cwd=folder
-    )
+    done = server.host.outside(words, {"PATH": f"{binary().parent}:{SYSTEM_PATH}"}, cwd=folder)
     assert done.returncode == 0, done.stderr
     results = [line.split()[:2] for line in done.stdout.splitlines()]
     assert (len(results), [number for result, number in results if result == "passed"]) == (20, ["13", "17"])

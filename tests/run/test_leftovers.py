@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import signal
@@ -93,11 +94,10 @@ input()
 def test_a_second_ctrl_c_ends_a_program_that_ignores_the_first(fresh_host):
     code = "trap 'echo caught' INT; echo ready; while :; do sleep 0.1; done"
     with fresh_host.running(["run", "--timeout", "120", "--", "sh", "-c", code]) as run:
-        assert run.stdout.readline() == b"ready\n"
-        run.send_signal(signal.SIGINT)
-        assert run.stdout.readline() == b"caught\n"
-        # On a busy machine, the next may come too late to count as the second.
-        wait_for(lambda: run.send_signal(signal.SIGINT) or run.poll() is not None, "the end")
+        # On a busy machine, one may come too late to count as the second, and is then caught too.
+        for line in itertools.islice(run.stdout, 20):
+            assert line in (b"ready\n", b"caught\n")
+            run.send_signal(signal.SIGINT)
         assert run.wait(60) == 128 + signal.SIGKILL
     assert fresh_host.leftovers() == {}
 
