@@ -116,10 +116,10 @@ services:
 
 def test_several_files_include_extends_and_profiles(owner):
     text = """
-include: [../shared/compose.yaml]
+include: [../common/compose.yaml]
 services:
   a:
-    extends: {file: ../shared/base.yaml, service: base}
+    extends: {file: ../common/base.yaml, service: base}
     environment: [OWN=a, BOTH=a]
     command: [one]
     depends_on: {db: {}, debug: {required: false}}
@@ -127,9 +127,9 @@ services:
   debug: {extends: a, profiles: [debug], depends_on: {debug: {required: false}}, env_file: debug.env}
 """
     files = {
-        "/shared/compose.yaml": "services: {db: {build: db, environment: [A=$A, B=$B]}}",
-        "/shared/.env": "A=shared\nB=shared",
-        "/shared/base.yaml": "services: {base: {build: {target: t}, environment: {BASE: b, BOTH: b}}}",
+        "/common/compose.yaml": "services: {db: {build: db, environment: [A=$A, B=$B]}}",
+        "/common/.env": "A=shared\nB=shared",
+        "/common/base.yaml": "services: {base: {build: {target: t}, environment: {BASE: b, BOTH: b}}}",
         "/p/.env": "A=top",
         "/elsewhere/over.yaml": "services: {a: {command: [two], environment: {OWN: over}, env_file: o.env}}",
         "/p/o.env": "MORE=o",
@@ -138,8 +138,8 @@ services:
     a, db = plan(owner, text, files, compose_files=both)["services"].values()
     assert a["envs"] == {"BASE": "b", "BOTH": "a", "OWN": "over", "MORE": "o"}
     assert (a["command"], a["depends_on"]) == (["two"], {"db": "started"})
-    assert (a["image"], a["build"]["context"], a["build"]["target"]) == ("g-a:compose", "/shared", "t")
-    assert (db["envs"], db["build"]["context"]) == ({"A": "top", "B": "shared"}, "/shared/db")
+    assert (a["image"], a["build"]["context"], a["build"]["target"]) == ("g-a:compose", "/common", "t")
+    assert (db["envs"], db["build"]["context"]) == ({"A": "top", "B": "shared"}, "/common/db")
     assert db["networks"] == {"default": ["db", "store"]}
     assert 'there is no file "/p/debug.env"' in refusal(owner, text, files, profiles=["debug"])
 
