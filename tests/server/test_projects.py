@@ -137,6 +137,23 @@ def test_a_real_folder_that_was_moved_is_not_taken_for_one_that_git_ignored(usua
     assert texts(project) == {"lib/a": "a\n", "lib/a.sandbox": "inside\n", "lib/b": "b\n"}
 
 
+def test_a_patch_that_brings_back_what_was_applied_and_reverted_says_so(usual):
+    project = repository(usual.host, {"a": LINES})
+    name = create(usual, project)
+    for script, files in [
+        ("mkdir deep; echo new > deep/new", '"deep/new"'),
+        ("echo 1 >> a", '"a"'),
+        ("echo 2 >> a", '"a"'),
+    ]:
+        sh(usual, name, script)
+        patch = usual.host.file("p", usual.output("diff", name))
+        assert usual.call("diff", name).stderr == ""
+        git(usual.host, project, "apply", patch)
+        git(usual.host, project, "apply", "--reverse", patch)
+        assert f"{files} was in an earlier patch too" in apply(usual, name, project)
+    assert texts(project) == {"a": LINES + "1\n2\n", "deep/new": "new\n"}
+
+
 def test_a_sandbox_goes_on_after_its_patch_has_been_applied(usual):
     project = repository(usual.host, {"a": LINES, "gone": ""})
     name = create(usual, project)

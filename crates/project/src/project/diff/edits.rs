@@ -83,6 +83,7 @@ impl Planner<'_> {
             return self.add_beside(name, new);
         }
         if !self.has_changed_outside(change, context)? {
+            self.warn_if_reverted(name, old.as_ref())?;
             self.offers.add(name, new.as_ref(), new.as_ref());
             return self.spool.add(name, &Edit { old, new });
         }
@@ -103,11 +104,25 @@ impl Planner<'_> {
         if merged == old {
             return Ok(());
         }
+        self.warn_if_reverted(name, old.as_ref())?;
         if !base.is_applied_patch {
             self.remarks.add(Remark::Merged, name);
         }
         self.offers.add(name, new.as_ref(), merged.as_ref());
         self.spool.add(name, &Edit { old, new: merged })
+    }
+
+    fn warn_if_reverted(&mut self, name: &Path, real: Option<&Version>) -> io::Result<()> {
+        // A file that has come and gone shows only in the stamp of the nearest folder.
+        for path in name.ancestors() {
+            if let Some(entry) = self.overlay.real.find(path)? {
+                if self.offers.note_target(name, real, entry.stamp) {
+                    self.remarks.add(Remark::OfferedAgain, name);
+                }
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn why_left_out(&self, Change { name, old, new }: &Change<'_>) -> Option<Remark> {

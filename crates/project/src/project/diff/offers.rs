@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::baseline::{LARGEST_COPY, MOST_COPIED};
 use super::merge::merge;
 use super::notes::Notes;
-use crate::project::tree::Version;
+use crate::project::tree::{Stamp, Version};
 
-/// This is part of the data format. Other types need another name.
+/// These are part of the data format. Other types need another name.
 const NOTE: &str = "offers-1";
+const TARGETS_NOTE: &str = "targets-1";
 
 const MOST_PER_FILE: usize = 32;
 
@@ -24,6 +25,9 @@ pub struct Offers {
     /// Oldest first.
     files: BTreeMap<OsString, Vec<Offer>>,
     bytes_copied: u64,
+    /// The digest and the stamp of each real file, from when a patch was first made for that content.
+    #[serde(skip)]
+    targets: BTreeMap<OsString, (String, Stamp)>,
     #[serde(skip)]
     has_changed: bool,
 }
@@ -54,11 +58,29 @@ pub struct Base {
 
 impl Offers {
     pub fn read(notes: &Notes) -> Self {
-        notes.read(NOTE).unwrap_or_default()
+        Self { targets: notes.read(TARGETS_NOTE).unwrap_or_default(), ..notes.read(NOTE).unwrap_or_default() }
     }
 
     pub fn write(&self, notes: &Notes) -> io::Result<()> {
-        if self.has_changed { notes.write(NOTE, self) } else { Ok(()) }
+        if self.has_changed {
+            notes.write(TARGETS_NOTE, &self.targets)?;
+            notes.write(NOTE, self)?;
+        }
+        Ok(())
+    }
+
+    /// Notes what a patch applies to. Returns whether an earlier patch was for the same content, and the file has been
+    /// touched since. That is the only trace of a patch that was applied and then reverted.
+    pub fn note_target(&mut self, name: &Path, real: Option<&Version>, stamp: Stamp) -> bool {
+        let content = digest(real);
+        if let Some((earlier_content, earlier_stamp)) = self.targets.get(name.as_os_str())
+            && *earlier_content == content
+        {
+            return *earlier_stamp != stamp;
+        }
+        self.targets.insert(name.into(), (content, stamp));
+        self.has_changed = true;
+        false
     }
 
     /// `first` is the baseline's version.

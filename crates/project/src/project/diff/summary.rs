@@ -29,6 +29,7 @@ pub enum Remark {
     NotFiltered,
     Hidden,
     Merged,
+    OfferedAgain,
 }
 
 impl Remark {
@@ -53,6 +54,9 @@ impl Remark {
             }
             Self::Hidden => "left out: the program wrote it, and the project's own is hidden",
             Self::Merged => "also changed in the real folder, so the patch merges the two; check the result",
+            Self::OfferedAgain => {
+                "in an earlier patch too; if you applied that and then reverted it, this patch brings the change back"
+            }
         }
     }
 }
@@ -74,7 +78,8 @@ impl Remarks {
             }
             let verb = if names.len() == 1 { "was" } else { "were" };
             summary.warnings.push(format!("{subject} {verb} {}", remark.text()));
-            summary.is_incomplete |= !matches!(remark, Remark::Hidden | Remark::Merged);
+            summary.is_incomplete |=
+                !matches!(remark, Remark::Hidden | Remark::Merged | Remark::OfferedAgain);
         }
     }
 }
