@@ -130,7 +130,11 @@ impl<'a> Container<'a> {
 
     /// Kills it if it runs, and returns once it is gone.
     pub fn remove(&self) -> io::Result<()> {
-        let answer = self.ask("DELETE", "?force=1&v=1")?;
+        let mut answer = self.ask("DELETE", "?force=1&v=1")?;
+        // The engine fails if the container ends by itself between its check and its kill. By now it has ended.
+        if answer.status == 500 {
+            answer = self.ask("DELETE", "?force=1&v=1")?;
+        }
         // The engine is already at it, as for every container that has ended.
         let removed = match answer.status {
             409 => self.ask("POST", "/wait?condition=removed").and_then(Answer::json::<Value>).map(drop),
