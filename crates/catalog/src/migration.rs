@@ -28,7 +28,9 @@ pub const OLDEST_VERSION: u32 = 2;
 /// database. Returns the files and folders that are no longer needed.
 pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBuf>> {
     let obsolete = if version < 4 { migrate_to_version_4(db, version, data)? } else { Vec::new() };
-    db.execute_batch(schema::ADDED_IN_VERSION_5)?;
+    if version < 5 {
+        db.execute_batch(schema::ADDED_IN_VERSION_5)?;
+    }
     db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)
 }

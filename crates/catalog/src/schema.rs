@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The database's `user_version`.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// Those of version 4.
 pub const TABLES: &str = "

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Error, Result, plain};
 
 /// An older folder is given this number when it is opened. Its catalog is migrated at the first use.
-const FORMAT: u32 = 5;
+const FORMAT: u32 = 6;
 
 const SETGID: u32 = 0o2000;
 const DEFAULT_ACL: &str = "system.posix_acl_default";
