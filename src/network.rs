@@ -20,10 +20,10 @@ pub struct PolicyOptions {
     /// Outbound network, where no --allow or --deny decides
     #[arg(long, value_name = "MODE", ignore_case = true)]
     pub net: Option<NetworkMode>,
-    /// Permit a host, *.domain or CIDR; without --net public, only these
+    /// Permit a host, *.domain or CIDR, with or without :PORT; without --net public, only these
     #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
     pub allow: Vec<Rule>,
-    /// Refuse a host, *.domain or CIDR; the closest rule wins
+    /// Refuse a host, *.domain or CIDR, with or without :PORT; the closest rule wins
     #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
     pub deny: Vec<Rule>,
 }

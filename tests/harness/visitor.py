@@ -5,7 +5,7 @@ import functools
 import json
 import select
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,9 @@ class Visitor:
 
 
 @contextlib.contextmanager
-def _visitor(host: Host, wrapper: Sequence[Word]) -> Iterator[Visitor]:
+def _visitor(host: Host, wrapper: Sequence[Word], env: Mapping[str, Word] | None = None) -> Iterator[Visitor]:
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with host.start([*wrapper, *PROGRAM], text=True, **pipes) as process:
+    with host.start([*wrapper, *PROGRAM], env, text=True, **pipes) as process:
         try:
             yield (visitor := Visitor(process))
             if process.returncode is None:
@@ -79,8 +79,10 @@ def _visitor(host: Host, wrapper: Sequence[Word]) -> Iterator[Visitor]:
             process.kill()
 
 
-def in_run(host: Host, *options: Word) -> contextlib.AbstractContextManager[Visitor]:
-    return _visitor(host, [binary(), "run", *options, "--"])
+def in_run(
+    host: Host, *options: Word, env: Mapping[str, Word] | None = None
+) -> contextlib.AbstractContextManager[Visitor]:
+    return _visitor(host, [binary(), "run", *options, "--"], env)
 
 
 def in_sandbox(host: Host, name: str) -> contextlib.AbstractContextManager[Visitor]:
@@ -92,9 +94,13 @@ def outside(host: Host) -> contextlib.AbstractContextManager[Visitor]:
     return _visitor(host, [])
 
 
-def report(host: Host, options: Sequence[Word], *calls: Sequence[object]) -> dict[str, Any]:
+def report(
+    host: Host, options: Sequence[Word], *calls: Sequence[object], env: Mapping[str, Word] | None = None
+) -> dict[str, Any]:
     """The report of a run that makes these calls, with their results added as `results`."""
-    made = host.report(*options, "--", *PROGRAM, input="".join(json.dumps(call) + "\n" for call in calls))
+    made = host.report(
+        *options, "--", *PROGRAM, env=env, input="".join(json.dumps(call) + "\n" for call in calls)
+    )
     assert made["returncode"] == 0, made
     return {**made, "results": [json.loads(line) for line in made["stdout"].splitlines()]}
 

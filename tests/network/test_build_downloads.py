@@ -83,6 +83,8 @@ def test_a_url_obeys_the_builds_policy(host, internet, redirector):
     assert "does not allow" in attempt("http://example.com/", "--net=none")
     assert internet.questions() == set()
     assert "does not allow" in attempt(f"http://{WEB}/", "--allow=example.com")
+    assert "does not allow" in attempt("http://example.com/", "--allow=example.com:443")
+    assert "denies" in attempt("http://example.com/", f"--deny={WEB}:80")
     assert "denies" in attempt("http://example.com/", f"--deny={WEB}")
     assert "does not allow" in attempt(f"{redirector}/example.org/", "--allow=example.com")
     for url in [

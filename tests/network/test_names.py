@@ -1,6 +1,10 @@
 """The resolver that a sandbox sees."""
 
+import contextlib
+import socketserver
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -80,6 +84,47 @@ def test_the_machines_hosts_file_comes_before_its_name_servers(inside, internet)
 def test_the_next_name_server_is_asked_when_one_is_down(machine, internet):
     internet.write_etc("resolv.conf", f"# two\nnameserver {OTHER}\nnameserver {NAME_SERVER}\n")
     with in_run(machine, "--net", "public") as inside:
+        assert inside.resolve("example.com") == [WEB]
+
+
+@contextlib.contextmanager
+def odd_name_server(internet, delay: float = 0, edns: str = "works") -> Iterator[None]:
+    """The machine's only one. With EDNS, a question may be `dropped`, or `refused` without being repeated."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            asked, listener = self.request
+            has_edns = asked[11] != 0
+            if has_edns and edns == "refused":
+                listener.sendto(asked[:2] + b"\x80\x01" + bytes(8), self.client_address)
+            elif not ((has_edns and edns == "dropped") or ending.wait(delay)):
+                listener.sendto(internet.dns.answer(asked, over_tcp=False), self.client_address)
+
+    ending = threading.Event()
+    with internet.world.entered():
+        server = socketserver.ThreadingUDPServer((OTHER, 53), Handler)
+    internet.write_etc("resolv.conf", f"nameserver {OTHER}\n")
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield
+        finally:
+            ending.set()
+            server.shutdown()
+
+
+@pytest.mark.parametrize("oddity", [{"delay": 5.5}, {"edns": "refused"}, {"edns": "dropped"}], ids=str)
+def test_a_name_server_that_works_for_the_machine_works_inside(machine, inside, internet, oddity):
+    with odd_name_server(internet, **oddity), outside(machine) as control, ThreadPoolExecutor() as pool:
+        found = pool.map(lambda visitor: visitor.resolve("example.com"), [control, inside])
+        assert list(found) == [[WEB], [WEB]]
+
+
+def test_a_silent_name_server_does_not_hold_up_the_next(inside, internet):
+    with odd_name_server(internet, delay=60):
+        internet.write_etc(
+            "resolv.conf", f"options timeout:30\nnameserver {OTHER}\nnameserver {NAME_SERVER}\n"
+        )
         assert inside.resolve("example.com") == [WEB]
 
 

@@ -64,6 +64,31 @@ def test_the_most_specific_rule_for_an_address_wins(machine, internet, options):
     assert internet.visited() == permitted
 
 
+PERMITTED_PORTS = {
+    "--allow example.com:7": {7},
+    "--allow example.com:7,*.com:25 --deny example.com": {7},
+    "--allow example.com --deny *.com:7,example.com:25": {7, 80},
+    "--allow example.com --deny 0.0.0.0/0:25": {7, 80},
+    f"--allow example.com:80,{WEB}:25": {25, 80},
+    "--net public --deny example.com:80": {7, 25},
+}
+
+
+@pytest.mark.parametrize("options", PERMITTED_PORTS)
+def test_a_rule_may_name_a_port(machine, internet, options):
+    permitted, ports = PERMITTED_PORTS[options], [7, 25, 80]
+    made = report(machine, options.split(), *(("connect", APEX, port) for port in ports))
+    assert made["results"] == ["ok" if port in permitted else REFUSED for port in ports]
+    assert {visit.port for visit in internet.visits()} == permitted
+    assert set(tally(made["refused"])) == {("tcp", f"{APEX}:{port}") for port in set(ports) - permitted}
+
+
+def test_a_name_that_shares_an_address_keeps_to_its_own_ports(machine):
+    calls = [("resolve", APEX), ("resolve", WWW), ("handshake", WEB, APEX), ("handshake", WEB, WWW)]
+    results = report(machine, ["--allow", f"{APEX}:443,{WWW}:80"], *calls)["results"]
+    assert results[2] == "ok" != results[3]
+
+
 def test_public_leaves_out_the_machine_and_every_private_range(any_machine, internet):
     addresses = [MACHINE, *NOT_PUBLIC]
     forms = [*addresses, *(f"::ffff:{address}" for address in addresses)]
@@ -170,7 +195,7 @@ def test_the_list_of_refusals_is_bounded(machine):
 
 
 BAD_RULES = [
-    *("", ",", "https://example.com", "example.com/path", "example.com:443", f"{WEB}:443", "exa mple.com"),
+    *("", ",", "https://example.com", "example.com/path", "example.com:0", f"{WEB}:https", "exa mple.com"),
     *("a..example.com", "www.*.com", "*example.com", f"{WEB}/33", "203.0.113.256", "a" * 64 + ".com"),
 ]
 

@@ -106,8 +106,8 @@ def test_a_bad_policy_is_refused_and_changes_nothing(server):
     for policy in [{"allow": ["https://example.com"]}, {"deny": [""]}, {"public": "yes"}, {"denny": [WEB]}]:
         assert server.request("PUT", route, {**PUBLIC, **policy})[0] == 400, policy
         assert server.request("POST", SANDBOXES, {"network": {**PUBLIC, **policy}})[0] == 400, policy
-    done = server.call("net", name, "--allow", "example.com:443")
-    assert done.returncode != 0 and "example.com:443" in done.stderr
+    done = server.call("net", name, "--allow", "example.com:https")
+    assert done.returncode != 0 and "example.com:https" in done.stderr
     assert server.request("PUT", route, PUBLIC, {"Authorization": "Bearer wrong"})[0] == 401
     assert network(server, name) == before
     for method, body in [("GET", None), ("PUT", PUBLIC)]:

@@ -80,7 +80,7 @@ def test_creates_with_one_idempotency_key_make_one_sandbox(e2b):
         ({"template": "base", "mcp": {"time": {}}}, 400, "mcp"),
         ({"iam": {"tokens": {"a": {"audience": "b", "token_type": "JWT-SVID"}}}}, 400, "iam"),
         ({"network": {"rules": {"example.com": [{"transform": {"headers": {"A": "b"}}}]}}}, 400, "rules"),
-        ({"network": {"egress_proxy": {"address": "proxy.invalid:1080"}}}, 400, "proxy"),
+        ({"network": {"egress_proxy": {"address": "127.0.0.1:1080"}}}, 400, "proxy"),
         ({"network": {"dns_servers": ["192.0.2.53"]}}, 400, "dns"),
         ({"network": {"expose_localhost_ports": False}}, 400, "localhost"),
         ({"network": {"allow_out": ["https://example.com"]}}, 400, "https://example.com"),

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Each rule is a host, `*.` and a domain, an address or a CIDR range. The closest decides; a tie denies.
+/// Each rule is a host, `*.` and a domain, an address or a CIDR range, and may end in `:PORT`. The closest decides;
+/// a tie denies.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NetworkPolicy {

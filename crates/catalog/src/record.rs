@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arenite_egress::Policy;
+use arenite_egress::{Policy, Proxy};
 use arenite_image::memory::Memory;
 use arenite_image::{Image, Layer};
 use arenite_isolation::{Ability, Backend, Facts, Limits, Unenforced};
@@ -25,6 +25,9 @@ pub struct Settings {
     pub sudo: bool,
     pub limits: Limits,
     pub network: Policy,
+    /// What `network` permits goes through this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
     pub env: BTreeMap<String, String>,
     /// The variables of `env` that hold the sandbox's id. A fork gets its own id in them.
     pub id_variables: Vec<String>,

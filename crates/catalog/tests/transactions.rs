@@ -34,6 +34,7 @@ fn record(name: &str) -> Record {
         sudo: false,
         limits: Limits::by_default(64 * MIB, None, 16),
         network: Policy::default(),
+        proxy: None,
         env: Default::default(),
         id_variables: Vec::new(),
         resources: Default::default(),

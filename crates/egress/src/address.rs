@@ -8,6 +8,9 @@ pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
 /// Inside, 127.0.0.0/8 is the sandbox's own. So the host's shows as this reserved block.
 const LOOPBACK_ALIAS: u8 = 240;
 
+/// Addresses in this reserved block stand in for names that only a proxy can look up.
+const STAND_INS: u8 = 241;
+
 /// The host's 127.0.0.1, as a sandbox names it.
 pub const HOST_LOOPBACK: Ipv4Addr = Ipv4Addr::new(LOOPBACK_ALIAS, 0, 0, 1);
 
@@ -24,6 +27,15 @@ pub fn inside(outside: Ipv4Addr) -> Ipv4Addr {
         [127, b, c, d] => Ipv4Addr::new(LOOPBACK_ALIAS, b, c, d),
         _ => outside,
     }
+}
+
+pub fn stand_in(number: u64) -> Ipv4Addr {
+    let [.., b, c, d] = number.to_be_bytes();
+    Ipv4Addr::new(STAND_INS, b, c, d)
+}
+
+pub fn is_stand_in(address: Ipv4Addr) -> bool {
+    address.octets()[0] == STAND_INS
 }
 
 /// What keeps `address` from being public, in words that follow "is".

@@ -3,18 +3,16 @@
 use std::io;
 use std::net::{IpAddr, SocketAddrV4};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::address::{self, RESOLVER};
 use crate::peers::{PeerConnection, PeerFailure, is_member_address};
+use crate::policy::Port;
+use crate::route::{DialError, Route};
 use crate::sniff::{HostSniffer, Sniffed};
 use crate::{Egress, Policy, Protocol, dns, relay};
-
-/// Less than a caller inside waits by itself, so that one that has given up holds no slot for long.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Failure {
     /// By the policy, or by the destination.
@@ -42,6 +40,8 @@ struct Target {
     names: Vec<String>,
     /// The hosts that the sandbox has asked for there.
     requested_hosts: OnceLock<Vec<String>>,
+    /// Dropping it tells a proxy's bridge that the connection is over.
+    in_use: watch::Sender<()>,
 }
 
 impl Target {
@@ -55,17 +55,26 @@ impl Target {
     }
 
     fn judge(&self) -> Result<(), Failure> {
-        let address = IpAddr::V4(*self.address.ip());
+        let (address, port) = (IpAddr::V4(*self.address.ip()), Port::Exactly(self.address.port()));
         self.egress
-            .ask(|policy| policy.judge_address(address, &self.names))
+            .ask(|policy| policy.judge_address(address, port, &self.names))
             .map_err(|reason| self.refuse(self.names.first(), reason))?;
         let Some(requested) = self.requested_hosts.get() else { return Ok(()) };
         for name in requested {
             self.egress
-                .ask(|policy| policy.judge_requested_host(address, name))
+                .ask(|policy| policy.judge_requested_host(address, port, name))
                 .map_err(|reason| self.refuse(Some(name), reason))?;
         }
         Ok(())
+    }
+
+    async fn connect(&self) -> Result<TcpStream, Failure> {
+        let route =
+            Route { egress: &self.egress, address: self.address, names: &self.names, in_use: &self.in_use };
+        route.connect().await.map_err(|error| match error {
+            DialError::Direct(cause) => failure_of(&cause),
+            DialError::Proxy(reason) => self.refuse(self.names.first(), reason),
+        })
     }
 
     /// Whether the bytes that came next from the sandbox may leave, and whether to look at any more.
@@ -93,14 +102,18 @@ impl Egress {
     pub async fn dial(self: &Arc<Self>, named: SocketAddrV4) -> Result<Connection, Failure> {
         let address = SocketAddrV4::new(address::outside(*named.ip()), named.port());
         let names = self.resolved().names_of(*address.ip());
-        let target = Target { egress: self.clone(), address, names, requested_hosts: OnceLock::new() };
+        let is_stand_in = address::is_stand_in(*address.ip()) && !names.is_empty();
+        let (requested_hosts, in_use) = (OnceLock::new(), watch::Sender::default());
+        let target = Target { egress: self.clone(), address, names, requested_hosts, in_use };
         let changes = self.policy.subscribe();
         let to_resolver = named == SocketAddrV4::new(RESOLVER, dns::PORT);
         let peers = if is_member_address(*named.ip()) { self.peers.get() } else { None };
         if !to_resolver && peers.is_none() {
             let closed =
                 |what| target.refuse(None, format!("it is {what}, which only --allow-private opens"));
-            self.gateway.check_public(*address.ip()).map_err(closed)?;
+            if !is_stand_in {
+                self.gateway.check_public(*address.ip()).map_err(closed)?;
+            }
             target.judge()?;
         }
         let take = |slots: &Arc<Semaphore>, reason: &dyn Fn() -> String| {
@@ -121,7 +134,7 @@ impl Egress {
                 Err(PeerFailure::Connect(cause)) => return Err(failure_of(&cause)),
             },
             None if to_resolver => Destination::Resolver,
-            None => Destination::Outside(connect(address).await?),
+            None => Destination::Outside(target.connect().await?),
         };
         Ok(Connection { target, destination, changes, _slots: slots })
     }
@@ -135,13 +148,6 @@ impl Egress {
             self.refuse(Protocol::Udp, &to.to_string(), "only TCP and DNS are carried".into());
             Failure::Refused
         })
-    }
-}
-
-async fn connect(address: SocketAddrV4) -> Result<TcpStream, Failure> {
-    match tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
-        Ok(connected) => connected.map_err(|cause| failure_of(&cause)),
-        Err(_) => Err(Failure::Unreachable),
     }
 }
 

@@ -1,5 +1,6 @@
 //! One sandbox's way out: its policy, and what it has resolved, opened and been refused.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::{Semaphore, watch};
@@ -8,9 +9,9 @@ use crate::peers::Peers;
 use crate::policy::Verdict;
 use crate::refusals::Refusals;
 use crate::resolved::Resolved;
-use crate::{Gateway, Policy, Protocol, Refusal};
+use crate::{Gateway, Policy, Protocol, Proxy, Refusal};
 
-const LOOKUPS_AT_ONCE: usize = 32;
+const LOOKUPS_AT_ONCE: usize = 256;
 
 pub struct Egress {
     pub(crate) gateway: Arc<Gateway>,
@@ -21,6 +22,8 @@ pub struct Egress {
     pub(crate) lookups: Semaphore,
     /// Has a receiver for each connection on which the sandbox may still have something to say.
     pub(crate) sending: watch::Sender<()>,
+    pub(crate) is_operators: AtomicBool,
+    proxy: Mutex<Option<Arc<Proxy>>>,
     resolved: Mutex<Resolved>,
     refusals: Mutex<Refusals>,
 }
@@ -35,6 +38,8 @@ impl Egress {
             policy: watch::Sender::default(),
             peers: OnceLock::new(),
             sending: watch::Sender::default(),
+            is_operators: false.into(),
+            proxy: Mutex::default(),
             resolved: Mutex::default(),
             refusals: Mutex::default(),
         })
@@ -43,6 +48,20 @@ impl Egress {
     /// Open connections that `policy` does not permit are cut.
     pub fn set_policy(&self, policy: Policy) {
         self.policy.send_replace(policy);
+    }
+
+    /// The sandbox's own proxy, for the connections that it opens from now on.
+    pub fn set_proxy(&self, proxy: Option<Proxy>) {
+        *self.proxy.lock().unwrap_or_else(PoisonError::into_inner) = proxy.map(Arc::new);
+    }
+
+    pub(crate) fn proxy(&self) -> Option<Arc<Proxy>> {
+        self.proxy.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Says that the machine's operator writes this policy, so the machine's proxy may look up the names that it lists.
+    pub fn trust_listed_names(&self) {
+        self.is_operators.store(true, Ordering::Relaxed);
     }
 
     /// A sandbox never changes its group, so only the first call counts. Set the policy after this.

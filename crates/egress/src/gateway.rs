@@ -1,13 +1,14 @@
 //! What the sandboxes of one process share: the operator's bounds, and the descriptors.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 
-use crate::policy::{Objection, Verdict};
+use crate::policy::{Objection, Port, Verdict};
+use crate::proxy::MachineProxies;
 use crate::{Policy, address};
 
 const MOST_CONNECTIONS: usize = 1024;
@@ -25,6 +26,7 @@ pub struct Gateway {
     /// One for each connection or lookup, of any sandbox.
     pub(crate) slots: Arc<Semaphore>,
     pub(crate) slots_each: usize,
+    pub(crate) proxies: MachineProxies,
 }
 
 impl Gateway {
@@ -37,17 +39,18 @@ impl Gateway {
             bounds,
             slots: Semaphore::new(slots).into(),
             slots_each: MOST_CONNECTIONS.min(slots / 4),
+            proxies: MachineProxies::from_environment(),
         })
     }
 
     /// Whether the server may look `name` up on a client's behalf. The error is the reason, for people.
-    pub fn check_name(&self, name: &str) -> Result<(), String> {
-        self.ask(&Policy::PUBLIC, |policy| policy.judge_name(name))
+    pub fn check_name(&self, name: &str, port: u16) -> Result<(), String> {
+        self.ask(&Policy::PUBLIC, |policy| policy.judge_name(name, Port::Exactly(port)))
     }
 
     /// Whether the server may dial `address` on a client's behalf. `name` is the one that led to it.
-    pub fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String> {
-        let address = address.to_canonical();
+    pub fn check_address(&self, address: SocketAddr, name: Option<&str>) -> Result<(), String> {
+        let (address, port) = (address.ip().to_canonical(), Port::Exactly(address.port()));
         let is_opened = self.bounds.private.iter().any(|range| range.contains(&address));
         let public = match address {
             IpAddr::V4(address) => self.check_public(address),
@@ -56,10 +59,10 @@ impl Gateway {
         };
         public.map_err(|what| format!("it is {what}, which only the server's --allow-private opens"))?;
         let names = Vec::from_iter(name.map(String::from));
-        self.ask(&Policy::PUBLIC, |policy| policy.judge_address(address, &names))
+        self.ask(&Policy::PUBLIC, |policy| policy.judge_address(address, port, &names))
     }
 
-    /// Hosts the operator's policy and a sandbox's own. The error is the reason, for people.
+    /// Asks the operator's policy and a sandbox's own. The error is the reason, for people.
     pub(crate) fn ask(&self, own: &Policy, question: impl Fn(&Policy) -> Verdict<'_>) -> Result<(), String> {
         let ask = |policy, whose| {
             question(policy).map_err(|objection| match objection {

@@ -11,9 +11,11 @@ mod egress;
 mod gateway;
 mod peers;
 mod policy;
+mod proxy;
 mod refusals;
 mod relay;
 mod resolved;
+mod route;
 mod rule;
 mod sniff;
 
@@ -24,5 +26,6 @@ pub use gateway::{Bounds, Gateway, is_public};
 pub use ipnet::IpNet;
 pub use peers::{PeerConnection, PeerFailure, Peers, Pending, member_address};
 pub use policy::Policy;
+pub use proxy::{Login, Proxy, ProxyProtocol, ProxyTls};
 pub use refusals::{Protocol, Refusal};
 pub use rule::{Rule, parse_range};

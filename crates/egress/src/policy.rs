@@ -1,8 +1,9 @@
 //! Which destinations a sandbox may reach. No I/O.
 //!
-//! Among the rules that fit, the closest decides, and a tie denies. Whether an address is public at
-//! all is a separate question, which only the operator has a say in.
+//! Among the rules that fit, the closest decides. Of two for the same hosts, one with a port is closer. A tie denies.
+//! Whether an address is public at all is a separate question, which only the operator has a say in.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -28,6 +29,14 @@ pub(crate) enum Objection<'a> {
 
 pub(crate) type Verdict<'a> = Result<(), Objection<'a>>;
 
+/// The port that a question is about.
+#[derive(Clone, Copy)]
+pub(crate) enum Port {
+    Exactly(u16),
+    /// For a lookup, which is permitted if a connection to some port would be.
+    Any,
+}
+
 impl Policy {
     pub const PUBLIC: Self = Self { public: true, allow: Vec::new(), deny: Vec::new() };
 
@@ -39,39 +48,65 @@ impl Policy {
     }
 
     pub(crate) fn has_names(&self) -> bool {
-        self.allow.iter().chain(&self.deny).any(|rule| !matches!(rule, Rule::Range(_)))
+        self.allow.iter().chain(&self.deny).any(|rule| !rule.is_range())
     }
 
-    fn closest(&self, fit: impl Fn(&Rule) -> Option<usize>) -> Option<Verdict<'_>> {
-        let allowed = self.allow.iter().filter_map(|rule| Some((fit(rule)?, Ok(()))));
-        let denied = self.deny.iter().filter_map(|rule| Some((fit(rule)?, Err(Objection::Denied(rule)))));
-        // Of equals, this takes the last.
-        allowed.chain(denied).max_by_key(|(fit, _)| *fit).map(|(_, verdict)| verdict)
+    fn closest(&self, port: Port, fit: impl Fn(&Rule) -> Option<usize>) -> Option<Verdict<'_>> {
+        let allowed = self.allow.iter().map(|rule| (rule, Ok(())));
+        let denied = self.deny.iter().map(|rule| (rule, Err(Objection::Denied(rule))));
+        let mut by_port = BTreeMap::new();
+        for (rule, verdict) in allowed.chain(denied) {
+            let Some(fit) = fit(rule) else { continue };
+            if by_port.get(&rule.port()).is_none_or(|(closest, _)| fit >= *closest) {
+                by_port.insert(rule.port(), (fit, verdict));
+            }
+        }
+        let for_all_ports = by_port.remove(&None);
+        by_port.retain(|_, (fit, _)| for_all_ports.is_none_or(|(closest, _)| *fit >= closest));
+        let for_one_port = match port {
+            Port::Exactly(port) => by_port.remove(&Some(port)),
+            Port::Any => by_port.into_values().find(|(_, verdict)| verdict.is_ok()),
+        };
+        for_one_port.or(for_all_ports).map(|(_, verdict)| verdict)
     }
 
     fn unlisted(&self) -> Verdict<'_> {
         if self.public { Ok(()) } else { Err(Objection::NotListed) }
     }
 
-    /// Whether `name` may be looked up.
-    pub(crate) fn judge_name(&self, name: &str) -> Verdict<'_> {
-        self.closest(|rule| rule.fit_to_name(name)).unwrap_or(self.unlisted())
+    pub(crate) fn judge_name(&self, name: &str, port: Port) -> Verdict<'_> {
+        self.closest(port, |rule| rule.fit_to_name(name)).unwrap_or(self.unlisted())
+    }
+
+    /// Whether a rule allows `name`, and not only `public`.
+    pub(crate) fn lists(&self, name: &str, port: Port) -> bool {
+        self.closest(port, |rule| rule.fit_to_name(name)) == Some(Ok(()))
+    }
+
+    /// Whether the verdict on a name may depend on the address that it has.
+    pub(crate) fn denies_ranges(&self, port: Port) -> bool {
+        self.deny.iter().filter(|rule| rule.is_range()).any(|rule| match (rule.port(), port) {
+            (None, _) => true,
+            (Some(own), Port::Exactly(port)) => own == port,
+            (Some(_), Port::Any) => false,
+        })
     }
 
     /// Whether a permitted name may lead on to `alias`. Its owner chose that, so it need not be listed.
-    pub(crate) fn judge_alias(&self, alias: &str) -> Verdict<'_> {
-        self.closest(|rule| rule.fit_to_name(alias)).unwrap_or(Ok(()))
+    pub(crate) fn judge_alias(&self, alias: &str, port: Port) -> Verdict<'_> {
+        self.closest(port, |rule| rule.fit_to_name(alias)).unwrap_or(Ok(()))
     }
 
     /// Whether `address` may be dialled, given the names by which the sandbox has come to know it.
-    pub(crate) fn judge_address(&self, address: IpAddr, names: &[String]) -> Verdict<'_> {
-        let by_name = || names.iter().map(|name| self.judge_name(name)).reduce(Result::or);
-        self.closest(|rule| rule.fit_to_address(address)).or_else(by_name).unwrap_or(self.unlisted())
+    pub(crate) fn judge_address(&self, address: IpAddr, port: Port, names: &[String]) -> Verdict<'_> {
+        let by_name = || names.iter().map(|name| self.judge_name(name, port)).reduce(Result::or);
+        self.closest(port, |rule| rule.fit_to_address(address)).or_else(by_name).unwrap_or(self.unlisted())
     }
 
     /// Whether a connection to `address`, which was permitted, may ask there for `name`.
-    pub(crate) fn judge_requested_host(&self, address: IpAddr, name: &str) -> Verdict<'_> {
-        self.closest(|rule| rule.fit_to_name(name)).unwrap_or_else(|| self.judge_address(address, &[]))
+    pub(crate) fn judge_requested_host(&self, address: IpAddr, port: Port, name: &str) -> Verdict<'_> {
+        self.closest(port, |rule| rule.fit_to_name(name))
+            .unwrap_or_else(|| self.judge_address(address, port, &[]))
     }
 }
 
@@ -108,14 +143,31 @@ mod tests {
 
     fn reaches(policy: &Policy, address: &str, names: &[&str]) -> bool {
         let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
-        policy.judge_address(address.parse().unwrap(), &names).is_ok()
+        policy.judge_address(address.parse().unwrap(), Port::Exactly(443), &names).is_ok()
     }
 
     #[test]
     fn the_closest_rule_decides_and_a_tie_denies() {
         let policy = policy(false, &["*.a.test", "ok.x.a.test", "tie.test"], &["*.x.a.test", "tie.test"]);
         let names = ["b.a.test", "b.x.a.test", "ok.x.a.test", "tie.test", "other.test"];
-        assert_eq!(names.map(|name| policy.judge_name(name).is_ok()), [true, false, true, false, false]);
+        assert_eq!(
+            names.map(|name| policy.judge_name(name, Port::Any).is_ok()),
+            [true, false, true, false, false]
+        );
+    }
+
+    #[test]
+    fn a_port_narrows_a_rule_and_breaks_a_tie() {
+        let allow = ["*.a.test:443", "b.test:443", "c.test", "d.test:443"];
+        let policy = policy(false, &allow, &["x.a.test", "b.test", "c.test:80", "d.test:443"]);
+        let ports = [Port::Any, Port::Exactly(443), Port::Exactly(80)];
+        let verdicts = |name| ports.map(|port| policy.judge_name(name, port).is_ok());
+        for name in ["y.a.test", "b.test", "c.test"] {
+            assert_eq!(verdicts(name), [true, true, false], "{name}");
+        }
+        for name in ["x.a.test", "d.test"] {
+            assert_eq!(verdicts(name), [false; 3], "{name}");
+        }
     }
 
     #[test]
@@ -128,8 +180,18 @@ mod tests {
         assert!(!reaches(&policy, "203.0.113.200", &["a.test"]));
     }
 
-    const RULES: &[&str] =
-        &["a.test", "*.a.test", "*.test", "b.a.test", "203.0.113.0/24", "203.0.113.1", "0.0.0.0/0"];
+    const RULES: &[&str] = &[
+        "a.test",
+        "*.a.test",
+        "*.test",
+        "b.a.test",
+        "203.0.113.0/24",
+        "203.0.113.1",
+        "0.0.0.0/0",
+        "a.test:443",
+        "*.test:80",
+        "203.0.113.1:443",
+    ];
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]

@@ -15,21 +15,39 @@ pub enum Rule {
     /// Every name below this one, at any depth.
     Below(String),
     Range(IpNet),
+    /// One of the others, for this port alone.
+    OnPort(Box<Rule>, u16),
 }
 
 impl Rule {
+    pub(crate) fn port(&self) -> Option<u16> {
+        if let Self::OnPort(_, port) = self { Some(*port) } else { None }
+    }
+
+    pub(crate) fn is_range(&self) -> bool {
+        match self {
+            Self::Host(_) | Self::Below(_) => false,
+            Self::Range(_) => true,
+            Self::OnPort(hosts, _) => hosts.is_range(),
+        }
+    }
+
     /// How closely the rule fits `name`, if it does. Closer is greater.
     pub(crate) fn fit_to_name(&self, name: &str) -> Option<usize> {
         match self {
             Self::Host(host) => (host == name).then_some(usize::MAX),
             Self::Below(parent) => name.strip_suffix(parent.as_str())?.ends_with('.').then_some(parent.len()),
             Self::Range(_) => None,
+            Self::OnPort(hosts, _) => hosts.fit_to_name(name),
         }
     }
 
     pub(crate) fn fit_to_address(&self, address: IpAddr) -> Option<usize> {
-        let Self::Range(range) = self else { return None };
-        range.contains(&address).then_some(range.prefix_len().into())
+        match self {
+            Self::Host(_) | Self::Below(_) => None,
+            Self::Range(range) => range.contains(&address).then_some(range.prefix_len().into()),
+            Self::OnPort(hosts, _) => hosts.fit_to_address(address),
+        }
     }
 }
 
@@ -51,29 +69,44 @@ impl FromStr for Rule {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        if let Ok(range) = parse_range(text) {
-            return Ok(Self::Range(range));
+        if text.contains("://") {
+            return Err("leave out the scheme and the path, as in example.com or example.com:443".into());
         }
-        let parent = text.strip_prefix("*.");
-        let name = parent.unwrap_or(text);
-        let name = name.strip_suffix('.').unwrap_or(name);
-        let ascii = if name.is_ascii() {
-            name.to_ascii_lowercase()
-        } else {
-            hickory_proto::rr::Name::from_utf8(name)
-                .map(|name| name.to_ascii().to_ascii_lowercase())
-                .unwrap_or_default()
+        let (hosts, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once("]:")) {
+            Some(parts) => parts,
+            // With more colons, it is an IPv6 address.
+            None => match text.split_once(':') {
+                Some((hosts, port)) if !port.contains(':') => (hosts, port),
+                _ => return parse_hosts(text),
+            },
         };
-        if is_host_name(&ascii) {
-            return Ok(if parent.is_some() { Self::Below(ascii) } else { Self::Host(ascii) });
+        match port.parse() {
+            Ok(port @ 1..) => Ok(Self::OnPort(parse_hosts(hosts)?.into(), port)),
+            _ => Err("write one port from 1 to 65535, as in example.com:443".into()),
         }
-        let fix = if text.contains(':') && !text.contains("::") {
-            "leave out the scheme, the port and the path, as in example.com"
-        } else {
-            "write a host or a range, such as example.com, *.example.com or 203.0.113.0/24"
-        };
-        Err(fix.into())
     }
+}
+
+fn parse_hosts(text: &str) -> Result<Rule, String> {
+    if let Ok(range) = parse_range(text) {
+        return Ok(Rule::Range(range));
+    }
+    let parent = text.strip_prefix("*.");
+    let name = parent.unwrap_or(text);
+    let name = name.strip_suffix('.').unwrap_or(name);
+    let ascii = if name.is_ascii() {
+        name.to_ascii_lowercase()
+    } else {
+        hickory_proto::rr::Name::from_utf8(name)
+            .map(|name| name.to_ascii().to_ascii_lowercase())
+            .unwrap_or_default()
+    };
+    if !is_host_name(&ascii) {
+        return Err(
+            "write a host or a range, such as example.com, *.example.com:443 or 203.0.113.0/24".into()
+        );
+    }
+    Ok(if parent.is_some() { Rule::Below(ascii) } else { Rule::Host(ascii) })
 }
 
 /// A last label of digits would be a mistyped address.
@@ -93,6 +126,10 @@ impl fmt::Display for Rule {
             Self::Below(parent) => write!(formatter, "*.{parent}"),
             Self::Range(range) if range.prefix_len() == range.max_prefix_len() => range.addr().fmt(formatter),
             Self::Range(range) => range.fmt(formatter),
+            Self::OnPort(hosts, port) if matches!(**hosts, Self::Range(IpNet::V6(_))) => {
+                write!(formatter, "[{hosts}]:{port}")
+            }
+            Self::OnPort(hosts, port) => write!(formatter, "{hosts}:{port}"),
         }
     }
 }
@@ -126,6 +163,9 @@ mod tests {
             ("::ffff:10.1.2.3", "10.1.2.3"),
             ("::ffff:10.0.0.0/104", "10.0.0.0/8"),
             ("::/0", "::/0"),
+            ("*.Example.com.:0443", "*.example.com:443"),
+            ("10.1.2.3/8:25", "10.0.0.0/8:25"),
+            ("[2001:db8::/32]:25", "[2001:db8::/32]:25"),
         ] {
             assert_eq!(written.parse::<Rule>().unwrap().to_string(), kept);
         }
@@ -137,7 +177,11 @@ mod tests {
             "a.*.b",
             "*a.b",
             "https://a.b",
-            "a.b:443",
+            "a.b:",
+            "a.b:0",
+            "a.b:65536",
+            "a.b:80-90",
+            ":443",
             "a.b/c",
             "10.0.0",
             "10.0.0.0/33",

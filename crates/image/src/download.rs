@@ -10,7 +10,7 @@ use reqwest::header::{LAST_MODIFIED, LOCATION};
 use reqwest::{Client, Response, Url, redirect};
 
 use crate::error::refused;
-use crate::oci::{CheckedResolver, Firewall, tls};
+use crate::oci::{CheckedResolver, Firewall};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -48,7 +48,7 @@ impl Download {
         let client = Client::builder()
             .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
-            .tls_backend_preconfigured(tls::client_config(None)?)
+            .tls_backend_preconfigured(arenite_tls::client_config(Vec::new())?)
             .connect_timeout(Duration::from_secs(15))
             .read_timeout(Duration::from_secs(60))
             .no_proxy()

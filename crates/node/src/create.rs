@@ -11,7 +11,7 @@ use arenite_catalog::{
     State,
 };
 use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
-use arenite_egress::Policy;
+use arenite_egress::{Policy, Proxy};
 use arenite_image::Image;
 use arenite_image::memory::Memory;
 use arenite_isolation::{Ability, Backend};
@@ -53,6 +53,8 @@ pub struct CreateRequest {
     pub limits: LimitRequest,
     /// Public by default.
     pub network: Option<Policy>,
+    /// Check it with [`Node::check_proxy`] first.
+    pub proxy: Option<Proxy>,
     /// The name of the group that it joins, or begins.
     pub group: Option<String>,
     /// In place of the image's.
@@ -220,6 +222,7 @@ impl Node {
                 .limits
                 .over(source.as_ref().map_or(self.default_limits(), |source| source.limits)),
             network: request.network.unwrap_or(Policy::PUBLIC),
+            proxy: request.proxy,
             env: request.env,
             id_variables: request.id_variables,
             resources,

@@ -130,6 +130,14 @@ impl Node {
         self.services.machine.check_network(backend)
     }
 
+    /// Fails unless the server may connect to a proxy that a client has named.
+    pub async fn check_proxy(&self, proxy: &arenite_egress::Proxy) -> Result<()> {
+        match self.services.machine.gateway.find_proxy(proxy).await {
+            Ok(_) => Ok(()),
+            Err(reason) => Err(arenite_common::Error::invalid(format!("the proxy {reason}"))),
+        }
+    }
+
     pub fn get(&self, name: &str) -> Result<Sandbox> {
         let found = self.services.registry.by_name(self.workspace_name(), name);
         found.filter(|sandbox| self.sees(&sandbox.published().record)).ok_or_else(|| not_found(name))

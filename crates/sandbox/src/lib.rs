@@ -31,7 +31,8 @@ pub mod worker;
 /// Outbound network, as callers describe and observe it.
 pub mod network {
     pub use arenite_egress::{
-        Bounds, HOST_LOOPBACK, IpNet, Policy, RESOLVER, Refusal, Rule, member_address, parse_range,
+        Bounds, HOST_LOOPBACK, IpNet, Login, Policy, Proxy, ProxyProtocol, ProxyTls, RESOLVER, Refusal, Rule,
+        member_address, parse_range,
     };
     pub use arenite_isolation::ADDRESS;
 

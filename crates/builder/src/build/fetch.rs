@@ -1,6 +1,6 @@
 //! Gets the sources of an ADD that lie on the network. Both kinds obey the build's network policy.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arenite_common::{Error, Result, on_disk};
@@ -43,11 +43,11 @@ struct BuildPolicy {
 }
 
 impl Firewall for BuildPolicy {
-    fn check_name(&self, name: &str) -> Result<(), String> {
-        self.gateway.check_name_for(&self.policy, name)
+    fn check_name(&self, name: &str, port: u16) -> Result<(), String> {
+        self.gateway.check_name_for(&self.policy, name, port)
     }
 
-    fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String> {
+    fn check_address(&self, address: SocketAddr, name: Option<&str>) -> Result<(), String> {
         self.gateway.check_address_for(&self.policy, address, name)
     }
 }

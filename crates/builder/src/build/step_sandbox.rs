@@ -83,6 +83,9 @@ impl StepSandbox {
         let attached = machine.attach(&folders.0, facts, spec.env, &limits, StartKind::First)?;
         let step = Self { attached, folders, _reservation: reservation };
         step.instance().charge_to(&images.workspace);
+        if images.workspace == arenite_catalog::DEFAULT_WORKSPACE {
+            step.instance().egress().trust_listed_names();
+        }
         if !setup.is_source && machine.check_network(backend).is_ok() {
             block_in_place(|| step.instance().set_network(spec.network))?;
         }

@@ -1,7 +1,7 @@
 //! Finds the image that a sandbox needs, and pulls it if need be.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arenite_catalog::{DEFAULT_WORKSPACE, Shelf};
@@ -21,11 +21,11 @@ pub const DEFAULT_MAX_BYTES: u64 = 32 << 30;
 struct NetworkCeiling(Arc<Gateway>);
 
 impl Firewall for NetworkCeiling {
-    fn check_name(&self, name: &str) -> Result<(), String> {
-        self.0.check_name(name)
+    fn check_name(&self, name: &str, port: u16) -> Result<(), String> {
+        self.0.check_name(name, port)
     }
 
-    fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String> {
+    fn check_address(&self, address: SocketAddr, name: Option<&str>) -> Result<(), String> {
         self.0.check_address(address, name)
     }
 }

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 
 pub use self::message::PORT;
 use self::message::{LONGEST_TTL, address_record, receive, send};
+use crate::policy::Port;
 use crate::rule::is_host_name;
 use crate::{Egress, Protocol, address};
 
@@ -22,6 +23,9 @@ const HOST_NAME: &str = "host.arenite.internal";
 
 /// Between the queries of one connection.
 const IDLE: Duration = Duration::from_secs(10);
+
+/// How long the machine's own name servers have, for a name that its proxy could look up instead.
+const BEFORE_STAND_IN: Duration = Duration::from_secs(2);
 
 #[derive(PartialEq)]
 pub enum Transport {
@@ -88,7 +92,7 @@ async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, Respo
         return Err(ResponseCode::NXDomain);
     }
     egress
-        .ask(|policy| policy.judge_name(&name))
+        .ask(|policy| policy.judge_name(&name, Port::Any))
         .map_err(|reason| if unremarkable { ResponseCode::NXDomain } else { refuse(reason) })?;
     let records = match kind {
         RecordType::A if name == HOST_NAME => vec![address_record(&question.name, Ipv4Addr::LOCALHOST)],
@@ -96,13 +100,38 @@ async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, Respo
         RecordType::AAAA | RecordType::HTTPS | RecordType::SVCB => return Ok(Vec::new()),
         RecordType::PTR if name.ends_with(".ip6.arpa") => return Err(ResponseCode::NXDomain),
         RecordType::ANY | RecordType::AXFR | RecordType::IXFR => return Err(ResponseCode::NotImp),
-        _ => {
-            let _turn = egress.lookups.acquire().await;
-            let _slot = egress.gateway.slots.try_acquire().map_err(|_| ResponseCode::ServFail)?;
-            upstream::look_up(&name, question).await?
+        RecordType::A if egress.proxy_may_look_up(&name) => {
+            return resolve_or_stand_in(egress, &name, question).await;
         }
+        _ => look_up(egress, &name, question).await?,
     };
     filter_records(egress, &name, kind, records).map_err(refuse)
+}
+
+async fn look_up(egress: &Egress, name: &str, question: &Query) -> Result<Vec<Record>, ResponseCode> {
+    let _turn = egress.lookups.acquire().await;
+    let _slot = egress.gateway.slots.try_acquire().map_err(|_| ResponseCode::ServFail)?;
+    upstream::look_up(name, question).await
+}
+
+/// Behind a proxy, a machine often cannot look outside names up. The sandbox then gets an address that stands in
+/// for the name, and the proxy is given the name.
+async fn resolve_or_stand_in(
+    egress: &Egress,
+    name: &str,
+    question: &Query,
+) -> Result<Vec<Record>, ResponseCode> {
+    let has_stand_in = egress.resolved().has_stand_in(name);
+    if !has_stand_in
+        && let Ok(Ok(records)) = tokio::time::timeout(BEFORE_STAND_IN, look_up(egress, name, question)).await
+        && !records.is_empty()
+    {
+        return filter_records(egress, name, RecordType::A, records).map_err(|reason| {
+            egress.refuse(Protocol::Dns, name, reason);
+            ResponseCode::NXDomain
+        });
+    }
+    Ok(vec![address_record(&question.name, egress.resolved().add_stand_in(name))])
 }
 
 /// `None` unless the name is one of the group's. No question about such a name leaves the machine.
@@ -135,11 +164,11 @@ fn filter_records(
     for mut record in records {
         record.ttl = record.ttl.min(LONGEST_TTL);
         match &mut record.data {
-            RData::CNAME(alias) => egress.ask(|policy| policy.judge_alias(&text(alias)))?,
+            RData::CNAME(alias) => egress.ask(|policy| policy.judge_alias(&text(alias), Port::Any))?,
             RData::A(A(found)) if kind == RecordType::A => {
                 let closed = |what| format!("it resolves to {what}, which only --allow-private opens");
                 let judged = egress.gateway.check_public(*found).map_err(closed).and_then(|()| {
-                    egress.ask(|policy| policy.judge_address((*found).into(), &[name.into()]))
+                    egress.ask(|policy| policy.judge_address((*found).into(), Port::Any, &[name.into()]))
                 });
                 if let Err(reason) = judged {
                     objection = Some(reason);

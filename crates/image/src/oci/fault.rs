@@ -6,7 +6,6 @@ use std::time::Duration;
 use reqwest::Response;
 use serde_json::Value;
 
-use super::tls;
 use crate::error::refused;
 
 /// A registry that asks for a longer pause is not waited for.
@@ -35,7 +34,7 @@ impl From<reqwest::Error> for Fault {
         let error = error.without_url();
         for cause in causes(&error) {
             if let Some(rustls::Error::InvalidCertificate(refusal)) = cause.downcast_ref() {
-                return refused(format!("{host} is not trusted: {}", tls::explain(refusal))).into();
+                return refused(format!("{host} is not trusted: {}", arenite_tls::explain(refusal))).into();
             }
             if cause.downcast_ref().is_some_and(hyper::Error::is_parse) {
                 return Self::NotHttp;

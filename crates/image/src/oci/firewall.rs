@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use reqwest::Url;
@@ -10,11 +10,11 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 /// Says where a pull may connect. An error is the reason, for people.
 pub trait Firewall: Send + Sync {
-    /// Whether `name` may be looked up.
-    fn check_name(&self, name: &str) -> Result<(), String>;
+    /// Whether `name` may be looked up, for a connection to `port`.
+    fn check_name(&self, name: &str, port: u16) -> Result<(), String>;
 
     /// `name` is the one that led to the address, if any did.
-    fn check_address(&self, address: IpAddr, name: Option<&str>) -> Result<(), String>;
+    fn check_address(&self, address: SocketAddr, name: Option<&str>) -> Result<(), String>;
 }
 
 /// Gives the HTTP client the very addresses that were checked, so a name cannot change its answer in between.
@@ -35,25 +35,26 @@ impl CheckedResolver {
     /// Must come before each request.
     pub async fn check(&self, url: &Url) -> io::Result<()> {
         let host = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or_default();
         let checked = match host.trim_matches(['[', ']']).parse() {
-            Ok(address) => self.firewall.check_address(address, None),
-            Err(_) => self.check_name(host).await,
+            Ok(address) => self.firewall.check_address(SocketAddr::new(address, port), None),
+            Err(_) => self.check_name(host, port).await,
         };
         checked.map_err(|reason| {
             io::Error::new(io::ErrorKind::PermissionDenied, format!("{host} may not be reached: {reason}"))
         })
     }
 
-    async fn check_name(&self, host: &str) -> Result<(), String> {
+    async fn check_name(&self, host: &str, port: u16) -> Result<(), String> {
         let name = host.trim_end_matches('.');
-        self.firewall.check_name(name)?;
+        self.firewall.check_name(name, port)?;
         // A name with no address fails when it is dialled, unless a proxy looks it up instead.
         let mut found = look_up(host).await.unwrap_or_default();
         found.sort_by_key(SocketAddr::is_ipv6);
         let mut permitted = Vec::new();
         let mut refusals = Vec::new();
         for address in found {
-            match self.firewall.check_address(address.ip(), Some(name)) {
+            match self.firewall.check_address(SocketAddr::new(address.ip(), port), Some(name)) {
                 Ok(()) => permitted.push(address),
                 Err(reason) => refusals.push(reason),
             }

@@ -13,7 +13,6 @@ mod reference;
 mod registry;
 mod saved;
 mod session;
-pub(crate) mod tls;
 mod transport;
 mod upload;
 

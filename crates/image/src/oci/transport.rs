@@ -10,7 +10,6 @@ use reqwest::{Body, Client, Method, Request, Response, StatusCode, Url, redirect
 use super::endpoint::{Endpoint, Scheme};
 use super::fault::Fault;
 use super::firewall::{CheckedResolver, Firewall};
-use super::tls;
 use crate::error::refused;
 
 const MOST_REDIRECTS: usize = 10;
@@ -40,7 +39,7 @@ impl Transport {
         let mut builder = Client::builder()
             .user_agent(concat!("arenite/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
-            .tls_backend_preconfigured(tls::client_config(Some(&endpoint.name))?)
+            .tls_backend_preconfigured(arenite_tls::client_config(certificate_folders(&endpoint.name))?)
             // TLS keeps a redirect from leading our requests to the services of this network.
             .https_only(endpoint.scheme == Scheme::Https)
             .connect_timeout(Duration::from_secs(15));
@@ -85,6 +84,12 @@ impl Transport {
         }
         Err(refused(format!("the registry sent over {MOST_REDIRECTS} redirects in a row")).into())
     }
+}
+
+/// Where Docker keeps the certificates to trust for one registry.
+fn certificate_folders(registry: &str) -> Vec<std::path::PathBuf> {
+    let settings = super::credentials::settings_folder().into_iter().chain(["/etc/docker".into()]);
+    settings.map(|folder| folder.join("certs.d").join(registry)).collect()
 }
 
 fn redirect_target(response: &Response) -> Option<Url> {

@@ -194,10 +194,19 @@ impl Owner {
         let settings = self.sandbox.record().settings;
         match self.sandbox.instance() {
             Some(instance) if self.services.machine.check_network(settings.backend).is_ok() => {
+                self.choose_proxy(&instance);
                 self.connect_group(&instance);
                 block_in_place(|| instance.set_network(settings.network))
             }
             _ => Ok(()),
+        }
+    }
+
+    pub(super) fn choose_proxy(&self, instance: &Instance) {
+        let proxy = self.sandbox.published().record.settings.proxy.clone();
+        instance.egress().set_proxy(proxy);
+        if self.sandbox.workspace() == arenite_catalog::DEFAULT_WORKSPACE {
+            instance.egress().trust_listed_names();
         }
     }
 

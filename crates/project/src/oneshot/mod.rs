@@ -99,6 +99,7 @@ impl OneShot {
         let gateway = Gateway::new(Bounds { ceiling: Policy::PUBLIC, private: job.private.clone() });
         let script = if facts.backend == Backend::Native { place.script } else { None };
         let instance = Instance::new(running, facts, job.sandbox.env.clone(), gateway);
+        instance.egress().trust_listed_names();
         instance.set_warm_starts(WarmStarts::new(job.python.clone(), &job.sandbox.limits));
         Ok(Self {
             instance,

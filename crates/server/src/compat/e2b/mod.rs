@@ -7,6 +7,7 @@ mod extract;
 mod keys;
 mod listing;
 mod network;
+mod proxy;
 mod sandboxes;
 mod settings;
 mod size;

@@ -1,7 +1,7 @@
 //! Network settings, and the policy that they come to.
 
 use arenite_common::Result;
-use arenite_sandbox::network::{IpNet, Policy, Rule, parse_range};
+use arenite_sandbox::network::{IpNet, Policy, Proxy, Rule, parse_range};
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode};
@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::error::{ApiResult, unsupported};
 use super::extract::Named;
+use super::proxy::EgressProxy;
 use super::settings::E2bSettings;
 use super::state::E2bState;
 use crate::request::{self, invalid};
@@ -25,7 +26,7 @@ pub struct Network {
     pub mask_request_host: Option<String>,
     expose_localhost_ports: Option<bool>,
     rules: Value,
-    egress_proxy: Value,
+    egress_proxy: Option<EgressProxy>,
     dns_servers: Value,
 }
 
@@ -39,11 +40,17 @@ pub fn is_asked(option: &Value) -> bool {
 }
 
 impl Network {
+    pub async fn take_proxy(&mut self, e2b: &E2bState) -> Result<Option<Proxy>> {
+        match self.egress_proxy.take() {
+            Some(proxy) => Ok(Some(proxy.check(e2b).await?)),
+            None => Ok(None),
+        }
+    }
+
     /// Settings that have the outbound rules, and nothing else.
     pub fn outbound(&self) -> ApiResult<E2bSettings> {
         let refused = [
             (is_asked(&self.rules), "header rules", "have the program send its own headers"),
-            (is_asked(&self.egress_proxy), "egress proxies", "set HTTPS_PROXY in `envs`"),
             (is_asked(&self.dns_servers), "chosen DNS servers", "names are resolved by the host's"),
             (
                 self.expose_localhost_ports == Some(false),
@@ -98,7 +105,9 @@ pub async fn replace(
     Named(sandbox): Named,
     body: Body,
 ) -> ApiResult<StatusCode> {
-    let new = request::json::<Network>(body).await?.outbound()?;
+    let mut network: Network = request::json(body).await?;
+    let proxy = network.take_proxy(&e2b).await?;
+    let new = network.outbound()?;
     let policy = new.policy()?;
     e2b.check_policy(&policy, Some(sandbox.record().settings.backend))?;
     sandbox
@@ -111,6 +120,7 @@ pub async fn replace(
             }
             .store_in(&mut settings.notes);
             settings.network = policy;
+            settings.proxy = proxy;
         })
         .await?;
     Ok(StatusCode::NO_CONTENT)

@@ -143,10 +143,11 @@ pub async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    let new: NewSandbox = request::json(body).await?;
+    let mut new: NewSandbox = request::json(body).await?;
+    let proxy = new.network.get_or_insert_default().take_proxy(&e2b).await?;
     let id = e2b.idempotent_ids.of(e2b.node.workspace_name(), &headers);
     let template = Template::find(&e2b, new.template.as_deref().unwrap_or(templates::BASE)).await?;
-    let sandbox = e2b.node.create(CreateRequest { id, ..new.into_request(&e2b, template)? }).await?;
+    let sandbox = e2b.node.create(CreateRequest { id, proxy, ..new.into_request(&e2b, template)? }).await?;
     Ok((StatusCode::CREATED, Json(views::connection(&e2b, &sandbox.record(), &client))))
 }
 

@@ -152,6 +152,9 @@ pub fn detail(e2b: &E2bState, record: &Record, client: &Client) -> Value {
     if let Some(host) = own.masked_host {
         network["maskRequestHost"] = host.into();
     }
+    if let Some(proxy) = &record.settings.proxy {
+        network["egressProxy"] = super::proxy::describe(proxy);
+    }
     let pauses = life.deadline(Timer::Timeout).is_some_and(|timeout| timeout.then != OnExpiry::Delete);
     let more = json!({
         "allowInternetAccess": own.internet,

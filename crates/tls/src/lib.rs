@@ -1,4 +1,4 @@
-//! Which certificates a registry may have: those of the system's authorities, and those that the user names.
+//! Which certificates a remote server may have: those of the system's authorities, and those that the user names.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -22,22 +22,33 @@ const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/cert.pem",
 ];
 
-/// With a `registry`, it also trusts what Docker's `certs.d` has for that one.
-pub(crate) fn client_config(registry: Option<&str>) -> io::Result<ClientConfig> {
+/// Trusts the system's authorities, `SSL_CERT_FILE`, `SSL_CERT_DIR`, and the `.crt` files in `more_folders`.
+pub fn client_config(more_folders: Vec<PathBuf>) -> io::Result<ClientConfig> {
+    config_with(more_folders, OnceLock::new())
+}
+
+/// Trusts the certificates in `pem`, and no others.
+pub fn client_config_trusting_only(pem: &str) -> io::Result<ClientConfig> {
+    let named = parse(pem.into());
+    let mut authorities = RootCertStore::empty();
+    authorities.add_parsable_certificates(named.iter().cloned());
+    if authorities.is_empty() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it has no PEM certificate"));
+    }
+    config_with(Vec::new(), Trusted { authorities, named }.into())
+}
+
+fn config_with(more_folders: Vec<PathBuf>, trusted: OnceLock<Trusted>) -> io::Result<ClientConfig> {
     #[allow(deprecated, reason = "unlike the other provider, ring needs no cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier = Verifier {
-        registry: registry.map(Into::into),
-        algorithms: provider.signature_verification_algorithms,
-        trusted: OnceLock::new(),
-    };
+    let verifier = Verifier { more_folders, algorithms: provider.signature_verification_algorithms, trusted };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(io::Error::other)?.dangerous();
     Ok(builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
 /// Why a certificate was refused, and what to do about it.
-pub(super) fn explain(refusal: &CertificateError) -> String {
+pub fn explain(refusal: &CertificateError) -> String {
     if !matches!(refusal, CertificateError::UnknownIssuer | CertificateError::BadSignature) {
         return format!("its certificate is not valid: {refusal}");
     }
@@ -62,12 +73,16 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 fn read(file: &Path) -> Vec<CertificateDer<'static>> {
-    let bytes = text::normalise(fs::read(file).unwrap_or_default());
-    CertificateDer::pem_slice_iter(&bytes).flatten().collect()
+    parse(fs::read(file).unwrap_or_default())
+}
+
+fn parse(pem: Vec<u8>) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(&text::normalise(pem)).flatten().collect()
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    crate::store::entries(folder).unwrap_or_default()
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 #[derive(Debug)]
@@ -78,16 +93,14 @@ struct Trusted {
 }
 
 impl Trusted {
-    fn load(registry: Option<&str>) -> Self {
+    fn load(more_folders: &[PathBuf]) -> Self {
         let mut files = Vec::from_iter(variable("SSL_CERT_FILE"));
         for folder in env::split_paths(&env::var_os("SSL_CERT_DIR").unwrap_or_default()) {
             files.extend(files_in(&folder));
         }
-        if let Some(registry) = registry {
-            for docker in super::credentials::settings_folder().into_iter().chain(["/etc/docker".into()]) {
-                let all = files_in(&docker.join("certs.d").join(registry));
-                files.extend(all.into_iter().filter(|file| file.extension() == Some("crt".as_ref())));
-            }
+        for folder in more_folders {
+            files
+                .extend(files_in(folder).into_iter().filter(|file| file.extension() == Some("crt".as_ref())));
         }
         let named: Vec<_> = files.iter().flat_map(|file| read(file)).collect();
         let mut bundles = SYSTEM_BUNDLES.iter().map(|file| read(file.as_ref()));
@@ -100,7 +113,7 @@ impl Trusted {
 
 #[derive(Debug)]
 struct Verifier {
-    registry: Option<String>,
+    more_folders: Vec<PathBuf>,
     algorithms: WebPkiSupportedAlgorithms,
     /// Loaded on first use, since that takes longer than a small pull without TLS.
     trusted: OnceLock<Trusted>,
@@ -127,8 +140,7 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Trusted { authorities, named } =
-            self.trusted.get_or_init(|| Trusted::load(self.registry.as_deref()));
+        let Trusted { authorities, named } = self.trusted.get_or_init(|| Trusted::load(&self.more_folders));
         let parsed = ParsedCertificate::try_from(certificate)?;
         let algorithms = self.algorithms.all;
         match verify_server_cert_signed_by_trust_anchor(&parsed, authorities, intermediates, now, algorithms)
