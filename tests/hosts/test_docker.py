@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import select
 import signal
 import socket
+import socketserver
 import subprocess
+import threading
 from collections.abc import Iterator
 
 import pytest
@@ -233,6 +236,35 @@ def test_without_an_engine_it_is_an_error_and_no_fallback(default_host, address,
     assert "the docker back end is unavailable" in said and words in said
     served = default_host.call(["serve", "--", "true"], env)
     assert served.returncode == 125 and words in served.stderr
+
+
+def test_a_container_that_ends_just_as_it_is_removed_is_no_error(docker):
+    failed = []
+
+    class FailsEachFirstRemoval(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            line = self.request.recv(4096, socket.MSG_PEEK).partition(b"\r")[0]
+            if line.startswith(b"DELETE") and b"/containers/" in line and line not in failed:
+                failed.append(line)
+                self.request.recv(4096)
+                self.request.sendall(
+                    b'HTTP/1.0 500 Error\r\n\r\n{"message": "could not kill running container"}'
+                )
+                return
+            with socket.socket(socket.AF_UNIX) as engine, contextlib.suppress(OSError):
+                engine.connect(str(docker.engine.socket))
+                other_end = {self.request: engine, engine: self.request}
+                while (ready := select.select(other_end, [], [])[0][0]) and (piece := ready.recv(65536)):
+                    other_end[ready].sendall(piece)
+
+    path = docker.folder() / "engine.sock"
+    with socketserver.ThreadingUnixStreamServer(str(path), FailsEachFirstRemoval) as front:
+        path.chmod(0o666)
+        threading.Thread(target=front.serve_forever, args=[0.01], daemon=True).start()
+        with Server(docker, "--pool", "0", wrapper=["env", f"DOCKER_HOST=unix://{path}"]) as server:
+            server.output("rm", create(server)["name"])
+        front.shutdown()
+    assert failed and docker.containers() == []
 
 
 def with_system_socket(path) -> list[str]:
