@@ -20,7 +20,7 @@ fn main() {
     // Clippy, and each set of features, gets an OUT_DIR of its own. They share one build beside those.
     let shared =
         output.ancestors().nth(2).expect("OUT_DIR is deep in cargo's folder").join("static-typescript");
-    // Under `cargo clippy`, this inherits the variables that make it lint that crate too.
+    // Under clippy, this inherits the variables that make it lint that crate too.
     let status = Command::new(variable("CARGO"))
         .current_dir(&source)
         .args(["build", "--locked", "--profile", profile, "--target", &target])

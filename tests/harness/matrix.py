@@ -4,6 +4,8 @@ A test runs on each kind of host that its fixtures have, unless a marker names f
 the usual host: the native back end, as whoever runs the tests. pyproject.toml describes the markers.
 """
 
+import math
+import random
 from collections import defaultdict
 
 import pytest
@@ -46,17 +48,27 @@ def is_slow(host: Variant | None, case: pytest.Item) -> bool:
     return host is not None and host.backend in ("gvisor", "docker") and not is_containment
 
 
+def other_hosts(case: pytest.Item, hosts: list[Variant | None]) -> list[Variant | None]:
+    """Those of `hosts` that a case runs on, besides the usual one."""
+    marked = marked_hosts(case)
+    hosts = [host for host in dict.fromkeys(hosts) if marked is None or host in marked]
+    is_exempt = any(case.get_closest_marker(name) for name in ("every_host", "also_on", "containment"))
+    if is_exempt or not case.get_closest_marker("sampled_hosts"):
+        return hosts
+    return random.Random(case.originalname).sample(hosts, math.ceil(len(hosts) / 3))
+
+
 def default_cases_of_one_test(cases: list[pytest.Item]) -> list[pytest.Item]:
     hosts = [variant_of(case) for case in cases]
     # So that no marker can leave a test without a host.
     usual = Variant.of_caller() if Variant.of_caller() in hosts else hosts[0]
+    others = [host for host in hosts if host != usual]
     chosen, seen = [], set()
     for case, host in zip(cases, hosts, strict=True):
         if case.get_closest_marker("only_with_all"):
             continue
         if host != usual:
-            others = marked_hosts(case)
-            if others is not None and host not in others:
+            if host not in other_hosts(case, others):
                 continue
             if host in seen and (case.get_closest_marker("one_example") or is_slow(host, case)):
                 continue

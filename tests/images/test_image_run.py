@@ -25,7 +25,10 @@ from harness.images import (
     symlink,
 )
 
+pytestmark = pytest.mark.sampled_hosts
 
+
+@pytest.mark.containment
 def test_the_root_is_the_image_and_has_nothing_of_the_hosts(native):
     assert shell(native, "base", "id -u; echo $HOME; pwd; ls -A") == "0\n/root\n/workspace\n"
     assert shell(native, "base", "which python3 bash || echo none; ls /usr/lib /lib || true") == "none\n"
@@ -34,6 +37,7 @@ def test_the_root_is_the_image_and_has_nothing_of_the_hosts(native):
     assert "python" in native.run("--image", "base", "-c", "print(1)").stderr
 
 
+@pytest.mark.containment
 def test_a_run_changes_nothing_of_the_image(native):
     shell(
         native,
@@ -179,6 +183,7 @@ def test_the_images_user_runs_the_program(native, user, expected):
     assert shell(native, "user", "id -u", "--user", "root") == "0\n"
 
 
+@pytest.mark.containment
 def test_a_user_has_the_rights_of_its_group_and_no_more(native):
     image = busybox(layer(file("shared", "text\n", mode=0o640, gid=50), file("closed", mode=0o600)))
     store(native, "rights", image)

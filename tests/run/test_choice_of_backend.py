@@ -9,6 +9,8 @@ import pytest
 from harness import Ability
 from harness.restriction import AUTO, restricted
 
+pytestmark = pytest.mark.sampled_hosts
+
 
 def next_best(host):
     return "docker" if host.engine else "process"
@@ -52,12 +54,14 @@ def test_auto_falls_to_the_next_best_and_says_why(fresh_host):
     [(["--backend", "native"], AUTO), ([], {"ARENITE_BACKEND": "native"})],
     ids=["option", "variable"],
 )
+@pytest.mark.containment
 def test_a_back_end_that_was_asked_for_never_falls_back(host, option, env):
     done = restricted(host, "run", *option, "--", "echo", "ran", env=env)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (125, "", 1)
     assert "the native back end is unavailable" in done.stderr and fix_for(host) in done.stderr
 
 
+@pytest.mark.containment
 def test_auto_does_not_drop_a_mount_in_order_to_fall_back(host):
     done = restricted(
         host, "run", "--mount", f"{host.tree({'file': 'ran'})}:/data", "--", "cat", "/data/file"

@@ -6,6 +6,8 @@ import stat
 
 import pytest
 
+pytestmark = pytest.mark.sampled_hosts
+
 LIST = ["--", "sh", "-c", "find . -mindepth 1 ! -type d | sort"]
 
 
@@ -41,6 +43,7 @@ def test_what_was_copied_belongs_to_the_program_and_the_original_is_safe(host):
     assert file.read_text() == "original"
 
 
+@pytest.mark.containment
 def test_copy_keeps_modes_times_and_links_and_follows_no_link(host):
     secret = host.file("secret", "secret")
     folder = host.tree({"tool": "#!/bin/sh\necho ran"})
@@ -114,6 +117,7 @@ def test_a_closed_file_or_folder_comes_out_or_is_named(host):
         assert name in names(out) or any(word in warning for warning in report["warnings"]), name
 
 
+@pytest.mark.containment
 def test_out_takes_no_link_that_leads_outside(host):
     out, secret = host.folder(), host.file("secret", "secret")
     code = (
@@ -124,6 +128,7 @@ def test_out_takes_no_link_that_leads_outside(host):
     assert sum("points outside" in warning for warning in report["warnings"]) == 3
 
 
+@pytest.mark.containment
 def test_out_writes_through_no_link_that_is_already_there(host):
     out, elsewhere = host.folder(), host.tree({"target": "original"})
     (out / "file").symlink_to(elsewhere / "target")
@@ -136,6 +141,7 @@ def test_out_writes_through_no_link_that_is_already_there(host):
     assert done.returncode == 125 and f'cannot write "{out}/folder"' in done.stderr
 
 
+@pytest.mark.containment
 def test_a_workspace_swapped_for_a_link_brings_nothing_of_the_host_out(host):
     out, elsewhere = host.folder(), host.tree({"secret": "secret"})
     code = f'here=$PWD; cd /; mv "$here" "$here.old" && ln -s {elsewhere} "$here"; echo tried'
@@ -143,6 +149,7 @@ def test_a_workspace_swapped_for_a_link_brings_nothing_of_the_host_out(host):
     assert names(out) == [] and names(elsewhere) == ["secret"]
 
 
+@pytest.mark.containment
 def test_out_keeps_a_program_executable_but_never_set_id(host):
     out = host.folder()
     host.run("--out", out, "--", "sh", "-c", "touch tool; chmod 755 tool; chmod 6755 tool")

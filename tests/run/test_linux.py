@@ -8,6 +8,8 @@ import pytest
 
 from harness import Ability, need, probe
 
+pytestmark = pytest.mark.sampled_hosts
+
 
 @pytest.mark.one_user
 def test_a_process_pool_works(host):
@@ -122,6 +124,7 @@ def test_root_can_become_another_user(host):
     assert probe.inside(host, become) == ["ok" if host.can(Ability.MANY_IDS) else "EPERM"]
 
 
+@pytest.mark.containment
 def test_an_ordinary_user_inside_has_no_power_over_the_hosts_programs(host):
     if host.can(Ability.CHOICE_OF_USER):
         tries = ["open('/usr/bin/env', 'a')", "os.setuid(0)", "write('mine')"]

@@ -7,6 +7,8 @@ import pytest
 
 from harness import Ability, probe
 
+pytestmark = pytest.mark.sampled_hosts
+
 IMPORT = ["-c", "import pebble; print(pebble.NAME)"]
 
 
@@ -77,6 +79,7 @@ def test_python_wins_over_the_active_environment(host):
         assert host.output("--python", spelling, *IMPORT, env=env, cwd=chosen.parent) == "chosen\n"
 
 
+@pytest.mark.containment
 def test_the_environment_cannot_be_changed_and_its_project_stays_hidden(host):
     project = host.tree({".env": "secret"})
     venv = make_venv(host, project / ".venv", "active")

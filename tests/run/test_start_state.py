@@ -7,6 +7,8 @@ import pytest
 
 from harness import Ability, binary
 
+pytestmark = pytest.mark.sampled_hosts
+
 HOSTILE_CALLER = """
 import os, signal, sys
 for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGHUP, signal.SIGCHLD):
@@ -25,6 +27,7 @@ def test_no_signal_starts_ignored_or_blocked(host):
     assert (done.returncode, json.loads(done.stdout)["stderr"]) == (0, ""), done.stderr
 
 
+@pytest.mark.containment
 def test_only_the_three_streams_are_open(host):
     with open(os.devnull) as extra:
         listing = ["sh", "-c", "ls /proc/$$/fd; true"]
@@ -50,11 +53,13 @@ def test_the_workspace_is_empty_and_the_home_lies_outside_it(host):
         assert (workspace, home, script) == ("/workspace", "/root", "/run/scripts/where.py")
 
 
+@pytest.mark.containment
 def test_nothing_carries_over_from_one_run_to_the_next(host):
     code = 'find . ~ "${TMPDIR:-/tmp}" -name mark | wc -l; touch mark ~/mark "${TMPDIR:-/tmp}/mark"'
     assert [host.output("--", "sh", "-ec", code) for _ in range(2)] == ["0\n", "0\n"]
 
 
+@pytest.mark.containment
 def test_the_program_is_not_the_hosts_root(host):
     uid = 0 if host.can(Ability.CONTAINER) else 65534 if host.is_root else host.uid
     assert host.output("--", "id", "-u") == f"{uid}\n"
@@ -72,6 +77,7 @@ def test_the_streams_can_be_opened_again_by_name(host):
         assert (report["stdout"], report["stderr"]) == ("a\nb\n", "c\n")
 
 
+@pytest.mark.containment
 def test_the_callers_terminal_is_not_handed_in(host):
     leader, follower = os.openpty()
     with open(leader), open(follower) as terminal:

@@ -6,9 +6,10 @@ import pytest
 
 from harness import Nap, wait_for
 
-pytestmark = pytest.mark.one_user
+pytestmark = [pytest.mark.one_user, pytest.mark.sampled_hosts]
 
 
+@pytest.mark.containment
 def test_a_timeout_keeps_the_output_and_ends_processes_that_left_the_session(host):
     nap, limit = Nap(), host.time_limit(1)
     report = host.report("--timeout", f"{limit}s", "--", "sh", "-c", f"echo a; setsid {nap} & {nap}")

@@ -6,6 +6,8 @@ import pytest
 
 from harness import Ability, need
 
+pytestmark = pytest.mark.sampled_hosts
+
 GO = """
 package main
 
