@@ -23,6 +23,7 @@ mod signals;
 mod ssh;
 mod streams;
 mod terminal;
+mod upkeep;
 mod usage;
 
 use std::process::ExitCode;
@@ -54,6 +55,8 @@ enum Command {
     SshConfig(ssh::config::Options),
     /// Pull, import, build, list and remove images
     Image(image::Options),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
     /// Try each back end, and say what is enforced on this machine
     Doctor(doctor::Options),
     /// Print a shell's completion script
@@ -74,6 +77,9 @@ fn main() -> ExitCode {
         Some(installer::NAME) => return ExitCode::from(u8::from(installer::main().is_err())),
         Some(warm::NAME) => return ExitCode::from(u8::from(warm::main().is_err())),
         Some(launcher::NAME) => return ExitCode::from(u8::from(launcher::main().is_err())),
+        Some(arenite_upkeep::worker::NAME) => {
+            return ExitCode::from(u8::from(arenite_upkeep::worker::main().is_err()));
+        }
         _ => {}
     }
     let outcome = match Command::try_parse() {
@@ -87,6 +93,7 @@ fn main() -> ExitCode {
         Ok(Command::SshConfig(options)) => ssh::config::main(options),
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),
+        Ok(Command::Upkeep(command)) => upkeep::main(command),
         Ok(Command::Doctor(options)) => doctor::main(options),
         Err(error) => usage::explain(error, Command::command()),
     };

@@ -84,6 +84,10 @@ impl Api {
                 (found.url, variable("ARENITE_TOKEN").unwrap_or(found.token))
             }
         };
+        Self::new(&url, &token)
+    }
+
+    pub fn new(url: &str, token: &str) -> Result<Self> {
         let _ = arenite_server::cryptography().install_default();
         // The token goes to the server alone: through no proxy, and after no redirect.
         let http = Client::builder()

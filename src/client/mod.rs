@@ -87,7 +87,7 @@ pub enum Command {
     Unpublish(network::Port),
     /// Make, list and revoke the tokens of workspaces
     Token(workspaces::Tokens),
-    /// List workspaces, and set their quotas
+    /// List and delete workspaces, and set their quotas
     Workspace(workspaces::Workspaces),
 }
 

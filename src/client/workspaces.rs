@@ -6,7 +6,7 @@ use arenite_common::units::{parse_size, show_size};
 use clap::{Args, Subcommand};
 
 use super::api::Api;
-use super::each::delete_each;
+use super::each::{delete_each, for_each};
 use super::table;
 use crate::streams;
 
@@ -80,6 +80,15 @@ enum WorkspaceCommand {
         #[arg(long, value_name = "SIZE", value_parser = parse_size)]
         disk: Option<u64>,
     },
+    /// Delete workspaces, with their tokens
+    #[command(visible_alias = "delete", after_help = "Example:\n  arenite workspace rm research --force")]
+    Rm {
+        #[arg(value_name = "WORKSPACE", required = true)]
+        names: Vec<String>,
+        /// Also delete all that they hold: sandboxes, snapshots, images, volumes and secrets
+        #[arg(short, long)]
+        force: bool,
+    },
 }
 
 impl Workspaces {
@@ -95,6 +104,10 @@ impl Workspaces {
                     api.collection("workspaces").join(&workspace).patch(&amounts).await?;
                 streams::print(changed.name)?;
                 Ok(0)
+            }
+            WorkspaceCommand::Rm { names, force } => {
+                let workspaces = api.collection("workspaces");
+                for_each(&names, async |name| workspaces.join(name).with("force", force).delete().await).await
             }
         }
     }

@@ -165,6 +165,9 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         image rm composed-a:compose
         token ls
         workspace ls
+        df
+        prune
+        backup {folder}/walked.backup
         image import {folder}/root.tar walked
         image build -t walked {folder}
         image save walked {folder}/walked.tar
@@ -189,7 +192,7 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
     assert [path for path in paths if not path.startswith("/arenite/v1/")] == []
 
     offered = set(re.findall(r"(?m)^  (\w+)  ", owner.output("--help")))
-    local = {"run", "serve", "env", "mcp", "console", "doctor", "completions", "help"}
+    local = {"run", "serve", "env", "mcp", "console", "doctor", "completions", "restore", "help"}
     assert offered - local == {line.split()[0] for line in lines} | {"forward", "ssh"}
 
 

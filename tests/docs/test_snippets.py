@@ -41,6 +41,7 @@ NEEDS_A_SERVER = {
     "network.md#network-2",
     "projects.md#a-sandbox-that-lasts",
     "ssh.md#ssh",
+    "upkeep.md#backup-upgrade-and-uninstall",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
 
@@ -60,6 +61,7 @@ PRINTS = {
     "server.md#the-server": "hello\nhello\n",
     "ssh.md#ssh": "Linux\nhello\n",
     "teams.md#teams": "research",
+    "upkeep.md#backup-upgrade-and-uninstall": "sandboxes",
     "warm-starts.md#warm-starts": "starts warm",
 }
 

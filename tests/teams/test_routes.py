@@ -43,6 +43,9 @@ OWNERS = {
     ("POST", "/arenite/v1/tokens"),
     ("DELETE", "/arenite/v1/tokens/{name}"),
     ("PATCH", "/arenite/v1/workspaces/{name}"),
+    ("DELETE", "/arenite/v1/workspaces/{name}"),
+    ("POST", "/arenite/v1/prune"),
+    ("GET", "/arenite/v1/backup"),
     ("POST", "/arenite/v1/images/{name}/share"),
     ("POST", "/arenite/v1/images/{name}/unshare"),
 }
@@ -82,6 +85,7 @@ BODIES = {
     "/groups": COMPOSE,
     "/groups:plan": COMPOSE,
     "/tokens": {"workspace": "walked"},
+    "/prune": {"dry_run": True},
     "/exec": {"command": "true"},
     "/execute_stream": {"command": "true"},
     "/run": {"code": "1", "language": "python"},
@@ -200,7 +204,7 @@ class Target:
             case "files":
                 return "hash"
             case "workspaces":
-                return self.who.workspace
+                return Member(self.who.server).workspace
             case "tokens":
                 return Member(self.who.server, self.who.workspace).token_id
             case "commands":

@@ -11,6 +11,7 @@ mod project;
 mod sandboxes;
 mod screen;
 pub mod time;
+mod upkeep;
 mod workspaces;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,7 @@ pub use self::network::*;
 pub use self::project::*;
 pub use self::sandboxes::*;
 pub use self::screen::*;
+pub use self::upkeep::*;
 pub use self::workspaces::*;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

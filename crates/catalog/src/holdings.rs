@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use arenite_common::ErrorKind;
 use arenite_image::Layer;
 use rusqlite::{Connection, OptionalExtension};
 
@@ -43,6 +44,10 @@ fn plus_layers(holdings: Holdings, layers: &LayerSum) -> Holdings {
 
 /// The quota, and the sums of the sandboxes' limits.
 pub fn of_sandboxes(db: &Connection, workspace: &str) -> Outcome<(Quota, Holdings)> {
+    Ok(find(db, workspace)?.unwrap_or_default())
+}
+
+fn find(db: &Connection, workspace: &str) -> Outcome<Option<(Quota, Holdings)>> {
     let mut select = db.prepare_cached(
         "SELECT quota, sandboxes, memory_bytes, disk_bytes FROM workspaces WHERE name = ?1",
     )?;
@@ -54,7 +59,7 @@ pub fn of_sandboxes(db: &Connection, workspace: &str) -> Outcome<(Quota, Holding
         };
         Ok((json_at(row, 0)?, holdings))
     });
-    Ok(found.optional()?.unwrap_or_default())
+    Ok(found.optional()?)
 }
 
 /// The layers of the owner's images that other workspaces use at no cost.
@@ -106,7 +111,12 @@ pub fn total(catalog: &Catalog, db: &Connection, workspace: &str) -> Outcome<(Qu
 
 /// Refuses growth past the quota. Cached build steps are evicted if that makes room.
 pub fn check_growth(catalog: &Catalog, db: &Connection, workspace: &str, growth: &Growth) -> Outcome<()> {
-    let (quota, sandboxes) = of_sandboxes(db, workspace)?;
+    // Work that was under way when a workspace was deleted must leave nothing for the next one of that name.
+    let Some((quota, sandboxes)) = find(db, workspace)? else {
+        return Err(ErrorKind::NotFound
+            .error(format!("the workspace {workspace:?} has been deleted"))
+            .into());
+    };
     if quota == Quota::default() || !catalog.enforces_quotas() {
         return Ok(());
     }

@@ -155,6 +155,30 @@ impl Catalog {
         change.await
     }
 
+    /// Removes the cached build steps from before `cutoff`, unless it `is_trial`. Returns the size of the layers that
+    /// only they had, if there are any.
+    pub async fn prune_build_cache(
+        &self,
+        workspace: &str,
+        cutoff: SystemTime,
+        is_trial: bool,
+    ) -> Result<Option<u64>> {
+        let (holder, workspace) = (self.holder_of(workspace, Shelf::BuildSteps), workspace.to_owned());
+        let prune = holder.write(Durability::BeforeTheAnswer, move |_, db| {
+            let mut freed = layers::used_for(db, &workspace, layers::Purpose::Cache)?;
+            db.execute_batch("SAVEPOINT prune")?;
+            prune_build_steps(db, &workspace, cutoff)?;
+            for id in layers::all_ids(db)? {
+                freed.remove(&id);
+            }
+            if is_trial {
+                db.execute_batch("ROLLBACK TO prune")?;
+            }
+            Ok(freed.into_values().reduce(u64::saturating_add))
+        });
+        prune.await
+    }
+
     /// Returns whether there was one. With an image goes the part of the build cache that nothing else uses.
     pub async fn remove_image(&self, workspace: &str, shelf: Shelf, key: &str) -> Result<bool> {
         let slot = Slot::new(workspace, shelf, key);

@@ -21,6 +21,9 @@ mod sandboxes;
 mod schema;
 mod shelf;
 mod snapshot;
+mod tables;
+mod transfer;
+mod workspace_removal;
 mod workspaces;
 
 pub use catalog::Catalog;
@@ -34,4 +37,5 @@ pub use reservation::{Growth, Reservation};
 pub use resources::{InstalledPackages, OwnProject, OwnPython, OwnResources};
 pub use shelf::Shelf;
 pub use snapshot::{Snapshot, SourceSettings};
+pub use transfer::{CATALOG_VERSION, CatalogReader, CatalogWriter, Contents, Row};
 pub use workspaces::TokenRecord;

@@ -196,6 +196,14 @@ impl Life {
         }
     }
 
+    /// Every timer gets that much more time, as if the clock had stood still.
+    pub fn postpone_all(&mut self, by: Duration) {
+        let times = self.deadlines.iter_mut().map(|deadline| &mut deadline.at).chain([&mut self.paused_at]);
+        for time in times.flatten() {
+            *time = time.checked_add(by).unwrap_or(*time);
+        }
+    }
+
     /// Stops the timeout, and starts the retention.
     pub fn pause(&mut self) {
         self.paused_at.get_or_insert_with(SystemTime::now);

@@ -113,7 +113,7 @@ impl Record {
     }
 
     /// Those that it needs beside its image's.
-    pub(crate) fn memory_layers(&self) -> Vec<Layer> {
+    pub fn memory_layers(&self) -> Vec<Layer> {
         let saved = self.memory.as_ref().and_then(|memory| memory.layer.as_ref());
         saved.into_iter().chain(&self.restored_from).cloned().collect()
     }

@@ -20,13 +20,25 @@ fn stored(db: &Connection, id: &str) -> Outcome<Option<Record>> {
     Ok(select.query_row([id], |row| json_at(row, 0)).optional()?)
 }
 
-fn update(db: &Connection, record: &Record) -> Outcome<()> {
+pub(crate) fn update(db: &Connection, record: &Record) -> Outcome<()> {
     let Some(before) = stored(db, &record.id)? else { return Ok(()) };
     let Holdings { memory_bytes, disk_bytes, .. } = Holdings::of(record);
     db.prepare_cached("UPDATE sandboxes SET memory_bytes = ?2, disk_bytes = ?3, record = ?4 WHERE id = ?1")?
         .execute(params![record.id, memory_bytes as i64, disk_bytes as i64, to_json(record)?])?;
     layers::add_use(db, &record.workspace, Purpose::Private, &record.memory_layers())?;
     Ok(layers::remove_use(db, &record.workspace, Purpose::Private, &before.memory_layers())?)
+}
+
+pub(crate) fn remove(db: &Connection, id: &str) -> Outcome<()> {
+    let removed: Option<(Record, Option<Image>)> = db
+        .prepare_cached("DELETE FROM sandboxes WHERE id = ?1 RETURNING record, image")?
+        .query_row([id], |row| Ok((json_at(row, 0)?, json_at(row, 1)?)))
+        .optional()?;
+    if let Some((record, image)) = removed {
+        let layers = [image.map(|image| image.layers).unwrap_or_default(), record.memory_layers()].concat();
+        layers::remove_use(db, &record.workspace, Purpose::Private, &layers)?;
+    }
+    Ok(())
 }
 
 impl Catalog {
@@ -125,18 +137,6 @@ impl Catalog {
     }
 
     pub async fn remove_sandbox(&self, id: String) -> Result<()> {
-        self.write(Durability::Soon, move |_, db| {
-            let removed: Option<(Record, Option<Image>)> = db
-                .prepare_cached("DELETE FROM sandboxes WHERE id = ?1 RETURNING record, image")?
-                .query_row([&id], |row| Ok((json_at(row, 0)?, json_at(row, 1)?)))
-                .optional()?;
-            if let Some((record, image)) = removed {
-                let layers =
-                    [image.map(|image| image.layers).unwrap_or_default(), record.memory_layers()].concat();
-                layers::remove_use(db, &record.workspace, Purpose::Private, &layers)?;
-            }
-            Ok(())
-        })
-        .await
+        self.write(Durability::Soon, move |_, db| remove(db, &id)).await
     }
 }

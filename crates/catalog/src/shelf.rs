@@ -20,7 +20,7 @@ pub enum Shelf {
 }
 
 impl Shelf {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Images => "images",
             Self::Snapshots => "snapshots",

@@ -79,7 +79,7 @@ impl Snapshot {
         Self { image, settings: None, memory: None }
     }
 
-    pub(crate) fn layers(&self) -> Vec<Layer> {
+    pub fn layers(&self) -> Vec<Layer> {
         let memory = self.memory.as_ref().and_then(|memory| memory.layer.as_ref());
         self.image.layers.iter().chain(memory).cloned().collect()
     }

@@ -40,6 +40,17 @@ pub(crate) fn layer_listing(images: &Path, layer: &Layer) -> PathBuf {
     images.join("layers").join(&layer.id).join("listing")
 }
 
+/// For a store that nothing uses yet: makes a layer, and returns the empty folder for its files. The caller syncs it.
+pub fn create_layer(images: &Path, layer: &Layer, owners: &LayerOwners) -> io::Result<PathBuf> {
+    fs::create_dir_all(images.join("layers"))?;
+    let draft = LayerDraft(images.join("layers").join(&layer.id));
+    fs::create_dir(draft.folder())?;
+    fs::create_dir(draft.files())?;
+    owners.write(draft.folder())?;
+    draft.write_record(layer)?;
+    Ok(draft.files())
+}
+
 /// A folder that does not exist has none.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(folder) {
@@ -133,6 +144,22 @@ impl Store {
     ) -> io::Result<()> {
         self.sweep()?;
         let lock = self.lock(File::lock)?;
+        let unused = self.unused(pins, recorded)?;
+        let bin = self.new_staging()?;
+        for layer in unused {
+            fs::rename(&layer, bin.path.join(layer.file_name().unwrap_or_default()))?;
+        }
+        drop(lock);
+        Ok(())
+    }
+
+    /// The folders of the layers that [`Self::collect`] would remove now.
+    pub fn unused(
+        &self,
+        pins: impl FnOnce() -> io::Result<Vec<PathBuf>>,
+        recorded: impl FnOnce() -> io::Result<BTreeSet<String>>,
+    ) -> io::Result<Vec<PathBuf>> {
+        let mut layers = entries(&self.root.join("layers"))?;
         let staged = entries(&self.root.join("staging"))?.into_iter().map(|staging| staging.join(HELD));
         let mut needed = BTreeSet::new();
         for path in staged.chain(pins()?) {
@@ -140,15 +167,10 @@ impl Store {
             needed.extend(needs.layers.into_iter().map(|layer| layer.id));
         }
         needed.extend(recorded()?);
-        let bin = self.new_staging()?;
-        for layer in entries(&self.root.join("layers"))? {
-            if let Some(id) = layer.file_name().and_then(|id| id.to_str()).filter(|id| !needed.contains(*id))
-            {
-                fs::rename(&layer, bin.path.join(id))?;
-            }
-        }
-        drop(lock);
-        Ok(())
+        layers.retain(|layer| {
+            layer.file_name().and_then(|id| id.to_str()).is_some_and(|id| !needed.contains(id))
+        });
+        Ok(layers)
     }
 }
 

@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use crate::agent_process::AgentProcess;
 use crate::handle::Handle;
-use crate::{Area, Error, Facts, OwnImages, Spec, Tether};
+use crate::{Area, Error, Facts, OwnFiles, OwnImages, Spec, Tether};
 
 pub struct Launched {
     /// The sandbox's first process. Unless another program has started it, a child of the caller.
@@ -33,6 +33,10 @@ pub trait Driver: Sync {
     /// Every back end is asked about every area.
     fn remove_area(&self, _area: &Area) -> io::Result<()> {
         Ok(())
+    }
+
+    fn own_files(&self) -> Option<&dyn OwnFiles> {
+        None
     }
 
     fn own_images(&self) -> Option<&dyn OwnImages> {

@@ -5,7 +5,7 @@ use crate::driver::{Driver, Launched};
 use crate::gvisor::Gvisor;
 use crate::native::Native;
 use crate::process::Process;
-use crate::{Backend, Error, OwnImages, Spec};
+use crate::{Backend, Error, OwnFiles, OwnImages, Spec};
 
 pub fn driver(backend: Backend) -> &'static dyn Driver {
     match backend {
@@ -26,6 +26,11 @@ pub fn launch(spec: &Spec) -> Result<Launched, Error> {
 }
 
 impl Backend {
+    /// `Some` for a back end whose sandboxes' files cannot be read from their areas.
+    pub fn own_files(self) -> Option<&'static dyn OwnFiles> {
+        driver(self).own_files()
+    }
+
     /// `Some` for a back end that keeps its images itself. The others run those of Arenite's store, if any.
     pub fn own_images(self) -> Option<&'static dyn OwnImages> {
         driver(self).own_images()

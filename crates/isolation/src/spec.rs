@@ -30,7 +30,7 @@ pub enum Access {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     pub backend: Backend,
-    /// Unique on this machine.
+    /// Unique in its data folder.
     pub id: String,
     pub folder: PathBuf,
     /// The area for all that it writes outside a persistent home. What an earlier launch has left there shows again.
@@ -119,6 +119,12 @@ impl Spec {
             }
         }
         Ok(())
+    }
+
+    /// For what is made outside the data folder. A restored backup may run beside its original, with the same ids.
+    pub(crate) fn unique_name(&self) -> String {
+        let folder = arenite_image::digest::of(self.images.as_os_str().as_encoded_bytes());
+        format!("{}-{}", &folder[..8], self.id)
     }
 
     pub(crate) fn is_tethered(&self) -> bool {

@@ -8,6 +8,7 @@ use arenite_catalog::{Record, Settings, State};
 use arenite_common::{Error, ErrorKind, Result, lock};
 use arenite_sandbox::interpreter::{Cell, CellEvents};
 use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language};
+use arenite_upkeep::backup::Held;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
@@ -29,6 +30,11 @@ pub(crate) enum Request {
     Do(Verb),
     Change(SettingsChange),
     Copy(CopyOptions, oneshot::Sender<Result<Copy>>),
+    /// Stand still for a backup, until that lets go.
+    Hold {
+        with_memory: bool,
+        sender: oneshot::Sender<Held>,
+    },
     /// Run its service's command for the first time.
     StartService,
     Diff {
@@ -296,6 +302,16 @@ impl Sandbox {
         let (sender, copied) = oneshot::channel();
         self.ask(Request::Copy(options, sender)).await?;
         copied.await.map_err(|_| self.gone())?
+    }
+
+    pub(crate) async fn hold(&self, with_memory: bool) -> Result<Held> {
+        let (sender, held) = oneshot::channel();
+        // The owner answers the request only after the release.
+        tokio::select! {
+            biased;
+            Ok(held) = held => Ok(held),
+            answer = self.ask(Request::Hold { with_memory, sender }) => Err(answer.err().unwrap_or_else(|| self.gone())),
+        }
     }
 
     /// All that it has changed in its project. This does not start or resume it. With `utf8_only`, a file that is not

@@ -37,7 +37,8 @@ impl ServerStatus {
     }
 }
 
-pub(crate) struct ServerLock(File);
+/// A command that must not meet a server takes it too.
+pub struct ServerLock(File);
 
 impl ServerLock {
     /// Waits for a server that is shutting down, however long that takes, and calls `on_wait` first.

@@ -29,6 +29,7 @@ mod status;
 mod tls;
 mod transfer;
 mod tree;
+pub mod upkeep;
 mod v1;
 
 pub use self::address::Address;

@@ -1,5 +1,6 @@
 //! Removes the layers that nothing needs.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,7 +42,7 @@ impl Collector {
         Self { data: data.path().into(), store, requested: Arc::default(), has_evicted: Arc::default() }
     }
 
-    pub(super) fn store(&self) -> &Store {
+    pub fn store(&self) -> &Store {
         &self.store
     }
 
@@ -71,11 +72,25 @@ impl Collector {
             return Ok(());
         }
         scratch::sweep(&self.data);
-        // A scratch folder is one sandbox's, or a temporary server's data folder.
-        let scratches = || store::entries(&self.data.join(SCRATCH));
-        let pins = || Ok(scratches()?.iter().map(|folder| folder.join(PIN)).collect());
-        let recorded = || layers_in_use(&self.data, &scratches()?).map_err(io::Error::other);
-        self.store.collect(pins, recorded).step("remove unused layers")
+        self.store.collect(|| self.pins(), || self.recorded()).step("remove unused layers")
+    }
+
+    /// The folders of the layers that nothing needs at this moment. This blocks.
+    pub fn unused_layers(&self) -> Result<Vec<PathBuf>> {
+        self.store.unused(|| self.pins(), || self.recorded()).step("look for unused layers")
+    }
+
+    /// A scratch folder is one sandbox's, or a temporary server's data folder.
+    fn scratches(&self) -> io::Result<Vec<PathBuf>> {
+        store::entries(&self.data.join(SCRATCH))
+    }
+
+    fn pins(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.scratches()?.iter().map(|folder| folder.join(PIN)).collect())
+    }
+
+    fn recorded(&self) -> io::Result<BTreeSet<String>> {
+        layers_in_use(&self.data, &self.scratches()?).map_err(io::Error::other)
     }
 
     /// After a one-shot sandbox has ended: removes its image's layers, if the image was removed meanwhile.

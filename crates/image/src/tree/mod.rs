@@ -1,4 +1,4 @@
-//! Work on whole trees of files: unpacking, packing, copying, measuring and syncing.
+//! Work on whole trees of files: unpacking, packing, copying, dumping, measuring and syncing.
 //!
 //! A tree may come from a stranger, or a sandbox may be changing it. So each step is relative
 //! to an open folder, and no link is followed. Without root, this runs in a user namespace in which
@@ -7,6 +7,7 @@
 mod attributes;
 mod budget;
 mod copy;
+mod dump;
 mod entries;
 mod incoming;
 mod lost_owners;
@@ -18,6 +19,7 @@ mod unpack;
 
 pub use self::budget::{Budget, is_short};
 pub use self::copy::{Copied, Copier, Copying, History, Origin, Source};
+pub use self::dump::{Dumping, IdSpace, Loading, Ownership, duplicate};
 pub use self::marks::Marks;
 pub use self::measure::{Size, measure};
 pub use self::pack::{Packed, Packing};

@@ -76,7 +76,7 @@ impl Cgroups {
                 parent.controllers.retain(|controller| *controller != Controller::Freezer);
             }
             if !parent.controllers.is_empty() && parent.is_writable() {
-                let path = parent.path.join(format!("arenite-{}", spec.id));
+                let path = parent.path.join(format!("arenite-{}", spec.unique_name()));
                 groups.push(Group { path, version: parent.version, controllers: parent.controllers });
             }
         }

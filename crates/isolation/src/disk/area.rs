@@ -55,6 +55,11 @@ impl Area {
         self.0.with_extension("resized")
     }
 
+    /// A folder that [`crate::OwnFiles`] has filled, from which the next launch takes the area's files.
+    pub fn pending_import(&self) -> PathBuf {
+        self.0.with_extension("import")
+    }
+
     pub fn exists(&self) -> bool {
         self.0.exists() || self.image().exists()
     }

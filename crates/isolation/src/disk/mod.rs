@@ -5,6 +5,7 @@ mod loop_image;
 mod quota;
 mod resize;
 
+use std::os::fd::OwnedFd;
 use std::{fs, io};
 
 pub use self::area::{Area, Enforcement};
@@ -13,7 +14,7 @@ pub use self::loop_image::{IN_IMAGE, MOUNT_OPTIONS};
 pub use self::quota::lift as lift_quota;
 use crate::error::{Context, Error};
 use crate::seccomp::Preallocation;
-use crate::{Ability, DiskLimit, LaunchMode, Spec};
+use crate::{Ability, Backend, DiskLimit, LaunchMode, Spec};
 
 /// An area that is ready for a launch.
 pub(crate) struct PreparedArea {
@@ -32,7 +33,7 @@ impl Disks {
     pub fn prepare(spec: &Spec, warnings: &mut Vec<String>) -> Result<Self, Error> {
         let mut prepare = |area: Area, space| {
             let step = format!("make the sandbox's disk in {}", area.0.display());
-            prepare(area, space, spec, warnings).step(step)
+            prepare(area, space, spec.backend, spec.durable, warnings).step(step)
         };
         let rootfs = prepare(spec.rootfs.clone(), spec.limits.disk)?;
         let home = match &spec.mode {
@@ -82,28 +83,54 @@ impl Disks {
 const WATCHED: &str = "watched: a writer is killed past the limit, with a measured overshoot of 4 to \
                        25 MiB, and up to 82 MiB among 20,000 files";
 
+impl Area {
+    /// Whether the kernel would enforce `space`, for an area that is made here now.
+    pub fn would_be_enforced(&self, space: DiskLimit, backend: Backend) -> bool {
+        let wants_image = space.asked() && backend.can(Ability::KernelDiskLimits);
+        crate::ids::is_host_root() && (wants_image || quota::offered(&self.0) != Enforcement::Watched)
+    }
+
+    /// Makes a durable area as a first launch would, and opens its top.
+    pub fn create(
+        &self,
+        space: DiskLimit,
+        backend: Backend,
+        warnings: &mut Vec<String>,
+    ) -> io::Result<OwnedFd> {
+        let prepared = prepare(self.clone(), space, backend, true, warnings)?;
+        if let Some(device) = &prepared.device {
+            rustix::fs::mkdirat(
+                loop_image::mount(device)?,
+                IN_IMAGE,
+                rustix::fs::Mode::from_raw_mode(0o755),
+            )?;
+        }
+        self.open()
+    }
+}
+
 /// An area that exists already keeps its kind.
 fn prepare(
     area: Area,
     space: DiskLimit,
-    spec: &Spec,
+    backend: Backend,
+    durable: bool,
     warnings: &mut Vec<String>,
 ) -> io::Result<PreparedArea> {
     let with = |enforcement, device| Ok(PreparedArea { area: area.clone(), enforcement, device });
     if area.image().exists() {
-        area.finish_resize(space, spec.durable)?;
+        area.finish_resize(space, durable)?;
         return with(Enforcement::LoopImage, Some(loop_image::attach(&area.image())?));
     }
     if crate::ids::is_host_root() {
         let offered = quota::offered(&area.0);
         let quota_suffices = offered == Enforcement::ProjectQuota
             || (offered == Enforcement::QuotaGroup && space.inodes.is_none());
-        if space.asked() && !quota_suffices && spec.backend.can(Ability::KernelDiskLimits) && !area.0.exists()
-        {
-            match loop_image::make(&area.image(), space, spec.durable) {
+        if space.asked() && !quota_suffices && backend.can(Ability::KernelDiskLimits) && !area.0.exists() {
+            match loop_image::make(&area.image(), space, durable) {
                 Ok(device) => return with(Enforcement::LoopImage, Some(device)),
                 Err(cause) => {
-                    let whose = if area.0 == spec.rootfs.0 { "the" } else { "the home's" };
+                    let whose = if area.0.ends_with("home") { "the home's" } else { "the" };
                     warnings.push(format!(
                         "{whose} disk limit is watched, and not enforced by the kernel: {cause}"
                     ))

@@ -135,9 +135,9 @@ impl Client {
         })
     }
 
-    pub fn send_file(&self, route: &str, mut file: &File) -> io::Result<Answer> {
+    pub fn send_file(&self, method: &str, route: &str, mut file: &File) -> io::Result<Answer> {
         file.rewind()?;
-        let head = format!("POST /v1.{}{route} HTTP/1.0\r\n", self.version);
+        let head = format!("{method} /v1.{}{route} HTTP/1.0\r\n", self.version);
         exchange(&self.socket, &head, file.take(file.metadata()?.len()), LONG_TIMEOUT)
     }
 

@@ -128,6 +128,12 @@ impl<'a> Container<'a> {
         self.ask(method, &format!("/archive?path=/{}", escape(path)))?.accepted()
     }
 
+    /// Unpacks a tar archive in the folder `path`.
+    pub fn extract(&self, path: &str, archive: &fs::File) -> io::Result<()> {
+        let route = format!("/containers/{}/archive?path=/{}", escape(&self.name), escape(path));
+        self.client.send_file("PUT", &route, archive)?.accepted().map(drop)
+    }
+
     /// Kills it if it runs, and returns once it is gone.
     pub fn remove(&self) -> io::Result<()> {
         let mut answer = self.ask("DELETE", "?force=1&v=1")?;

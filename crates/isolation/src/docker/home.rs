@@ -6,6 +6,7 @@ use std::{fs, io};
 use rustix::thread::CapabilitySet;
 use serde_json::Value;
 
+use super::archives::{MOUNTS_ARCHIVE, Mounted};
 use super::client::Client;
 use super::container::{self, Container};
 use super::images::HostSkeleton;
@@ -17,10 +18,28 @@ fn marker_file(home: &Area) -> PathBuf {
     home.0.with_extension("docker")
 }
 
+/// What [`marker_file`] says. `None` if no container has had the home.
+pub fn engine_of(home: &Area) -> io::Result<Option<(PathBuf, PathBuf)>> {
+    match fs::read(marker_file(home)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        marked => Ok(Some(serde_json::from_slice(&marked?)?)),
+    }
+}
+
 /// Makes the folder. Returns whether no container has had it yet.
 pub fn prepare(home: &Area, client: &Client, images: &std::path::Path) -> io::Result<bool> {
     fs::create_dir_all(&home.0)?;
     fs::write(marker_file(home), serde_json::to_vec(&(&client.socket, images))?)?;
+    let import = home.pending_import();
+    if import.join(MOUNTS_ARCHIVE).exists() {
+        Mounted::home(client, home, images)?.load(&import)?;
+        // After a power cut, the archive must be neither lost too early, nor unpacked over later work.
+        let disk = fs::File::open(&import)?;
+        rustix::fs::syncfs(&disk)?;
+        fs::remove_file(import.join(MOUNTS_ARCHIVE))?;
+        disk.sync_all()?;
+    }
+    crate::remove_tree(&import)?;
     Ok(fs::read_dir(&home.0).is_ok_and(|mut entries| entries.next().is_none()))
 }
 

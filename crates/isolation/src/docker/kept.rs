@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::archives::{CONTAINER_ARCHIVE, Mounted, VOLUME_TARGETS};
 use super::client::{Client, escape};
 use super::container::{Container, kept_file};
 use crate::{Area, Spec};
@@ -42,10 +43,17 @@ impl Kept {
     }
 }
 
+/// The engine's socket, and the container that has the area's files.
+pub fn container_of(area: &Area) -> io::Result<Option<(PathBuf, String)>> {
+    Ok(Kept::read(area)?.map(|kept| (kept.socket, kept.container)))
+}
+
 /// What a new container takes over from the last.
 #[derive(Default)]
 pub struct Previous {
     container: Option<String>,
+    /// The name under which its files are made an image, if it has one yet.
+    image: Option<String>,
     /// The id of an image that nothing needs once that container is gone.
     merged_image: Option<String>,
     volumes: Vec<String>,
@@ -55,14 +63,19 @@ pub struct Previous {
 /// Changes the `settings` of a new container so that it has the files of the sandbox's last one.
 pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result<Previous> {
     settings["HostConfig"]["AutoRemove"] = false.into();
-    let Some(kept) = Kept::read(&spec.rootfs)? else { return Ok(Previous::default()) };
+    let Some(kept) = Kept::read(&spec.rootfs)? else { return import(client, spec, settings) };
     if let Some(previous) = &kept.previous {
         Container::named(client, previous).remove()?;
     }
     let container = Container::named(client, &kept.container);
     let found = match container.inspect() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Ok(Previous { is_lost: true, volumes: kept.volumes, ..Previous::default() });
+            return Ok(Previous {
+                is_lost: true,
+                image: Some(kept.image),
+                volumes: kept.volumes,
+                ..Previous::default()
+            });
         }
         found => found?,
     };
@@ -72,19 +85,19 @@ pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result
     let inspect_base = || client.ask("GET", &format!("/images/{}/json", escape(base)))?.json::<Value>();
     let must_merge =
         inspect_base()?["RootFS"]["Layers"].as_array().is_some_and(|layers| layers.len() >= MOST_LAYERS);
-    let name = format!("repo={REPOSITORY}&tag={}", spec.id);
+    let name = query_for(&kept.image);
     if must_merge {
         let mut archive =
             File::options().read(true).write(true).create_new(true).open(spec.folder.join("export"))?;
         io::copy(&mut container.export()?.body, &mut archive)?;
-        client.send_file(&format!("/images/create?fromSrc=-&{name}"), &archive)?.follow()?;
+        client.send_file("POST", &format!("/images/create?fromSrc=-&{name}"), &archive)?.follow()?;
         archive.set_len(0)?;
     } else {
         client
             .post(&format!("/commit?container={}&{name}", escape(&kept.container)), &json!({}))?
             .accepted()?;
     }
-    settings["Image"] = kept.image.into();
+    settings["Image"] = kept.image.as_str().into();
 
     // No image has what lies in a `VOLUME`, such as a database.
     let mut volumes = kept.volumes;
@@ -104,7 +117,45 @@ pub fn restore(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result
     if must_merge && inspect_base()?["RepoTags"][0].is_null() {
         merged_image = Some(base.into());
     }
-    Ok(Previous { container: Some(kept.container), merged_image, volumes, is_lost: false })
+    Ok(Previous {
+        container: Some(kept.container),
+        image: Some(kept.image),
+        merged_image,
+        volumes,
+        is_lost: false,
+    })
+}
+
+fn query_for(image: &str) -> String {
+    let (repository, tag) = image.split_once(':').unwrap_or_default();
+    format!("repo={}&tag={}", escape(repository), escape(tag))
+}
+
+/// As [`restore`], for a sandbox that has had no container here. It may have come from a backup.
+fn import(client: &Client, spec: &Spec, settings: &mut Value) -> io::Result<Previous> {
+    let folder = spec.rootfs.pending_import();
+    let archive = match File::open(folder.join(CONTAINER_ARCHIVE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Previous::default()),
+        archive => archive?,
+    };
+    let image = format!("{REPOSITORY}:{}", spec.unique_name());
+    client
+        .send_file("POST", &format!("/images/create?fromSrc=-&{}", query_for(&image)), &archive)?
+        .follow()?;
+    settings["Image"] = image.as_str().into();
+
+    let targets: Vec<String> = serde_json::from_slice(&fs::read(folder.join(VOLUME_TARGETS))?)?;
+    let volumes: Vec<_> =
+        (0..targets.len()).map(|number| format!("arenite-{}-{number}", spec.unique_name())).collect();
+    if !volumes.is_empty() {
+        Mounted::volumes(client, &spec.rootfs, &spec.images, &volumes).load(&folder)?;
+    }
+    if let Some(mounts) = settings["HostConfig"]["Mounts"].as_array_mut() {
+        for (volume, target) in volumes.iter().zip(targets) {
+            mounts.push(json!({"Type": "volume", "Source": volume, "Target": target}));
+        }
+    }
+    Ok(Previous { image: Some(image), volumes, ..Previous::default() })
 }
 
 /// From here on `container` has the sandbox's files, and the previous one goes.
@@ -118,7 +169,7 @@ pub fn switch_to(
         socket: client.socket.clone(),
         container: container.name.clone(),
         previous: previous.container,
-        image: format!("{REPOSITORY}:{}", spec.id),
+        image: previous.image.unwrap_or_else(|| format!("{REPOSITORY}:{}", spec.id)),
         volumes: previous.volumes,
     };
     // The folder stays empty, and says that the area exists.
@@ -131,7 +182,7 @@ pub fn switch_to(
     if let Some(image) = previous.merged_image {
         client.ask("DELETE", &format!("/images/{}", escape(&image)))?;
     }
-    Ok(())
+    crate::remove_tree(&spec.rootfs.pending_import())
 }
 
 /// Removes all that Docker holds of an area.

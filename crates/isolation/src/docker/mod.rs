@@ -3,9 +3,11 @@
 //! The container has one socket of ours, on which the agent gets its configuration and its listener. After
 //! that the socket is dead, so nothing inside can reach the agent or the host.
 
+mod archives;
 mod client;
 mod container;
 mod endpoint;
+mod export;
 mod handle;
 mod home;
 mod images;
@@ -44,7 +46,8 @@ use crate::handle::Handle;
 use crate::seccomp::{Confinement, Policy, Preallocation};
 use crate::user_setup::UserSetup;
 use crate::{
-    Access, Area, Backend, Facts, LaunchMode, Launched, OwnImages, Spec, Unenforced, cores, privileged_files,
+    Access, Area, Backend, Facts, LaunchMode, Launched, OwnFiles, OwnImages, Spec, Unenforced, cores,
+    privileged_files,
 };
 
 const BOOT_SOCKET: &str = "boot.sock";
@@ -73,7 +76,12 @@ impl Driver for Docker {
 
     fn remove_area(&self, area: &Area) -> io::Result<()> {
         home::remove(area)?;
-        kept::remove(area)
+        kept::remove(area)?;
+        crate::remove_tree(&area.pending_import())
+    }
+
+    fn own_files(&self) -> Option<&dyn OwnFiles> {
+        Some(&export::DockerFiles)
     }
 
     fn own_images(&self) -> Option<&dyn OwnImages> {

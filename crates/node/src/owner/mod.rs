@@ -7,6 +7,7 @@ mod creating;
 mod diffing;
 mod ending;
 mod events;
+mod holding;
 mod requests;
 mod saving;
 mod service;

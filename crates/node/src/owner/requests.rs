@@ -28,6 +28,7 @@ impl Owner {
                 // If nobody waits for it, this removes it.
                 block_in_place(|| drop(sender.send(copied)));
             }
+            Request::Hold { with_memory, sender } => self.hold_still(with_memory, sender).await?,
             Request::StartService => self.start_service().await?,
             Request::Diff { utf8_only, sender } => {
                 let read = self.read_changes(utf8_only).await;

@@ -129,7 +129,7 @@ impl Packages {
         if let Some(cache) = self.folder.parent() {
             fs::create_dir_all(cache).step(step)?;
         }
-        let lock = File::create(self.folder.with_extension("lock")).step(step)?;
+        let lock = File::create(super::usage::lock_file(&self.folder)).step(step)?;
         lock.lock().step(step)?;
         Ok(lock)
     }

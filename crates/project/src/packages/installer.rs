@@ -53,7 +53,7 @@ pub fn provide(
         return Ok(None);
     }
     let packages = Packages::of(request, data)?;
-    if !packages.are_installed() {
+    if !super::usage::hold(&packages.folder) {
         if !packages.is_empty() {
             tell(format!("installing {}", packages.names()));
         }
@@ -65,6 +65,7 @@ pub fn provide(
             }
             return Err(error);
         }
+        super::usage::hold(&packages.folder);
     }
     if packages.is_empty() { Ok(None) } else { Ok(Some(packages.folder)) }
 }

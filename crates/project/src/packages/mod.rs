@@ -5,5 +5,6 @@ mod cache;
 mod index;
 pub mod installer;
 pub mod local;
+pub mod usage;
 
 pub use self::cache::{InstallRequest, Packages, cache_folder};

@@ -7,4 +7,4 @@ mod process;
 mod tasks;
 
 pub use self::process::{Worker, serve};
-pub use self::tasks::{NAME, Part, Task, main, run};
+pub use self::tasks::{NAME, Part, Task, main, open_parts, run};

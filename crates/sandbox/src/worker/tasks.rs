@@ -94,11 +94,11 @@ fn perform(task: Task, copier: &mut Option<Copier>, unpacker: &mut Option<Unpack
             Ok(Value::Null)
         }
         Task::CopyAhead(parts) => {
-            copier.as_mut().ok_or_else(not_begun)?.copy_ahead(&open(parts)?)?;
+            copier.as_mut().ok_or_else(not_begun)?.copy_ahead(&open_parts(parts)?)?;
             Ok(Value::Null)
         }
         Task::Copy(parts) => {
-            Ok(serde_json::to_value(copier.as_mut().ok_or_else(not_begun)?.copy(&open(parts)?)?)?)
+            Ok(serde_json::to_value(copier.as_mut().ok_or_else(not_begun)?.copy(&open_parts(parts)?)?)?)
         }
         Task::FinishCopy { layer, on_host, with_listing, leave_out } => {
             let draft = copier.take().ok_or_else(not_begun)?.finish(&layer, with_listing)?;
@@ -144,7 +144,8 @@ fn borrowed(names: &[String]) -> Vec<&str> {
     names.iter().map(String::as_str).collect()
 }
 
-fn open(parts: Vec<Part>) -> io::Result<Vec<Source>> {
+/// For a worker.
+pub fn open_parts(parts: Vec<Part>) -> io::Result<Vec<Source>> {
     let mut sources = Vec::new();
     for Part { area, folder, origin, at } in parts {
         let mut top = None;

@@ -24,6 +24,7 @@ mod settings;
 mod snapshots;
 mod ssh;
 mod update;
+mod upkeep;
 mod workspaces;
 
 use utoipa_axum::router::OpenApiRouter;
@@ -50,5 +51,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(images::routes())
         .merge(exports::routes())
         .merge(builds::routes())
+        .merge(upkeep::routes())
         .merge(workspaces::routes())
 }

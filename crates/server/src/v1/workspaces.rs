@@ -8,30 +8,32 @@ use arenite_node::Node;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::{Extension, Json};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::access::Caller;
 use crate::app::App;
 use crate::rest::error::{ApiError, ApiResult};
-use crate::rest::extract::{JsonBody, Name};
+use crate::rest::extract::{JsonBody, Name, Query};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(create_token, list_tokens))
         .routes(routes!(revoke_token))
         .routes(routes!(list_workspaces))
-        .routes(routes!(set_quota))
+        .routes(routes!(set_quota, delete_workspace))
 }
 
 /// The node, for a request that bears the owner's token.
-struct Owner(Node);
+pub(super) struct Owner(pub Node);
 
 impl FromRequestParts<App> for Owner {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> ApiResult<Self> {
-        let why = "only the server's owner manages tokens and quotas; on its machine, `arenite env` prints that token";
+        let why = "only the server's owner manages tokens, quotas and the data folder; on its machine, `arenite env` prints that token";
         if !parts.extensions.get().is_some_and(Caller::is_owner) {
             return Err(ErrorKind::PermissionDenied.error(why).into());
         }
@@ -116,4 +118,27 @@ async fn set_quota(
         }
     };
     Ok(Json(view(&node.set_quota(&name, change).await?).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeleteQuery {
+    /// Whether to delete all that it holds too. Otherwise a workspace that holds anything is refused.
+    force: Option<bool>,
+}
+
+/// Delete a workspace, with its tokens; only for the owner
+#[utoipa::path(
+    delete,
+    path = "/arenite/v1/workspaces/{name}",
+    params(("name" = String, Path), DeleteQuery),
+    responses((status = OK, body = Empty))
+)]
+async fn delete_workspace(
+    Owner(node): Owner,
+    Name(name): Name,
+    Query(query): Query<DeleteQuery>,
+) -> ApiResult<Json<Empty>> {
+    node.remove_workspace(&name, query.force.unwrap_or(false)).await?;
+    Ok(Json(Empty {}))
 }

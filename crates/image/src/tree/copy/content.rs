@@ -74,7 +74,7 @@ fn is_sparse(found: &Stat) -> bool {
 }
 
 /// The first range from `at` on that is not a hole. It ends within the size that was `found`.
-fn next_data(file: &File, found: &Stat, at: u64) -> io::Result<Option<Range<u64>>> {
+pub fn next_data(file: &File, found: &Stat, at: u64) -> io::Result<Option<Range<u64>>> {
     let size = found.st_size as u64;
     let mut range = at..size;
     if is_sparse(found) {

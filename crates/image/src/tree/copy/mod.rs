@@ -21,13 +21,14 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::content::read_xattrs;
+pub(super) use self::content::{next_data, read_acl, read_xattrs, write_acl};
 use self::doubts::Pass;
 use self::draft::Draft;
 use self::earlier::{Earlier, Plan};
 pub use self::history::History;
 use self::listing::Folder;
 use self::scan::scan;
+pub(super) use self::source::open_file;
 pub use self::source::{Origin, Source};
 use super::marks::Marks;
 use crate::Layer;

@@ -1,0 +1,49 @@
+//! The node's part in the upkeep of its data folder.
+
+use std::sync::Arc;
+
+use arenite_catalog::{Record, State};
+use arenite_common::Result;
+use arenite_upkeep::Upkeep;
+use arenite_upkeep::backup::{BackupStream, Held, Sandboxes};
+
+use crate::node::Node;
+use crate::services::Services;
+
+struct Owners(Arc<Services>);
+
+impl Sandboxes for Owners {
+    const ARE_LIVE: bool = true;
+
+    async fn hold(&self, listed: &Record, with_memory: bool) -> Result<Option<Held>> {
+        self.0.check_open()?;
+        let Some(sandbox) = self.0.registry.by_id(&listed.id) else { return Ok(None) };
+        // Nobody has been told of it yet, and its start may take long.
+        if sandbox.state() == State::Creating {
+            return Ok(None);
+        }
+        match sandbox.hold(with_memory).await {
+            Err(_) if sandbox.state() == State::Deleting => Ok(None),
+            // It may have ended just then, which its owner notices first.
+            Err(_) => sandbox.hold(with_memory).await.map(Some),
+            held => held.map(Some),
+        }
+    }
+}
+
+impl Node {
+    /// It sees every workspace.
+    pub fn upkeep(&self) -> Upkeep {
+        let Services { provisioner, machine, catalog, .. } = &*self.services;
+        Upkeep::new(provisioner.data().clone(), machine.data.clone(), catalog.clone())
+    }
+
+    /// Of every workspace.
+    pub async fn back_up(&self, with_memory: bool) -> Result<BackupStream> {
+        self.services.check_open()?;
+        let reserve = self.services.machine.disk.reserve();
+        let stream = self.upkeep().back_up(Owners(self.services.clone()), with_memory, reserve).await?;
+        tracing::info!(event = "backup", "audit");
+        Ok(stream)
+    }
+}

@@ -1,0 +1,22 @@
+//! A backup: the catalog's rows, the layers that they list, and a snapshot's copy of each sandbox, as one stream.
+//!
+//! ```text
+//! take ──► packer ──► blocks ══ a file ══► blocks ──► unpacker ◄── restore
+//!          (a worker)                                 (a worker)
+//! ```
+//!
+//! `item` says what the stream has, and `blocks` how it is compressed and checked.
+
+mod blocks;
+mod held;
+mod item;
+pub(crate) mod packer;
+mod restore;
+mod take;
+pub(crate) mod unpacker;
+
+pub use self::blocks::Verifier;
+pub use self::held::{Held, Holder, Sandboxes, SavedMemory};
+pub use self::item::Summary;
+pub use self::restore::restore;
+pub use self::take::{BackupStream, NoServer};
