@@ -127,6 +127,24 @@ def test_a_step_can_give_up_its_network_but_not_widen_it(host):
     assert "no effect" in build(host, context(host, f"RUN --network=host ! {fetch}"), "--net=none")
 
 
+def test_a_kept_git_folder_has_no_login_nor_has_a_submodules(host, internet):
+    def git(*words: str) -> str:
+        author = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
+        return internet.site.git("-C", "pebble", *author, *words).decode().strip()
+
+    git("checkout", "-q", "-B", "nested")
+    (internet.site.folder / "pebble/.gitmodules").write_text(
+        '[submodule "inner"]\npath = inner\nurl = ../pebble.git\n'
+    )
+    git("add", ".gitmodules")
+    git("update-index", "--add", "--cacheinfo", f"160000,{git('rev-parse', 'main')},inner")
+    git("commit", "-q", "-m", "nested")
+    git("checkout", "-q", "main")
+    build(host, context(host, "ADD --keep-git-dir http://me:hush-word@example.com/pebble.git#nested /c"))
+    found = shell(host, "built", "grep -rl hush-word /c; grep -h url /c/.git/modules/inner/config")
+    assert found == "\turl = http://example.com/pebble.git\n"
+
+
 def test_a_repository_is_added_under_the_same_policy(host, internet):
     site, url = internet.site, "http://example.com/pebble.git"
     (site.folder / "pebble/docs").mkdir(exist_ok=True)

@@ -34,7 +34,9 @@ const CLONE: &str = r#"command -v git > /dev/null || { echo "ADD of a repository
         *) echo "its commit is $(cat /var/commit), and --checksum says $3"; exit 1; esac
     git submodule -q update --init --recursive --depth=1
     if [ "$4" = true ]; then
-        git remote set-url -- origin "$(printf %s "$1" | sed 's|//[^/]*@|//|')"; rm -rf .git/FETCH_HEAD .git/logs
+        # A submodule with a relative URL has the login too.
+        find .git -type f -name config -exec sed -i '/url = /s|//[^/]*@|//|' {} +
+        find .git -type f \( -name FETCH_HEAD -o -path '*/logs/HEAD' -o -path '*/logs/refs/*' \) -delete
     else find . -name .git -prune -exec rm -rf {} +; fi"#;
 
 struct BuildPolicy {
