@@ -76,9 +76,15 @@ def test_commands_go_on_while_the_released_server_is_replaced(fresh_host, number
             Sandbox(server, name).output("until [ -e count ]; do sleep 0.02; done; touch stop")
             printed = server.call("logs", "-f", name, command).stdout.split()
             assert printed == [str(n + 1) for n in range(len(printed))] and printed
-            assert server.json("GET", f"/arenite/v1/sandboxes/{name}/commands/{command}")["exit_code"] == 7
+            assert (
+                server.json("GET", f"/arenite/v1/sandboxes/{name}/commands/{command}")["result"]["exit_code"]
+                == 7
+            )
         server.call("logs", "-f", "busy", bounded)
-        assert server.json("GET", f"/arenite/v1/sandboxes/busy/commands/{bounded}")["status"] == "timed_out"
+        assert (
+            server.json("GET", f"/arenite/v1/sandboxes/busy/commands/{bounded}")["result"]["status"]
+            == "timed_out"
+        )
 
         for name in ("busy", "paused", "stopped"):
             box = Sandbox(server, name)
