@@ -63,10 +63,13 @@ fn sent_texts(request: &ComposeRequest) -> impl Iterator<Item = &str> {
     request.files.values().chain(request.variables.values()).filter_map(Option::as_deref)
 }
 
+fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml")
+}
+
 /// Whether a file that names `named` makes use of `path`. An included project has a `.env` of its own.
 fn leads_to(named: &Path, path: &Path) -> bool {
-    let is_yaml = named.extension().is_some_and(|ending| ending == "yaml" || ending == "yml");
-    named == path || named.join(".env") == path || (is_yaml && named.with_file_name(".env") == path)
+    named == path || named.join(".env") == path || (is_yaml(named) && named.with_file_name(".env") == path)
 }
 
 /// Refuses a path that the server has asked for, unless a file that it has been sent leads there.
@@ -76,10 +79,13 @@ pub fn check_may_send(request: &ComposeRequest, path: &Path) -> Result<()> {
     if request.compose_files.iter().filter_map(folder_of).any(|folder| path.starts_with(folder)) {
         return Ok(());
     }
-    let folders: BTreeSet<_> = request.files.keys().filter_map(folder_of).collect();
+    // Paths start from a compose file's folder, and never from that of a file of variables.
+    let documents = request.files.keys().filter(|file| is_yaml(Path::new(file)));
+    let folders: BTreeSet<_> = request.compose_files.iter().chain(documents).filter_map(folder_of).collect();
     let home = std::env::var("HOME").unwrap_or_default();
     let is_separator = |character: char| character.is_whitespace() || "\"',[]{}".contains(character);
-    for word in sent_texts(request).flat_map(|text| text.split(is_separator)) {
+    for word in sent_texts(request).flat_map(|text| text.split(is_separator)).filter(|word| !word.is_empty())
+    {
         let word = word.strip_prefix('~').map_or(word.into(), |rest| format!("{home}{rest}"));
         if folders.iter().any(|folder| leads_to(&normalise_path(&folder.join(&word)), &path)) {
             return Ok(());

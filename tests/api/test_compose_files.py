@@ -246,13 +246,14 @@ def test_the_command_finds_its_files_however_they_were_saved(owner, encoding):
     assert "there is no compose.yaml here" in complaint(owner, "compose", "config", cwd=folder)
 
 
-def test_a_server_is_sent_no_file_or_variable_that_the_compose_file_does_not_name(owner):
+@pytest.mark.parametrize("other", ["other.env", ".env"])
+def test_a_server_is_sent_no_file_or_variable_that_the_compose_file_does_not_name(owner, other):
     folder = owner.host.tree(
-        {"p/compose.yaml": "$NAMED ../named.env", "named.env": "sent", "other.env": "kept"}
+        {"p/compose.yaml": "$NAMED . ../named.env\n", "named.env": "sent", other: "kept"}
     )
     wants = [
         {"wanted_files": [f"{folder}/named.env"], "wanted_variables": ["NAMED", "OTHER"]},
-        {"wanted_files": [f"{folder}/p/../other.env"], "wanted_variables": []},
+        {"wanted_files": [f"{folder}/p/../{other}"], "wanted_variables": []},
     ]
     bodies = []
 
@@ -276,6 +277,6 @@ def test_a_server_is_sent_no_file_or_variable_that_the_compose_file_does_not_nam
             said = complaint(owner, "compose", "config", "-f", file, env=env | {"NAMED": "1", "OTHER": "2"})
         finally:
             mock.shutdown()
-    assert "other.env\" lies outside the compose file's folder" in said and len(bodies) == 2
+    assert f"{other}\" lies outside the compose file's folder" in said and len(bodies) == 2
     assert bodies[1]["variables"] == {"NAMED": "1", "OTHER": None}
     assert bodies[1]["files"][f"{folder}/named.env"] == "sent"
