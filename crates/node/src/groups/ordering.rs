@@ -54,13 +54,18 @@ pub(super) async fn start_in_order(sandboxes: &[Sandbox], kind: Sandboxes) -> Re
     while let Some(started) = starts.join_next().await {
         started.step("start a service")??;
     }
-    if stages.values().any(|(member, _)| !member.service.command.is_empty()) {
+    if stages.values().any(|(member, _)| may_fail_soon(&member.service.command)) {
         tokio::time::sleep(SETTLE).await;
     }
     for (member, _) in stages.values() {
         member.check_has_not_failed().await?;
     }
     Ok(())
+}
+
+/// The commands that are written only to keep a container running do nothing that could fail once they have started.
+fn may_fail_soon(command: &[String]) -> bool {
+    !(command.is_empty() || command == ["tail", "-f", "/dev/null"] || command == ["sleep", "infinity"])
 }
 
 async fn start_one(stages: Arc<Stages>, name: String, kind: Sandboxes) -> Result<()> {
