@@ -28,6 +28,9 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long, conflicts_with_all = ["profile", "export"])]
     json: bool,
+    /// Print nothing if no server is running, and do not wait for one to appear
+    #[arg(long)]
+    if_running: bool,
     /// Print only one SDK's variables
     #[arg(long, value_name = "SDK", ignore_case = true)]
     only: Option<Sdk>,
@@ -142,6 +145,10 @@ fn export_line(name: &str, value: &str) -> String {
 }
 
 pub fn main(options: Options) -> Result<u8> {
+    let data = DataDir::locate(options.data_dir.as_deref());
+    if options.if_running && ServerStatus::of(&data) == ServerStatus::Absent {
+        return Ok(0);
+    }
     let mut address = find_server(options.data_dir.as_deref())?;
     address.url = options.url.unwrap_or(address.url);
     address.token = options.token.unwrap_or(address.token);

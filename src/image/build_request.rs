@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use arenite_builder::build::{Context, Secrets};
 use arenite_builder::images::Reference;
 use arenite_sandbox::network::Policy;
@@ -84,6 +84,15 @@ pub fn print_steps(options: &BuildOptions) -> Result<u8> {
     for warning in outline.warnings {
         streams::warn(warning);
     }
+    Ok(0)
+}
+
+/// For `--pack`.
+pub fn print_archive(options: &BuildOptions) -> Result<u8> {
+    ensure!(!io::stdout().is_terminal(), "--pack writes an archive; send stdout to a file or a pipe");
+    let context = Context::of_folder(&options.folder, options.file.as_deref())?;
+    let mut output = BufWriter::with_capacity(1 << 20, io::stdout().lock());
+    context.write_archive(&mut output).and_then(|()| output.flush()).context("cannot pack the folder")?;
     Ok(0)
 }
 

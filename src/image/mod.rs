@@ -27,5 +27,10 @@ pub fn main(Options { command }: Options) -> Result<u8> {
     {
         return build_request::print_steps(options);
     }
+    if let Command::Build(options) = &command
+        && options.pack
+    {
+        return build_request::print_archive(options);
+    }
     if remote::names_a_server() { remote::main(command) } else { local::main(command) }
 }

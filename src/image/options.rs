@@ -103,7 +103,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct BuildOptions {
     /// The image's name
-    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name, required_unless_present = "check")]
+    #[arg(short, long, value_name = "NAME", value_parser = images::parse_new_name, required_unless_present_any = ["check", "pack"])]
     pub tag: Option<Reference>,
     /// The Dockerfile [default: DIR/Dockerfile]
     #[arg(short, long)]
@@ -120,6 +120,9 @@ pub struct BuildOptions {
     /// Only check the Dockerfile and list its steps; pull and run nothing
     #[arg(long)]
     pub check: bool,
+    /// Only write the Dockerfile and its files to stdout, as the archive that the HTTP API takes
+    #[arg(long, conflicts_with = "check")]
+    pub pack: bool,
     /// Have the image's sandboxes import this Python module before each program
     #[arg(long, value_name = "MODULE", value_delimiter = ',')]
     pub preload: Vec<String>,

@@ -61,6 +61,7 @@ BODIES = {
     "/commands": {"cmd": "true"},
     "/commands:run": {"cmd": "true"},
     "/commands:exec": {"cmd": "true"},
+    "/jobs:run": {"command": {"cmd": "true"}},
     "/cells:run": {"code": "true", "language": "bash"},
     "/contexts": {"language": "bash"},
     "/close-output": {"stream": "stdout"},

@@ -1,6 +1,6 @@
 //! Commands: detached, waited for or streamed, with input, terminals and signals.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use arenite_api::time::write_time;
 use arenite_api::{
@@ -34,7 +34,7 @@ use crate::rest::fields::{language, read_timeout};
 use crate::rest::paging::Paging;
 
 /// Of each stream, in an answer that waits for the command's end.
-const KEPT_OUTPUT: usize = 16 << 20;
+pub(super) const KEPT_OUTPUT: usize = 16 << 20;
 
 /// Far more than an agent keeps. A search must end, whatever the sandbox answers.
 const MOST_HISTORY_PAGES: usize = 1024;
@@ -79,6 +79,14 @@ fn check_command_id(id: &str) -> Result<()> {
 }
 
 async fn start(sandbox: &Sandbox, new: NewCommand) -> Result<Execution> {
+    start_with(sandbox, new, None).await
+}
+
+pub(super) async fn start_with(
+    sandbox: &Sandbox,
+    new: NewCommand,
+    cpu_time: Option<Duration>,
+) -> Result<Execution> {
     let code = code_of(&new)?;
     let mut command = if code.is_some() {
         check_variables("envs", &new.envs)?;
@@ -98,6 +106,7 @@ async fn start(sandbox: &Sandbox, new: NewCommand) -> Result<Execution> {
         command.id = Some(id);
     }
     command.timeout = read_timeout("timeout", new.timeout.as_deref())?;
+    command.cpu_time = cpu_time;
     command.stdio = match new.pty {
         Some(size) => Stdio::Terminal(terminal_size(size.cols, size.rows, u16::MAX)?),
         None => Stdio::Pipes { stdin: new.stdin, merged: new.merge_stderr },

@@ -43,6 +43,19 @@ async fn create(
     headers: HeaderMap,
     JsonBody(new): JsonBody<NewSandbox>,
 ) -> ApiResult<Json<SandboxDetails>> {
+    let name = new.name.clone();
+    let mut request = request_of(&app, new).await?;
+    request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
+    let record = app.node.create(request).await?.record();
+    if name.is_some_and(|name| name != record.name) {
+        let why = format!("that Idempotency-Key has created the sandbox {:?}; send another key", record.name);
+        return Err(ErrorKind::AlreadyExists.error(why).into());
+    }
+    Ok(Json(details(&app, &origin, record).await?))
+}
+
+/// Checks the request, and pulls its image if need be.
+pub(super) async fn request_of(app: &App, new: NewSandbox) -> ApiResult<CreateRequest> {
     let resources = resources_of(&new);
     app.node.check_may_grant(&resources)?;
     if let Some(name) = &new.name {
@@ -79,15 +92,7 @@ async fn create(
     request.group = new.group;
     request.memory = new.keep_memory.into();
     request.python = PythonOptions::new(new.preload, new.cold)?;
-    request.id = app.idempotent_ids.of(app.node.workspace_name(), &headers);
-    let request =
-        CreateRequest { name: new.name.clone(), env: new.envs, sudo: new.sudo, resources, ..request };
-    let record = app.node.create(request).await?.record();
-    if new.name.is_some_and(|name| name != record.name) {
-        let why = format!("that Idempotency-Key has created the sandbox {:?}; send another key", record.name);
-        return Err(ErrorKind::AlreadyExists.error(why).into());
-    }
-    Ok(Json(details(&app, &origin, record).await?))
+    Ok(CreateRequest { name: new.name, env: new.envs, sudo: new.sudo, resources, ..request })
 }
 
 pub(super) fn resources_of(new: &NewSandbox) -> ResourceRequest {

@@ -59,6 +59,8 @@ pub(super) struct AccessQuery {
     /// Act with root's rights, and let this user own what is made. By default the call has the rights of the
     /// sandbox's user.
     user: Option<String>,
+    /// With `user`: act with only that user's own rights, and not with root's. False by default.
+    own_rights: Option<bool>,
     /// Where a relative path starts: a folder, `.` for the one in which commands start, or `~` for the user's
     /// home. Without it, a path must be absolute.
     working_dir: Option<String>,
@@ -93,7 +95,7 @@ impl Access {
             let resolved = paths::resolve(folder, Path::new(&home), session.workdir());
             base = Some(resolved.map_err(|error| invalid("working_dir", error))?);
         }
-        Ok(FileSession { session, user, base })
+        Ok(FileSession { session, user, has_own_rights: self.query.own_rights == Some(true), base })
     }
 }
 
@@ -101,6 +103,7 @@ impl Access {
 pub(super) struct FileSession {
     pub(super) session: Session,
     user: Option<Account>,
+    has_own_rights: bool,
     base: Option<PathBuf>,
 }
 
@@ -117,6 +120,7 @@ impl FileSession {
 
     pub(super) async fn open(&self) -> Result<Files> {
         match &self.user {
+            Some(user) if self.has_own_rights => self.session.files_as(user).await,
             Some(user) => self.session.files_for(user).await,
             None => self.session.files().await,
         }
@@ -315,7 +319,8 @@ async fn list_files(
         return Err(invalid("depth", "it must be at least 1").into());
     }
     let extended = query.extended == Some(true);
-    let viewer = format!("{} {:?} {extended}", access.sandbox.record().id, access.query.user);
+    let rights = (&access.query.user, access.query.own_rights);
+    let viewer = format!("{} {rights:?} {extended}", access.sandbox.record().id);
     let inside = access.enter().await?;
     let path = inside.path("path", &query.path)?;
     let open = inside.open_for_entries(extended);

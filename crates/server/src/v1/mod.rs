@@ -14,6 +14,7 @@ mod groups;
 mod image_streams;
 mod images;
 mod interpreter;
+mod jobs;
 mod lines;
 mod listing;
 mod network;
@@ -38,6 +39,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(sandboxes::routes())
         .merge(update::routes())
         .merge(commands::routes())
+        .merge(jobs::routes())
         .merge(screen::routes())
         .merge(interpreter::routes())
         .merge(files::routes())
