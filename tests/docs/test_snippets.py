@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, Host, Variant, binary, images, need, packages, projects
+from harness import REPOSITORY, Host, Variant, binary, images, need, packages, projects, python_sdk
 from harness.manual import PAGES, blocks
 from harness.namespace import Namespace
 from harness.server import Server
@@ -19,7 +19,7 @@ from harness.server import Server
 BLOCKS = {block.name: block for page in PAGES for block in blocks(page)}
 
 NOT_RUN = {
-    "README.md#arenite": "builds Arenite, and runs this suite",
+    "README.md#arenite": "builds Arenite, and runs this suite; tests/python/test_install.py stands in",
     "back-ends.md#your-machine": "needs a second machine; tests/hosts/test_other_machines.py stands in",
     "e2b.md#e2b-sdks-2": "needs PyPI; tests/interpreter/test_example_image.py stands in",
     "linux-differences.md#cpythons-tests-inside-and-outside": "runs this suite",
@@ -49,6 +49,7 @@ NEEDS_PACKAGES = {"projects.md#the-cache"}
 PRINTS = {
     "api.md#detached-builds": '"image":"app"',
     "builds.md#building-images": "COPY Makefile .\napp\n",
+    "README.md#arenite-2": "['42', '42']",
     "README.md#use": "1229 primes",
     "command-line.md#example-test-a-project-in-a-sandbox": "pytest 1",
     "compose.md#groups-and-compose-files": "200\n",
@@ -58,6 +59,14 @@ PRINTS = {
     "memory.md#memory-in-forks-snapshots-and-suspends": "[1, 2, 3]\n[3, 1]\n",
     "network.md#network-2": "*.example.com",
     "lifecycle.md#stops-restarts-and-deadlines": "kept\n",
+    "python.md#python": "6\n['42', '42']\n",
+    "python.md#commands": "a\nb\n\n1\n2\n3\n3 no luck\n\nhello world\n40 120",
+    "python.md#files": "['out/report.txt']",
+    "python.md#cells": "working\n 45\nZeroDivisionError\n42\n",
+    "python.md#many-jobs": r"['0\n', '1\n', '4\n', '9\n', '2\n']",
+    "python.md#images-groups-and-ports": "welcome\n\nwelcome\n",
+    "python.md#volumes-secrets-and-events": "completed\nFalse\n",
+    "python.md#asyncio": r"['0\n', '1\n', '4\n']",
     "server.md#the-server": "hello\nhello\n",
     "ssh.md#ssh": "Linux\nhello\n",
     "teams.md#teams": "research",
@@ -107,7 +116,9 @@ def test_a_block_runs(reader, name):
     # The Python of the tests has the SDKs, so `pip install` finds nothing to do.
     env = {"PATH": f"{binary().parent}:{Path(sys.executable).parent}:{reader.environment()['PATH']}"}
     with Server(reader) if name in NEEDS_A_SERVER else contextlib.nullcontext():
-        if block.language == "python":
+        if block.language == "python" and "from arenite import" in block.text:
+            done = reader.outside([sys.executable, "-c", block.text], python_sdk.variables(), cwd=folder)
+        elif block.language == "python":
             done = reader.run(reader.file("script.py", block.text), env=env, cwd=folder)
         else:
             done = reader.outside(["bash", "-eo", "pipefail", "-c", END_JOBS + block.text], env, cwd=folder)
