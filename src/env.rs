@@ -87,6 +87,7 @@ pub fn variables(
         (Some(Sdk::Concave), "CONCAVE_SANDBOX_API_KEY", token),
         (Some(Sdk::E2b), "E2B_API_URL", url),
         (Some(Sdk::E2b), "E2B_SANDBOX_URL", url),
+        (Some(Sdk::E2b), "E2B_VOLUME_API_URL", url),
         (Some(Sdk::E2b), "E2B_API_KEY", token),
         // In HTTP/1.1 each running command holds one, and the Python SDK would stop at 200.
         (Some(Sdk::E2b), "E2B_MAX_CONNECTIONS", &"10000".into()),
@@ -136,6 +137,14 @@ pub fn find_server(data_dir: Option<&Path>) -> Result<Address> {
         }
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Whether `ARENITE_URL` names a server, or one has the data folder. This does not wait for one to appear.
+pub fn has_server() -> bool {
+    let data = DataDir::locate(None);
+    std::env::var_os("ARENITE_URL").is_some_and(|url| !url.is_empty())
+        || Address::find(&data).is_some()
+        || !matches!(ServerStatus::of(&data), ServerStatus::Absent)
 }
 
 pub const SHUTTING_DOWN: &str = "the server is shutting down and saving its sandboxes; waiting for it";

@@ -25,6 +25,8 @@ mod streams;
 mod terminal;
 mod upkeep;
 mod usage;
+mod volume;
+mod volume_mounts;
 
 use std::process::ExitCode;
 
@@ -57,6 +59,8 @@ enum Command {
     Image(image::Options),
     #[command(flatten)]
     Upkeep(upkeep::Command),
+    /// Create, list and remove volumes: folders that outlive sandboxes
+    Volume(volume::Options),
     /// Try each back end, and say what is enforced on this machine
     Doctor(doctor::Options),
     /// Print a shell's completion script
@@ -94,6 +98,7 @@ fn main() -> ExitCode {
         Ok(Command::Completions { shell }) => completions(shell),
         Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Upkeep(command)) => upkeep::main(command),
+        Ok(Command::Volume(options)) => volume::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),
         Err(error) => usage::explain(error, Command::command()),
     };

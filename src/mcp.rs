@@ -7,7 +7,7 @@ use arenite_builder::build::DEFAULT_BUILD_TIMEOUT;
 use arenite_builder::images::Collector;
 use arenite_common::DataDir;
 use arenite_node::{Node, NodeConfig, ServerDefaults, Startup};
-use arenite_sandbox::{Backends, Reserve, Scratch};
+use arenite_sandbox::{Backends, Reserve, Scratch, VolumeFolder};
 use arenite_server::mcp::{self, ProjectFiles, Provider};
 use clap::Args;
 
@@ -17,6 +17,7 @@ use crate::network::{NetworkMode, OperatorOptions, PolicyOptions};
 use crate::options::{BackendChoice, CellOptions, LimitOptions};
 use crate::signals::ShutdownSignals;
 use crate::streams;
+use crate::volume_mounts::{VolumeOptions, local_mounts};
 
 const EPILOGUE: &str =
     "Sandboxes have no network unless --net or --allow gives it, and the limits of `arenite serve`.
@@ -44,6 +45,8 @@ pub struct Options {
     allow_write: Vec<PathBuf>,
     #[command(flatten)]
     resources: HostResourceOptions,
+    #[command(flatten)]
+    volumes: VolumeOptions,
     #[command(flatten)]
     limits: LimitOptions,
     #[command(flatten)]
@@ -74,7 +77,10 @@ pub fn main(options: Options) -> Result<u8> {
             Some(ProjectFiles::new(project.path.clone(), &options.allow_write, move || project.hidden())?);
     }
     let private = &options.operator.allow_private;
-    let defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
+    let volumes = local_mounts(&options.volumes.requests, &data)?;
+    let _volume_locks = VolumeFolder::hold_all(&volumes)?;
+    let mut defaults = options.resources.for_server(limits, options.image, usual, private, &data)?;
+    defaults.resources.volumes = volumes;
     let config = NodeConfig {
         backends: Backends { usual, weakest: None },
         defaults: ServerDefaults { project: project.clone(), ..options.cells.over(defaults)? },

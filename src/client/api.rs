@@ -56,7 +56,11 @@ impl fmt::Display for Unreachable {
     }
 }
 
+/// By the server's answer, or by the same code working on the data folder.
 pub fn is_not_found(error: &anyhow::Error) -> bool {
+    if let Some(error) = error.downcast_ref::<arenite_common::Error>() {
+        return error.kind == arenite_common::ErrorKind::NotFound;
+    }
     error.downcast_ref::<ServerError>().is_some_and(|error| error.status == StatusCode::NOT_FOUND)
 }
 

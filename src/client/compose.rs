@@ -15,7 +15,7 @@ use clap::{Args, Subcommand};
 
 use super::api::{Api, ServerError};
 use super::compose_files::{self, add_file, check_may_send, usual_files};
-use super::each::delete_each;
+use super::each::for_each;
 use super::table;
 use super::tags::parse_tag;
 use crate::image::{BuildRequest, build_on_server};
@@ -46,9 +46,15 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Delete groups, with all of their sandboxes' files
+    /// Delete groups, with all of their sandboxes' files; their volumes stay
     #[command(after_help = "Example:\n  arenite compose down shop")]
-    Down(Groups),
+    Down {
+        /// Also remove the volumes that each group has to itself
+        #[arg(short, long)]
+        volumes: bool,
+        #[command(flatten)]
+        groups: Groups,
+    },
     /// Start groups' sandboxes in the order of their dependencies, and wait until all are ready
     #[command(after_help = "Example:\n  arenite compose start shop")]
     Start(Groups),
@@ -150,7 +156,9 @@ impl Options {
                 })?;
                 Ok(0)
             }
-            Command::Down(Groups { names }) => delete_each(&names, &groups).await,
+            Command::Down { volumes, groups: Groups { names } } => {
+                for_each(&names, async |name| groups.join(name).with("volumes", volumes).delete().await).await
+            }
             Command::Start(Groups { names }) => post_each(api, &names, "start").await,
             Command::Stop(Groups { names }) => post_each(api, &names, "stop").await,
             Command::Ls(form) => {

@@ -3,29 +3,27 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use arenite_api::{FileEntry, FileType, SandboxDetails};
-use arenite_sandbox::copy::{
-    self, Destination, Extractor, Item, ItemKind, SourceReader, TarDecoder, TarEncoder,
-};
-use arenite_sandbox::{CHUNK, TreePart, WriteOptions};
-use arenite_server::convert::{file_time_from_api, file_time_to_api};
+use arenite_api::SandboxDetails;
+use arenite_sandbox::FileKind;
+use arenite_sandbox::copy::{self, Destination, Extractor, ItemKind};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::{Body, Method};
 
-use super::api::{Api, Route, is_not_found};
+use super::api::{Api, is_not_found};
+use super::copy_remote::{Found, Remote, content_bytes};
 use crate::signals::{self, Interrupts};
 use crate::streams;
 
-const EPILOGUE: &str = "A relative path in a sandbox starts at its home.
+const EPILOGUE: &str =
+    "A relative path in a sandbox starts at its home. A path in a volume is written volume:NAME:PATH.
 
 Examples:
   arenite cp project dev:
-  arenite cp dev:project/report.html .";
+  arenite cp dev:project/report.html .
+  arenite cp rows.csv volume:data:/";
 
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]
@@ -36,19 +34,27 @@ pub struct Options {
     destination: OsString,
 }
 
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Sandbox(&'a str),
+    Volume(&'a str),
+}
+
 /// A local path with a colon in its first part can be written with `./` before it.
-fn in_sandbox(argument: &OsStr) -> Option<(&str, &str)> {
-    argument.to_str()?.split_once(':').filter(|(name, _)| !name.is_empty() && !name.contains(['/', '.']))
+fn remote_path(argument: &OsStr) -> Option<(Place<'_>, &str)> {
+    let is_name = |name: &str| !name.is_empty() && !name.contains(['/', '.']);
+    let (name, path) = argument.to_str()?.split_once(':').filter(|(name, _)| is_name(name))?;
+    match path.split_once(':') {
+        // A sandbox may be named so too.
+        Some((volume, path)) if name == "volume" && !volume.is_empty() && !volume.contains('/') => {
+            Some((Place::Volume(volume), path))
+        }
+        _ => Some((Place::Sandbox(name), path)),
+    }
 }
 
 fn ends_with(path: &Path, end: &str) -> bool {
     path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes())
-}
-
-fn text(path: &Path) -> Result<&str> {
-    path.to_str().with_context(|| {
-        format!("cannot copy {path:?}: its name is not UTF-8; copy the folder that holds it")
-    })
 }
 
 /// Where `source` goes if `destination` is a folder that receives it by name. `None` if it has no name to give.
@@ -59,23 +65,43 @@ fn path_within(destination: &Path, source: &Path) -> Option<PathBuf> {
     Some(destination.join(source.file_name()?))
 }
 
-fn content_bytes(parts: &[TreePart]) -> u64 {
-    parts.iter().map(|part| if let TreePart::Data(bytes) = part { bytes.len() as u64 } else { 0 }).sum()
-}
-
 impl Options {
+    /// The place, the path there, and whether the copy goes into it.
+    fn remote_side(&self) -> Result<(Place<'_>, &str, bool)> {
+        match (remote_path(&self.source), remote_path(&self.destination)) {
+            (None, Some((place, path))) => Ok((place, path, true)),
+            (Some((place, path)), None) => Ok((place, path, false)),
+            _ => bail!(
+                "exactly one of the two paths must be in a sandbox, written NAME:PATH, or in a volume, written \
+                 volume:NAME:PATH"
+            ),
+        }
+    }
+
+    pub fn volume(&self) -> Option<&str> {
+        match self.remote_side() {
+            Ok((Place::Volume(name), ..)) => Some(name),
+            _ => None,
+        }
+    }
+
     pub async fn run(self, api: &Api) -> Result<u8> {
-        let (name, inside, inward) = match (in_sandbox(&self.source), in_sandbox(&self.destination)) {
-            (None, Some((name, path))) => (name, path, true),
-            (Some((name, path)), None) => (name, path, false),
-            _ => bail!("exactly one of the two paths must be in a sandbox, written NAME:PATH"),
-        };
-        let home = api.sandbox(name).get::<SandboxDetails>().await?.home.unwrap_or_default();
+        match self.remote_side()?.0 {
+            Place::Sandbox(name) => {
+                let home = api.sandbox(name).get::<SandboxDetails>().await?.home.unwrap_or_default();
+                self.copy(&api.sandbox(name), &home).await
+            }
+            Place::Volume(name) => self.copy(&api.collection("volumes").join(name), "/").await,
+        }
+    }
+
+    /// A relative path on the `remote` side starts at `home`.
+    pub async fn copy(&self, remote: &impl Remote, home: &str) -> Result<u8> {
+        let (_, inside, inward) = self.remote_side()?;
         let from_home = if inside == "~" { "" } else { inside.strip_prefix("~/").unwrap_or(inside) };
-        let inside = Path::new(&home).join(from_home);
+        let inside = Path::new(home).join(from_home);
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")?;
-        let copier =
-            Copier { sandbox: api.sandbox(name), progress: ProgressBar::no_length().with_style(style) };
+        let copier = Copier { remote, progress: ProgressBar::no_length().with_style(style) };
         let copy = async {
             if inward {
                 copier.copy_in(self.source.as_ref(), &inside).await
@@ -93,23 +119,19 @@ impl Options {
     }
 }
 
-struct Copier {
-    sandbox: Route,
+struct Copier<'a, R> {
+    remote: &'a R,
     progress: ProgressBar,
 }
 
-impl Copier {
-    async fn describe(&self, path: &Path) -> Result<FileEntry> {
-        self.sandbox.join("files:stat").with("path", text(path)?).get().await
-    }
-
+impl<R: Remote> Copier<'_, R> {
     /// Follows a link, as a last slash makes the kernel do.
     async fn is_folder(&self, path: &Path) -> Result<bool> {
-        match self.describe(path).await {
-            Ok(found) if found.file_type == FileType::Symlink => {
-                Ok(self.describe(&path.join("")).await.is_ok())
+        match self.remote.describe(path).await {
+            Ok(found) if found.kind == FileKind::Symlink => {
+                Ok(self.remote.describe(&path.join("")).await.is_ok())
             }
-            Ok(found) => Ok(found.file_type == FileType::Directory),
+            Ok(found) => Ok(found.kind == FileKind::Folder),
             Err(error) if is_not_found(&error) => Ok(false),
             Err(error) => Err(error),
         }
@@ -124,66 +146,16 @@ impl Copier {
             items.iter().map(|item| if let ItemKind::File { size, .. } = item.kind { size } else { 0 });
         self.progress.set_length(sizes.sum());
         match items.first().map(|item| &item.kind) {
-            Some(ItemKind::File { options, .. }) => self.upload(source, text(top)?, *options).await,
-            _ => self.upload_folder(items, text(top)?).await,
-        }
-    }
-
-    async fn upload_folder(&self, items: Vec<Item>, path: &str) -> Result<()> {
-        let mut source = SourceReader::new(items.into_iter());
-        let mut encoder = Some(TarEncoder::default());
-        let progress = self.progress.clone();
-        // The HTTP client would report a file that cannot be read as a failure of the connection.
-        let (failure, failures) = std::sync::mpsc::channel();
-        let next = move || match source.next_batch() {
-            Ok(Some(parts)) => {
-                progress.inc(content_bytes(&parts));
-                Some(Ok(encoder.as_mut()?.encode(parts)))
+            Some(ItemKind::File { options, .. }) => {
+                let file = File::open(source).with_context(|| format!("cannot read {source:?}"))?;
+                self.remote.write_file(top, *options, self.progress.wrap_read(file)).await
             }
-            Ok(None) => Some(Ok(encoder.take()?.finish())),
-            Err(error) => {
-                let _ = failure.send(error.clone());
-                Some(Err(error))
-            }
-        };
-        let body = Body::wrap_stream(futures_util::stream::iter(std::iter::from_fn(next)));
-        let sent = self.archive(path).send(Method::PUT, |request| request.body(body)).await;
-        match failures.try_recv() {
-            Ok(error) => Err(error.into()),
-            Err(_) => sent.map(drop),
+            _ => self.remote.write_folder(top, items, self.progress.clone()).await,
         }
-    }
-
-    fn archive(&self, path: &str) -> Route {
-        self.sandbox.join("archive").with("path", path)
-    }
-
-    async fn upload(&self, source: &Path, path: &str, options: WriteOptions) -> Result<()> {
-        let mode = options.mode.unwrap_or(0o644) & 0o777;
-        let mut route = self.sandbox.join("content").with("path", path).with("mode", mode);
-        if let Some(time) = options.modified.and_then(file_time_to_api) {
-            route = route.with("modify_time", time);
-        }
-        let body = self.body_of(File::open(source).with_context(|| format!("cannot read {source:?}"))?);
-        route.send(Method::PUT, |request| request.body(body)).await?;
-        Ok(())
-    }
-
-    fn body_of(&self, file: File) -> Body {
-        let mut reader = self.progress.wrap_read(file);
-        let next = move || {
-            let mut chunk = Vec::with_capacity(CHUNK);
-            match reader.by_ref().take(CHUNK as u64).read_to_end(&mut chunk) {
-                Ok(0) => None,
-                Ok(_) => Some(Ok(chunk)),
-                Err(error) => Some(Err(error)),
-            }
-        };
-        Body::wrap_stream(futures_util::stream::iter(std::iter::from_fn(next)))
     }
 
     async fn copy_out(&self, source: &Path, destination: &Path) -> Result<()> {
-        let top = self.describe(source).await?;
+        let top = self.remote.describe(source).await?;
         let is_folder = self.is_folder(source).await?;
         let into = destination.is_dir() || (ends_with(destination, "/") && !is_folder);
         let within = if into { path_within(destination, source) } else { None };
@@ -206,33 +178,25 @@ impl Copier {
             .with_context(|| format!("{destination:?} does not name a file"))?;
         self.progress.set_length(top.size);
         // A link's own mode and time are not those of its file.
-        let top = if top.file_type == FileType::Symlink {
-            FileEntry { mode: 0o644, modify_time: None, ..top }
-        } else {
-            top
-        };
+        let top =
+            if top.kind == FileKind::Symlink { Found { mode: 0o644, modified: None, ..top } } else { top };
         self.download(source, &top, &Destination::open(&Path::new(".").join(folder))?, name.as_ref()).await
     }
 
     /// One entry that the sandbox will not give up does not cost the others.
     async fn copy_folder_out(&self, source: &Path, destination: &Destination) -> Result<()> {
-        let route = self.archive(text(source)?).with("skip_unreadable", true);
-        let mut response = route.send(Method::GET, |request| request).await?;
         self.progress.set_style(ProgressStyle::with_template("{spinner} {bytes} {bytes_per_sec}")?);
-        let mut decoder = TarDecoder::default();
         let mut extractor = Extractor::new(destination);
-        let broke_off =
-            || format!("the download of {source:?} broke off: the sandbox stopped, or a file shrank");
-        while let Some(chunk) = response.chunk().await.with_context(broke_off)? {
-            let parts = decoder.decode(&chunk)?;
+        let extract = |parts: Vec<_>| {
             self.progress.inc(content_bytes(&parts));
             for part in parts {
                 if let Some(warning) = extractor.add(part)? {
                     self.progress.suspend(|| streams::warn(warning));
                 }
             }
-        }
-        decoder.finish()?;
+            Ok(())
+        };
+        self.remote.read_folder(source, extract).await?;
         let failures = extractor.unreadable;
         ensure!(failures == 0, "{failures} could not be copied, and the rest were");
         Ok(())
@@ -241,23 +205,16 @@ impl Copier {
     async fn download(
         &self,
         source: &Path,
-        entry: &FileEntry,
+        found: &Found,
         destination: &Destination,
         name: &Path,
     ) -> Result<()> {
-        let mut response = self
-            .sandbox
-            .join("content")
-            .with("path", text(source)?)
-            .send(Method::GET, |request| request)
-            .await?;
-        let mut incoming = destination.file(name, entry.mode)?;
-        while let Some(chunk) =
-            response.chunk().await.with_context(|| format!("the download of {source:?} broke off"))?
-        {
-            incoming.append(&chunk)?;
+        let mut incoming = destination.file(name, found.mode)?;
+        let append = |chunk: &[u8]| {
             self.progress.inc(chunk.len() as u64);
-        }
-        Ok(incoming.finish(entry.modify_time.as_deref().and_then(file_time_from_api))?)
+            Ok(incoming.append(chunk)?)
+        };
+        self.remote.read_file(source, append).await?;
+        Ok(incoming.finish(found.modified)?)
     }
 }

@@ -5,6 +5,8 @@ mod commands;
 mod compose;
 mod compose_files;
 mod copy;
+mod copy_locally;
+mod copy_remote;
 mod diff;
 pub mod each;
 mod events;
@@ -23,7 +25,7 @@ mod workspaces;
 use anyhow::Result;
 use clap::Subcommand;
 
-pub use self::api::{Api, with_server};
+pub use self::api::{Api, is_not_found, with_server};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -65,7 +67,7 @@ pub enum Command {
     Logs(commands::Logs),
     /// Kill a command and all that it started, or send it another signal
     Kill(commands::Kill),
-    /// Copy a file or folder into or out of a sandbox
+    /// Copy a file or folder into or out of a sandbox or a volume
     Cp(copy::Options),
     /// Print what a sandbox has changed in its project, as a patch for `git apply`
     Diff(diff::Diff),
@@ -92,6 +94,12 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Result<u8> {
+    if let Command::Cp(options) = &command
+        && let Some(volume) = options.volume()
+        && !crate::env::has_server()
+    {
+        return copy_locally::with_volume(volume, async |volume| options.copy(volume, "/").await);
+    }
     with_server(async |api| match command {
         Command::Create(options) => options.run(api).await,
         Command::Ls(options) => options.run(api).await,

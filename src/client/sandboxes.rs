@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arenite_api::time::write_duration;
-use arenite_api::{Empty, NewSandbox, SandboxDetails, SandboxPage, Usage};
+use arenite_api::{Empty, NewSandbox, SandboxDetails, SandboxPage, Usage, VolumeMount};
 use arenite_catalog::Keep;
 use arenite_common::units::{parse_duration, show_size};
 use arenite_server::convert::policy_to_api;
@@ -22,6 +22,7 @@ use crate::network::{NetworkMode, PolicyOptions};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::python_start::PythonStartOptions;
 use crate::streams;
+use crate::volume_mounts::VolumeOptions;
 
 #[derive(Args)]
 #[command(
@@ -71,6 +72,8 @@ pub struct Create {
     #[command(flatten)]
     resources: HostResourceOptions,
     #[command(flatten)]
+    volumes: VolumeOptions,
+    #[command(flatten)]
     python: PythonStartOptions,
     #[command(flatten)]
     limits: LimitOptions,
@@ -114,6 +117,14 @@ impl Create {
             tags: self.tag.into_iter().collect(),
             ..NewSandbox::default()
         };
+        for request in self.volumes.requests {
+            new.volumes.push(VolumeMount {
+                name: request.name,
+                destination: request.destination,
+                read_only: request.is_read_only,
+                fill_from_image: false,
+            });
+        }
         super::resources::add_to(&mut new, &self.resources)?;
         super::resources::add_project(&mut new, &self.project)?;
         let created: SandboxDetails = api.sandboxes().post(&new).await?;

@@ -98,6 +98,12 @@ impl Options {
                     .post(&NewSnapshot { name: snapshot, replace, keep_memory: keep_memory(files_only) })
                     .await?;
                 warn_of_losses(&made.not_carried);
+                for volume in &made.volumes_left_out {
+                    streams::warn(format_args!(
+                        "the snapshot leaves out the volume {:?}, at {:?}; mount it again with --volume",
+                        volume.name, volume.destination
+                    ));
+                }
                 streams::print(made.name)?;
                 Ok(0)
             }

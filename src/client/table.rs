@@ -16,6 +16,10 @@ pub struct Form {
 }
 
 impl Form {
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
     /// The first column is the name.
     pub fn print<T: Serialize, const N: usize>(
         &self,

@@ -184,6 +184,9 @@ async fn run_command(
             "the program went past its disk limit just before it ended; raise --disk or --inodes".into(),
         );
     }
+    if let Some(path) = sandbox.find_full_volume().await {
+        report.warnings.push(format!("the volume at {path:?} is past its size; delete some of its files"));
+    }
     if facts.online {
         let refusals = sandbox.instance.refusals();
         report.refused = Some(refusals.into_iter().map(arenite_server::convert::refusal_to_api).collect());

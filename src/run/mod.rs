@@ -12,6 +12,7 @@ use arenite_builder::images::Collector;
 use arenite_catalog::Snapshot;
 use arenite_common::DataDir;
 use arenite_project::oneshot::Job;
+use arenite_sandbox::VolumeFolder;
 
 use self::job::LaunchedJob;
 pub use self::options::Options;
@@ -31,6 +32,8 @@ pub fn main(options: Options) -> Result<u8> {
         },
     };
     let (job, warnings) = options.job(backend, image.clone(), &data)?;
+    // Also while no sandbox runs, as between a batch's jobs.
+    let _volume_locks = VolumeFolder::hold_all(&job.sandbox.resources.volumes)?;
     let code = match &options.batch {
         Some(path) => batch::main(path, &options, job, snapshot, warnings, &data),
         None => run(&options, job, snapshot, warnings, &data),

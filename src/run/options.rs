@@ -22,6 +22,7 @@ use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::network::{Forward, NetworkMode, OperatorOptions, PolicyOptions};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
 use crate::python_start::PythonStartOptions;
+use crate::volume_mounts::{VolumeOptions, local_mounts};
 
 const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
        arenite run [OPTIONS] -c CODE [ARGS]...
@@ -69,6 +70,8 @@ pub struct Options {
     diff: Option<PathBuf>,
     #[command(flatten)]
     pub resources: HostResourceOptions,
+    #[command(flatten)]
+    volumes: VolumeOptions,
     #[command(flatten)]
     python_start: PythonStartOptions,
     /// Run each line of this file, or of stdin with -, as a job, and print a report for each
@@ -195,6 +198,7 @@ impl Options {
         let copies = self.copy.iter().map(|text| copies(text)).collect::<Result<Vec<_>>>()?;
         let project = self.project.open(data)?;
         let mut resources = self.resources.gather(data)?;
+        resources.volumes = local_mounts(&self.volumes.requests, data)?;
         let mut warnings = Vec::new();
         if resources.python.is_none() && image.is_none() {
             resources.python = python::active(data).unwrap_or_else(|error| {

@@ -42,6 +42,7 @@ NEEDS_A_SERVER = {
     "projects.md#a-sandbox-that-lasts",
     "ssh.md#ssh",
     "upkeep.md#backup-upgrade-and-uninstall",
+    "volumes.md#on-a-server",
 }
 NEEDS_PACKAGES = {"projects.md#the-cache"}
 
@@ -71,6 +72,8 @@ PRINTS = {
     "ssh.md#ssh": "Linux\nhello\n",
     "teams.md#teams": "research",
     "upkeep.md#backup-upgrade-and-uninstall": "sandboxes",
+    "volumes.md#volumes": "hello\n",
+    "volumes.md#on-a-server": "hello\n",
     "warm-starts.md#warm-starts": "starts warm",
 }
 

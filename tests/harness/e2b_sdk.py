@@ -15,7 +15,7 @@ from .basics import PATIENCE
 from .server import Server
 
 HOME = "/home/user"
-VARIABLES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_API_KEY", "E2B_DOMAIN")
+VARIABLES = ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL", "E2B_API_KEY", "E2B_DOMAIN")
 
 
 class E2b:

@@ -76,7 +76,7 @@ def test_creates_with_one_idempotency_key_make_one_sandbox(e2b):
     [
         ({"template": "no-such-template"}, 404, "no-such-template"),
         ({"timeout": -1}, 400, "timeout"),
-        ({"volume_mounts": {"/data": "data"}}, 400, "volume"),
+        ({"volume_mounts": {"/data": "data"}}, 404, "volume"),
         ({"template": "base", "mcp": {"time": {}}}, 400, "mcp"),
         ({"iam": {"tokens": {"a": {"audience": "b", "token_type": "JWT-SVID"}}}}, 400, "iam"),
         ({"network": {"rules": {"example.com": [{"transform": {"headers": {"A": "b"}}}]}}}, 400, "rules"),
@@ -97,7 +97,7 @@ def test_a_refused_create_names_the_cause_and_makes_nothing(e2b, options, status
 
 def test_errors_are_json_with_a_numeric_code(e2b):
     for route, body, word in [
-        ("/volumes", {"name": "a"}, "volume"),
+        ("/volumes", {"name": "a/b"}, "volume"),
         ("/secrets", {"name": "a", "value": "b"}, "secret"),
         ("/v2/sandboxes", b"{", ""),
         ("/v2/sandboxes", {"templateID": 7}, ""),

@@ -19,6 +19,7 @@ from harness.images import file, tar
 from harness.mcp_client import over_http
 from harness.server import Server, fresh_name
 from harness.teams import SANDBOXES, Member, create, names, sh
+from harness.volumes import VOLUMES, put
 
 SOURCE = REPOSITORY / "crates/server/src"
 WRONG = "e2b_" + "0" * 40
@@ -85,6 +86,7 @@ BODIES = {
     "/images:pull": {"name": "127.0.0.1:1/none"},
     "/groups": COMPOSE,
     "/groups:plan": COMPOSE,
+    "/volumes": {"name": "another", "size_bytes": 8 << 20},
     "/tokens": {"workspace": "walked"},
     "/prune": {"dry_run": True},
     "/exec": {"command": "true"},
@@ -108,6 +110,7 @@ BODIES = {
 }
 QUERIES = {
     "/{sandbox_id}/files": {"path": "/tmp"},
+    "/{volume}/files": {"path": "/tmp"},
     "/files:stat": {"path": "/tmp"},
     "/files:watch": {"path": "/tmp"},
     "/archive": {"path": "/tmp"},
@@ -214,6 +217,11 @@ class Target:
                 return self.who.json("POST", f"{self.own}/commands", command)["command_id"]
             case "groups":
                 return create(self.who, group=self.sandbox)["group"]
+            case "volumes":
+                volume = self.who.json("POST", VOLUMES, {"name": self.sandbox, "size_bytes": 8 << 20})
+                if not path.endswith("}"):
+                    put(self.who, volume["name"], "/tmp/file", b"text")
+                return volume["id"]
             case "contexts":
                 return self.who.json("POST", f"{self.own}/contexts", {"language": "bash"})["id"]
             case "snapshots":
@@ -246,10 +254,14 @@ def test_each_route_refuses_all_but_its_workspaces_token(owner, red, blue, join,
     bad = [{}, bearing(WRONG), {"X-API-Key": WRONG}, bearing(revoked.token), bearing(red.token_id)]
     kept = Target(red)
     kept.make("snapshots", "")
+    kept.make("volumes", "}")
     red.request("POST", "/arenite/v1/images:import", ARCHIVE, name="hidden-image")
 
     def is_walked(method: str, path: str) -> bool:
         own = next((it for it in ("/api/2.0/", "/arenite/", "/api/v1/") if path.startswith(it)), "others")
+        # These take a volume's own token, and tests/volumes walks them.
+        if path.startswith("/volumecontent/"):
+            return False
         return own == dialect and method != "ANY" and path not in {*PUBLIC, *CONSOLE, UPLOAD}
 
     routes = [route for route in routes_of(owner) if is_walked(*route)]

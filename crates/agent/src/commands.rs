@@ -9,16 +9,15 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::{
-    CommandFilter, CommandSpec, DiskAreas, DiskKill, Outcome, Refusal, Reply, Scope, TerminalSize, Usage,
-    frame,
+    CommandFilter, CommandSpec, DiskKill, Outcome, Refusal, Reply, Scope, TerminalSize, Usage, frame,
 };
 use arenite_sys::process::{kill, reap};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::command::Command;
+use crate::disk::FullPaths;
 use crate::disk::writers::{self, Suspect};
-use crate::disk::{Full, FullPaths};
 use crate::output_log::Pages;
 use crate::outputs::READ_SIZE;
 use crate::program::MemoryStart;
@@ -208,7 +207,7 @@ impl Commands {
         for command in self.all.values_mut() {
             command.forget_baseline();
         }
-        self.workload.disk.set(Full::Nothing)
+        self.workload.disk.reset()
     }
 
     pub fn usage(&self) -> Usage {
@@ -348,8 +347,9 @@ impl Commands {
         }
     }
 
-    /// Ends the commands that write to a full area, each with all that it has started.
-    pub fn kill_writers(&mut self, areas: &DiskAreas, how: DiskKill) {
+    /// Ends the commands that write to a full area, each with all that it has started. One that `is_shared` has
+    /// writers in other sandboxes too.
+    pub fn kill_writers(&mut self, full: &FullPaths, is_shared: bool, how: DiskKill) {
         tree::while_stopped(|| {
             let mut suspects = Vec::new();
             for (serial, command) in &self.all {
@@ -361,11 +361,11 @@ impl Commands {
             // An upload, or a child that has ended and is yet to be reaped, may be the writer too.
             let others_run = self.workers.len() > self.command_workers.len() || tree::has_ended_child();
             let alone_for = match self.last_exit {
-                _ if others_run => Duration::ZERO,
+                _ if others_run || is_shared => Duration::ZERO,
                 Some(exit) => exit.elapsed(),
                 None => Duration::MAX,
             };
-            for serial in writers::choose(&suspects, alone_for, &FullPaths::read(areas), how) {
+            for serial in writers::choose(&suspects, alone_for, full, how) {
                 if let Some(tree) = self.tree(serial) {
                     self.get(serial).kill(&tree, Outcome::OutOfDisk);
                 }

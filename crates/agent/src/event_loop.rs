@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use arenite_protocol::link::{Control, Endpoint, Notice};
@@ -17,8 +18,8 @@ use rustix::process::Signal;
 use crate::acceptor::Acceptor;
 use crate::commands::{Commands, earliest};
 use crate::connection::Connection;
-use crate::disk::Full;
 use crate::disk::uploads::RoomCheck;
+use crate::disk::{Full, FullPaths};
 use crate::held_calls::HeldCalls;
 use crate::meminfo::MeminfoFile;
 use crate::program::MemoryStart;
@@ -306,18 +307,10 @@ impl EventLoop {
             Request::Driven => return Ok(Route::Answer(Reply::Driven(commands.driven().cloned().collect()))),
             Request::Usage => return Ok(Route::Answer(Reply::Usage(commands.usage()))),
             Request::Files { user, as_root } => {
-                let keep = [connection.as_fd()];
-                let body = |workload: &Workload, mut entered: io::Result<()>| {
-                    if as_root && entered.is_ok() {
-                        entered = workload::act_for(user);
-                    }
-                    i32::from(files::serve(connection, entered, RoomCheck::new(&workload.disk)).is_err())
-                };
-                let ids = if as_root { Ids::ROOT } else { user };
-                commands.add_worker(|workload| {
-                    workload.fork(ids, None, &keep, |entered| body(workload, entered))
-                })?;
-                return Ok(Route::Worker);
+                return serve_files(commands, connection, user, as_root, None);
+            }
+            Request::FilesWithin { folder, user, as_root } => {
+                return serve_files(commands, connection, user, as_root, Some(&folder));
             }
             Request::Dial { port } => {
                 let fork = Fork { keep: &[connection.as_fd()], ..Fork::default() };
@@ -373,13 +366,49 @@ impl EventLoop {
             }
             Request::DiskAreas { areas, kill } => {
                 commands.workload.disk.set(Full::Areas(areas.clone()))?;
-                match kill {
-                    DiskKill::Nobody => {}
-                    DiskKill::Culprit(_) | DiskKill::Writers(_) => commands.kill_writers(&areas, kill),
-                    DiskKill::Everyone => commands.kill_all(Outcome::OutOfDisk),
-                }
+                kill_for_disk(commands, &FullPaths::read(&areas), false, kill);
+            }
+            Request::Volume { path, state, kill } => {
+                let full = FullPaths::of_volumes([&path]);
+                commands.workload.disk.set_volume(path, state)?;
+                kill_for_disk(commands, &full, true, kill);
             }
         }
         Ok(Route::Answer(Reply::Done))
+    }
+}
+
+/// Hands the connection to a file worker. With a `root`, that sees nothing else.
+fn serve_files(
+    commands: &mut Commands,
+    connection: &Connection,
+    user: Ids,
+    as_root: bool,
+    root: Option<&Path>,
+) -> Result<Route, Refusal> {
+    let keep = [connection.as_fd()];
+    let body = |workload: &Workload, mut entered: io::Result<()>| {
+        if as_root && entered.is_ok() {
+            entered = workload::act_for(user);
+        }
+        let room = RoomCheck::new(&workload.disk);
+        i32::from(files::serve(connection, entered, room, root.is_none()).is_err())
+    };
+    let confine = || match root {
+        Some(root) => files::confine_to(root),
+        None => Ok(()),
+    };
+    let ids = if as_root { Ids::ROOT } else { user };
+    commands.add_worker(|workload| {
+        workload.fork_after(confine, ids, None, &keep, |entered| body(workload, entered))
+    })?;
+    Ok(Route::Worker)
+}
+
+fn kill_for_disk(commands: &mut Commands, full: &FullPaths, is_shared: bool, kill: DiskKill) {
+    match kill {
+        DiskKill::Nobody => {}
+        DiskKill::Culprit(_) | DiskKill::Writers(_) => commands.kill_writers(full, is_shared, kill),
+        DiskKill::Everyone => commands.kill_all(Outcome::OutOfDisk),
     }
 }

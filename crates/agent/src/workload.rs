@@ -83,9 +83,21 @@ impl Workload {
         keep: &[BorrowedFd<'_>],
         body: impl FnOnce(io::Result<()>) -> i32,
     ) -> io::Result<Pid> {
+        self.fork_after(|| Ok(()), user, groups, keep, body)
+    }
+
+    /// As [`Self::fork`]. The child first calls `prepare`, while it has the agent's rights.
+    pub fn fork_after(
+        &self,
+        prepare: impl FnOnce() -> io::Result<()>,
+        user: Ids,
+        groups: Option<&[u32]>,
+        keep: &[BorrowedFd<'_>],
+        body: impl FnOnce(io::Result<()>) -> i32,
+    ) -> io::Result<Pid> {
         let cgroup = self.cgroup_folder.as_ref().map(AsFd::as_fd);
         Fork { keep: &self.descriptors_to_enter(keep), cgroup, ..Fork::default() }
-            .run(|| body(self.enter(user, groups)))
+            .run(|| body(prepare().and_then(|()| self.enter(user, groups))))
     }
 
     fn enter(&self, user: Ids, groups: Option<&[u32]>) -> io::Result<()> {

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::network::NetworkPolicy;
 use crate::sandboxes::HostMount;
+use crate::volumes::{PlannedVolume, VolumeMount};
 
 /// The server reads no file and no variable of its own for this. A plan says which ones it still wants.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -43,6 +44,9 @@ pub struct ComposePlan {
     pub wanted_variables: Vec<String>,
     pub name: String,
     pub services: BTreeMap<String, PlannedService>,
+    /// By the name that each has in the workspace.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, PlannedVolume>,
     /// Where the group will differ from what the files ask for.
     pub warnings: Vec<String>,
 }
@@ -75,6 +79,8 @@ pub struct PlannedService {
     /// Names with fixed addresses. `host-gateway` stands for the server's machine.
     pub extra_hosts: BTreeMap<String, Vec<String>>,
     pub mounts: Vec<HostMount>,
+    #[serde(default)]
+    pub volumes: Vec<VolumeMount>,
     pub depends_on: BTreeMap<String, DependencyCondition>,
     pub health_check: PlannedHealthCheck,
     pub restart: RestartPolicy,

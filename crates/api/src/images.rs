@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::volumes::VolumeMount;
+
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ImageDetails {
     pub name: String,
@@ -205,6 +207,9 @@ pub struct Snapshot {
     /// What that sandbox had in memory, and the snapshot lacks.
     #[serde(default)]
     pub not_carried: Vec<String>,
+    /// The volumes that that sandbox had. The snapshot has none of their files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes_left_out: Vec<VolumeMount>,
     pub create_time: String,
 }
 

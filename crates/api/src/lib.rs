@@ -13,6 +13,7 @@ mod sandboxes;
 mod screen;
 pub mod time;
 mod upkeep;
+mod volumes;
 mod workspaces;
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,7 @@ pub use self::project::*;
 pub use self::sandboxes::*;
 pub use self::screen::*;
 pub use self::upkeep::*;
+pub use self::volumes::*;
 pub use self::workspaces::*;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::network::NetworkPolicy;
 use crate::project::GitSettings;
+use crate::volumes::VolumeMount;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -60,6 +61,9 @@ pub struct NewSandbox {
     /// The sandboxes of one group reach each other by name, whatever their `network` says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// Up to 32 volumes of the workspace. A snapshot hands none on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<VolumeMount>,
     /// Folders of the server's machine, besides those that the server mounts. This field, `python` and `packages`
     /// need the owner's token, and no other token sees a sandbox that has any of them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -209,6 +213,8 @@ pub struct SandboxDetails {
     pub group: Option<String>,
     /// Its name in the compose file that it was made from.
     pub service: Option<String>,
+    #[serde(default)]
+    pub volumes: Vec<VolumeMount>,
     /// This, `python` and `packages` are the sandbox's own, without the server's.
     #[serde(default)]
     pub mounts: Vec<HostMount>,

@@ -31,6 +31,9 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
     if version < 5 {
         db.execute_batch(schema::ADDED_IN_VERSION_5)?;
     }
+    if version < 6 {
+        db.execute_batch(crate::volumes::TABLES)?;
+    }
     db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)
 }

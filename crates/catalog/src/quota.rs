@@ -112,7 +112,7 @@ impl Quota {
         check(self.sandboxes, before.sandboxes, after.sandboxes, show_count, "sandboxes", "delete one")?;
         let fix = "stop a sandbox, or ask for less";
         check(self.memory_bytes, before.memory_bytes, after.memory_bytes, show_size, "of memory", fix)?;
-        let fix = "delete sandboxes, snapshots or images, or ask for less";
+        let fix = "delete sandboxes, snapshots, images or volumes, or ask for less";
         check(self.disk_bytes, before.disk_bytes, after.disk_bytes, show_size, "of disk", fix)
     }
 }

@@ -1,6 +1,7 @@
 //! What is stored of a named sandbox. This is part of the data format: a new field needs a default.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -34,6 +35,8 @@ pub struct Settings {
     /// Only the owner's token sees a sandbox that has any.
     #[serde(default, skip_serializing_if = "OwnResources::is_empty")]
     pub resources: OwnResources,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<VolumeUse>,
     /// The Python modules that are imported before each program.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
@@ -51,6 +54,18 @@ pub struct Settings {
     pub published: BTreeMap<u16, String>,
     /// What a dialect keeps for itself, under its own name.
     pub notes: BTreeMap<String, serde_json::Value>,
+}
+
+/// A volume, as one sandbox mounts it. A volume's name and size never change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VolumeUse {
+    pub id: String,
+    pub name: String,
+    pub size_bytes: u64,
+    pub destination: PathBuf,
+    pub is_read_only: bool,
+    /// Whether it gets a copy of what the image has at the destination, if it is empty at a start.
+    pub is_filled_from_image: bool,
 }
 
 impl Settings {

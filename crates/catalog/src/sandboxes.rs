@@ -14,6 +14,7 @@ use crate::quota::Holdings;
 use crate::record::Record;
 use crate::reservation::Growth;
 use crate::schema::{Outcome, amount_at, json_at, to_json};
+use crate::volumes;
 
 fn stored(db: &Connection, id: &str) -> Outcome<Option<Record>> {
     let mut select = db.prepare_cached("SELECT record FROM sandboxes WHERE id = ?1")?;
@@ -35,6 +36,7 @@ pub(crate) fn remove(db: &Connection, id: &str) -> Outcome<()> {
         .query_row([id], |row| Ok((json_at(row, 0)?, json_at(row, 1)?)))
         .optional()?;
     if let Some((record, image)) = removed {
+        volumes::remove_uses(db, &record)?;
         let layers = [image.map(|image| image.layers).unwrap_or_default(), record.memory_layers()].concat();
         layers::remove_use(db, &record.workspace, Purpose::Private, &layers)?;
     }
@@ -76,6 +78,7 @@ impl Catalog {
                 excused_bytes: 0,
             };
             check_growth(catalog, db, workspace, &growth)?;
+            volumes::add_uses(db, &record)?;
             db.prepare_cached("INSERT INTO sandboxes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?.execute(
                 params![
                     id,

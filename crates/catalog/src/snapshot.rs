@@ -7,7 +7,7 @@ use arenite_image::{Image, Layer};
 use arenite_isolation::{Ability, Backend, Limits};
 use serde::{Deserialize, Serialize};
 
-use crate::record::Settings;
+use crate::record::{Settings, VolumeUse};
 use crate::resources::OwnResources;
 
 /// Its record can also be read as an image. That leaves out all that may be secret.
@@ -33,12 +33,15 @@ pub struct SourceSettings {
     pub backend: Backend,
     pub sudo: bool,
     pub resources: OwnResources,
+    /// The snapshot has none of their files, and does not keep them from being removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<VolumeUse>,
 }
 
 impl SourceSettings {
     pub fn of(settings: Settings) -> Self {
-        let Settings { limits, env, id_variables, backend, sudo, resources, .. } = settings;
-        Self { limits, env, id_variables, backend, sudo, resources }
+        let Settings { limits, env, id_variables, backend, sudo, resources, volumes, .. } = settings;
+        Self { limits, env, id_variables, backend, sudo, resources, volumes }
     }
 
     /// Those that `new` names stay as they are.
@@ -65,6 +68,12 @@ impl SourceSettings {
         }
         if user != Some(&new.user) || self.sudo != new.sudo {
             return Some("it was saved with another user or sudo setting".into());
+        }
+        let places = |volumes: &[VolumeUse]| -> BTreeMap<_, _> {
+            volumes.iter().map(|used| (used.destination.clone(), used.id.clone())).collect()
+        };
+        if places(&self.volumes) != places(&new.volumes) {
+            return Some("it was saved with other volumes".into());
         }
         let (old, new) = (&self.resources, &new.resources);
         if (&old.mounts, &old.python, &old.requirements) != (&new.mounts, &new.python, &new.requirements) {

@@ -27,6 +27,7 @@ async fn open() -> (TempDir, Catalog) {
 
 fn record(name: &str) -> Record {
     let settings = Settings {
+        volumes: Vec::new(),
         group: None,
         service: None,
         backend: Backend::Native,

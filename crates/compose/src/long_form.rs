@@ -150,10 +150,11 @@ fn volume(short: &str) -> Result<Value, String> {
         [source, target, options] => (source, target, options),
         _ => return Err(format!("write {short:?} as SOURCE:TARGET or SOURCE:TARGET:ro")),
     };
-    let mut is_read_only = false;
+    let (mut is_read_only, mut has_nocopy) = (false, false);
     for option in options.to_ascii_lowercase().split(',') {
         match option {
             "ro" => is_read_only = true,
+            "nocopy" => has_nocopy = true,
             // These are for SELinux, and for Docker on a Mac.
             "rw" | "z" | "cached" | "delegated" | "consistent" => {}
             _ => return Err(format!("the option {option:?} is not supported")),
@@ -164,5 +165,6 @@ fn volume(short: &str) -> Result<Value, String> {
         ("source", text(source)),
         ("target", text(target)),
         ("read_only", text(&is_read_only.to_string())),
+        ("volume", if has_nocopy { Value::map_of([("nocopy", text("true"))]) } else { Value::Null }),
     ]))
 }

@@ -11,6 +11,7 @@ use crate::networks::{Networks, parse_host_name};
 use crate::project::{self, Project};
 use crate::report::Report;
 use crate::service;
+use crate::volumes::Volumes;
 
 const MOST_SERVICES: usize = 100;
 const MOST_LINKS: usize = 256;
@@ -27,14 +28,16 @@ pub fn plan(request: &ComposeRequest, asks: bool) -> Result<ComposePlan> {
     if asks && !(wanted_files.is_empty() && wanted_variables.is_empty()) {
         return Ok(ComposePlan { wanted_files, wanted_variables, ..ComposePlan::default() });
     }
-    let project = project.map_err(Error::invalid)?;
+    let mut project = project.map_err(Error::invalid)?;
     let name = match &request.name {
         Some(name) => name.clone(),
         None => as_group_name(project.name.as_deref().unwrap_or_default()),
     };
-    let services = read_services(&name, project, request.allow_host, &report);
+    let mut volumes = Volumes::new(&name, std::mem::take(&mut project.volumes), &report);
+    let services = read_services(&name, project, &mut volumes, request.allow_host, &report);
+    let volumes = volumes.planned;
     let warnings = report.finish().map_err(Error::invalid)?;
-    Ok(ComposePlan { name, services, warnings, ..ComposePlan::default() })
+    Ok(ComposePlan { name, services, volumes, warnings, ..ComposePlan::default() })
 }
 
 fn as_group_name(project: &str) -> String {
@@ -42,7 +45,13 @@ fn as_group_name(project: &str) -> String {
     plain.trim_matches('-').into()
 }
 
-fn read_services(group: &str, project: Project, allow_host: bool, report: &Report) -> Services {
+fn read_services(
+    group: &str,
+    project: Project,
+    volumes: &mut Volumes,
+    allow_host: bool,
+    report: &Report,
+) -> Services {
     let mut services = Services::new();
     if !(1..=MOST_SERVICES).contains(&project.services.len()) {
         let count = project.services.len();
@@ -58,7 +67,7 @@ fn read_services(group: &str, project: Project, allow_host: bool, report: &Repor
             continue;
         }
         let fields = Fields::new(format!("services.{name}"), definition, report);
-        let mut read = service::read(group, &name, fields, &mut networks, allow_host);
+        let mut read = service::read(group, &name, fields, &mut networks, volumes, allow_host);
         let optional = BTreeSet::from_iter(read.optional);
         for (other, _) in read.planned.depends_on.extract_if(.., |other, _| !names.contains(other)) {
             let why = if project.disabled.contains(&other) {

@@ -24,6 +24,7 @@ pub struct Project {
     /// The services that no active profile has.
     pub disabled: BTreeSet<String>,
     pub networks: Map,
+    pub volumes: Map,
 }
 
 /// Files that are merged, and that share a folder and variables.
@@ -96,10 +97,11 @@ fn load_source(source: Source, mut scope: Scope, depth: usize) -> Result<Project
     }
     for path in &source.files {
         let mut file = Fields::new(String::new(), read_file(path, &scope)?, &scope.inputs.report);
-        // What a service uses of the last three is refused there.
-        file.ignore(&["version", "name", "volumes", "secrets", "configs"]);
+        // What a service uses of the last two is refused there.
+        file.ignore(&["version", "name", "secrets", "configs"]);
         includes.extend(file.take("include").unwrap_or_default().into_list());
         merge(&mut project.networks, file.entries("networks"));
+        merge(&mut project.volumes, file.entries("volumes"));
         let written = file.entries("services");
         let mut services = Map::new();
         for name in written.keys() {
@@ -128,6 +130,7 @@ fn load_source(source: Source, mut scope: Scope, depth: usize) -> Result<Project
         project.disabled.extend(other.disabled);
         add_included("services", &mut project.services, other.services)?;
         add_included("networks", &mut project.networks, other.networks)?;
+        add_included("volumes", &mut project.volumes, other.volumes)?;
     }
     Ok(project)
 }

@@ -14,8 +14,9 @@ use crate::limits::{self, parse_number};
 use crate::long_form::is_url;
 use crate::networks::{Networks, parse_host_name, read_extra_hosts};
 use crate::paths::join;
+use crate::volumes::Volumes;
 use crate::yaml::Value;
-use crate::{unsupported, volumes, words};
+use crate::{unsupported, words};
 
 /// A server's shutdown waits for it.
 const LONGEST_STOP_GRACE: Duration = Duration::from_secs(120);
@@ -34,6 +35,7 @@ pub fn read(
     name: &str,
     mut service: Fields,
     networks: &mut Networks,
+    volumes: &mut Volumes,
     allow_host: bool,
 ) -> ReadService {
     let mut planned = PlannedService {
@@ -50,9 +52,9 @@ pub fn read(
         health_check: health_check(service.section("healthcheck")),
         stop_signal: service.parsed("stop_signal", |text| parse_signal(text).map(|_| text.into())),
         stop_grace_period: service.parsed("stop_grace_period", parse_stop_grace),
-        mounts: volumes::read(&mut service, allow_host),
         ..PlannedService::default()
     };
+    volumes.mount(&mut service, allow_host, &mut planned);
     image(&mut service, &mut planned);
     networks.attach(name, &mut service, &mut planned);
     read_extra_hosts(&mut service, allow_host, &mut planned);

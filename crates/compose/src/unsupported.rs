@@ -33,7 +33,7 @@ const WARNINGS: [(&[&str], &str); 7] = [
 const REFUSALS: [(&[&str], &str); 6] = [
     (&["devices", "device_cgroup_rules", "gpus"], "a sandbox gets no GPU or other device of the host"),
     (&["use_api_socket"], "it would open the host through its socket"),
-    (&["volumes_from"], "sandboxes share no volumes"),
+    (&["volumes_from"], "name the same volume in both services"),
     (&["secrets", "configs"], "it is not supported; use `environment`, or put the file in the image"),
     (&["dns", "dns_opt", "dns_search"], "a sandbox has Arenite's resolver; use `extra_hosts` or aliases"),
     (&["sysctls"], "a sandbox cannot change the kernel's settings"),

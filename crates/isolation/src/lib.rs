@@ -60,5 +60,7 @@ pub use own_images::OwnImages;
 pub use processes::Processes;
 pub use removal::remove_tree;
 pub use running::Running;
-pub use spec::{Access, Facts, FileChange, LaunchMode, Layout, Mount, Restore, Script, Spec};
+pub use spec::{
+    Access, Facts, FileChange, LaunchMode, Layout, Mount, Restore, Script, Spec, VolumeAccess, WritableVolume,
+};
 pub use unmounter::{HeldMounts, Unmounter};

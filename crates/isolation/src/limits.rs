@@ -70,6 +70,10 @@ impl DiskLimit {
         Self { bytes: Limit::Default(100 << 30), inodes: None }
     }
 
+    pub fn of_volume(size_bytes: u64) -> Self {
+        Self { bytes: Limit::Asked(size_bytes), inodes: None }
+    }
+
     /// With what has been asked for in place of what this has.
     pub fn with(self, bytes: Option<u64>, inodes: Option<u64>) -> Self {
         Self { bytes: bytes.map_or(self.bytes, Limit::Asked), inodes: inodes.or(self.inodes) }

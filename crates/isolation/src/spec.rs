@@ -25,6 +25,41 @@ pub enum Access {
     Write,
     /// As `Read`, but under a writable overlay: the changes go to the sandbox's own area, and the source stays as it is.
     Overlay,
+    /// The source is the path of an [`Area`] that other sandboxes may have too. Its files keep their owners' ids.
+    Volume(VolumeAccess),
+}
+
+impl Access {
+    pub(crate) fn is_writable(self) -> bool {
+        self == Self::Overlay || self.changes_source()
+    }
+
+    /// Whether the sandbox can change the source itself.
+    pub(crate) fn changes_source(self) -> bool {
+        matches!(self, Self::Write | Self::Volume(VolumeAccess { is_writable: true, .. }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeAccess {
+    pub size_bytes: u64,
+    pub is_writable: bool,
+    /// If the volume is empty, it first gets a copy of what the image has at the destination.
+    pub is_filled_from_image: bool,
+}
+
+impl VolumeAccess {
+    /// Where a sandbox has the volume if it exists only to read and write that volume's files.
+    pub const FOR_FILE_CALLS: &str = "/.arenite-volume";
+}
+
+/// A volume that a running sandbox can write to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WritableVolume {
+    pub area: Area,
+    pub destination: PathBuf,
+    pub size_bytes: u64,
+    pub enforcement: Enforcement,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,6 +153,22 @@ impl Spec {
                 self.backend.require(ability)?;
             }
         }
+        self.check_nothing_is_mounted_in_volumes()
+    }
+
+    /// Another sandbox could move such a mount's place, or put a link there.
+    fn check_nothing_is_mounted_in_volumes(&self) -> Result<(), Error> {
+        for (volume, _) in self.volumes() {
+            let is_inside = |mount: &&Mount| {
+                !std::ptr::eq(*mount, volume) && mount.destination.starts_with(&volume.destination)
+            };
+            if let Some(inner) = self.mounts.iter().find(is_inside) {
+                return Err(Error::refused(format!(
+                    "cannot mount a volume on {:?}, since something else is mounted on {:?}; choose another destination",
+                    volume.destination, inner.destination
+                )));
+            }
+        }
         Ok(())
     }
 
@@ -125,6 +176,13 @@ impl Spec {
     pub(crate) fn unique_name(&self) -> String {
         let folder = arenite_image::digest::of(self.images.as_os_str().as_encoded_bytes());
         format!("{}-{}", &folder[..8], self.id)
+    }
+
+    pub(crate) fn volumes(&self) -> impl Iterator<Item = (&Mount, VolumeAccess)> {
+        self.mounts.iter().filter_map(|mount| match mount.access {
+            Access::Volume(access) => Some((mount, access)),
+            _ => None,
+        })
     }
 
     pub(crate) fn is_tethered(&self) -> bool {
@@ -193,4 +251,6 @@ pub struct Facts {
     /// The folder in the cache from which it gets memory files.
     #[serde(default)]
     pub warm_group: Option<PathBuf>,
+    #[serde(default)]
+    pub writable_volumes: Vec<WritableVolume>,
 }

@@ -25,6 +25,7 @@ use crate::owner::{Creation, Owner};
 use crate::pool::{Shape, Spare};
 use crate::resources::{ResourceRequest, Target};
 use crate::sandbox::Sandbox;
+use crate::volume_request::VolumeRequest;
 
 #[derive(Default)]
 pub enum UserChoice {
@@ -64,6 +65,7 @@ pub struct CreateRequest {
     pub id_variables: Vec<String>,
     /// For the owner alone.
     pub resources: ResourceRequest,
+    pub volumes: Vec<VolumeRequest>,
     pub python: PythonOptions,
     /// By default all files, or as many as the data folder can keep.
     pub keep: Option<Keep>,
@@ -158,6 +160,7 @@ impl Node {
         for (name, value) in &request.env {
             check_variable(name.as_ref(), value.as_ref())?;
         }
+        let volumes = self.volumes().resolve(&request.volumes).await?;
         let Snapshot { mut image, settings: source, mut memory } = match request.image {
             Some(image) => self.whole_snapshot(image).await?,
             None => Snapshot::of_image(self.default_image(Some(backend)).await?),
@@ -226,6 +229,7 @@ impl Node {
             env: request.env,
             id_variables: request.id_variables,
             resources,
+            volumes,
             preload: request.python.preload,
             cold: request.python.cold,
             group: None,

@@ -17,6 +17,7 @@ use crate::server_lock::ServerLock;
 use crate::services::Services;
 use crate::tokens::Tokens;
 use crate::unanswered::{PendingAnswer, Unanswered};
+use crate::volume_files::FileSandboxes;
 
 /// What the server keeps in memory, beside its sandboxes.
 pub(crate) struct ServerState {
@@ -24,6 +25,7 @@ pub(crate) struct ServerState {
     pub pool: Arc<Pool>,
     pub tokens: Tokens,
     pub unanswered: Arc<Unanswered>,
+    pub volume_files: Arc<FileSandboxes>,
     pub workspaces: Mutex<BTreeMap<String, Arc<Workspace>>>,
     pub build_timeout: Duration,
 }

@@ -15,6 +15,7 @@ use crate::audit::Meters;
 use crate::defaults::ServerDefaults;
 use crate::registry::Registry;
 use crate::resources::{Provisioner, Target};
+use crate::volume_request::mount_of;
 
 pub struct Services {
     pub machine: Arc<Machine>,
@@ -60,7 +61,10 @@ impl Services {
     ) -> Result<SandboxSpec> {
         let backend = self.machine.choose_backend(Some(settings.backend))?;
         let target = Target { defaults: &self.defaults, image, backend };
-        let resources = self.provisioner.provide(&mut settings.resources, target).await?;
+        let mut resources = self.provisioner.provide(&mut settings.resources, target).await?;
+        resources
+            .volumes
+            .extend(settings.volumes.iter().map(|used| mount_of(used, self.machine.data.path())));
         Ok(SandboxSpec {
             image: image.cloned(),
             user: Some(settings.user.clone()),

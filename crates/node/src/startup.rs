@@ -139,6 +139,7 @@ impl Node {
             pool,
             tokens: Tokens::default(),
             unanswered: block_in_place(|| Unanswered::recover(services.clone())),
+            volume_files: Arc::default(),
             workspaces: Mutex::default(),
             build_timeout: config.build_timeout,
         };
@@ -149,6 +150,7 @@ impl Node {
         for token in node.services.catalog.tokens().await? {
             node.server.tokens.insert(token);
         }
+        node.recover_volumes().await?;
         Ok((node, facts))
     }
 
@@ -218,6 +220,7 @@ impl Node {
             );
         }
         self.server.pool.drain(&self.services).await;
+        self.server.volume_files.end_all().await;
         let mut progress = tokio::time::interval_at(Instant::now() + PROGRESS_EVERY, PROGRESS_EVERY);
         while !endings.is_empty() {
             tokio::select! {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use arenite_common::{Error, ErrorKind, Result, plain};
-use arenite_isolation::{Access, Mount};
+use arenite_isolation::{Access, Mount, VolumeAccess};
 
 /// Reads `SRC:DST[:rw]`, without looking at the source.
 pub fn parse(text: &OsStr) -> Result<Mount> {
@@ -34,19 +34,25 @@ fn is_below_root(path: &Path) -> bool {
         && !path.as_os_str().as_bytes().contains(&0)
 }
 
-/// Checks a mount that someone has asked for, and follows the links in its source.
-pub fn resolve(Mount { source, destination, access }: Mount) -> Result<Mount> {
-    if !is_below_root(&destination) {
+pub fn check_destination(destination: &Path) -> Result<()> {
+    if !is_below_root(destination) {
         return Err(Error::invalid(format!(
             "cannot mount on {destination:?}; choose an absolute path below /, without `..`"
         )));
     }
-    if destination.starts_with("/proc") || destination.starts_with("/sys") || destination == Path::new("/dev")
-    {
+    let is_reserved =
+        ["/proc", "/sys", VolumeAccess::FOR_FILE_CALLS].iter().any(|top| destination.starts_with(top));
+    if is_reserved || destination == Path::new("/dev") {
         return Err(Error::invalid(format!(
             "cannot mount on {destination:?}, which the sandbox needs; choose another destination"
         )));
     }
+    Ok(())
+}
+
+/// Checks a mount that someone has asked for, and follows the links in its source.
+pub fn resolve(Mount { source, destination, access }: Mount) -> Result<Mount> {
+    check_destination(&destination)?;
     match source.canonicalize() {
         Ok(source) => Ok(Mount { source, destination, access }),
         Err(cause) => Err(Error::invalid(format!(

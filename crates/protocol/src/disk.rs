@@ -1,4 +1,4 @@
-//! What the host tells the agent about a sandbox's two disk areas.
+//! What the host tells the agent about a sandbox's two disk areas, and its volumes.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,6 +14,14 @@ pub struct DiskAreas {
     pub home_is_full: bool,
     /// No new command may write to a full area, even if it can then write nowhere.
     pub strict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum VolumeState {
+    HasRoom,
+    Full,
+    /// No new command may write to it, even if it can then write nowhere.
+    StrictlyFull,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

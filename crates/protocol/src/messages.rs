@@ -9,7 +9,7 @@ use serde_bytes::ByteBuf;
 use crate::{
     Account, Change, ColdStart, CommandFilter, CommandInfo, CommandSpec, DiskAreas, DiskKill, Event,
     FileInfo, HeldContext, Ids, PythonStart, SaveContext, Scope, SocketAddress, Stream, Survey, TerminalSize,
-    TreePart, Usage,
+    TreePart, Usage, VolumeState,
 };
 
 pub const VERSION: u32 = 1;
@@ -127,6 +127,18 @@ pub enum Request {
     /// Is answered with `Done` when a connection has come to that listener, and then carries its raw bytes.
     Accept {
         listener: i32,
+    },
+    /// As `Files`, with this folder as `/`. No path or link leads out of it, and owners are given as numbers.
+    FilesWithin {
+        folder: PathBuf,
+        user: Ids,
+        as_root: bool,
+    },
+    /// As `DiskAreas`, for the volume that is mounted at `path`.
+    Volume {
+        path: PathBuf,
+        state: VolumeState,
+        kill: DiskKill,
     },
 }
 

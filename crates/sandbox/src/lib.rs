@@ -25,6 +25,7 @@ mod resources;
 pub mod scratch;
 mod snapshot;
 mod spec;
+mod volume;
 pub mod warm;
 pub mod worker;
 
@@ -41,12 +42,12 @@ pub mod network {
 }
 
 pub use arenite_isolation::{
-    Ability, Access, Backend, DiskLimit, Facts, Limit, Limits, Mount, Support, Unenforced,
-    make_room_for_cgroups,
+    Ability, Access, Backend, DiskLimit, Enforcement, Facts, Limit, Limits, Mount, Support, Unenforced,
+    VolumeAccess, make_room_for_cgroups,
 };
 pub use arenite_protocol::{
     Account, CHUNK, Change, ChangeKind, CommandFilter, CommandInfo, Ending, Event, FileInfo, FileKind,
-    FileTime, Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
+    FileTime, Ids, Outcome, Scope, StartStep, Stdio, Stream, TerminalSize, Usage, WriteOptions,
 };
 pub use arenite_protocol::{SocketAddress, TreeEntry, TreePart};
 pub use backends::Backends;
@@ -68,5 +69,6 @@ pub use resources::{HostResources, ProjectOverlay, Python};
 pub use scratch::Scratch;
 pub use snapshot::{NEEDS_OVERLAY, PendingSnapshot};
 pub use spec::{Mode, Place, SandboxSpec};
+pub use volume::{VolumeFolder, VolumeLock};
 pub use warm::options::PythonOptions;
 pub use warm::starts::WarmStarts;

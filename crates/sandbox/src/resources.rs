@@ -1,4 +1,4 @@
-//! What of the host a sandbox is given: a Python, packages, folders and a project.
+//! What of the host a sandbox is given: a Python, packages, folders, volumes and a project.
 
 use std::path::{Path, PathBuf};
 
@@ -32,6 +32,8 @@ pub struct HostResources {
     /// A folder of installed Python packages.
     pub packages: Option<PathBuf>,
     pub mounts: Vec<Mount>,
+    /// Each is from [`crate::VolumeFolder::mount`].
+    pub volumes: Vec<Mount>,
     pub project: Option<ProjectOverlay>,
 }
 
@@ -56,6 +58,7 @@ impl HostResources {
             });
         }
         mounts.extend_from_slice(&self.mounts);
+        mounts.extend_from_slice(&self.volumes);
         mounts
     }
 

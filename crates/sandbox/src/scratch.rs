@@ -11,6 +11,7 @@ use std::sync::Once;
 use arenite_common::{Context, DataDir, Result, SCRATCH};
 
 use crate::folders::Folders;
+use crate::volume::VolumeFolder;
 
 /// In the folder of a one-shot sandbox: the file that keeps its image's layers.
 pub const PIN: &str = "image.json";
@@ -87,6 +88,9 @@ pub fn sweep(data: &Path) {
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     for folders in Folders::all_in(path) {
         folders.remove()?;
+    }
+    for volume in VolumeFolder::all_in(path) {
+        volume.remove()?;
     }
     arenite_isolation::clean(path)
 }

@@ -85,7 +85,7 @@ impl Caller {
 }
 
 /// Empty if there is none.
-fn bearer_token(headers: &HeaderMap) -> &str {
+pub fn bearer_token(headers: &HeaderMap) -> &str {
     match request::header(headers, "authorization").split_once(' ') {
         Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => secret.trim(),
         _ => "",

@@ -5,11 +5,53 @@ use arenite_api::{
     self as api, CommandResult, CommandStatus, ImageDetails, LayerStage, NetworkPolicy, OutputStream, Refused,
 };
 use arenite_builder::images::{Image, Progress, Stage};
+use arenite_catalog::VolumeUse;
 use arenite_common::Result;
+use arenite_node::{VolumeDetails, VolumeRequest};
 use arenite_sandbox::network::{Policy, Refusal, Rule};
-use arenite_sandbox::{FileTime, Status, Stream, Verdict};
+use arenite_sandbox::{Enforcement, FileTime, Status, Stream, Verdict};
 
 use crate::request::invalid;
+
+pub fn volume_to_api(
+    VolumeDetails { volume, enforcement, used_bytes, sandboxes }: VolumeDetails,
+) -> api::Volume {
+    let enforcement = enforcement.map(|enforcement| match enforcement {
+        Enforcement::ProjectQuota => "project_quota",
+        Enforcement::QuotaGroup => "quota_group",
+        Enforcement::LoopImage => "loop_image",
+        Enforcement::Watched => "watched",
+    });
+    api::Volume {
+        name: volume.name,
+        id: volume.id,
+        size_bytes: volume.size_bytes,
+        used_bytes,
+        enforcement: enforcement.map(Into::into),
+        user: format!("{}:{}", volume.owner.0, volume.owner.1),
+        group: volume.group,
+        sandboxes,
+        create_time: write_time(volume.created),
+    }
+}
+
+pub fn volume_use_to_api(used: &VolumeUse) -> api::VolumeMount {
+    api::VolumeMount {
+        name: used.name.clone(),
+        destination: used.destination.display().to_string(),
+        read_only: used.is_read_only,
+        fill_from_image: used.is_filled_from_image,
+    }
+}
+
+pub fn volume_request_from_api(mount: &api::VolumeMount) -> VolumeRequest {
+    VolumeRequest {
+        name: mount.name.clone(),
+        destination: mount.destination.clone(),
+        is_read_only: mount.read_only,
+        is_filled_from_image: mount.fill_from_image,
+    }
+}
 
 pub fn image_to_api(image: Image) -> ImageDetails {
     ImageDetails {

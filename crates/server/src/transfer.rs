@@ -88,7 +88,7 @@ pub async fn fill(files: &mut Files, content: impl Stream<Item = Result<Bytes>>)
 }
 
 /// All of the open file, which says that it has `size` bytes, and its true length.
-pub async fn whole(mut files: Files, session: Session, size: u64) -> Result<(u64, Body)> {
+pub async fn whole(mut files: Files, session: impl Send + 'static, size: u64) -> Result<(u64, Body)> {
     if !NOMINAL_SIZES.contains(&size) {
         return Ok((size, part(files, session, 0, size).await?));
     }
@@ -99,9 +99,9 @@ pub async fn whole(mut files: Files, session: Session, size: u64) -> Result<(u64
 }
 
 /// If the file shrinks meanwhile, the body falls short of its stated length, which the client sees.
-pub async fn part(mut files: Files, session: Session, offset: u64, len: u64) -> Result<Body> {
+pub async fn part<S: Send + 'static>(mut files: Files, session: S, offset: u64, len: u64) -> Result<Body> {
     files.read(offset, len).await?;
-    let next = async |(mut files, session): (Files, Session)| {
+    let next = async |(mut files, session): (Files, S)| {
         files.next_chunk().await.map(|chunk| Some((chunk?, (files, session))))
     };
     Ok(Body::from_stream(stream::try_unfold((files, session), next)))

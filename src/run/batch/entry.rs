@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use arenite_common::python_json;
+use arenite_node::VolumeRequest;
 use arenite_project::oneshot::{DiffTarget, Job, Source};
 use arenite_sandbox::check_variable;
 use base64::Engine;
@@ -170,13 +171,19 @@ impl Entry {
             let options: Vec<_> =
                 parser.get_arguments().map(|it| settings::name(it).replace('-', "_")).collect();
             return Err(format!(
-                "a job has no such field, only id, code, command, args, stdin, files, env, from, diff, {} and meta; put your own under meta",
+                "a job has no such field, only id, code, command, args, stdin, files, env, from, volumes, diff, {} and meta; put your own under meta",
                 options.join(", ")
             ));
         };
         let matches = settings::parse(&parser, option, &scalar(value)?)?;
         self.options.update_from_arg_matches(&matches).map_err(|error| error.to_string())
     }
+}
+
+/// Each is written as for `--volume`.
+pub fn volumes(value: Value) -> Result<Vec<VolumeRequest>, String> {
+    let texts = if value.is_string() { vec![scalar(value)?] } else { words(value)? };
+    texts.iter().map(|text| VolumeRequest::parse(text).map_err(|error| error.message)).collect()
 }
 
 fn command(value: Value) -> Result<Vec<String>, String> {

@@ -17,6 +17,7 @@ use crate::run::job::{LaunchedJob, RunOptions};
 use crate::run::options::Options;
 use crate::run::packages::add_packages;
 use crate::run::snapshot;
+use crate::volume_mounts::local_mounts;
 
 #[derive(Serialize)]
 struct Labelled<'a> {
@@ -69,6 +70,13 @@ impl<'a> Runner<'a> {
             }
             None => self.template.clone(),
         };
+        if let Some(volumes) = fields.remove("volumes") {
+            let requests = entry::volumes(volumes).map_err(|fix| anyhow!("invalid volumes: {fix}"))?;
+            let own = local_mounts(&requests, self.data)?;
+            let volumes = &mut job.sandbox.resources.volumes;
+            volumes.retain(|usual| own.iter().all(|mount| mount.destination != usual.destination));
+            volumes.extend(own);
+        }
         let run_options = entry::apply(fields, &mut job, self.options.per_job).map_err(|why| anyhow!(why))?;
         if let Some(source) = &job.source {
             lacks_packages |= source.metadata()? != Default::default();

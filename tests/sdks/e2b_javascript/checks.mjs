@@ -7,10 +7,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { Sandbox as Interpreter } from "@e2b/code-interpreter";
 import * as e2b from "e2b";
-import { Sandbox, Template } from "e2b";
+import { Sandbox, Template, Volume } from "e2b";
 
 const { ARENITE_URL, E2B_API_URL, E2B_SANDBOX_URL } = process.env;
 assert(ARENITE_URL && E2B_API_URL === ARENITE_URL && E2B_SANDBOX_URL === ARENITE_URL);
+assert(process.env.E2B_VOLUME_API_URL === ARENITE_URL);
 
 const HOME = "/home/user";
 const PATIENCE = 60_000;
@@ -282,4 +283,33 @@ test("a context has a state of its own until it is restarted or removed", async 
   assert.equal((await sbx.runCode("os", { context })).error.name, "NameError");
   await sbx.removeCodeContext(context);
   assert(!(await ids()).includes(context.id));
+});
+
+test("a volume is made, filled, mounted and destroyed", async () => {
+  const { volumeId } = await Volume.create("from-node");
+  assert.deepEqual(await Volume.list(), [{ volumeId, name: "from-node" }]);
+  assert.equal((await Volume.getInfo(volumeId)).name, "from-node");
+  const volume = await Volume.connect(volumeId);
+  assert.equal((await volume.makeDir("/a/b", { force: true, mode: 0o750 })).mode, 0o750);
+  const { path, size, uid, mtime } = await volume.writeFile("/a/text", "é");
+  assert.deepEqual([path, size, uid, Math.abs(mtime - Date.now()) < PATIENCE], ["/a/text", 2, 1000, true]);
+  await volume.writeFile("/a/streamed", new Blob(["xyz"]).stream());
+  await volume.writeFile("/a/empty", new ArrayBuffer(0));
+  await assert.rejects(volume.writeFile("/a/text", "", { force: false }), e2b.VolumeError);
+  assert.equal((await volume.updateMetadata("/a/text", { mode: 0o600 })).mode, 0o600);
+  const names = (await volume.list("/", { depth: 2 })).map((entry) => entry.name);
+  assert.deepEqual(names, ["a", "b", "empty", "streamed", "text"]);
+
+  const sbx = await Sandbox.create({ volumeMounts: { "/mnt/data": volume } });
+  assert.equal(await output(sbx, "cd /mnt/data/a; cat streamed; echo >> text"), "xyz");
+  assert.deepEqual((await sbx.getInfo()).volumeMounts, [{ name: "from-node", path: "/mnt/data" }]);
+  await sbx.kill();
+  assert.deepEqual([await volume.readFile("/a/text"), await volume.readFile("/a/empty")], ["é\n", ""]);
+  assert.deepEqual([...(await volume.readFile("/a/streamed", { format: "bytes" }))], [120, 121, 122]);
+  assert.equal(await (await volume.readFile("/a/streamed", { format: "blob" })).text(), "xyz");
+  assert.equal(await new Response(await volume.readFile("/a/streamed", { format: "stream" })).text(), "xyz");
+  await volume.remove("/a");
+  assert.equal(await volume.exists("/a"), false);
+  await assert.rejects(volume.readFile("/a/text"), e2b.NotFoundError);
+  assert.deepEqual([await Volume.destroy(volumeId), await Volume.destroy(volumeId)], [true, false]);
 });

@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 use arenite_protocol::DiskAreas;
 use arenite_sys::mount_table;
 
+/// Without links, if it exists.
+pub fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
 /// Folders, each with whether it is full. The deepest one above a path decides for it.
 pub struct FullPaths(Vec<(PathBuf, bool)>);
 
 impl FullPaths {
     pub fn read(areas: &DiskAreas) -> Self {
-        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let root = real(&areas.root);
         let home = real(&areas.home);
         let mut folders = vec![("/dev".into(), false), ("/proc".into(), false)];
@@ -29,6 +33,10 @@ impl FullPaths {
         folders.retain(|(folder, _)| *folder != root && *folder != home);
         folders.extend([(root, areas.root_is_full), (home, areas.home_is_full)]);
         Self(folders)
+    }
+
+    pub fn of_volumes<'a>(mount_points: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        Self(mount_points.into_iter().map(|path| (real(path), true)).collect())
     }
 
     /// `path` must have no links in it.

@@ -45,12 +45,17 @@ impl<'a> RoomCheck<'a> {
     }
 
     fn is_full(&self, path: &Path) -> bool {
-        match self.disk.latest() {
+        let (full, volumes) = self.disk.latest();
+        let lies_in = |paths: FullPaths| {
+            let existing = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+            existing.is_some_and(|existing| paths.is_full(&existing))
+        };
+        if !volumes.is_empty() && lies_in(FullPaths::of_volumes(volumes.keys())) {
+            return true;
+        }
+        match full {
             Full::Nothing => false,
-            Full::Areas(areas) => {
-                let existing = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
-                existing.is_some_and(|existing| FullPaths::read(&areas).is_full(&existing))
-            }
+            Full::Areas(areas) => lies_in(FullPaths::read(&areas)),
             Full::Everything => true,
         }
     }

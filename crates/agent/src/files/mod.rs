@@ -33,7 +33,20 @@ use crate::accounts;
 use crate::connection::Connection;
 use crate::disk::uploads::RoomCheck;
 
-pub fn serve(connection: &Connection, entered: io::Result<()>, mut room: RoomCheck<'_>) -> io::Result<()> {
+/// Makes `folder` the root of this process, so that no path or link leads out of it.
+pub fn confine_to(folder: &Path) -> io::Result<()> {
+    staging::keep_descriptor_list()?;
+    rustix::process::chroot(folder)?;
+    Ok(rustix::process::chdir("/")?)
+}
+
+/// Without `has_accounts`, `/etc/passwd` is not the sandbox's, and is not read.
+pub fn serve(
+    connection: &Connection,
+    entered: io::Result<()>,
+    mut room: RoomCheck<'_>,
+    has_accounts: bool,
+) -> io::Result<()> {
     let (host, early) = connection.blocking()?;
     if let Err(error) = entered {
         return frame::send(host, &Reply::Refused(error.into()));
@@ -48,6 +61,9 @@ pub fn serve(connection: &Connection, entered: io::Result<()>, mut room: RoomChe
         opened: None,
         watch: None,
     };
+    if !has_accounts {
+        worker.describer.forget_names();
+    }
     loop {
         // Requests that came with the opening are no longer on the socket, so do not wait there for them.
         if requests.get_ref().0.is_empty()

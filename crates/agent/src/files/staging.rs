@@ -6,15 +6,26 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use arenite_protocol::CHUNK;
-use rustix::fs::{AtFlags, CWD, MemfdFlags, OFlags};
+use rustix::fs::{AtFlags, CWD, MemfdFlags, Mode, OFlags};
 
 const UPLOAD_PREFIX: &str = ".upload-";
 const RANDOM_DIGITS: usize = 16;
+
+const DESCRIPTOR_LIST: &str = "/proc/self/fd";
+static KEPT_DESCRIPTOR_LIST: OnceLock<OwnedFd> = OnceLock::new();
+
+/// For a process that is about to lose sight of `/proc`, through which a file with no name gets one.
+pub fn keep_descriptor_list() -> io::Result<()> {
+    let list = rustix::fs::open(DESCRIPTOR_LIST, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    KEPT_DESCRIPTOR_LIST.get_or_init(|| list);
+    Ok(())
+}
 
 /// An unused name in the folder of `path`.
 pub fn random_name_beside(path: &Path, prefix: &str) -> io::Result<PathBuf> {
@@ -68,8 +79,12 @@ impl Staged {
     }
 
     pub fn link(&self, name: &Path) -> io::Result<()> {
-        let nameless = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        Ok(rustix::fs::linkat(CWD, nameless, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        let (number, follow) = (self.file.as_raw_fd(), AtFlags::SYMLINK_FOLLOW);
+        let linked = match KEPT_DESCRIPTOR_LIST.get() {
+            Some(list) => rustix::fs::linkat(list, number.to_string(), CWD, name, follow),
+            None => rustix::fs::linkat(CWD, format!("{DESCRIPTOR_LIST}/{number}"), CWD, name, follow),
+        };
+        Ok(linked?)
     }
 
     /// The content, in a file that has a temporary name beside `destination`.

@@ -71,6 +71,11 @@ impl<'a> PlanInputs<'a> {
         let mut sources = Vec::new();
         let mut overlays = 0;
         for mount in &spec.mounts {
+            if matches!(mount.access, Access::Volume(_)) {
+                // It may be a loop image, and its owner decides nothing.
+                sources.push(MountSource { mount, uid: 0, gid: 0, mode: 0, overlaid: None });
+                continue;
+            }
             let found = mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
             privileged_files::check(mount)?;
             let mut overlaid = None;

@@ -6,6 +6,7 @@
 
 mod child;
 mod diagnosis;
+mod fill;
 mod host_overlay;
 mod inputs;
 mod mask;
@@ -14,6 +15,7 @@ mod plan;
 mod rootfs;
 pub mod step;
 mod step_mounts;
+mod volumes;
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -32,12 +34,12 @@ pub use self::plan::Plan;
 use self::rootfs::Rootfs;
 use crate::boot::{BOOT_TIMEOUT, BootChannel, BootFailure, During};
 use crate::cgroup::Cgroups;
-use crate::disk::Disks;
+use crate::disk::{Disks, PreparedVolume};
 use crate::error::{Context, Error};
 use crate::folder::Record;
 use crate::ids::{self, HostIds};
 use crate::seccomp::{Confinement, Policy};
-use crate::{Ability, Facts, Launched, Limits, Mount, Spec, Support, cores};
+use crate::{Ability, Access, Facts, Launched, Limits, Mount, Spec, Support, cores};
 
 /// The exit code of a launcher that cannot go on. It is that of any failure of Arenite's own.
 const FAILED: u8 = 125;
@@ -196,6 +198,7 @@ pub fn launch<T: Init>(spec: &Spec, init: &T) -> Result<Launched, Error> {
         sudo: spec.sudo,
         unenforced: cgroups.unenforced(),
         warm_group: None,
+        writable_volumes: PreparedVolume::writable(&disks.volumes),
     };
     Ok(Launched { pid, tether, facts })
 }
@@ -250,6 +253,7 @@ fn check_one_id_is_enough(spec: &Spec) -> Result<(), Error> {
 
 fn plan(inputs: &PlanInputs<'_>, init: &impl Init) -> Plan {
     let mut plan = Plan::with_rootfs(inputs);
+    volumes::stage(&mut plan, inputs);
     init.add_steps(inputs, &mut plan);
     plan.user_folders(inputs);
     plan.script(inputs);
@@ -258,6 +262,9 @@ fn plan(inputs: &PlanInputs<'_>, init: &impl Init) -> Plan {
         let at = init.mount_point(number, source.mount);
         match &source.overlaid {
             Some(overlaid) => host_overlay::add_steps(&mut plan, inputs, source, overlaid, at),
+            None if matches!(source.mount.access, Access::Volume(_)) => {
+                volumes::mount(&mut plan, inputs, source.mount, at)
+            }
             None => plan.host_folder(inputs, source, at),
         }
     }

@@ -17,8 +17,8 @@ use rustix::mount::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::mask;
 use super::step::{OwnedFolder, PERSISTENT, PLAIN, ROOT, Step, staged};
+use super::{fill, mask};
 use crate::boot::{BootFailure, During};
 use crate::disk::MOUNT_OPTIONS;
 use crate::{MemoryFile, Script};
@@ -90,6 +90,9 @@ impl Builder<'_> {
             Step::Remove(path) => fs::remove_dir_all(path).or(Ok(())),
             Step::Disk { device, at } => mount_disk(device, at),
             Step::Mask { layer, lower, files } => mask::make(layer, lower, files),
+            // Without its errno, as below.
+            Step::FillVolume { from, to, most_bytes } => fill_volume(from, to, *most_bytes)
+                .map_err(|cause| io::Error::other(arenite_common::plain(&cause))),
             Step::Chown(path, (uid, gid)) => std::os::unix::fs::lchown(path, Some(*uid), Some(*gid)),
             Step::Copy { from, to, owner } => copy_tree(from, to, *owner),
             Step::Mount { kind, at, flags, options } => mount_new(kind, at, *flags, options),
@@ -132,6 +135,7 @@ impl Builder<'_> {
                 }
                 Step::Append(path, _) => format!("add a line to {path:?}"),
                 Step::Script(Script { path, .. }, _) => format!("write {path:?}"),
+                Step::FillVolume { from, .. } => format!("copy the image's {from:?} into its volume"),
                 Step::Mask { .. } => "hide the project's secrets".into(),
                 Step::PublicFile(path, _) => format!("write {path:?}"),
                 Step::Stage(_) => "mount a staging folder".into(),
@@ -201,6 +205,13 @@ fn clone_tree_within(within: &Path, path: &Path) -> io::Result<OwnedFd> {
     let itself =
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
     Ok(mount::open_tree(source, "", itself)?)
+}
+
+fn fill_volume(from: &Path, to: &Path, most_bytes: u64) -> io::Result<()> {
+    match RootedPaths::new(ROOT, ResolveFlags::empty())?.open(from, OFlags::DIRECTORY) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(()),
+        source => fill::fill_if_empty(source?.into(), fs::File::open(to)?, most_bytes),
+    }
 }
 
 fn write_memory_file(path: &Path, MemoryFile { content, owner, mode }: &MemoryFile) -> io::Result<()> {

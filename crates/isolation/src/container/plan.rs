@@ -386,6 +386,7 @@ mod tests {
                     device: None,
                 },
                 home: None,
+                volumes: Vec::new(),
             },
             agent: "/d/images/agent".into(),
             user: &arenite_image::accounts::ROOT.into(),

@@ -60,6 +60,12 @@ pub enum Step {
         lower: PathBuf,
         files: Vec<(PathBuf, Option<Vec<u8>>)>,
     },
+    /// If the staged volume `to` is empty, copies into it the folder that the sandbox has at `from`.
+    FillVolume {
+        from: PathBuf,
+        to: PathBuf,
+        most_bytes: u64,
+    },
     /// Sets the owner of a folder of ours.
     Chown(PathBuf, (u32, u32)),
     Copy {

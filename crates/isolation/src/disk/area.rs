@@ -41,6 +41,9 @@ impl Area {
     /// The overlays' own folders, which no sandbox sees.
     pub const WORK_FOLDERS: [&str; 3] = ["root.work", "usr.work", "drafts.work"];
 
+    /// The name of every volume's area. Its loop image has the files at the top, since Docker can mount no less.
+    pub const VOLUME: &str = "volume";
+
     /// For all but the home, of the sandbox in `folder`.
     pub fn within(folder: &Path) -> Self {
         Self(folder.join("disk"))
@@ -67,7 +70,10 @@ impl Area {
     /// Opens the area's top, whether or not its sandbox runs.
     pub fn open(&self) -> io::Result<OwnedFd> {
         match File::open(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => loop_image::open(&self.image()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let top = if self.0.ends_with(Self::VOLUME) { "." } else { loop_image::IN_IMAGE };
+                loop_image::open(&self.image(), top)
+            }
             folder => folder.map(Into::into),
         }
     }

@@ -158,9 +158,9 @@ fn existing_device(file: &fs::Metadata) -> Option<Device> {
     })
 }
 
-pub fn open(image: &Path) -> io::Result<OwnedFd> {
+pub fn open(image: &Path, folder: &str) -> io::Result<OwnedFd> {
     let top = mount(&attach(image)?)?;
-    Ok(rustix::fs::openat(top, IN_IMAGE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(rustix::fs::openat(top, folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 /// The mount is in no namespace, and goes with the descriptor.

@@ -4,6 +4,7 @@ mod area;
 mod loop_image;
 mod quota;
 mod resize;
+mod volume;
 
 use std::os::fd::OwnedFd;
 use std::{fs, io};
@@ -12,6 +13,7 @@ pub use self::area::{Area, Enforcement};
 use self::loop_image::Device;
 pub use self::loop_image::{IN_IMAGE, MOUNT_OPTIONS};
 pub use self::quota::lift as lift_quota;
+pub(crate) use self::volume::PreparedVolume;
 use crate::error::{Context, Error};
 use crate::seccomp::Preallocation;
 use crate::{Ability, Backend, DiskLimit, LaunchMode, Spec};
@@ -27,6 +29,7 @@ pub(crate) struct PreparedArea {
 pub(crate) struct Disks {
     pub rootfs: PreparedArea,
     pub home: Option<PreparedArea>,
+    pub volumes: Vec<PreparedVolume>,
 }
 
 impl Disks {
@@ -40,18 +43,24 @@ impl Disks {
             LaunchMode::Detached { home: Some(home) } => Some(prepare(home.clone(), spec.limits.home_disk)?),
             _ => None,
         };
-        Ok(Self { rootfs, home })
+        Ok(Self { rootfs, home, volumes: PreparedVolume::all_of(spec)? })
     }
 
     /// A quota holds a sandbox to its limit, but not out of the reserve, so only loop images need no pacing.
     /// Space that is allocated in those takes nothing from the machine's disk until it is written.
     pub fn preallocation(&self, spec: &Spec) -> Preallocation {
-        if self.home.iter().chain([&self.rootfs]).all(|area| area.enforcement == Enforcement::LoopImage) {
+        let volumes = PreparedVolume::writable(&self.volumes);
+        let of_areas = self.home.iter().chain([&self.rootfs]).map(|area| area.enforcement);
+        let mut enforcements = of_areas.chain(volumes.iter().map(|volume| volume.enforcement));
+        if enforcements.all(|enforcement| enforcement == Enforcement::LoopImage) {
             return Preallocation::Allowed;
         }
         let mut disk_bytes = spec.limits.disk.bytes.value();
         if self.home.is_some() {
             disk_bytes = disk_bytes.max(spec.limits.home_disk.bytes.value());
+        }
+        for volume in &volumes {
+            disk_bytes = disk_bytes.max(volume.size_bytes);
         }
         // No limit covers a mounted folder.
         if spec.has_writable_mount() {

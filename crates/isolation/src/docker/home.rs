@@ -1,4 +1,4 @@
-//! A home in the data folder whose files, made in a container, may be anyone's.
+//! A home or a volume in the data folder whose files, made in a container, may be anyone's.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -29,7 +29,7 @@ pub fn engine_of(home: &Area) -> io::Result<Option<(PathBuf, PathBuf)>> {
 /// Makes the folder. Returns whether no container has had it yet.
 pub fn prepare(home: &Area, client: &Client, images: &std::path::Path) -> io::Result<bool> {
     fs::create_dir_all(&home.0)?;
-    fs::write(marker_file(home), serde_json::to_vec(&(&client.socket, images))?)?;
+    mark(home, client, images)?;
     let import = home.pending_import();
     if import.join(MOUNTS_ARCHIVE).exists() {
         Mounted::home(client, home, images)?.load(&import)?;
@@ -41,6 +41,16 @@ pub fn prepare(home: &Area, client: &Client, images: &std::path::Path) -> io::Re
     }
     crate::remove_tree(&import)?;
     Ok(fs::read_dir(&home.0).is_ok_and(|mut entries| entries.next().is_none()))
+}
+
+/// Notes that a container has had the folder, for [`remove`].
+pub fn mark(home: &Area, client: &Client, images: &std::path::Path) -> io::Result<()> {
+    let text = serde_json::to_vec(&(&client.socket, images))?;
+    // Many launches may share a volume, and one that dies must not leave the file empty.
+    if fs::read(marker_file(home)).is_ok_and(|found| found == text) {
+        return Ok(());
+    }
+    fs::write(marker_file(home), text)
 }
 
 /// Removes a home that containers have had. What we may not remove, one more container does.

@@ -38,6 +38,7 @@ use self::info::Info;
 use crate::agent_process::AgentProcess;
 use crate::boot::{BOOT_TIMEOUT, BootFailure, ExternalAgent, Tether};
 use crate::cgroup::{self, Cgroups, Version};
+use crate::disk::PreparedVolume;
 use crate::driver::Driver;
 use crate::error::{Context, Error};
 use crate::executable::{self, AGENT_INSIDE};
@@ -102,6 +103,14 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
     let record = Record::begin(&spec.folder, &Cgroups::default())?;
     let cores = cores::choose(spec);
     let (image, user_setup, mut mounts) = image_and_mounts(&client, spec, cores.as_deref())?;
+    // Their loop devices stay attached until the engine has mounted them.
+    let volumes = PreparedVolume::all_of(spec)?;
+    for volume in &volumes {
+        if volume.device.is_none() {
+            home::mark(&Area(volume.mount.source.clone()), &client, &spec.images).step("mark a volume")?;
+        }
+        mounts.push(settings::volume(volume)?);
+    }
     // By a link and a volume, an image can have a file of its own at any path that it can foresee.
     let agent = format!("{AGENT_INSIDE}-{}", arenite_image::random_name());
     mounts.push(settings::bind(
@@ -160,6 +169,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         sudo: spec.sudo,
         unenforced: Unenforced { disk: true, ..enforced.unenforced() },
         warm_group: None,
+        writable_volumes: PreparedVolume::writable(&volumes),
     };
     Ok(Launched { pid, tether, facts })
 }
@@ -319,7 +329,7 @@ fn image_and_mounts(
             settings::bind(&home.0, at, true)?
         });
     }
-    for mount in &spec.mounts {
+    for mount in spec.mounts.iter().filter(|mount| !matches!(mount.access, Access::Volume(_))) {
         mount.source.metadata().step(format_args!("mount {}", mount.source.display()))?;
         privileged_files::check(mount)?;
         mounts.extend(settings::tree(

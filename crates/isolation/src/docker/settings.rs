@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::boot::{ExternalAgent, capabilities};
 use crate::cgroup::Enforced;
-use crate::{Error, Limits, Spec};
+use crate::disk::{MOUNT_OPTIONS, PreparedVolume};
+use crate::{Error, Limits, Mount, Spec, VolumeAccess};
 
 pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
 
@@ -37,6 +38,23 @@ pub fn bind(source: &Path, target: &Path, writable: bool) -> Result<Value, Error
 pub fn seeded(source: &Path, target: &Path) -> Result<Value, Error> {
     let driver = json!({"Name": "local", "Options": {"type": "none", "o": "bind", "device": text(source)?}});
     Ok(json!({"Type": "volume", "Target": text(target)?, "VolumeOptions": {"DriverConfig": driver}}))
+}
+
+pub fn volume(volume: &PreparedVolume) -> Result<Value, Error> {
+    let (Mount { source, destination, .. }, access) = (&volume.mount, volume.access);
+    let mut mount = match &volume.device {
+        Some(device) => {
+            let flags = format!("nosuid,nodev,{MOUNT_OPTIONS}");
+            let options = json!({"type": "ext4", "o": flags, "device": text(&device.path)?});
+            let driver = json!({"Name": "local", "Options": options});
+            let options = json!({"NoCopy": !access.is_filled_from_image, "DriverConfig": driver});
+            json!({"Type": "volume", "Target": text(destination)?, "VolumeOptions": options})
+        }
+        None if access.is_filled_from_image => seeded(source, destination)?,
+        None => return bind(source, destination, access.is_writable),
+    };
+    mount["ReadOnly"] = (!access.is_writable).into();
+    Ok(mount)
 }
 
 /// As [`bind`], with each of the `points` that lies below `source`.
@@ -96,6 +114,10 @@ pub fn sandbox(
     // The agent takes capabilities away from commands, and makes the route and the sockets of the capture.
     let mut capabilities = ROOT_CAPABILITIES | CapabilitySet::SETPCAP;
     capabilities.set(CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW, spec.online);
+    // And it confines its file workers to such a volume.
+    let serves_volume =
+        spec.volumes().any(|(mount, _)| mount.destination == Path::new(VolumeAccess::FOR_FILE_CALLS));
+    capabilities.set(CapabilitySet::SYS_CHROOT, serves_volume);
     let mut settings = base(image, &[agent, BOOT_INSIDE], capabilities, mounts);
     settings["Hostname"] = HOSTNAME.into();
     settings["Labels"] = json!({"arenite.sandbox": spec.id, "arenite.folder": spec.folder.to_string_lossy()});

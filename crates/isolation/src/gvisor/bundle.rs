@@ -25,8 +25,8 @@ pub fn separate_mount(number: usize, mount: &Mount) -> Option<String> {
 }
 
 pub fn write(inputs: &PlanInputs<'_>) -> io::Result<()> {
-    let bind = |source: &str, destination: &std::path::Path, access| {
-        let is_writable = matches!(access, Access::Write | Access::Overlay);
+    let bind = |source: &str, destination: &std::path::Path, access: Access| {
+        let is_writable = access.is_writable();
         let options = ["rbind", "nosuid", "nodev", if is_writable { "rw" } else { "ro" }];
         let destination =
             destination.to_str().ok_or_else(|| io::Error::other("a mount's path is not UTF-8"))?;

@@ -15,8 +15,8 @@ use super::bundle::{self, SAVED};
 use super::open_files::OpenFile;
 use super::runsc::Checkpoints;
 use crate::container::Child;
+use crate::cores;
 use crate::executable::AGENT_DIGEST;
-use crate::{Access, cores};
 
 /// Two frames: the settings, then the open files.
 pub const NAME: &str = "manifest";
@@ -30,7 +30,7 @@ fn settings(child: &Child<'_>, checkpoints: &Checkpoints) -> BTreeMap<String, St
     let mut mounts = Vec::new();
     for (number, source) in child.inputs.sources.iter().enumerate() {
         if bundle::separate_mount(number, source.mount).is_some() {
-            mounts.push((&source.mount.destination, source.mount.access == Access::Read));
+            mounts.push((&source.mount.destination, !source.mount.access.is_writable()));
         }
     }
     let mut filter = DefaultHasher::new();

@@ -14,7 +14,6 @@ use rustix::fs::StatVfsMountFlags;
 use serde::{Deserialize, Serialize};
 
 use super::bundle;
-use crate::Access;
 use crate::container::PlanInputs;
 use crate::container::step::ROOT;
 use crate::executable::AGENT_INSIDE;
@@ -80,7 +79,7 @@ fn examine(link: &Path, inputs: &PlanInputs<'_>) -> Option<OpenFile> {
     };
     // gVisor does not know what the host has deleted, and would open whatever has taken its place.
     let is_read_only = rustix::fs::statvfs(link).ok()?.f_flag.contains(StatVfsMountFlags::RDONLY);
-    let mut shared = inputs.spec.mounts.iter().filter(|mount| mount.access == Access::Write);
+    let mut shared = inputs.spec.mounts.iter().filter(|mount| mount.access.changes_source());
     let may_be_by_host = is_read_only || shared.any(|mount| path.starts_with(&mount.destination));
     Some(OpenFile {
         path: OsStr::from_bytes(former).into(),

@@ -163,6 +163,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
             sudo: false,
             unenforced: cgroups.unenforced(),
             warm_group: None,
+            writable_volumes: Vec::new(),
         },
     })
 }

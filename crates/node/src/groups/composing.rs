@@ -6,17 +6,19 @@
 use std::collections::BTreeSet;
 
 use arenite_builder::images::{DEFAULT_MAX_BYTES, discard_progress, parse_name};
-use arenite_catalog::{Condition, Membership, Restart};
+use arenite_catalog::{Condition, Membership, Restart, Volume};
 use arenite_common::{Context, Error, ErrorKind, Result, random_hex};
 use arenite_image::Image;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use super::group_volumes::GroupVolume;
 use super::joining::next_number;
 use super::ordering::{Sandboxes, start_in_order};
 use super::request::{ImageSource, ServiceRequest};
 use crate::copy::KeepMemory;
 use crate::create::{CreateRequest, NewSandbox};
+use crate::group_turns::Start;
 use crate::node::Node;
 use crate::sandbox::Sandbox;
 
@@ -58,11 +60,16 @@ fn check_conditions(sandboxes: &[NewSandbox]) -> Result<()> {
 
 impl Node {
     /// Returns once every service is ready. If the caller stops waiting before that, nothing is left.
-    pub async fn create_group(&self, name: &str, services: Vec<ServiceRequest>) -> Result<()> {
+    pub async fn create_group(
+        &self,
+        name: &str,
+        services: Vec<ServiceRequest>,
+        volumes: Vec<GroupVolume>,
+    ) -> Result<()> {
         let (node, name) = (self.clone(), name.to_owned());
         let (mut answer, answered) = oneshot::channel();
         tokio::spawn(async move {
-            let outcome = node.compose(&name, services, &mut answer).await;
+            let outcome = node.compose(&name, services, volumes, &mut answer).await;
             let _ = answer.send(outcome);
         });
         answered.await.map_err(|_| ErrorKind::Internal.error("the work on the group was cut short"))?
@@ -72,6 +79,7 @@ impl Node {
         &self,
         name: &str,
         services: Vec<ServiceRequest>,
+        volumes: Vec<GroupVolume>,
         answer: &mut oneshot::Sender<Result<()>>,
     ) -> Result<()> {
         let is_owners_only = services.iter().any(|service| !service.sandbox.resources.is_empty());
@@ -82,14 +90,35 @@ impl Node {
                  `arenite compose down` deletes it"
             )));
         }
-        let id = random_hex::<8>();
         let group = Membership {
             name: name.into(),
-            id: id.clone(),
+            id: random_hex::<8>(),
             is_owners_only,
             number: 0,
             attachments: Default::default(),
         };
+        let mut new_volumes = Vec::new();
+        let mut made = self.make_group_volumes(name, volumes, &mut new_volumes).await;
+        if made.is_ok() {
+            made = self.make_services(group, services, &new_volumes, &start, answer).await;
+        }
+        if made.is_err() {
+            for volume in &new_volumes {
+                self.discard_provisional_volume(volume).await;
+            }
+        }
+        made
+    }
+
+    async fn make_services(
+        &self,
+        group: Membership,
+        services: Vec<ServiceRequest>,
+        new_volumes: &[Volume],
+        start: &Start,
+        answer: &mut oneshot::Sender<Result<()>>,
+    ) -> Result<()> {
+        let (name, id) = (group.name.clone(), group.id.clone());
         let mut sandboxes =
             unless_abandoned(answer, start.unless_interrupted(self.prepare_all(group, services))).await?;
         // A service also gets a project from a snapshot, which its request does not show.
@@ -107,6 +136,9 @@ impl Node {
             self.add_all(sandboxes, &mut members).await?;
             unless_abandoned(answer, start.unless_interrupted(start_in_order(&members, Sandboxes::New)))
                 .await?;
+            for volume in new_volumes {
+                catalog.keep_volume(volume.id.clone()).await?;
+            }
             catalog.mark_group_finished(id.clone()).await
         };
         let made = made.await;

@@ -4,10 +4,12 @@
 //! The `peers` module connects the members.
 
 mod composing;
+mod group_volumes;
 mod health;
 mod joining;
 mod managing;
 mod ordering;
 mod request;
 
+pub use group_volumes::{GroupVolume, VolumeScope};
 pub use request::{ImageSource, ServiceRequest};

@@ -37,7 +37,8 @@ impl PartialEq for ImageContent {
 impl Shape {
     /// `None` if such a sandbox cannot be started in advance.
     pub fn of(workspace: &str, settings: &Settings, image: Option<&Arc<Image>>) -> Option<Self> {
-        if !settings.resources.is_empty() || !can_be_pooled(settings.backend, &settings.limits) {
+        let has_own_mounts = !settings.resources.is_empty() || !settings.volumes.is_empty();
+        if has_own_mounts || !can_be_pooled(settings.backend, &settings.limits) {
             return None;
         }
         Some(Self {

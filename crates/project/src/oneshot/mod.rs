@@ -9,7 +9,8 @@ mod results;
 mod source;
 mod workdir;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use arenite_protocol::Scope;
 use arenite_sandbox::scratch::PIN;
 use arenite_sandbox::{
     Command, DiskEnforcer, DiskMonitor, Instance, Launched, Mode, Place, Reserve, Scratch, StartKind,
-    WarmStarts, launch,
+    VolumeFolder, WarmStarts, launch,
 };
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -61,6 +62,8 @@ pub struct OneShot {
     finisher: Option<Finisher>,
     /// Whether the finisher has taken over.
     is_handed_over: bool,
+    /// Keep its volumes from being removed.
+    _volume_locks: Vec<File>,
     scratch: Scratch,
     data: DataDir,
 }
@@ -76,6 +79,7 @@ impl OneShot {
             job.sandbox.memory_files = None;
         }
         isolation::make_room_for_cgroups();
+        let volume_locks = VolumeFolder::hold_all(&job.sandbox.resources.volumes)?;
         let scratch = Scratch::new(data)?;
         if let Some(image) = &job.sandbox.image {
             pin_layers(image, &scratch, data)?;
@@ -114,6 +118,7 @@ impl OneShot {
             enforcer: None,
             finisher: None,
             is_handed_over: false,
+            _volume_locks: volume_locks,
             scratch,
             data: data.clone(),
         })
@@ -124,7 +129,7 @@ impl OneShot {
         if !self.job.sandbox.network.is_none() {
             self.instance.set_network(self.job.sandbox.network.clone())?;
         }
-        self.enforce_disk_limits()?;
+        self.enforce_disk_limits().await?;
         patch::prepare(&self.job, self.instance.facts(), self.scratch.path(), &self.data)?;
         let Invocation { command, interpreter, mut script } =
             command::invocation(&mut self.job, &self.instance);
@@ -138,14 +143,31 @@ impl OneShot {
         Ok(command)
     }
 
-    fn enforce_disk_limits(&mut self) -> Result<()> {
+    /// [`Self::stage`] calls this.
+    pub async fn enforce_disk_limits(&mut self) -> Result<()> {
         let folder = self.scratch.path();
         let monitor = DiskMonitor::start(folder, Reserve::Modest.bytes(folder)?)?;
         let area = Area::within(folder);
         let limits = &self.job.sandbox.limits;
         self.enforcer =
             DiskEnforcer::start(&monitor, self.instance.clone(), area, None, limits, StartKind::First);
+        if let Some(enforcer) = &self.enforcer {
+            enforcer.refresh_volumes().await;
+        }
         Ok(())
+    }
+
+    /// As [`DiskEnforcer::admit_upload`].
+    pub async fn admit_upload(&self, bytes: u64) -> Result<()> {
+        match &self.enforcer {
+            Some(enforcer) => enforcer.admit_upload(bytes).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Where a volume is mounted that is past its size.
+    pub async fn find_full_volume(&self) -> Option<&Path> {
+        self.enforcer.as_ref()?.find_full_volume().await
     }
 
     /// Writes the job's files and its script, and lists the working folder if its changes will be asked for.

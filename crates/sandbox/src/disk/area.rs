@@ -45,13 +45,33 @@ impl WatchedArea {
         let facts = instance.facts();
         let [rootfs_enforcement, home_enforcement] = facts.disk_enforcement;
         let enforcement = if contents == Contents::Home { home_enforcement } else { rootfs_enforcement };
+        let is_layer = contents != Contents::Home || facts.home_is_layer;
+        Self { contents, is_layer, ..Self::plain(files, enforcement, limit) }
+    }
+
+    /// One that is no overlay's layer.
+    pub fn plain(files: Area, enforcement: Enforcement, limit: DiskLimit) -> Self {
         let limit = match enforcement {
             Enforcement::Watched => Size { bytes: limit.bytes.value(), inodes: limit.inodes() },
             Enforcement::QuotaGroup => Size { bytes: u64::MAX, inodes: limit.inodes() },
             Enforcement::ProjectQuota | Enforcement::LoopImage => Size { bytes: u64::MAX, inodes: u64::MAX },
         };
-        let is_layer = contents != Contents::Home || facts.home_is_layer;
-        Self { files, enforcement, limit, contents, is_layer, mounted_image: OnceLock::new() }
+        Self {
+            files,
+            enforcement,
+            limit,
+            contents: Contents::All,
+            is_layer: false,
+            mounted_image: OnceLock::new(),
+        }
+    }
+
+    /// What is left of its limit.
+    pub fn headroom(&self, size: Size) -> Size {
+        Size {
+            bytes: self.limit.bytes.saturating_sub(size.bytes),
+            inodes: self.limit.inodes.saturating_sub(size.inodes),
+        }
     }
 
     pub fn is_over(&self, size: Size) -> bool {

@@ -3,6 +3,7 @@
 //! Past a limit, the commands that write to that area are killed, and its files stay. New commands can then delete
 //! there, but not write, until there is room again. A sandbox that writes into the reserve loses all its commands.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -13,12 +14,10 @@ use arenite_isolation::{Ability, Area, Enforcement, Limits};
 use arenite_protocol::{DiskAreas, DiskKill, Growth};
 
 use super::area::{Contents, WatchedArea};
-use super::monitor::{AskAgain, DiskMonitor, FAR, Reading, Watched};
+use super::monitor::{AskAgain, DiskMonitor, FAR, NEAR_LIMIT, Reading, Watched};
 use super::overrun::{Overrun, SLACK, Step};
+use super::volume::VolumeWriter;
 use crate::instance::Instance;
-
-/// With fewer bytes left than this, the file system is read often even while nothing happens.
-const NEAR_LIMIT: u64 = 1 << 30;
 
 /// The places in the list of areas. A sandbox with no separate home has only the first.
 const ROOTFS: usize = 0;
@@ -70,7 +69,9 @@ struct State {
 pub struct DiskEnforcer {
     monitor: Arc<DiskMonitor>,
     instance: Instance,
+    /// Empty on a back end that has no disk that we can monitor.
     areas: Vec<WatchedArea>,
+    volumes: Vec<Arc<VolumeWriter>>,
     state: Mutex<State>,
     /// Held for a whole check.
     checking: tokio::sync::Mutex<()>,
@@ -87,10 +88,13 @@ impl DiskEnforcer {
         limits: &Limits,
         start: StartKind,
     ) -> Option<Arc<Self>> {
-        if !instance.facts().backend.can(Ability::DiskLimits) {
+        let has_areas = instance.facts().backend.can(Ability::DiskLimits);
+        let volumes = VolumeWriter::all_of(monitor, &instance, start == StartKind::Adopted);
+        if !has_areas && volumes.is_empty() {
             return None;
         }
         let areas = match home {
+            _ if !has_areas => Vec::new(),
             Some(home) => vec![
                 WatchedArea::new(&instance, rootfs, Contents::OutsideHome, limits.disk),
                 WatchedArea::new(&instance, home, Contents::Home, limits.home_disk),
@@ -114,24 +118,56 @@ impl DiskEnforcer {
             monitor: monitor.clone(),
             instance,
             areas,
+            volumes,
             state: state.into(),
             checking: Default::default(),
             check_is_pending: AtomicBool::new(false),
         });
-        monitor.watch(Arc::<Self>::downgrade(&enforcer));
+        if has_areas {
+            monitor.watch(Arc::<Self>::downgrade(&enforcer));
+        }
         Some(enforcer)
     }
 
     /// Before a command or a file call: tells the sandbox if its disk has become full, or has room again.
     pub async fn refresh(&self) {
+        self.refresh_volumes().await;
         let is_short = self.monitor.latest().is_short && self.monitor.check_room().is_err();
         if is_short || lock(&self.state).agent_knows != Some(Full::Nothing) {
             self.check().await;
         }
     }
 
+    /// As [`Self::refresh`], for its volumes alone.
+    pub async fn refresh_volumes(&self) {
+        for volume in &self.volumes {
+            volume.refresh().await;
+        }
+    }
+
+    /// Where a volume is mounted that is past its size.
+    pub async fn find_full_volume(&self) -> Option<&Path> {
+        for volume in &self.volumes {
+            if volume.is_full().await {
+                return Some(&volume.destination);
+            }
+        }
+        None
+    }
+
+    /// For a sandbox that serves a volume's files: refuses this much more of an upload unless the volume has room.
+    pub async fn admit_upload(&self, bytes: u64) -> Result<()> {
+        for volume in &self.volumes {
+            volume.admit_upload(bytes).await?;
+        }
+        Ok(())
+    }
+
     /// Returns whether the sandbox is past a limit.
     pub async fn check(&self) -> bool {
+        if self.areas.is_empty() {
+            return false;
+        }
         let _checking = self.checking.lock().await;
         let _measuring = self.monitor.measuring.acquire().await;
         let has_killed = self.enforce(false).await;
@@ -285,12 +321,7 @@ impl State {
             return true;
         }
         let allowed = if now.is_short { Size::default() } else { self.headroom };
-        let may_be_over = now.grown.bytes.saturating_sub(self.reading.grown.bytes) > allowed.bytes
-            || now.grown.inodes.saturating_sub(self.reading.grown.inodes) > allowed.inodes;
-        // Deletions elsewhere can hide growth: allow for 32 MiB or 2,000 files a second.
-        let seconds_to_fill = (self.headroom.bytes >> 25).min(self.headroom.inodes / 2000).max(1);
-        let is_stale = self.measured_at.elapsed() > Duration::from_secs(seconds_to_fill);
-        may_be_over || (is_stale && now.changes != self.reading.changes)
+        now.may_have_filled(&self.reading, allowed, self.measured_at.elapsed())
     }
 
     fn is_far_from_due(&self, now: &Reading) -> bool {
@@ -305,8 +336,9 @@ impl State {
     fn set_sizes(&mut self, areas: &[WatchedArea], sizes: Vec<Size>) {
         self.headroom = Size { bytes: u64::MAX, inodes: u64::MAX };
         for (area, size) in areas.iter().zip(&sizes) {
-            self.headroom.bytes = self.headroom.bytes.min(area.limit.bytes.saturating_sub(size.bytes));
-            self.headroom.inodes = self.headroom.inodes.min(area.limit.inodes.saturating_sub(size.inodes));
+            let left = area.headroom(*size);
+            self.headroom.bytes = self.headroom.bytes.min(left.bytes);
+            self.headroom.inodes = self.headroom.inodes.min(left.inodes);
         }
         self.sizes = Some(sizes);
     }

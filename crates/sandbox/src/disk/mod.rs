@@ -11,6 +11,7 @@ mod measure;
 mod monitor;
 mod overrun;
 mod resize;
+mod volume;
 
 pub use self::enforcer::{DiskEnforcer, StartKind};
 pub use self::measure::{measure, skipped_folders};

@@ -22,6 +22,9 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) const FAR: Size = Size { bytes: 256 << 20, inodes: 10_000 };
 const FAR_INTERVAL: Duration = Duration::from_secs(1);
 
+/// With fewer bytes left than this, the file system is read often even while nothing happens.
+pub(super) const NEAR_LIMIT: u64 = 1 << 30;
+
 #[derive(Clone, Copy)]
 pub enum Reserve {
     Exactly(u64),
@@ -55,7 +58,18 @@ pub(super) struct Reading {
     pub is_short: bool,
 }
 
-/// A running sandbox, as the monitor sees it.
+impl Reading {
+    /// Whether an area is due to be measured, if it had this `headroom` at the `earlier` reading, `age` ago.
+    pub fn may_have_filled(&self, earlier: &Self, headroom: Size, age: Duration) -> bool {
+        let may_be_over = self.grown.bytes.saturating_sub(earlier.grown.bytes) > headroom.bytes
+            || self.grown.inodes.saturating_sub(earlier.grown.inodes) > headroom.inodes;
+        // Deletions elsewhere can hide growth: allow for 32 MiB or 2,000 files a second.
+        let seconds_to_fill = (headroom.bytes >> 25).min(headroom.inodes / 2000).max(1);
+        may_be_over || (age > Duration::from_secs(seconds_to_fill) && self.changes != earlier.changes)
+    }
+}
+
+/// A running sandbox or a volume in use, as the monitor sees it.
 pub(super) trait Watched: Send + Sync {
     /// What has been written to its loop images, and has yet to reach their files.
     fn unflushed_bytes(&self) -> u64;

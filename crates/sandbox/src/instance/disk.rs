@@ -1,9 +1,10 @@
 //! What the disk enforcer asks of a running sandbox, and tells it.
 
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use arenite_common::{ErrorKind, Result};
-use arenite_protocol::{DiskAreas, DiskKill, Request};
+use arenite_protocol::{DiskAreas, DiskKill, Request, VolumeState};
 
 use super::handle::Instance;
 use super::uploads::BytesByArea;
@@ -38,6 +39,15 @@ impl Instance {
                 answer
             }
         }
+    }
+
+    pub(crate) async fn set_volume_state(
+        &self,
+        path: PathBuf,
+        state: VolumeState,
+        kill: DiskKill,
+    ) -> Result<()> {
+        self.agent().call(Request::Volume { path, state, kill }, STEP.into()).await
     }
 
     pub(crate) async fn disk_use_of_processes(&self, count_writes: bool) -> ProcessDiskUse {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use arenite_common::{Context, Result, lock};
+use arenite_common::{Context, Error, Result, lock};
 use arenite_egress::Gateway;
-use arenite_isolation::{Facts, HeldMounts, Running};
+use arenite_isolation::{Facts, HeldMounts, Running, VolumeAccess};
 use arenite_protocol::{Account, Ids, Reply, Request, Usage};
 use tokio::task::block_in_place;
 
@@ -135,8 +135,31 @@ impl Instance {
     }
 
     async fn open_files(&self, user: Ids, as_root: bool) -> Result<Files> {
-        let connection =
-            self.agent().open(Request::Files { user, as_root }, "reach the sandbox's files".into()).await?;
+        self.start_file_worker(Request::Files { user, as_root }).await
+    }
+
+    /// For a sandbox of [`crate::VolumeFolder::spec_for_file_calls`]: the volume's files, with its top as `/`, and
+    /// with root's rights. What is made belongs to `owner`, or to the sandbox's user where there is no other.
+    pub async fn volume_files(&self, owner: Ids) -> Result<Files> {
+        let Facts { one_id, layout, .. } = &self.0.facts;
+        let user = if *one_id { layout.user } else { owner };
+        let folder = VolumeAccess::FOR_FILE_CALLS.into();
+        self.start_file_worker(Request::FilesWithin { folder, user, as_root: !one_id }).await
+    }
+
+    /// Fails unless files can have this owner.
+    pub fn check_owner(&self, owner: Ids) -> Result<()> {
+        let Ids { uid, gid } = self.0.facts.layout.user;
+        if self.0.facts.one_id && owner != self.0.facts.layout.user {
+            return Err(Error::invalid(format!(
+                "files can have no owner but {uid}:{gid}; give the server's user subordinate ids, or run it as root"
+            )));
+        }
+        Ok(())
+    }
+
+    async fn start_file_worker(&self, request: Request) -> Result<Files> {
+        let connection = self.agent().open(request, "reach the sandbox's files".into()).await?;
         Ok(Files::new(connection, self.0.disk_is_full.clone(), self.0.uploads.clone()))
     }
 
@@ -172,6 +195,10 @@ impl Instance {
     /// back end that has a container of ours.
     pub fn has_live_container(&self) -> bool {
         self.hold_mounts().is_some() && !self.running().has_exited()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.running().has_exited()
     }
 
     /// Blocks until the agent, which has been told to go, has ended every process.

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use arenite_common::{Error, ErrorKind, Result};
-use arenite_node::Session;
 use arenite_sandbox::{FileInfo, Files};
 use axum::http::header::{
     ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED,
@@ -89,10 +88,10 @@ pub fn upload_status(stored: Result<bool, Error>) -> ApiResult<StatusCode> {
     }
 }
 
-/// The file, or the range of it that `conditions` ask for.
+/// The file, or the range of it that `conditions` ask for. `session` is kept until the body has been sent.
 pub async fn download(
     mut files: Files,
-    session: Session,
+    session: impl Send + 'static,
     path: &Path,
     conditions: &Conditions,
 ) -> ApiResult<Response> {

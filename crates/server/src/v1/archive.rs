@@ -18,7 +18,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::files::{Access, AccessQuery, FileSession};
+use super::file_access::{Access, AccessQuery, FileSession};
 use crate::app::App;
 use crate::rest::error::ApiResult;
 use crate::rest::extract::{Query, SandboxPath};
@@ -30,7 +30,7 @@ pub fn routes() -> OpenApiRouter<App> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct ReadArchiveQuery {
+pub struct ReadArchiveQuery {
     /// A folder. The names in the archive start from there.
     path: String,
     /// Whether to go on past an entry that cannot be read. The pax records `ARENITE.skipped` and `ARENITE.errno`
@@ -45,10 +45,10 @@ struct ReadArchiveQuery {
     params(SandboxPath, ReadArchiveQuery, AccessQuery),
     responses((status = OK, body = String, content_type = "application/x-tar"))
 )]
-async fn read_archive(access: Access, Query(query): Query<ReadArchiveQuery>) -> ApiResult<Response> {
+pub async fn read_archive(access: Access, Query(query): Query<ReadArchiveQuery>) -> ApiResult<Response> {
     let inside = access.enter().await?;
     let path = inside.path("path", &query.path)?;
-    inside.session.check_has_streams().await?;
+    inside.check_has_streams().await?;
     let download = Download {
         reader: TreeReader::begin(inside.open().await?, &path).await?,
         encoder: TarEncoder::default(),
@@ -88,7 +88,7 @@ impl Download {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct WriteArchiveQuery {
+pub struct WriteArchiveQuery {
     /// The folder that the names in the archive start from. It is made if need be.
     path: String,
 }
@@ -101,7 +101,7 @@ struct WriteArchiveQuery {
     request_body(content = String, content_type = "application/x-tar"),
     responses((status = OK, body = Empty))
 )]
-async fn write_archive(
+pub async fn write_archive(
     access: ApiResult<Access>,
     query: ApiResult<Query<WriteArchiveQuery>>,
     headers: HeaderMap,
@@ -122,13 +122,15 @@ async fn extract(access: Access, path: &str, headers: &HeaderMap, body: &mut Bod
     let mut chunks = transfer::decoded(headers, body)?;
     let inside = access.enter().await?;
     let path: &Path = &inside.path("path", path)?;
-    inside.session.check_has_streams().await?;
+    inside.check_has_streams().await?;
     let mut files = inside.open().await?;
     files.make_dir(path, true).await?;
     let mut writer = TreeWriter::begin(&mut files, path).await?;
     let mut decoder = TarDecoder::default();
     while let Some(chunk) = chunks.next().await {
-        writer.add(decoder.decode(&chunk?)?).await?;
+        let chunk = chunk?;
+        inside.admit_upload(chunk.len()).await?;
+        writer.add(decoder.decode(&chunk)?).await?;
     }
     writer.finish().await?;
     decoder.finish()

@@ -11,14 +11,17 @@ use arenite_builder::images::{parse_name, parse_new_name};
 use arenite_catalog::{Attachments, Condition, Restart};
 use arenite_common::{Result, off_runtime};
 use arenite_compose::HOST_GATEWAY;
-use arenite_node::{CreateRequest, HealthCheck, ImageSource, ServiceRequest, UserChoice};
+use arenite_node::{
+    CreateRequest, GroupVolume, HealthCheck, ImageSource, NewVolume, ServiceRequest, UserChoice,
+    VolumeRequest, VolumeScope,
+};
 use arenite_sandbox::Backend;
 use arenite_sandbox::network::{HOST_LOOPBACK, Policy};
 
 use super::create::resources_of;
 use super::settings::Changes;
 use crate::app::App;
-use crate::convert::policy_from_api;
+use crate::convert::{policy_from_api, volume_request_from_api};
 use crate::request::{check_variables, invalid};
 use crate::rest::fields::{check_name, read_duration};
 
@@ -37,11 +40,28 @@ pub async fn plan(
         return Ok((plan, services));
     }
     check_name(&format!("name {:?} for the group", plan.name), &plan.name)?;
+    for volume in volumes(&plan) {
+        volume.new.check()?;
+    }
     for (name, planned) in &plan.services {
         let service = service_request(app, &request, name, planned);
         services.push(service.map_err(|error| error.kind.error(format!("services.{name}: {error}")))?);
     }
     Ok((plan, services))
+}
+
+pub fn volumes(plan: &ComposePlan) -> Vec<GroupVolume> {
+    let mut volumes = Vec::new();
+    for (name, planned) in &plan.volumes {
+        let scope = match (planned.external, planned.shared) {
+            (true, _) => VolumeScope::External,
+            (false, true) => VolumeScope::Shared,
+            (false, false) => VolumeScope::Own,
+        };
+        let new = NewVolume { name: name.clone(), size_bytes: planned.size_bytes, user: Some("root".into()) };
+        volumes.push(GroupVolume { new, scope });
+    }
+    volumes
 }
 
 fn sandbox_request(app: &App, request: &ComposeRequest, planned: &PlannedService) -> Result<CreateRequest> {
@@ -56,6 +76,8 @@ fn sandbox_request(app: &App, request: &ComposeRequest, planned: &PlannedService
         mounts: planned.mounts.clone(),
         ..NewSandbox::default()
     };
+    let volumes: Vec<_> = planned.volumes.iter().map(volume_request_from_api).collect();
+    VolumeRequest::check_all(&volumes)?;
     let mut backend = None;
     if let Some(name) = planned.backend.as_ref().or(request.backend.as_ref()) {
         backend = Backend::parse(name).map_err(|fix| invalid("backend", fix))?;
@@ -74,6 +96,7 @@ fn sandbox_request(app: &App, request: &ComposeRequest, planned: &PlannedService
         workdir: planned.working_dir.clone(),
         env: planned.envs.clone(),
         resources: resources_of(&new),
+        volumes,
         ..Changes::of_create(&new)?.into_create_request()?
     })
 }

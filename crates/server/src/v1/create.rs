@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 use super::details::details;
 use super::settings::Changes;
 use crate::app::App;
-use crate::convert::policy_from_api;
+use crate::convert::{policy_from_api, volume_request_from_api};
 use crate::published::ClientOrigin;
 use crate::request::{check_variables, invalid};
 use crate::rest::error::ApiResult;
@@ -90,6 +90,7 @@ pub(super) async fn request_of(app: &App, new: NewSandbox) -> ApiResult<CreateRe
         (None, image) => app.image("image", image, request.backend).await?,
     };
     request.group = new.group;
+    request.volumes = new.volumes.iter().map(volume_request_from_api).collect();
     request.memory = new.keep_memory.into();
     request.python = PythonOptions::new(new.preload, new.cold)?;
     Ok(CreateRequest { name: new.name, env: new.envs, sudo: new.sudo, resources, ..request })

@@ -9,7 +9,7 @@ use arenite_common::Result;
 use arenite_sandbox::{Access, Limit, Mount};
 
 use crate::app::App;
-use crate::convert::policy_to_api;
+use crate::convert::{policy_to_api, volume_use_to_api};
 use crate::published::ClientOrigin;
 
 pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result<SandboxDetails> {
@@ -66,6 +66,7 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
         network: policy_to_api(&settings.network),
         group: settings.group.map(|group| group.name),
         service: settings.service.map(|service| service.name),
+        volumes: settings.volumes.iter().map(volume_use_to_api).collect(),
         mounts: settings.resources.mounts.iter().map(mount_to_api).collect(),
         python: settings.resources.python.map(|python| python.executable.display().to_string()),
         packages: settings.resources.requirements,

@@ -1,4 +1,4 @@
-//! A sandbox's files.
+//! A sandbox's files. A volume's routes have the same handlers.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -10,11 +10,8 @@ use arenite_api::{
     WatchEvent,
 };
 use arenite_common::Result;
-use arenite_node::{Sandbox, Session};
-use arenite_sandbox::{self as sandbox, Account, Change, FileInfo, FileKind, Files, WriteOptions, paths};
+use arenite_sandbox::{self as sandbox, Change, FileInfo, FileKind, Files, WriteOptions};
 use axum::body::{Body, BodyDataStream};
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::{Extension, Json};
@@ -24,13 +21,13 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Named, find_user};
+use super::file_access::{Access, AccessQuery, FileSession};
 use super::lines;
 use crate::app::App;
 use crate::convert::{file_time_from_api, file_time_to_api};
 use crate::request::{self, invalid};
 use crate::rest::conditions::Conditions;
-use crate::rest::error::{ApiError, ApiResult};
+use crate::rest::error::ApiResult;
 use crate::rest::extract::{JsonBody, Query, SandboxPath};
 use crate::rest::files;
 use crate::rest::listings::OpenListings;
@@ -52,88 +49,13 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(make_link))
 }
 
-/// Every file route takes these.
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub(super) struct AccessQuery {
-    /// Act with root's rights, and let this user own what is made. By default the call has the rights of the
-    /// sandbox's user.
-    user: Option<String>,
-    /// With `user`: act with only that user's own rights, and not with root's. False by default.
-    own_rights: Option<bool>,
-    /// Where a relative path starts: a folder, `.` for the one in which commands start, or `~` for the user's
-    /// home. Without it, a path must be absolute.
-    working_dir: Option<String>,
-}
-
-/// The sandbox, and how its files are to be reached.
-pub(super) struct Access {
-    sandbox: Sandbox,
-    query: AccessQuery,
-}
-
-impl FromRequestParts<App> for Access {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> ApiResult<Self> {
-        let Named(sandbox) = Named::from_request_parts(parts, app).await?;
-        Ok(Self { sandbox, query: request::query(&parts.uri)? })
+/// With `extended`, entries have their attributes, and say where a link leads.
+async fn open_for_entries(inside: &FileSession, extended: bool) -> Result<Files> {
+    let mut files = inside.open().await?;
+    if extended {
+        files.include_labels(ATTRIBUTE_PREFIX).await?;
     }
-}
-
-impl Access {
-    /// Starts the sandbox if it is stopped.
-    pub(super) async fn enter(self) -> Result<FileSession> {
-        let session = self.sandbox.enter().await?;
-        let user = match &self.query.user {
-            Some(name) => Some(find_user(&session, name).await?),
-            None => None,
-        };
-        let mut base = None;
-        if let Some(folder) = &self.query.working_dir {
-            let home = user.clone().unwrap_or_else(|| session.own_account()).home;
-            let resolved = paths::resolve(folder, Path::new(&home), session.workdir());
-            base = Some(resolved.map_err(|error| invalid("working_dir", error))?);
-        }
-        Ok(FileSession { session, user, has_own_rights: self.query.own_rights == Some(true), base })
-    }
-}
-
-/// While this exists, the sandbox is not idle.
-pub(super) struct FileSession {
-    pub(super) session: Session,
-    user: Option<Account>,
-    has_own_rights: bool,
-    base: Option<PathBuf>,
-}
-
-impl FileSession {
-    /// A last slash stays, since it makes the kernel follow a link.
-    pub(super) fn path(&self, field: &str, path: &str) -> Result<PathBuf> {
-        let Some(base) = &self.base else { return transfer::absolute(field, Some(path.into())) };
-        if path.is_empty() {
-            return Err(invalid(field, "it is empty; write . for the working folder"));
-        }
-        paths::check(path).map_err(|error| invalid(field, error))?;
-        Ok(base.join(path))
-    }
-
-    pub(super) async fn open(&self) -> Result<Files> {
-        match &self.user {
-            Some(user) if self.has_own_rights => self.session.files_as(user).await,
-            Some(user) => self.session.files_for(user).await,
-            None => self.session.files().await,
-        }
-    }
-
-    /// With `extended`, entries have their attributes, and say where a link leads.
-    async fn open_for_entries(&self, extended: bool) -> Result<Files> {
-        let mut files = self.open().await?;
-        if extended {
-            files.include_labels(ATTRIBUTE_PREFIX).await?;
-        }
-        Ok(files)
-    }
+    Ok(files)
 }
 
 fn entry(path: &Path, info: FileInfo) -> FileEntry {
@@ -162,7 +84,7 @@ fn entry(path: &Path, info: FileInfo) -> FileEntry {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct ReadQuery {
+pub struct ReadQuery {
     path: String,
 }
 
@@ -177,7 +99,7 @@ struct ReadQuery {
         (status = NOT_MODIFIED)
     )
 )]
-async fn read_file(
+pub async fn read_file(
     access: Access,
     Query(query): Query<ReadQuery>,
     Query(conditions): Query<Conditions>,
@@ -187,12 +109,12 @@ async fn read_file(
     let inside = access.enter().await?;
     let path = inside.path("path", &query.path)?;
     let worker = inside.open().await?;
-    files::download(worker, inside.session, &path, &conditions).await
+    files::download(worker, inside, &path, &conditions).await
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct WriteQuery {
+pub struct WriteQuery {
     path: String,
     /// True by default. False is the same as `If-None-Match: *`.
     overwrite: Option<bool>,
@@ -247,7 +169,7 @@ impl WriteQuery {
         (status = NO_CONTENT, description = "A file was replaced")
     )
 )]
-async fn write_file(
+pub async fn write_file(
     access: ApiResult<Access>,
     query: ApiResult<Query<WriteQuery>>,
     headers: HeaderMap,
@@ -273,21 +195,26 @@ async fn store(
 ) -> Result<bool> {
     let options = query.options(headers)?;
     let attributes = query.attributes(options)?;
-    let content = transfer::decoded(headers, body)?;
+    let mut content = transfer::decoded(headers, body)?;
     let inside = access.enter().await?;
     let path = inside.path("path", &query.path)?;
     transfer::check_file_name(&path.to_string_lossy())?;
-    let mut worker = inside.open_for_entries(attributes.is_some()).await?;
+    let mut worker = open_for_entries(&inside, attributes.is_some()).await?;
     match attributes {
         Some(attributes) => worker.overwrite(&path, attributes).await?,
         None => worker.create(&path, options).await?,
     }
-    transfer::fill(&mut worker, content).await
+    while let Some(chunk) = content.next().await {
+        let chunk = chunk?;
+        inside.admit_upload(chunk.len()).await?;
+        worker.append(&chunk).await?;
+    }
+    worker.commit().await
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct EntryQuery {
+pub struct EntryQuery {
     path: String,
     /// Whether to give `attributes` and `resolved_path`. False by default.
     extended: Option<bool>,
@@ -295,7 +222,7 @@ struct EntryQuery {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct DepthQuery {
+pub struct DepthQuery {
     /// How many levels to list: 1 by default. A deeper listing comes in one page, of up to 64 MiB.
     depth: Option<u32>,
 }
@@ -307,7 +234,7 @@ struct DepthQuery {
     params(SandboxPath, EntryQuery, DepthQuery, AccessQuery, Paging),
     responses((status = OK, body = FilePage))
 )]
-async fn list_files(
+pub async fn list_files(
     Extension(listings): Extension<OpenListings>,
     access: Access,
     Query(query): Query<EntryQuery>,
@@ -319,11 +246,10 @@ async fn list_files(
         return Err(invalid("depth", "it must be at least 1").into());
     }
     let extended = query.extended == Some(true);
-    let rights = (&access.query.user, access.query.own_rights);
-    let viewer = format!("{} {rights:?} {extended}", access.sandbox.record().id);
+    let viewer = format!("{} {extended}", access.viewer());
     let inside = access.enter().await?;
     let path = inside.path("path", &query.path)?;
-    let open = inside.open_for_entries(extended);
+    let open = open_for_entries(&inside, extended);
     let mut entries = Vec::new();
     if depth > 1 {
         tree::walk(&mut open.await?, path, depth, |path, info| entries.push(entry(path, info))).await?;
@@ -344,10 +270,10 @@ async fn list_files(
     params(SandboxPath, EntryQuery, AccessQuery),
     responses((status = OK, body = FileEntry))
 )]
-async fn stat_file(access: Access, Query(query): Query<EntryQuery>) -> ApiResult<Json<FileEntry>> {
+pub async fn stat_file(access: Access, Query(query): Query<EntryQuery>) -> ApiResult<Json<FileEntry>> {
     let inside = access.enter().await?;
     let path = inside.path("path", &query.path)?;
-    let info = inside.open_for_entries(query.extended == Some(true)).await?.describe(&path).await?;
+    let info = open_for_entries(&inside, query.extended == Some(true)).await?.describe(&path).await?;
     Ok(Json(entry(&path, info)))
 }
 
@@ -359,7 +285,7 @@ async fn stat_file(access: Access, Query(query): Query<EntryQuery>) -> ApiResult
     request_body = NewFolder,
     responses((status = OK, body = Empty))
 )]
-async fn make_folder(access: Access, JsonBody(new): JsonBody<NewFolder>) -> ApiResult<Json<Empty>> {
+pub async fn make_folder(access: Access, JsonBody(new): JsonBody<NewFolder>) -> ApiResult<Json<Empty>> {
     let inside = access.enter().await?;
     let path = inside.path("path", &new.path)?;
     inside.open().await?.make_dir(&path, new.parents.unwrap_or(true)).await?;
@@ -374,7 +300,7 @@ async fn make_folder(access: Access, JsonBody(new): JsonBody<NewFolder>) -> ApiR
     request_body = MoveRequest,
     responses((status = OK, body = Empty))
 )]
-async fn move_file(access: Access, JsonBody(request): JsonBody<MoveRequest>) -> ApiResult<Json<Empty>> {
+pub async fn move_file(access: Access, JsonBody(request): JsonBody<MoveRequest>) -> ApiResult<Json<Empty>> {
     let inside = access.enter().await?;
     let source = inside.path("source", &request.source)?;
     let destination = inside.path("destination", &request.destination)?;
@@ -390,7 +316,10 @@ async fn move_file(access: Access, JsonBody(request): JsonBody<MoveRequest>) -> 
     request_body = RemoveRequest,
     responses((status = OK, body = Empty))
 )]
-async fn remove_file(access: Access, JsonBody(request): JsonBody<RemoveRequest>) -> ApiResult<Json<Empty>> {
+pub async fn remove_file(
+    access: Access,
+    JsonBody(request): JsonBody<RemoveRequest>,
+) -> ApiResult<Json<Empty>> {
     // Before the working folder is added, or `.` would remove that.
     let name = files::path_to_remove(Path::new(&request.path))?;
     let inside = access.enter().await?;
@@ -407,7 +336,7 @@ async fn remove_file(access: Access, JsonBody(request): JsonBody<RemoveRequest>)
     request_body = NewLink,
     responses((status = OK, body = Empty))
 )]
-async fn make_link(access: Access, JsonBody(link): JsonBody<NewLink>) -> ApiResult<Json<Empty>> {
+pub async fn make_link(access: Access, JsonBody(link): JsonBody<NewLink>) -> ApiResult<Json<Empty>> {
     if link.target.is_empty() || link.target.contains('\0') || link.target.len() > 4095 {
         return Err(invalid("target", "it has 1 to 4,095 bytes, and no NUL").into());
     }
@@ -419,7 +348,7 @@ async fn make_link(access: Access, JsonBody(link): JsonBody<NewLink>) -> ApiResu
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct WatchQuery {
+pub struct WatchQuery {
     /// Whether to watch its subfolders too. False by default.
     recursive: Option<bool>,
     /// Whether each change describes its file. False by default.
@@ -433,14 +362,14 @@ struct WatchQuery {
     params(SandboxPath, EntryQuery, WatchQuery, AccessQuery),
     responses((status = OK, body = WatchEvent, content_type = "application/x-ndjson"))
 )]
-async fn watch_folder(
+pub async fn watch_folder(
     access: Access,
     Query(query): Query<EntryQuery>,
     Query(watch): Query<WatchQuery>,
 ) -> ApiResult<Response> {
     let inside = access.enter().await?;
     let folder = inside.path("path", &query.path)?;
-    let mut worker = inside.open_for_entries(query.extended == Some(true)).await?;
+    let mut worker = open_for_entries(&inside, query.extended == Some(true)).await?;
     worker.watch(&folder, watch.recursive == Some(true), watch.entries == Some(true)).await?;
     let batches = stream::unfold(Some((worker, folder, inside)), async |watch| {
         let (mut worker, folder, inside) = watch?;

@@ -7,13 +7,15 @@ use arenite_common::Result;
 use arenite_sandbox::network::member_address;
 use axum::Json;
 use axum::extract::State;
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::compose;
 use crate::app::App;
 use crate::rest::error::ApiResult;
-use crate::rest::extract::{JsonBody, Name};
+use crate::rest::extract::{JsonBody, Name, Query};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -77,7 +79,7 @@ async fn create_group(
     JsonBody(request): JsonBody<ComposeRequest>,
 ) -> ApiResult<Json<GroupDetails>> {
     let (plan, services) = compose::plan(&app, request, false).await?;
-    app.node.create_group(&plan.name, services).await?;
+    app.node.create_group(&plan.name, services, compose::volumes(&plan)).await?;
     Ok(Json(details(&app, plan.name, plan.warnings).await?))
 }
 
@@ -112,15 +114,30 @@ async fn get_group(State(app): State<App>, Name(name): Name) -> ApiResult<Json<G
     Ok(Json(details(&app, name, Vec::new()).await?))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeleteQuery {
+    /// Whether to remove the volumes that the group has to itself, even if its sandboxes have gone. False by default.
+    volumes: Option<bool>,
+}
+
 /// Delete all of a group's sandboxes, with their files
 #[utoipa::path(
     delete,
     path = "/arenite/v1/groups/{name}",
-    params(("name" = String, Path)),
+    params(("name" = String, Path), DeleteQuery),
     responses((status = OK, body = Empty))
 )]
-async fn delete_group(State(app): State<App>, Name(name): Name) -> ApiResult<Json<Empty>> {
-    app.node.delete_group(&name).await?;
+async fn delete_group(
+    State(app): State<App>,
+    Name(name): Name,
+    Query(query): Query<DeleteQuery>,
+) -> ApiResult<Json<Empty>> {
+    if query.volumes == Some(true) {
+        app.node.delete_group_with_volumes(&name).await?;
+    } else {
+        app.node.delete_group(&name).await?;
+    }
     Ok(Json(Empty {}))
 }
 

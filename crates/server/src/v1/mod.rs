@@ -9,6 +9,7 @@ mod details;
 mod diff;
 mod exports;
 mod extract;
+mod file_access;
 mod files;
 mod groups;
 mod image_streams;
@@ -26,6 +27,8 @@ mod snapshots;
 mod ssh;
 mod update;
 mod upkeep;
+mod volume_files;
+mod volumes;
 mod workspaces;
 
 use utoipa_axum::router::OpenApiRouter;
@@ -54,5 +57,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(exports::routes())
         .merge(builds::routes())
         .merge(upkeep::routes())
+        .merge(volumes::routes())
+        .merge(volume_files::routes())
         .merge(workspaces::routes())
 }

@@ -16,6 +16,7 @@ use super::details::details;
 use super::extract::Named;
 use super::image_streams::receive;
 use crate::app::App;
+use crate::convert::volume_use_to_api;
 use crate::forks;
 use crate::published::ClientOrigin;
 use crate::rest::error::ApiResult;
@@ -31,7 +32,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(fork))
 }
 
-fn view(arenite_catalog::Snapshot { image, memory, .. }: arenite_catalog::Snapshot) -> Snapshot {
+fn view(arenite_catalog::Snapshot { image, memory, settings }: arenite_catalog::Snapshot) -> Snapshot {
+    let volumes = settings.map(|settings| settings.volumes).unwrap_or_default();
     let size_bytes = image.written_bytes.or(image.layers.last().map(|layer| layer.bytes)).unwrap_or(0);
     let (source, base) = image.source.unwrap_or_default();
     let memory = memory.unwrap_or_default();
@@ -42,6 +44,7 @@ fn view(arenite_catalog::Snapshot { image, memory, .. }: arenite_catalog::Snapsh
         size_bytes,
         saved_memory_bytes: memory.bytes(),
         not_carried: memory.not_carried,
+        volumes_left_out: volumes.iter().map(volume_use_to_api).collect(),
         create_time: write_time(image.created),
     }
 }

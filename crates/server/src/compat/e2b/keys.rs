@@ -15,6 +15,8 @@ pub enum Purpose {
     Access,
     /// Ports.
     Traffic,
+    /// A volume's files. The id is then the volume's.
+    Volume,
 }
 
 pub struct Keys {
@@ -33,7 +35,11 @@ impl Keys {
 
     /// `holder` is the id of the token that asks, or `None` for the owner's.
     pub fn issue(&self, purpose: Purpose, id: &str, holder: Option<&str>) -> String {
-        let purpose = if matches!(purpose, Purpose::Access) { "access" } else { "traffic" };
+        let purpose = match purpose {
+            Purpose::Access => "access",
+            Purpose::Traffic => "traffic",
+            Purpose::Volume => "volume",
+        };
         self.derive(&format!("{purpose}:{id}:{}", holder.unwrap_or_default()))
     }
 

@@ -15,6 +15,8 @@ mod snapshots;
 mod state;
 mod templates;
 mod views;
+mod volume_content;
+mod volumes;
 
 use axum::Router;
 use axum::extract::Request;
@@ -48,6 +50,8 @@ pub(crate) fn routes(e2b: E2bState) -> Router {
         .route(&one("/snapshots"), post(snapshots::create))
         .route(&one("/fork"), post(snapshots::fork))
         .route("/snapshots", get(snapshots::list))
+        .route("/volumes", post(volumes::create).get(volumes::list))
+        .route("/volumes/{id}", get(volumes::get).delete(volumes::destroy))
         .route("/v2/templates", get(versions::list))
         .route("/v2/templates/{id}", get(versions::get))
         .route("/templates/{id}", delete(versions::delete))
@@ -58,13 +62,9 @@ pub(crate) fn routes(e2b: E2bState) -> Router {
         .route("/templates/{id}/files/{hash}", get(uploads::upload_link))
         .route("/v2/templates/{id}/builds/{build}", post(builds::start))
         .route("/templates/{id}/builds/{build}/status", get(builds::status));
-    let volumes = any(async || unsupported("volumes", "keep files in a snapshot or a template"));
     let secrets = any(async || unsupported("secrets", "pass what the sandbox needs in `envs`"));
     let missing = any(async |uri: Uri| ApiError::no_route(&uri));
     let rest = [
-        ("/volumes", volumes.clone()),
-        ("/volumes/{*rest}", volumes.clone()),
-        ("/volumecontent/{*rest}", volumes),
         ("/secrets", secrets.clone()),
         ("/secrets/{*rest}", secrets),
         ("/sandboxes/{id}/{*rest}", missing.clone()),
@@ -82,6 +82,7 @@ pub(crate) fn routes(e2b: E2bState) -> Router {
         .route_layer(middleware::from_fn(authenticate))
         // The address is the secret.
         .route("/template-uploads/{id}", put(uploads::upload))
+        .merge(volume_content::routes(e2b.clone()))
         .with_state(e2b)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arenite_catalog::{Deadline, OnExpiry, Settings, Timer};
 use arenite_common::Result;
-use arenite_node::{CreateRequest, UserChoice};
+use arenite_node::{CreateRequest, UserChoice, VolumeRequest};
 
 use axum::Json;
 use axum::body::Body;
@@ -59,9 +59,15 @@ struct NewSandbox {
     #[serde(rename = "allow_internet_access")]
     internet: Option<bool>,
     network: Option<Network>,
-    volume_mounts: Value,
+    volume_mounts: Option<Vec<VolumeMount>>,
     mcp: Value,
     iam: Value,
+}
+
+#[derive(Deserialize)]
+struct VolumeMount {
+    name: String,
+    path: String,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +98,6 @@ impl NewSandbox {
 
     fn into_request(self, e2b: &E2bState, template: Template) -> ApiResult<CreateRequest> {
         let refused = [
-            (is_asked(&self.volume_mounts), "volumes", "keep files in a snapshot or a template"),
             (!self.mcp.is_null(), "MCP gateways", "start the MCP server with a command"),
             (is_asked(&self.iam), "workload identities (iam)", "pass a token in `envs`"),
         ];
@@ -119,7 +124,12 @@ impl NewSandbox {
         let mut env = self.env_vars.unwrap_or_default();
         env.entry("E2B_SANDBOX".into()).or_insert("true".into());
         env.entry("E2B_TEMPLATE_ID".into()).or_insert(template.name.clone());
+        let mut volumes = Vec::new();
+        for VolumeMount { name, path } in self.volume_mounts.unwrap_or_default() {
+            volumes.push(VolumeRequest { name, destination: path, ..VolumeRequest::default() });
+        }
         let mut request = CreateRequest {
+            volumes,
             user: UserChoice::ImagesOr("user"),
             sudo: true,
             limits: self.size.or(template.size()).limits()?,

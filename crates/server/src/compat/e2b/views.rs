@@ -122,8 +122,11 @@ pub fn connection(e2b: &E2bState, record: &Record, client: &Client) -> Value {
 pub fn listed(record: &Record) -> Value {
     let life = &record.settings.life;
     let ends = [life.paused_at, life.expiry(Timer::Timeout), life.expiry(Timer::Lifetime)];
+    let volumes = record.settings.volumes.iter();
+    let volumes: Vec<_> = volumes.map(|used| json!({"name": used.name, "path": used.destination})).collect();
     let more = json!({
         "state": state(record),
+        "volumeMounts": volumes,
         "startedAt": write_time(record.created),
         "endAt": write_time(ends.into_iter().flatten().min().unwrap_or(record.created + CENTURY)),
         "diskSizeMB": disk_bytes(&real_limits(record)) >> 20,
