@@ -26,8 +26,10 @@ def attempt(who: Server, sandbox: str, script: str, **options: Any) -> tuple[int
     return done["result"]["exit_code"], done["stdout"] + done["stderr"]
 
 
-def put(who: Server, volume: str, path: str, content: bytes, **query: Any) -> int:
-    return who.request("PUT", f"{VOLUMES}/{volume}/content", content, path=path, **query)[0]
+def put(who: Server, volume: str, path: str, content: bytes, **query: Any) -> int | str:
+    """The status, or else the error's code."""
+    status, _, answer = who.request("PUT", f"{VOLUMES}/{volume}/content", content, path=path, **query)
+    return status if status < 300 else json.loads(answer)["error_code"]
 
 
 def get(who: Server, volume: str, path: str) -> bytes | str:

@@ -100,7 +100,10 @@ def test_the_size_holds_and_only_the_writer_suffers(server, shared):
     volume, writer, bystander = shared
     is_watched = server.json("GET", f"{VOLUMES}/{volume}")["enforcement"] == "watched"
     assert is_watched != server.host.is_root
-    assert put(server, volume, "/large", bytes(20 * MIB)) == 429 and listed(server, volume) == []
+    assert (
+        put(server, volume, "/large", bytes(20 * MIB)) == "RESOURCE_EXHAUSTED"
+        and listed(server, volume) == []
+    )
     assert put(server, volume, "/fits", bytes(8 * MIB)) == 201
 
     commands = f"{SANDBOXES}/{bystander}/commands"
@@ -109,7 +112,7 @@ def test_the_size_holds_and_only_the_writer_suffers(server, shared):
     assert code is None if is_watched else "No space left" in said, (code, said)
     assert server.json("GET", f"{VOLUMES}/{volume}")["used_bytes"] < (200 if is_watched else 17) * MIB
     assert server.json("GET", f"{commands}/{waiting}")["result"] is None
-    assert put(server, volume, "/more", bytes(MIB)) == 429
+    assert put(server, volume, "/more", bytes(MIB)) == "RESOURCE_EXHAUSTED"
     # Without Landlock, a new command is not kept out at first, but killed if it writes on.
     if not is_watched or server.host.backend == "native":
         assert attempt(server, bystander, "head -c 1M /dev/zero > /data/more")[0] != 0

@@ -78,7 +78,7 @@ def test_the_file_routes_are_those_of_a_sandbox(team):
     volume = new_volume(team)
     route = f"{VOLUMES}/{volume}"
     assert [put(team, volume, "/a/file", text) for text in (b"old", b"0123456789")] == [201, 204]
-    assert put(team, volume, "/a/file", b"", overwrite="false") == 412
+    assert put(team, volume, "/a/file", b"", overwrite="false") == "ALREADY_EXISTS"
     assert team.request("GET", f"{route}/content", None, {"Range": "bytes=2-4"}, path="/a/file")[2] == b"234"
     team.json("POST", f"{route}/files:mkdir", {"path": "b/c"}, working_dir="~")
     team.json("POST", f"{route}/files:move", {"source": "/a/file", "destination": "/b/file"})
@@ -163,7 +163,7 @@ def test_run_batches_and_cp_need_no_server(kind):
             {"command": "true", "volumes": ["missing:/data"]},
         ]
         done = host.run("-v", "data:/data", "--batch", "-", "-j1", input="\n".join(map(json.dumps, jobs)))
-        reports = [json.loads(line) for line in done.stdout.splitlines()]
+        reports = sorted(map(json.loads, done.stdout.splitlines()), key=lambda report: report["line"])
         assert [report["exit_code"] for report in reports[:3]] == [0, 0, 1], reports
         assert 'no volume "missing"' in reports[3]["error"]
         succeed(host, "cp", "volume:other:c", out)
