@@ -86,7 +86,7 @@ impl Report {
             Status::OutOfMemory => Some(format!("out of memory: killed at {memory}")),
             Status::FailedToStart => verdict.error,
             _ if verdict.out_of_disk && verdict.shell_code != 0 => Some(format!(
-                "out of disk: past the disk limit{} or that on inodes, or the machine's disk is nearly full; \
+                "out of disk: past the disk limit{} or that on inodes, or a volume or the machine's disk is nearly full; \
                  delete some files, or if it is a limit, raise it with --disk, --inodes or their --home forms",
                 of(limits.disk_bytes.map(show_size))
             )),

@@ -124,19 +124,28 @@ def test_the_size_holds_and_only_the_writer_suffers(server, shared):
 def test_a_compose_volume_begins_as_the_image_has_that_folder(server):
     host, owner = server.host, {"uid": 70, "gid": 71}
     entries = [folder("db", 0o750, **owner), file("db/base", "seed\n", mode=0o640, **owner)]
-    archive, image = busybox_tar(*entries, symlink("db/link", "/etc/passwd")), f"{fresh_name()}:1"
+    archive, image = (
+        busybox_tar(*entries, symlink("db/link", "/etc/passwd"), file("other/file")),
+        f"{fresh_name()}:1",
+    )
     if host.engine:
         host.engine.import_image(host.file("root.tar", archive), image, [])
     else:
         images.store(host, image, archive)
-    service = {"image": image, "command": ["sleep", "3600"], "volumes": ["db:/db", "bare:/bin2:nocopy"]}
+    service = {"image": image, "command": ["sleep", "3600"], "volumes": ["db:/db:ro", "bare:/other:nocopy"]}
     volumes = {"db": {"driver_opts": {"size": "8m"}}, "bare": {"driver_opts": {"size": "8m"}}}
     up(server, "seeded", compose_file(server, {"a": {**service, "network_mode": "none"}}, volumes=volumes))
     ids = "70:71" if host.is_root or host.has_subordinate_ids or host.engine else "0:0"
-    found = sh(server, "seeded-a", "stat -c '%a %u:%g' /db /db/base; readlink /db/link")
+    found = sh(
+        server, "seeded-a", "stat -c '%a %u:%g' /db /db/base; readlink /db/link; ls /other; ! touch /db/new"
+    )
     assert found == f"750 {ids}\n640 {ids}\n/etc/passwd\n"
     assert get(server, "seeded_db", "/base") == b"seed\n"
+    server.output("stop", "seeded-a")
+    assert sh(server, "seeded-a", "cat /db/base") == "seed\n"
+    id = server.json("GET", f"{SANDBOXES}/seeded-a")["id"]
     server.output("compose", "down", "-v", "seeded")
+    assert not host.engine or [name for name in host.engine.volumes() if id in name] == []
 
 
 def test_a_quota_of_the_file_system_holds_a_volume_to_its_size():

@@ -1,5 +1,7 @@
 //! A workspace's volumes, on a server.
 
+use std::path::Path;
+
 use arenite_catalog::Volume;
 use arenite_common::{Context, ErrorKind, Result};
 
@@ -12,6 +14,11 @@ impl Node {
     /// For looking them up. A server makes and removes them with the methods below.
     pub fn volumes(&self) -> Volumes {
         Volumes::new(self.services.machine.data.path(), self.services.catalog.clone(), self.workspace_name())
+    }
+
+    /// Where the volumes are mounted that the operator gives to every sandbox.
+    pub fn default_volume_paths(&self) -> impl Iterator<Item = &Path> {
+        self.services.defaults.resources.volumes.iter().map(|mount| mount.destination.as_path())
     }
 
     /// By its id, in any workspace. For a caller who has a secret of that volume's own.

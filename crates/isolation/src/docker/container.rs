@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::client::{Answer, Client, escape};
+use super::volumes;
 use crate::Area;
 
 const RECORD: &str = "container";
@@ -72,7 +73,9 @@ impl<'a> Container<'a> {
             area: area.cloned(),
         };
         record.write(folder)?;
-        let answer = client.post(&format!("/containers/create?name={name}"), settings)?;
+        let mut settings = settings.clone();
+        volumes::name_after(&name, &mut settings);
+        let answer = client.post(&format!("/containers/create?name={name}"), &settings)?;
         ContainerRecord { answered: true, ..record }.write(folder)?;
         answer.accepted()?;
         Ok(Self { client, name })
@@ -147,8 +150,8 @@ impl<'a> Container<'a> {
             _ => answer.accepted().map(drop),
         };
         match removed {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => volumes::remove_all_of(&self.name, self.client),
         }
     }
 }

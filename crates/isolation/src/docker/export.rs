@@ -6,6 +6,7 @@ use std::{fs, io};
 use super::archives::{self, CONTAINER_ARCHIVE, Mounted, VOLUME_TARGETS};
 use super::client::Client;
 use super::container::Container;
+use super::volumes::is_named_after;
 use super::{home, kept};
 use crate::{Area, OwnFiles};
 
@@ -36,6 +37,7 @@ impl OwnFiles for DockerFiles {
         for mount in found["Mounts"].as_array().into_iter().flatten() {
             if let (Some(volume), Some(target)) = (mount["Name"].as_str(), mount["Destination"].as_str())
                 && Path::new(target) != home
+                && !is_named_after(&name, volume)
             {
                 volumes.push(volume.to_owned());
                 targets.push(target);

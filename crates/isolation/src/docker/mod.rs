@@ -15,6 +15,7 @@ mod info;
 mod kept;
 mod meminfo;
 mod settings;
+mod volumes;
 
 use std::fs::{self, File};
 use std::io;
@@ -109,7 +110,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         if volume.device.is_none() {
             home::mark(&Area(volume.mount.source.clone()), &client, &spec.images).step("mark a volume")?;
         }
-        mounts.push(settings::volume(volume)?);
+        mounts.push(volumes::mount(volume)?);
     }
     // By a link and a volume, an image can have a file of its own at any path that it can foresee.
     let agent = format!("{AGENT_INSIDE}-{}", arenite_image::random_name());

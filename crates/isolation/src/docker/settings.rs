@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use crate::boot::{ExternalAgent, capabilities};
 use crate::cgroup::Enforced;
-use crate::disk::{MOUNT_OPTIONS, PreparedVolume};
-use crate::{Error, Limits, Mount, Spec, VolumeAccess};
+use crate::{Error, Limits, Spec, VolumeAccess};
 
 pub const BOOT_INSIDE: &str = "/dev/.arenite-boot";
 
@@ -22,7 +21,7 @@ pub const ROOT_CAPABILITIES: CapabilitySet = capabilities::ROOT_CAPABILITIES
 
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
-fn text(path: &Path) -> Result<&str, Error> {
+pub fn text(path: &Path) -> Result<&str, Error> {
     path.to_str().ok_or_else(|| Error::refused(format!("Docker cannot mount {path:?}, which is not UTF-8")))
 }
 
@@ -38,23 +37,6 @@ pub fn bind(source: &Path, target: &Path, writable: bool) -> Result<Value, Error
 pub fn seeded(source: &Path, target: &Path) -> Result<Value, Error> {
     let driver = json!({"Name": "local", "Options": {"type": "none", "o": "bind", "device": text(source)?}});
     Ok(json!({"Type": "volume", "Target": text(target)?, "VolumeOptions": {"DriverConfig": driver}}))
-}
-
-pub fn volume(volume: &PreparedVolume) -> Result<Value, Error> {
-    let (Mount { source, destination, .. }, access) = (&volume.mount, volume.access);
-    let mut mount = match &volume.device {
-        Some(device) => {
-            let flags = format!("nosuid,nodev,{MOUNT_OPTIONS}");
-            let options = json!({"type": "ext4", "o": flags, "device": text(&device.path)?});
-            let driver = json!({"Name": "local", "Options": options});
-            let options = json!({"NoCopy": !access.is_filled_from_image, "DriverConfig": driver});
-            json!({"Type": "volume", "Target": text(destination)?, "VolumeOptions": options})
-        }
-        None if access.is_filled_from_image => seeded(source, destination)?,
-        None => return bind(source, destination, access.is_writable),
-    };
-    mount["ReadOnly"] = (!access.is_writable).into();
-    Ok(mount)
 }
 
 /// As [`bind`], with each of the `points` that lies below `source`.

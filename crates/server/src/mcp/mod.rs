@@ -109,10 +109,14 @@ impl ServerHandler for Handler {
                 path.display()
             ),
         };
-        let instructions = format!(
+        let mut instructions = format!(
             "These tools work in Linux sandboxes that {files}. Leave `sandbox` out to use the \
              default one, which is made at first use. Files, variables and background jobs last from call to call. {network}"
         );
+        for path in self.shared.provider.node.default_volume_paths() {
+            instructions +=
+                &format!(" All sandboxes share the volume at {}, whose files outlive them.", path.display());
+        }
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("arenite", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions)
