@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +21,6 @@ class AsyncConnection:
     def __init__(self, socket: AsyncSocket, keep: Callable[[AsyncConnection], None]) -> None:
         """`keep` is called each time that it can take another request."""
         self.socket = socket
-        self.idle_since = 0.0
         self._keep = keep
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=1 << 20)
 
@@ -73,7 +71,6 @@ class AsyncConnection:
         """After the end of a response."""
         if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
             self._http.start_next_cycle()
-            self.idle_since = time.monotonic()
             self._keep(self)
         else:
             self.socket.close()

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import time
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,16 +20,13 @@ from .._text import printable
 from ..options import StrPath
 from . import runtime
 from .connection import AsyncConnection, AsyncResponse, Body
+from .idle import AsyncIdleConnections
 from .sockets import AsyncSocket
 
 if TYPE_CHECKING:
     import ssl
 
 Query = Mapping[str, Any]
-
-_MOST_IDLE = 64
-# A proxy closes an idle connection far sooner than the server does.
-_LONGEST_IDLE_SECONDS = 30
 
 _ERRORS: dict[str, type[errors.AreniteError]] = {
     "INVALID_PARAMETER_VALUE": errors.InvalidRequestError,
@@ -89,8 +87,8 @@ class AsyncTransport:
         self._address = _servers.Address(url, token) if url and token else None
         self._token, self._ca_file, self._retry_for = token, ca_file, retry_for
         self._has_connected = False
-        self._idle: list[AsyncConnection] = []
-        self._pid = os.getpid()
+        self._idle = AsyncIdleConnections()
+        weakref.finalize(self, self._idle.close)
 
     async def address(self) -> _servers.Address:
         address = self._address or await runtime.off_loop(lambda: _servers.find(self._token))
@@ -180,7 +178,7 @@ class AsyncTransport:
             request = h11.Request(method=method, target=address.prefix + target, headers=fields)
         except (h11.LocalProtocolError, UnicodeError):
             raise errors.InvalidRequestError("the method, the path or a header has odd characters") from None
-        connection = self._take_idle() or await self._connect(address)
+        connection = self._idle.take() or await self._connect(address)
         try:
             # A server that stops reading says why in its answer.
             with contextlib.suppress(errors.ConnectionLostError):
@@ -208,24 +206,6 @@ class AsyncTransport:
             return errors.ConnectionLostError(message)
         return errors.ServerError(message)
 
-    def _take_idle(self) -> AsyncConnection | None:
-        # After a fork, they are the parent's.
-        if self._pid != os.getpid():
-            self._pid, self._idle = os.getpid(), []
-        with contextlib.suppress(IndexError):
-            while connection := self._idle.pop():
-                is_recent = time.monotonic() - connection.idle_since < _LONGEST_IDLE_SECONDS
-                if is_recent and connection.socket.is_silent():
-                    return connection
-                connection.socket.close()
-        return None
-
-    def _keep(self, connection: AsyncConnection) -> None:
-        if len(self._idle) < _MOST_IDLE:
-            self._idle.append(connection)
-        else:
-            connection.socket.close()
-
     async def _connect(self, address: _servers.Address) -> AsyncConnection:
         tls = await runtime.off_loop(lambda: self._tls) if address.has_tls else None
         try:
@@ -233,7 +213,7 @@ class AsyncTransport:
         except OSError as error:
             raise self._explain_failure(address, error) from error
         self._has_connected = True
-        return AsyncConnection(socket, self._keep)
+        return AsyncConnection(socket, self._idle.keep)
 
     def _explain_failure(self, address: _servers.Address, error: OSError) -> errors.AreniteError:
         if reason := getattr(error, "verify_message", None):
@@ -256,8 +236,7 @@ class AsyncTransport:
 
     def close(self) -> None:
         """Closes the connections that are not in use."""
-        while connection := self._take_idle():
-            connection.socket.close()
+        self._idle.close()
 
 
 async def _undo(connection: AsyncConnection, undo: Undo) -> None:

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -20,16 +21,13 @@ from .._text import printable
 from ..options import StrPath
 from . import runtime
 from .connection import Body, Connection, Response
+from .idle import IdleConnections
 from .sockets import Socket
 
 if TYPE_CHECKING:
     import ssl
 
 Query = Mapping[str, Any]
-
-_MOST_IDLE = 64
-# A proxy closes an idle connection far sooner than the server does.
-_LONGEST_IDLE_SECONDS = 30
 
 _ERRORS: dict[str, type[errors.AreniteError]] = {
     "INVALID_PARAMETER_VALUE": errors.InvalidRequestError,
@@ -90,8 +88,8 @@ class Transport:
         self._address = _servers.Address(url, token) if url and token else None
         self._token, self._ca_file, self._retry_for = token, ca_file, retry_for
         self._has_connected = False
-        self._idle: list[Connection] = []
-        self._pid = os.getpid()
+        self._idle = IdleConnections()
+        weakref.finalize(self, self._idle.close)
 
     def address(self) -> _servers.Address:
         address = self._address or runtime.off_loop(lambda: _servers.find(self._token))
@@ -181,7 +179,7 @@ class Transport:
             request = h11.Request(method=method, target=address.prefix + target, headers=fields)
         except (h11.LocalProtocolError, UnicodeError):
             raise errors.InvalidRequestError("the method, the path or a header has odd characters") from None
-        connection = self._take_idle() or self._connect(address)
+        connection = self._idle.take() or self._connect(address)
         try:
             # A server that stops reading says why in its answer.
             with contextlib.suppress(errors.ConnectionLostError):
@@ -209,24 +207,6 @@ class Transport:
             return errors.ConnectionLostError(message)
         return errors.ServerError(message)
 
-    def _take_idle(self) -> Connection | None:
-        # After a fork, they are the parent's.
-        if self._pid != os.getpid():
-            self._pid, self._idle = os.getpid(), []
-        with contextlib.suppress(IndexError):
-            while connection := self._idle.pop():
-                is_recent = time.monotonic() - connection.idle_since < _LONGEST_IDLE_SECONDS
-                if is_recent and connection.socket.is_silent():
-                    return connection
-                connection.socket.close()
-        return None
-
-    def _keep(self, connection: Connection) -> None:
-        if len(self._idle) < _MOST_IDLE:
-            self._idle.append(connection)
-        else:
-            connection.socket.close()
-
     def _connect(self, address: _servers.Address) -> Connection:
         tls = runtime.off_loop(lambda: self._tls) if address.has_tls else None
         try:
@@ -234,7 +214,7 @@ class Transport:
         except OSError as error:
             raise self._explain_failure(address, error) from error
         self._has_connected = True
-        return Connection(socket, self._keep)
+        return Connection(socket, self._idle.keep)
 
     def _explain_failure(self, address: _servers.Address, error: OSError) -> errors.AreniteError:
         if reason := getattr(error, "verify_message", None):
@@ -257,8 +237,7 @@ class Transport:
 
     def close(self) -> None:
         """Closes the connections that are not in use."""
-        while connection := self._take_idle():
-            connection.socket.close()
+        self._idle.close()
 
 
 def _undo(connection: Connection, undo: Undo) -> None:
