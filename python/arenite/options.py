@@ -57,8 +57,8 @@ class CreateOptions(UpdateOptions, NetworkOptions, total=False):
     env: Mapping[str, str]
     keep: Literal["all", "home", "nothing"]
     group: str
-    volumes: Names
-    """Each is `NAME:DST` or `NAME:DST:ro`."""
+    volumes: str | Sequence[str | Mapping[str, Any]]
+    """Each is `NAME:DST`, `NAME:DST:ro`, or a `dict` with the fields of `types.VolumeMount`."""
     secrets: Names
     mounts: Names
     """Each is `SRC:DST` or `SRC:DST:rw`."""
@@ -198,7 +198,7 @@ def create_body(options: Mapping[str, Any], default_net: str = "public") -> dict
         elif name == "env":
             body["envs"] = value
         elif name == "volumes":
-            body[name] = [_volume(text) for text in as_list(value)]
+            body[name] = [_volume(it) for it in ([value] if isinstance(value, str | Mapping) else value)]
         elif name == "mounts":
             body[name] = [_mount(text) for text in as_list(value)]
         elif name == "project":
@@ -229,8 +229,10 @@ def _mount(text: str) -> dict[str, Any]:
     return {"source": os.path.abspath(source), "destination": destination, "writable": access == "rw"}
 
 
-def _volume(text: str) -> dict[str, Any]:
-    name, destination, access = _split_mount("volumes", text)
+def _volume(mount: str | Mapping[str, Any]) -> Mapping[str, Any]:
+    if isinstance(mount, Mapping):
+        return mount
+    name, destination, access = _split_mount("volumes", mount)
     return {"name": name, "destination": destination, "read_only": access == "ro"}
 
 

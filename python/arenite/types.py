@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from ._records import Record
 
@@ -39,6 +40,7 @@ class VolumeMount(Record):
     name: str
     destination: str
     read_only: bool
+    fill_from_image: bool
 
 
 class SandboxDetails(Record):
@@ -139,11 +141,20 @@ class CommandDetails(Record):
 class Frame(Record):
     """What has changed on a terminal's screen."""
 
+    cols: int
+    rows: int
+    fresh: bool
+    scrolled: int
+    history: int
     lines: list[dict[str, Any]]
     cursor: list[int] | None
+    cursor_shape: str
     application_cursor: bool
     bracketed_paste: bool
-    back: int
+    mouse: str | None
+    mouse_encoding: str
+    wheel_sends_arrows: bool
+    reports_focus: bool
     ended: bool
 
 
@@ -166,6 +177,12 @@ class FileEntry(Record):
     symlink_target: str | None
     resolved_path: str | None
     attributes: dict[str, str]
+    encoded_path: str | None
+
+    @property
+    def exact_path(self) -> str:
+        """`path`, with any bytes that are not UTF-8 as `os.listdir` gives them. Every file call takes it."""
+        return unquote(self.encoded_path, errors="surrogateescape") if self.encoded_path else self.path
 
 
 class FileChange(Record):
@@ -262,6 +279,7 @@ class PlannedService(Record):
     reaches_outside: bool
     extra_hosts: dict[str, list[str]]
     mounts: list[HostMount]
+    volumes: list[VolumeMount]
     depends_on: dict[str, str]
     health_check: dict[str, Any]
     restart: Literal["no", "always", "on_failure"]
@@ -270,11 +288,18 @@ class PlannedService(Record):
     stop_grace_period: timedelta | None
 
 
+class PlannedVolume(Record):
+    external: bool
+    shared: bool
+    size_bytes: int | None
+
+
 class ComposePlan(Record):
     wanted_files: list[str]
     wanted_variables: list[str]
     name: str
     services: dict[str, PlannedService]
+    volumes: dict[str, PlannedVolume]
     warnings: list[str]
 
 
@@ -325,7 +350,7 @@ class Volume(Record):
     name: str
     size_bytes: int
     used_bytes: int | None
-    enforcement: str
+    enforcement: str | None
     user: str
     create_time: datetime
     group: str | None
@@ -342,7 +367,7 @@ class Secret(Record):
     update_time: datetime
 
 
-class Event(Record):
+class RecordedEvent(Record):
     sequence_number: int
     time: datetime
     event: str
@@ -385,7 +410,7 @@ class DiskUse(Record):
     unmeasured: int
 
 
-class DiskUsage(Record):
+class DiskReport(Record):
     usage: list[DiskUse]
     free_bytes: int | None
 

@@ -60,6 +60,13 @@ def evaluate(task, model, **options):
     return log
 
 
+def refusal(config) -> str:
+    (log,) = eval(
+        Task([Sample("a")], solver=[], sandbox=("arenite", config)), "mockllm/model", display="none"
+    )
+    return log.error.message
+
+
 async def output_of(line: str, name: str | None = None) -> str:
     done = await sandbox(name).exec(["bash", "-c", line])
     assert done.success, done
@@ -176,10 +183,7 @@ def a_folder_of_this_machine_is_mounted_only_for_reading():
         assert await output_of("cat /data/file") == "shared"
 
     run(config("ro"), work)
-    (refused,) = eval(
-        Task([Sample("a")], solver=[], sandbox=("arenite", config("rw"))), "mockllm/model", display="none"
-    )
-    assert "add `:ro`" in refused.error.message
+    assert "add `:ro`" in refusal(config("rw"))
 
 
 @check
@@ -191,6 +195,7 @@ def groups_and_their_volumes_go_unless_they_are_to_be_kept():
     config, client = write("kept/compose.yaml", services), Client()
     run(config, work)
     assert client.groups.list() == client.volumes.list() == []
+    assert "would share" in refusal(write("shared/compose.yaml", services.replace("{}", "{name: all}")))
     run(config, work, sandbox_cleanup=False)
     assert len(client.groups.list()) == len(client.volumes.list()) == 1
     anyio.run(registry_find_sandboxenv("arenite").cli_cleanup, None)

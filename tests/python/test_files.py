@@ -76,6 +76,14 @@ def test_a_path_behaves_as_in_pathlib(box):
         os.fspath(moved)
 
 
+def test_a_name_that_is_not_utf8_is_exact_as_in_pathlib(box):
+    box.exec(r"mkdir d; echo a > d/$'100%\xff'", check=True)
+    (found,) = (box.files / "d").iterdir()
+    assert (os.fsencode(found.name), found.read_text()) == (b"100%\xff", "a\n")
+    found.rename("d/50%")
+    assert box.exec("ls d").stdout == "50%\n"
+
+
 def test_another_user_has_only_their_own_rights(box, server):
     need(server.host.is_root or server.host.has_subordinate_ids, "more than one id")
     box.files.write("/tmp/private", "a", mode=0o600)

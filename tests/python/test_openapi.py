@@ -47,7 +47,13 @@ def tour(client: Client, folder) -> Iterator[partial]:
         **dict.fromkeys(["image", "snapshot", "backend", "user", "keep", "group", "project", "python"], "a"),
         **dict.fromkeys(["secrets", "packages", "preload"], ("a",)),
         **dict.fromkeys(["keep_memory", "sudo", "cold", "include_secrets"], True),
-        **{"env": {}, "volumes": "a:/a:ro", "mounts": "a:/a:rw", **changes, **network},
+        **{
+            "env": {},
+            "volumes": ["a:/a:ro", {"name": "a", "destination": "/b", "fill_from_image": True}],
+            "mounts": "a:/a:rw",
+            **changes,
+            **network,
+        },
     }
     assert options.keys() == arenite.options.CreateOptions.__annotations__.keys()
     box = client.sandboxes.create("a", **options)
@@ -69,8 +75,9 @@ def tour(client: Client, folder) -> Iterator[partial]:
     yield partial(box.spawn, ["a"], cwd="a", env={}, user="a", timeout=1, pty=True)
     yield partial(box.processes, pid=1)
     process = box.attach("a")
-    yield from map(partial, [process.close_stdin, process.kill, process.output(after=1).next])
-    yield partial(process.screen(back=1).next)
+    yield from map(partial, [process.close_stdin, process.kill, process.output(after=1, tail=1).next])
+    yield partial(process.screen().next)
+    yield partial(process.keep_screen)
     yield partial(process.close_output, "stdout")
     yield partial(process.resize, 1, 1)
 
@@ -81,12 +88,13 @@ def tour(client: Client, folder) -> Iterator[partial]:
     volume = client.volumes.create("a", size=1, user="a")
     yield from map(partial, [volume.info, volume.delete, client.volumes.list])
     for files in (box.files.as_user("a"), volume.files.as_user("a")):
-        yield from (partial(call, "a") for call in [files.read, files.list, files.stat, files.watch])
-        yield from (partial(call, "a") for call in [files.mkdir, files.remove])
-        yield from (partial(call, "a", "b") for call in [files.move, files.symlink])
-        yield partial(files.write, "a", "b", mode=1, modify_time=now, attributes={})
-        yield partial(files.upload, folder)
-        yield partial(files._download_folder, "a", str(folder), 1)
+        odd = "not UTF-8: \udcff"
+        yield from (partial(call, odd) for call in [files.read, files.list, files.stat, files.watch])
+        yield from (partial(call, odd) for call in [files.mkdir, files.remove])
+        yield from (partial(call, odd, "b") for call in [files.move, files.symlink])
+        yield partial(files.write, odd, "b", mode=1, modify_time=now, attributes={})
+        yield partial(files.upload, folder, odd)
+        yield partial(files._download_folder, odd, str(folder), 1)
 
     ports = box.ports
     yield from (partial(call, 1) for call in [ports.publish, ports.unpublish, ports.connect, ports.request])

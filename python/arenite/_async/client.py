@@ -7,7 +7,7 @@ from typing import IO
 
 from .._units import Duration, Size, to_bytes, write_duration
 from ..options import Names, StrPath, as_list, present
-from ..types import DiskUsage, PrunedItem
+from ..types import DiskReport, PrunedItem
 from .events import AsyncEvents
 from .groups import AsyncGroups
 from .images import AsyncBuilds, AsyncImages, AsyncSnapshots
@@ -48,9 +48,9 @@ class AsyncClient:
         self.workspaces = AsyncWorkspaces(transport)
         self.tokens = AsyncTokens(transport)
 
-    async def disk_usage(self) -> DiskUsage:
+    async def disk_usage(self) -> DiskReport:
         """As `arenite df` shows it."""
-        return DiskUsage(await self._transport.call("GET", "/disk-usage"))
+        return DiskReport(await self._transport.call("GET", "/disk-usage"))
 
     async def prune(
         self,

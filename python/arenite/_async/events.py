@@ -9,7 +9,7 @@ from typing import Any, Literal
 from .._units import write_time
 from ..errors import InvalidRequestError
 from ..options import Names, as_list
-from ..types import Event
+from ..types import RecordedEvent
 from . import runtime
 from .feed import AsyncFeed
 from .transport import AsyncTransport, Query
@@ -17,7 +17,7 @@ from .transport import AsyncTransport, Query
 _LONGEST_PAGE = 1000
 
 
-class AsyncEventFeed(AsyncFeed[Event]):
+class AsyncEventFeed(AsyncFeed[RecordedEvent]):
     """If the connection breaks, or the server restarts, it goes on from where it was."""
 
     def __init__(self, transport: AsyncTransport, query: Query) -> None:
@@ -29,9 +29,9 @@ class AsyncEventFeed(AsyncFeed[Event]):
     def _expects_more(self) -> bool:
         return bool(self._query["follow"])
 
-    def _read_event(self, line: Any) -> Event:
+    def _read_event(self, line: Any) -> RecordedEvent:
         self._query["after"] = line["sequence_number"]
-        return Event(line)
+        return RecordedEvent(line)
 
 
 class AsyncEvents:
@@ -54,10 +54,13 @@ class AsyncEvents:
         since: datetime | None = None,
         order: Literal["oldest", "newest"] = "oldest",
         limit: int | None = None,
-    ) -> builtins.list[Event]:
+    ) -> builtins.list[RecordedEvent]:
         query = {**self._filters(sandbox, event, since), "order": order}
         query["page_size"] = min(limit or _LONGEST_PAGE, _LONGEST_PAGE)
-        return [Event(fields) for fields in await self._transport.list_all("/events", "events", query, limit)]
+        return [
+            RecordedEvent(fields)
+            for fields in await self._transport.list_all("/events", "events", query, limit)
+        ]
 
     @runtime.opens
     async def stream(

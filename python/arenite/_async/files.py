@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import posixpath
+import re
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime, timezone
 from pathlib import PurePosixPath
@@ -71,7 +73,7 @@ class AsyncFileCalls:
 
     async def list(self, path: StrPath = ".", *, depth: int = 1) -> Entries:
         """A folder's entries by name, and with `depth` those of its subfolders."""
-        query = {**self._access, "path": os.fspath(path), "depth": depth}
+        query = {**self._access, **_on_the_wire(path=path), "depth": depth}
         async with self._explaining(path, "directory"):
             entries = await self._transport.list_all(f"{self._owner}/files", "entries", query)
         return [FileEntry(entry) for entry in entries]
@@ -88,19 +90,19 @@ class AsyncFileCalls:
 
     async def mkdir(self, path: StrPath, *, parents: bool = True) -> None:
         """With `parents`, a folder that exists is no error."""
-        await self._post("files:mkdir", path, {"path": os.fspath(path), "parents": parents})
+        await self._post("files:mkdir", path, _on_the_wire(path=path), parents=parents)
 
     async def remove(self, path: StrPath, *, recursive: bool = False) -> None:
         """A file, a link or a folder, if it exists."""
-        await self._post("files:remove", path, {"path": os.fspath(path), "recursive": recursive})
+        await self._post("files:remove", path, _on_the_wire(path=path), recursive=recursive)
 
     async def move(self, source: StrPath, destination: StrPath, *, overwrite: bool = False) -> None:
-        body = {"source": os.fspath(source), "destination": os.fspath(destination), "overwrite": overwrite}
-        await self._post("files:move", source, body)
+        paths = _on_the_wire(source=source, destination=destination)
+        await self._post("files:move", source, paths, overwrite=overwrite)
 
     async def symlink(self, path: StrPath, target: StrPath) -> None:
         """In place of any file or link at `path`."""
-        await self._post("links", path, {"path": os.fspath(path), "target": os.fspath(target)})
+        await self._post("links", path, _on_the_wire(path=path), target=os.fspath(target))
 
     @runtime.opens
     async def watch(
@@ -165,17 +167,18 @@ class AsyncFileCalls:
     async def _open(
         self, method: str, verb: str, path: StrPath, kind: Kind, query: Query | None = None, **options: Any
     ) -> AsyncResponse:
-        query = {**self._access, "path": os.fspath(path), **(query or {})}
+        query = {**self._access, **_on_the_wire(path=path), **(query or {})}
         async with self._explaining(path, kind):
             return await self._transport.open(method, f"{self._owner}/{verb}", query=query, **options)
 
-    async def _post(self, verb: str, path: StrPath, body: dict[str, Any]) -> None:
+    async def _post(self, verb: str, path: StrPath, paths: dict[str, Any], **fields: object) -> None:
+        query = {**self._access, "encoded": paths.pop("encoded")}
         async with self._explaining(path):
-            await self._transport.call("POST", f"{self._owner}/{verb}", body, query=self._access)
+            await self._transport.call("POST", f"{self._owner}/{verb}", {**paths, **fields}, query=query)
 
     async def _describe(self, path: StrPath, follows: bool = True) -> FileEntry | None:
         """`None` for a link that is followed, and leads nowhere."""
-        query = {**self._access, "path": os.fspath(path), "extended": True}
+        query = {**self._access, **_on_the_wire(path=path), "extended": True}
         entry = FileEntry(await self._transport.call("GET", f"{self._owner}/files:stat", query=query))
         if entry.type != "symlink" or not follows:
             return entry
@@ -216,6 +219,15 @@ class AsyncFileCalls:
                         return errors.PathIsADirectoryError if needed == "file" else None
                     return errors.PathNotADirectoryError if needed == "directory" else None
         return None
+
+
+def _on_the_wire(**given: StrPath) -> dict[str, Any]:
+    """The paths, and `encoded`. Python has each byte of a name that is not UTF-8 as a lone surrogate."""
+    paths = {field: os.fspath(path) for field, path in given.items()}
+    if not any(re.search("[\udc80-\udcff]", path) for path in paths.values()):
+        return {**paths, "encoded": None}
+    escape = functools.partial(re.sub, "[%\udc80-\udcff]", lambda found: f"%{ord(found[0]) & 0xFF:02X}")
+    return {**{field: escape(path) for field, path in paths.items()}, "encoded": True}
 
 
 def _read_change(line: Any) -> FileChange | None:

@@ -84,7 +84,7 @@ class AsyncPath:
         return await self._files._type_of(self._path, False) == "symlink"
 
     async def iterdir(self) -> list[AsyncPath]:
-        return [self / entry.name for entry in await self._files.list(self._path)]
+        return [self / PurePosixPath(entry.exact_path).name for entry in await self._files.list(self._path)]
 
     async def glob(self, pattern: str) -> list[AsyncPath]:
         """Links to folders are not followed."""
@@ -92,7 +92,7 @@ class AsyncPath:
         if not wanted or pattern.startswith("/") or ".." in wanted:
             raise InvalidRequestError(f'invalid pattern {pattern!r}: write a relative one, such as "**/*.py"')
         entries = await self._files.list(self._path, depth=_ANY_DEPTH if "**" in wanted else len(wanted))
-        paths = sorted(PurePosixPath(entry.path).parts for entry in entries)
+        paths = sorted(PurePosixPath(entry.exact_path).parts for entry in entries)
         # The server's paths are absolute, and the shortest is that of one of this folder's own entries.
         skipped = min(map(len, paths), default=0) - 1
         return [self / "/".join(path[skipped:]) for path in paths if _matches(path[skipped:], wanted)]

@@ -32,8 +32,8 @@ from ..results import Cell, Output, Patch, Result
 from ..types import (
     CommandDetails,
     ContextDetails,
-    Event,
     Network,
+    RecordedEvent,
     Sample,
     SandboxDetails,
     Snapshot,
@@ -205,9 +205,12 @@ class AsyncSandbox:
         found = await self._transport.list_all(f"{self._path}/contexts", "contexts")
         return [AsyncContext(self._transport, self._path, ContextDetails(fields)) for fields in found]
 
-    async def executions(self) -> list[Event]:
+    async def executions(self) -> list[RecordedEvent]:
         """The events that began the commands and cells that are running or queued, whoever started them."""
-        return [Event(it) for it in await self._transport.list_all(f"{self._path}/executions", "executions")]
+        return [
+            RecordedEvent(it)
+            for it in await self._transport.list_all(f"{self._path}/executions", "executions")
+        ]
 
     async def transcript(self, execution_id: str) -> Transcript:
         """The code of a command or a cell, and the end of its output. It outlasts a stop."""

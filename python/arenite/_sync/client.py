@@ -8,7 +8,7 @@ from typing import IO
 
 from .._units import Duration, Size, to_bytes, write_duration
 from ..options import Names, StrPath, as_list, present
-from ..types import DiskUsage, PrunedItem
+from ..types import DiskReport, PrunedItem
 from .events import Events
 from .groups import Groups
 from .images import Builds, Images, Snapshots
@@ -49,9 +49,9 @@ class Client:
         self.workspaces = Workspaces(transport)
         self.tokens = Tokens(transport)
 
-    def disk_usage(self) -> DiskUsage:
+    def disk_usage(self) -> DiskReport:
         """As `arenite df` shows it."""
-        return DiskUsage(self._transport.call("GET", "/disk-usage"))
+        return DiskReport(self._transport.call("GET", "/disk-usage"))
 
     def prune(
         self,

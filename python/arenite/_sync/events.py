@@ -10,7 +10,7 @@ from typing import Any, Literal
 from .._units import write_time
 from ..errors import InvalidRequestError
 from ..options import Names, as_list
-from ..types import Event
+from ..types import RecordedEvent
 from . import runtime
 from .feed import Feed
 from .transport import Query, Transport
@@ -18,7 +18,7 @@ from .transport import Query, Transport
 _LONGEST_PAGE = 1000
 
 
-class EventFeed(Feed[Event]):
+class EventFeed(Feed[RecordedEvent]):
     """If the connection breaks, or the server restarts, it goes on from where it was."""
 
     def __init__(self, transport: Transport, query: Query) -> None:
@@ -30,9 +30,9 @@ class EventFeed(Feed[Event]):
     def _expects_more(self) -> bool:
         return bool(self._query["follow"])
 
-    def _read_event(self, line: Any) -> Event:
+    def _read_event(self, line: Any) -> RecordedEvent:
         self._query["after"] = line["sequence_number"]
-        return Event(line)
+        return RecordedEvent(line)
 
 
 class Events:
@@ -55,10 +55,12 @@ class Events:
         since: datetime | None = None,
         order: Literal["oldest", "newest"] = "oldest",
         limit: int | None = None,
-    ) -> builtins.list[Event]:
+    ) -> builtins.list[RecordedEvent]:
         query = {**self._filters(sandbox, event, since), "order": order}
         query["page_size"] = min(limit or _LONGEST_PAGE, _LONGEST_PAGE)
-        return [Event(fields) for fields in self._transport.list_all("/events", "events", query, limit)]
+        return [
+            RecordedEvent(fields) for fields in self._transport.list_all("/events", "events", query, limit)
+        ]
 
     @runtime.opens
     def stream(

@@ -85,7 +85,7 @@ class Path:
         return self._files._type_of(self._path, False) == "symlink"
 
     def iterdir(self) -> list[Path]:
-        return [self / entry.name for entry in self._files.list(self._path)]
+        return [self / PurePosixPath(entry.exact_path).name for entry in self._files.list(self._path)]
 
     def glob(self, pattern: str) -> list[Path]:
         """Links to folders are not followed."""
@@ -93,7 +93,7 @@ class Path:
         if not wanted or pattern.startswith("/") or ".." in wanted:
             raise InvalidRequestError(f'invalid pattern {pattern!r}: write a relative one, such as "**/*.py"')
         entries = self._files.list(self._path, depth=_ANY_DEPTH if "**" in wanted else len(wanted))
-        paths = sorted(PurePosixPath(entry.path).parts for entry in entries)
+        paths = sorted(PurePosixPath(entry.exact_path).parts for entry in entries)
         # The server's paths are absolute, and the shortest is that of one of this folder's own entries.
         skipped = min(map(len, paths), default=0) - 1
         return [self / "/".join(path[skipped:]) for path in paths if _matches(path[skipped:], wanted)]

@@ -51,7 +51,7 @@ class OutputFeed(Feed[Output]):
             self._query["after"] = (self._query.get("after") or 0) + event["events"]
             warn("some of the command's output is lost, since its log keeps only the last 16 MiB")
             return None
-        self._query.update(after=event["sequence_number"], replay=None)
+        self._query.update(after=event["sequence_number"], replay=None, tail_bytes=None)
         if kind == "end":
             self.report = CommandResult(event["result"])
         if kind != "output":
@@ -94,19 +94,28 @@ class Process:
                 raise WaitTimeoutError(f"the command is still running after {timeout} seconds") from None
         return self._collect(self.output(), None, limit, None)
 
-    def output(self, *, after: int | None = None, replay: bool = True, follow: bool = True) -> OutputFeed:
-        """From its start, or `after` an `Output.sequence_number`, or without `replay` from now. Without
-        `follow`, it stops at the present."""
+    def output(
+        self, *, after: int | None = None, tail: Size | None = None, replay: bool = True, follow: bool = True
+    ) -> OutputFeed:
+        """From its start, or `after` an `Output.sequence_number`, or from about its last `tail` bytes, or
+        without `replay` from now. Without `follow`, it stops at the present."""
         query = {"after": after, "replay": replay, "follow": follow}
+        query["tail_bytes"] = None if tail is None else to_bytes("tail", tail)
         return OutputFeed(self._transport, f"{self._path}/events", query)
 
     def __iter__(self) -> OutputFeed:
         return self.output()
 
-    def screen(self, cols: int = 80, rows: int = 24, *, back: int | None = None) -> Feed[Frame]:
-        """What its terminal shows, each time that this changes. `back` scrolls up by so many lines."""
-        query = {"cols": cols, "rows": rows, "back": back}
+    def screen(self, cols: int = 80, rows: int = 24, *, history: bool = False) -> Feed[Frame]:
+        """What its terminal shows, each time that this changes. `history` adds the lines above the screen."""
+        query = {"cols": cols, "rows": rows, "history": history}
         return Feed(self._transport, f"{self._path}/screen", query, Frame)
+
+    def keep_screen(self, cols: int = 80, rows: int = 24, *, from_start: bool = False) -> None:
+        """Makes the server its terminal, which answers the queries that full-screen programs wait for. With
+        `from_start`, also those that it has printed already."""
+        body = {"cols": cols, "rows": rows, "from_start": from_start}
+        self._transport.call("PUT", f"{self._path}/screen", body)
 
     def write(self, data: str | bytes) -> None:
         """To its stdin or terminal. Waits while the command does not read."""

@@ -33,8 +33,8 @@ from ..results import Cell, Output, Patch, Result
 from ..types import (
     CommandDetails,
     ContextDetails,
-    Event,
     Network,
+    RecordedEvent,
     Sample,
     SandboxDetails,
     Snapshot,
@@ -202,9 +202,11 @@ class Sandbox:
         found = self._transport.list_all(f"{self._path}/contexts", "contexts")
         return [Context(self._transport, self._path, ContextDetails(fields)) for fields in found]
 
-    def executions(self) -> list[Event]:
+    def executions(self) -> list[RecordedEvent]:
         """The events that began the commands and cells that are running or queued, whoever started them."""
-        return [Event(it) for it in self._transport.list_all(f"{self._path}/executions", "executions")]
+        return [
+            RecordedEvent(it) for it in self._transport.list_all(f"{self._path}/executions", "executions")
+        ]
 
     def transcript(self, execution_id: str) -> Transcript:
         """The code of a command or a cell, and the end of its output. It outlasts a stop."""

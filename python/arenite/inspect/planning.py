@@ -10,7 +10,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType
@@ -31,6 +30,7 @@ TAG = "inspect-task"
 _USUAL_IMAGE = "python:3.12-bookworm"
 _IDLE_SERVICE = {"command": "tail -f /dev/null", "network_mode": "none", "stop_grace_period": "1s"}
 _METADATA = "SAMPLE_METADATA_"
+_UNSAFE = "unsafe_allow_writable_host_mounts"
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,9 @@ class Planner:
         document = await self._document_of(config)
         extensions = document if isinstance(document, Mapping) else _read_yaml(os.fspath(document))
         request = ComposeRequest(document, {"name": "inspect", "variables": variables})
-        plan = await self._plan(request, extensions)
+        plan = await self._plan(request)
+        if _mapping(extensions.get("x-inspect_docker_sandbox")).get(_UNSAFE) is not True:
+            _check_nothing_outlasts_a_sample(plan)
         services = _mapping(extensions.get("services"))
         marked = [name for name in plan.services if _mapping(services.get(name)).get("x-default")]
         default = marked[-1] if marked else "default"
@@ -116,32 +118,19 @@ class Planner:
                 return {"image": "host", "user": "sandbox-agent"}
         return {"image": _USUAL_IMAGE}
 
-    async def _plan(self, request: ComposeRequest, extensions: Mapping[str, Any]) -> ComposePlan:
-        """As with Inspect's Docker provider, a file may mount this machine's folders, but only to read
-        them."""
+    async def _plan(self, request: ComposeRequest) -> ComposePlan:
+        """As with Inspect's Docker provider, a file may mount this machine's folders."""
         groups = self._client.groups
         try:
             return await groups._plan(request)
         except InvalidRequestError as refusal:
-            url = (await self._client.environment())["ARENITE_URL"]
-            if urlsplit(url).hostname not in ("127.0.0.1", "::1", "localhost"):
+            if (await self._client._transport.address()).host not in ("127.0.0.1", "::1", "localhost"):
                 raise
             request.body["allow_host"] = True
             try:
-                plan = await groups._plan(request)
+                return await groups._plan(request)
             except PermissionDeniedError:
                 raise refusal from None
-        may_write = _mapping(extensions.get("x-inspect_docker_sandbox")).get(
-            "unsafe_allow_writable_host_mounts"
-        )
-        for name, service in plan.services.items():
-            for mount in service.mounts:
-                if mount.writable and may_write is not True:
-                    raise InvalidRequestError(
-                        f"services.{name} could write to {mount.source!r} of this machine; add `:ro` to the "
-                        "mount, or set x-inspect_docker_sandbox.unsafe_allow_writable_host_mounts"
-                    )
-        return plan
 
     async def _build(self, request: ComposeRequest, plan: ComposePlan) -> None:
         """An image is named after its inputs, so that samples with other build arguments do not share it."""
@@ -163,6 +152,20 @@ class Planner:
             renamed[name] = {"image": image}
         if renamed:
             request.add({"services": renamed})
+
+
+def _check_nothing_outlasts_a_sample(plan: ComposePlan) -> None:
+    """Inspect's Docker provider refuses the same."""
+    otherwise = f"or set x-inspect_docker_sandbox.{_UNSAFE}"
+    for name, service in plan.services.items():
+        for mount in service.mounts:
+            if mount.writable:
+                why = f"services.{name} could write to {mount.source!r} of this machine"
+                raise InvalidRequestError(f"{why}; add `:ro` to the mount, {otherwise}")
+    for name, volume in plan.volumes.items():
+        if volume.external or volume.shared:
+            why = f"all samples would share the volume {name!r}"
+            raise InvalidRequestError(f"{why}; leave out its `name` and `external`, {otherwise}")
 
 
 def _read_yaml(path: str) -> Mapping[str, Any]:
