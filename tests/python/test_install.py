@@ -37,12 +37,10 @@ def test_a_pip_install_runs_the_readmes_program_outside_the_checkout(default_hos
     need((REPOSITORY / ".git").exists(), "a git checkout")
     venv = default_host.folder()
     subprocess.run([python, "-m", "venv", venv], check=True)
-    env = {
-        # Other people's crates need not be compiled again.
-        "CARGO_TARGET_DIR": str(REPOSITORY / "target"),
-        **os.environ,
-        "MATURIN_PEP517_ARGS": f"--profile {os.environ.get('ARENITE_TEST_PROFILE', 'dev')}",
-    }
+    env = {**os.environ, "MATURIN_PEP517_ARGS": f"--profile {os.environ.get('ARENITE_TEST_PROFILE', 'dev')}"}
+    if source != ".":
+        # Not the checkout's own, or Cargo would later take what the clone has built for the checkout's.
+        env["CARGO_TARGET_DIR"] = str(REPOSITORY / "target/pip-install")
     install = [venv / "bin/python", "-m", "pip", "install", source]
     done = subprocess.run(install, cwd=REPOSITORY, env=env, capture_output=True, text=True, timeout=3600)
     assert done.returncode == 0, done.stdout + done.stderr
