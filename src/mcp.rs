@@ -88,6 +88,7 @@ pub fn main(options: Options) -> Result<u8> {
         disk_reserve: Reserve::Usual,
         memory_reserve: None,
         build_timeout: DEFAULT_BUILD_TIMEOUT,
+        events: Default::default(),
     };
     let startup = Startup::begin(&data, Some(&scratch), || {})?;
     let project = project.map(|project| project.path);

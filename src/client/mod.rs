@@ -14,6 +14,7 @@ mod exec;
 mod forward;
 pub mod images;
 mod network;
+mod record;
 mod resources;
 mod sandboxes;
 mod snapshots;
@@ -67,6 +68,8 @@ pub enum Command {
     Logs(commands::Logs),
     /// Kill a command and all that it started, or send it another signal
     Kill(commands::Kill),
+    /// Show what has happened to sandboxes and why, with every command and cell
+    Events(record::Events),
     /// Copy a file or folder into or out of a sandbox or a volume
     Cp(copy::Options),
     /// Print what a sandbox has changed in its project, as a patch for `git apply`
@@ -116,6 +119,7 @@ pub fn main(command: Command) -> Result<u8> {
         Command::Ps(options) => options.run(api).await,
         Command::Logs(options) => options.run(api).await,
         Command::Kill(options) => options.run(api).await,
+        Command::Events(options) => options.run(api).await,
         Command::Cp(options) => options.run(api).await,
         Command::Diff(options) => options.run(api).await,
         Command::Forward(options) => options.run(api).await,

@@ -143,6 +143,7 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         exec -d walked -- sleep 300
         kill walked PRINTED
         logs walked PRINTED
+        events walked
         ps walked
         cp {folder} walked:copy
         cp walked:copy {owner.host.folder()}

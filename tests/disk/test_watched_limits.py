@@ -23,6 +23,7 @@ from harness.disks import (
     upload,
     variant_name,
 )
+from harness.events import events
 from harness.server import Server
 
 WATCHED = [USER, DELEGATED, GVISOR_USER, *(variant for variant in VARIANTS if variant.backend == "process")]
@@ -106,6 +107,11 @@ def test_a_deleted_file_counts_for_its_own_area(any_server):
     hold = "exec 3> {0}/big; rm {0}/big; head -c 24M /dev/zero >&3; sleep {1}"
     assert sandbox.report("sh", "-ec", hold.format(home, 1.2))["exit_code"] == 0
     assert_killed(sandbox.report("sh", "-ec", hold.format(rest, 20)))
+    recorded = events(any_server, sandbox.name, event="limit_reached,command_ended")
+    assert {it["event"] for it in recorded if it.get("cause") == "out_of_disk"} == {
+        "limit_reached",
+        "command_ended",
+    }
     sandbox.do("rm")
 
 

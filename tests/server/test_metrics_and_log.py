@@ -44,16 +44,19 @@ def test_each_change_and_command_has_one_line_of_json():
         server.end()
         text = server.log.read_text()
     audit = [line for line in map(json.loads, text.splitlines()) if line["message"] == "audit"]
-    events = ["created", "command", "cell", "paused", "resumed", "stopped", "started", "deleted"]
+    events = ["created", "command", "command_ended", "cell", "cell_ended"]
+    events += ["paused", "resumed", "stopped", "started", "deleted"]
     assert [(line["event"], line["sandbox"]) for line in audit] == [(event, "box") for event in events]
-    assert [line["text"] for line in audit[1:3]] == [f"echo {FORGED}", "6 * 7"]
+    assert [line["text"] for line in audit[1:5]] == [f"echo {FORGED}"] * 2 + ["6 * 7"] * 2
+    assert (audit[2]["status"], audit[2]["exit_code"]) == ("completed", 0)
+    assert (audit[-1]["cause"], audit[-1]["by"]) == ("request", "owner")
     assert "hush" not in text and server.token not in text
 
 
 def test_a_command_cannot_forge_a_line_of_text(own_server):
     live_a_life(own_server)
     text = wait_for(lambda: 'event="deleted"' in (text := own_server.log.read_text()) and text)
-    assert len([line for line in text.splitlines() if "arenite: " not in line]) == 8 and "\x1b" not in text
+    assert len([line for line in text.splitlines() if "arenite: " not in line]) == 10 and "\x1b" not in text
 
 
 def test_a_log_that_nobody_reads_holds_up_no_command():

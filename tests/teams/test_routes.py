@@ -215,6 +215,9 @@ class Target:
                 terminal = {"pty": {"cols": 80, "rows": 24}} if path.endswith(("resize", "screen")) else {}
                 command = {"cmd": "cat", "stdin": not path.endswith("/output"), **terminal}
                 return self.who.json("POST", f"{self.own}/commands", command)["command_id"]
+            case "executions":
+                self.make("commands", path)
+                return self.who.json("GET", f"{self.own}/executions")["executions"][0]["execution_id"]
             case "groups":
                 return create(self.who, group=self.sandbox)["group"]
             case "volumes":

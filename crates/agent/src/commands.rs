@@ -98,7 +98,9 @@ impl Commands {
             return Err(Refusal::TooManyCommands);
         }
         if self.all.len() >= HISTORY {
-            let oldest = self.all.keys().copied().find(|serial| !self.live.contains(serial));
+            // A long command that has just ended stays, since the host has yet to ask how it ended.
+            let settled = self.all.iter().filter(|(serial, _)| !self.live.contains(serial));
+            let oldest = settled.min_by_key(|(_, command)| command.ended_at()).map(|(serial, _)| *serial);
             if let Some(mut forgotten) = oldest.and_then(|serial| self.all.remove(&serial)) {
                 self.serials_by_id.remove(&forgotten.id);
                 while forgotten.can_drop_output() {

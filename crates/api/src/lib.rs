@@ -2,6 +2,7 @@
 //! and times follow RFC 3339. An unknown field in a request is refused.
 
 mod commands;
+mod events;
 mod files;
 mod groups;
 mod images;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::commands::*;
+pub use self::events::*;
 pub use self::files::*;
 pub use self::groups::*;
 pub use self::images::*;

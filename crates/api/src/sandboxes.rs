@@ -261,6 +261,8 @@ pub struct Usage {
 #[derive(Serialize, ToSchema)]
 pub struct Sample {
     pub time: String,
+    /// Whether the time before it was not sampled, so that a plot must not join it to the sample before.
+    pub after_gap: bool,
     /// How many were busy, on average, since the sample before.
     pub cores: Option<f64>,
     /// Without the cache of files.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, mpsc};
 
-use arenite_common::{BriefBlock, DataDir, Result, lock, off_runtime};
+use arenite_common::{BriefBlock, DataDir, ErrorKind, Result, lock, off_runtime};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::database::{self, Kind, Log};
@@ -189,6 +189,14 @@ impl Catalog {
             return write();
         }
         off_runtime(write).await
+    }
+
+    /// For a write that can wait. It must not take the space that was set aside for deletes.
+    pub(crate) fn check_room_beside_emergency_space(&self) -> Result<()> {
+        match EmergencySpace::of(&self.0.data).has_room(2) {
+            Ok(false) => Err(ErrorKind::Exhausted.error("the data folder's disk is full")),
+            _ => Ok(()),
+        }
     }
 
     /// A command syncs every change, and another transaction may be a long one.

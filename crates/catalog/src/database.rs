@@ -69,7 +69,7 @@ fn try_open(data: &Path, kind: Kind) -> Outcome<Connection> {
     let path = data.join(FILE);
     let mut connection = Connection::open(&path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     let found = version(&connection)?;
     if found > schema::VERSION {
         return Err(

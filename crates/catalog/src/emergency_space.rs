@@ -26,7 +26,7 @@ impl EmergencySpace {
     }
 
     /// Whether the disk has that many times the emergency space free.
-    fn has_room(&self, times: u64) -> io::Result<bool> {
+    pub(crate) fn has_room(&self, times: u64) -> io::Result<bool> {
         let disk = rustix::fs::statvfs(&self.data)?;
         // Some file systems count no inodes.
         let has_inodes = disk.f_files == 0 || disk.f_favail >= times * INODES;

@@ -6,6 +6,10 @@
 mod catalog;
 mod database;
 mod emergency_space;
+mod event;
+mod event_reads;
+mod event_tables;
+mod event_writes;
 mod groups;
 mod holdings;
 mod images;
@@ -29,6 +33,10 @@ mod workspaces;
 
 pub use catalog::Catalog;
 pub use emergency_space::EmergencySpace;
+pub use event::{Cause, EndStatus, Event, ExecutionEnd, ExecutionKind, ExecutionStart, Output, Transcript};
+pub use event_reads::{EventFilter, EventPage, RunningExecution};
+pub use event_tables::Retention;
+pub use event_writes::{EventBatch, NewEvent};
 pub use images::{IfTaken, NewImage, layers_in_use};
 pub use life::{Deadline, Keep, Life, OnExpiry, State, Timer};
 pub use membership::{Attachments, Condition, Membership, Restart, Service};

@@ -129,16 +129,6 @@ impl Catalog {
         .await
     }
 
-    /// Leaves the sandbox's record as it is.
-    pub async fn save_command_count(&self, id: String, count: u64) -> Result<()> {
-        self.write(Durability::Soon, move |_, db| {
-            db.prepare_cached("REPLACE INTO command_counts VALUES (?1, ?2)")?
-                .execute(params![id, count as i64])?;
-            Ok(())
-        })
-        .await
-    }
-
     pub async fn remove_sandbox(&self, id: String) -> Result<()> {
         self.write(Durability::Soon, move |_, db| remove(db, &id)).await
     }

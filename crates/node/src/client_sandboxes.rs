@@ -4,12 +4,13 @@
 use std::time::{Duration, SystemTime};
 
 use arenite_builder::images::Image;
-use arenite_catalog::{Deadline, OnExpiry, Record, Settings, Timer};
+use arenite_catalog::{Cause, Deadline, OnExpiry, Record, Settings, Timer};
 use arenite_common::{Result, random_hex};
 use arenite_egress::Policy;
 use arenite_isolation::Ability;
 
 use crate::create::{CreateRequest, UserChoice};
+use crate::events::Origin;
 use crate::node::Node;
 use crate::sandbox::Sandbox;
 
@@ -109,7 +110,7 @@ impl ClientSandboxes {
         }
         for record in self.records() {
             if let Ok(sandbox) = self.node.get(&record.name) {
-                let _ = sandbox.delete().await;
+                let _ = Origin::of(Cause::ClientGone).scope(sandbox.delete()).await;
             }
         }
         for name in self.snapshots().await.unwrap_or_default() {

@@ -20,6 +20,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::copy::KeepMemory;
 use crate::defaults::HOST_USER;
+use crate::events::Origin;
 use crate::node::Node;
 use crate::owner::{Creation, Owner};
 use crate::pool::{Shape, Spare};
@@ -137,7 +138,7 @@ impl Node {
         let group = request.group.take();
         let mut new = self.apply_defaults(request).await?;
         let node = self.clone();
-        let create = tokio::spawn(async move {
+        let create = tokio::spawn(Origin::inherit(async move {
             let mut _turn = None;
             if let Some(id) = &new.id {
                 _turn = Some(node.workspace.repeatable_creates.lock(id.clone()).await);
@@ -150,7 +151,7 @@ impl Node {
                 new.settings.group = Some(node.place_in_group(group, &new.settings)?);
             }
             node.add(new).await
-        });
+        }));
         create.await.step("create the sandbox")?
     }
 

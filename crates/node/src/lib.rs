@@ -4,15 +4,17 @@
 //! A [`Node`] is one workspace's view of them. Each has an owner task, which alone changes it, as the
 //! `lifecycle` module decides. A [`Sandbox`] is the handle through which others ask that task.
 
-mod audit;
 mod client_sandboxes;
 mod copy;
 mod create;
 mod defaults;
 mod diff;
+mod events;
 mod group_turns;
 mod groups;
+mod history;
 mod lifecycle;
+mod monitor;
 mod node;
 mod owner;
 mod peers;
@@ -41,13 +43,14 @@ mod workspaces;
 
 pub use arenite_image::HealthCheck;
 pub use arenite_project::GitSettings;
-pub use audit::Meters;
 pub use client_sandboxes::{ABANDONED_AFTER, ClientSandboxes};
 pub use copy::KeepMemory;
 pub use create::{CreateRequest, UserChoice};
 pub use defaults::{HOST_USER, ServerDefaults};
 pub use diff::Patch;
+pub use events::{Meters, Origin};
 pub use groups::{GroupVolume, ImageSource, ServiceRequest, VolumeScope};
+pub use history::EventStream;
 pub use node::Node;
 pub use pool::PoolSize;
 pub use project::{ProjectRequest, open_project};

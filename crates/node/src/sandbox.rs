@@ -1,6 +1,5 @@
 //! The handle to a named sandbox. It reads the published record, and sends requests to the owner.
 
-use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -9,14 +8,14 @@ use arenite_common::{Error, ErrorKind, Result, lock};
 use arenite_sandbox::interpreter::{Cell, CellEvents};
 use arenite_sandbox::{Command, DiskEnforcer, Execution, Instance, Language};
 use arenite_upkeep::backup::Held;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use crate::audit::{Audit, Meters, command_line};
 use crate::copy::{Copy, CopyOptions};
 use crate::diff::{Patch, PendingPatch};
+use crate::events::{Journal, Origin, RecordedCell, Recorder, StartingCommand};
 use crate::lifecycle::Verb;
-use crate::samples::Sample;
+use crate::samples::Samples;
 
 const MOST_PUBLISHED: usize = 256;
 
@@ -52,7 +51,17 @@ impl Request {
     }
 }
 
-pub(crate) type Reply = oneshot::Sender<Result<Option<Session>>>;
+/// The way back to whoever has asked.
+pub(crate) struct Reply {
+    pub origin: Origin,
+    sender: oneshot::Sender<Result<Option<Session>>>,
+}
+
+impl Reply {
+    pub fn send(self, answer: Result<Option<Session>>) {
+        let _ = self.sender.send(answer);
+    }
+}
 
 /// Only the owner writes `instance` and `record`, but for the count of executions.
 pub(crate) struct Published {
@@ -64,16 +73,14 @@ pub(crate) struct Published {
     pub is_being_copied: bool,
     pub sessions: usize,
     pub last_active: Instant,
-    pub samples: VecDeque<Sample>,
+    pub samples: Samples,
 }
 
 #[derive(Clone)]
 pub struct Sandbox {
     published: Arc<Mutex<Published>>,
     requests: mpsc::Sender<(Request, Reply)>,
-    pub(crate) audit: Arc<Audit>,
-    /// Tells the owner that the count of executions is to be stored.
-    pub(crate) counted: Arc<Notify>,
+    pub(crate) recorder: Arc<Recorder>,
     /// Fires when the settings have changed, or the sandbox was launched, paused or ended.
     pub(crate) changes: watch::Sender<()>,
     /// How many of the requests that wait for the owner would end a start.
@@ -81,12 +88,9 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub(crate) fn new(
-        record: Record,
-        meters: Option<Arc<dyn Meters>>,
-    ) -> (Self, mpsc::Receiver<(Request, Reply)>) {
+    pub(crate) fn new(record: Record, journal: Arc<Journal>) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let (requests, inbox) = mpsc::channel(16);
-        let audit = Arc::new(Audit::new(&record, meters));
+        let recorder = Arc::new(Recorder::new(&record, journal));
         let published = Published {
             record,
             instance: None,
@@ -94,18 +98,11 @@ impl Sandbox {
             is_being_copied: false,
             sessions: 0,
             last_active: Instant::now(),
-            samples: VecDeque::new(),
+            samples: Samples::default(),
         };
-        let (counted, changes, pending_ends) = Default::default();
+        let (changes, pending_ends) = Default::default();
         (
-            Self {
-                published: Arc::new(Mutex::new(published)),
-                requests,
-                audit,
-                counted,
-                changes,
-                pending_ends,
-            },
+            Self { published: Arc::new(Mutex::new(published)), requests, recorder, changes, pending_ends },
             inbox,
         )
     }
@@ -136,12 +133,12 @@ impl Sandbox {
 
     /// The request is carried out even if the caller stops waiting.
     async fn ask(&self, request: Request) -> Result<Option<Session>> {
-        let (reply, answer) = oneshot::channel();
+        let (sender, answer) = oneshot::channel();
         let place = self.requests.reserve().await.map_err(|_| self.gone())?;
         if request.ends_start() {
             self.pending_ends.send_modify(|count| *count += 1);
         }
-        place.send((request, reply));
+        place.send((request, Reply { origin: Origin::current(), sender }));
         answer.await.map_err(|_| self.gone())?
     }
 
@@ -322,6 +319,17 @@ impl Sandbox {
         read.await.map_err(|_| self.gone())??.finish().await
     }
 
+    /// To be called before a command is sent a signal, so that its end can say who asked.
+    pub fn note_signal(&self, command_id: &str, signal: i32) {
+        self.recorder.note_signal(command_id, signal);
+    }
+
+    pub(crate) fn count_executions(&self, more: u64) {
+        let record = &mut self.published().record;
+        record.executions += more;
+        self.recorder.store_command_count(record.executions);
+    }
+
     /// For looking on: neither starts the sandbox nor counts as activity.
     pub fn instance(&self) -> Option<Instance> {
         self.published().instance.clone()
@@ -336,6 +344,7 @@ impl Sandbox {
             is_up && settings.life.paused_at.is_none() && !instance.is_lost()
         })?;
         published.sessions += 1;
+        self.recorder.note_activity();
         Some(Session { instance, sandbox: self.clone(), secret: None })
     }
 }
@@ -349,26 +358,36 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn start(&self, command: Command) -> Result<Execution> {
-        let text = command_line(&command.argv);
-        self.instance.start(command).await.inspect(|_| self.count("command", &text))
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
     }
 
-    pub async fn start_code(&self, language: Language, code: &str, options: Command) -> Result<Execution> {
-        self.instance.start_code(language, code, options).await.inspect(|_| self.count("command", code))
+    pub async fn start(&self, mut command: Command) -> Result<Execution> {
+        let starting = StartingCommand::new(&self.sandbox.recorder, &mut command, None, Origin::current());
+        let execution = starting.finish(self.instance.start(command).await)?;
+        self.sandbox.count_executions(1);
+        Ok(execution)
+    }
+
+    pub async fn start_code(
+        &self,
+        language: Language,
+        code: &str,
+        mut options: Command,
+    ) -> Result<Execution> {
+        let starting =
+            StartingCommand::new(&self.sandbox.recorder, &mut options, Some(code), Origin::current());
+        let execution = starting.finish(self.instance.start_code(language, code, options).await)?;
+        self.sandbox.count_executions(1);
+        Ok(execution)
     }
 
     /// Returns at once. The cell then waits for the context's earlier ones.
     pub async fn run_cell(self, context: &str, cell: Cell) -> Result<CellEvents> {
         let accepted = self.instance.accept_cell(context, cell).await?;
-        self.count("cell", &accepted.cell.code);
-        Ok(accepted.run(self))
-    }
-
-    fn count(&self, kind: &'static str, text: &str) {
-        self.sandbox.audit.executed(kind, text);
-        self.sandbox.published().record.executions += 1;
-        self.sandbox.counted.notify_one();
+        let observer = RecordedCell::begin(&self.sandbox.recorder, &accepted);
+        self.sandbox.count_executions(1);
+        Ok(accepted.run(self, observer))
     }
 
     /// Ends once the published port by which the session was entered is published no more.

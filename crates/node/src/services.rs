@@ -11,8 +11,8 @@ use arenite_sandbox::warm::cache::Owner;
 use arenite_sandbox::{Environment, Machine, Mode, PythonOptions, SandboxSpec, WarmStarts};
 use tokio::sync::Semaphore;
 
-use crate::audit::Meters;
 use crate::defaults::ServerDefaults;
+use crate::events::Journal;
 use crate::registry::Registry;
 use crate::resources::{Provisioner, Target};
 use crate::volume_request::mount_of;
@@ -27,7 +27,7 @@ pub struct Services {
     pub registry: Registry,
     /// Temporary where the sandboxes go with the server.
     pub mode: Mode,
-    pub meters: Option<Arc<dyn Meters>>,
+    pub journal: Arc<Journal>,
     /// Bounds the threads and processes that stops take, as at a shutdown.
     pub stops: Semaphore,
     /// Bounds how many sandboxes save their memory at once, as at a shutdown.

@@ -12,6 +12,7 @@ use tokio::task::{JoinSet, block_in_place};
 
 use crate::copy::{Copy, CopyOptions, KeepMemory};
 use crate::create::{NewSandbox, missing_snapshot};
+use crate::events::Origin;
 use crate::node::Node;
 use crate::sandbox::Sandbox;
 
@@ -139,7 +140,7 @@ impl Node {
     pub async fn fork(&self, sandbox: &Sandbox, request: ForkRequest) -> Result<Vec<Sandbox>> {
         let (node, sandbox) = (self.clone(), sandbox.clone());
         // A request that is dropped must not leave some of them.
-        let fork = tokio::spawn(async move {
+        let fork = tokio::spawn(Origin::inherit(async move {
             let forks = async {
                 let options = CopyOptions { memory: request.memory, is_durable: false };
                 let (Snapshot { image, memory, .. }, holds) = capture(&sandbox, options).await?;
@@ -152,7 +153,7 @@ impl Node {
                 node.images().collector().request();
             }
             forks
-        });
+        }));
         fork.await.step("fork")?
     }
 
@@ -178,7 +179,7 @@ impl Node {
                     group_turn: None,
                 };
                 let node = self.clone();
-                creates.spawn(async move { node.add(new).await });
+                creates.spawn(Origin::inherit(async move { node.add(new).await }));
                 left -= 1;
             }
             let Some(created) = creates.join_next().await else { break };

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arenite_builder::images::{Collector, Images};
-use arenite_catalog::{Catalog, DEFAULT_WORKSPACE, EmergencySpace, Record};
+use arenite_catalog::{Catalog, DEFAULT_WORKSPACE, EmergencySpace, Record, Retention};
 use arenite_common::{Context, DataDir, ErrorKind, Result, off_runtime, on_disk};
 use arenite_egress::Bounds;
 use arenite_isolation::Facts;
@@ -17,8 +17,8 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, timeout};
 
-use crate::audit::Meters;
 use crate::defaults::{HOST_USER, ServerDefaults};
+use crate::events::{Journal, Meters};
 use crate::node::{Node, ServerState};
 use crate::owner::Owner;
 use crate::pool::{Pool, PoolSize, Shape, can_be_pooled};
@@ -53,6 +53,7 @@ pub struct NodeConfig {
     pub memory_reserve: Option<u64>,
     /// The longest that a client's build may take.
     pub build_timeout: Duration,
+    pub events: Retention,
 }
 
 impl Startup {
@@ -119,6 +120,7 @@ impl Node {
             resources,
         };
         let (machine, facts) = Machine::start(launchers, machine).await?;
+        let journal = Journal::start(catalog.clone(), config.events, meters);
         let services = Arc::new(Services {
             machine,
             catalog,
@@ -127,7 +129,7 @@ impl Node {
             provisioner,
             registry: Registry::default(),
             mode,
-            meters,
+            journal,
             stops: Semaphore::new(32),
             saves: Semaphore::new(16),
             endings: Semaphore::new((descriptor_limit() / 32).max(16)),
@@ -231,6 +233,7 @@ impl Node {
                 _ = progress.tick() => tracing::info!(left = endings.len(), "still stopping sandboxes"),
             }
         }
+        self.services.journal.close().await;
         if let Err(error) = self.services.catalog.close().await {
             tracing::error!(%error);
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arenite_catalog::{Record, State};
+use arenite_catalog::{DEFAULT_WORKSPACE, Event, Record, State};
 use arenite_common::Result;
 use arenite_upkeep::Upkeep;
 use arenite_upkeep::backup::{BackupStream, Held, Sandboxes};
 
+use crate::events::Origin;
 use crate::node::Node;
 use crate::services::Services;
 
@@ -41,9 +42,11 @@ impl Node {
     /// Of every workspace.
     pub async fn back_up(&self, with_memory: bool) -> Result<BackupStream> {
         self.services.check_open()?;
+        self.services.journal.store_all().await;
         let reserve = self.services.machine.disk.reserve();
         let stream = self.upkeep().back_up(Owners(self.services.clone()), with_memory, reserve).await?;
-        tracing::info!(event = "backup", "audit");
+        let event = Event { workspace: DEFAULT_WORKSPACE.into(), ..Origin::current().event("backup") };
+        self.services.journal.record_for_owner(event).await;
         Ok(stream)
     }
 }

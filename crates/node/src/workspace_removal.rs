@@ -1,9 +1,10 @@
 //! Deletes a workspace. Its row goes last, so a delete that is cut short can be asked for again.
 
-use arenite_catalog::{DEFAULT_WORKSPACE, Shelf};
+use arenite_catalog::{DEFAULT_WORKSPACE, Event, Shelf};
 use arenite_common::{Context, Error, ErrorKind, Result, lock, on_disk};
 use tokio::task::JoinSet;
 
+use crate::events::Origin;
 use crate::node::Node;
 use crate::sandbox::Sandbox;
 
@@ -24,7 +25,8 @@ impl Node {
             node.check_is_empty().await?;
         }
         // It goes on even if the caller hangs up.
-        tokio::spawn(async move { node.remove_own_workspace().await }).await.step("delete the workspace")?
+        let removal = tokio::spawn(Origin::inherit(async move { node.remove_own_workspace().await }));
+        removal.await.step("delete the workspace")?
     }
 
     fn all_sandboxes(&self) -> Vec<Sandbox> {
@@ -72,7 +74,7 @@ impl Node {
         while !self.all_sandboxes().is_empty() {
             let mut deletes = JoinSet::new();
             for sandbox in self.all_sandboxes().into_iter().take(DELETES_AT_ONCE) {
-                deletes.spawn(async move { sandbox.delete().await });
+                deletes.spawn(Origin::inherit(async move { sandbox.delete().await }));
             }
             deletes.join_all().await.into_iter().collect::<Result<()>>()?;
         }
@@ -81,7 +83,8 @@ impl Node {
             self.server.tokens.revoke(&token.id);
         }
         lock(&self.server.workspaces).remove(name);
-        tracing::info!(event = "workspace deleted", workspace = name, "audit");
+        let event = Event { workspace: name.into(), ..Origin::current().event("workspace deleted") };
+        self.services.journal.record_for_owner(event).await;
         self.images().collector().request();
         on_disk(|| arenite_upkeep::remove_warm_starts(self.services.provisioner.data().path(), name))
     }

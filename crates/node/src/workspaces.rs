@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use arenite_catalog::{Holdings, Quota, TokenRecord};
+use arenite_catalog::{Event, Holdings, Quota, TokenRecord};
 use arenite_common::{Context, Error, ErrorKind, Result, random_hex};
 use arenite_image::digest;
 
+use crate::events::Origin;
 use crate::node::Node;
 use crate::tokens::{Token, new_secret};
 
@@ -51,26 +52,32 @@ impl Node {
         };
         let node = self.clone();
         // The catalog and the server must agree even if the caller hangs up.
-        let create = tokio::spawn(async move {
+        let create = tokio::spawn(Origin::inherit(async move {
             node.services.catalog.add_token(record.clone()).await?;
             node.workspace(&record.workspace);
-            tracing::info!(event = "token created", workspace = record.workspace, token = record.id, "audit");
+            node.record_token("token created", &record.workspace, &record.id).await;
             Ok((node.server.tokens.insert(record), secret))
-        });
+        }));
         create.await.step("make the token")?
+    }
+
+    async fn record_token(&self, name: &'static str, workspace: &str, id: &str) {
+        let event =
+            Event { workspace: workspace.into(), token: Some(id.into()), ..Origin::current().event(name) };
+        self.services.journal.record_for_owner(event).await;
     }
 
     pub async fn revoke_token(&self, id: &str) -> Result<()> {
         let (node, id) = (self.clone(), id.to_owned());
-        let revoke = tokio::spawn(async move {
+        let revoke = tokio::spawn(Origin::inherit(async move {
             node.services.catalog.remove_token(&id).await?;
             let Some(token) = node.server.tokens.revoke(&id) else {
                 // What was given may be a secret, so it is not repeated.
                 return Err(ErrorKind::NotFound.error("no token has that id; `arenite token ls` lists them"));
             };
-            tracing::info!(event = "token revoked", workspace = token.workspace, token = id, "audit");
+            node.record_token("token revoked", &token.workspace, &id).await;
             Ok(())
-        });
+        }));
         revoke.await.step("revoke the token")?
     }
 }

@@ -59,7 +59,7 @@ pub use folders::Folders;
 pub use instance::{
     Captured, Command, Execution, Files, Input, Instance, LimitChange, MAX_ARGUMENT, PythonStartKind, Update,
 };
-pub use instance::{Listener, RawStream, TreeReader, TreeWriter};
+pub use instance::{EventObserver, Listener, RawStream, TreeReader, TreeWriter};
 pub use language::Language;
 pub use launch::{Launched, launch};
 pub use limits::{LimitRequest, check_limits_are_enforced};

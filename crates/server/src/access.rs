@@ -2,9 +2,9 @@
 
 use std::io;
 
-use arenite_catalog::DEFAULT_WORKSPACE;
+use arenite_catalog::{Cause, DEFAULT_WORKSPACE};
 use arenite_common::{DataDir, Error, Result, write_private};
-use arenite_node::{Node, Token, new_secret};
+use arenite_node::{Node, Origin, Token, new_secret};
 use axum::extract::Request;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::{HeaderMap, StatusCode};
@@ -51,6 +51,16 @@ pub enum Credential {
 }
 
 impl Credential {
+    /// For the events of its request.
+    pub fn origin(&self) -> Origin {
+        let by = match self {
+            Self::Owner => Some("owner".into()),
+            Self::Token(token) => Some(token.id.clone()),
+            Self::Address => None,
+        };
+        Origin { by, ..Origin::of(Cause::Request) }
+    }
+
     pub fn is_revoked(&self) -> bool {
         matches!(self, Self::Token(token) if token.is_revoked())
     }

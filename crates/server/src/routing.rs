@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use arenite_catalog::DEFAULT_WORKSPACE;
 use arenite_common::lock;
-use arenite_node::Node;
+use arenite_node::{Node, Origin};
 use arenite_sandbox::network::Policy;
 use axum::Router;
 use axum::extract::{Request, State};
@@ -67,6 +67,7 @@ pub fn routes(
 }
 
 async fn dispatch(State(routing): State<Arc<Routing>>, mut request: Request) -> Response {
+    let mut origin = Origin::current();
     let routes = match Caller::of(request.headers(), &routing.owners_token, &routing.app.node) {
         Some(caller) => {
             request = match admission::admit(request, &caller.workspace, &caller.credential).await {
@@ -78,13 +79,14 @@ async fn dispatch(State(routing): State<Arc<Routing>>, mut request: Request) -> 
                 Some(for_owner) if caller.is_owner() => for_owner,
                 _ => routes.for_tokens,
             };
+            origin = caller.credential.origin();
             request.extensions_mut().insert(caller);
             routes
         }
         // Each dialect refuses it in its own way.
         None => routing.routes_without_token(&request),
     };
-    let Ok(response) = TowerToHyperService::new(routes).call(request).await;
+    let Ok(response) = origin.scope(TowerToHyperService::new(routes).call(request)).await;
     response
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use arenite_builder::build::DEFAULT_BUILD_TIMEOUT;
+use arenite_catalog::Retention;
 use arenite_common::DataDir;
 use arenite_common::units::parse_size;
 use arenite_node::{NodeConfig, PoolSize};
@@ -66,6 +67,12 @@ pub struct Options {
     /// How long the build of an image or a template may take [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = crate::options::parse_build_timeout)]
     pub build_timeout: Option<std::time::Duration>,
+    /// How long events are kept [default: 30d]
+    #[arg(long, value_name = "DURATION", value_parser = parse_event_retention)]
+    event_retention: Option<std::time::Duration>,
+    /// How much each workspace's events and transcripts may take [default: 128M]
+    #[arg(long, value_name = "SIZE", value_parser = parse_event_space)]
+    event_space: Option<u64>,
     #[command(flatten)]
     cells: CellOptions,
     /// How many sandboxes are started before anyone asks; `auto` is 4, and up to 256 after a burst [default: auto]
@@ -114,6 +121,20 @@ fn parse_pool(text: &str) -> Result<PoolSize, &'static str> {
         Ok(size @ 0..=256) => Ok(PoolSize::Fixed(size)),
         _ if text.trim().eq_ignore_ascii_case("auto") => Ok(PoolSize::Auto),
         _ => Err("write auto, or a whole number from 0 to 256"),
+    }
+}
+
+fn parse_event_retention(text: &str) -> Result<std::time::Duration, String> {
+    match arenite_common::units::parse_duration(text)? {
+        age if age.as_secs() == 0 => Err("keep events for at least 1s".into()),
+        age => Ok(age),
+    }
+}
+
+fn parse_event_space(text: &str) -> Result<u64, String> {
+    match parse_size(text)? {
+        ..65_536 => Err("give events at least 64K".into()),
+        bytes => Ok(bytes),
     }
 }
 
@@ -186,6 +207,10 @@ impl Options {
             disk_reserve: self.disk_reserve.map_or(Reserve::Usual, Reserve::Exactly),
             memory_reserve: self.memory_reserve,
             build_timeout: self.build_timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT),
+            events: Retention {
+                age: self.event_retention.unwrap_or(Retention::default().age),
+                bytes: self.event_space.unwrap_or(Retention::default().bytes),
+            },
         })
     }
 

@@ -18,6 +18,7 @@ use super::ordering::{Sandboxes, start_in_order};
 use super::request::{ImageSource, ServiceRequest};
 use crate::copy::KeepMemory;
 use crate::create::{CreateRequest, NewSandbox};
+use crate::events::Origin;
 use crate::group_turns::Start;
 use crate::node::Node;
 use crate::sandbox::Sandbox;
@@ -68,10 +69,10 @@ impl Node {
     ) -> Result<()> {
         let (node, name) = (self.clone(), name.to_owned());
         let (mut answer, answered) = oneshot::channel();
-        tokio::spawn(async move {
+        tokio::spawn(Origin::inherit(async move {
             let outcome = node.compose(&name, services, volumes, &mut answer).await;
             let _ = answer.send(outcome);
-        });
+        }));
         answered.await.map_err(|_| ErrorKind::Internal.error("the work on the group was cut short"))?
     }
 
@@ -216,7 +217,9 @@ impl Node {
             let service =
                 new.settings.service.as_ref().map(|service| service.name.clone()).unwrap_or_default();
             let (node, step) = (self.clone(), format!("create the service {service:?}"));
-            creates.spawn(async move { node.add(new).await.map_err(|error| error.during(step)) });
+            creates.spawn(Origin::inherit(
+                async move { node.add(new).await.map_err(|error| error.during(step)) },
+            ));
         }
         let mut outcome = Ok(());
         while let Some(created) = creates.join_next().await {

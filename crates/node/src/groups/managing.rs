@@ -7,6 +7,7 @@ use arenite_common::{Context, Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
 use super::ordering::{Sandboxes, start_in_order, stop_in_order};
+use crate::events::Origin;
 use crate::node::Node;
 use crate::sandbox::Sandbox;
 use crate::service_runs::ServiceRun;
@@ -55,18 +56,18 @@ impl Node {
     pub async fn stop_group(&self, name: &str) -> Result<()> {
         self.group(name)?;
         let (node, name) = (self.clone(), name.to_owned());
-        let stop = tokio::spawn(async move {
+        let stop = tokio::spawn(Origin::inherit(async move {
             node.workspace.group_turns.interrupt_start(&name, node.is_owners);
             let _turn = node.workspace.group_turns.wait(&name).await;
             stop_in_order(node.group(&name)?).await
-        });
+        }));
         stop.await.step("stop the group")?
     }
 
     /// Goes on if the caller stops waiting. If the server dies, the next one finishes it.
     pub async fn delete_group(&self, name: &str) -> Result<()> {
         let (node, name) = (self.clone(), name.to_owned());
-        let delete = tokio::spawn(async move {
+        let delete = tokio::spawn(Origin::inherit(async move {
             let was_starting = node.workspace.group_turns.interrupt_start(&name, node.is_owners);
             if !was_starting {
                 node.group(&name)?;
@@ -80,7 +81,7 @@ impl Node {
                 tracing::warn!(group = name, %error);
             }
             node.delete_members(id, members).await
-        });
+        }));
         delete.await.step("delete the group")?
     }
 
@@ -88,7 +89,7 @@ impl Node {
     pub(super) async fn delete_members(&self, id: String, members: Vec<Sandbox>) -> Result<()> {
         let mut deletes = JoinSet::new();
         for member in members {
-            deletes.spawn(async move { member.delete().await });
+            deletes.spawn(Origin::inherit(async move { member.delete().await }));
         }
         let mut outcome = Ok(());
         while let Some(deleted) = deletes.join_next().await {

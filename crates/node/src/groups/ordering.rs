@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::health::Member;
+use crate::events::Origin;
 use crate::sandbox::Sandbox;
 
 /// A command that fails at once has this long to do so.
@@ -43,13 +44,13 @@ pub(super) async fn start_in_order(sandboxes: &[Sandbox], kind: Sandboxes) -> Re
             }
             None => {
                 let sandbox = sandbox.clone();
-                starts.spawn(async move { sandbox.start().await });
+                starts.spawn(Origin::inherit(async move { sandbox.start().await }));
             }
         }
     }
     let stages = Arc::new(stages);
     for name in stages.keys() {
-        starts.spawn(start_one(stages.clone(), name.clone(), kind));
+        starts.spawn(Origin::inherit(start_one(stages.clone(), name.clone(), kind)));
     }
     while let Some(started) = starts.join_next().await {
         started.step("start a service")??;
@@ -108,7 +109,7 @@ pub(super) async fn stop_in_order(mut sandboxes: Vec<Sandbox>) -> Result<()> {
         };
         let mut stops = JoinSet::new();
         for sandbox in sandboxes.extract_if(.., |sandbox| !is_needed(sandbox)) {
-            stops.spawn(async move { sandbox.stop().await });
+            stops.spawn(Origin::inherit(async move { sandbox.stop().await }));
         }
         if stops.is_empty() {
             break;

@@ -45,11 +45,11 @@ impl Owner {
     pub(super) async fn set_paused(&self, paused: bool) -> Result<()> {
         let instance = self.sandbox.instance().ok_or_else(|| self.explain(Refusal::IsStopped))?;
         instance.set_paused(paused).await?;
-        self.sandbox.audit.changed(match (self.sandbox.state(), paused) {
-            (State::Running, true) => "paused",
-            (State::Paused, false) => "resumed",
-            _ => "adopted",
-        });
+        match (self.sandbox.state(), paused) {
+            (State::Running, true) => self.record_now("paused").await,
+            (State::Paused, false) => self.record_now("resumed").await,
+            _ => self.record_soon("adopted"),
+        }
         self.sandbox.published().last_active = Instant::now();
         self.commit(|record| {
             if paused {
@@ -62,6 +62,7 @@ impl Owner {
         })
         .await?;
         self.announce();
+        self.sandbox.recorder.note_activity();
         Ok(())
     }
 

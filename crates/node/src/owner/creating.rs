@@ -72,6 +72,7 @@ impl Owner {
     pub async fn create(&mut self, creation: Creation) -> Result<Sandbox> {
         if let Err(error) = self.bring_up(creation).await {
             let _ = remove_spare(&self.services, self.folders.id());
+            self.blame_failed_start(&error);
             self.carry_out_or_log(Action::Destroy).await;
             return Err(error);
         }
@@ -95,14 +96,14 @@ impl Owner {
         if processes == Processes::New {
             self.run_start_command().await?;
         }
-        self.mark_running("created", processes).await
+        self.mark_running(processes).await
     }
 
     fn show_as_running(&self, stored: Record, took: Duration) {
         self.publish(stored);
         self.announce();
-        self.sandbox.audit.launched(took);
-        self.sandbox.audit.changed("created");
+        self.sandbox.recorder.launched(took);
+        self.record_soon("created");
     }
 
     /// `None` if the spare has died.

@@ -9,7 +9,7 @@ use arenite_isolation::{Area, HeldMounts};
 use arenite_sandbox::memory::PendingMemory;
 use arenite_sandbox::worker::{self, Task};
 use arenite_sandbox::{Instance, Mode};
-use tokio::task::block_in_place;
+use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, timeout};
 
 use super::Owner;
@@ -34,6 +34,7 @@ impl Owner {
     /// `saved` is the memory that has just been stored.
     pub(super) async fn end_processes(&mut self, end: End, saved: Option<PendingMemory>) -> Result<()> {
         let End { keep, meanwhile, then, .. } = end;
+        let state_name_before = self.sandbox.published().record.state_name();
         let Record { state, memory, restored_from, .. } = self.sandbox.record();
         // Saved processes must not run on, and change the files that they go with.
         let are_processes_saved =
@@ -45,7 +46,15 @@ impl Owner {
         if then != State::Stopped {
             self.sandbox.published().record.settings.life.pause();
         }
+        let are_commands_saved = are_processes_saved && !discards_memory;
+        let is_suspend = then == State::Suspended && memory.is_some() && !discards_memory;
+        let change = match state_name_before {
+            "suspended" if !is_suspend => Some("stopped"),
+            _ if state.is_stopped() => None,
+            _ => Some(if is_suspend { "suspended" } else { "stopped" }),
+        };
         if state.is_stopped() && block_in_place(|| self.areas_beyond(keep)).is_empty() {
+            self.record_end(change, are_commands_saved).await;
             if state != then || discards_memory {
                 self.set_state(then).await;
                 self.services.images.collector().request();
@@ -58,6 +67,10 @@ impl Owner {
         let instance = self.withdraw(meanwhile).await;
         let services = self.services.clone();
         let _ending = services.endings.acquire().await;
+        if !are_processes_saved {
+            self.ask_about_commands(instance.as_ref()).await;
+        }
+        self.cut_off_executions(are_commands_saved);
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
             if !are_processes_saved {
@@ -76,16 +89,21 @@ impl Owner {
         let synced = self.sync_files().await;
         services.machine.unmount_soon(mounts);
         cleared.step("stop the sandbox")?;
-        if !state.is_stopped() {
-            let is_suspend = then == State::Suspended && self.sandbox.record().memory.is_some();
-            self.sandbox.audit.changed(if is_suspend { "suspended" } else { "stopped" });
-        }
+        self.record_end(change, are_commands_saved).await;
         self.sandbox.published().record.restored_from = None;
         self.set_state(then).await;
         if discards_memory || restored_from.is_some() {
             services.images.collector().request();
         }
         synced.map_err(|error| error.during("write the stopped sandbox's files to the disk"))
+    }
+
+    async fn record_end(&self, change: Option<&'static str>, are_commands_saved: bool) {
+        // One may have been on its way to the agent.
+        self.cut_off_executions(are_commands_saved);
+        if let Some(change) = change {
+            self.record_now(change).await;
+        }
     }
 
     /// The areas that exist, and that `keep` leaves out.
@@ -134,6 +152,8 @@ impl Owner {
     /// If this fails, the sandbox is listed with the cause, and the delete is tried again.
     pub(super) async fn destroy(&mut self) -> Result<()> {
         let instance = self.withdraw(State::Deleting).await;
+        self.ask_about_commands(instance.as_ref()).await;
+        self.cut_off_executions(false);
         let mounts = instance.as_ref().and_then(Instance::hold_mounts);
         if let Some(instance) = instance {
             instance.release_network();
@@ -149,7 +169,7 @@ impl Owner {
             return Err(error);
         }
         self.services.registry.remove(&self.sandbox);
-        self.sandbox.audit.changed("deleted");
+        self.record_end(Some("deleted"), false).await;
         self.destroyed = true;
         Ok(())
     }
@@ -185,6 +205,7 @@ impl Owner {
 
     fn detach(&mut self) {
         self.agent_exit = None;
+        self.tasks = JoinSet::new();
         self.sandbox.published().enforcer = None;
     }
 

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use arenite_catalog::{OnExpiry, State, Timer};
+use arenite_catalog::{Cause, OnExpiry, State, Timer};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::Owner;
+use crate::events::Origin;
 use crate::lifecycle::{self, Action};
 use crate::sandbox::{Reply, Request};
 
@@ -30,7 +31,7 @@ impl Owner {
                 && let Some((at, then)) = self.life().next_expiry()
             {
                 let Ok(left) = at.duration_since(SystemTime::now()) else {
-                    self.expire(then).await;
+                    self.expire(self.cause_of_expiry(at), then).await;
                     continue;
                 };
                 check_deadlines_at = Some(Instant::now() + left.min(CLOCK_RECHECK));
@@ -44,10 +45,10 @@ impl Owner {
                     if matches!(request, Request::Retire) {
                         return self.retire(reply, inbox).await;
                     }
-                    let _ = reply.send(self.handle(request).await);
+                    let origin = reply.origin.clone();
+                    reply.send(self.handle(request, origin).await);
                 }
                 Some(_) = agent_exit => self.notice_agents_death().await,
-                () = self.sandbox.counted.notified() => self.store_command_count().await,
                 () = wait_until(self.idle_at()) => self.expire_if_idle().await,
                 () = wait_until(self.delete_retry.map(|(at, _)| at)) => self.carry_out_or_log(Action::Destroy).await,
                 () = wait_until(self.restart_check.map(|check| check.at)) => self.restart_service_if_ended().await,
@@ -58,9 +59,9 @@ impl Owner {
 
     /// The server is about to exit, so every later request is refused.
     async fn retire(&mut self, reply: Reply, mut inbox: mpsc::Receiver<(Request, Reply)>) {
-        let _ = reply.send(self.handle(Request::Retire).await);
+        reply.send(self.handle(Request::Retire, Origin::of(Cause::Shutdown)).await);
         while let Some((_, reply)) = inbox.recv().await {
-            let _ = reply.send(self.services.check_open().map(|()| None));
+            reply.send(self.services.check_open().map(|()| None));
         }
     }
 
@@ -68,17 +69,25 @@ impl Owner {
         // Its commands' readers will ask too, when the cgroups have gone.
         let out_of_memory = self.sandbox.instance().and_then(|it| it.peak_if_died_of_memory()).is_some();
         tracing::warn!(sandbox = self.sandbox.record().name, out_of_memory, "the agent has died");
+        self.origin = if out_of_memory {
+            Origin::of(Cause::OutOfMemory)
+        } else {
+            Origin::of(Cause::Crash).with_detail("the sandbox's first process has died, or was killed")
+        };
         self.carry_out_or_log(self.halt()).await;
     }
 
-    /// Only a figure is at stake, so a failure is passed over.
-    async fn store_command_count(&self) {
-        let count = self.sandbox.published().record.executions;
-        let _ = self.services.catalog.save_command_count(self.folders.id().into(), count).await;
+    /// Of the deadline that passes `at` that time.
+    fn cause_of_expiry(&self, at: SystemTime) -> Cause {
+        let life = self.life();
+        let causes = [(Timer::Lifetime, Cause::Lifetime), (Timer::Retention, Cause::PausedRetention)];
+        let passed = causes.into_iter().find(|(timer, _)| life.expiry(*timer) == Some(at));
+        passed.map_or(Cause::Timeout, |(_, cause)| cause)
     }
 
     /// Whatever fails, the sandbox does not run on.
-    async fn expire(&mut self, then: OnExpiry) {
+    async fn expire(&mut self, cause: Cause, then: OnExpiry) {
+        self.origin = Origin::of(cause);
         let action = lifecycle::expire(self.sandbox.state(), &self.life(), then);
         if action == Action::Park {
             // No new session starts from here on.
@@ -122,7 +131,7 @@ impl Owner {
             // Under the same lock, so that no session can slip in.
             published.is_being_copied = true;
         }
-        self.expire(deadline.then).await;
+        self.expire(Cause::Idle, deadline.then).await;
         self.sandbox.published().is_being_copied = false;
     }
 }

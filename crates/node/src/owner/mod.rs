@@ -8,6 +8,7 @@ mod diffing;
 mod ending;
 mod events;
 mod holding;
+mod recording;
 mod requests;
 mod saving;
 mod service;
@@ -23,9 +24,11 @@ use arenite_common::Result;
 use arenite_sandbox::Folders;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 pub use self::creating::Creation;
+use crate::events::Origin;
 use crate::pool::Pool;
 use crate::sandbox::{Reply, Request, Sandbox};
 use crate::services::Services;
@@ -40,6 +43,10 @@ pub struct Owner {
     /// After a delete has failed: when it is tried again, and how long the pause before that is.
     delete_retry: Option<(Instant, Duration)>,
     restart_check: Option<RestartCheck>,
+    /// Of what it is doing now.
+    origin: Origin,
+    /// Those that watch the running sandbox. They end with its processes.
+    tasks: JoinSet<()>,
     destroyed: bool,
 }
 
@@ -59,7 +66,7 @@ impl Owner {
         record: Record,
     ) -> (Self, mpsc::Receiver<(Request, Reply)>) {
         let folders = Folders::of(services.machine.data.path(), &record.id);
-        let (sandbox, inbox) = Sandbox::new(record, services.meters.clone());
+        let (sandbox, inbox) = Sandbox::new(record, services.journal.clone());
         services.registry.insert(&sandbox);
         let owner = Self {
             services,
@@ -70,6 +77,8 @@ impl Owner {
             next_idle_check: Instant::now(),
             delete_retry: None,
             restart_check: None,
+            origin: Origin::current(),
+            tasks: JoinSet::new(),
             destroyed: false,
         };
         (owner, inbox)

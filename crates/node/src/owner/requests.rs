@@ -2,20 +2,27 @@
 
 use std::time::SystemTime;
 
-use arenite_catalog::{Record, Settings, State};
+use arenite_catalog::{Cause, Record, Settings, State};
 use arenite_common::{Error, Result};
 use arenite_sandbox::{Instance, NEEDS_OVERLAY, check_limits_are_enforced};
 use tokio::task::block_in_place;
 
 use super::Owner;
+use crate::events::Origin;
 use crate::lifecycle::{self, Verb};
 use crate::sandbox::{Request, Session};
 
 impl Owner {
-    pub(super) async fn handle(&mut self, request: Request) -> Result<Option<Session>> {
+    pub(super) async fn handle(&mut self, request: Request, origin: Origin) -> Result<Option<Session>> {
         if self.sandbox.instance().is_some_and(|instance| instance.is_lost()) {
+            self.origin = Origin::of(Cause::OutOfMemory);
             self.carry_out_or_log(self.halt()).await;
         }
+        self.origin = match request {
+            Request::Do(Verb::Use) => Origin { cause: Cause::Use, ..origin },
+            Request::Do(Verb::Halt) => Origin::of(Cause::Shutdown),
+            _ => origin,
+        };
         match request {
             Request::Do(verb) => return self.follow(verb).await,
             Request::Retire => {}
@@ -23,7 +30,7 @@ impl Owner {
             Request::Copy(options, sender) => {
                 let copied = self.copy(options).await;
                 if copied.is_ok() {
-                    self.sandbox.audit.changed("copied");
+                    self.record_soon("copied");
                 }
                 // If nobody waits for it, this removes it.
                 block_in_place(|| drop(sender.send(copied)));
@@ -61,7 +68,7 @@ impl Owner {
         let registry = &self.services.registry;
         registry.replace_secrets(&self.sandbox, &before.settings.published, &record.settings.published);
         if record.settings != before.settings {
-            self.sandbox.audit.changed("changed");
+            self.record_new_settings(&before.settings, &record.settings);
         }
         self.announce();
         self.connect_network()

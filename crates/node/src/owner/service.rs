@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arenite_catalog::{Restart, Service, State};
+use arenite_catalog::{Cause, Restart, Service, State};
 use arenite_common::Result;
 use arenite_protocol::Scope;
 use arenite_sandbox::Instance;
@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Owner, RestartCheck};
-use crate::audit::command_line;
+use crate::events::{Origin, StartingCommand};
 use crate::lifecycle::Refusal;
 use crate::service_runs::{ServiceRun, command_of_run};
 
@@ -38,9 +38,10 @@ impl Owner {
     }
 
     async fn run_service(&self, instance: &Instance, service: &Service, number: u32) -> Result<()> {
-        let command = command_of_run(instance, service, number);
-        self.sandbox.audit.executed("command", &command_line(&command.argv));
-        instance.start(command).await.map(drop)
+        let mut command = command_of_run(instance, service, number);
+        let starting =
+            StartingCommand::new(&self.sandbox.recorder, &mut command, None, Origin::of(Cause::Service));
+        starting.finish(instance.start(command).await).map(drop)
     }
 
     pub(super) fn watch_service(&mut self) {

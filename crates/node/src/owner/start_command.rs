@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::audit::command_line;
 use arenite_builder::build::{READY_LABEL, START_LABEL};
+use arenite_catalog::Cause;
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_image::Image;
 use arenite_protocol::CommandFilter;
@@ -11,6 +11,7 @@ use arenite_sandbox::{Command, Execution, Instance};
 use tokio::time::Instant;
 
 use super::Owner;
+use crate::events::{Origin, StartingCommand};
 use crate::service_runs::run_number;
 
 /// The start command's id among the sandbox's commands.
@@ -28,9 +29,10 @@ impl Owner {
         let Some(start) = label(&image, START_LABEL) else { return Ok(()) };
 
         let (began, mut pending_ends) = (Instant::now(), self.sandbox.pending_ends.subscribe());
-        let command = Command { id: Some(ID.into()), ..in_shell(&instance, start) };
-        self.sandbox.audit.executed("command", &command_line(&command.argv));
-        let started = instance.start(command).await?;
+        let mut command = Command { id: Some(ID.into()), ..in_shell(&instance, start) };
+        let origin = Origin::of(Cause::StartCommand);
+        let starting = StartingCommand::new(&self.sandbox.recorder, &mut command, None, origin);
+        let started = starting.finish(instance.start(command).await)?;
         let Some(ready) = label(&image, READY_LABEL) else { return Ok(()) };
         let outcome = tokio::select! {
             failure = failure_of(started) => failure,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arenite_catalog::{Record, State};
-use arenite_common::{Context, ErrorKind, Result};
+use arenite_catalog::{Cause, Record, State};
+use arenite_common::{Context, Error, ErrorKind, Result};
 use arenite_image::memory::Memory;
 use arenite_isolation::Facts;
 use arenite_sandbox::memory::prepare_restore;
@@ -14,6 +14,7 @@ use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::Owner;
+use crate::events::Origin;
 use crate::lifecycle;
 use crate::peers::GroupPeers;
 use crate::services::environment;
@@ -37,13 +38,15 @@ impl Owner {
         let processes = match self.launch(None).await {
             Ok(processes) => processes,
             Err(error) => {
+                self.blame_failed_start(&error);
                 self.end(on_failure).await?;
                 return Err(error);
             }
         };
         // It runs on whatever becomes of the command, or nobody could reach its files again.
         let ready = if processes == Processes::New { self.run_start_command().await } else { Ok(()) };
-        if let Err(error) = self.mark_running("started", processes).await {
+        if let Err(error) = self.mark_running(processes).await {
+            self.blame_failed_start(&error);
             self.end(on_failure).await?;
             return Err(error);
         }
@@ -51,9 +54,16 @@ impl Owner {
         if processes == Processes::New { self.start_service().await } else { Ok(()) }
     }
 
+    /// What happens from here on is because of `error`.
+    pub(super) fn blame_failed_start(&mut self, error: &Error) {
+        self.origin.cause = Cause::FailedToStart;
+        self.origin.detail = Some(error.message.clone());
+    }
+
     /// Makes a stored sandbox and the machine agree.
     pub async fn adopt(&mut self) {
         let Record { name, state, facts, settings, .. } = self.sandbox.record();
+        let earlier = self.read_earlier_record().await;
         let mut alive = false;
         if let Err(error) = self.services.machine.choose_backend(Some(settings.backend)) {
             tracing::warn!(sandbox = name, %error, "it stays stopped");
@@ -68,7 +78,17 @@ impl Owner {
         {
             tracing::error!(sandbox = name, %error);
         }
+        self.origin = if !alive && matches!(state, State::Running | State::Paused) {
+            Origin::of(Cause::Lost)
+                .with_detail("its processes were gone when the server started, as after a reboot")
+        } else {
+            Origin::of(Cause::ServerRestart)
+        };
         self.carry_out_or_halt(lifecycle::reconcile(state, &settings.life, alive)).await;
+        match earlier {
+            Ok(earlier) => self.catch_up(earlier),
+            Err(error) => tracing::warn!(sandbox = name, %error, "cannot read its events"),
+        }
     }
 
     /// The state is `Creating` or `Starting`, and stays so. With the facts of a `spare`, it runs already.
@@ -114,9 +134,16 @@ impl Owner {
             }
             launched.restored_from = memory.layer;
         }
+        match (processes, self.sandbox.instance()) {
+            // A fork has its source's commands.
+            (Processes::Restored, Some(instance)) => {
+                self.recover_commands(instance, SystemTime::now(), false)
+            }
+            _ => self.sandbox.recorder.cut_off(&self.sandbox.recorder.running(), &Origin::of(Cause::Lost)),
+        }
         self.publish(launched);
         self.announce();
-        self.sandbox.audit.launched(began.elapsed());
+        self.sandbox.recorder.launched(began.elapsed());
         Ok(processes)
     }
 
@@ -182,6 +209,7 @@ impl Owner {
         self.agent_exit =
             Some(arenite_sys::descriptors::watch_shared(instance.exit_signal()).step("watch the sandbox")?);
         self.watch_service();
+        self.start_monitor(disk.as_deref());
         let mut published = self.sandbox.published();
         published.instance = Some(instance);
         published.enforcer = disk;
@@ -218,10 +246,11 @@ impl Owner {
     }
 
     /// This uses up its saved memory. A later start must not find that, once anything has run and changed a file.
-    pub(super) async fn mark_running(&self, event: &'static str, processes: Processes) -> Result<()> {
+    pub(super) async fn mark_running(&self, processes: Processes) -> Result<()> {
         let mut record = self.sandbox.record();
         // A new sandbox whose record is taken back by a power cut is deleted.
-        let must_last = record.memory.take().is_some() && record.state != State::Creating;
+        let is_new = record.state == State::Creating;
+        let must_last = record.memory.take().is_some() && !is_new;
         record.settings.life.resume();
         record.state = State::Running;
         if must_last {
@@ -235,7 +264,11 @@ impl Owner {
             self.carry_on(&instance).await?;
         }
         self.sandbox.published().last_active = Instant::now();
-        self.sandbox.audit.changed(event);
+        if is_new {
+            self.record_soon("created");
+        } else {
+            self.record_now("started").await;
+        }
         Ok(())
     }
 }

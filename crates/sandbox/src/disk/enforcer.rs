@@ -5,7 +5,7 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use arenite_common::{Result, lock};
@@ -76,6 +76,7 @@ pub struct DiskEnforcer {
     /// Held for a whole check.
     checking: tokio::sync::Mutex<()>,
     check_is_pending: AtomicBool,
+    on_kill: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl DiskEnforcer {
@@ -122,11 +123,17 @@ impl DiskEnforcer {
             state: state.into(),
             checking: Default::default(),
             check_is_pending: AtomicBool::new(false),
+            on_kill: OnceLock::new(),
         });
         if has_areas {
             monitor.watch(Arc::<Self>::downgrade(&enforcer));
         }
         Some(enforcer)
+    }
+
+    /// `notify` is called each time that the agent is told to kill what writes.
+    pub fn on_kill(&self, notify: impl Fn() + Send + Sync + 'static) {
+        self.on_kill.get_or_init(|| Box::new(notify));
     }
 
     /// Before a command or a file call: tells the sandbox if its disk has become full, or has room again.
@@ -229,6 +236,9 @@ impl DiskEnforcer {
         let kills = kill != DiskKill::Nobody;
         if !kills && lock(&self.state).agent_knows.as_ref() == Some(&full) {
             return;
+        }
+        if kills && let Some(notify) = self.on_kill.get() {
+            notify();
         }
         let answer = match &full {
             Full::Nothing => self.instance.set_disk_full(false, kills).await,

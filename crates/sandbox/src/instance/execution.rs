@@ -32,6 +32,9 @@ pub enum PythonStartKind {
     Cold { reason: String },
 }
 
+/// Sees each event that is read from an execution, before the reader does.
+pub type EventObserver = Box<dyn FnMut(&Event) + Send + Sync>;
+
 /// Dropping this stops nothing: the command runs on, and can be attached to.
 pub struct Execution {
     agent: Arc<Agent>,
@@ -46,6 +49,7 @@ pub struct Execution {
     /// The number of the last event so far, until the command has ended.
     last_number: Option<u64>,
     watchdog: Option<Watchdog>,
+    observer: Option<EventObserver>,
 }
 
 /// The agent enforces a command's timeout. This is for when it fails to.
@@ -108,7 +112,16 @@ impl Execution {
             began: Instant::now(),
             last_number: Some(0),
             watchdog,
+            observer: None,
         }
+    }
+
+    pub fn set_observer(&mut self, observer: EventObserver) {
+        self.observer = Some(observer);
+    }
+
+    pub fn program(&self) -> &str {
+        &self.program
     }
 
     pub(super) async fn wait_for_first_reply(mut self) -> Result<Self> {
@@ -147,6 +160,9 @@ impl Execution {
                     ending.outcome = Outcome::OutOfMemory;
                 }
                 self.last_number = if matches!(event, Event::Ended(_)) { None } else { Some(number) };
+                if let Some(observer) = &mut self.observer {
+                    observer(&event);
+                }
                 Ok(Some(Update::Event { number, event }))
             }
             Reply::Dropped { events } => Ok(Some(Update::Dropped { events })),

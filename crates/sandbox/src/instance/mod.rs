@@ -24,7 +24,7 @@ mod users;
 
 pub use self::code::MAX_ARGUMENT;
 pub use self::command::Command;
-pub use self::execution::{Captured, Execution, Input, PythonStartKind, Update};
+pub use self::execution::{Captured, EventObserver, Execution, Input, PythonStartKind, Update};
 pub use self::files::Files;
 pub use self::handle::Instance;
 pub use self::limits::LimitChange;

@@ -22,6 +22,11 @@ pub(crate) enum Hold {
 }
 
 impl Instance {
+    /// Whether any process runs, other than the interpreters of its contexts.
+    pub async fn has_programs(&self) -> Result<bool> {
+        Ok(self.survey().await?.process_count > 0)
+    }
+
     pub(crate) async fn survey(&self) -> Result<Survey> {
         let mut connection = self.agent().open(Request::Survey, "list the processes".into()).await?;
         match connection.receive_with_timeout().await? {

@@ -7,6 +7,7 @@ use arenite_common::{Error, ErrorKind, Result, lock};
 use tokio::sync::mpsc;
 
 use super::language::CellLanguage;
+use super::observer::CellObserver;
 use super::table::{ContextEntry, ContextState, History};
 use super::types::{Cell, CellEvents, Context};
 use super::{cell, driver, kernels};
@@ -157,7 +158,7 @@ impl Instance {
                 kernel.name
             )));
         }
-        Ok(Accepted { entry, cell })
+        Ok(Accepted { entry, id: cell::new_id(), cell })
     }
 }
 
@@ -180,14 +181,25 @@ fn is_bash_identifier(name: &str) -> bool {
 /// A cell that has been checked, and whose context has been found.
 pub struct Accepted {
     entry: Arc<ContextEntry>,
+    pub id: String,
     pub cell: Cell,
 }
 
 impl Accepted {
+    pub fn context(&self) -> &Context {
+        &self.entry.context
+    }
+
     /// Keeps `instance` until the cell has ended.
-    pub fn run(self, instance: impl Deref<Target = Instance> + Send + Sync + 'static) -> CellEvents {
+    pub fn run(
+        self,
+        instance: impl Deref<Target = Instance> + Send + Sync + 'static,
+        observer: impl CellObserver + 'static,
+    ) -> CellEvents {
         let (sender, events) = mpsc::channel(4);
-        tokio::spawn(async move { cell::execute(&instance, &self.entry, self.cell, &sender).await });
+        tokio::spawn(async move {
+            cell::execute(&instance, &self.entry, &self.id, self.cell, &sender, &observer).await;
+        });
         events
     }
 }

@@ -168,27 +168,32 @@ pub struct Exchange<'a> {
     partial_line: Vec<u8>,
     messages: VecDeque<Message>,
     /// The task that writes the request. It ends when this is dropped.
-    _sending: JoinSet<Result<()>>,
+    sending: JoinSet<Result<()>>,
 }
 
 impl<'a> Exchange<'a> {
     /// Sends a request, and reads on from where the last exchange stopped.
     pub async fn begin(instance: &'a Instance, driver: &'a mut Driver, request: Vec<u8>) -> Result<Self> {
-        let execution = instance.attach(&driver.command, driver.last_event, true).await?;
-        let mut input = instance.input(&driver.command).await?;
+        let mut exchange = Self::listen(instance, driver).await?;
+        let mut input = instance.input(&exchange.driver.command).await?;
         // A driver that is still busy reads nothing, and one that has gone says so in its events.
-        let mut sending = JoinSet::new();
-        sending.spawn(async move {
+        exchange.sending.spawn(async move {
             input.write(&request).await?;
             input.flush().await
         });
+        Ok(exchange)
+    }
+
+    /// Reads on from where the last exchange stopped, and sends nothing.
+    pub async fn listen(instance: &'a Instance, driver: &'a mut Driver) -> Result<Self> {
+        let execution = instance.attach(&driver.command, driver.last_event, true).await?;
         Ok(Self {
             driver,
             instance,
             execution,
             partial_line: Vec::new(),
             messages: VecDeque::new(),
-            _sending: sending,
+            sending: JoinSet::new(),
         })
     }
 

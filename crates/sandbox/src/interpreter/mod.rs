@@ -9,6 +9,7 @@ mod driver;
 mod drivers;
 mod kernels;
 mod language;
+mod observer;
 mod run;
 mod saving;
 mod table;
@@ -16,6 +17,7 @@ mod types;
 
 pub use self::contexts::Accepted;
 pub use self::language::CellLanguage;
+pub use self::observer::{CellEnding, CellObserver, CellPlace};
 pub(crate) use self::saving::{SavedContext, SavedState};
 pub(crate) use self::table::ContextTable;
 pub use self::types::{

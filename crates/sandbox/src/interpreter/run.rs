@@ -1,5 +1,5 @@
-//! Follows a driver while it runs one cell: passes its events on, and interrupts it at the timeout or when the
-//! caller has gone.
+//! Follows a driver while it runs one cell: passes its events on, and interrupts it at the timeout, on
+//! request, or when the caller has gone.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::driver::{DriverEvent, Exchange};
 use super::drivers::Message;
+use super::observer::{CellObserver, CellPlace};
 use super::table::Driver;
 use super::types::{Cell, CellEvent, CellStatus};
 use crate::instance::Instance;
@@ -31,6 +32,7 @@ pub struct Run<'a> {
     pub status: CellStatus,
     instance: &'a Instance,
     events: &'a Sender<CellEvent>,
+    observer: &'a dyn CellObserver,
     request_number: u64,
     cell: &'a Cell,
     deadline: Option<Instant>,
@@ -38,7 +40,7 @@ pub struct Run<'a> {
     is_starting: bool,
     /// Whether the driver has begun this cell. What it wrote before that belongs to no cell.
     has_begun: bool,
-    is_interrupted: bool,
+    pub is_interrupted: bool,
     /// The last that it wrote before it began.
     early_output: Vec<u8>,
     /// An event that the caller has no room for yet. Meanwhile the driver is not read.
@@ -51,6 +53,7 @@ impl<'a> Run<'a> {
     pub fn new(
         instance: &'a Instance,
         events: &'a Sender<CellEvent>,
+        observer: &'a dyn CellObserver,
         request_number: u64,
         cell: &'a Cell,
     ) -> Self {
@@ -58,6 +61,7 @@ impl<'a> Run<'a> {
             status: CellStatus::Completed,
             instance,
             events,
+            observer,
             request_number,
             cell,
             deadline: None,
@@ -73,14 +77,27 @@ impl<'a> Run<'a> {
 
     pub async fn follow(&mut self, driver: &mut Driver, request: Vec<u8>) -> Result<RunEnd> {
         self.is_starting = driver.is_starting;
-        let mut exchange = Exchange::begin(self.instance, driver, request).await?;
-        let events = self.events;
+        self.observer.sent(CellPlace { driver: driver.command.clone(), after: driver.last_event });
+        let exchange = Exchange::begin(self.instance, driver, request).await?;
+        self.read_to_end(exchange).await
+    }
+
+    /// For a cell that an earlier server has sent. The log may have dropped its beginning.
+    pub async fn follow_again(&mut self, driver: &mut Driver) -> Result<RunEnd> {
+        self.has_begun = true;
+        let exchange = Exchange::listen(self.instance, driver).await?;
+        self.read_to_end(exchange).await
+    }
+
+    async fn read_to_end(&mut self, mut exchange: Exchange<'_>) -> Result<RunEnd> {
+        let (events, observer) = (self.events, self.observer);
         let mut pause_count = self.instance.pause_count();
         self.restart_deadline();
         loop {
             tokio::select! {
                 biased;
                 () = events.closed(), if !self.is_interrupted => self.interrupt(&exchange).await,
+                () = observer.stop_request().notified(), if !self.is_interrupted => self.interrupt(&exchange).await,
                 () = sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => {
                     let earlier = pause_count;
                     pause_count = self.instance.pause_count();
@@ -140,7 +157,9 @@ impl<'a> Run<'a> {
                 // This may say why the interpreter could not start.
                 if !self.has_begun && !self.early_output.is_empty() {
                     let text = String::from_utf8_lossy(&self.early_output).into_owned();
-                    let _ = self.events.try_send(CellEvent::Output { stream: Stream::Stderr, text });
+                    let output = CellEvent::Output { stream: Stream::Stderr, text };
+                    self.observer.notice(&output);
+                    let _ = self.events.try_send(output);
                 }
                 return Some(RunEnd::DriverExited(ending));
             }
@@ -157,7 +176,12 @@ impl<'a> Run<'a> {
                     exchange.interrupt().await;
                 }
             }
-            event if self.has_begun => self.unsent = self.translate(event),
+            event if self.has_begun => {
+                self.unsent = self.translate(event);
+                if let Some(event) = &self.unsent {
+                    self.observer.notice(event);
+                }
+            }
             DriverEvent::Output(_, bytes) => self.early_output = bytes,
             DriverEvent::Message(_) => {}
         }

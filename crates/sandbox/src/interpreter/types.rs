@@ -73,7 +73,7 @@ pub enum CellStatus {
     TimedOut,
 }
 
-/// A cell has `Begun`, then any of the next four, and last `Ended`.
+/// A cell has `Begun`, then any of the next four, and last `Ended`. One that is stopped before its turn has no `Begun`.
 #[derive(Debug)]
 pub enum CellEvent {
     /// With `restarted`, the context has lost its state since anyone was last told so.

@@ -74,8 +74,8 @@ async fn pass_output(execution: &mut Execution, to_client: &ChannelWriteHalf<Msg
 
 /// Returns when the channel has closed. A program may close its input or end at any time, so what it does not
 /// take is dropped.
-async fn pass_input(instance: &Instance, id: &str, from_client: &mut ChannelReadHalf) -> Result<()> {
-    let mut stdin = Some(instance.input(id).await?);
+async fn pass_input(session: &Session, id: &str, from_client: &mut ChannelReadHalf) -> Result<()> {
+    let mut stdin = Some(session.input(id).await?);
     while let Some(message) = from_client.wait().await {
         match (message, &mut stdin) {
             (ChannelMsg::Data { data }, Some(input)) => {
@@ -86,12 +86,13 @@ async fn pass_input(instance: &Instance, id: &str, from_client: &mut ChannelRead
             }
             (ChannelMsg::Eof, Some(input)) => drop(input.close().await),
             (ChannelMsg::WindowChange { col_width, row_height, .. }, _) => {
-                let _ = instance.resize(id, terminal_size(col_width, row_height)).await;
+                let _ = session.resize(id, terminal_size(col_width, row_height)).await;
             }
             (ChannelMsg::Signal { signal }, _) => {
                 let name = if let Sig::Custom(name) = signal { name } else { format!("{signal:?}") };
                 if let Ok(number) = parse_signal(&name) {
-                    let _ = instance.signal(id, number, Scope::Group).await;
+                    session.sandbox().note_signal(id, number);
+                    let _ = session.signal(id, number, Scope::Group).await;
                 }
             }
             (ChannelMsg::Close, _) => break,

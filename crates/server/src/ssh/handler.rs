@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use arenite_node::Sandbox;
+use arenite_node::{Origin, Sandbox};
 use arenite_sandbox::{Ability, Backend, SocketAddress};
 use russh::server::{Auth, ChannelOpenHandle, Msg, Session};
 use russh::{Channel, ChannelId, Error, Pty, Sig};
@@ -22,6 +22,8 @@ const MOST_REQUEST_BYTES: usize = 512 << 10;
 pub struct Handler {
     login: Login,
     backend: Backend,
+    /// That of the request which opened the connection.
+    origin: Origin,
     tasks: JoinSet<()>,
     sessions: HashMap<ChannelId, SessionTask>,
     remote_forwards: HashMap<Remote, AbortHandle>,
@@ -37,6 +39,7 @@ impl Handler {
         Self {
             login: Login { sandbox, user: OWN_USER.into() },
             backend,
+            origin: Origin::current(),
             tasks: JoinSet::new(),
             sessions: HashMap::new(),
             remote_forwards: HashMap::new(),
@@ -47,7 +50,7 @@ impl Handler {
         while self.tasks.try_join_next().is_some() {}
         self.sessions.retain(|_, session| !session.task.is_finished());
         self.remote_forwards.retain(|_, task| !task.is_finished());
-        self.tasks.spawn(work)
+        self.tasks.spawn(self.origin.clone().scope(work))
     }
 
     /// Answers a request of a session channel. The channel's task gets the request too, and acts on it.

@@ -392,6 +392,7 @@ async fn signal_command(
         Scope::Tree => sandbox::Scope::Tree,
         Scope::Group => sandbox::Scope::Group,
     };
+    sandbox.note_signal(&id, signal);
     instance_of(&sandbox, &id)?.signal(&id, signal, scope).await?;
     Ok(Json(Empty {}))
 }

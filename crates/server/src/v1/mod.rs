@@ -7,6 +7,7 @@ mod compose;
 mod create;
 mod details;
 mod diff;
+mod events;
 mod exports;
 mod extract;
 mod file_access;
@@ -43,6 +44,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(update::routes())
         .merge(commands::routes())
         .merge(jobs::routes())
+        .merge(events::routes())
         .merge(screen::routes())
         .merge(interpreter::routes())
         .merge(files::routes())

@@ -182,7 +182,7 @@ async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<
     }))
 }
 
-/// Take a sample of the usage, at most one a second, and list the last 720, oldest first
+/// List the last 720 samples of its usage, oldest first; if it runs, the last is at most a second old
 #[utoipa::path(
     get,
     path = "/arenite/v1/sandboxes/{sandbox_id}/samples",
@@ -192,6 +192,7 @@ async fn usage(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<
 async fn samples(State(app): State<App>, Named(sandbox): Named) -> ApiResult<Json<SampleList>> {
     let samples = app.node.samples(&sandbox).await?.into_iter().map(|sample| Sample {
         time: write_time(sample.at),
+        after_gap: sample.is_after_gap,
         cores: sample.cores,
         memory_bytes: sample.memory_bytes,
         disk_bytes: sample.disk_bytes,

@@ -1,5 +1,6 @@
 //! The route on which an SSH connection begins.
 
+use arenite_node::Origin;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, UPGRADE};
@@ -44,10 +45,10 @@ async fn open_ssh(
     session.check_has_streams().await?;
     let key = app.ssh_host_key.private_key();
     let public = key.public_key().to_string();
-    tokio::spawn(
+    tokio::spawn(Origin::inherit(
         admission::upgrade(&mut request)
             .run(async move |client, _in_use| ssh::serve(TokioIo::new(client), key, sandbox, session).await),
-    );
+    ));
     let headers = [(CONNECTION, "upgrade"), (UPGRADE, "ssh")];
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers, [(ssh::HOST_KEY_HEADER, public)]).into_response())
 }

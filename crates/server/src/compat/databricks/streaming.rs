@@ -85,7 +85,9 @@ impl Service {
         if id.is_empty() {
             return Err(invalid("command_id", "it is missing"));
         }
-        let instance = commands::instance_of(&self.sandbox(context)?, id)?;
+        let sandbox = self.sandbox(context)?;
+        let instance = commands::instance_of(&sandbox, id)?;
+        sandbox.note_signal(id, SIGKILL);
         match instance.signal(id, SIGKILL, Scope::Tree).await {
             Err(error) if error.kind == ErrorKind::WrongState => return Ok(()),
             sent => sent?,

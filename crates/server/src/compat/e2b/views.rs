@@ -181,6 +181,9 @@ pub async fn metrics(
     let range: TimeRange = request::query(&uri)?;
     let limits = real_limits(&sandbox.record());
     let cpus = cpu_count(&limits);
+    let samples = e2b.node.samples(&sandbox).await?;
+    // The disk may not have been measured yet when the first were taken.
+    let first_disk_bytes = samples.iter().find_map(|sample| sample.disk_bytes);
     let view = |sample: Sample| {
         let second = sample.at.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
         if !(range.start.unwrap_or(0)..=range.end.unwrap_or(u64::MAX)).contains(&second) {
@@ -191,8 +194,8 @@ pub async fn metrics(
             "cpuCount": cpus, "cpuUsedPct": (100.0 * sample.cores.unwrap_or(0.0) / cpus as f64).min(100.0),
             "memUsed": sample.memory_bytes.unwrap_or(0), "memCache": sample.cache_bytes.unwrap_or(0),
             "memTotal": limits.memory_bytes.value(),
-            "diskUsed": sample.disk_bytes.unwrap_or(0), "diskTotal": disk_bytes(&limits),
+            "diskUsed": sample.disk_bytes.or(first_disk_bytes).unwrap_or(0), "diskTotal": disk_bytes(&limits),
         }))
     };
-    Ok(Json(e2b.node.samples(&sandbox).await?.into_iter().filter_map(view).collect()))
+    Ok(Json(samples.into_iter().filter_map(view).collect()))
 }

@@ -43,6 +43,10 @@ pub async fn intercept(State(e2b): State<E2bState>, request: Request, next: Next
         Ok(request) => request,
         Err(refusal) => return refusal,
     };
+    credential.origin().scope(serve(e2b, sandbox, port, request)).await
+}
+
+async fn serve(e2b: E2bState, sandbox: Sandbox, port: u16, request: Request) -> Response {
     let is_builtin = [ENVD_PORT, INTERPRETER_PORT].contains(&port);
     let session = match enter(&sandbox, is_builtin).await {
         Ok(session) => session,

@@ -321,6 +321,7 @@ pub async fn signal(call: &mut Call) -> RpcResult<Value> {
     let command = process.find_running(&call.session).await?;
     // A command that has been killed is in no later listing.
     let mut events = call.session.attach(&command.id, command.last_event, true).await?;
+    call.session.sandbox().note_signal(&command.id, number.into());
     match call.session.signal(&command.id, number.into(), scope).await {
         Err(error) if error.kind == ErrorKind::WrongState => return Err(process.unknown()),
         sent => sent?,
