@@ -1,7 +1,7 @@
 """The official MCP client, on either transport, for tests that are not async."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -40,9 +40,10 @@ class Agent:
 
 
 @contextlib.contextmanager
-def on_stdio(host: Host, *options: str, mode: str = "auto") -> Iterator[Agent]:
+def on_stdio(host: Host, *options: str, mode: str = "auto", wrapper: Sequence[str] = ()) -> Iterator[Agent]:
     """The client starts the program itself, so as whoever runs the tests."""
-    program = StdioServerParameters(command=str(binary()), args=["mcp", *options], env=host.environment())
+    command, *args = [*wrapper, str(binary()), "mcp", *options]
+    program = StdioServerParameters(command=command, args=args, env=host.environment())
     with (
         host.in_network(),
         start_blocking_portal() as portal,
@@ -51,15 +52,34 @@ def on_stdio(host: Host, *options: str, mode: str = "auto") -> Iterator[Agent]:
         yield Agent(portal, client)
 
 
+class Rewriting(httpx2.AsyncHTTPTransport):
+    def __init__(self, rewrite: Callable[[bytes], bytes]):
+        super().__init__()
+        self.rewrite = rewrite
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        headers = {name: value for name, value in request.headers.items() if name != "content-length"}
+        content = self.rewrite(await request.aread())
+        changed = httpx2.Request(
+            request.method, request.url, headers=headers, content=content, extensions=request.extensions
+        )
+        return await super().handle_async_request(changed)
+
+
 @contextlib.contextmanager
-def over_http(server: Server, mode: str = "auto") -> Iterator[Agent]:
-    """In the mode `legacy` there is a session, and in the newest protocol none."""
+def over_http(
+    server: Server, mode: str = "auto", rewrite: Callable[[bytes], bytes] | None = None
+) -> Iterator[Agent]:
+    """In the mode `legacy` there is a session, and in the newest protocol none. `rewrite` changes each
+    request's body on its way."""
     headers = {"Authorization": f"Bearer {server.token}"}
     with (
         server.host.in_network(),
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(
-            httpx2.AsyncClient(headers=headers, timeout=120, trust_env=False)
+            httpx2.AsyncClient(
+                headers=headers, timeout=120, trust_env=False, transport=rewrite and Rewriting(rewrite)
+            )
         ) as http,
         portal.wrap_async_context_manager(
             Client(streamable_http_client(f"{server.url}/mcp", http_client=http), mode=mode)

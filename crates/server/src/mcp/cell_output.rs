@@ -1,4 +1,4 @@
-//! What a model is shown of a cell: the text and the images that a notebook would have at its end. No I/O.
+//! What a model is shown of a cell: the text and the images that a notebook would have at its end.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use arenite_sandbox::interpreter::{CellError, CellEvent, CellResult, CellStatus,
 use rmcp::model::ContentBlock;
 
 use super::excerpt::Excerpt;
-use super::media;
+use super::media::ImageFile;
 
 const MOST_IMAGES: usize = 8;
 
@@ -17,15 +17,15 @@ const MOST_UPDATES: usize = 8;
 /// The one form of a result that a model gets.
 enum Shown {
     Text(String),
-    /// `None` if it is damaged or too large.
-    Image(Option<Box<ContentBlock>>),
+    /// `None` if it is damaged.
+    Image(Option<ImageFile>),
 }
 
 impl Shown {
     fn of(formats: &Formats) -> Self {
         let text = |kind: &str| formats.get(kind)?.as_str();
         if let Some(encoded) = text("image/png").or(text("image/jpeg")) {
-            return Self::Image(media::of_base64(encoded).map(Box::new));
+            return Self::Image(ImageFile::of_base64(encoded));
         }
         // The plain text of IPython's `Markdown` and the like is only the name of the class.
         let plain = text("text/plain").filter(|plain| !plain.starts_with("<IPython.core.display."));
@@ -50,7 +50,8 @@ impl Shown {
 #[derive(Default)]
 pub struct CellOutput {
     pub text: Excerpt,
-    pub images: Vec<ContentBlock>,
+    images: Vec<ImageFile>,
+    image_remarks: Vec<String>,
     /// `None` until it ends.
     pub status: Option<CellStatus>,
     images_left_out: usize,
@@ -91,7 +92,7 @@ impl CellOutput {
     fn show(&mut self, shown: Shown) {
         match shown {
             Shown::Text(text) => self.text.add_line(&text),
-            Shown::Image(Some(image)) if self.images.len() < MOST_IMAGES => self.images.push(*image),
+            Shown::Image(Some(image)) if self.images.len() < MOST_IMAGES => self.images.push(image),
             Shown::Image(_) => self.images_left_out += 1,
         }
     }
@@ -122,8 +123,23 @@ impl CellOutput {
         }
     }
 
+    /// In a size that a model takes. Call this before [`Self::remarks`].
+    pub async fn take_images(&mut self) -> Vec<ContentBlock> {
+        let mut contents = Vec::new();
+        for image in std::mem::take(&mut self.images) {
+            match image.fit().await {
+                Some(fitted) => {
+                    contents.push(fitted.content);
+                    self.image_remarks.extend(fitted.remark);
+                }
+                None => self.images_left_out += 1,
+            }
+        }
+        contents
+    }
+
     pub fn remarks(&self, limit: Duration) -> Vec<String> {
-        let mut remarks = Vec::new();
+        let mut remarks = self.image_remarks.clone();
         if self.status == Some(CellStatus::TimedOut) {
             remarks.push(format!("stopped after {limit:?}; give a longer `timeout`, or do less at once"));
         }
@@ -135,7 +151,7 @@ impl CellOutput {
         }
         if self.images_left_out > 0 {
             remarks.push(format!(
-                "{} images are left out; a call gives {MOST_IMAGES}, each whole and of up to 3.5 MB",
+                "{} images are left out; a call gives {MOST_IMAGES}, and none that is damaged or too large to scale down",
                 self.images_left_out
             ));
         }

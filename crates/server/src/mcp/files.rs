@@ -1,19 +1,19 @@
 //! The tools that read, write and list files.
 
 use std::fmt::Write as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use arenite_common::{Error, ErrorKind, Result};
 use arenite_sandbox::{FileKind, Instance, WriteOptions, paths};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::CallToolResult;
+use rmcp::model::{CallToolResult, ContentBlock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::client::Client;
 use super::excerpt::Excerpt;
-use super::media;
+use super::media::ImageFile;
 use super::tool::{ToolCall, text_result};
 use crate::request::invalid;
 
@@ -37,6 +37,17 @@ fn with_hint(error: Error) -> Error {
     }
 }
 
+async fn show_image(image: ImageFile, path: &Path) -> Result<CallToolResult> {
+    let Some(fitted) = image.fit().await else {
+        return Err(Error::invalid(format!(
+            "the image {path:?} is damaged, or too large to scale down; make a smaller copy with run_code"
+        )));
+    };
+    let mut contents = vec![fitted.content];
+    contents.extend(fitted.remark.map(|remark| ContentBlock::text(format!("[{remark}]"))));
+    Ok(CallToolResult::success(contents))
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Read {
@@ -44,8 +55,8 @@ pub struct Read {
     path: String,
     /// The first line to give, from 1
     start_line: Option<u64>,
-    /// The last line to give
-    end_line: Option<u64>,
+    /// The last line to give; -1 is the file's last
+    end_line: Option<i64>,
     /// Leave out for the default sandbox
     sandbox: Option<String>,
 }
@@ -68,14 +79,10 @@ impl ToolCall for Read {
         };
         let content =
             if size > LONGEST_READ { None } else { files.load(LONGEST_READ).await? }.ok_or_else(too_long)?;
-        if let Some(image) = media::of(&content) {
-            if content.len() > media::LARGEST {
-                return Err(Error::invalid(format!(
-                    "the image {path:?} is over 3.5 MB; make a smaller copy with run_code"
-                )));
-            }
-            return Ok(CallToolResult::success(vec![image]));
-        }
+        let content = match ImageFile::new(content) {
+            Ok(image) => return show_image(image, &path).await,
+            Err(content) => content,
+        };
         let text = if arenite_common::text::is_utf16(&content) {
             arenite_common::text::normalise(content)
         } else {
@@ -86,7 +93,13 @@ impl ToolCall for Read {
                 "{path:?} is binary, with {size} bytes; look into it with run_code or run_command"
             )));
         }
-        let wanted = self.start_line.unwrap_or(1)..=self.end_line.unwrap_or(u64::MAX);
+        let last = match self.end_line {
+            None | Some(-1) => u64::MAX,
+            Some(line) => {
+                line.try_into().map_err(|_| invalid("end_line", "count from 1, or give -1 for the last"))?
+            }
+        };
+        let wanted = self.start_line.unwrap_or(1)..=last;
         let mut excerpt = Excerpt::default();
         let mut count = 0;
         for line in text.split_inclusive(|byte| *byte == b'\n') {

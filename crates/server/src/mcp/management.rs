@@ -2,7 +2,7 @@
 
 use arenite_builder::images;
 use arenite_common::{Error, ErrorKind, Result, random_hex};
-use arenite_node::{ForkRequest, ForkTimeout, KeepMemory};
+use arenite_node::{ForkRequest, ForkTimeout, KeepMemory, Origin};
 use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -201,10 +201,10 @@ impl ToolCall for Fork {
         };
         // A fork cannot be stopped halfway, so it keeps the lock even if this call is dropped.
         let node = client.node().clone();
-        let forks = tokio::spawn(async move {
+        let forks = tokio::spawn(Origin::inherit(async move {
             let _guard = guard;
             node.fork(&sandbox, request).await
-        });
+        }));
         let forks = forks.await.map_err(|cause| crate::error::failed("fork", cause))??;
         let names: Vec<_> = forks.iter().map(|fork| fork.record().name).collect();
         let lost = forks.first().map(|fork| losses(&fork.record().not_carried)).unwrap_or_default();

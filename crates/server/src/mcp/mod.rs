@@ -1,5 +1,6 @@
 //! The Model Context Protocol: a few tools, made for a model, on stdio or over HTTP.
 
+mod arguments;
 mod cell_output;
 mod client;
 mod copying;
@@ -7,21 +8,31 @@ mod excerpt;
 mod files;
 mod management;
 mod media;
+mod messages;
 mod project;
 mod project_files;
 mod running;
+mod scaling;
+mod stdio;
 mod tool;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
-use arenite_common::{Error, Result};
-use arenite_node::ABANDONED_AFTER;
-use axum::Router;
+use arenite_common::{Error, ErrorKind, Result};
+use arenite_node::{ABANDONED_AFTER, Origin};
+use axum::extract::Request;
+use axum::http::header::CONTENT_LENGTH;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use futures_util::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    InitializeRequestParams, InitializeResult, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
-    ServerConfig, Tool, ToolAnnotations,
+    InitializeRequestParams, InitializeResult, JsonObject, ListToolsResult, PaginatedRequestParams,
+    ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -30,12 +41,13 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
 use self::client::Client;
 pub use self::client::Provider;
+use self::messages::{LONGEST_MESSAGE, Refusal};
 pub use self::project_files::ProjectFiles;
+use self::stdio::StdioTransport;
 use self::tool::ToolCall;
+use crate::access::Caller;
 use crate::admission::Admission;
 use crate::request;
-
-const LONGEST_REQUEST: usize = 16 << 20;
 
 macro_rules! tools {
     ($($tool:ty),*) => {
@@ -47,9 +59,9 @@ macro_rules! tools {
             tools
         }
 
-        async fn call(client: &Client, name: &str, arguments: &[u8]) -> Option<Result<CallToolResult>> {
+        async fn call(client: &Client, name: &str, arguments: JsonObject) -> Option<Result<CallToolResult>> {
             $(if name == <$tool>::NAME && <$tool>::is_offered(&client.provider) {
-                return Some(async { request::parse_json::<$tool>(arguments)?.run(client).await }.await);
+                return Some(run::<$tool>(client, arguments).await);
             })*
             None
         }
@@ -75,6 +87,16 @@ tools!(
 fn describe<T: ToolCall>(provider: &Provider) -> Tool {
     let hints = ToolAnnotations::new().read_only(T::READ_ONLY).open_world(!provider.network.is_none());
     Tool::new(T::NAME, T::ABOUT, serde_json::Map::new()).with_input_schema::<T>().with_annotations(hints)
+}
+
+async fn run<T: ToolCall>(client: &Client, given: JsonObject) -> Result<CallToolResult> {
+    let arguments = arguments::coerce(given, &describe::<T>(&client.provider).input_schema);
+    let call: T = request::parse_json(serde_json::Value::Object(arguments).to_string().as_bytes())?;
+    // Even after a fault of ours, the client must get its answer.
+    match AssertUnwindSafe(call.run(client)).catch_unwind().await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(ErrorKind::Internal.error("the tool has failed; the server's log says why")),
+    }
 }
 
 struct Handler {
@@ -152,17 +174,19 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let client = self.own.get().unwrap_or(&self.shared);
-        let arguments = serde_json::json!(request.arguments).to_string();
-        let work = context.ct.run_until_cancelled(call(client, &request.name, arguments.as_bytes()));
         // Over HTTP a call runs in its session's task, and would outlive the request that made it.
-        let done =
-            match context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Admission>()) {
-                Some(admission) => tokio::select! {
-                    done = work => done,
-                    () = admission.revoked() => None,
-                },
-                None => work.await,
-            };
+        let http = context.extensions.get::<Parts>().map(|parts| &parts.extensions);
+        let caller = http.and_then(|extensions| extensions.get::<Caller>());
+        let origin = caller.map_or_else(Origin::current, |caller| caller.credential.origin());
+        let work = call(client, &request.name, request.arguments.unwrap_or_default());
+        let work = origin.scope(context.ct.run_until_cancelled(Box::pin(work)));
+        let done = match http.and_then(|extensions| extensions.get::<Admission>()) {
+            Some(admission) => tokio::select! {
+                done = work => done,
+                () = admission.revoked() => None,
+            },
+            None => work.await,
+        };
         let message = match done {
             Some(Some(Ok(result))) => return Ok(result.into()),
             Some(Some(Err(error))) => error.message,
@@ -179,7 +203,7 @@ impl ServerHandler for Handler {
 pub async fn on_stdio(provider: Provider) -> Result<()> {
     let handler =
         Handler { shared: Client::shared(provider, None).into(), has_sessions: false, own: OnceLock::new() };
-    match handler.serve(rmcp::transport::stdio()).await {
+    match handler.serve(StdioTransport::start()).await {
         Ok(service) => {
             service.waiting().await.map(drop).map_err(|cause| crate::error::failed("serve MCP", cause))
         }
@@ -199,7 +223,28 @@ pub(crate) fn over_http(provider: Provider) -> Router {
     let service = StreamableHttpService::new(
         handler,
         sessions.into(),
-        config.with_max_request_body_bytes(LONGEST_REQUEST),
+        // Mending can make a message several times as long.
+        config.with_max_request_body_bytes(4 * LONGEST_MESSAGE),
     );
-    Router::new().route_service("/mcp", service)
+    Router::new().route_service("/mcp", service).route_layer(from_fn(normalise_body))
+}
+
+async fn normalise_body(request: Request, next: Next) -> Response {
+    if request.method() != Method::POST {
+        return next.run(request).await;
+    }
+    let (mut parts, body) = request.into_parts();
+    let (status, refusal) = match request::read(body).await {
+        Ok(Some(bytes)) => match messages::normalise(&bytes) {
+            Ok(message) => {
+                parts.headers.remove(CONTENT_LENGTH);
+                return next.run(Request::from_parts(parts, message.into())).await;
+            }
+            Err(refusal) => (StatusCode::BAD_REQUEST, refusal),
+        },
+        // The response itself says which request it belongs to.
+        Ok(None) => (StatusCode::PAYLOAD_TOO_LARGE, Refusal::too_long(b"", b"")),
+        Err(error) => return (StatusCode::BAD_REQUEST, error.message).into_response(),
+    };
+    (status, Json(refusal.to_json())).into_response()
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use arenite_common::{ErrorKind, Result};
-use arenite_node::Session;
+use arenite_node::{Sandbox, Session};
 use arenite_sandbox::interpreter::{Cell, CellLanguage, CellStatus};
 use arenite_sandbox::{Command, Event, Instance, Status, Stdio, Update};
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -97,12 +97,13 @@ impl ToolCall for RunCode {
             output.add(event);
             next = events.recv().await;
         }
+        let images = output.take_images().await;
         let mut remarks = output.remarks(limit);
         let text = output.text.finish("print less, or write to a file and use read_file");
         if let Some(hint) = network_hint(client, &session, began, &text) {
             remarks.push(hint);
         }
-        Ok(answer(text, remarks, output.images, output.status != Some(CellStatus::Completed)))
+        Ok(answer(text, remarks, images, output.status != Some(CellStatus::Completed)))
     }
 }
 
@@ -119,11 +120,12 @@ pub struct RunCommand {
 }
 
 /// Kills a command whose call is dropped.
-struct KillOnDrop(Option<(Instance, String)>);
+struct KillOnDrop(Option<(Sandbox, Instance, String)>);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        if let Some((instance, id)) = self.0.take() {
+        if let Some((sandbox, instance, id)) = self.0.take() {
+            sandbox.note_signal(&id, 9);
             tokio::spawn(async move { instance.signal(&id, 9, arenite_sandbox::Scope::Tree).await });
         }
     }
@@ -146,7 +148,7 @@ impl ToolCall for RunCommand {
             timeout: Some(limit),
             ..Command::new([session.own_account().shell, "-c".into(), self.command])
         };
-        let mut kill_on_drop = KillOnDrop(Some(((*session).clone(), id)));
+        let mut kill_on_drop = KillOnDrop(Some((session.sandbox().clone(), (*session).clone(), id)));
         let mut output = Excerpt::default();
         let mut execution = session.start(command).await?;
         let verdict = loop {
