@@ -103,7 +103,13 @@ impl Owner {
 
     /// Finds out, in the background, what the sandbox has done while no server was running.
     pub(super) fn catch_up(&mut self, EarlierRecord { last_event, cells }: EarlierRecord) {
-        let Some(instance) = self.sandbox.instance() else { return };
+        let Some(instance) = self.sandbox.instance() else {
+            // A sandbox from a backup is stopped, whatever it was running.
+            self.origin = Origin::of(Cause::Lost);
+            let memory = self.sandbox.record().memory;
+            return self
+                .cut_off_executions(memory.is_some_and(|it| it.has_all_processes && it.layer.is_some()));
+        };
         for (run, place) in cells {
             let (id, cell) = (run.start.id.clone(), RecordedCell::take_over(&self.sandbox.recorder, run));
             let Some(place) = place.and_then(|place| serde_json::from_str(&place).ok()) else {
