@@ -9,10 +9,10 @@ import pytest
 from concave import Sandbox as ConcaveSandbox
 from e2b_code_interpreter import Sandbox as E2bSandbox
 
-from harness import Host, Nap, Variant, processes, wait_for
+from harness import Ability, Host, Nap, Variant, processes, wait_for
 from harness.concave_sdk import Concave
 from harness.e2b_sdk import E2b
-from harness.events import end_of, events, execution_route, outcome, printed, streaming
+from harness.events import changes, end_of, events, execution_route, outcome, printed, streaming
 from harness.mcp_client import over_http
 from harness.server import Server
 from harness.ssh import Ssh
@@ -226,3 +226,19 @@ def test_a_busy_sandbox_is_sampled_unwatched_and_an_idle_one_is_left_alone(serve
     assert server.json("GET", f"{BOX}/samples")["samples"] == [*unwatched, asked]
     server.json("POST", f"{BOX}/start")
     assert server.json("GET", f"{BOX}/samples")["samples"][-1]["after_gap"]
+
+
+@pytest.mark.one_user
+def test_each_back_end_tells_of_unwatched_ends_and_of_memory(fresh_host):
+    with Server(fresh_host, "--pool", "0") as server:
+        limit = server.json("POST", SANDBOXES, {"name": "box"})["memory_bytes"]
+        server.json("POST", f"{BOX}/commands", {"shell": "echo done; exit 6"})
+        end = end_of(server, "box", "exit 6")
+        assert (outcome(end), printed(server, end)) == (("completed", 6, None), "done\n")
+        if limit is None:
+            return
+        create(server, "small", memory_bytes=128 << 20)
+        server.json("POST", f"{SANDBOXES}/small/commands", {"shell": f"sleep 0.1; exec {HOG}"})
+        assert outcome(end_of(server, "small", HOG)) == ("out_of_memory", None, "out_of_memory")
+        if not fresh_host.can(Ability.SURVIVING_OUT_OF_MEMORY):
+            wait_for(lambda: changes(server, "small")[-1] == ("stopped", "out_of_memory"))

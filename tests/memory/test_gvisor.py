@@ -13,6 +13,7 @@ import pytest
 from harness import Host, gvisor, need, wait_for
 from harness.cells import Notebook, until_output
 from harness.disks import GVISOR, GVISOR_USER, MIB, DiskHost, Sandbox, error_of, refusal, variant_name
+from harness.events import end_of, events
 from harness.internet import WEB, Internet, Port
 from harness.server import Server
 
@@ -358,3 +359,15 @@ def test_a_runsc_that_is_too_old_to_save_says_so_and_the_source_goes_on():
             assert "install a newer runsc" in refusal(server, "suspend", source.name)
             assert "install a newer runsc" in losses(source.fork())
             assert not server.json("GET", f"{route(source)}/commands/{command}")["finished"]
+
+
+def test_a_command_that_is_saved_ends_in_the_record_of_each_copy(server):
+    source = Sandbox.create(server)
+    source.detach("sh", "-c", "until [ -e /tmp/go ]; do sleep 0.05; done; exit 8")
+    fork = Sandbox(server, server.output("fork", source.name).strip())
+    source.do("suspend")
+    assert events(server, source.name, event="command_ended") == []
+    for copy in (source, fork):
+        wait_for(lambda copy=copy: events(server, copy.name, event="command"))
+        copy.output("touch /tmp/go")
+        assert end_of(server, copy.name, "exit 8")["exit_code"] == 8
