@@ -7,7 +7,7 @@ use std::time::Duration;
 use arenite_api::time::write_duration;
 use arenite_api::{Base64, JobReport, NewCommand, NewJob};
 use arenite_common::{Context, ErrorKind, Result, off_runtime};
-use arenite_node::{CreateRequest, Patch, Sandbox};
+use arenite_node::{CreateRequest, Origin, Patch, Sandbox};
 use arenite_sandbox::{WriteOptions, paths};
 use axum::Json;
 use axum::extract::State;
@@ -78,10 +78,10 @@ async fn run_job(State(app): State<App>, JsonBody(job): JsonBody<NewJob>) -> Api
 
     // In a task of its own, since this one is dropped if the client goes.
     let (mut answer, answered) = oneshot::channel();
-    tokio::spawn(async move {
+    tokio::spawn(Origin::inherit(async move {
         let report = run_in_new_sandbox(&app, request, work, answer.closed()).await;
         let _ = answer.send(report);
-    });
+    }));
     let report = answered.await.map_err(|_| ErrorKind::Internal.error("the job was cut short"))?;
     Ok(Json(report?))
 }
