@@ -3,6 +3,7 @@
 use arenite_catalog::Volume;
 use arenite_common::{Context, Error, ErrorKind, Result};
 
+use crate::events::Origin;
 use crate::node::Node;
 use crate::volume_request::NewVolume;
 
@@ -58,7 +59,7 @@ impl Node {
     /// As [`Self::delete_group`], and then removes its own volumes. Those may be all that is left of it.
     pub async fn delete_group_with_volumes(&self, name: &str) -> Result<()> {
         let (node, name) = (self.clone(), name.to_owned());
-        let delete = tokio::spawn(async move {
+        let delete = tokio::spawn(Origin::inherit(async move {
             let deleted = node.delete_group(&name).await;
             let _turn = node.workspace.group_turns.wait(&name).await;
             let mut own = node.volumes().list().await?;
@@ -72,7 +73,7 @@ impl Node {
                 outcome = outcome.and(node.remove_volume(&volume.id).await);
             }
             outcome
-        });
+        }));
         delete.await.step("delete the group")?
     }
 }
