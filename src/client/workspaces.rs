@@ -95,7 +95,7 @@ impl Workspaces {
     pub async fn run(self, api: &Api) -> Result<u8> {
         match self.command {
             WorkspaceCommand::Ls(form) => {
-                let WorkspaceList { workspaces } = api.collection("workspaces").get().await?;
+                let WorkspaceList { workspaces, .. } = api.collection("workspaces").get().await?;
                 form.print(&workspaces, ["NAME", "SANDBOXES", "MEMORY", "DISK"], row)
             }
             WorkspaceCommand::Set { workspace, sandboxes, memory, disk } => {

@@ -67,6 +67,7 @@ BODIES = {
     "/contexts": {"language": "bash"},
     "/close-output": {"stream": "stdout"},
     "/resize": {"cols": 80, "rows": 24},
+    "/screen": {"cols": 80, "rows": 24},
     "/signal": {"signal": "SIGTERM"},
     "/directories:make": {"path": "/tmp/new"},
     "/paths:remove": {"path": "/tmp/file"},

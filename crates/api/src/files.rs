@@ -18,6 +18,10 @@ pub enum FileType {
 pub struct FileEntry {
     pub name: String,
     pub path: String,
+    /// Only if the path is not UTF-8, so that `name` and `path` are not exact. `%XX` stands for each byte that does not
+    /// fit, and `%25` for a percent sign. A call with `encoded=true` takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoded_path: Option<String>,
     #[serde(rename = "type")]
     pub file_type: FileType,
     pub size: u64,

@@ -46,4 +46,7 @@ pub struct Workspace {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct WorkspaceList {
     pub workspaces: Vec<Workspace>,
+    /// Whether the request bore the owner's token.
+    #[serde(default)]
+    pub is_owner: bool,
 }

@@ -26,6 +26,7 @@ mod routing;
 mod server;
 pub mod ssh;
 mod status;
+mod terminal;
 mod tls;
 mod transfer;
 mod tree;

@@ -24,6 +24,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Named, find_user};
 use super::lines::{self, Line, line};
+use super::tail::event_before_tail;
 use crate::app::App;
 use crate::convert::{stream_from_api, stream_to_api, verdict_to_api};
 use crate::request::{check_variables, invalid};
@@ -205,6 +206,8 @@ struct EventsQuery {
     replay: Option<bool>,
     /// Whether to wait for more until the command ends. True by default.
     follow: Option<bool>,
+    /// Skips the output so far, but for the events that hold its last so many bytes.
+    tail_bytes: Option<u64>,
 }
 
 /// Stream a command's events, one a line
@@ -227,6 +230,10 @@ async fn read_events(
             command.last_event.saturating_sub(command.ending.is_some().into())
         }
         (after, _) => after.unwrap_or(0),
+    };
+    let after = match query.tail_bytes {
+        Some(bytes) => event_before_tail(&instance, &id, after, bytes).await?,
+        None => after,
     };
     Ok(event_stream(instance.attach(&id, after, query.follow.unwrap_or(true)).await?))
 }

@@ -11,6 +11,7 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::encoded_path;
 use super::extract::{Named, find_user};
 use crate::app::App;
 use crate::request::{self, invalid, path_parameter};
@@ -29,6 +30,8 @@ pub struct AccessQuery {
     /// Where a relative path starts: a folder, `.` for the one in which commands start, or `~` for the user's
     /// home. In a volume, both are its top. Without it, a path must be absolute.
     working_dir: Option<String>,
+    /// Whether the call's paths are written as an entry's `encoded_path` is. False by default.
+    encoded: Option<bool>,
 }
 
 /// For the OpenAPI document.
@@ -87,7 +90,7 @@ impl Access {
 
     /// Starts the sandbox if it is stopped.
     pub async fn enter(self) -> Result<FileSession> {
-        let AccessQuery { user, own_rights, working_dir } = self.query;
+        let AccessQuery { user, own_rights, working_dir, encoded } = self.query;
         let has_own_rights = own_rights == Some(true);
         let inside = match self.target {
             Target::Sandbox(sandbox) => {
@@ -110,7 +113,7 @@ impl Access {
         if let Some(folder) = &working_dir {
             base = Some(inside.resolve(folder).map_err(|error| invalid("working_dir", error))?);
         }
-        Ok(FileSession { inside, has_own_rights, base })
+        Ok(FileSession { inside, has_own_rights, base, has_encoded_paths: encoded == Some(true) })
     }
 }
 
@@ -136,17 +139,25 @@ pub struct FileSession {
     inside: Inside,
     has_own_rights: bool,
     base: Option<PathBuf>,
+    has_encoded_paths: bool,
 }
 
 impl FileSession {
     /// A last slash stays, since it makes the kernel follow a link.
     pub fn path(&self, field: &str, path: &str) -> Result<PathBuf> {
-        let Some(base) = &self.base else { return transfer::absolute(field, Some(path.into())) };
+        let mut exact = PathBuf::from(path);
+        if self.has_encoded_paths {
+            exact = encoded_path::decode(path).map_err(|error| invalid(field, error))?;
+        }
+        let Some(base) = &self.base else {
+            transfer::absolute(field, Some(path.into()))?;
+            return Ok(exact);
+        };
         if path.is_empty() {
             return Err(invalid(field, "it is empty; write . for the working folder"));
         }
         paths::check(path).map_err(|error| invalid(field, error))?;
-        Ok(base.join(path))
+        Ok(base.join(exact))
     }
 
     pub async fn open(&self) -> Result<Files> {

@@ -22,7 +22,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::file_access::{Access, AccessQuery, FileSession};
-use super::lines;
+use super::{encoded_path, lines};
 use crate::app::App;
 use crate::convert::{file_time_from_api, file_time_to_api};
 use crate::request::{self, invalid};
@@ -64,6 +64,7 @@ fn entry(path: &Path, info: FileInfo) -> FileEntry {
     FileEntry {
         name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
         path: path.to_string_lossy().into_owned(),
+        encoded_path: encoded_path::encode(&path),
         file_type: match info.kind() {
             FileKind::File => FileType::File,
             FileKind::Folder => FileType::Directory,
@@ -255,7 +256,7 @@ pub async fn list_files(
         tree::walk(&mut open.await?, path, depth, |path, info| entries.push(entry(path, info))).await?;
         return Ok(Json(FilePage { entries, next_page_token: None }));
     }
-    let listing = format!("{viewer} {}", path.display());
+    let listing = format!("{viewer} {path:?}");
     let (page, next_page_token) = files::list_page(&listings, &listing, &path, &paging, open).await?;
     for info in page {
         entries.push(entry(&path.join(OsStr::from_bytes(&info.name)), info));

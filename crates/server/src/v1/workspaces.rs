@@ -93,7 +93,7 @@ async fn list_workspaces(
     for node in &seen {
         workspaces.push(view(node).await?);
     }
-    Ok(Json(WorkspaceList { workspaces }))
+    Ok(Json(WorkspaceList { workspaces, is_owner: caller.is_owner() }))
 }
 
 /// Change a workspace's quotas, and make it if need be; only for the owner
