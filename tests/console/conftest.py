@@ -22,7 +22,8 @@ def tab() -> Iterator[Page]:
     need(bool(chromium), "chromium")
     with sync_playwright() as playwright:
         options = ["--disable-gpu", "--disable-software-rasterizer", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=chromium, args=options).new_context().new_page()
+        browser = playwright.chromium.launch(executable_path=chromium, args=options)
+        yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,12 @@ def server(shared_server: Server) -> Iterator[Server]:
 @pytest.fixture
 def box(server: Server) -> str:
     return server.json("POST", "/arenite/v1/sandboxes", {"name": "box"})["name"]
+
+
+@pytest.fixture
+def sh(server: Server, box: str) -> Callable[[str], str]:
+    """Runs a script in the sandbox's home."""
+    return lambda script: server.output("exec", box, "--", "sh", "-c", f"cd; {script}")
 
 
 @pytest.fixture
@@ -78,12 +85,12 @@ def page(tab: Page, server: Server, statuses: set[int]) -> Iterator[Page]:
 
 
 @pytest.fixture
-def visit(page: Page, server: Server) -> Callable[[str], None]:
+def visit(page: Page, server: Server) -> Callable[..., None]:
     """Signs in, and goes to a view."""
 
-    def go(place: str) -> None:
-        page.goto(f"{server.url}/console#token={server.token}")
-        page.goto(f"{server.url}/console#/{place}")
+    def go(place: str, at: Server = server) -> None:
+        page.goto(f"{at.url}/console#token={at.token}")
+        page.goto(f"{at.url}/console#/{place}")
 
     return go
 

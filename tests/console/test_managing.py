@@ -1,11 +1,14 @@
 """The list, the life of a sandbox, and images and snapshots."""
 
 import re
+import subprocess
 
 from playwright.sync_api import expect
 
-from harness.images import busybox
+from harness.basics import wait_for
+from harness.images import busybox, file, layer
 from harness.registry import StandIn
+from harness.teams import Member
 
 SANDBOXES = "/arenite/v1/sandboxes"
 
@@ -108,12 +111,14 @@ def test_looking_at_a_stopped_sandbox_does_not_start_it(page, visit, press, serv
     methods = set()
     page.on("request", lambda request: methods.add(request.method))
     visit(f"sandboxes/{box}")
-    stopped = "This sandbox is stopped"
-    for tab in ("Commands", "Terminal", "Files"):
+    for tab, text in [
+        ("Commands", "Stopped by the owner"),
+        ("Terminal", "Its terminal and files are here while it runs"),
+        ("Network", "Refused connections are listed while it runs"),
+        ("Files", "Its terminal and files are here while it runs"),
+    ]:
         page.get_by_role("link", name=tab).click()
-        expect(page.get_by_text(stopped)).to_be_visible()
-        page.get_by_role("link", name="Network").click()
-        expect(page.get_by_text("Nothing has been refused")).to_be_visible()
+        expect(page.get_by_text(text)).to_be_visible()
     assert (server.state(box), methods) == ("stopped", {"GET"})
 
 
@@ -146,3 +151,92 @@ def test_an_image_is_pulled_and_deleted(page, visit, press, server):
     press("Delete", "Delete")
     expect(page.get_by_role("cell", name=name)).to_have_count(0)
     assert [image["name"] for image in server.json("GET", "/arenite/v1/images")["images"]] == ["host"]
+
+
+def test_a_filter_on_a_tag_is_exact_and_long_names_show_whole(page, visit, server):
+    names = [f"{'evaluation-' * 5}{shard}" for shard in (1, 10)]
+    for name, shard in zip(names, ("1", "10"), strict=True):
+        server.json("POST", SANDBOXES, {"name": name, "tags": {"shard": shard, f"sub{shard}": "a b"}})
+    visit("sandboxes")
+    links = page.get_by_role("table").get_by_role("link")
+    expect(links).to_have_count(2)
+    assert links.evaluate_all("all => all.every((link) => link.scrollWidth <= link.clientWidth)")
+    for text, found in [
+        ("shard=1", names[:1]),
+        ("shard=", names[::-1]),
+        ("hard=1", []),
+        ("state=running SHARD=10", names[1:]),
+        ('"sub1=a b"', names[:1]),
+    ]:
+        page.get_by_label("Filter").fill(text)
+        expect(links).to_have_text(found)
+    page.reload()
+    expect(links).to_have_text(names[:1])
+
+
+def test_a_slow_create_that_is_cancelled_leaves_no_sandbox(page, visit, press, server):
+    visit("sandboxes")
+    with StandIn(server.host) as registry:
+        image = busybox(layer(file("slow", "create")))
+        name = registry.offer(image)
+        registry.faults[image.blobs[-1].digest].append(registry.hold)
+        press("New sandbox")
+        page.get_by_label("Image").fill(name)
+        press("Create")
+        registry.wait_until_holding()
+        press("Cancel")
+        registry.release.set()
+        expect(page.get_by_role("status").filter(has_text="Cancelled")).to_be_visible()
+    assert server.output("ls", "-q") == ""
+    assert page.url.endswith("#/sandboxes")
+    server.output("image", "rm", name)
+
+
+def test_what_cannot_be_undone_offers_no_cancel_once_it_has_begun(page, visit, press, server, box):
+    held = []
+    page.route(re.compile("/stop$"), lambda route: held.append(route))
+    visit(f"sandboxes/{box}")
+    press("Stop", "Stop")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
+    wait_for(lambda: page.title() and held)
+    held[0].continue_()
+    expect(page.locator(".title .badge")).to_have_text("stopped")
+
+
+def test_a_forms_errors_are_in_its_own_words_beside_the_field(page, visit, press, box, statuses):
+    statuses.update({400, 409})
+    visit("sandboxes")
+    press("New sandbox")
+    for label, value, words in [
+        ("Name", "Capital", "^Use 1 to 63 lower-case letters"),
+        ("Name", box, "exists"),
+        ("Memory (MiB)", "1", r"^It must be .*\b\d{1,2}\b"),
+        ("CPUs", "100000", "^It must be from"),
+        ("Image", "Not An Image", "Not An Image"),
+    ]:
+        control = page.get_by_role("dialog").get_by_label(label)
+        control.fill(value)
+        press("Create")
+        expect(page.locator(".field", has_text=label).get_by_role("alert")).to_contain_text(re.compile(words))
+        expect(page.get_by_role("alert")).not_to_contain_text(re.compile(r"invalid|_|bytes|\d{7}"))
+        expect(control).to_be_focused()
+        control.fill("")
+
+
+def test_connect_gives_a_workspace_commands_that_work_with_its_token(page, visit, server):
+    owners = page.get_by_text('eval "$(arenite env)"')
+    visit("connect")
+    expect(owners).to_be_visible()
+    member = Member(server)
+    visit("connect", member)
+    page.locator(".card", has_text=f"the workspace {member.workspace}").get_by_role("button").click()
+    expect(page.get_by_text("Copied, with your token")).to_be_visible()
+    expect(owners).to_have_count(0)
+    assert member.token not in page.content()
+
+    script = page.evaluate("navigator.clipboard.readText()") + "\nenv"
+    printed = subprocess.run(["/bin/sh", "-c", script], env={}, capture_output=True, text=True, check=True)
+    exported = dict(line.split("=", 1) for line in printed.stdout.splitlines() if not line.startswith("PWD="))
+    assert exported.items() <= member.env.items()
+    assert {name for name, value in member.env.items() if value in (member.url, member.token)} <= {*exported}

@@ -123,3 +123,24 @@ def test_a_published_page_cannot_use_the_credentials(page, visit, press, server,
     app.close()
     press("Unpublish")
     expect(page.get_by_text("No port is published")).to_be_visible()
+
+
+def test_it_works_over_tls(page, server, box):
+    """There the browser speaks HTTP/2."""
+    with page.context.browser.new_context(ignore_https_errors=True) as context:
+        secure = context.new_page()
+        console = f"https://localhost:{server.port}/console"
+        secure.goto(f"{console}#token={server.token}")
+        secure.goto(f"{console}#/sandboxes/{box}/files")
+        note = {"name": "note", "mimeType": "text/plain", "buffer": b"over " * 100_000 + b"\nsecurely\n"}
+        secure.locator("input[multiple]").set_input_files(note)
+        expect(secure.get_by_text("Uploaded 1 file")).to_be_visible()
+        secure.get_by_role("link", name="Terminal").click()
+        secure.get_by_role("button", name="Open a shell").click()
+        expect(secure.get_by_role("textbox", name="Terminal")).to_be_focused()
+        secure.keyboard.insert_text("tail -1 ~/note\n")
+        expect(secure.get_by_role("group", name="Screen")).to_contain_text("securely")
+        protocols = secure.evaluate(
+            "performance.getEntriesByType('resource').map((it) => it.nextHopProtocol)"
+        )
+        assert "h2" in protocols

@@ -24,10 +24,11 @@ import { token } from "./credentials.js";
 export const connection = new EventTarget();
 
 export class ApiError extends Error {
-  /** @param {number} status Zero if there was no answer. @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status Zero if there was no answer. @param {string} message @param {string} [code] */
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -58,7 +59,8 @@ export async function request(method, path, { query = {}, json, body, headers, s
   if (response.ok) return response;
   if (response.status === 401 && sent === token()) connection.dispatchEvent(new Event("refused"));
   const problem = await response.json().catch(() => null);
-  throw new ApiError(response.status, problem?.message ?? `the server answered ${response.status}`);
+  const message = problem?.message ?? `the server answered ${response.status}`;
+  throw new ApiError(response.status, message, problem?.error_code);
 }
 
 /** @param {string} path @param {Options} [options] */
@@ -67,15 +69,24 @@ export const get = async (path, options) => (await request("GET", path, options)
 /** @param {string} path @param {object} [json] */
 export const post = async (path, json = {}) => (await request("POST", path, { json })).json();
 
-/** @param {string} path */
-export const remove = (path) => request("DELETE", path);
+/** @param {string} path @param {Options} [options] */
+export const remove = (path, options) => request("DELETE", path, options);
+
+/** For `catch`: null stands for what does not exist. @param {ApiError} error */
+export function nullIfMissing(error) {
+  if (error.status !== 404) throw error;
+  return null;
+}
 
 /** The objects of a streamed answer, one a line. @param {Response} response */
 export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   try {
     let rest = "";
-    for (let chunk; !(chunk = await reader.read()).done;) {
+    const broken = (error) => {
+      throw error.name === "AbortError" ? error : new ApiError(0, "the connection to the server was lost");
+    };
+    for (let chunk; !(chunk = await reader.read().catch(broken)).done;) {
       const whole = (rest + chunk.value).split("\n");
       rest = whole.pop();
       for (const line of whole) if (line) yield JSON.parse(line);

@@ -1,12 +1,32 @@
-// How to point each client at this server. The token is never shown: `arenite env` hands it over.
+// How to point each client at this server. The token is never shown, but it can be copied.
 
-import { h } from "./dom.js";
+import { get } from "./api.js";
+import { token } from "./credentials.js";
+import { fill, h } from "./dom.js";
 import { announce } from "./notices.js";
-import { button, card } from "./widgets.js";
+import { watch } from "./watching.js";
+import { button, card, heading } from "./widgets.js";
 
-const ENVIRONMENT = 'eval "$(arenite env)"';
+const HIDDEN_TOKEN = "YOUR_TOKEN";
+
+const CERTIFICATES = `# Streams in the Databricks SDK, and a server with its own certificate authority,
+# also need the certificates that its owner gets from: arenite env --export`;
+
+/** As `arenite env` has them, for someone who cannot read the server's data folder. */
+const VARIABLES = `export ARENITE_URL=${location.origin} ARENITE_TOKEN=${HIDDEN_TOKEN}
+export DATABRICKS_HOST=$ARENITE_URL DATABRICKS_TOKEN=$ARENITE_TOKEN DATABRICKS_AUTH_TYPE=pat
+export E2B_API_URL=$ARENITE_URL E2B_SANDBOX_URL=$ARENITE_URL E2B_API_KEY=$ARENITE_TOKEN
+export CONCAVE_SANDBOX_BASE_URL=$ARENITE_URL CONCAVE_SANDBOX_API_KEY=$ARENITE_TOKEN
+${CERTIFICATES}`;
 
 const CLIENTS = {
+  "Command line": `arenite create demo
+arenite exec demo -- uname
+arenite events demo`,
+  Python: `from arenite import Sandbox
+
+with Sandbox.create() as box:
+    print(box.exec("uname").stdout)`,
   "Databricks SDK": `# pip install 'databricks-sdk[sandbox]'
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.service.sandbox import Sandbox
@@ -41,22 +61,28 @@ function snippet(title, text) {
   async function copy() {
     // There is no clipboard on plain HTTP from another machine.
     if (!navigator.clipboard) return getSelection().selectAllChildren(code);
-    await navigator.clipboard.writeText(text);
-    announce("Copied");
+    await navigator.clipboard.writeText(text.replace(HIDDEN_TOKEN, token));
+    announce(text.includes(HIDDEN_TOKEN) ? "Copied, with your token" : "Copied");
   }
   return card(title, code, button("Copy", copy, ".quiet"));
 }
 
-export const instructions = () =>
-  h(
-    "div.stack",
-    {},
-    snippet("First, point your shell at this server", ENVIRONMENT),
-    h(
-      "div.columns",
-      {},
-      Object.entries(CLIENTS).map(([title, text]) => snippet(title, text)),
-    ),
-  );
+/** @param {AbortSignal} signal */
+export function instructions(signal) {
+  const environment = h("div.stack");
+  watch(signal, 2000, async (signal) => {
+    const { is_owner, workspaces } = await get("/arenite/v1/workspaces", { signal });
+    if (is_owner) {
+      const there = snippet("First, run this on the server’s machine", 'eval "$(arenite env)"');
+      fill(environment, there, snippet("Or set the variables yourself", VARIABLES));
+    } else {
+      fill(environment, snippet(`First, point your shell at the workspace ${workspaces[0].name}`, VARIABLES));
+    }
+    return true;
+  });
+  const clients = Object.entries(CLIENTS).map(([title, text]) => snippet(title, text));
+  return h("div.stack", {}, environment, h("div.columns", {}, clients));
+}
 
-export const connectView = () => h("div.stack", {}, h("h1", {}, "Connect"), instructions());
+/** @param {AbortSignal} signal */
+export const connectView = (signal) => h("div.stack", {}, heading("Connect"), instructions(signal));

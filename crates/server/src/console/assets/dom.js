@@ -23,7 +23,7 @@ export function h(selector, attributes = {}, ...children) {
 
 /** @param {Element} parent @param {...(Child | Child[])} children */
 export function fill(parent, ...children) {
-  parent.replaceChildren(...children.flat().filter(Boolean));
+  parent.replaceChildren(...children.flat(2).filter(Boolean));
 }
 
 /**

@@ -1,167 +1,222 @@
-// A sandbox's folders. Nothing here polls, since a file call counts as activity and would keep it from idling.
+// The folders of a sandbox or a volume. Nothing here polls, since a file call would keep a sandbox from idling.
 
-import { get, post, request, route } from "./api.js";
-import { ask } from "./dialogs.js";
+import { get, request, route } from "./api.js";
+import { ask, confirmDelete } from "./dialogs.js";
 import { fill, h } from "./dom.js";
-import { bytes, visible } from "./format.js";
-import { announce, complain } from "./notices.js";
+import { fileList } from "./file-list.js";
+import { count, counted, visible } from "./format.js";
+import { complain } from "./notices.js";
+import { about, encodePath, join, nameOf, parentOf, showPath } from "./paths.js";
 import { download, preview } from "./preview.js";
+import { remembered } from "./remembered.js";
+import { dropped, enqueue, uploads } from "./uploads.js";
 import { slot } from "./watching.js";
-import { attempt, blank, button, clipped, field, input, row, submitting, table, when } from "./widgets.js";
+import { blank, button, field, input, submitting } from "./widgets.js";
 
-const PAGE = 500;
-const FOLDER_ICON = "M1.5 3h4.6l1.6 1.8h6.8V13h-13z";
-const FILE_ICON = "M3.5 1.5h5.5l3.5 3.5v9.5h-9zM9 1.5V5h3.5";
+/** How many entries are fetched before the person has to ask for more. */
+const BATCH = 20_000;
 
-const is = (entry, type) => entry.type === type;
-const join = (folder, name) => `${folder.replace(/\/+$/, "")}/${name}`;
-const parentOf = (folder) => folder.replace(/\/*[^/]*\/*$/, "") || "/";
+const isFolder = (entry) => entry.type === "directory";
 
-function entryRow(entry, current, { open, save, discard }) {
-  const folder = is(entry, "directory");
-  const icon = h(
-    folder ? "svg.folder" : "svg",
-    { viewBox: "0 0 16 16", "aria-hidden": "true" },
-    h("path", { d: folder ? FOLDER_ICON : FILE_ICON }),
-  );
-  const label = clipped(entry.symlink_target ? `${entry.name} → ${entry.symlink_target}` : entry.name);
-  const element = row(
-    entry.path,
-    h("button.plain.entry", { onclick: () => open(entry) }, icon, label),
-    is(entry, "file") && h("span.muted", {}, bytes(entry.size)),
-    entry.modify_time && when(entry.modify_time),
-    h(
-      "td.actions",
-      {},
-      is(entry, "file") && button("Download", () => save(entry)),
-      button("Delete", () => discard(entry), ".danger"),
-    ),
-  );
-  if (current) element.ariaCurrent = "true";
-  return element;
+/** Folders first. Each `path` is in the encoded form. */
+async function listFolder(base, folder, most, signal) {
+  const entries = [];
+  let page_token;
+  do {
+    const page = await get(`${base}/files`, {
+      query: about(folder, { page_size: 5000, page_token }),
+      signal,
+    });
+    for (const entry of page.entries) {
+      const path = entry.encoded_path ?? encodePath(entry.path);
+      entries.push({ ...entry, path, name: nameOf(path) });
+    }
+    page_token = page.next_page_token;
+  } while (page_token && entries.length < most);
+  return { entries: entries.sort((a, b) => isFolder(b) - isFolder(a)), isWhole: !page_token };
 }
 
-/** @type {import("./sandbox.js").Tab} */
-export function filesTab(signal, sandbox) {
-  const base = route`/arenite/v1/sandboxes/${sandbox.name}`;
+function filePicker(attributes, receive) {
+  const picker = h("input", { type: "file", hidden: true, ...attributes });
+  picker.addEventListener("change", () => {
+    receive([...picker.files]);
+    picker.value = "";
+  });
+  return picker;
+}
+
+/** A drop anywhere on the page counts, and `zone` shows that it will. */
+function takeDrops(signal, zone, receive) {
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+  function ondragover(event) {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    event.dataTransfer.dropEffect = "copy";
+    zone.classList.add("dropping");
+  }
+  function ondrop(event) {
+    zone.classList.remove("dropping");
+    if (hasFiles(event)) receive(dropped(event.dataTransfer));
+  }
+  // The last event before a drop decides, and that is "dragenter" if the list has just moved.
+  for (const type of ["dragenter", "dragover"]) addEventListener(type, ondragover, { signal });
+  addEventListener("dragleave", (event) => event.relatedTarget || zone.classList.remove("dropping"), {
+    signal,
+  });
+  addEventListener("drop", ondrop, { signal, capture: true });
+}
+
+/** @param {AbortSignal} signal @param {string} base The route of the sandbox or the volume. @param {string} home */
+export function fileBrowser(signal, base, home) {
+  const start = { folder: encodePath(home), scrollTop: 0, filter: "", most: BATCH, chosen: null };
+  const { now: place, set: remember } = remembered(base, start);
   const [listings, previews] = [slot(signal), slot(signal)];
-  const address = input({ "aria-label": "Folder", required: true }, ".grow.mono");
-  const list = table(
-    "Files",
-    ["Name", "Size", "Modified", ""],
-    blank("This folder is empty", "Drop files here to upload them."),
+  /** How far each folder that has been left was scrolled. */
+  const scrolled = new Map();
+  const address = input(
+    { "aria-label": "Folder", required: true, value: showPath(place.folder) },
+    ".grow.mono",
   );
-  const more = h(
-    "footer",
-    { hidden: true },
-    button("Show more", () => go(folder, nextPage)),
-  );
+  const total = h("small.muted.grow");
   const viewer = h("section.card.pane", { "aria-label": "Preview" });
-  let folder = sandbox.home ?? "/";
-  let entries = [];
-  let nextPage, chosen;
+  let listing = null;
 
-  const draw = () => list.show(entries.map((entry) => entryRow(entry, entry.path === chosen, actions)));
+  function draw(scrollTop) {
+    if (!listing) return;
+    const wanted = place.filter.toLowerCase();
+    const shown = listing.entries.filter(({ name }) => name.toLowerCase().includes(wanted));
+    const ifEmpty = listing.entries.length
+      ? blank("No name matches")
+      : blank("This folder is empty", "Drop files or folders here to upload them.");
+    list.show(shown, { chosen: place.chosen, scrollTop, ifEmpty });
+    const all = `${listing.isWhole ? "" : "the first "}${counted(listing.entries.length, "item")}`;
+    total.textContent = wanted ? `${count(shown.length)} of ${all}` : all;
+    more.hidden = listing.isWhole;
+  }
 
-  async function go(path, page_token) {
-    const query = { path, page_size: PAGE, page_token };
-    const page = await get(`${base}/files`, { query, signal: listings.next() });
+  async function go(folder) {
+    const stays = folder === place.folder;
+    const found = await listFolder(base, folder, stays ? place.most : BATCH, listings.next());
     const focused = list.element.contains(document.activeElement);
-    if (path !== folder) list.element.scrollTop = 0;
-    folder = address.value = path;
-    entries = [...(page_token ? entries : []), ...page.entries];
-    entries.sort((a, b) => is(b, "directory") - is(a, "directory"));
-    nextPage = page.next_page_token;
-    more.hidden = !nextPage;
+    if (!stays) {
+      scrolled.set(place.folder, place.scrollTop);
+      remember({ folder, scrollTop: scrolled.get(folder) ?? 0, filter: "", most: BATCH });
+      address.value = showPath(folder);
+    }
+    const keepsScroll = stays && listing;
+    listing = found;
+    filter.value = place.filter;
+    draw(keepsScroll ? undefined : place.scrollTop);
+    if (focused && !list.element.contains(document.activeElement)) filter.focus();
+  }
+  const reload = () => go(place.folder);
+
+  /** @param {?string} path */
+  function choose(path) {
+    const own = previews.next();
+    remember({ chosen: path });
+    if (path) fill(viewer, preview(own, `${base}/content`, { path, name: nameOf(path) }));
+    else fill(viewer, blank("No file chosen", "Text and pictures are shown here."));
     draw();
-    if (focused && !list.element.contains(document.activeElement))
-      (list.element.querySelector("button") ?? up).focus();
   }
 
-  function closePreview() {
-    previews.next();
-    chosen = null;
-    fill(viewer, blank("No file chosen", "Text and pictures are shown here."));
-  }
-
-  function showFile(entry) {
-    chosen = entry.path;
-    draw();
-    fill(viewer, preview(previews.next(), `${base}/content`, entry));
-  }
-
-  const actions = {
-    open(entry) {
-      if (is(entry, "directory")) go(entry.path).catch(complain);
+  const list = fileList(signal, {
+    open({ type, path }) {
+      if (type === "directory") go(path).catch(complain);
       // Only trying tells what a link leads to.
-      else if (is(entry, "symlink")) go(entry.path).catch((error) => error.status && showFile(entry));
-      else showFile(entry);
+      else if (type === "symlink") go(path).catch((error) => error.status && choose(path));
+      else choose(path);
     },
     save: (entry) => download(`${base}/content`, entry),
     async discard(entry) {
-      const done = await ask({
-        title: `Delete ${visible(entry.name)}?`,
-        text: `${is(entry, "directory") ? "All that is in it goes too. " : ""}This cannot be undone.`,
-        verb: "Delete",
-        danger: true,
-        submit: () => post(`${base}/files:remove`, { path: entry.path, recursive: is(entry, "directory") }),
-      });
-      if (!done) return;
-      if (chosen === entry.path) closePreview();
-      await go(folder);
-    },
-  };
-
-  async function upload(files) {
-    const [target, taken] = [folder, new Set(entries.map(({ name }) => name))];
-    for (const file of files) {
-      const [path, overwrite] = [join(target, file.name), taken.has(file.name)];
-      if (
-        overwrite &&
-        !(await ask({ title: `Replace ${visible(file.name)}?`, verb: "Replace", danger: true }))
-      )
-        continue;
-      await request("PUT", `${base}/content`, { query: { path, overwrite }, body: file });
-      announce(`Uploaded ${visible(file.name)}`);
-      if (chosen === path) closePreview();
-      await go(folder);
-    }
-  }
-
-  const newFolder = () =>
-    ask({
-      title: "New folder",
-      fields: [field("Name", input({ name: "name", required: true }))],
-      verb: "Create",
-      submit: ({ name }) =>
-        post(`${base}/files:mkdir`, { path: join(folder, name) }).then(() => go(folder)),
-    });
-
-  const receive = (files) => attempt(uploadButton, () => upload(files));
-  const picker = h("input", {
-    type: "file",
-    multiple: true,
-    hidden: true,
-    onchange() {
-      receive([...picker.files]);
-      picker.value = "";
+      const { path, name } = entry;
+      const text = `${isFolder(entry) ? "All that is in it goes too. " : ""}This cannot be undone.`;
+      const json = { path, recursive: isFolder(entry) };
+      const submit = () => request("POST", `${base}/files:remove`, { query: { encoded: true }, json });
+      if (!(await confirmDelete(visible(name), text, submit))) return;
+      listing.entries = listing.entries.filter((each) => each.path !== path);
+      if (`${place.chosen}/`.startsWith(`${path}/`)) choose(null);
+      else draw();
     },
   });
-  const uploadButton = h("button", { onclick: () => picker.click() }, "Upload");
-  const up = button("Up", () => go(parentOf(folder)));
-  const form = h("form.row.grow", { onsubmit: submitting(() => go(address.value).catch(complain)) }, address);
-  const dropping = {
-    ondragover: (event) => event.preventDefault(),
-    ondrop(event) {
-      event.preventDefault();
-      receive([...event.dataTransfer.files]);
-    },
-  };
-  const tools = h("header", {}, up, form, button("New folder", newFolder), uploadButton, picker);
+  list.element.addEventListener("scroll", () => listing && remember({ scrollTop: list.element.scrollTop }));
 
-  closePreview();
-  go(folder).catch(complain);
-  return {
-    element: h("div.split.even", {}, h("section.card.pane", dropping, tools, list.element, more), viewer),
-  };
+  async function newFolder() {
+    const submit = ({ path: name }) =>
+      request("POST", `${base}/files:mkdir`, {
+        query: { encoded: true },
+        json: { path: join(place.folder, name) },
+      });
+    const fields = [field("Name", input({ name: "path", required: true }))];
+    if (await ask({ title: "New folder", fields, verb: "Create", submit })) await reload();
+  }
+
+  /** @param {(File | FileSystemEntry)[]} sources */
+  const receive = (sources) =>
+    enqueue(
+      sources.map((source) => ({
+        base,
+        source,
+        path: join(place.folder, source.webkitRelativePath || source.name),
+      })),
+    );
+  const stored = ({ detail }) => detail.base === base && detail.path === place.chosen && choose(place.chosen);
+  uploads.addEventListener("stored", stored, { signal });
+  uploads.addEventListener("finished", () => reload().catch(complain), { signal });
+
+  function onFilter() {
+    remember({ filter: filter.value });
+    draw(0);
+  }
+  const filter = input(
+    { type: "search", "aria-label": "Filter", placeholder: "Filter", oninput: onFilter },
+    ".small",
+  );
+  function showMore() {
+    remember({ most: place.most + BATCH });
+    return reload();
+  }
+  const more = button("Show more", showMore, ".quiet");
+  more.hidden = true;
+  function onsubmit() {
+    const isUnchanged = address.value === showPath(place.folder);
+    go(isUnchanged ? place.folder : encodePath(address.value.replace(/^~(?=\/|$)/, home))).catch(complain);
+  }
+  const [files, folders] = [
+    filePicker({ multiple: true }, receive),
+    filePicker({ webkitdirectory: true }, receive),
+  ];
+  const header = h(
+    "header",
+    {},
+    button("Up", () => go(parentOf(place.folder))),
+    h("form.row.grow", { onsubmit: submitting(onsubmit) }, address),
+    button("New folder", newFolder),
+    button("Upload", () => files.click()),
+  );
+  const footer = h(
+    "footer",
+    {},
+    filter,
+    total,
+    more,
+    button("Upload a folder", () => folders.click(), ".quiet"),
+    button("Refresh", reload, ".quiet"),
+    files,
+    folders,
+  );
+  const browser = h("section.card.pane", {}, header, list.element, footer);
+  takeDrops(signal, browser, receive);
+
+  choose(place.chosen);
+  // The folder of last time may have gone.
+  const retreat = (error) =>
+    error.status && place.folder !== start.folder ? go(start.folder) : complain(error);
+  reload().catch(retreat).catch(complain);
+  return h("div.split.even", {}, browser, viewer);
 }
+
+/** @type {import("./sandbox.js").Tab} */
+export const filesTab = (signal, { id, home }) => ({
+  element: fileBrowser(signal, route`/arenite/v1/sandboxes/${id}`, home ?? "/"),
+});

@@ -41,14 +41,25 @@ export function ago(time) {
 export const visible = (text) =>
   text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
 
-/** As a shell would take it, except that the script of `sh -c` stands alone. @param {{cmd: string, args: string[]}} command */
-export function commandLine({ cmd, args }) {
-  const flags = args.slice(0, -1).join(" ");
-  if (/(^|\/)(ba)?sh$/.test(cmd) && /^(-l )?-l?c$/.test(flags)) return args.at(-1);
-  const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return [cmd, ...args].map(quote).join(" ");
-}
-
 /** @param {import("./api.js").Sandbox} sandbox */
 export const tagsOf = ({ tags }) =>
   Object.entries(tags).map(([key, value]) => (value ? `${key}=${value}` : key));
+
+/** Cuts the middle out, since long names often differ only at the end. @param {string} text @param {number} most */
+export function shortened(text, most) {
+  if (text.length <= most) return text;
+  const half = Math.floor(most / 2);
+  return `${text.slice(0, half)}…${text.slice(-half)}`.toWellFormed();
+}
+
+/** The server's messages begin in lower case, and have no full stop. @param {string} message */
+export function sentence(message) {
+  const text = message.replace(/^[a-z]+(?=[ ,])/, (word) => word[0].toUpperCase() + word.slice(1));
+  return /[.?]$/.test(text) ? text : `${text}.`;
+}
+
+/** @param {string} base64 */
+export function decodeBase64(base64) {
+  const raw = atob(base64);
+  return new Uint8Array(raw.length).map((_, index) => raw.charCodeAt(index));
+}

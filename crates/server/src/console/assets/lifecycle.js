@@ -1,14 +1,21 @@
 // A sandbox's state, and the buttons that change it.
 
 import { post, remove, route } from "./api.js";
-import { ask } from "./dialogs.js";
+import { ask, confirmDelete } from "./dialogs.js";
 import { h } from "./dom.js";
 import { announce } from "./notices.js";
 import { badge, blank, button, field, input } from "./widgets.js";
 
 /** @typedef {import("./api.js").Sandbox} Sandbox */
 
-const TONES = { running: "good", paused: "warn", suspended: "warn", starting: "cool", stopping: "cool", deleting: "warn" };
+const TONES = {
+  running: "good",
+  paused: "warn",
+  suspended: "warn",
+  starting: "cool",
+  stopping: "cool",
+  deleting: "warn",
+};
 
 /** @param {Sandbox} sandbox */
 export const stateBadge = ({ state }) => badge(state, TONES[state]);
@@ -30,46 +37,50 @@ const ACTIONS = {
       verb: "Stop",
       submit: () => post(route`/arenite/v1/sandboxes/${name}/stop`),
     }),
-  Fork: ({ name }) =>
-    ask({
+  async Fork({ name }) {
+    const copies = input({ name: "count", type: "number", min: 1, max: 1000, value: "1", required: true });
+    const made = await ask({
       title: `Fork ${name}`,
-      text: "Each copy has its files and settings, but not its processes.",
-      fields: [
-        field(
-          "Copies",
-          input({ name: "count", type: "number", min: 1, max: 1000, value: "1", required: true }),
-        ),
-      ],
+      text: "Each copy has its files and settings, and the memory that can be carried over.",
+      fields: [field("Copies", copies)],
       verb: "Fork",
-      async submit({ count }) {
-        const { sandboxes } = await post(route`/arenite/v1/sandboxes/${name}/fork`, { count: Number(count) });
-        announce(`Made ${sandboxes.length === 1 ? sandboxes[0].name : `${sandboxes.length} copies`}`);
+      submit: ({ count }) => post(route`/arenite/v1/sandboxes/${name}/fork`, { count: Number(count) }),
+      async undo({ sandboxes }) {
+        for (const { id } of sandboxes) await remove(route`/arenite/v1/sandboxes/${id}`);
+        announce(`Cancelled the fork of ${name}`);
       },
-    }),
-  Snapshot: ({ name }) =>
-    ask({
+    });
+    const { sandboxes } = made;
+    if (made) announce(`Made ${sandboxes.length === 1 ? sandboxes[0].name : `${sandboxes.length} copies`}`);
+    return made;
+  },
+  async Snapshot({ name }) {
+    const taken = await ask({
       title: `Take a snapshot of ${name}`,
       text: "It is frozen while its files are copied.",
       fields: [field("Snapshot name", input({ name: "name", required: true }))],
       verb: "Take snapshot",
-      async submit(values) {
-        const taken = await post(route`/arenite/v1/sandboxes/${name}/snapshots`, {
-          name: values.name.trim(),
-        });
-        announce(`Saved the snapshot ${taken.name}`);
+      submit: (values) => post(route`/arenite/v1/sandboxes/${name}/snapshots`, { name: values.name.trim() }),
+      async undo(snapshot) {
+        await remove(route`/arenite/v1/snapshots/${snapshot.name}`);
+        announce(`Cancelled the snapshot ${snapshot.name}`);
       },
-    }),
-  Delete: ({ name }) =>
-    ask({
-      title: `Delete ${name}?`,
-      text: "Its processes end and all its files go. This cannot be undone.",
-      verb: "Delete",
-      danger: true,
-      submit: () => remove(route`/arenite/v1/sandboxes/${name}`),
-    }),
+    });
+    if (taken) announce(`Saved the snapshot ${taken.name}`);
+    return taken;
+  },
+  Delete: ({ name, id }) =>
+    confirmDelete(name, "Its processes end and all its files go. This cannot be undone.", () =>
+      remove(route`/arenite/v1/sandboxes/${id}`),
+    ),
 };
 
-const BY_STATE = { running: ["Pause", "Stop"], paused: ["Resume", "Stop"], suspended: ["Resume", "Stop"], stopped: ["Start"] };
+const BY_STATE = {
+  running: ["Pause", "Stop"],
+  paused: ["Resume", "Stop"],
+  suspended: ["Resume", "Stop"],
+  stopped: ["Start"],
+};
 
 function actionButton(verb, sandbox, changed, classes) {
   return button(verb, async () => (await ACTIONS[verb](sandbox)) && changed(verb), classes);
@@ -88,10 +99,6 @@ export function notRunning(sandbox, changed) {
   return h(
     "div.card",
     {},
-    blank(
-      `This sandbox is ${sandbox.state}`,
-      "Its commands, terminal and files are here while it runs.",
-      wake,
-    ),
+    blank(`This sandbox is ${sandbox.state}`, "Its terminal and files are here while it runs.", wake),
   );
 }

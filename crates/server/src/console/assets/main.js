@@ -4,18 +4,32 @@ import { connection } from "./api.js";
 import { connectView } from "./connect.js";
 import { forget, takeFromAddress, token } from "./credentials.js";
 import { fill } from "./dom.js";
+import { eventsView } from "./events.js";
+import { groupView, groupsView } from "./groups.js";
 import { imagesView } from "./images.js";
 import { listView } from "./sandbox-list.js";
 import { sandboxView } from "./sandbox.js";
+import { secretsView } from "./secrets.js";
 import { signInView } from "./sign-in.js";
 import { snapshotsView } from "./snapshots.js";
+import { volumeView, volumesView } from "./volumes.js";
 import { slot } from "./watching.js";
 
 const SECTIONS = new Map([
   ["sandboxes", listView],
+  ["groups", groupsView],
   ["images", imagesView],
   ["snapshots", snapshotsView],
+  ["volumes", volumesView],
+  ["secrets", secretsView],
+  ["events", eventsView],
   ["connect", connectView],
+]);
+
+/** The views of one thing, beside that of a sandbox. */
+const DETAILS = new Map([
+  ["groups", groupView],
+  ["volumes", volumeView],
 ]);
 
 const main = document.querySelector("main");
@@ -30,14 +44,16 @@ let open = null;
 function place() {
   const [, section, name, tab] = location.hash.split("/");
   if (!SECTIONS.has(section)) return { section: "sandboxes" };
-  return { section, name: section === "sandboxes" && /^\w[\w.-]*$/.test(name ?? "") ? name : null, tab };
+  const hasDetails = section === "sandboxes" || DETAILS.has(section);
+  return { section, name: hasDetails && /^\w[\w.-]*$/.test(name ?? "") ? name : null, tab };
 }
 
 /** @param {boolean} [refused] Whether the server has just refused the token. */
 function show(refused = false) {
   takeFromAddress();
   const { section, name, tab } = place();
-  if (token() && name && name === open?.name) return open.showTab(tab);
+  const isSandbox = name && section === "sandboxes";
+  if (token() && isSandbox && name === open?.name) return open.showTab(tab);
 
   const signal = views.next();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
@@ -50,8 +66,8 @@ function show(refused = false) {
   }
   for (const link of sections.children) link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   document.title = `${name ?? sections.querySelector("[aria-current]").textContent} · Arenite`;
-  if (name) open = { name, ...sandboxView(signal, name, tab) };
-  fill(main, open?.element ?? SECTIONS.get(section)(signal));
+  if (isSandbox) open = { name, ...sandboxView(signal, name, tab) };
+  fill(main, open?.element ?? (name ? DETAILS : SECTIONS).get(section)(signal, name));
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 }
@@ -65,5 +81,12 @@ connection.addEventListener("reached", () => (offline.hidden = true));
 connection.addEventListener("unreachable", () => (offline.hidden = false));
 connection.addEventListener("refused", () => leave(true));
 signOut.addEventListener("click", () => leave(false));
+// The browser would leave the page for a file that is dropped where no view takes it.
+addEventListener("dragover", (event) => {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  event.dataTransfer.dropEffect = "none";
+});
+addEventListener("drop", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("hashchange", () => show());
 show();

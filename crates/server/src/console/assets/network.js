@@ -1,15 +1,42 @@
 // What a sandbox may reach, what it was refused, and its published ports.
 
 import { get, post, request, route } from "./api.js";
-import { ask } from "./dialogs.js";
+import { ask, entriesOf } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { count } from "./format.js";
 import { watch } from "./watching.js";
-import { blank, button, card, clipped, facts, field, input, row, table, tag, when } from "./widgets.js";
+import { blank, button, card, facts, field, input, row, table, tags, when, wrapped } from "./widgets.js";
 
 /** @typedef {{public?: boolean, allow?: string[], deny?: string[]}} Policy */
 
-const rules = (list = []) => (list.length ? h("div.tags", {}, list.map(tag)) : "None");
+/** @param {Policy} [policy] */
+const permitsNothing = (policy) => Boolean(policy) && !policy.public && !policy.allow.length;
+
+/** A destination must pass both the sandbox's policy and the server's. @param {Policy} policy @param {Policy} [ceiling] */
+function policyFacts(policy, ceiling) {
+  if (permitsNothing(ceiling))
+    return [["Outside hosts", "All are refused: the server gives its sandboxes no network"]];
+  let others = "Refused";
+  if (policy.public)
+    others = !ceiling || ceiling.public ? "Allowed" : "Refused, but for those that the server permits";
+  return [
+    ["Allow", tags(policy.allow) || "None"],
+    ["Deny", tags(policy.deny) || "None"],
+    ["Other public hosts", others],
+    ["The server permits only", ceiling && inWords(ceiling)],
+  ];
+}
+
+/** Why the list of refusals is empty. */
+function noRefusals(state, isCutOff) {
+  if (isCutOff)
+    return blank(
+      "This sandbox has no network",
+      "Every connection to the outside fails, and may leave no record here.",
+    );
+  if (state === "running" || state === "paused") return blank("Nothing has been refused since it started");
+  return blank(`This sandbox is ${state}`, "Refused connections are listed while it runs.");
+}
 
 /** @param {Policy} policy */
 function inWords({ public: open, allow = [], deny = [] }) {
@@ -20,7 +47,6 @@ function inWords({ public: open, allow = [], deny = [] }) {
 /** @param {string} path @param {Policy} policy */
 function editPolicy(path, policy) {
   const list = (name) => h("textarea.mono", { name, rows: 3, spellcheck: "false" }, policy[name]?.join("\n"));
-  const words = (text) => text.split(/[\s,]+/).filter(Boolean);
   const choice = (value) =>
     h("option", { selected: Boolean(policy.public) === (value === "Allowed") }, value);
   return ask({
@@ -34,7 +60,7 @@ function editPolicy(path, policy) {
     verb: "Save",
     submit: ({ others, allow, deny }) =>
       request("PUT", path, {
-        json: { public: others === "Allowed", allow: words(allow), deny: words(deny) },
+        json: { public: others === "Allowed", allow: entriesOf(allow), deny: entriesOf(deny) },
       }),
   });
 }
@@ -43,7 +69,7 @@ function refusalRow({ destination, protocol, reason, count: times, last_time }) 
   const key = `${protocol} ${destination} ${reason}`;
   return row(
     key,
-    clipped(destination, ".mono"),
+    wrapped(destination, ".mono"),
     protocol.toUpperCase(),
     h("td.wrap", {}, reason),
     count(times),
@@ -52,13 +78,14 @@ function refusalRow({ destination, protocol, reason, count: times, last_time }) 
 }
 
 /** @type {import("./sandbox.js").Tab} */
-export function networkTab(signal, { name }, refreshSandbox) {
+export function networkTab(signal, { name, state }, refreshSandbox) {
   const base = route`/arenite/v1/sandboxes/${name}`;
   const summary = h("dl.facts.padded");
+  const nothing = h("div");
   const refusals = table(
     "Refused connections",
     ["Destination", "Protocol", "Reason", "Times", "Last"],
-    blank("Nothing has been refused since it started"),
+    nothing,
   );
   const ports = table(
     "Published ports",
@@ -68,21 +95,16 @@ export function networkTab(signal, { name }, refreshSandbox) {
 
   const refresh = watch(signal, 2000, async (signal) => {
     const { policy, ceiling, refused } = await get(`${base}/network`, { signal });
-    update(
-      summary,
-      facts([
-        ["Allow", rules(policy.allow)],
-        ["Deny", rules(policy.deny)],
-        ["Other public hosts", policy.public ? "Allowed" : "Refused"],
-        ["The server permits only", ceiling && inWords(ceiling)],
-      ]),
-    );
+    update(summary, facts(policyFacts(policy, ceiling)));
+    update(nothing, [noRefusals(state, permitsNothing(policy) || permitsNothing(ceiling))]);
+    editButton.hidden = permitsNothing(ceiling);
     refusals.show(refused.reverse().map(refusalRow));
   });
 
   async function edit() {
     if (await editPolicy(`${base}/network`, (await get(`${base}/network`)).policy)) refresh();
   }
+  const editButton = button("Edit policy", edit);
   const publish = () =>
     ask({
       title: "Publish a port",
@@ -102,10 +124,15 @@ export function networkTab(signal, { name }, refreshSandbox) {
     element: h(
       "div.stack",
       {},
-      card("Outbound policy", summary, button("Edit policy", edit)),
+      card("Outbound policy", summary, editButton),
       card("Refused connections", refusals.element),
       card("Published ports", ports.element, button("Publish a port", publish)),
     ),
-    changed: ({ published }) => ports.show(Object.entries(published).map(portRow)),
+    changed(latest) {
+      ports.show(Object.entries(latest.published).map(portRow));
+      if (state === latest.state) return;
+      state = latest.state;
+      refresh();
+    },
   };
 }

@@ -1,6 +1,7 @@
 // Short messages in the corner. A failure stays until it is dismissed, or newer ones push it out.
 
 import { h } from "./dom.js";
+import { sentence } from "./format.js";
 
 const MOST = 3;
 
@@ -9,7 +10,8 @@ function post(text, role) {
   const dismiss = h("button.quiet", { onclick: () => notice.remove() }, "Dismiss");
   const notice = h("div.notice", { role }, h("span.grow", {}, text), dismiss);
   area.append(notice);
-  if (area.children.length > MOST) area.firstChild.remove();
+  const passing = area.querySelectorAll(".notice:not(.lasting)");
+  if (passing.length > MOST) passing[0].remove();
   return notice;
 }
 
@@ -21,5 +23,12 @@ export function announce(text) {
 
 /** @param {Error} error */
 export function complain(error) {
-  if (error.name !== "AbortError") post(error.message, "alert");
+  if (error.name !== "AbortError") post(sentence(error.message), "alert");
+}
+
+/** Until `done` settles, the browser asks before the page is closed. @param {Promise<unknown>} done */
+export function holdPage(done) {
+  const warn = (event) => event.preventDefault();
+  addEventListener("beforeunload", warn);
+  return done.finally(() => removeEventListener("beforeunload", warn));
 }

@@ -1,116 +1,137 @@
-// The output of a command that has no terminal, as a log that follows its end.
+// The output of a command or a cell: live from the sandbox, or from the transcript that the server keeps.
 
-import { lines, request } from "./api.js";
-import { fill, h } from "./dom.js";
+import { get, lines, nullIfMissing, request } from "./api.js";
+import { h } from "./dom.js";
+import { decodeBase64 } from "./format.js";
+import { KEPT, log } from "./log.js";
+import { picture } from "./preview.js";
 import { watch } from "./watching.js";
 
-/** In characters. Laying out much more makes the page slow. */
-const KEPT = 200_000;
-const LONGEST_LINE = 10_000;
-const MOST_PIECES = 5000;
+/** In bytes a second. Past this, the stream is closed, and opened again near its end. */
+const FLOOD = 3 * KEPT;
+const PAUSE = 400;
 
-/** Colours and cursor movements mean nothing here. One that a chunk cuts short waits for its rest. */
-const ESCAPE = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([0B])/g;
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const TEXTS = ["text/plain", "text/markdown", "application/json", "text/latex"];
+
+/** An escape sequence that a chunk cuts short waits for its rest. */
 const CUT_ESCAPE = /\x1b(\[[0-?]{0,64})?$/;
 
-/** Turns one stream's chunks, in base64, into plain text. */
+/** Turns one stream's chunks, in base64, into text. */
 function decoder() {
   const utf8 = new TextDecoder();
   let held = "";
   return (data) => {
-    const raw = atob(data);
-    const bytes = new Uint8Array(raw.length).map((_, index) => raw.charCodeAt(index));
-    const text = held + utf8.decode(bytes, { stream: true });
-    held = text.match(CUT_ESCAPE)?.[0] ?? "";
-    return text.slice(0, text.length - held.length).replace(ESCAPE, "");
+    const text = held + utf8.decode(decodeBase64(data), { stream: true });
+    held = text.slice(-70).match(CUT_ESCAPE)?.[0] ?? "";
+    return text.slice(0, text.length - held.length);
   };
 }
 
-/** Draws once a frame, however fast text comes. After a carriage return the last line is written over. */
-function log() {
-  const cut = h(
-    "span.remark",
-    { hidden: true },
-    "Earlier output is not shown. `arenite logs` prints all that is kept.\n",
-  );
-  const [settled, last] = [h("span"), h("span")];
-  const element = h("pre.output", { tabindex: "0", role: "log", "aria-label": "Output" }, cut, settled, last);
-  const span = ({ kind, text }) => h(`span.${kind}`, {}, text);
-  const pieces = [];
-  let size = 0;
-  /** The pieces of the last line, which has not ended. */
-  let line = [];
-  let lineSize = 0;
-  let returned = false;
-  let frame = null;
-
-  function settle() {
-    for (const piece of line) pieces.push(piece);
-    size += lineSize;
-    [line, lineSize] = [[], 0];
-    while (pieces.length > 1 && (size > KEPT || pieces.length > MOST_PIECES)) {
-      const oldest = pieces.shift();
-      size -= oldest.text.length;
-      oldest.node?.remove();
-      cut.hidden = false;
-    }
-  }
-
-  function add(kind, text) {
-    if (!text) return;
-    line.push({ kind, text });
-    lineSize += text.length;
-    if (text.endsWith("\n") || lineSize > LONGEST_LINE) settle();
-  }
-
-  let following = true;
-  function draw() {
-    frame = null;
-    for (const piece of pieces) if (!piece.node) settled.append((piece.node = span(piece)));
-    fill(last, line.map(span));
-    if (following) element.scrollTop = element.scrollHeight;
-  }
-
-  /** @param {"stdout" | "stderr" | "remark"} kind @param {string} text */
-  function write(kind, text) {
-    if (frame === null) {
-      following = element.scrollHeight - element.scrollTop - element.clientHeight < 24;
-      frame = requestAnimationFrame(draw);
-    }
-    for (const part of text.split(/(\r)/).filter(Boolean)) {
-      if (returned && part !== "\r" && part[0] !== "\n") [line, lineSize] = [[], 0];
-      returned = part === "\r";
-      if (returned) continue;
-      const end = part.lastIndexOf("\n") + 1;
-      add(kind, part.slice(0, end));
-      add(kind, part.slice(end));
-    }
-  }
-  return { element, write };
-}
-
-/** @param {AbortSignal} signal @param {string} command The command's route. @param {() => void} ended */
-export function outputOf(signal, command, ended) {
-  const { element, write } = log();
-  const decoders = { stdout: decoder(), stderr: decoder() };
+/**
+ * For a command that has no terminal.
+ * @param {AbortSignal} signal
+ * @param {string} command The command's route.
+ * @param {() => void} missing The sandbox no longer has its output.
+ */
+export function liveOutput(signal, command, missing) {
+  const { element, write, replace } = log(signal);
+  let decoders = { stdout: decoder(), stderr: decoder() };
   let after = 0;
-  let silent = true;
-  watch(signal, 1000, async (signal) => {
-    for await (const { output, dropped, end } of lines(
-      await request("GET", `${command}/events`, { query: { after }, signal }),
-    )) {
-      if (output) {
-        after = output.sequence_number;
+  let [isSilent, hasLost] = [true, false];
+  watch(signal, PAUSE, async (signal) => {
+    const query = { after, tail_bytes: KEPT };
+    const response = await request("GET", `${command}/events`, { query, signal }).catch(nullIfMissing);
+    if (!response) return (missing(), true);
+    let [received, since] = [0, performance.now()];
+    for await (const { start, output, dropped, end } of lines(response)) {
+      if (dropped) hasLost = true;
+      if (start) after = start.sequence_number;
+      if (end && isSilent && hasLost) missing();
+      else if (end && isSilent) write("remark", "No output.");
+      if (end) return true;
+      if (!output) continue;
+      // The first event is the start.
+      if (output.sequence_number > Math.max(after, 1) + 1) {
+        decoders = { stdout: decoder(), stderr: decoder() };
+        replace(true, () => write(output.stream, decoders[output.stream](output.data)));
+      } else {
         write(output.stream, decoders[output.stream](output.data));
-      } else if (dropped) {
-        write("remark", "\nThe server no longer has the output that came here.\n");
-      } else if (end) {
-        if (silent) write("remark", "No output.");
-        ended();
-        return true;
       }
-      if (output || dropped) silent = false;
+      [after, isSilent] = [output.sequence_number, false];
+      if (performance.now() - since > 1000) [received, since] = [0, performance.now()];
+      received += output.data.length * 0.75;
+      if (received > FLOOD) return false;
     }
   });
+  return element;
+}
+
+/** Markup is never drawn, so HTML and SVG give way to the result's plain form. */
+function drawResult(signal, formats, pictures) {
+  const type = PICTURES.find(
+    (each) => typeof formats[each] === "string" && /^[\w+/=\s]+$/.test(formats[each]),
+  );
+  if (type) {
+    try {
+      const label =
+        typeof formats["text/plain"] === "string" ? formats["text/plain"].slice(0, 200) : "A picture";
+      const node =
+        pictures.unused.get(formats[type]) ?? picture(signal, decodeBase64(formats[type]), type, label);
+      pictures.unused.delete(formats[type]);
+      pictures.used.set(formats[type], node);
+      return node;
+    } catch {
+      return h("div.remark", {}, "This picture is damaged.");
+    }
+  }
+  const value = formats[TEXTS.find((each) => each in formats)];
+  if (value === undefined)
+    return h("div.remark", {}, `A result that cannot be shown: ${Object.keys(formats)}`);
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  return h("div.result", {}, text.length > 20_000 ? `${text.slice(0, 20_000)}…` : text);
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} execution The route of the transcript.
+ * @param {() => string} absence What to say if there is none.
+ */
+export function keptOutput(signal, execution, absence) {
+  const { element, write, insert, replace } = log(signal);
+  let pictures = { used: new Map() };
+  let shown;
+
+  function add(output) {
+    if (output.type === "result") return insert(drawResult(signal, output.formats, pictures));
+    if (output.type !== "error")
+      return write(output.type === "stderr" ? "stderr" : "stdout", output.text ?? "");
+    const [summary, traceback] = [`${output.name}: ${output.value}`, output.traceback.trimEnd()];
+    insert(h("div"));
+    write("stderr", `${traceback.includes(output.name) ? traceback : `${traceback}\n${summary}`.trim()}\n`);
+  }
+
+  watch(signal, PAUSE, async (signal) => {
+    const transcript = await get(execution, { signal }).catch(nullIfMissing);
+    if (!transcript) return (replace(false, () => write("remark", absence())), true);
+    const { outputs, outputs_truncated, finished } = transcript;
+    const latest = JSON.stringify([outputs, finished && !outputs.length]);
+    if (latest !== shown) {
+      shown = latest;
+      pictures = { unused: pictures.used, used: new Map() };
+      replace(outputs_truncated, () => {
+        outputs.forEach(add);
+        if (finished && !outputs.length) write("remark", "No output.");
+      });
+    }
+    return finished;
+  });
+  return element;
+}
+
+/** A log with only a remark. @param {AbortSignal} signal @param {string} text */
+export function noOutput(signal, text) {
+  const { element, write, replace } = log(signal);
+  replace(false, () => write("remark", text));
   return element;
 }

@@ -2,13 +2,24 @@
 
 import { get, route } from "./api.js";
 import { h, update } from "./dom.js";
+import { describeChange } from "./event-words.js";
 import { bytes, count, counted, duration, tagsOf, visible } from "./format.js";
 import { plot } from "./plot.js";
 import { watch } from "./watching.js";
-import { card, facts, tag } from "./widgets.js";
+import { card, facts, link, tags, when } from "./widgets.js";
 
 const date = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-const chips = (texts) => texts.length > 0 && h("div.tags", {}, texts.map(tag));
+
+function mountedVolumes(volumes = []) {
+  const line = ({ name, destination, read_only }) =>
+    h(
+      "div",
+      {},
+      link("volumes", name, ".link"),
+      ` at ${visible(destination)}${read_only ? ", read-only" : ""}`,
+    );
+  return volumes.length > 0 && volumes.map(line);
+}
 
 function settings(sandbox) {
   return facts([
@@ -23,46 +34,72 @@ function settings(sandbox) {
     ["Will be deleted", sandbox.expire_time && date(sandbox.expire_time)],
     ["Commands run", count(sandbox.command_count)],
     ["Process limit", sandbox.pids ? count(sandbox.pids) : "None is enforced"],
+    ["Project", sandbox.project && visible(sandbox.project)],
+    ["Group", sandbox.group && link("groups", sandbox.group, ".link")],
+    ["Volumes", mountedVolumes(sandbox.volumes)],
+    ["Secrets", tags(sandbox.secrets ?? [])],
     ["Id", h("code", {}, sandbox.id)],
-    ["Tags", chips(tagsOf(sandbox))],
+    ["Tags", tags(tagsOf(sandbox))],
     // Their values are often secrets, and screens get shared.
-    ["Variables", chips(Object.keys(sandbox.envs))],
+    ["Variables", tags(Object.keys(sandbox.envs))],
   ]);
+}
+
+/** What each figure is a part of. */
+const limitsOf = ({ cpus, memory_bytes }) => ({
+  cores: cpus ? `of ${counted(cpus, "core")}` : "cores",
+  memory_bytes: memory_bytes ? `of ${bytes(memory_bytes)}` : "no limit",
+  disk_bytes: "written",
+});
+
+/** Why a sandbox does not run, if the record still says. */
+async function lastChange({ id, state }, signal) {
+  if (!["stopped", "paused", "suspended"].includes(state)) return null;
+  const query = { sandbox: id, event: state, order: "newest", page_size: 1 };
+  const [event] = (await get("/arenite/v1/events", { query, signal })).events;
+  return (
+    event &&
+    h("p.card.padded.row", { role: "status" }, h("span.grow", {}, describeChange(event)), when(event.time))
+  );
 }
 
 /** @type {import("./sandbox.js").Tab} */
 export function overviewTab(signal, sandbox) {
   const plots = {
-    cores: plot({
-      title: "CPU",
-      format: (cores) => String(Number(cores.toFixed(2))),
-      note: sandbox.cpus ? `of ${counted(sandbox.cpus, "core")}` : "cores",
-      leastTop: 0.5,
-    }),
-    memory_bytes: plot({
-      title: "Memory",
-      tone: "cool",
-      format: bytes,
-      note: sandbox.memory_bytes ? `of ${bytes(sandbox.memory_bytes)}` : "no limit",
-      leastTop: 2 ** 24,
-    }),
-    disk_bytes: plot({ title: "Disk", tone: "good", format: bytes, note: "written", leastTop: 2 ** 20 }),
+    cores: plot({ title: "CPU", format: (cores) => String(Number(cores.toFixed(2))), leastTop: 0.5 }),
+    memory_bytes: plot({ title: "Memory", tone: "cool", format: bytes, leastTop: 2 ** 24 }),
+    disk_bytes: plot({ title: "Disk", tone: "good", format: bytes, leastTop: 2 ** 20 }),
   };
-  watch(signal, 1000, async (signal) => {
-    const { samples } = await get(route`/arenite/v1/sandboxes/${sandbox.name}/samples`, { signal });
+  const [remarks, list] = [h("div.stack.optional"), h("dl.facts.padded")];
+  const refresh = watch(signal, 1000, async (signal) => {
+    const { samples } = await get(route`/arenite/v1/sandboxes/${sandbox.id}/samples`, { signal });
+    const isCurrent = sandbox.state === "running";
     for (const [figure, each] of Object.entries(plots)) {
-      each.draw(samples.map((sample) => ({ time: new Date(sample.time).getTime(), value: sample[figure] })));
+      const point = (sample) => ({
+        time: Date.parse(sample.time),
+        value: sample[figure],
+        afterGap: sample.after_gap,
+      });
+      each.draw(samples.map(point), {
+        isCurrent,
+        note: isCurrent ? limitsOf(sandbox)[figure] : sandbox.state,
+      });
     }
+    const warnings = sandbox.warnings.map((text) => h("p.card.padded.warning", {}, text));
+    update(remarks, [await lastChange(sandbox, signal), ...warnings]);
   });
-  const warnings = sandbox.warnings.map((text) => h("p.card.padded.warning", {}, text));
-  const list = h("dl.facts.padded");
   const figures = h(
     "div.plots",
     {},
     Object.values(plots).map((each) => each.element),
   );
   return {
-    element: h("div.stack", {}, warnings, figures, card("Settings", list)),
-    changed: (latest) => update(list, settings(latest)),
+    element: h("div.stack", {}, remarks, figures, card("Settings", list)),
+    changed(latest) {
+      const { state } = sandbox;
+      sandbox = latest;
+      update(list, settings(latest));
+      if (state !== latest.state) refresh();
+    },
   };
 }

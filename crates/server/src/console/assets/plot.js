@@ -2,32 +2,35 @@
 
 import { fill, h } from "./dom.js";
 
-/** @typedef {{time: number, value: ?number}} Point Milliseconds since 1970, and null where nothing was measured. */
+/**
+ * @typedef {object} Point
+ * @property {number} time In milliseconds since 1970.
+ * @property {?number} value Null where nothing was measured.
+ * @property {boolean} afterGap Whether the time before it was not sampled.
+ */
 
 const LEAST_SPAN = 30_000;
-const LONGEST_GAP = 60_000;
 
 const clock = (time) => new Date(time).toLocaleTimeString();
 
-/** Splits where a figure is missing or nobody was looking, so that no line is made up. @param {Point[]} points */
+/** Splits where a figure is missing or time was not sampled, so that no line is made up. @param {Point[]} points */
 function stretches(points) {
   const all = [[]];
-  points.forEach((point, index) => {
-    if (point.value == null || point.time - points[index - 1]?.time > LONGEST_GAP) all.push([]);
+  for (const point of points) {
+    if (point.value == null || point.afterGap) all.push([]);
     if (point.value != null) all.at(-1).push(point);
-  });
+  }
   return all.filter((stretch) => stretch.length);
 }
 
 /**
  * @param {object} look
  * @param {string} look.title
- * @param {string} look.note Follows the current value.
  * @param {(value: number) => string} look.format
  * @param {number} look.leastTop Keeps noise from filling the height. The top is always a power of two.
  * @param {string} [look.tone]
  */
-export function plot({ title, note, format, leastTop, tone }) {
+export function plot({ title, format, leastTop, tone }) {
   const [area, curve, marker] = [h("path.area"), h("path.curve"), h("path.marker")];
   const grid = h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" });
   const svg = h(
@@ -54,6 +57,7 @@ export function plot({ title, note, format, leastTop, tone }) {
     times,
   );
   let points = [];
+  let present = { note: "", isCurrent: false };
   /** How far along the pointer is, from 0 to 100. */
   let pointer = null;
 
@@ -78,11 +82,27 @@ export function plot({ title, note, format, leastTop, tone }) {
     );
     svg.setAttribute("aria-label", `${title} since ${clock(start)}: at most ${format(peak)}`);
 
-    const pointed = pointer === null ? null : points.find((point) => x(point) >= pointer);
-    const value = (pointed ?? points.at(-1))?.value;
-    marker.setAttribute("d", pointed ? `M${x(pointed)} 0V100` : "");
+    const [value, words] =
+      pointer === null ? latestReading(peak) : readingAt(x, start + ((end - start) * pointer) / 100);
+    marker.setAttribute("d", pointer === null ? "" : `M${pointer} 0V100`);
     reading.textContent = value == null ? "–" : format(value);
-    remark.textContent = pointed ? `at ${clock(pointed.time)}` : value == null ? "not measured" : note;
+    remark.textContent = words;
+  }
+
+  /** The last sample of a sandbox that does not run is not its use now. */
+  function latestReading(peak) {
+    const value = points.at(-1)?.value;
+    if (present.isCurrent) return [value, value == null ? "not measured" : present.note];
+    return [null, peak ? `${present.note}, peak ${format(peak)}` : present.note];
+  }
+
+  function readingAt(x, time) {
+    const distance = (point) => Math.abs(x(point) - pointer);
+    const next = points.findIndex((point) => point.time >= time);
+    const [nearest] = points.slice(Math.max(0, next - 1), next + 1).sort((a, b) => distance(a) - distance(b));
+    const isInGap = next <= 0 || points[next].afterGap;
+    if (!nearest || (isInGap && distance(nearest) > 1)) return [null, `not sampled at ${clock(time)}`];
+    return [nearest.value, `at ${clock(nearest.time)}`];
   }
 
   svg.addEventListener("pointermove", ({ clientX }) => {
@@ -96,9 +116,9 @@ export function plot({ title, note, format, leastTop, tone }) {
   });
   return {
     element,
-    /** @param {Point[]} latest */
-    draw(latest) {
-      points = latest;
+    /** @param {Point[]} latest @param {{note: string, isCurrent: boolean}} now The note follows the value. */
+    draw(latest, now) {
+      [points, present] = [latest, now];
       draw();
     },
   };

@@ -3,7 +3,8 @@
 
 import { request } from "./api.js";
 import { h } from "./dom.js";
-import { bytes } from "./format.js";
+import { bytes, sentence } from "./format.js";
+import { about } from "./paths.js";
 import { blank, button, clipped } from "./widgets.js";
 
 /** @typedef {{name: string, path: string}} Entry */
@@ -22,7 +23,7 @@ const SIGNATURES = [
 async function readStart(content, path, most, signal) {
   try {
     const response = await request("GET", content, {
-      query: { path },
+      query: about(path),
       headers: { Range: `bytes=0-${most - 1}` },
       signal,
     });
@@ -38,7 +39,8 @@ async function readStart(content, path, most, signal) {
   }
 }
 
-function picture(signal, data, type, name) {
+/** @param {AbortSignal} signal @param {Uint8Array} data @param {string} type Never SVG. @param {string} name */
+export function picture(signal, data, type, name) {
   const src = URL.createObjectURL(new Blob([data], { type }));
   signal.addEventListener("abort", () => URL.revokeObjectURL(src));
   const onerror = () => frame.replaceWith(blank("This picture is damaged"));
@@ -69,7 +71,7 @@ export function preview(signal, content, entry) {
   const waiting = h("div.blank", {}, h("p", {}, "Loading…"));
   render(signal, content, entry).then(
     (parts) => waiting.replaceWith(...parts),
-    (error) => waiting.replaceWith(blank("No preview", error.message)),
+    (error) => waiting.replaceWith(blank("No preview", sentence(error.message))),
   );
   const save = button("Download", () => download(content, entry), ".quiet");
   return [h("header", {}, clipped(entry.name, ".name.grow"), save), waiting];
@@ -77,7 +79,12 @@ export function preview(signal, content, entry) {
 
 /** @param {string} content @param {Entry} entry */
 export async function download(content, { name, path }) {
-  const blob = await (await request("GET", content, { query: { path } })).blob();
+  await saveAs(await request("GET", content, { query: about(path) }), name);
+}
+
+/** @param {Response} response @param {string} name */
+export async function saveAs(response, name) {
+  const blob = await response.blob();
   const href = URL.createObjectURL(blob.slice(0, blob.size, "application/octet-stream"));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

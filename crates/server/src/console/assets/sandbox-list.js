@@ -6,17 +6,15 @@ import { createSandbox } from "./create.js";
 import { fill, h, update } from "./dom.js";
 import { count, tagsOf } from "./format.js";
 import { lifecycleButtons, stateBadge } from "./lifecycle.js";
+import { remembered } from "./remembered.js";
 import { watch } from "./watching.js";
-import { blank, button, clipped, input, row, table, tag, when } from "./widgets.js";
+import { blank, button, heading, input, link, row, segments, table, tag, when, wrapped } from "./widgets.js";
 
 /** @typedef {import("./api.js").Sandbox} Sandbox */
 
 const PAGE = 50;
 const TAGS_IN_A_ROW = 3;
 const STATES = ["All", "Running", "Paused", "Suspended", "Stopped"];
-
-/** Outlives the view, so that coming back from a sandbox finds the list as it was left. */
-const choice = { text: "", state: "All", page: 0 };
 
 /** Newest first. @returns {Promise<Sandbox[]>} */
 async function fetchAll(signal) {
@@ -30,11 +28,23 @@ async function fetchAll(signal) {
   return all.sort((a, b) => Date.parse(b.create_time) - Date.parse(a.create_time));
 }
 
+/** `key=value` must be a whole tag or setting, and `key=` takes any value. Other words may be part of anything. */
 function matches(sandbox, words) {
-  const { name, id, display_name, image, state } = sandbox;
-  const text = [name, id, display_name, image, state, ...tagsOf(sandbox)].join(" ").toLowerCase();
-  return words.every((word) => text.includes(word));
+  const { name, id, display_name, image, state, group } = sandbox;
+  const pairs = [...Object.entries({ name, image, state, group }), ...Object.entries(sandbox.tags)]
+    .filter(([, value]) => value != null)
+    .map((pair) => pair.join("=").toLowerCase());
+  const text = [name, id, display_name, image, state, group, ...tagsOf(sandbox)].join(" ").toLowerCase();
+  return words.every((word) => {
+    if (!word.includes("=")) return text.includes(word);
+    const isKeyAlone = word.indexOf("=") === word.length - 1;
+    return pairs.some((pair) => (isKeyAlone ? pair.startsWith(word) : pair === word));
+  });
 }
+
+/** Quotes keep spaces within a word. @param {string} text */
+const wordsOf = (text) =>
+  (text.toLowerCase().match(/([^\s"]|"[^"]*"?)+/g) ?? []).map((word) => word.replaceAll('"', ""));
 
 function sandboxRow(sandbox, changed) {
   const { name, display_name } = sandbox;
@@ -43,11 +53,11 @@ function sandboxRow(sandbox, changed) {
   return row(
     sandbox.id,
     [
-      h("a.name.clip", { href: `#/sandboxes/${name}`, title: name }, name),
-      display_name && display_name !== name && h("small.muted", {}, clipped(display_name)),
+      link("sandboxes", name, ".name"),
+      display_name && display_name !== name && h("small.muted", {}, wrapped(display_name)),
     ],
     stateBadge(sandbox),
-    clipped(sandbox.image),
+    wrapped(sandbox.image),
     h("div.tags", {}, tags.slice(0, TAGS_IN_A_ROW).map(tag), more),
     count(sandbox.command_count),
     when(sandbox.create_time),
@@ -58,8 +68,9 @@ function sandboxRow(sandbox, changed) {
 /** @param {AbortSignal} signal */
 export function listView(signal) {
   let all = [];
+  const { now: choice, set: remember } = remembered("sandboxes", { text: "", state: "All", page: 0 });
   const choose = (change) => {
-    Object.assign(choice, { page: 0 }, change);
+    remember({ page: 0, ...change });
     draw();
   };
   const filter = input(
@@ -89,22 +100,19 @@ export function listView(signal) {
     "No sandboxes yet",
     "Make one here, or connect a program or an agent. Sandboxes appear as they are made.",
   );
-  const none = h("div.stack", {}, h("div.card", {}, welcome), instructions());
+  const none = h("div.stack", {}, h("div.card", {}, welcome), instructions(signal));
   const body = h("div", {}, h("p.muted", {}, "Loading…"));
 
   function draw() {
-    const words = choice.text.toLowerCase().split(/\s+/).filter(Boolean);
+    const words = wordsOf(choice.text);
     const found = all.filter((sandbox) => matches(sandbox, words));
     const inState = (state) =>
       found.filter((sandbox) => state === "All" || sandbox.state === state.toLowerCase());
-    const segment = (state) =>
-      h(
-        "button",
-        { "aria-pressed": String(state === choice.state), onclick: () => choose({ state }) },
-        `${state} `,
-        h("span", {}, count(inState(state).length)),
-      );
-    update(states, STATES.map(segment));
+    const totals = STATES.map((state) => [state, inState(state).length]);
+    update(
+      states,
+      segments(totals, choice.state, (state) => choose({ state })),
+    );
 
     const shown = inState(choice.state);
     const last = Math.max(0, Math.ceil(shown.length / PAGE) - 1);
@@ -137,5 +145,5 @@ export function listView(signal) {
   );
 
   const create = button("New sandbox", () => createSandbox(), ".primary");
-  return h("div.stack", {}, h("div.row", {}, h("h1.grow", {}, "Sandboxes"), create), body);
+  return h("div.stack", {}, heading("Sandboxes", create), body);
 }

@@ -1,57 +1,74 @@
 // One sandbox: its heading, and whichever tab is open.
 
 import { get, route } from "./api.js";
-import { commandsTab } from "./commands.js";
+import { changesTab } from "./changes.js";
 import { fill, h, update } from "./dom.js";
 import { filesTab } from "./files.js";
 import { lifecycleButtons, notRunning, stateBadge } from "./lifecycle.js";
 import { networkTab } from "./network.js";
 import { overviewTab } from "./overview.js";
 import { terminalTab } from "./terminal.js";
+import { timelineTab } from "./timeline.js";
 import { slot, watch } from "./watching.js";
-import { blank, clipped } from "./widgets.js";
+import { blank, wrapped } from "./widgets.js";
 
 /**
- * @callback Tab Made anew whenever the sandbox's state changes.
+ * @callback Tab
  * @param {AbortSignal} signal
  * @param {import("./api.js").Sandbox} sandbox
  * @param {() => void} refresh Fetches the sandbox now.
  * @returns {{element: HTMLElement, changed?: (sandbox: import("./api.js").Sandbox) => void}}
  */
 
-/** A command or a file call starts a stopped sandbox, which merely looking must not do. Hence `live`. */
+/**
+ * A command or a file call starts a stopped sandbox, which merely looking must not do. So a tab that is `live` is
+ * made anew whenever the sandbox's state changes.
+ */
 const TABS = [
   { id: "overview", title: "Overview", make: overviewTab },
-  { id: "commands", title: "Commands", make: commandsTab, live: true },
+  { id: "commands", title: "Commands", make: timelineTab },
   { id: "terminal", title: "Terminal", make: terminalTab, live: true },
   { id: "files", title: "Files", make: filesTab, live: true },
+  { id: "changes", title: "Changes", make: changesTab, needs: "project" },
   { id: "network", title: "Network", make: networkTab },
 ];
 
-/** @param {AbortSignal} signal @param {string} name @param {string} [firstTab] */
-export function sandboxView(signal, name, firstTab) {
-  const summary = h("div.row.title.grow");
-  const buttons = h("div.row");
-  const links = TABS.map(({ id, title }) => h("a", { href: `#/sandboxes/${name}/${id}` }, title));
-  const panel = h("div");
-  const element = h(
-    "div.stack",
-    {},
-    h("div.row", {}, summary, buttons),
-    h("nav.tabs", { "aria-label": "Sandbox" }, links),
-    panel,
-  );
-  const panels = slot(signal);
-  let sandbox, tab, shown;
+/** What the record still has of a sandbox that has gone. @returns {Promise<HTMLElement[]>} */
+async function remains(signal, name) {
+  const query = { sandbox: name, order: "newest", page_size: 1 };
+  const [last] = (await get("/arenite/v1/events", { query, signal })).events;
+  if (!last) return [h("div.card", {}, blank(`There is no sandbox named ${name}`))];
+  const sandbox = { id: last.sandbox_id, name, state: "deleted" };
+  const timeline = timelineTab(signal, sandbox);
+  timeline.changed(sandbox);
+  return [h("div.row.title.heading", {}, h("h1", {}, name), stateBadge(sandbox)), timeline.element];
+}
 
-  function draw() {
-    if (!sandbox) return;
+/** @param {AbortSignal} signal @param {string} name @param {string} [tabId] */
+export function sandboxView(signal, name, tabId) {
+  const [summary, buttons, panel] = [h("div.row.title.grow"), h("div.row"), h("div")];
+  const links = TABS.map(({ id, title, needs }) =>
+    h("a", { href: `#/sandboxes/${name}/${id}`, hidden: Boolean(needs) }, title),
+  );
+  const top = h("div.row.heading", {}, summary, buttons);
+  const element = h("div.stack", {}, top, h("nav.tabs", { "aria-label": "Sandbox" }, links), panel);
+  const panels = slot(signal);
+  let shown;
+
+  function draw(sandbox) {
     const { display_name } = sandbox;
-    const alias = display_name && display_name !== name ? clipped(display_name, ".muted") : null;
+    const alias = display_name && display_name !== name ? wrapped(display_name, ".muted") : null;
     update(summary, [h("h1", {}, name), stateBadge(sandbox), alias]);
     const changed = (verb) => (verb === "Delete" ? (location.hash = "#/sandboxes") : refresh());
     update(buttons, lifecycleButtons(sandbox, changed, ["Fork", "Snapshot"]));
-    const key = `${tab.id} ${sandbox.id} ${sandbox.state}`;
+
+    const applies = ({ needs }) => !needs || Boolean(sandbox[needs]);
+    const tab = TABS.find((each) => each.id === tabId && applies(each)) ?? TABS[0];
+    links.forEach((link, index) => {
+      link.hidden = !applies(TABS[index]);
+      link.ariaCurrent = TABS[index] === tab ? "page" : null;
+    });
+    const key = `${tab.id} ${sandbox.id} ${tab.live && sandbox.state}`;
     if (shown?.key !== key) {
       const own = panels.next();
       const barred = tab.live && sandbox.state !== "running";
@@ -64,38 +81,20 @@ export function sandboxView(signal, name, firstTab) {
     shown.changed?.(sandbox);
   }
 
-  function choose(id) {
-    tab = TABS.find((each) => each.id === id) ?? TABS[0];
-    links.forEach((link, index) => (link.ariaCurrent = TABS[index] === tab ? "page" : null));
-  }
-
-  choose(firstTab);
-  const refresh = watch(signal, 2000, async (signal) => {
+  const refresh = watch(signal, 2000, async (own) => {
     try {
-      sandbox = await get(route`/arenite/v1/sandboxes/${name}`, { signal });
+      draw(await get(route`/arenite/v1/sandboxes/${name}`, { signal: own }));
     } catch (error) {
       if (error.status !== 404 && error.status !== 400) throw error;
-      panels.next();
-      fill(
-        element,
-        h(
-          "div.card",
-          {},
-          blank(
-            `There is no sandbox named ${name}`,
-            "It may have been deleted, or its lifetime may have ended.",
-          ),
-        ),
-      );
+      fill(element, await remains(panels.next(), name));
       return true;
     }
-    draw();
   });
   return {
     element,
     /** The tab opens once the state is known afresh: the sandbox may have stopped since the last look. */
     showTab(id) {
-      choose(id);
+      tabId = id;
       refresh();
     },
   };

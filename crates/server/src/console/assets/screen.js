@@ -1,4 +1,5 @@
 // Draws a command's terminal. The server does the emulation, and sends the rows that changed as styled text.
+// The text of the page is what was printed: a row ends with a newline only where the program printed one.
 
 import { lines, request } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -6,120 +7,142 @@ import { watch } from "./watching.js";
 
 /**
  * @typedef {{cols: number, rows: number}} Size
- * @typedef {null | number | string} Colour The default, a number in the palette, or `#rrggbb`.
- *
- * @typedef {object} Frame
- * @property {{row: number, spans: object[]}[]} lines
- * @property {?[number, number]} cursor
- * @property {boolean} application_cursor
- * @property {boolean} bracketed_paste
- * @property {number} back
- * @property {boolean} ended
+ * @typedef {Record<string, any>} Frame As `/openapi.json` describes it.
  */
 
-const NAMED = [
-  "#2b2925",
-  "#e5675f",
-  "#6fbf73",
-  "#dcb44f",
-  "#5f9be8",
-  "#c586d6",
-  "#56b9c2",
-  "#d4d0c7",
-  "#7d786d",
-  "#ff8f87",
-  "#93dd96",
-  "#f3d27a",
-  "#8bbcff",
-  "#e0a8ef",
-  "#84dae2",
-  "#ffffff",
-];
+const STYLES = ["bold", "dim", "italic", "underline", "strikeout", "hidden"];
 
-/** @param {Colour} value @returns {?string} */
-function colour(value) {
-  if (typeof value !== "number") return value;
-  if (value < 16) return NAMED[value];
-  const level = (step) => (step ? 55 + 40 * step : 0);
-  const cube = [36, 6, 1].map((size) => level(Math.floor((value - 16) / size) % 6));
-  return `rgb(${value < 232 ? cube : Array(3).fill(8 + 10 * (value - 232))})`;
+function drawSpan({ text, cells, ...style }) {
+  if (!Object.keys(style).length && /^[ -~]+$/.test(text)) return text;
+  const element = h("span", {}, text);
+  element.classList.add(...STYLES.filter((name) => style[name]));
+  const { fg, bg, inverse } = style;
+  element.style.color = inverse ? (bg ?? "var(--screen)") : (fg ?? "");
+  element.style.backgroundColor = inverse ? (fg ?? "var(--screen-text)") : (bg ?? "");
+  element.style.width = `${cells}ch`;
+  if (text === "\t") element.style.tabSize = cells;
+  return element;
 }
 
-function drawSpan(span) {
-  const element = h("span", {}, span.text);
-  element.classList.add(...["bold", "dim", "italic", "underline"].filter((style) => span[style]));
-  const [fg, bg] = [colour(span.fg), colour(span.bg)];
-  element.style.color = span.inverse ? (bg ?? "var(--screen)") : (fg ?? "");
-  element.style.backgroundColor = span.inverse ? (fg ?? "var(--screen-text)") : (bg ?? "");
-  element.style.width = `${span.cells}ch`;
-  return element;
+const drawLine = ({ spans = [], wrapped }) => h("span.line", {}, spans.map(drawSpan), !wrapped && "\n");
+
+/** The lines of the history and the screen. One that only scrolls keeps its element, and so its selection. */
+function lineList() {
+  const element = h("div.lines");
+  let all = [];
+  let dropped = 0;
+  return {
+    element,
+    /** @param {Frame} frame */
+    apply({ fresh, scrolled, history, rows, lines }) {
+      const total = history + rows;
+      if (fresh) all = [];
+      const added = Math.max(Math.min(scrolled, total), total - all.length);
+      all.push(...Array.from({ length: added }, () => ({})));
+      dropped += all.splice(0, all.length - total).length;
+      for (const line of lines) all[history + line.row] = line;
+    },
+    /** @returns {number} How many lines have gone from the top since the last call. */
+    draw() {
+      const nodes = all.map((line) => (line.node ??= drawLine(line)));
+      const kept = new Set(nodes);
+      for (const old of [...element.children]) if (!kept.has(old)) old.remove();
+      let next = element.firstChild;
+      for (const node of nodes) {
+        if (node === next) next = node.nextSibling;
+        else element.insertBefore(node, next);
+      }
+      const gone = dropped;
+      dropped = 0;
+      return gone;
+    },
+  };
+}
+
+/** Selects all the rows of a line that has wrapped, without its newline. @param {Element} row */
+function selectLine(row) {
+  const wraps = (line) => line && !line.textContent.endsWith("\n");
+  let [first, last] = [row, row];
+  while (wraps(first.previousSibling)) first = first.previousSibling;
+  while (wraps(last) && last.nextSibling) last = last.nextSibling;
+  getSelection().setBaseAndExtent(first, 0, last, last.childNodes.length - (wraps(last) ? 0 : 1));
+}
+
+/** Browsers would add markup, and the empty rows below the last output. @param {ClipboardEvent} event */
+function copySelection(event) {
+  const selection = getSelection();
+  if (selection.isCollapsed) return;
+  const range = selection.getRangeAt(0);
+  const below = new Range();
+  below.selectNodeContents(event.currentTarget);
+  below.setStart(range.endContainer, range.endOffset);
+  const text = String(below).trim() ? String(range) : String(range).replace(/(?<!\n)\n+$/, "\n");
+  event.clipboardData.setData("text/plain", text);
+  event.preventDefault();
 }
 
 /**
  * The screen takes its size from its element, and starts once that is in the document.
  * @param {AbortSignal} signal
  * @param {string} command The command's route.
- * @param {object} [owner] Whoever types at it. Without one the command's own terminal is left alone.
- * @param {(size: Size) => Promise<unknown>} [owner.resize]
- * @param {(frame: Frame) => void} [owner.drawn]
+ * @param {object} [owner]
+ * @param {(size: Size) => Promise<unknown>} [owner.resize] Without it the command's own terminal is left alone.
+ * @param {(frame: Frame) => void} [owner.received]
+ * @param {() => void} [owner.missing] The sandbox does not have the command.
  */
-export function screenOf(signal, command, { resize, drawn } = {}) {
-  const [rows, cursor, ruler] = [h("div"), h("div.cursor", { hidden: true }), h("div.ruler")];
-  const screen = h("div.screen", {}, rows, cursor, ruler);
-  const element = h(
-    "div.terminal",
-    { role: "group", "aria-label": "Screen", tabindex: !resize && "0" },
-    screen,
-  );
-  let size, applied, reopen;
-  let back = 0;
-  let opening = false;
+export function screenOf(signal, command, { resize, received, missing } = {}) {
+  const list = lineList();
+  const [cursor, ruler] = [h("div.cursor", { hidden: true }), h("div.ruler")];
+  const screen = h("div.screen", {}, list.element, cursor);
+  const viewport = h("div.viewport", { tabindex: resize ? "-1" : "0" }, screen, ruler);
+  const room = h("div.room", {}, viewport);
+  const element = h("div.terminal", { role: "group", "aria-label": "Screen", oncopy: copySelection }, room);
+  let size, reopen, latest, drawing;
+  let cell = { width: 0, height: 0 };
+  let returning = true;
 
-  /** @param {Frame} frame */
-  function draw(frame) {
-    for (const { row, spans } of frame.lines) fill(rows.children[row], spans.map(drawSpan));
-    cursor.hidden = !frame.cursor || frame.ended;
-    if (frame.cursor) {
-      cursor.style.top = `calc(${frame.cursor[0]} * var(--row))`;
-      cursor.style.left = `${frame.cursor[1]}ch`;
+  function draw() {
+    drawing = null;
+    const { scrollTop, scrollHeight, clientHeight } = viewport;
+    const following = returning || scrollHeight - scrollTop - clientHeight < cell.height / 2;
+    returning = false;
+    const gone = list.draw();
+    screen.style.width = `${latest.cols}ch`;
+    viewport.style.maxHeight = `${latest.rows * cell.height}px`;
+    cursor.hidden = !latest.cursor || latest.ended;
+    cursor.dataset.shape = latest.cursor_shape;
+    if (latest.cursor) {
+      cursor.style.top = `${(latest.history + latest.cursor[0]) * cell.height}px`;
+      cursor.style.left = `${latest.cursor[1]}ch`;
     }
-    drawn?.(frame);
+    viewport.scrollTop = following ? viewport.scrollHeight : scrollTop - gone * cell.height;
   }
 
   async function follow(signal) {
-    const query = { ...size, back };
-    opening = true;
-    if (applied !== size) await resize?.((applied = size));
-    for await (const frame of lines(await request("GET", `${command}/screen`, { query, signal }))) {
-      if (opening)
-        fill(
-          rows,
-          Array.from({ length: query.rows }, () => h("div.line")),
-        );
-      draw(frame);
-      if (opening && back !== query.back) return reopen();
-      if (opening) back = frame.back;
-      opening = false;
-      if (frame.ended) return true;
+    const query = { ...size, history: true };
+    try {
+      await resize?.(size);
+      for await (const frame of lines(await request("GET", `${command}/screen`, { query, signal }))) {
+        list.apply(frame);
+        latest = frame;
+        returning ||= frame.fresh;
+        drawing ??= requestAnimationFrame(draw);
+        received?.(frame);
+        if (frame.ended) return true;
+      }
+    } catch (error) {
+      if (error.status !== 404 || signal.aborted) throw error;
+      missing?.();
+      return true;
     }
   }
 
-  /** Each opening replays the whole output, so scrolling waits for the one under way. */
-  function scrollBack(to) {
-    const wanted = Math.min(1000, Math.max(0, Math.round(to)));
-    if (wanted === back) return;
-    back = wanted;
-    if (!opening) reopen?.();
-  }
-
   function measure() {
-    const cell = ruler.getBoundingClientRect();
-    if (!cell.height || signal.aborted) return;
-    const fit = (room, each) => Math.min(500, Math.max(2, Math.floor(room / each)));
-    const next = {
-      cols: fit(screen.clientWidth, cell.width / 100),
-      rows: fit(screen.clientHeight, cell.height),
-    };
+    const { width, height } = ruler.getBoundingClientRect();
+    if (!height || signal.aborted) return;
+    cell = { width: width / 100, height };
+    const fit = (space, each) => Math.min(500, Math.max(2, Math.floor(space / each)));
+    const next = { cols: fit(viewport.clientWidth, cell.width), rows: fit(room.clientHeight, cell.height) };
     if (next.cols === size?.cols && next.rows === size?.rows) return;
     size = next;
     if (reopen) reopen();
@@ -131,24 +154,31 @@ export function screenOf(signal, command, { resize, drawn } = {}) {
     clearTimeout(timer);
     timer = setTimeout(measure, size ? 100 : 0);
   });
-  observer.observe(screen);
+  observer.observe(room);
   signal.addEventListener("abort", () => observer.disconnect());
 
-  element.addEventListener(
-    "wheel",
-    (event) => {
-      if (event.ctrlKey) return;
-      event.preventDefault();
-      const distance = event.deltaMode ? event.deltaY : event.deltaY / ruler.offsetHeight;
-      scrollBack(back - Math.sign(distance) * Math.ceil(Math.abs(distance)));
-    },
-    { passive: false },
-  );
   element.addEventListener("keydown", (event) => {
-    const direction = event.shiftKey && { PageUp: 1, PageDown: -1 }[event.key];
+    const direction = event.shiftKey && { PageUp: -1, PageDown: 1 }[event.key];
     if (!direction || !size) return;
     event.preventDefault();
-    scrollBack(back + direction * (size.rows - 1));
+    viewport.scrollTop += direction * (size.rows - 1) * cell.height;
   });
-  return { element, scrollToEnd: () => scrollBack(0) };
+  element.addEventListener("click", ({ detail, target }) => {
+    if (detail === 3 && target.closest(".line") && !getSelection().isCollapsed)
+      selectLine(target.closest(".line"));
+  });
+  return {
+    element,
+    scrollToEnd: () => (viewport.scrollTop = viewport.scrollHeight),
+    rowHeight: () => cell.height,
+    /** The cell of the screen that is nearest to the pointer, from 1. @param {MouseEvent} event */
+    cellAt({ clientX, clientY }) {
+      const { left, bottom } = screen.getBoundingClientRect();
+      const within = (value, most) => Math.min(most, Math.max(1, Math.floor(value) + 1));
+      return {
+        column: within((clientX - left) / cell.width, latest.cols),
+        row: within(latest.rows + (clientY - bottom) / cell.height, latest.rows),
+      };
+    },
+  };
 }

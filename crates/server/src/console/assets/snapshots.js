@@ -2,21 +2,17 @@
 
 import { get, remove, route } from "./api.js";
 import { createSandbox } from "./create.js";
-import { ask } from "./dialogs.js";
+import { confirmDelete } from "./dialogs.js";
 import { h } from "./dom.js";
 import { bytes } from "./format.js";
 import { watch } from "./watching.js";
-import { blank, button, clipped, row, table, when } from "./widgets.js";
+import { blank, button, heading, row, table, when, wrapped } from "./widgets.js";
 
 function snapshotRow({ name, source, image, size_bytes, create_time }, changed) {
   const discard = () =>
-    ask({
-      title: `Delete ${name}?`,
-      text: "Sandboxes that were made from it keep their files.",
-      verb: "Delete",
-      danger: true,
-      submit: () => remove(route`/arenite/v1/snapshots/${name}`).then(changed),
-    });
+    confirmDelete(name, "Sandboxes that were made from it keep their files.", () =>
+      remove(route`/arenite/v1/snapshots/${name}`).then(changed),
+    );
   const actions = h(
     "td.actions",
     {},
@@ -25,9 +21,9 @@ function snapshotRow({ name, source, image, size_bytes, create_time }, changed) 
   );
   return row(
     name,
-    clipped(name, ".name"),
-    clipped(source),
-    clipped(image),
+    wrapped(name, ".name"),
+    wrapped(source),
+    wrapped(image),
     bytes(size_bytes),
     when(create_time),
     actions,
@@ -45,5 +41,5 @@ export function snapshotsView(signal) {
     const { snapshots } = await get("/arenite/v1/snapshots", { signal });
     list.show(snapshots.map((snapshot) => snapshotRow(snapshot, refresh)));
   });
-  return h("div.stack", {}, h("h1", {}, "Snapshots"), h("div.card", {}, list.element));
+  return h("div.stack", {}, heading("Snapshots"), h("div.card", {}, list.element));
 }

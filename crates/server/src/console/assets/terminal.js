@@ -2,83 +2,41 @@
 
 import { post, request, route } from "./api.js";
 import { fill, h } from "./dom.js";
-import { pasted, sequenceOf } from "./keys.js";
-import { complain } from "./notices.js";
-import { screenOf } from "./screen.js";
+import { interactiveScreen } from "./typing.js";
 import { slot } from "./watching.js";
 import { blank, button } from "./widgets.js";
 
 const SHELL = {
   cmd: "sh",
   args: ["-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"],
-  envs: { TERM: "xterm-256color" },
+  envs: { TERM: "xterm-256color", COLORTERM: "truecolor" },
   pty: { cols: 80, rows: 24 },
 };
 
-/** Sends with one request at a time, since two could overtake each other. @returns {(text: string) => void} */
-function sender(command) {
-  let waiting = "";
-  let busy = false;
-  return async (text) => {
-    waiting += text;
-    if (busy) return;
-    busy = true;
-    while (waiting) {
-      const body = waiting;
-      waiting = "";
-      await request("POST", `${command}/stdin`, { body }).catch((error) => {
-        waiting = "";
-        complain(error);
-      });
+/** Has the server keep the command's screen, at the size that it is given last. */
+function resizer(command, isNew) {
+  let previous = Promise.resolve();
+  async function resize(size) {
+    try {
+      await request("PUT", `${command}/screen`, { json: { ...size, from_start: isNew } });
+      isNew = false;
+    } catch (error) {
+      // If the shell has merely ended, its screen says so next.
+      if (error.code !== "INVALID_STATE") throw error;
     }
-    busy = false;
-  };
+  }
+  return (size) => (previous = previous.catch(() => {}).then(() => resize(size)));
 }
 
-/** A screen with a keyboard. An unseen text area takes the keys, so that input methods and pasting work. */
-function attach(signal, command, { resize, ended }) {
-  const send = sender(command);
-  let modes = {};
-  const screen = screenOf(signal, command, {
-    resize,
-    drawn(frame) {
-      modes = frame;
-      if (frame.ended) ended();
-    },
-  });
-  function type(text) {
-    if (modes.ended) return;
-    screen.scrollToEnd();
-    send(text);
-  }
-  function flush(event) {
-    if (event.isComposing) return;
-    type(keyboard.value);
-    keyboard.value = "";
-  }
-  const keyboard = h("textarea", {
-    "aria-label": "Terminal",
-    "aria-describedby": "terminal-help",
-    autocapitalize: "off",
-    autocorrect: "off",
-    spellcheck: "false",
-    oninput: flush,
-    oncompositionend: flush,
-    onkeydown(event) {
-      const sequence = !modes.ended && sequenceOf(event, modes.application_cursor);
-      if (!sequence) return;
-      event.preventDefault();
-      type(sequence);
-    },
-    onpaste(event) {
-      event.preventDefault();
-      type(pasted(event.clipboardData.getData("text/plain"), modes.bracketed_paste));
-    },
-  });
-  screen.element.append(keyboard);
-  // Taking the focus would drop a selection that is about to be copied.
-  screen.element.addEventListener("click", () => String(getSelection()) || keyboard.focus());
-  return { element: screen.element, keyboard };
+function help() {
+  const hint = (keys, effect) => h("span", {}, h("kbd", {}, keys), ` ${effect}`);
+  return h(
+    "small.muted.grow.hints",
+    { id: "terminal-help" },
+    hint("Shift+Tab", "leaves the terminal"),
+    hint("Ctrl+C", "copies a selection"),
+    hint("Ctrl+Shift+V", "pastes"),
+  );
 }
 
 /** @type {import("./sandbox.js").Tab} */
@@ -91,7 +49,7 @@ export function terminalTab(signal, sandbox) {
   async function open() {
     const { command_id } = await post(base, SHELL);
     sessionStorage.setItem(memory, command_id);
-    show(command_id).focus();
+    show(command_id, true);
   }
 
   function offer() {
@@ -101,42 +59,25 @@ export function terminalTab(signal, sandbox) {
     fill(element, blank("Terminal", text, button("Open a shell", open, ".primary")));
   }
 
-  function show(id) {
+  function show(id, isNew) {
     const command = base + route`/${id}`;
-    const own = shells.next();
-    const key = (name) => h("kbd", {}, name);
-    const help = h(
-      "small.muted.grow",
-      { id: "terminal-help" },
-      key("Shift+Tab"),
-      " leaves the terminal · ",
-      key("Shift+PgUp"),
-      " scrolls back",
-    );
-    const header = h(
-      "header",
-      {},
-      help,
-      button("End shell", () => post(`${command}/signal`), ".quiet"),
-    );
-    const { element: screen, keyboard } = attach(own, command, {
-      // A stop forgets the shell. If it has merely ended, the screen says so next.
-      resize: (size) =>
-        post(`${command}/resize`, size).catch((error) => error.status === 404 && !own.aborted && offer()),
-      ended() {
-        sessionStorage.removeItem(memory);
-        const focused = element.contains(document.activeElement);
-        const again = button("Open a shell", open, ".primary");
-        fill(header, h("span.muted.grow", { role: "status" }, "The shell has ended."), again);
-        if (focused) again.focus();
-      },
-    });
-    fill(element, header, screen);
-    return keyboard;
+    const end = button("End shell", () => post(`${command}/signal`), ".quiet");
+    const header = h("header", {}, help(), end);
+    function ended() {
+      sessionStorage.removeItem(memory);
+      const focused = element.contains(document.activeElement);
+      const again = button("Open a shell", open, ".primary");
+      fill(header, h("span.muted.grow", { role: "status" }, "The shell has ended."), again);
+      if (focused) again.focus();
+    }
+    const owner = { resize: resizer(command, isNew), ended, missing: offer };
+    const screen = interactiveScreen(shells.next(), command, owner);
+    fill(element, header, screen.element);
+    if (isNew) screen.focus();
   }
 
   const running = sessionStorage.getItem(memory);
-  if (running) show(running);
+  if (running) show(running, false);
   else offer();
   return { element };
 }

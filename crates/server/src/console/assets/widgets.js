@@ -1,7 +1,7 @@
 // The small pieces that several views are made of.
 
 import { h, update } from "./dom.js";
-import { ago, visible } from "./format.js";
+import { ago, count, shortened, visible } from "./format.js";
 import { complain } from "./notices.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -55,10 +55,53 @@ export const input = (attributes, classes = "") =>
 export const badge = (text, tone) => h(tone ? `span.badge.${tone}` : "span.badge", {}, text);
 
 /** @param {string} text */
-export const tag = (text) => h("span.tag", { title: text }, visible(text));
+export const tag = (text) => h("span.tag", { title: text }, shortened(visible(text), 40));
 
-/** One line, cut to fit. @param {string} text @param {string} [classes] */
-export const clipped = (text, classes = "") => h(`span.clip${classes}`, { title: text }, visible(text));
+/** @param {string[]} texts */
+export const tags = (texts) => texts.length > 0 && h("div.tags", {}, texts.map(tag));
+
+/** A name that wraps if it is long, so that no two look alike. @param {string} text @param {string} [classes] */
+export const wrapped = (text, classes = "") =>
+  h(`span.wrapped${classes}`, { title: text }, shortened(visible(text), 140));
+
+/** One line, whose middle is cut to fit. @param {string} text @param {string} [classes] */
+export function clipped(text, classes = "") {
+  const shown = visible(text);
+  const characters = [...shown];
+  if (characters.length <= 16) return h(`span.clip${classes}`, {}, shown);
+  const parts = [characters.slice(0, -12), characters.slice(-12)].map((part) => h("span", {}, part.join("")));
+  return h(`span.ends${classes}`, { title: shown, "aria-label": shown }, parts);
+}
+
+/** @param {string} section @param {string} name @param {string} [classes] */
+export const link = (section, name, classes = "") =>
+  h(`a.wrapped${classes}`, { href: `#/${section}/${name}` }, name);
+
+/** The first few of many links. @param {string} section @param {string[]} names */
+export function links(section, names) {
+  const more = names.length > 4 && h("span.muted", {}, `+${names.length - 4}`);
+  const shown = names.slice(0, 4).map((name) => link(section, name, ".link"));
+  return names.length > 0 && h("div.links", {}, shown, more);
+}
+
+/** A view's title, with its buttons. @param {string} title @param {...Child} tools */
+export const heading = (title, ...tools) => h("div.row.heading", {}, h("h1.grow", {}, title), tools);
+
+/**
+ * Buttons of which one is pressed.
+ * @param {[string, number?][]} choices Each label, and how many things it stands for.
+ * @param {string} chosen
+ * @param {(label: string) => void} choose
+ */
+export const segments = (choices, chosen, choose) =>
+  choices.map(([label, total]) =>
+    h(
+      "button",
+      { type: "button", "aria-pressed": String(label === chosen), onclick: () => choose(label) },
+      label,
+      total !== undefined && [" ", h("span", {}, count(total))],
+    ),
+  );
 
 /** @param {string} time */
 export const when = (time) =>
@@ -84,9 +127,9 @@ export function facts(pairs) {
  * @returns {{element: HTMLElement, show: (rows: HTMLElement[]) => void}}
  */
 export function table(label, headings, empty) {
-  const heading = (text) => h("th", { scope: "col" }, text || h("span.unseen", {}, "Actions"));
+  const column = (text) => h("th", { scope: "col" }, text || h("span.unseen", {}, "Actions"));
   const body = h("tbody");
-  const head = h("thead", {}, h("tr", {}, headings.map(heading)));
+  const head = h("thead", {}, h("tr", {}, headings.map(column)));
   const grid = h("table", { "aria-label": label, hidden: true }, head, body);
   empty.hidden = true;
   return {
