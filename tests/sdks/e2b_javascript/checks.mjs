@@ -310,6 +310,6 @@ test("a volume is made, filled, mounted and destroyed", async () => {
   assert.equal(await new Response(await volume.readFile("/a/streamed", { format: "stream" })).text(), "xyz");
   await volume.remove("/a");
   assert.equal(await volume.exists("/a"), false);
-  await assert.rejects(volume.readFile("/a/text"), e2b.NotFoundError);
+  await assert.rejects(volume.readFile("/a/text"), e2b.VolumePathNotFoundError);
   assert.deepEqual([await Volume.destroy(volumeId), await Volume.destroy(volumeId)], [true, false]);
 });
