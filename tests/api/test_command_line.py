@@ -164,6 +164,10 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         compose start composed
         compose down composed
         image rm composed-a:compose
+        volume create walked --size 8M
+        volume ls
+        cp {folder}/root.tar volume:walked:
+        volume rm walked
         token ls
         workspace ls
         df

@@ -21,7 +21,7 @@ HOSTS = [
 # It would end by itself with 300 MiB, after half a minute.
 FLOOD = """
 import time
-with open('/data/flood', 'wb', 0) as flood:
+with open('/data/closed/flood', 'wb', 0) as flood:
     for count in range(300):
         flood.write(bytes(1 << 20))
         time.sleep(0.1 if count > 6 else 0)
@@ -106,17 +106,18 @@ def test_the_size_holds_and_only_the_writer_suffers(server, shared):
     )
     assert put(server, volume, "/fits", bytes(8 * MIB)) == 201
 
+    sh(server, writer, "mkdir -m 700 /data/closed")
     commands = f"{SANDBOXES}/{bystander}/commands"
     waiting = server.json("POST", commands, {"cmd": "cat", "stdin": True})["command_id"]
     code, said = attempt(server, writer, f'python3 -c "{FLOOD}"')
     assert code is None if is_watched else "No space left" in said, (code, said)
-    assert server.json("GET", f"{VOLUMES}/{volume}")["used_bytes"] < (200 if is_watched else 17) * MIB
+    assert int(sh(server, writer, "stat -c %s /data/closed/flood")) < (200 if is_watched else 9) * MIB
     assert server.json("GET", f"{commands}/{waiting}")["result"] is None
     assert put(server, volume, "/more", bytes(MIB)) == "RESOURCE_EXHAUSTED"
     # Without Landlock, a new command is not kept out at first, but killed if it writes on.
     if not is_watched or server.host.backend == "native":
         assert attempt(server, bystander, "head -c 1M /dev/zero > /data/more")[0] != 0
-    sh(server, bystander, "echo elsewhere > /tmp/file; echo home > file; rm /data/*")
+    sh(server, bystander, "echo elsewhere > /tmp/file; echo home > file; rm -r /data/*")
     wait_for(lambda: attempt(server, writer, "head -c 4M /dev/zero > /data/again")[0] == 0)
     sh(server, writer, "rm /data/*")
 

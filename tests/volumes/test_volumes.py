@@ -171,6 +171,8 @@ def test_run_batches_and_cp_need_no_server(kind):
         assert sorted(path.name for path in out.rglob("*")) == ["a", "b", "c", "set"]
         assert (out / "c").read_text() == "a\n"
 
+        assert host.report("-v", "data:/workspace", "--", "touch", "new")["changed_files"] == ["new"]
+
         with host.running(["run", "-v", "data:/data:ro", "--", "sh", "-c", "echo; sleep 300"]) as run:
             run.stdout.readline()
             assert "in use by a command" in host.call(["volume", "rm", "data"]).stderr

@@ -173,13 +173,13 @@ impl OneShot {
     /// Writes the job's files and its script, and lists the working folder if its changes will be asked for.
     async fn copy_in(&mut self, script: Option<(PathBuf, Vec<u8>)>) -> Result<()> {
         let job = &self.job;
-        // An image's working folder may have files of its own.
-        let may_have_files = job.uses_workdir() || job.sandbox.image.is_some();
+        let folder = &self.instance.facts().layout.run_workdir;
+        // An image's working folder may have files of its own, and so may what is mounted there.
+        let may_have_files = job.uses_workdir() || job.sandbox.image.is_some() || job.mounts_at(folder);
         let needs_listing = job.lists_changes && may_have_files && job.project.is_none();
         if script.is_none() && !needs_listing && !job.uses_workdir() {
             return Ok(());
         }
-        let folder = &self.instance.facts().layout.run_workdir;
         let mut files = self.instance.files().await?;
         workdir::copy_in(&mut files, folder, &job.copies).await?;
         for (name, content) in &job.files {

@@ -17,13 +17,15 @@ use arenite_isolation::{DiskLimit, Enforcement, VolumeAccess, WritableVolume};
 use arenite_protocol::{DiskKill, Growth, VolumeState};
 
 use super::area::WatchedArea;
-use super::measure::measure;
+use super::measure::{measure, walk_inside};
 use super::monitor::{AskAgain, DiskMonitor, NEAR_LIMIT, Reading, Watched};
 use super::overrun::{Overrun, Step};
 use crate::instance::Instance;
 
 /// How long a check waits for the agents' answers.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+const WALK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// By the path of the volume's area.
 static ENFORCERS: Mutex<BTreeMap<PathBuf, Weak<VolumeEnforcer>>> = Mutex::new(BTreeMap::new());
@@ -251,7 +253,7 @@ impl VolumeEnforcer {
             state.measured_at = Instant::now();
             state.measuring_took = began.elapsed();
             let Ok(size) = measured else {
-                // It has a folder that nobody here can open. Do not try over and over.
+                // Do not try over and over.
                 state.size.get_or_insert_default();
                 state.measuring_took += Duration::from_secs(1);
                 return false;
@@ -273,12 +275,29 @@ impl VolumeEnforcer {
 
     async fn measure(&self) -> Result<Size> {
         let _measuring = self.monitor.measuring.acquire().await;
-        let mut size = measure(&self.area.files, &[]).await?;
+        let mut size = match measure(&self.area.files, &[]).await {
+            Ok(size) => size,
+            Err(error) => self.measure_from_inside().await.ok_or(error)?,
+        };
         for writer in self.writers().iter().filter(|writer| writer.serves_file_calls()) {
             let uploads = writer.instance.bytes_being_uploaded();
             size.bytes = size.bytes.saturating_add(uploads.home).saturating_add(uploads.outside_home);
         }
         Ok(size)
+    }
+
+    /// Without root, only a container can open the closed folders that one of Docker's has made.
+    async fn measure_from_inside(&self) -> Option<Size> {
+        let mut writers = self.writers();
+        // That one runs no program, which could make it lie.
+        writers.sort_by_key(|writer| !writer.serves_file_calls());
+        for writer in writers {
+            let walk = walk_inside(&writer.instance, &writer.destination, self.area.limit.inodes);
+            if let Ok(Ok(size)) = tokio::time::timeout(WALK_TIMEOUT, walk).await {
+                return Some(size);
+            }
+        }
+        None
     }
 }
 
