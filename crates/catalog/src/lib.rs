@@ -27,6 +27,7 @@ mod shelf;
 mod snapshot;
 mod tables;
 mod transfer;
+mod volume_tables;
 mod volumes;
 mod workspace_removal;
 mod workspaces;

@@ -32,7 +32,7 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
         db.execute_batch(schema::ADDED_IN_VERSION_5)?;
     }
     if version < 6 {
-        db.execute_batch(crate::volumes::TABLES)?;
+        db.execute_batch(crate::volume_tables::TABLES)?;
         db.execute_batch(crate::event_tables::TABLES)?;
     }
     db.pragma_update(None, "user_version", schema::VERSION)?;

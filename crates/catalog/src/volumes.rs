@@ -14,24 +14,6 @@ use crate::record::{Record, VolumeUse};
 use crate::reservation::Growth;
 use crate::schema::{Outcome, amount_at, json_at, to_json};
 
-/// A volume's size is also in its workspace's `disk_bytes`.
-pub const TABLES: &str = "
-    CREATE TABLE volumes (
-        id TEXT PRIMARY KEY,
-        workspace TEXT NOT NULL,
-        name TEXT NOT NULL,
-        volume TEXT NOT NULL,
-        UNIQUE (workspace, name)
-    ) STRICT;
-
-    CREATE TABLE volume_uses (
-        sandbox TEXT NOT NULL,
-        volume TEXT NOT NULL,
-        PRIMARY KEY (sandbox, volume)
-    ) STRICT, WITHOUT ROWID;
-    CREATE INDEX uses_by_volume ON volume_uses (volume);
-";
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Volume {
     pub id: String,
