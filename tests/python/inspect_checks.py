@@ -152,6 +152,8 @@ def a_dockerfile_gives_root_no_network_and_a_way_in():
         assert (await sandbox().exec(["no-such-program"])).returncode == 127
         assert not (await sandbox().exec(["true"], cwd="/none")).success
         assert (await output_of("yes | head -c 11M; echo end")).endswith("y\nend\n")
+        (refused,) = await asyncio.gather(output_of("echo \0"), return_exceptions=True)
+        assert str(refused) == "embedded null byte"
         await box.delete()
         with contextlib.suppress(SandboxUnavailableError):
             await output_of("true")

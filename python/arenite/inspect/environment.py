@@ -43,6 +43,12 @@ class _Tails:
         return self._streams[stream].decode(errors="replace")
 
 
+def _refuse_nul(*words: str) -> None:
+    """By these words, Inspect knows to tell the model of its mistake, and not to fail the sample."""
+    if any("\0" in word for word in words):
+        raise ValueError("embedded null byte")
+
+
 class AreniteSandboxEnvironment(SandboxEnvironment):
     _run: Run | None = None
 
@@ -123,6 +129,7 @@ class AreniteSandboxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        _refuse_nul(*cmd, cwd or "", *(env or {}), *(env or {}).values())
         tails, user = _Tails(), user or None
         try:
             async with self._translating(user):
@@ -154,6 +161,7 @@ class AreniteSandboxEnvironment(SandboxEnvironment):
         return False
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        _refuse_nul(file)
         async with self._translating(user):
             await self._files(user).write(file, contents)
 
@@ -164,6 +172,7 @@ class AreniteSandboxEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        _refuse_nul(file)
         try:
             async with self._translating(user):
                 most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
