@@ -147,19 +147,18 @@ def test_a_failed_upload_is_named_and_can_be_tried_again(
     visit(f"sandboxes/{box}/files")
     expect(entry(page, "locked")).to_be_visible()
     drop(tmp_path / "locked", tmp_path / "b")
-    expect(page.get_by_role("alert")).to_contain_text(re.compile("1 upload failed.*a – .*denied"))
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("1 upload failed.*a: .*denied"))
     sh("chmod 755 locked")
     press("Try again")
     wait_for(lambda: page.title() and sh("cat locked/a b || true") == "ab")
 
 
 def test_names_that_are_not_utf8_are_told_apart_opened_and_deleted(page, visit, press, server, box, sh):
-    sh(
-        r"""mkdir "$(printf 'd\377')"; cd d*; for end in '\376' '\377' %%FF; do echo "is $end" > "$(printf "f$end")"; done"""
-    )
+    sh(r"""mkdir "$(printf 'd\377')" """)
+    sh(r"""cd d*; for end in '\376' '\377' %%FF; do echo "is $end" > "$(printf "f$end")"; done""")
     visit(f"sandboxes/{box}/files")
     press(r"d\xFF", r"f\xFE")
-    expect(page.get_by_role("region", name="Preview")).to_contain_text("is")
+    expect(page.locator(".preview-text")).to_contain_text("is")
     delete(page, press, r"f\xFF")
     delete(page, press, "f%FF")
     assert sh("ls -b d*") == "f\\376\n"

@@ -173,7 +173,7 @@ def test_use_is_plotted_though_nobody_watched_and_a_gap_stays_a_gap(page, visit,
     visit(f"sandboxes/{box}")
     memory = page.get_by_role("figure", name="Memory")
     expect(memory.locator("figcaption")).to_contain_text(re.compile(r"stopped, peak 2\d\d MiB"))
-    expect(page.locator("figure strong")).to_have_text(["–"] * 3)
+    expect(page.locator("figure strong")).to_have_text(["\N{EN DASH}"] * 3)
     expect(page.get_by_text("Stopped by the owner")).to_be_visible()
     stretches = memory.locator(".curve").get_attribute("d").count("M")
 

@@ -61,7 +61,7 @@ def test_the_history_has_the_last_thousand_lines_however_they_come(server, box):
 
 
 def test_only_a_screen_that_the_server_keeps_answers_queries(server, box):
-    script = r"""stty -echo; printf "$1\033[5n"; IFS= read -r -d n answer; printf '\033c%s' "${answer//$'\033'/^}" """
+    script = r"""stty -echo; printf "$1\033[5n"; IFS= read -r -d n it; printf '\033c%s' "${it//$'\033'/^}" """
     queries = r"ab\033[6n\033[c\033[18t\033]11;?\a\033]52;c;?\a\033[21t"
     kept = start(server, box, script, queries)
     server.json("PUT", f"{kept}/screen", {"cols": 80, "rows": 3, "from_start": True})

@@ -73,6 +73,7 @@ export function outcomeBadge(event) {
 /** What its badge leaves out. Empty if nothing does. @param {Event} event */
 export function describeEnding(event) {
   const { cause, detail } = event;
+  if (detail && event.status === "failed" && !cause) return `It raised ${visible(detail)}.`;
   if (detail) return sentence(visible(detail));
   if (!cause || isRunning(event) || cause in ENDINGS) return "";
   return `It was ended ${reasonOf(event)}`.trim() + ".";

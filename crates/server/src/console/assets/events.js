@@ -17,7 +17,7 @@ function eventRow(event) {
   return row(
     String(sequence_number),
     h("td.narrow", {}, h("time.muted", { datetime: time }, clock)),
-    sandbox && link("sandboxes", sandbox, ".name"),
+    h("td.short", {}, sandbox && link("sandboxes", sandbox, ".name")),
     h("td.wrap", {}, describeChange(event)),
   );
 }

@@ -26,6 +26,7 @@ function figures(event) {
   const { start_time = event.time, duration_ms, cpu_ms, peak_memory_bytes } = event;
   const parts = [
     `Started at ${new Date(start_time).toLocaleTimeString()}`,
+    event.cause && event.exit_code != null && `exit ${event.exit_code}`,
     duration_ms != null && `took ${duration(duration_ms)}`,
     cpu_ms != null && `${duration(cpu_ms)} of CPU`,
     peak_memory_bytes && `${bytes(peak_memory_bytes)} at most`,
@@ -53,6 +54,8 @@ export function executionPane(signal, event, sandbox) {
   const ending = h("p.ending", { role: "status" });
   const outputs = slot(signal);
   let isLive;
+  /** The transcript is small however much is printed, so it stands in until a flood has ended. */
+  let hasFlooded = false;
 
   function showKept() {
     const own = outputs.next();
@@ -64,10 +67,21 @@ export function executionPane(signal, event, sandbox) {
 
   function showLive() {
     const own = outputs.next();
-    fill(
-      body,
-      event.pty ? screenOf(own, command, { missing: showKept }).element : liveOutput(own, command, showKept),
-    );
+    const owner = { missing: showKept, flooded };
+    fill(body, event.pty ? screenOf(own, command, owner).element : liveOutput(own, command, owner));
+  }
+
+  function flooded() {
+    hasFlooded = true;
+    showOutput();
+  }
+
+  function showOutput() {
+    const wasLive = isLive;
+    isLive = isInAgent(event, sandbox) && !(hasFlooded && isRunning(event));
+    if (isLive === wasLive) return;
+    if (isLive) showLive();
+    else showKept();
   }
 
   function stoppers() {
@@ -83,11 +97,7 @@ export function executionPane(signal, event, sandbox) {
   /** @param {Event} latest @param {import("./api.js").Sandbox} latestSandbox */
   function changed(latest, latestSandbox) {
     [event, sandbox] = [latest, latestSandbox];
-    if (isLive !== isInAgent(event, sandbox)) {
-      isLive = isInAgent(event, sandbox);
-      if (isLive) showLive();
-      else showKept();
-    }
+    showOutput();
     update(labels, [event.language && tag(event.language), outcomeBadge(event)]);
     update(footer, [h("small.muted.grow", {}, figures(event)), ...stoppers()]);
     const words = describeEnding(event);

@@ -1,4 +1,4 @@
-// Short messages in the corner. A failure stays until it is dismissed, or newer ones push it out.
+// Short messages at the bottom of the page. A failure stays until it is dismissed, or newer ones push it out.
 
 import { h } from "./dom.js";
 import { sentence } from "./format.js";

@@ -7,7 +7,7 @@ import { KEPT, log } from "./log.js";
 import { picture } from "./preview.js";
 import { watch } from "./watching.js";
 
-/** In bytes a second. Past this, the stream is closed, and opened again near its end. */
+/** In bytes a second. */
 const FLOOD = 3 * KEPT;
 const PAUSE = 400;
 
@@ -32,9 +32,11 @@ function decoder() {
  * For a command that has no terminal.
  * @param {AbortSignal} signal
  * @param {string} command The command's route.
- * @param {() => void} missing The sandbox no longer has its output.
+ * @param {object} owner
+ * @param {() => void} owner.missing The sandbox no longer has its output.
+ * @param {() => void} owner.flooded It comes faster than is worth reading.
  */
-export function liveOutput(signal, command, missing) {
+export function liveOutput(signal, command, { missing, flooded }) {
   const { element, write, replace } = log(signal);
   let decoders = { stdout: decoder(), stderr: decoder() };
   let after = 0;
@@ -61,7 +63,8 @@ export function liveOutput(signal, command, missing) {
       [after, isSilent] = [output.sequence_number, false];
       if (performance.now() - since > 1000) [received, since] = [0, performance.now()];
       received += output.data.length * 0.75;
-      if (received > FLOOD) return false;
+      if (received > FLOOD) flooded();
+      if (signal.aborted) return;
     }
   });
   return element;

@@ -31,7 +31,7 @@ function stretches(points) {
  * @param {string} [look.tone]
  */
 export function plot({ title, format, leastTop, tone }) {
-  const [area, curve, marker] = [h("path.area"), h("path.curve"), h("path.marker")];
+  const [area, curve, dots, marker] = [h("path.area"), h("path.curve"), h("path.dots"), h("path.marker")];
   const grid = h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" });
   const svg = h(
     "svg",
@@ -39,6 +39,7 @@ export function plot({ title, format, leastTop, tone }) {
     grid,
     area,
     curve,
+    dots,
     marker,
   );
   const [reading, remark, values, times] = [
@@ -71,6 +72,8 @@ export function plot({ title, format, leastTop, tone }) {
       stretch.map((point) => `${x(point)} ${100 - (100 * point.value) / top}`).join("L");
     const parts = stretches(points);
     curve.setAttribute("d", parts.map((part) => `M${trace(part)}h0`).join(""));
+    const lone = parts.filter((part) => part.length === 1);
+    dots.setAttribute("d", lone.map((part) => `M${trace(part)}h0`).join(""));
     area.setAttribute("d", parts.map((part) => `M${x(part[0])} 100L${trace(part)}V100Z`).join(""));
     fill(
       values,

@@ -30,7 +30,12 @@ function item({ key, event }, current, onclick) {
   return h(
     "button.command",
     { "data-key": key, "aria-current": current && "true", onclick },
-    clipped(codeOf(event).trim().replace(/\s+/g, " "), ".mono"),
+    clipped(
+      codeOf(event)
+        .trim()
+        .replace(/\s+/g, (gap) => (gap.includes("\n") ? " ↵ " : " ")),
+      ".mono",
+    ),
     outcomeBadge(event),
     h("small", {}, when(start_time), ...notes.filter(Boolean).map((note) => ` · ${note}`)),
   );

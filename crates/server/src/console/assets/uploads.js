@@ -92,7 +92,7 @@ async function storeFolder({ base, path, source }, signal) {
 
 function reportFailures(failures) {
   const line = ({ upload, error }) =>
-    h("li", {}, h("span.name", {}, visible(nameOf(upload.path))), ` – ${sentence(error.message)}`);
+    h("li", {}, h("span.name", {}, visible(nameOf(upload.path))), `: ${sentence(error.message)}`);
   const more = failures.length - FAILURES_SHOWN;
   function again() {
     notice.remove();
