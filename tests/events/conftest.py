@@ -8,7 +8,7 @@ from harness.teams import Member, team_server
 
 @pytest.fixture(scope="session")
 def owner() -> Iterator[Server]:
-    with team_server("--interrupt-grace", "500ms") as server:
+    with team_server() as server:
         yield server
 
 

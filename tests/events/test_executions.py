@@ -155,8 +155,8 @@ def test_a_cell_can_be_stopped_while_it_waits_runs_or_ignores_that(server):
     create(server, "box")
     run_cell(server, "import signal, time; kept = 42")
 
-    def cell(code: str):
-        return streaming(server, "POST", f"{BOX}/cells:run", {"code": code})
+    def cell(code: str, grace: str = "60s"):
+        return streaming(server, "POST", f"{BOX}/cells:run", {"code": code, "interrupt_grace": grace})
 
     with cell("print('one', flush=True); time.sleep(300)") as first, cell("kept = 'two'") as second:
         one, two = running(server, 2)
@@ -171,7 +171,7 @@ def test_a_cell_can_be_stopped_while_it_waits_runs_or_ignores_that(server):
         assert any(it.get("text", "").startswith("42") for it in lines)
     assert outcome(end_of(server, "box", "301")) == ("killed", None, "client_gone")
 
-    with cell("signal.signal(2, signal.SIG_IGN); print(flush=True); time.sleep(302)") as lines:
+    with cell("signal.signal(2, signal.SIG_IGN); print(flush=True); time.sleep(302)", "0.2s") as lines:
         assert any(it["type"] == "stdout" for it in lines)
         server.json("POST", f"{execution_route(*running(server))}/stop")
         assert list(lines)[-1] == {"type": "end", "status": "failed", "restarted": True}

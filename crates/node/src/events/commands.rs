@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use arenite_catalog::{Cause, EndStatus, ExecutionKind, ExecutionStart};
 use arenite_common::{Result, lock, random_hex};
 use arenite_sandbox::{
-    Command, CommandFilter, CommandInfo, Ending, Event, Execution, Instance, Stdio, Update,
+    Command, CommandFilter, CommandInfo, Ending, Event, Execution, Instance, Outcome, Stdio, Update,
 };
 use tokio::time::timeout;
 
@@ -169,10 +169,14 @@ impl Recorder {
     }
 
     async fn end_listed_command(&self, instance: &Instance, run: &Run, command: &CommandInfo) {
-        let Some(ending) = &command.ending else { return };
+        let Some(mut ending) = command.ending else { return };
+        // Its kernel may have lived just long enough to report some other end.
+        if ending.oom_kills > 0 && instance.peak_if_died_of_memory().is_some() {
+            ending.outcome = Outcome::OutOfMemory;
+        }
         run.read_output_of(instance, command).await;
         let program = command_line(command.argv.iter().take(1).map(|word| word.as_slice()));
-        self.end_command(run, ending, &program);
+        self.end_command(run, &ending, &program);
     }
 
     pub fn running_commands(&self) -> Vec<Arc<Run>> {
