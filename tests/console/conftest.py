@@ -8,10 +8,19 @@ import pytest
 from playwright.sync_api import Page, Request, expect, sync_playwright
 
 from harness import Host, Variant
-from harness.basics import need
+from harness.basics import need, wait_for
 from harness.server import Server
 
 expect.set_options(timeout=30_000)
+
+# A notice goes after a few seconds, which a test on a loaded machine could miss.
+RECORD_NOTICES = """
+window.announced = [];
+new MutationObserver((changes) => {
+  for (const { target, addedNodes } of changes)
+    if (target.id === "notices") announced.push(...[...addedNodes].map((notice) => notice.textContent));
+}).observe(document, { childList: true, subtree: true });
+"""
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +32,9 @@ def tab() -> Iterator[Page]:
     with sync_playwright() as playwright:
         options = ["--disable-gpu", "--disable-software-rasterizer", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=chromium, args=options)
-        yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
+        page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
+        page.add_init_script(RECORD_NOTICES)
+        yield page
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +116,9 @@ def press(page: Page) -> Callable[..., None]:
             (dialog if dialog.count() else page).get_by_role("button", name=name, exact=True).click()
 
     return each
+
+
+@pytest.fixture
+def announced(page: Page) -> Callable[[str], object]:
+    """Waits until a notice has had this text."""
+    return lambda text: wait_for(lambda: text in page.evaluate("announced.join()"), f"the notice {text!r}")

@@ -85,7 +85,7 @@ def test_files_are_uploaded_previewed_downloaded_and_deleted(page, visit, press,
 
 
 def test_replacing_any_file_is_asked_about_and_the_rest_go_on(
-    page, visit, press, box, sh, drop, tmp_path, statuses
+    page, announced, visit, press, box, sh, drop, tmp_path, statuses
 ):
     statuses.add(412)
     sh("seq -f file-%04g 1200 | xargs touch; for name in zy zz; do echo old > $name; done")
@@ -96,17 +96,17 @@ def test_replacing_any_file_is_asked_about_and_the_rest_go_on(
     drop(*made(tmp_path, {"zy": "new\n", "zz": "new\n", "late": "new\n" * 300_000, "after": "new\n"}))
     for name, answer in [("zy", "Skip"), ("zz", "Replace"), ("late", "Skip")]:
         page.get_by_role("dialog", name=f"Replace {name}?").get_by_role("button", name=answer).click()
-    expect(page.get_by_text("Uploaded 2 files, skipped 2")).to_be_visible()
+    announced("Uploaded 2 files, skipped 2")
     assert sh("cat zy zz late after").split() == ["old", "new", "old", "new"]
 
     drop(tmp_path / "zy", tmp_path / "late")
     page.get_by_label("Do the same for the other files").check()
     press("Replace")
-    wait_for(lambda: page.get_by_text("Uploading").count() == 0)
+    expect(page.get_by_text("Uploading")).to_have_count(0)
     assert sh("cat zy late | uniq -c").split() == ["300001", "new"]
 
 
-def test_a_drop_during_an_upload_waits_its_turn_in_any_view(page, visit, box, sh, drop, tmp_path):
+def test_a_drop_during_an_upload_waits_its_turn_in_any_view(page, announced, visit, box, sh, drop, tmp_path):
     held = []
     page.route(re.compile("first"), lambda route: held.append(route))
     first, second = made(tmp_path, {"first": "1", "second": "2"})
@@ -118,7 +118,7 @@ def test_a_drop_during_an_upload_waits_its_turn_in_any_view(page, visit, box, sh
     page.get_by_role("link", name="Images").click()
     wait_for(lambda: page.title() and held)
     held[0].continue_()
-    expect(page.get_by_text("Uploaded 2 files")).to_be_visible()
+    announced("Uploaded 2 files")
     assert sh("cat first second") == "12"
 
 

@@ -174,7 +174,7 @@ def test_a_filter_on_a_tag_is_exact_and_long_names_show_whole(page, visit, serve
     expect(links).to_have_text(names[:1])
 
 
-def test_a_slow_create_that_is_cancelled_leaves_no_sandbox(page, visit, press, server):
+def test_a_slow_create_that_is_cancelled_leaves_no_sandbox(page, announced, visit, press, server):
     visit("sandboxes")
     with StandIn(server.host) as registry:
         image = busybox(layer(file("slow", "create")))
@@ -186,7 +186,7 @@ def test_a_slow_create_that_is_cancelled_leaves_no_sandbox(page, visit, press, s
         registry.wait_until_holding()
         press("Cancel")
         registry.release.set()
-        expect(page.get_by_role("status").filter(has_text="Cancelled")).to_be_visible()
+        announced("Cancelled")
     assert server.output("ls", "-q") == ""
     assert page.url.endswith("#/sandboxes")
     server.output("image", "rm", name)
@@ -224,14 +224,14 @@ def test_a_forms_errors_are_in_its_own_words_beside_the_field(page, visit, press
         control.fill("")
 
 
-def test_connect_gives_a_workspace_commands_that_work_with_its_token(page, visit, server):
+def test_connect_gives_a_workspace_commands_that_work_with_its_token(page, announced, visit, server):
     owners = page.get_by_text('eval "$(arenite env)"')
     visit("connect")
     expect(owners).to_be_visible()
     member = Member(server)
     visit("connect", member)
     page.locator(".card", has_text=f"the workspace {member.workspace}").get_by_role("button").click()
-    expect(page.get_by_text("Copied, with your token")).to_be_visible()
+    announced("Copied, with your token")
     expect(owners).to_have_count(0)
     assert member.token not in page.content()
 

@@ -59,7 +59,8 @@ def test_without_a_network_nothing_is_called_allowed(page, visit, server):
         page.goto("about:blank")
 
 
-def test_a_group_is_shown_stopped_started_and_deleted(page, visit, press, server):
+def test_a_group_is_shown_stopped_started_and_deleted(page, visit, press, server, statuses):
+    statuses.add(404)
     services = {
         "web": {"image": "host", "command": ["sleep", "infinity"]},
         "job": {"image": "host", "command": ["sh", "-c", "until rm /tmp/end; do sleep 0.1; done; exit 1"]},

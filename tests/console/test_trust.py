@@ -134,7 +134,7 @@ def test_it_works_over_tls(page, server, box):
         secure.goto(f"{console}#/sandboxes/{box}/files")
         note = {"name": "note", "mimeType": "text/plain", "buffer": b"over " * 100_000 + b"\nsecurely\n"}
         secure.locator("input[multiple]").set_input_files(note)
-        expect(secure.get_by_text("Uploaded 1 file")).to_be_visible()
+        expect(secure.get_by_role("button", name="note")).to_be_visible()
         secure.get_by_role("link", name="Terminal").click()
         secure.get_by_role("button", name="Open a shell").click()
         expect(secure.get_by_role("textbox", name="Terminal")).to_be_focused()

@@ -1,6 +1,7 @@
 """A terminal's screen, as the server emulates it."""
 
 import base64
+import contextlib
 import json
 
 from harness.basics import wait_for
@@ -24,6 +25,15 @@ def rows_of(server, command: str, cols: int = 10, rows: int = 2, history: str = 
             shown[frame["history"] + line["row"]] = "".join(span["text"] for span in line["spans"])
     assert frame["ended"]
     return shown
+
+
+@contextlib.contextmanager
+def frames_of(server, command: str):
+    """The open stream, at a width of 9."""
+    with contextlib.closing(server.connection()) as connection:
+        headers = {"Authorization": f"Bearer {server.token}"}
+        connection.request("GET", f"{command}/screen?cols=9&rows=2", headers=headers)
+        yield connection.getresponse()
 
 
 def last_screen(server, box, printed: str) -> list[str]:
@@ -69,16 +79,22 @@ def test_only_a_screen_that_the_server_keeps_answers_queries(server, box):
 
     # Its own client is the terminal of this one.
     watched = start(server, box, script, queries)
-    connection = server.connection()
-    connection.request(
-        "GET", f"{watched}/screen?cols=9&rows=2", headers={"Authorization": f"Bearer {server.token}"}
-    )
-    frames = connection.getresponse()
-    wait_for(lambda: b'"ab"' in frames.readline())
-    server.request("POST", f"{watched}/stdin", b"typed\r")
-    server.request("POST", f"{watched}/stdin", b"n")
-    assert rows_of(server, watched) == ["typed", ""]
-    connection.close()
+    with frames_of(server, watched) as frames:
+        wait_for(lambda: b'"ab"' in frames.readline())
+        server.request("POST", f"{watched}/stdin", b"typed\r")
+        server.request("POST", f"{watched}/stdin", b"n")
+        assert rows_of(server, watched) == ["typed", ""]
+
+
+def test_the_screen_that_was_used_least_recently_makes_room(server, box):
+    def width(command: str) -> int:
+        with frames_of(server, command) as frames:
+            return json.loads(frames.readline())["cols"]
+
+    commands = [start(server, box, "exec sleep 600") for _ in range(33)]
+    for command in commands:
+        server.json("PUT", f"{command}/screen", {"cols": 77, "rows": 2})
+    assert [width(command) for command in commands[:2]] == [9, 77]
 
 
 def test_a_size_out_of_range_and_a_missing_command_are_refused(server, box):
