@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 
 import pytest
 
+from harness import wait_for
 from harness.disks import MIB, ROOT, USER, DiskHost
+from harness.events import changes
 from harness.load import SEED, Client, Refused, assert_nothing_is_left, once
 from harness.server import Server
 
@@ -141,3 +143,11 @@ def test_a_new_server_starts_so_that_room_can_be_made(server, ballast, number):
     server.start()
     once(server, lambda client: delete_the_doomed(client, ballast))
     assert_the_rest_is_whole(server, ballast)
+
+
+def test_events_wait_for_room(server, ballast):
+    ballast.take_all()
+    server.json("DELETE", "/arenite/v1/sandboxes/doomed-empty")
+    wait_for(lambda: "cannot store events" in server.log.read_text())
+    ballast.give_back()
+    assert [change for change, _ in changes(server, "doomed-empty")] == ["created", "stopped", "deleted"]

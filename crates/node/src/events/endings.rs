@@ -107,8 +107,7 @@ fn explain(verdict: Verdict, stop: Option<Stop>) -> Option<Origin> {
         return because(Cause::Signal, format!("killed by {signal_name}"));
     }
     if signal_cause == Cause::Crash {
-        let code = verdict.shell_code;
-        return because(Cause::Crash, format!("exit code {code} is how a shell reports {signal_name}"));
+        return because(Cause::Crash, format!("its exit code is how a shell reports {signal_name}"));
     }
     if verdict.refused_forks > 0 {
         return because(Cause::OutOfProcesses, "the sandbox reached its process limit while it ran");
