@@ -17,6 +17,8 @@ mod progress;
 mod python_start;
 mod report;
 mod run;
+mod secret;
+mod secret_options;
 mod serve;
 mod settings;
 mod signals;
@@ -61,6 +63,8 @@ enum Command {
     Upkeep(upkeep::Command),
     /// Create, list and remove volumes: folders that outlive sandboxes
     Volume(volume::Options),
+    /// Set, list and remove secrets, which sandboxes can use but never see
+    Secret(secret::Options),
     /// Try each back end, and say what is enforced on this machine
     Doctor(doctor::Options),
     /// Print a shell's completion script
@@ -99,6 +103,7 @@ fn main() -> ExitCode {
         Ok(Command::Image(options)) => image::main(options),
         Ok(Command::Upkeep(command)) => upkeep::main(command),
         Ok(Command::Volume(options)) => volume::main(options),
+        Ok(Command::Secret(options)) => secret::main(options),
         Ok(Command::Doctor(options)) => doctor::main(options),
         Err(error) => usage::explain(error, Command::command()),
     };

@@ -13,14 +13,15 @@ use clap::Args;
 
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::log::LogOptions;
-use crate::network::{NetworkMode, OperatorOptions, PolicyOptions};
+use crate::network::{OperatorOptions, PolicyOptions};
 use crate::options::{BackendChoice, CellOptions, LimitOptions};
+use crate::secret_options::{SecretOptions, policy_with_secrets};
 use crate::signals::ShutdownSignals;
 use crate::streams;
 use crate::volume_mounts::{VolumeOptions, local_mounts};
 
 const EPILOGUE: &str =
-    "Sandboxes have no network unless --net or --allow gives it, and the limits of `arenite serve`.
+    "Sandboxes have no network unless --net, --allow or --secret gives it, and the limits of `arenite serve`.
 
 Examples, as a command and in an MCP client's settings:
   arenite mcp --allow pypi.org,files.pythonhosted.org
@@ -54,6 +55,8 @@ pub struct Options {
     #[command(flatten)]
     network: PolicyOptions,
     #[command(flatten)]
+    secrets: SecretOptions,
+    #[command(flatten)]
     operator: OperatorOptions,
     #[command(flatten)]
     log: LogOptions,
@@ -61,12 +64,13 @@ pub struct Options {
 
 pub fn main(options: Options) -> Result<u8> {
     let limits = options.limits.over(crate::options::server_default_limits(), None);
-    let network = options.network.policy(NetworkMode::None)?;
+    arenite_builder::images::parse_name(options.image.as_deref().unwrap_or_default())?;
+    let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
+    let secrets = options.secrets.find(&data, |_| false)?;
+    let network = policy_with_secrets(&options.network, &secrets)?;
     if network.is_none() && !options.operator.allow_private.is_empty() && options.resources.with.is_empty() {
         streams::say("warning: there is no network: --allow-private needs --net public or --allow beside it");
     }
-    arenite_builder::images::parse_name(options.image.as_deref().unwrap_or_default())?;
-    let data = DataDir::open(&DataDir::locate(options.data_dir.as_deref()))?;
     crate::network::raise_open_file_limit()?;
     let scratch = Scratch::new(&data)?;
     let usual = BackendChoice::or_from_environment(options.backend)?.and_then(|choice| choice.0);
@@ -104,7 +108,7 @@ pub fn main(options: Options) -> Result<u8> {
             node.check_network(None)?;
         }
         let outcome = tokio::select! {
-            served = mcp::on_stdio(Provider { node: node.clone(), network, project, project_files }) => served,
+            served = mcp::on_stdio(Provider { node: node.clone(), network, secrets, project, project_files }) => served,
             _ = shutdown.next() => Ok(()),
         };
         node.close(false).await;

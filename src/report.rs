@@ -52,8 +52,19 @@ pub struct Report {
     /// For a program that had a network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<Vec<Refused>>,
+    /// For a program that had secrets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets_used: Option<Vec<SecretUse>>,
     #[serde(skip)]
     pub shell_code: u8,
+}
+
+/// How many requests to a host were given a secret's value.
+#[derive(Serialize)]
+pub struct SecretUse {
+    pub secret: String,
+    pub host: String,
+    pub count: u64,
 }
 
 /// The limits that the command ran under, for the words of the report.
@@ -124,6 +135,7 @@ impl Report {
             launch_warnings: 0,
             hint: None,
             refused: None,
+            secrets_used: None,
             shell_code: verdict.shell_code,
         }
     }

@@ -21,6 +21,7 @@ use crate::host_resources::{HostResourceOptions, ProjectOptions};
 use crate::network::{NetworkMode, PolicyOptions};
 use crate::options::{BackendChoice, HomeOptions, LimitOptions, text_environment};
 use crate::python_start::PythonStartOptions;
+use crate::secret_options::SecretOptions;
 use crate::streams;
 use crate::volume_mounts::VolumeOptions;
 
@@ -81,6 +82,8 @@ pub struct Create {
     home: HomeOptions,
     #[command(flatten)]
     network: PolicyOptions,
+    #[command(flatten)]
+    secrets: SecretOptions,
 }
 
 impl Create {
@@ -110,6 +113,7 @@ impl Create {
             idle_timeout: self.idle_timeout.map(write_duration),
             lifetime: self.lifetime.map(write_duration),
             network,
+            secrets: self.secrets.secrets,
             group: self.group,
             sudo: self.sudo,
             preload: self.python.preload,

@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::hint::OutputTail;
+use super::secrets::SecretUses;
 use crate::follow::{
     CommandControl, CommandEvent, EventSource, FollowOutcome, OutputOptions, follow_command,
 };
@@ -59,17 +60,23 @@ pub struct LaunchedJob {
 
 impl LaunchedJob {
     /// The process must have one thread.
-    pub fn new(job: Job, data: &DataDir) -> Result<Self> {
+    pub fn new(mut job: Job, data: &DataDir) -> Result<Self> {
         let interrupts = Interrupts::divert()?;
-        let facts = JobFacts {
+        let mut facts = JobFacts {
             limits: job.sandbox.limits,
             online: !job.sandbox.network.is_none(),
             lists_changes: job.lists_changes,
+            secret_uses: None,
         };
         if facts.online {
             crate::network::raise_open_file_limit()?;
         }
-        Ok(Self { sandbox: OneShot::launch(job, data)?, facts, interrupts })
+        let secrets = std::mem::take(&mut job.secrets);
+        let sandbox = OneShot::launch(job, data)?;
+        if !secrets.is_empty() {
+            facts.secret_uses = Some(SecretUses::connect(&sandbox.instance, secrets, data));
+        }
+        Ok(Self { sandbox, facts, interrupts })
     }
 
     /// Call it once. It may start threads. The inner error is the signal that cut the run short.
@@ -83,6 +90,11 @@ impl LaunchedJob {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(run_command(sandbox, options, facts, interrupts));
+        if let Some(uses) = &facts.secret_uses
+            && let Err(error) = runtime.block_on(uses.record())
+        {
+            streams::warn(error.during("record the uses of secrets"));
+        }
         let outcome = outcome.map_err(|error| sandbox.start_failure().map_or(error, Into::into));
         // A thread may be stuck on our own output.
         runtime.shutdown_background();
@@ -95,6 +107,7 @@ struct JobFacts {
     limits: Limits,
     online: bool,
     lists_changes: bool,
+    secret_uses: Option<SecretUses>,
 }
 
 async fn run_command(
@@ -187,6 +200,7 @@ async fn run_command(
     if let Some(path) = sandbox.find_full_volume().await {
         report.warnings.push(format!("the volume at {path:?} is past its size; delete some of its files"));
     }
+    report.secrets_used = facts.secret_uses.as_ref().map(SecretUses::list);
     if facts.online {
         let refusals = sandbox.instance.refusals();
         report.refused = Some(refusals.into_iter().map(arenite_server::convert::refusal_to_api).collect());

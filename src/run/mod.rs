@@ -5,6 +5,7 @@ mod hint;
 mod job;
 mod options;
 mod packages;
+mod secrets;
 mod snapshot;
 
 use anyhow::Result;

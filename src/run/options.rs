@@ -19,9 +19,10 @@ use clap::Args;
 
 use super::job::{RunOptions, Stdin};
 use crate::host_resources::{HostResourceOptions, ProjectOptions};
-use crate::network::{Forward, NetworkMode, OperatorOptions, PolicyOptions};
+use crate::network::{Forward, OperatorOptions, PolicyOptions};
 use crate::options::{self, BackendChoice, LimitOptions, split_once};
 use crate::python_start::PythonStartOptions;
+use crate::secret_options::{SecretOptions, policy_with_secrets};
 use crate::volume_mounts::{VolumeOptions, local_mounts};
 
 const USAGE: &str = "arenite run [OPTIONS] SCRIPT [ARGS]...
@@ -88,6 +89,8 @@ pub struct Options {
     user: Option<String>,
     #[command(flatten)]
     network: PolicyOptions,
+    #[command(flatten)]
+    secrets: SecretOptions,
     #[command(flatten)]
     operator: OperatorOptions,
     /// Reach a port inside from this machine's loopback; a LOCAL of 0 picks a free one
@@ -206,7 +209,10 @@ impl Options {
                 None
             });
         }
-        let network = self.operator.bounds(self.network.policy(NetworkMode::None)?);
+        let mut env = self.environment()?;
+        let secrets = self.secrets.find(data, |variable| env.contains_key(OsStr::new(variable)))?;
+        env.extend(secrets.iter().map(|secret| ((&secret.variable).into(), (&secret.placeholder).into())));
+        let network = self.operator.bounds(policy_with_secrets(&self.network, &secrets)?);
         let has_rules = !network.ceiling.deny.is_empty()
             || (!network.private.is_empty() && self.resources.with.is_empty());
         if network.ceiling.is_none() && has_rules {
@@ -227,7 +233,7 @@ impl Options {
             sandbox: SandboxSpec {
                 image,
                 user: self.user.clone(),
-                env: self.environment()?,
+                env,
                 network: network.ceiling,
                 needs_network: !self.ports.is_empty(),
                 resources,
@@ -238,6 +244,7 @@ impl Options {
             is_from_snapshot: false,
             project,
             private: network.private,
+            secrets: secrets.into_iter().map(|it| (it.name, it.placeholder)).collect(),
             lists_changes: self.json || self.batch.is_some() || self.out.is_some() || self.diff.is_some(),
             files: Vec::new(),
             diff: self.diff.clone().map(DiffTarget::File),

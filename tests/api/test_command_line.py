@@ -168,6 +168,7 @@ def test_every_command_that_needs_a_server_uses_only_its_own_api(owner):
         volume ls
         cp {folder}/root.tar volume:walked:
         volume rm walked
+        secret ls
         token ls
         workspace ls
         df

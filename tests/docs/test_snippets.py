@@ -71,6 +71,7 @@ PRINTS = {
     "python.md#images-groups-and-ports": "welcome\n\nwelcome\n",
     "python.md#volumes-secrets-and-events": "completed\nFalse\n",
     "python.md#asyncio": r"['0\n', '1\n', '4\n']",
+    "secrets.md#secrets": "arenite-secret-",
     "server.md#the-server": "hello\nhello\n",
     "ssh.md#ssh": "Linux\nhello\n",
     "teams.md#teams": "research",

@@ -151,6 +151,7 @@ class Internet:
         for name, text in ETC_FILES.items():
             self.write_etc(name, text)
         self.dns.zone = {name: [(Type.A, address)] for name, address in ADDRESSES.items()}
+        self.site.login = None
         self.forget()
 
     def forget(self) -> None:

@@ -40,10 +40,16 @@ class Agent:
 
 
 @contextlib.contextmanager
-def on_stdio(host: Host, *options: str, mode: str = "auto", wrapper: Sequence[str] = ()) -> Iterator[Agent]:
+def on_stdio(
+    host: Host, *options: str, mode: str = "auto", wrapper: Sequence[str] = (), env: dict | None = None
+) -> Iterator[Agent]:
     """The client starts the program itself, so as whoever runs the tests."""
-    command, *args = [*wrapper, str(binary()), "mcp", *options]
-    program = StdioServerParameters(command=command, args=args, env=host.environment())
+    argv = [*wrapper, str(binary()), "mcp", *options]
+    if host.network:
+        # So that it asks that network's name server.
+        script = "\n".join([*host.network.mounts, 'exec "$@"'])
+        argv = ["unshare", "--mount", "--propagation=private", "sh", "-ec", script, "sh", *argv]
+    program = StdioServerParameters(command=argv[0], args=argv[1:], env=host.environment(env))
     with (
         host.in_network(),
         start_blocking_portal() as portal,

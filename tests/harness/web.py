@@ -55,14 +55,16 @@ class Site:
 
     def __init__(self, folder: Path, names: list[str], downloads: str):
         self.folder, self.authority = folder, folder / "authority.pem"
+        # While this is set, a request without that Authorization header is asked for a Basic login.
+        self.login: str | None = None
         self.files = {
             "/": ("text/plain", PAGE.encode()),
             "/simple/pebble/": ("text/html", f'<a href="https://{downloads}/{WHEEL}">{WHEEL}</a>'.encode()),
             f"/{WHEEL}": ("application/octet-stream", _wheel()),
             **_npm_package(f"https://{downloads}"),
         }
-        self._make_certificate("authority", "-addext", "keyUsage=keyCertSign")
-        self._make_certificate(
+        self.make_certificate("authority", "-addext", "keyUsage=keyCertSign")
+        self.make_certificate(
             *("site", "-CA", "authority.pem", "-CAkey", "authority.key"),
             *("-addext", "basicConstraints=CA:FALSE"),
             *("-addext", "subjectAltName=" + ",".join(f"DNS:{name}" for name in names)),
@@ -74,7 +76,7 @@ class Site:
         author = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
         self.git("-C", "pebble", *author, "commit", "-q", "--allow-empty", "-m", "pebble")
 
-    def _make_certificate(self, name: str, *more: str) -> None:
+    def make_certificate(self, name: str, *more: str) -> None:
         words = f"req -x509 -days 2 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
         argv = [need("openssl"), *words.split(), *key, *more]
@@ -99,6 +101,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_: object) -> None:
         pass
+
+    def parse_request(self) -> bool:
+        if not super().parse_request():
+            return False
+        if self.server.login in (None, self.headers["Authorization"]):
+            return True
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", 'Basic realm="site"')
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+        return False
 
     def _send(self, kind: str, body: bytes) -> None:
         self.send_response(200)

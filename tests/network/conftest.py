@@ -1,3 +1,4 @@
+import contextlib
 from collections.abc import Iterator
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from harness import VARIANTS, Host, Variant
 from harness.host import usual_variants
 from harness.internet import Internet
+from harness.secrets import ApiHost
 from harness.server import Server
 
 
@@ -57,3 +59,16 @@ def process_machine(internet: Internet) -> Iterator[Host]:
 def server(request: pytest.FixtureRequest, lasting_internet: Internet) -> Iterator[Server]:
     with Host(request.param, lasting_internet.machine) as host, Server(host) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def lasting_api(lasting_internet: Internet) -> Iterator[ApiHost]:
+    with contextlib.closing(ApiHost(lasting_internet)) as made:
+        yield made
+
+
+@pytest.fixture
+def api(lasting_api: ApiHost) -> ApiHost:
+    """With no memory of earlier requests."""
+    lasting_api.take_requests()
+    return lasting_api

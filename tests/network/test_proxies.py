@@ -11,6 +11,7 @@ from harness import proxies as at
 from harness.e2b_sdk import E2b
 from harness.internet import GREETING, OTHER, PRIVATE, UNROUTED, WEB, Port, bulk
 from harness.proxies import ADDRESS, NAME, PASSWORD, TWO_FACED, UNKNOWN_TO_THE_MACHINE, USER, Proxies
+from harness.secrets import BOTH, HOST, PLAIN, PLAIN_VALUE, curl, set_secret
 from harness.server import Server
 from harness.teams import Member
 from harness.visitor import REFUSED, UNKNOWN_NAME, in_run, report
@@ -77,6 +78,14 @@ def test_when_the_proxy_fails_nothing_goes_around_it(machine, internet, url, rea
     made = report(machine, ["--net", "public"], ("echo", WEB), env={"ALL_PROXY": url})
     assert made["results"] == [REFUSED] and reason in made["refused"][0]["reason"]
     assert "wrong-word" not in json.dumps(made) and internet.visited() == set()
+
+
+def test_a_secret_reaches_its_host_through_the_proxy(fresh_machine, proxies, api):
+    set_secret(fresh_machine, "KEY", PLAIN_VALUE, HOST, f"http://{HOST}:{PLAIN}")
+    script = f"{curl()}; {curl(port=PLAIN, scheme='http')}"
+    fresh_machine.output("--secret", "KEY", "--", "sh", "-ec", script, env={**HTTP, **api.env})
+    assert api.take_logins() == [f"Bearer {PLAIN_VALUE}"] * 2
+    assert proxies.asked_by_http() == [f"CONNECT {HOST}:{BOTH}", f"CONNECT {HOST}:{PLAIN}"]
 
 
 def test_no_proxy_and_the_proxy_itself_are_reached_directly(machine, proxies):

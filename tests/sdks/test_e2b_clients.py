@@ -94,7 +94,7 @@ def test_the_javascript_sdks_pass_their_suite():
     command = [npm, "ci", "--silent", "--ignore-scripts", "--no-audit", "--no-fund"]
     install(folder / "package-lock.json", folder / "node_modules", command)
     report = report_of(node, "--test-reporter=tap", folder / "checks.mjs")
-    assert "\n# pass 21\n" in report, report
+    assert "\n# pass 22\n" in report, report
 
 
 @pytest.mark.only_with_all

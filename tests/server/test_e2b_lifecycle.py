@@ -79,7 +79,13 @@ def test_creates_with_one_idempotency_key_make_one_sandbox(e2b):
         ({"volume_mounts": {"/data": "data"}}, 404, "volume"),
         ({"template": "base", "mcp": {"time": {}}}, 400, "mcp"),
         ({"iam": {"tokens": {"a": {"audience": "b", "token_type": "JWT-SVID"}}}}, 400, "iam"),
-        ({"network": {"rules": {"example.com": [{"transform": {"headers": {"A": "b"}}}]}}}, 400, "rules"),
+        ({"network": {"rules": {"example.com": [{"transform": {"headers": {"Host": "b"}}}]}}}, 400, "Host"),
+        (
+            {"network": {"rules": {"example.com": [{"transform": {"headers": {"A": "b\nc"}}}]}}},
+            400,
+            "line break",
+        ),
+        ({"network": {"rules": {"*": [{"transform": {"headers": {"A": "b"}}}]}}}, 400, "write a name"),
         ({"network": {"egress_proxy": {"address": "127.0.0.1:1080"}}}, 400, "proxy"),
         ({"network": {"dns_servers": ["192.0.2.53"]}}, 400, "dns"),
         ({"network": {"expose_localhost_ports": False}}, 400, "localhost"),
@@ -98,7 +104,7 @@ def test_a_refused_create_names_the_cause_and_makes_nothing(e2b, options, status
 def test_errors_are_json_with_a_numeric_code(e2b):
     for route, body, word in [
         ("/volumes", {"name": "a/b"}, "volume"),
-        ("/secrets", {"name": "a", "value": "b"}, "secret"),
+        ("/secrets", {"name": "a", "value": ""}, "secret"),
         ("/v2/sandboxes", b"{", ""),
         ("/v2/sandboxes", {"templateID": 7}, ""),
     ]:

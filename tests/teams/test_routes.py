@@ -52,6 +52,8 @@ OWNERS = {
 }
 # These name nothing that exists yet.
 FREE_NAMES = {"/templates/{id}/files/{hash}"}
+# This makes what it names, so a stranger gets a secret of their own.
+SET_SECRET = ("PUT", "/arenite/v1/secrets/{name}")
 
 ARCHIVE = tar(file("Dockerfile", "FROM host\n"))
 FORM = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\na\r\n--b--\r\n'
@@ -90,6 +92,9 @@ BODIES = {
     "/volumes": {"name": "another", "size_bytes": 8 << 20},
     "/tokens": {"workspace": "walked"},
     "/prune": {"dry_run": True},
+    "/v1/secrets/{name}": {"value": "a value", "hosts": ["example.com"]},
+    "/secrets/{id}": {"value": "a value"},
+    "/secrets": {"name": "another", "value": "a value"},
     "/exec": {"command": "true"},
     "/execute_stream": {"command": "true"},
     "/run": {"code": "1", "language": "python"},
@@ -226,6 +231,9 @@ class Target:
                 if not path.endswith("}"):
                     put(self.who, volume["name"], "/tmp/file", b"text")
                 return volume["id"]
+            case "secrets":
+                self.who.json("PUT", f"/arenite/v1/secrets/{self.sandbox}", BODIES["/v1/secrets/{name}"])
+                return self.sandbox
             case "contexts":
                 return self.who.json("POST", f"{self.own}/contexts", {"language": "bash"})["id"]
             case "snapshots":
@@ -259,6 +267,7 @@ def test_each_route_refuses_all_but_its_workspaces_token(owner, red, blue, join,
     kept = Target(red)
     kept.make("snapshots", "")
     kept.make("volumes", "}")
+    kept.make("secrets", "")
     red.request("POST", "/arenite/v1/images:import", ARCHIVE, name="hidden-image")
 
     def is_walked(method: str, path: str) -> bool:
@@ -285,7 +294,12 @@ def test_each_route_refuses_all_but_its_workspaces_token(owner, red, blue, join,
             assert [send(bearing(who.token))[0] for who in (blue, red, owner)] == [403, 403, 200], path
             owner.request("DELETE", "/arenite/v1/images/of-the-owner")
             continue
-        if ("{" in path and path not in FREE_NAMES) or path == "/templates/tags":
+        if (method, path) == SET_SECRET:
+            assert (
+                json.loads(send(bearing(blue.token))[1])["version"] == red.json("GET", route)["version"] == 1
+            )
+            blue.json("DELETE", route)
+        elif ("{" in path and path not in FREE_NAMES) or path == "/templates/tags":
             for stranger in (blue, owner):
                 status, answer = send(bearing(stranger.token))
                 assert status == 404 and b"no route" not in answer, (method, path, answer)

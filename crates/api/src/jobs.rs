@@ -13,7 +13,7 @@ use crate::sandboxes::NewSandbox;
 pub struct NewJob {
     /// Its `timeout` is 15 seconds by default, and `0s` is none. It cannot have `stdin` or `pty`.
     pub command: NewCommand,
-    /// Unlike other sandboxes, it has no network by default.
+    /// Unlike other sandboxes, by default it can reach only the hosts of its secrets.
     #[serde(default)]
     pub sandbox: NewSandbox,
     /// The contents of files, by path. A relative path starts at the sandbox's working folder. A file that

@@ -58,6 +58,9 @@ pub struct NewSandbox {
     pub paused_retention: Option<String>,
     /// Public by default.
     pub network: Option<NetworkPolicy>,
+    /// The names of the secrets that its requests may use. Each one's variable has a placeholder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     /// The sandboxes of one group reach each other by name, whatever their `network` says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
@@ -210,6 +213,9 @@ pub struct SandboxDetails {
     /// When it is deleted, by whichever lifetime or timeout ends first.
     pub expire_time: Option<String>,
     pub network: NetworkPolicy,
+    /// The names of those that it may use.
+    #[serde(default)]
+    pub secrets: Vec<String>,
     pub group: Option<String>,
     /// Its name in the compose file that it was made from.
     pub service: Option<String>,

@@ -157,6 +157,19 @@ impl Catalog {
         off_runtime(move || Ok(catalog.with_connection(|db| work(&catalog, &*db.transaction()?))?)).await
     }
 
+    /// As [`Self::read`], for a few rows that a request waits for.
+    pub(crate) async fn read_briefly<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.is_free_for_a_brief_write()
+            && let Some(_block) = BriefBlock::begin()
+        {
+            return Ok(self.with_connection(|db| work(self, &*db.transaction()?))?);
+        }
+        self.read(work).await
+    }
+
     /// Runs `work` in a transaction, which is committed even if the caller stops waiting. On a full disk it is
     /// tried once more, with the emergency space released.
     pub(crate) async fn write<T: Send + 'static>(

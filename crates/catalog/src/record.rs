@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::life::{Keep, Life, State};
 use crate::membership::{Membership, Service};
 use crate::resources::OwnResources;
+use crate::secrets::{HeaderRule, SecretGrant};
 
 /// The owner's workspace. `run` and the `image` commands use its images too.
 pub const DEFAULT_WORKSPACE: &str = "default";
@@ -29,6 +30,10 @@ pub struct Settings {
     /// What `network` permits goes through this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Proxy>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<SecretGrant>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub header_rules: Vec<HeaderRule>,
     pub env: BTreeMap<String, String>,
     /// The variables of `env` that hold the sandbox's id. A fork gets its own id in them.
     pub id_variables: Vec<String>,

@@ -36,6 +36,8 @@ fn record(name: &str) -> Record {
         limits: Limits::by_default(64 * MIB, None, 16),
         network: Policy::default(),
         proxy: None,
+        secrets: Vec::new(),
+        header_rules: Vec::new(),
         env: Default::default(),
         id_variables: Vec::new(),
         resources: Default::default(),

@@ -8,6 +8,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::address::{self, RESOLVER};
+use crate::intercept::{Greeting, Intercepted, Interceptor, peek_at_greeting};
 use crate::peers::{PeerConnection, PeerFailure, is_member_address};
 use crate::policy::Port;
 use crate::route::{DialError, Route};
@@ -68,13 +69,50 @@ impl Target {
         Ok(())
     }
 
-    async fn connect(&self) -> Result<TcpStream, Failure> {
-        let route =
-            Route { egress: &self.egress, address: self.address, names: &self.names, in_use: &self.in_use };
+    async fn connect(&self, names: &[String]) -> Result<TcpStream, Failure> {
+        let route = Route { egress: &self.egress, address: self.address, names, in_use: &self.in_use };
         route.connect().await.map_err(|error| match error {
             DialError::Direct(cause) => failure_of(&cause),
             DialError::Proxy(reason) => self.refuse(self.names.first(), reason),
         })
+    }
+
+    /// Hands a connection to a secret's host over, if the address that was dialled is that host's.
+    async fn intercept(
+        &self,
+        interceptor: &dyn Interceptor,
+        greeting: Greeting,
+        inside: TcpStream,
+        mut outside: TcpStream,
+    ) -> Result<(), Failure> {
+        let host = &greeting.site.host;
+        self.requested_hosts.get_or_init(|| vec![host.clone()]);
+        self.judge()?;
+        if !self.names.contains(host) {
+            // A program may have kept the address from before a fork, or from an earlier server.
+            dns::learn(&self.egress, host).await;
+            if !self.egress.resolved().names_of(*self.address.ip()).contains(host) {
+                let reason = format!("it is a secret's host, and {} is not its address", self.address.ip());
+                return Err(self.refuse(Some(host), reason));
+            }
+        }
+        // Without a certificate, only the route says who answers.
+        if !greeting.site.is_tls {
+            if self.egress.proxy().is_some() {
+                let reason = "it is a secret's host for plain HTTP, which the sandbox's own proxy could read";
+                return Err(self.refuse(Some(host), reason.into()));
+            }
+            // The machine's proxy may have been given another of the address's names.
+            if self.names.iter().any(|name| name != host) {
+                drop(outside);
+                outside = self.connect(std::slice::from_ref(host)).await?;
+            }
+        }
+        relay::set_options(&inside, &outside).map_err(|cause| failure_of(&cause))?;
+        let (egress, destination) = (self.egress.clone(), greeting.site.to_string());
+        let refuse = Box::new(move |reason| egress.refuse(Protocol::Tcp, &destination, reason));
+        interceptor.carry(Intercepted { greeting, inside, outside, refuse }).await;
+        Ok(())
     }
 
     /// Whether the bytes that came next from the sandbox may leave, and whether to look at any more.
@@ -134,7 +172,7 @@ impl Egress {
                 Err(PeerFailure::Connect(cause)) => return Err(failure_of(&cause)),
             },
             None if to_resolver => Destination::Resolver,
-            None => Destination::Outside(target.connect().await?),
+            None => Destination::Outside(target.connect(&target.names).await?),
         };
         Ok(Connection { target, destination, changes, _slots: slots })
     }
@@ -177,10 +215,22 @@ impl Connection {
         let mut sniffer = HostSniffer::default();
         let inspect = |bytes: &[u8]| if has_names { target.inspect(&mut sniffer, bytes) } else { Ok(false) };
         let revoked = async { while changes.changed().await.is_ok() && target.judge().is_ok() {} };
+        let carried = async {
+            let sending = egress.sending.subscribe();
+            if let Some(interceptor) = egress.interceptor() {
+                let sites = interceptor.sites().await;
+                let greeting = peek_at_greeting(&sites, target.address.port(), &inside, &outside).await;
+                if let Some(greeting) = greeting {
+                    let _ = Box::pin(target.intercept(interceptor, greeting, inside, outside)).await;
+                    return;
+                }
+            }
+            let _ = relay::join(inside, outside, inspect, sending).await;
+        };
         tokio::select! {
             biased;
             () = revoked => {}
-            _ = relay::join(inside, outside, inspect, egress.sending.subscribe()) => {}
+            () = carried => {}
         }
     }
 }

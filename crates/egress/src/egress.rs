@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::{Semaphore, watch};
 
+use crate::intercept::Interceptor;
 use crate::peers::Peers;
 use crate::policy::Verdict;
 use crate::refusals::Refusals;
@@ -24,6 +25,8 @@ pub struct Egress {
     pub(crate) sending: watch::Sender<()>,
     pub(crate) is_operators: AtomicBool,
     proxy: Mutex<Option<Arc<Proxy>>>,
+    /// Set for a sandbox that has secrets or header rules.
+    interceptor: OnceLock<Arc<dyn Interceptor>>,
     resolved: Mutex<Resolved>,
     refusals: Mutex<Refusals>,
 }
@@ -40,6 +43,7 @@ impl Egress {
             sending: watch::Sender::default(),
             is_operators: false.into(),
             proxy: Mutex::default(),
+            interceptor: OnceLock::new(),
             resolved: Mutex::default(),
             refusals: Mutex::default(),
         })
@@ -67,6 +71,15 @@ impl Egress {
     /// A sandbox never changes its group, so only the first call counts. Set the policy after this.
     pub fn set_peers(&self, peers: Box<dyn Peers>) {
         self.peers.get_or_init(|| peers);
+    }
+
+    /// Only the first call counts.
+    pub fn set_interceptor(&self, interceptor: Arc<dyn Interceptor>) {
+        self.interceptor.get_or_init(|| interceptor);
+    }
+
+    pub fn interceptor(&self) -> Option<&dyn Interceptor> {
+        self.interceptor.get().map(Arc::as_ref)
     }
 
     /// Whether nothing at all is permitted.

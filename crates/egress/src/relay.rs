@@ -30,14 +30,22 @@ struct End {
     was_reset: AtomicBool,
 }
 
-impl End {
-    fn new(stream: TcpStream) -> io::Result<Self> {
-        let socket = SockRef::from(&stream);
+/// For both halves of any connection, whoever carries it.
+pub fn set_options(inside: &TcpStream, outside: &TcpStream) -> io::Result<()> {
+    // The kernel would let this grow to megabytes, which no limit of the sandbox counts.
+    SockRef::from(inside).set_recv_buffer_size(ROUND)?;
+    for socket in [SockRef::from(inside), SockRef::from(outside)] {
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&KEEPALIVE)?;
         socket.set_tcp_notsent_lowat(ROUND as u32)?;
+    }
+    Ok(())
+}
+
+impl End {
+    fn new(stream: TcpStream) -> io::Result<Self> {
         // Were this process to die, a cut-off stream must not look whole.
-        socket.set_linger(Some(Duration::ZERO))?;
+        SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         Ok(Self { stream, was_reset: false.into() })
     }
 }
@@ -51,8 +59,7 @@ pub async fn join(
     inspect: impl FnMut(&[u8]) -> io::Result<bool>,
     sending: impl Sized,
 ) -> io::Result<()> {
-    // The kernel would let this grow to megabytes, which no limit of the sandbox counts.
-    SockRef::from(&inside).set_recv_buffer_size(ROUND)?;
+    set_options(&inside, &outside)?;
     let inside = End::new(inside)?;
     let outside = End::new(outside)?;
     let up = async {

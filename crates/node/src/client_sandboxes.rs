@@ -24,6 +24,8 @@ pub struct ClientSandboxes {
     kind: &'static str,
     prefix: String,
     network: Policy,
+    /// The names of those that each sandbox may use.
+    pub secrets: Vec<String>,
     /// A sandbox is deleted when it has not been used for this long.
     timeout: Option<Duration>,
 }
@@ -31,7 +33,7 @@ pub struct ClientSandboxes {
 impl ClientSandboxes {
     /// For the requests that belong to no client's session.
     pub fn shared(node: Node, kind: &'static str, network: Policy, timeout: Option<Duration>) -> Self {
-        Self { node, kind, prefix: format!("{kind}-shared-"), network, timeout }
+        Self { node, kind, prefix: format!("{kind}-shared-"), network, secrets: Vec::new(), timeout }
     }
 
     /// An empty set with the same settings, for a new session.
@@ -74,6 +76,7 @@ impl ClientSandboxes {
             image,
             user: UserChoice::ImagesOr(user),
             network: Some(self.network.clone()),
+            secrets: self.secrets.clone(),
             notes: [(self.kind.into(), true.into())].into(),
             ..CreateRequest::default()
         };

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use arenite_builder::images::parse_name;
 use arenite_catalog::{
-    DEFAULT_WORKSPACE, Deadline, Keep, Life, OnExpiry, OwnProject, OwnResources, Record, Settings, Snapshot,
-    State,
+    DEFAULT_WORKSPACE, Deadline, HeaderRule, Keep, Life, OnExpiry, OwnProject, OwnResources, Record,
+    Settings, Snapshot, State,
 };
 use arenite_common::{Context, Error, ErrorKind, Result, sandbox_id};
 use arenite_egress::{Policy, Proxy};
@@ -57,6 +57,9 @@ pub struct CreateRequest {
     pub network: Option<Policy>,
     /// Check it with [`Node::check_proxy`] first.
     pub proxy: Option<Proxy>,
+    /// The names of those that it may use.
+    pub secrets: Vec<String>,
+    pub header_rules: Vec<HeaderRule>,
     /// The name of the group that it joins, or begins.
     pub group: Option<String>,
     /// In place of the image's.
@@ -162,6 +165,12 @@ impl Node {
             check_variable(name.as_ref(), value.as_ref())?;
         }
         let volumes = self.volumes().resolve(&request.volumes).await?;
+        if !request.secrets.is_empty() || !request.header_rules.is_empty() {
+            self.check_network(Some(backend))?;
+        }
+        let is_set = |variable: &str| request.env.contains_key(variable);
+        let secrets =
+            self.services.secrets.for_sandbox(self.workspace_name(), &request.secrets, is_set).await?;
         let Snapshot { mut image, settings: source, mut memory } = match request.image {
             Some(image) => self.whole_snapshot(image).await?,
             None => Snapshot::of_image(self.default_image(Some(backend)).await?),
@@ -227,6 +236,8 @@ impl Node {
                 .over(source.as_ref().map_or(self.default_limits(), |source| source.limits)),
             network: request.network.unwrap_or(Policy::PUBLIC),
             proxy: request.proxy,
+            secrets: arenite_secrets::grants_for(&secrets),
+            header_rules: request.header_rules,
             env: request.env,
             id_variables: request.id_variables,
             resources,

@@ -24,6 +24,7 @@ mod registry;
 mod resources;
 mod samples;
 mod sandbox;
+mod secrets;
 mod server_lock;
 mod service_runs;
 mod services;
@@ -43,6 +44,7 @@ mod workspaces;
 
 pub use arenite_image::HealthCheck;
 pub use arenite_project::GitSettings;
+pub use arenite_secrets::{SecretChange, Write, check_header};
 pub use client_sandboxes::{ABANDONED_AFTER, ClientSandboxes};
 pub use copy::KeepMemory;
 pub use create::{CreateRequest, UserChoice};

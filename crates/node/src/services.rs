@@ -9,6 +9,7 @@ use arenite_common::{ErrorKind, Result};
 use arenite_image::Image;
 use arenite_sandbox::warm::cache::Owner;
 use arenite_sandbox::{Environment, Machine, Mode, PythonOptions, SandboxSpec, WarmStarts};
+use arenite_secrets::Secrets;
 use tokio::sync::Semaphore;
 
 use crate::defaults::ServerDefaults;
@@ -22,6 +23,7 @@ pub struct Services {
     pub catalog: Catalog,
     /// The owner's.
     pub images: Images,
+    pub secrets: Secrets,
     pub defaults: ServerDefaults,
     pub provisioner: Provisioner,
     pub registry: Registry,
@@ -89,5 +91,6 @@ impl Services {
 }
 
 pub fn environment(settings: &Settings) -> Environment {
-    settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect()
+    let placeholders = settings.secrets.iter().map(|grant| (&grant.variable, &grant.placeholder));
+    settings.env.iter().chain(placeholders).map(|(name, value)| (name.into(), value.into())).collect()
 }

@@ -123,6 +123,7 @@ impl Node {
         let journal = Journal::start(catalog.clone(), config.events, meters);
         let services = Arc::new(Services {
             machine,
+            secrets: arenite_secrets::Secrets::new(catalog.clone(), &lasting_data),
             catalog,
             images,
             defaults: config.defaults,

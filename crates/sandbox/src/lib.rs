@@ -33,7 +33,7 @@ pub mod worker;
 pub mod network {
     pub use arenite_egress::{
         Bounds, HOST_LOOPBACK, IpNet, Login, Policy, Proxy, ProxyProtocol, ProxyTls, RESOLVER, Refusal, Rule,
-        member_address, parse_range,
+        SitePattern, member_address, parse_range,
     };
     pub use arenite_isolation::ADDRESS;
 

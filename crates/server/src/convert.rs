@@ -7,7 +7,7 @@ use arenite_api::{
 use arenite_builder::images::{Image, Progress, Stage};
 use arenite_catalog::VolumeUse;
 use arenite_common::Result;
-use arenite_node::{VolumeDetails, VolumeRequest};
+use arenite_node::{SecretChange, VolumeDetails, VolumeRequest};
 use arenite_sandbox::network::{Policy, Refusal, Rule};
 use arenite_sandbox::{Enforcement, FileTime, Status, Stream, Verdict};
 
@@ -51,6 +51,28 @@ pub fn volume_request_from_api(mount: &api::VolumeMount) -> VolumeRequest {
         is_read_only: mount.read_only,
         is_filled_from_image: mount.fill_from_image,
     }
+}
+
+pub fn secret_to_api(secret: arenite_catalog::Secret) -> api::Secret {
+    api::Secret {
+        name: secret.name,
+        hosts: secret.hosts.into_iter().map(String::from).collect(),
+        variable: secret.variable,
+        placeholder: secret.placeholder,
+        version: secret.version,
+        create_time: write_time(secret.created),
+        update_time: write_time(secret.updated),
+    }
+}
+
+pub fn secret_change_from_api(name: String, set: api::SetSecret) -> Result<SecretChange> {
+    let mut change =
+        SecretChange { name, value: set.value, variable: set.variable, ..SecretChange::default() };
+    if let Some(hosts) = set.hosts {
+        let parsed = hosts.iter().map(|host| host.parse().map_err(|fix| invalid("hosts", fix)));
+        change.hosts = Some(parsed.collect::<Result<_>>()?);
+    }
+    Ok(change)
 }
 
 pub fn image_to_api(image: Image) -> ImageDetails {

@@ -110,6 +110,7 @@ impl Routing {
         let provider = mcp::Provider {
             node: node.clone(),
             network: self.mcp_network.clone(),
+            secrets: Vec::new(),
             project: None,
             project_files: None,
         };

@@ -313,3 +313,19 @@ test("a volume is made, filled, mounted and destroyed", async () => {
   await assert.rejects(volume.readFile("/a/text"), e2b.VolumePathNotFoundError);
   assert.deepEqual([await Volume.destroy(volumeId), await Volume.destroy(volumeId)], [true, false]);
 });
+
+test("secrets are made, changed, listed and destroyed, and header rules refer to them", async () => {
+  const { Secret } = e2b;
+  const made = await Secret.create("API-Key", "a-first-value", { metadata: { team: "a" } });
+  assert.deepEqual([made.name, made.version, made.metadata], ["api-key", 1, { team: "a" }]);
+  assert.equal((await Secret.update(made.secretId, "a-second-value")).version, 2);
+  assert.equal((await Secret.getInfo("api-key")).secretId, made.secretId);
+  assert.deepEqual((await Secret.list().nextItems()).map((secret) => secret.name), ["api-key"]);
+
+  const headers = { Authorization: `Bearer ${Secret.fill("api-key")}` };
+  const rules = { "api.example.com": [{ transform: { headers } }] };
+  const sbx = await Sandbox.create({ network: { rules } });
+  assert.deepEqual((await sbx.getInfo()).network.rules, rules);
+  assert.match(await output(sbx, "openssl x509 -in $NODE_EXTRA_CA_CERTS -noout -text"), /DNS:api.example.com/);
+  assert.deepEqual([await Secret.destroy("api-key"), await Secret.exists("api-key")], [true, false]);
+});

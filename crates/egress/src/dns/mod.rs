@@ -74,6 +74,13 @@ fn text(name: &Name) -> String {
     text.strip_suffix('.').unwrap_or(&text).into()
 }
 
+/// Looks `name` up as the sandbox would, so that its addresses become known.
+pub async fn learn(egress: &Egress, name: &str) {
+    if let Ok(name) = Name::from_ascii(format!("{name}.")) {
+        let _ = resolve(egress, &Query::query(name, RecordType::A)).await;
+    }
+}
+
 async fn resolve(egress: &Egress, question: &Query) -> Result<Vec<Record>, ResponseCode> {
     let name = text(&question.name);
     let refuse = |reason: String| {

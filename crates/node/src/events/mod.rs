@@ -15,6 +15,7 @@ mod journal;
 mod origin;
 mod outputs;
 mod recorder;
+mod secrets;
 
 pub(crate) use self::cells::RecordedCell;
 pub(crate) use self::commands::StartingCommand;
@@ -22,3 +23,4 @@ pub(crate) use self::journal::Journal;
 pub use self::journal::Meters;
 pub use self::origin::Origin;
 pub(crate) use self::recorder::{Recorder, Run};
+pub(crate) use self::secrets::observe_secrets;

@@ -121,6 +121,7 @@ impl Owner {
         let instance = instance.hand_over(&self.folders.live(), environment(&settings));
         if machine.check_network(settings.backend).is_ok() {
             self.choose_proxy(&instance);
+            self.connect_secrets(&instance, &settings);
             self.connect_group(&instance);
             // This does not block, since the spare has a network exactly if the policy or the group needs one.
             instance.set_network(settings.network).ok()?;

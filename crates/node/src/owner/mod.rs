@@ -11,6 +11,7 @@ mod holding;
 mod recording;
 mod requests;
 mod saving;
+mod secrets;
 mod service;
 mod start_command;
 mod starting;
@@ -47,6 +48,8 @@ pub struct Owner {
     origin: Origin,
     /// Those that watch the running sandbox. They end with its processes.
     tasks: JoinSet<()>,
+    /// Made once the sandbox has any secret or header rule.
+    secrets: std::sync::OnceLock<Arc<arenite_secrets::SandboxSecrets>>,
     destroyed: bool,
 }
 
@@ -79,6 +82,7 @@ impl Owner {
             restart_check: None,
             origin: Origin::current(),
             tasks: JoinSet::new(),
+            secrets: Default::default(),
             destroyed: false,
         };
         (owner, inbox)

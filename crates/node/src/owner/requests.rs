@@ -71,7 +71,11 @@ impl Owner {
             self.record_new_settings(&before.settings, &record.settings);
         }
         self.announce();
-        self.connect_network()
+        self.connect_network()?;
+        if record.settings.header_rules != before.settings.header_rules {
+            self.renew_trust().await;
+        }
+        Ok(())
     }
 
     /// Stores `after` and makes its limits hold, or does neither.

@@ -223,6 +223,7 @@ impl Owner {
         match self.sandbox.instance() {
             Some(instance) if self.services.machine.check_network(settings.backend).is_ok() => {
                 self.choose_proxy(&instance);
+                self.connect_secrets(&instance, &settings);
                 self.connect_group(&instance);
                 block_in_place(|| instance.set_network(settings.network))
             }

@@ -29,6 +29,8 @@ pub struct Job {
     pub diff: Option<DiffTarget>,
     /// The private addresses that the sandbox's policy may permit.
     pub private: Vec<IpNet>,
+    /// The name and the placeholder of each that it may use. Whoever runs the job connects them.
+    pub secrets: Vec<(String, String)>,
     /// Whether it will ask what changed in the working folder.
     pub lists_changes: bool,
     /// Whether it goes on from a snapshot, and so works where that one's sandbox did.
@@ -57,6 +59,7 @@ impl Job {
             out: None,
             diff: None,
             private: Vec::new(),
+            secrets: Vec::new(),
             lists_changes: false,
             is_from_snapshot: false,
         }

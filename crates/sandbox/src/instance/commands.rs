@@ -13,6 +13,7 @@ use super::handle::Instance;
 impl Instance {
     /// Returns once the agent knows the command, so that input and signals for it cannot overtake it.
     pub async fn start(&self, mut command: Command) -> Result<Execution> {
+        self.add_trust(&mut command).await;
         let first_imports = std::mem::take(&mut command.first_imports);
         let spec = command.into_spec(self.environment(), self.workdir(), self.facts().layout.user)?;
         let Some(mut choice) = self.warm_starts().choose(&spec, first_imports, self.facts())? else {

@@ -12,6 +12,7 @@ use arenite_protocol::{Account, Ids, Reply, Request, Usage};
 use tokio::task::block_in_place;
 
 use super::agent::{Agent, PauseCount};
+use super::bundles::Bundles;
 use super::files::Files;
 use super::network::Network;
 use super::uploads::UploadsInFlight;
@@ -24,6 +25,7 @@ pub(super) struct Inner {
     pub network: Arc<Network>,
     pub disk_is_full: Arc<AtomicBool>,
     pub uploads: Arc<UploadsInFlight>,
+    pub bundles: tokio::sync::Mutex<Bundles>,
     agent: Arc<Agent>,
     facts: Facts,
     environment: Environment,
@@ -55,6 +57,7 @@ impl Instance {
             network,
             disk_is_full: Arc::default(),
             uploads: UploadsInFlight::new(&facts.layout.home),
+            bundles: Default::default(),
             agent,
             environment,
             workdir: facts.layout.workdir.as_ref().unwrap_or(&facts.layout.home).clone(),

@@ -3,6 +3,7 @@
 //! `handle` defines [`Instance`]. `commands`, `code`, `users`, `ports`, `streams`, `disk` and `limits` each add some of its methods.
 
 mod agent;
+mod bundles;
 mod code;
 mod command;
 mod commands;
@@ -19,6 +20,7 @@ mod processes;
 mod saving;
 mod streams;
 mod trees;
+mod trust;
 mod uploads;
 mod users;
 

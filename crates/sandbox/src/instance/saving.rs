@@ -70,9 +70,10 @@ impl Instance {
     /// As [`Self::start`], for a driver that goes on from the sandbox's `memory_file`.
     pub(crate) async fn start_from_memory(
         &self,
-        command: Command,
+        mut command: Command,
         memory_file: PathBuf,
     ) -> Result<Execution> {
+        self.add_trust(&mut command).await;
         let spec = command.into_spec(self.environment(), self.workdir(), self.facts().layout.user)?;
         let id = spec.id.clone();
         let request = Request::RestoreContext(spec.into(), memory_file);

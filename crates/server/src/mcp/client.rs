@@ -22,6 +22,8 @@ pub const MOST: usize = 32;
 pub struct Provider {
     pub node: Node,
     pub network: Policy,
+    /// Each sandbox may use these.
+    pub secrets: Vec<arenite_catalog::Secret>,
     pub project_files: Option<ProjectFiles>,
     /// Where the sandboxes have a copy of one, to tell the model.
     pub project: Option<std::path::PathBuf>,
@@ -41,8 +43,9 @@ pub struct Client {
 
 impl Client {
     pub fn shared(provider: Provider, timeout: Option<Duration>) -> Self {
-        let sandboxes =
+        let mut sandboxes =
             ClientSandboxes::shared(provider.node.clone(), "mcp", provider.network.clone(), timeout);
+        sandboxes.secrets = provider.secrets.iter().map(|secret| secret.name.clone()).collect();
         Self { provider: provider.into(), sandboxes, create_lock: Arc::default() }
     }
 

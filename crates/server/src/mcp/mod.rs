@@ -139,6 +139,15 @@ impl ServerHandler for Handler {
             instructions +=
                 &format!(" All sandboxes share the volume at {}, whose files outlive them.", path.display());
         }
+
+        for secret in &self.shared.provider.secrets {
+            let hosts: Vec<_> = secret.hosts.iter().map(ToString::to_string).collect();
+            instructions += &format!(
+                " ${} stands for a secret: use it as the real one, in a header or a Basic login of requests to {}.",
+                secret.variable,
+                hosts.join(", ")
+            );
+        }
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("arenite", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions)

@@ -89,6 +89,7 @@ pub(super) async fn request_of(app: &App, new: NewSandbox) -> ApiResult<CreateRe
         (Some(snapshot), None) => Some(app.node.find_snapshot(snapshot).await?),
         (None, image) => app.image("image", image, request.backend).await?,
     };
+    request.secrets = new.secrets;
     request.group = new.group;
     request.volumes = new.volumes.iter().map(volume_request_from_api).collect();
     request.memory = new.keep_memory.into();

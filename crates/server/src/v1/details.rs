@@ -64,6 +64,7 @@ pub async fn details(app: &App, origin: &ClientOrigin, record: Record) -> Result
         start_time: started.map(write_time),
         expire_time: deleted_at.map(write_time),
         network: policy_to_api(&settings.network),
+        secrets: settings.secrets.into_iter().map(|grant| grant.name).collect(),
         group: settings.group.map(|group| group.name),
         service: settings.service.map(|service| service.name),
         volumes: settings.volumes.iter().map(volume_use_to_api).collect(),

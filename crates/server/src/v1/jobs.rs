@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::secrets::only_hosts_of;
 use super::{commands, create};
 use crate::app::App;
 use crate::convert::verdict_to_api;
@@ -60,7 +61,9 @@ async fn run_job(State(app): State<App>, JsonBody(job): JsonBody<NewJob>) -> Api
     if let Some(timeout) = read_timeout("command.timeout", Some(timeout.as_str()))? {
         sandbox.lifetime.get_or_insert_with(|| write_duration(timeout + LIFETIME_MARGIN));
     }
-    sandbox.network.get_or_insert_default();
+    if sandbox.network.is_none() {
+        sandbox.network = Some(only_hosts_of(&app.node, &sandbox.secrets).await?);
+    }
     let mut work = Work {
         command,
         files: Vec::new(),

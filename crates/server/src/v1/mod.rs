@@ -24,6 +24,7 @@ mod network;
 mod ports;
 mod sandboxes;
 mod screen;
+mod secrets;
 mod settings;
 mod snapshots;
 mod ssh;
@@ -57,6 +58,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(archive::routes())
         .merge(ssh::routes())
         .merge(snapshots::routes())
+        .merge(secrets::routes())
         .merge(images::routes())
         .merge(exports::routes())
         .merge(builds::routes())

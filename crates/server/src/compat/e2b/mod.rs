@@ -4,11 +4,13 @@
 mod data_plane;
 mod error;
 mod extract;
+mod header_rules;
 mod keys;
 mod listing;
 mod network;
 mod proxy;
 mod sandboxes;
+mod secrets;
 mod settings;
 mod size;
 mod snapshots;
@@ -26,7 +28,7 @@ use axum::response::Response;
 use axum::routing::{any, delete, get, post, put};
 
 pub(crate) use self::data_plane::intercept;
-use self::error::{ApiError, unsupported};
+use self::error::ApiError;
 pub(crate) use self::state::E2bState;
 pub use self::state::LOCAL_DOMAIN;
 pub use self::templates::uploads::uploaders_workspace;
@@ -52,6 +54,8 @@ pub(crate) fn routes(e2b: E2bState) -> Router {
         .route("/snapshots", get(snapshots::list))
         .route("/volumes", post(volumes::create).get(volumes::list))
         .route("/volumes/{id}", get(volumes::get).delete(volumes::destroy))
+        .route("/secrets", post(secrets::create).get(secrets::list))
+        .route("/secrets/{id}", get(secrets::get).post(secrets::update).delete(secrets::delete))
         .route("/v2/templates", get(versions::list))
         .route("/v2/templates/{id}", get(versions::get))
         .route("/templates/{id}", delete(versions::delete))
@@ -62,12 +66,10 @@ pub(crate) fn routes(e2b: E2bState) -> Router {
         .route("/templates/{id}/files/{hash}", get(uploads::upload_link))
         .route("/v2/templates/{id}/builds/{build}", post(builds::start))
         .route("/templates/{id}/builds/{build}/status", get(builds::status));
-    let secrets = any(async || unsupported("secrets", "pass what the sandbox needs in `envs`"));
     let missing = any(async |uri: Uri| ApiError::no_route(&uri));
     let rest = [
-        ("/secrets", secrets.clone()),
-        ("/secrets/{*rest}", secrets),
         ("/sandboxes/{id}/{*rest}", missing.clone()),
+        ("/secrets/{id}/{*rest}", missing.clone()),
         ("/templates", missing.clone()),
         ("/templates/{id}/{*rest}", missing.clone()),
         ("/v2/{*rest}", missing),

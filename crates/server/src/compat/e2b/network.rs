@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::error::{ApiResult, unsupported};
 use super::extract::Named;
+use super::header_rules::{self, Rules};
 use super::proxy::EgressProxy;
 use super::settings::E2bSettings;
 use super::state::E2bState;
@@ -25,7 +26,7 @@ pub struct Network {
     pub allow_public_traffic: Option<bool>,
     pub mask_request_host: Option<String>,
     expose_localhost_ports: Option<bool>,
-    rules: Value,
+    pub rules: Option<Rules>,
     egress_proxy: Option<EgressProxy>,
     dns_servers: Value,
 }
@@ -50,7 +51,6 @@ impl Network {
     /// Settings that have the outbound rules, and nothing else.
     pub fn outbound(&self) -> ApiResult<E2bSettings> {
         let refused = [
-            (is_asked(&self.rules), "header rules", "have the program send its own headers"),
             (is_asked(&self.dns_servers), "chosen DNS servers", "names are resolved by the host's"),
             (
                 self.expose_localhost_ports == Some(false),
@@ -109,6 +109,7 @@ pub async fn replace(
     let proxy = network.take_proxy(&e2b).await?;
     let new = network.outbound()?;
     let policy = new.policy()?;
+    let header_rules = header_rules::read(network.rules.as_ref())?;
     e2b.check_policy(&policy, Some(sandbox.record().settings.backend))?;
     sandbox
         .change(move |settings| {
@@ -121,6 +122,7 @@ pub async fn replace(
             .store_in(&mut settings.notes);
             settings.network = policy;
             settings.proxy = proxy;
+            settings.header_rules = header_rules;
         })
         .await?;
     Ok(StatusCode::NO_CONTENT)

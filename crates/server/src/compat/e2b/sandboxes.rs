@@ -135,6 +135,7 @@ impl NewSandbox {
             limits: self.size.or(template.size()).limits()?,
             image: Some(template.image),
             network: Some(own.policy()?),
+            header_rules: super::header_rules::read(network.rules.as_ref())?,
             id_variables: if env.contains_key(ID_VARIABLE) { Vec::new() } else { vec![ID_VARIABLE.into()] },
             env,
             deadlines,

@@ -158,6 +158,9 @@ pub fn detail(e2b: &E2bState, record: &Record, client: &Client) -> Value {
     if let Some(proxy) = &record.settings.proxy {
         network["egressProxy"] = super::proxy::describe(proxy);
     }
+    if !record.settings.header_rules.is_empty() {
+        network["rules"] = super::header_rules::view(&record.settings.header_rules);
+    }
     let pauses = life.deadline(Timer::Timeout).is_some_and(|timeout| timeout.then != OnExpiry::Delete);
     let more = json!({
         "allowInternetAccess": own.internet,
