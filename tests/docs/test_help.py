@@ -26,7 +26,7 @@ def helps(default_host) -> dict[str, str]:
 
 
 def test_every_command_and_subcommand_has_an_example_of_itself(helps):
-    assert len([name for name in helps if " " not in name]) == 43
+    assert len([name for name in helps if " " not in name]) == 44
     lacking = [
         name for name, text in helps.items() if f"arenite {name}" not in text.partition("\nExample")[2]
     ]

@@ -104,7 +104,7 @@ def test_a_job_reaches_its_secrets_hosts_and_no_others(server, placeholder, api)
     report = server.json(
         "POST", "/arenite/v1/jobs:run", {"command": command, "sandbox": {"secrets": ["KEY"]}}
     )
-    assert report["exit_code"] == 0 and api.take_logins() == [REAL]
+    assert report["result"]["exit_code"] == 0 and api.take_logins() == [REAL]
 
 
 def test_another_workspace_can_neither_see_nor_use_a_secret(server, placeholder, api):

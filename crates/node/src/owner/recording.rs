@@ -39,6 +39,7 @@ impl Owner {
         let parts = [
             ("limits", old.limits != new.limits),
             ("network", old.network != new.network),
+            ("header rules", old.header_rules != new.header_rules),
             ("deadlines", old.life != new.life),
             ("tags", old.tags != new.tags),
             ("display name", old.display_name != new.display_name),
