@@ -9,6 +9,9 @@ import { button, card, heading } from "./widgets.js";
 
 const HIDDEN_TOKEN = "YOUR_TOKEN";
 
+/** Without it, the SDK would fall back on the vendor's domain. */
+const E2B_DOMAIN = `e2b.localhost:${location.port || (location.protocol === "https:" ? 443 : 80)}`;
+
 const CERTIFICATES = `# Streams in the Databricks SDK, and a server with its own certificate authority,
 # also need the certificates that its owner gets from: arenite env --export`;
 
@@ -16,6 +19,7 @@ const CERTIFICATES = `# Streams in the Databricks SDK, and a server with its own
 const VARIABLES = `export ARENITE_URL=${location.origin} ARENITE_TOKEN=${HIDDEN_TOKEN}
 export DATABRICKS_HOST=$ARENITE_URL DATABRICKS_TOKEN=$ARENITE_TOKEN DATABRICKS_AUTH_TYPE=pat
 export E2B_API_URL=$ARENITE_URL E2B_SANDBOX_URL=$ARENITE_URL E2B_API_KEY=$ARENITE_TOKEN
+export E2B_VOLUME_API_URL=$ARENITE_URL E2B_DOMAIN=${E2B_DOMAIN}
 export CONCAVE_SANDBOX_BASE_URL=$ARENITE_URL CONCAVE_SANDBOX_API_KEY=$ARENITE_TOKEN
 ${CERTIFICATES}`;
 
