@@ -214,7 +214,7 @@ def test_it_can_send_all_that_the_api_takes_and_nothing_else(document, client, m
             jsonschema.validate(body, {**schema, "components": document.document["components"]})
             sent.update(document.fields(schema, body))
         if answer := json_schema(operation["responses"].get("200")):
-            return SimpleNamespace(read_json=lambda: document.example(answer))
+            return SimpleNamespace(read_json=lambda: document.example(answer), read=bytes)
         raise arenite.ImageError("the stand-in has no streams")
 
     monkeypatch.setattr(Transport, "open", stand_in)
