@@ -80,9 +80,15 @@ where
     summary.ok_or_else(|| anyhow!("the backup has no end"))
 }
 
-pub fn report(done: &str, Summary { sandboxes, snapshots, images, volumes, warnings }: &Summary) {
+pub fn report(
+    done: &str,
+    Summary { sandboxes, snapshots, images, volumes, has_secrets, warnings }: &Summary,
+) {
     for warning in warnings {
         streams::warn(warning);
+    }
+    if *has_secrets {
+        streams::say("the secrets' key is in no backup; a restored server needs its own copy of secrets.key");
     }
     streams::say(format_args!(
         "{done} sandboxes: {sandboxes}, snapshots: {snapshots}, images: {images}, volumes: {volumes}"

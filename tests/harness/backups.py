@@ -12,6 +12,29 @@ from .server import Server
 
 FIRST_LINE = b"arenite backup 1\n"
 
+# Each round goes to a database with a journal, to one with a mapped log, and to a file outside the home.
+WRITER = """
+import os, sqlite3, tempfile
+databases = [sqlite3.connect(name, isolation_level=None) for name in ("journal.db", "wal.db")]
+databases[1].execute("PRAGMA journal_mode = WAL")
+for db in databases:
+    db.executescript("PRAGMA synchronous = OFF; CREATE TABLE t (n, data); CREATE INDEX i ON t (data)")
+with open(tempfile.gettempdir() + "/rounds", "wb", 0) as rounds:
+    for n in range(1, 10**6):
+        for db in databases:
+            db.execute("BEGIN")
+            db.execute("DELETE FROM t WHERE n = ?", [n - 300])
+            db.executemany("INSERT INTO t VALUES (?, ?)", [(n, os.urandom(500)) for _ in range(5)])
+            db.execute("COMMIT")
+        rounds.write(b".")
+"""
+CHECK = """
+import sqlite3
+for name in ("journal.db", "wal.db"):
+    db = sqlite3.connect(name)
+    print(*db.execute("PRAGMA integrity_check").fetchone(), *db.execute("SELECT max(n) FROM t").fetchone())
+"""
+
 
 def back_up(host: Host, *options: str) -> bytes:
     file = host.folder() / "arenite.backup"

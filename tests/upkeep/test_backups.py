@@ -7,39 +7,17 @@ from datetime import datetime
 import pytest
 
 from harness import Host, Variant, groups, images, projects, sized, variant, wait_for
-from harness.backups import back_up, restore, restored
+from harness.backups import CHECK, WRITER, back_up, restore, restored
 from harness.basics import IS_ROOT
 from harness.cells import Notebook
 from harness.disks import FILL, FULL, MIB, Sandbox, outcome, refusal, variant_name
 from harness.server import Server
 from harness.teams import Member, create, names, sh
 
-# Each round goes to a database with a journal, to one with a mapped log, and to a file outside the home.
-WRITER = """
-import os, sqlite3, tempfile
-databases = [sqlite3.connect(name, isolation_level=None) for name in ("journal.db", "wal.db")]
-databases[1].execute("PRAGMA journal_mode = WAL")
-for db in databases:
-    db.executescript("PRAGMA synchronous = OFF; CREATE TABLE t (n, data); CREATE INDEX i ON t (data)")
-with open(tempfile.gettempdir() + "/rounds", "wb", 0) as rounds:
-    for n in range(1, 10**6):
-        for db in databases:
-            db.execute("BEGIN")
-            db.execute("DELETE FROM t WHERE n = ?", [n - 300])
-            db.executemany("INSERT INTO t VALUES (?, ?)", [(n, os.urandom(500)) for _ in range(5)])
-            db.execute("COMMIT")
-        rounds.write(b".")
-"""
 ROUNDS = """
 import os, tempfile
 path = tempfile.gettempdir() + "/rounds"
 print(os.path.getsize(path) if os.path.exists(path) else 0)
-"""
-CHECK = """
-import sqlite3
-for name in ("journal.db", "wal.db"):
-    db = sqlite3.connect(name)
-    print(*db.execute("PRAGMA integrity_check").fetchone(), *db.execute("SELECT max(n) FROM t").fetchone())
 """
 
 MAKE_ODD_FILES = """

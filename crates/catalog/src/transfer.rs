@@ -17,6 +17,7 @@ use crate::record::Record;
 use crate::schema::{self, Outcome, json_at};
 use crate::shelf::{self, Shelf};
 use crate::snapshot::Snapshot;
+use crate::volumes::Volume;
 use crate::{sandboxes, tables};
 
 /// The version of the tables that [`CatalogReader`] gives, and [`CatalogWriter`] takes.
@@ -36,6 +37,8 @@ pub struct Contents {
     pub snapshots: Vec<Snapshot>,
     /// Each with its image.
     pub sandboxes: Vec<(Record, Option<Image>)>,
+    pub volumes: Vec<Volume>,
+    pub has_secrets: bool,
 }
 
 fn contents(db: &Connection) -> Outcome<Contents> {
@@ -45,10 +48,13 @@ fn contents(db: &Connection) -> Outcome<Contents> {
     };
     let mut select = db.prepare("SELECT record, image FROM sandboxes ORDER BY workspace, name")?;
     let sandboxes = select.query_map([], |row| Ok((json_at(row, 0)?, json_at(row, 1)?)))?;
+    let mut volumes = db.prepare("SELECT volume FROM volumes ORDER BY workspace, name")?;
     Ok(Contents {
         images: on_shelf(Shelf::Images)?,
         snapshots: on_shelf(Shelf::Snapshots)?,
         sandboxes: sandboxes.collect::<rusqlite::Result<_>>()?,
+        volumes: volumes.query_map([], |row| json_at(row, 0))?.collect::<rusqlite::Result<_>>()?,
+        has_secrets: db.prepare("SELECT 1 FROM secrets")?.exists([])?,
     })
 }
 

@@ -6,7 +6,7 @@ use crate::catalog::{Catalog, Durability};
 use crate::tables;
 
 /// Their rows stand for files, which have to go first.
-const TABLES_WITH_FOLDERS: [&str; 1] = ["sandboxes"];
+const TABLES_WITH_FOLDERS: [&str; 2] = ["sandboxes", "volumes"];
 
 impl Catalog {
     /// Nothing of it is left for a later workspace of the same name.

@@ -9,12 +9,27 @@ use arenite_upkeep::backup::{BackupStream, Held, Sandboxes};
 
 use crate::events::Origin;
 use crate::node::Node;
+use crate::sandbox::Sandbox;
 use crate::services::Services;
 
 struct Owners(Arc<Services>);
 
 impl Sandboxes for Owners {
     const ARE_LIVE: bool = true;
+
+    fn writers_of(&self, volume: &str) -> Vec<Record> {
+        let mut sandboxes = self.0.registry.all();
+        sandboxes.retain(|sandbox| {
+            sandbox
+                .published()
+                .record
+                .settings
+                .volumes
+                .iter()
+                .any(|used| used.id == volume && !used.is_read_only)
+        });
+        sandboxes.iter().map(Sandbox::record).collect()
+    }
 
     async fn hold(&self, listed: &Record, with_memory: bool) -> Result<Option<Held>> {
         self.0.check_open()?;

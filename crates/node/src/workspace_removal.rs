@@ -41,6 +41,8 @@ impl Node {
             ("sandboxes", self.all_sandboxes().len()),
             ("snapshots", catalog.snapshots(name).await?.len()),
             ("images", catalog.images(name, Shelf::Images).await?.len()),
+            ("volumes", catalog.volumes(name).await?.len()),
+            ("secrets", catalog.secrets(name).await?.len()),
             ("builds", self.builds().list().len()),
         ];
         let held: Vec<_> = counts
@@ -77,6 +79,9 @@ impl Node {
                 deletes.spawn(Origin::inherit(async move { sandbox.delete().await }));
             }
             deletes.join_all().await.into_iter().collect::<Result<()>>()?;
+        }
+        for volume in self.volumes().list().await? {
+            self.remove_volume(&volume.name).await?;
         }
         self.services.catalog.remove_workspace(name).await?;
         for token in self.tokens(Some(name)) {

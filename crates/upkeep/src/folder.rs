@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use arenite_builder::images::Collector;
 use arenite_catalog::Catalog;
-use arenite_common::{DataDir, Result, SCRATCH, on_disk};
+use arenite_common::{DataDir, Result, SCRATCH, off_runtime, on_disk};
 use arenite_image::store::entries;
 
 pub(crate) const WARM_STARTS: &str = "cache/warm";
@@ -33,6 +33,12 @@ impl Upkeep {
 
     pub fn without_server(data: &DataDir) -> Self {
         Self::new(data.clone(), data.clone(), Catalog::for_command(data))
+    }
+
+    /// What fails here is done by the next collection.
+    pub(crate) async fn collect_layers(&self) {
+        let collector = self.collector.clone();
+        let _ = off_runtime(move || collector.collect()).await;
     }
 
     /// The entries of a folder in the data folder, if that exists.

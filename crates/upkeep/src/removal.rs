@@ -1,5 +1,6 @@
 //! Removes a data folder, and what its sandboxes have outside it: processes, cgroups and Docker's containers.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -7,8 +8,8 @@ use std::{fs, io};
 use arenite_common::{Context, Error, ErrorKind, Result, SCRATCH};
 use arenite_image::store::entries;
 use arenite_isolation::remove_tree;
-use arenite_sandbox::Folders;
 use arenite_sandbox::warm::cache::Group;
+use arenite_sandbox::{Folders, VolumeFolder};
 
 use crate::folder::{INPUT_PIPE, STAGING, UNFINISHED_RESTORE, WARM_STARTS, is_locked};
 
@@ -62,6 +63,13 @@ impl Removal {
         if format.trim().parse::<u32>().is_err() && format != UNFINISHED_RESTORE {
             return Err(Error::invalid(format!("{folder:?} is not a data folder of arenite")));
         }
+        // Its files say which processes and containers to end.
+        if folder.metadata().map_err(|cause| Error::from_cause(&cause))?.uid()
+            != rustix::process::geteuid().as_raw()
+        {
+            return Err(ErrorKind::PermissionDenied
+                .error(format!("{folder:?} is another user's; run this as that user")));
+        }
         Ok(Self { folder })
     }
 
@@ -86,6 +94,9 @@ impl Removal {
         arenite_sandbox::scratch::sweep(&self.folder);
         for folders in Folders::all_in(&self.folder) {
             folders.remove().step(format_args!("remove the sandbox {}", folders.id()))?;
+        }
+        for folder in VolumeFolder::all_in(&self.folder) {
+            folder.remove().step(format_args!("remove the volume {}", folder.id()))?;
         }
         for name in OWN_ENTRIES {
             let path = self.folder.join(name);

@@ -7,6 +7,7 @@ use arenite_catalog::{DEFAULT_WORKSPACE, Record, Shelf};
 use arenite_common::{Context, Result, SANDBOXES, off_runtime, on_disk};
 use arenite_image::Layer;
 use arenite_project::packages::cache_folder;
+use arenite_sandbox::VolumeFolder;
 
 use crate::folder::{Upkeep, WARM_STARTS, name_of};
 use crate::worker::UpkeepWorker;
@@ -17,6 +18,7 @@ pub enum Kind {
     Images,
     Snapshots,
     Memory,
+    Volumes,
     BuildCache,
     Packages,
     WarmStarts,
@@ -35,6 +37,7 @@ impl Kind {
             Self::Images => "images",
             Self::Snapshots => "snapshots",
             Self::Memory => "memory",
+            Self::Volumes => "volumes",
             Self::BuildCache => "build_cache",
             Self::Packages => "packages",
             Self::WarmStarts => "warm_starts",
@@ -148,7 +151,13 @@ impl Upkeep {
         let memory = counted.add(Kind::Memory, memory);
         let steps = self.catalog.images(workspace, Shelf::BuildSteps).await?;
         let steps = counted.add(Kind::BuildCache, steps.into_iter().map(|step| step.layers));
-        Ok(vec![own_files, memory, images, snapshots, steps])
+        let mut volumes = Vec::new();
+        for volume in self.catalog.volumes(workspace).await? {
+            let area = VolumeFolder::of(self.sandbox_data.path(), &volume.id).area();
+            volumes.push(if area.image().exists() { area.image() } else { area.0 });
+        }
+        let volumes = Usage::of_paths(worker, Kind::Volumes, &volumes).await?;
+        Ok(vec![own_files, memory, images, snapshots, volumes, steps])
     }
 
     async fn shared_paths(&self, sandboxes: &[Record]) -> Result<Vec<(Kind, Vec<PathBuf>)>> {

@@ -1,12 +1,11 @@
 //! Takes a sandbox's files out of Docker. `kept` and `home` bring them back, at its next launch.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::archives::{self, CONTAINER_ARCHIVE, Mounted, VOLUME_TARGETS};
 use super::client::Client;
 use super::container::Container;
-use super::volumes::is_named_after;
 use super::{home, kept};
 use crate::{Area, OwnFiles};
 
@@ -16,7 +15,7 @@ impl OwnFiles for DockerFiles {
     fn export_rootfs(
         &self,
         area: &Area,
-        home: &Path,
+        mounted: &[PathBuf],
         images: &Path,
         into: &Path,
         reserve: u64,
@@ -33,11 +32,12 @@ impl OwnFiles for DockerFiles {
         };
         archives::save(container.export()?, into, CONTAINER_ARCHIVE, reserve)?;
 
+        // The engine's volumes for Arenite's own are left out. Once their container has stopped, their loop devices may
+        // be another's.
         let (mut volumes, mut targets) = (Vec::new(), Vec::new());
         for mount in found["Mounts"].as_array().into_iter().flatten() {
             if let (Some(volume), Some(target)) = (mount["Name"].as_str(), mount["Destination"].as_str())
-                && Path::new(target) != home
-                && !is_named_after(&name, volume)
+                && !mounted.iter().any(|path| path == Path::new(target))
             {
                 volumes.push(volume.to_owned());
                 targets.push(target);
@@ -50,7 +50,17 @@ impl OwnFiles for DockerFiles {
         Ok(true)
     }
 
-    fn export_home(&self, area: &Area, into: &Path, reserve: u64) -> io::Result<()> {
+    fn import_folder(&self, area: &Area, images: &Path) -> io::Result<()> {
+        let needs_docker =
+            |cause| io::Error::other(format!("only Docker can restore the files that it has made: {cause}"));
+        home::prepare(area, &Client::find().map_err(needs_docker)?, images).map(drop)
+    }
+
+    fn has_had(&self, area: &Area) -> bool {
+        !matches!(home::engine_of(area), Ok(None))
+    }
+
+    fn export_folder(&self, area: &Area, into: &Path, reserve: u64) -> io::Result<()> {
         match home::engine_of(area)? {
             Some((socket, images)) if !area.pending_import().exists() => {
                 Mounted::home(&connect(&socket)?, area, &images)?.save(into, reserve)

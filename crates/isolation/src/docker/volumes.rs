@@ -50,11 +50,6 @@ pub fn name_after(container: &str, settings: &mut Value) {
     }
 }
 
-/// No other container may mount such a volume. Once its own has stopped, its loop device may be another's.
-pub fn is_named_after(container: &str, volume: &str) -> bool {
-    volume.strip_prefix(container).is_some_and(|rest| rest.starts_with('-'))
-}
-
 /// For a container that has been removed.
 pub fn remove_all_of(container: &str, client: &Client) -> io::Result<()> {
     let filters = json!({"label": [format!("{LABEL}={container}")]}).to_string();

@@ -10,6 +10,9 @@ pub trait Sandboxes: Send + Sync + 'static {
     /// Whether anything could want to use a sandbox meanwhile. If not, its files are read where they lie.
     const ARE_LIVE: bool;
 
+    /// Those that mount the volume with that id, and may write to it.
+    fn writers_of(&self, volume: &str) -> Vec<Record>;
+
     /// Freezes it if it runs, and keeps it from changing otherwise. `None` if it has been deleted.
     fn hold(&self, listed: &Record, with_memory: bool) -> impl Future<Output = Result<Option<Held>>> + Send;
 }

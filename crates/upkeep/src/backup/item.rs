@@ -51,6 +51,12 @@ pub enum Item {
         record: Box<Record>,
         time: SystemTime,
     },
+    /// The dump of its tree follows, or of what a back end has exported.
+    Volume {
+        id: String,
+        is_export: bool,
+        callers_id: u32,
+    },
 }
 
 impl Item {
@@ -141,6 +147,8 @@ pub struct Summary {
     pub snapshots: usize,
     pub images: usize,
     pub volumes: usize,
+    /// Their key is not in the backup.
+    pub has_secrets: bool,
     pub warnings: Vec<String>,
 }
 

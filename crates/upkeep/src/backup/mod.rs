@@ -10,13 +10,19 @@
 mod blocks;
 mod held;
 mod item;
+mod limits;
+mod no_server;
 pub(crate) mod packer;
 mod restore;
+mod stream;
 mod take;
+mod take_sandbox;
+mod take_volume;
 pub(crate) mod unpacker;
 
 pub use self::blocks::Verifier;
 pub use self::held::{Held, Holder, Sandboxes, SavedMemory};
 pub use self::item::Summary;
+pub use self::no_server::NoServer;
 pub use self::restore::restore;
-pub use self::take::{BackupStream, NoServer};
+pub use self::stream::BackupStream;

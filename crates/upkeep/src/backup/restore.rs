@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use arenite_common::{Context, DataDir, Error, ErrorKind, Result, on_disk, write_private};
+use arenite_isolation::Backend;
+use arenite_sandbox::VolumeFolder;
 use rustix::fs::{CWD, Mode};
 
 use super::item::Summary;
@@ -87,8 +89,15 @@ async fn fill(
             let _ = failures.send(Error::from_cause(&cause));
         }
     });
+    let unpack = async {
+        let summary: Summary =
+            worker.unpack(Task::Unpack { from: pipe.clone(), data: data.path().into() }).await?;
+        on_disk(|| import_volumes(data))?;
+        let Summary { warnings, .. } = worker.unpack(Task::Finish { data: data.path().into() }).await?;
+        Ok(Summary { warnings: [summary.warnings, warnings].concat(), ..summary })
+    };
     let outcome = tokio::select! {
-        outcome = worker.unpack(Task { from: pipe.clone(), data: data.path().into() }) => outcome,
+        outcome = unpack => outcome,
         () = interrupt => Err(ErrorKind::Interrupted.error("it was interrupted")),
     };
     worker.end().await;
@@ -101,4 +110,16 @@ async fn fill(
     DataDir::open(data.path())?;
     on_disk(|| File::open(data.path())?.sync_all())?;
     Ok(summary)
+}
+
+/// Sandboxes of any back end may mount a volume. So unlike a home, it cannot wait for a launch to get its files back.
+fn import_volumes(data: &DataDir) -> io::Result<()> {
+    for folder in VolumeFolder::all_in(data.path()) {
+        for own_files in Backend::ALL.into_iter().filter_map(Backend::own_files) {
+            if folder.area().pending_import().exists() {
+                own_files.import_folder(&folder.area(), &data.images())?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The worker's part in a restore: it fills an empty data folder from a stream, which may have been crafted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -10,19 +10,21 @@ use std::time::SystemTime;
 use arenite_catalog::{CATALOG_VERSION, CatalogWriter, Contents, Record, State};
 use arenite_image::Layer;
 use arenite_image::store::create_layer;
-use arenite_image::tree::{IdSpace, Loading, Origin, duplicate};
-use arenite_isolation::{Ability, Area, Backend, DiskLimit, is_host_root, overlay_marks, remove_tree};
-use arenite_sandbox::Folders;
+use arenite_image::tree::{IdSpace, Loading, Origin};
+use arenite_isolation::{Ability, is_host_root, overlay_marks};
+use arenite_sandbox::{Folders, VolumeFolder};
 use serde::{Deserialize, Serialize};
 
 use super::blocks::BlockReader;
 use super::item::{Item, Place, SETTINGS_FILES, Summary, malformed};
+use super::limits;
 
-/// Gives a `Summary`, once all is on the disk.
 #[derive(Serialize, Deserialize)]
-pub struct Task {
-    pub from: PathBuf,
-    pub data: PathBuf,
+pub enum Task {
+    /// Gives a `Summary`.
+    Unpack { from: PathBuf, data: PathBuf },
+    /// Gives a `Summary` that has only warnings, once all is on the disk.
+    Finish { data: PathBuf },
 }
 
 struct Unpacker<'a> {
@@ -31,7 +33,8 @@ struct Unpacker<'a> {
     ids: IdSpace,
     /// By id: the places of each sandbox that has a row, and whose item has yet to come.
     expected: HashMap<String, Vec<Place>>,
-    restored: Vec<Record>,
+    /// The ids of those whose files have yet to come.
+    volumes: HashSet<String>,
 }
 
 fn in_context(what: String) -> impl FnOnce(io::Error) -> io::Error {
@@ -56,15 +59,24 @@ fn check_layers(layers: &[Layer]) -> io::Result<()> {
 
 impl Task {
     pub fn run(self) -> io::Result<Summary> {
-        let mut input = BlockReader::new(File::open(&self.from)?);
-        let mut unpacker = Unpacker::with_catalog(&mut input, &self.data)?;
-        while let Some(item) = Item::read(&mut input)? {
-            unpacker.add(item, &mut input)?;
+        match self {
+            Self::Unpack { from, data } => {
+                let mut input = BlockReader::new(File::open(from)?);
+                let mut unpacker = Unpacker::with_catalog(&mut input, &data)?;
+                while let Some(item) = Item::read(&mut input)? {
+                    unpacker.add(item, &mut input)?;
+                }
+                let summary = input.finish()?;
+                unpacker.commit()?;
+                Ok(summary)
+            }
+            Self::Finish { data } => {
+                let mut summary = Summary::default();
+                limits::enforce_all(&data, &mut summary)?;
+                rustix::fs::syncfs(File::open(&data)?)?;
+                Ok(summary)
+            }
         }
-        let mut summary = Summary { warnings: Vec::new(), ..input.finish()? };
-        unpacker.finish(&mut summary)?;
-        rustix::fs::syncfs(File::open(&self.data)?)?;
-        Ok(summary)
     }
 }
 
@@ -84,10 +96,13 @@ impl<'a> Unpacker<'a> {
                 _ => return Err(malformed("its rows have no end")),
             }
         }
-        let Contents { images, snapshots, sandboxes } = catalog.end_rows().map_err(io::Error::other)?;
+        let Contents { images, snapshots, sandboxes, volumes, .. } =
+            catalog.end_rows().map_err(io::Error::other)?;
         for stored in images.iter().chain(&snapshots) {
             check_layers(&stored.layers())?;
         }
+        let volumes: HashSet<_> = volumes.into_iter().map(|volume| volume.id).collect();
+        volumes.iter().try_for_each(|id| check_id(id))?;
         let mut expected = HashMap::new();
         for (record, image) in sandboxes {
             check_id(&record.id)?;
@@ -96,13 +111,7 @@ impl<'a> Unpacker<'a> {
             }
             expected.insert(record.id, Place::all_of(record.settings.backend, image.is_some()));
         }
-        Ok(Self {
-            data,
-            catalog,
-            ids: IdSpace::of_this_process(is_host_root()),
-            expected,
-            restored: Vec::new(),
-        })
+        Ok(Self { data, catalog, ids: IdSpace::of_this_process(is_host_root()), expected, volumes })
     }
 
     fn add(&mut self, item: Item, input: &mut impl Read) -> io::Result<()> {
@@ -130,10 +139,11 @@ impl<'a> Unpacker<'a> {
             Item::Sandbox { record, time } if self.expected.remove(&record.id).is_some() => {
                 check_layers(&record.memory_layers())?;
                 let record = self.as_restored(*record, time);
-                self.catalog.replace_sandbox(&record).map_err(io::Error::other)?;
-                self.restored.push(record);
-                Ok(())
+                self.catalog.replace_sandbox(&record).map_err(io::Error::other)
             }
+            Item::Volume { id, is_export, callers_id } if self.volumes.remove(&id) => self
+                .add_volume(&id, is_export, callers_id, input)
+                .map_err(in_context(format!("in the volume {id}"))),
             _ => Err(malformed("a record is out of place")),
         }
     }
@@ -182,47 +192,24 @@ impl<'a> Unpacker<'a> {
         record
     }
 
-    fn finish(self, summary: &mut Summary) -> io::Result<()> {
+    fn add_volume(
+        &self,
+        id: &str,
+        is_export: bool,
+        callers_id: u32,
+        input: &mut impl Read,
+    ) -> io::Result<()> {
+        let area = VolumeFolder::of(self.data, id).area();
+        let top = if is_export { area.pending_import() } else { area.0 };
+        fs::create_dir_all(&top)?;
+        self.loading(callers_id, Origin::Plain).run(input, File::open(top)?.into())
+    }
+
+    fn commit(self) -> io::Result<()> {
         for id in self.expected.keys() {
             self.catalog.remove_sandbox(id).map_err(io::Error::other)?;
             Folders::of(self.data, id).remove()?;
         }
-        for Record { id, name, settings, .. } in &self.restored {
-            let folders = Folders::of(self.data, id);
-            let areas =
-                [(folders.rootfs(), settings.limits.disk), (folders.home(), settings.limits.home_disk)];
-            for (area, limit) in areas {
-                for warning in enforce_limit(&area, limit, settings.backend)? {
-                    summary.warn(format!("sandbox {name:?}: {warning}"));
-                }
-            }
-        }
         self.catalog.commit().map_err(io::Error::other)
     }
-}
-
-/// An area keeps its kind. So where the kernel can enforce the limit, this moves the files from their plain folder into
-/// one of that kind. Returns warnings.
-fn enforce_limit(area: &Area, limit: DiskLimit, backend: Backend) -> io::Result<Vec<String>> {
-    let mut warnings = Vec::new();
-    if !area.exists() || !backend.can(Ability::DiskLimits) || !area.would_be_enforced(limit, backend) {
-        return Ok(warnings);
-    }
-    let plain = area.0.with_extension("plain");
-    fs::rename(&area.0, &plain)?;
-    let moved = area.create(limit, backend, &mut warnings).and_then(|top| {
-        duplicate(File::open(&plain)?.into(), top.try_clone()?)?;
-        if area.image().exists() { Ok(rustix::fs::syncfs(top)?) } else { Ok(()) }
-    });
-    match moved {
-        Ok(()) => remove_tree(&plain)?,
-        // Its files may be past a limit that was only watched.
-        Err(cause) => {
-            area.remove()?;
-            fs::rename(&plain, &area.0)?;
-            let why = arenite_common::plain(&cause);
-            warnings.push(format!("a disk limit is watched, and not enforced by the kernel: {why}"));
-        }
-    }
-    Ok(warnings)
 }
