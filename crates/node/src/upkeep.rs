@@ -38,10 +38,13 @@ impl Sandboxes for Owners {
         if sandbox.state() == State::Creating {
             return Ok(None);
         }
-        match sandbox.hold(with_memory).await {
+        let mut held = sandbox.hold(with_memory).await;
+        if held.is_err() {
+            // Its processes may have ended just then, which its owner now notices first.
+            held = sandbox.hold(with_memory).await;
+        }
+        match held {
             Err(_) if sandbox.state() == State::Deleting => Ok(None),
-            // It may have ended just then, which its owner notices first.
-            Err(_) => sandbox.hold(with_memory).await.map(Some),
             held => held.map(Some),
         }
     }

@@ -83,6 +83,8 @@ impl Node {
         for volume in self.volumes().list().await? {
             self.remove_volume(&volume.name).await?;
         }
+        // Or its last events could go to the next workspace of that name.
+        self.services.journal.store_all().await;
         self.services.catalog.remove_workspace(name).await?;
         for token in self.tokens(Some(name)) {
             self.server.tokens.revoke(&token.id);
