@@ -47,6 +47,13 @@ pub fn of_sandboxes(db: &Connection, workspace: &str) -> Outcome<(Quota, Holding
     Ok(find(db, workspace)?.unwrap_or_default())
 }
 
+/// As [`of_sandboxes`]. Work that was under way when a workspace was deleted must leave nothing for the next one of
+/// that name, so this fails for one that has gone.
+pub fn of_existing(db: &Connection, workspace: &str) -> Outcome<(Quota, Holdings)> {
+    let gone = || ErrorKind::NotFound.error(format!("the workspace {workspace:?} has been deleted"));
+    Ok(find(db, workspace)?.ok_or_else(gone)?)
+}
+
 fn find(db: &Connection, workspace: &str) -> Outcome<Option<(Quota, Holdings)>> {
     let mut select = db.prepare_cached(
         "SELECT quota, sandboxes, memory_bytes, disk_bytes FROM workspaces WHERE name = ?1",
@@ -111,12 +118,7 @@ pub fn total(catalog: &Catalog, db: &Connection, workspace: &str) -> Outcome<(Qu
 
 /// Refuses growth past the quota. Cached build steps are evicted if that makes room.
 pub fn check_growth(catalog: &Catalog, db: &Connection, workspace: &str, growth: &Growth) -> Outcome<()> {
-    // Work that was under way when a workspace was deleted must leave nothing for the next one of that name.
-    let Some((quota, sandboxes)) = find(db, workspace)? else {
-        return Err(ErrorKind::NotFound
-            .error(format!("the workspace {workspace:?} has been deleted"))
-            .into());
-    };
+    let (quota, sandboxes) = of_existing(db, workspace)?;
     if quota == Quota::default() || !catalog.enforces_quotas() {
         return Ok(());
     }

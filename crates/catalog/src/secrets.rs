@@ -147,6 +147,8 @@ impl Catalog {
         let holder = self.holder_of_secrets(workspace);
         let (workspace, name) = (workspace.to_owned(), name.to_ascii_lowercase());
         let put = move |_: &Self, db: &Connection| -> Outcome<Secret> {
+            // This fails if the workspace has just been deleted.
+            crate::holdings::of_existing(db, &workspace)?;
             let new = change(find(db, &workspace, &SecretKey::Name(name.clone()))?)?;
             db.execute("DELETE FROM secrets WHERE workspace = ?1 AND name = ?2", [&workspace, &name])?;
             let count = "SELECT count(*) FROM secrets WHERE workspace = ?1";
