@@ -50,8 +50,9 @@ def test_the_openapi_document_is_valid_and_its_routes_exist(server):
     found = operations(server)
     assert {path.split("/")[1] for _, path in found} == {"api", "arenite"}
     for method, path in found:
-        # A change to a workspace makes it if need be.
-        if "{" in path and "/workspaces/" not in path:
+        # A change to a workspace or a secret makes it if need be.
+        makes_it = "/workspaces/" in path or (method.upper() == "PUT" and "/secrets/" in path)
+        if "{" in path and not makes_it:
             status, _, body = server.request(
                 method, re.sub(r"\{\w+\}", "1", path), update_mask="name", path="/x"
             )

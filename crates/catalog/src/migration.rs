@@ -34,7 +34,7 @@ pub fn migrate(db: &Connection, version: u32, data: &Path) -> Outcome<Vec<PathBu
     if version < 6 {
         db.execute_batch(crate::volume_tables::TABLES)?;
         db.execute_batch(crate::event_tables::TABLES)?;
-        db.execute_batch(crate::secrets::TABLES)?;
+        db.execute_batch(crate::secret::TABLES)?;
     }
     db.pragma_update(None, "user_version", schema::VERSION)?;
     Ok(obsolete)

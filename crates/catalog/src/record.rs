@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::life::{Keep, Life, State};
 use crate::membership::{Membership, Service};
 use crate::resources::OwnResources;
-use crate::secrets::{HeaderRule, SecretGrant};
+use crate::secret::{HeaderRule, SecretGrant};
 
 /// The owner's workspace. `run` and the `image` commands use its images too.
 pub const DEFAULT_WORKSPACE: &str = "default";
