@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -216,7 +217,9 @@ def test_nothing_is_left_when_a_cgroup_cannot_be_made():
         with host.running(["run", "--", "cat"], stdin=subprocess.PIPE) as run:
             cgroup = wait_for(lambda: [it for it in host.cgroups() if (it / "pids.max").exists()])[-1]
             run.communicate(timeout=60)
-        parent = next(it.parent for it in [cgroup, *cgroup.parents] if it.name.startswith("arenite-s"))
+        parent = next(
+            it.parent for it in [cgroup, *cgroup.parents] if re.fullmatch(r"arenite-\w+-s\w+", it.name)
+        )
         refusal = host.refusal("--", "true", mounts=[f"mount -t tmpfs none {parent}"])
         assert "cannot set the cgroup's" in refusal and "pids.max" in refusal
         assert host.leftovers() == {}

@@ -248,8 +248,9 @@ def test_docker_gives_and_takes_an_images_volumes_and_leaves_mounted_folders_alo
             script = "cat /data/own /root/own /own /root/shared/note; stat -c %u:%g /data/own /root/own /own"
             assert sh(other, "box", script) == "/data\n/root\n/\nnew" + 3 * "7:8\n"
             other.output("stop", "box")
-        assert [name for name in other.host.engine.volumes() if name.startswith("arenite-")]
-    assert not [name for name in other.host.engine.volumes() if name.startswith("arenite-")]
+        own_id = Sandbox(other, "box").inspect()["id"]
+        assert [name for name in other.host.engine.volumes() if own_id in name]
+    assert not [name for name in other.host.engine.volumes() if own_id in name]
 
 
 def test_a_sandbox_that_cannot_be_copied_is_read_where_it_lies(own_server):
