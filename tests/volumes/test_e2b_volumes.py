@@ -8,10 +8,11 @@ import pytest
 from e2b import AsyncVolume, Volume
 from e2b.exceptions import NotFoundException, VolumeException
 
-from harness import need
+from harness import Host, need, variant
 from harness.e2b_sdk import E2b, output
-from harness.teams import Member
-from harness.volumes import MIB, VOLUMES, new_volume
+from harness.server import Server
+from harness.teams import Member, sh
+from harness.volumes import MIB, VOLUMES, attempt, new_volume
 
 
 @pytest.fixture
@@ -111,3 +112,30 @@ def test_only_the_volumes_own_token_opens_its_files_and_a_revocation_ends_it(e2b
                 assert status(method, route, token) == 401, (method, route)
             assert status(method, route, volume.token) in (200, 201, 204, 400, 409), (method, route)
     assert e2b.raw("GET", "/volumes", headers={"X-API-Key": volume.token})[0] == 401
+
+
+@pytest.mark.parametrize("kind", ["native-root", "native-delegated", "native-user"])
+def test_run_create_the_sdk_and_cp_change_each_others_files(kind):
+    with Host(variant(kind)) as host, Server(host, "--pool", "0") as server, E2b(server) as e2b:
+        # Only root has to give them all one user.
+        user = ["--user", "user"] if host.is_root else []
+        server.output("volume", "create", "data", "--size", "8M", *user)
+        server.output("create", "box", "-v", "data:/data", *user)
+        sbx = e2b.create(volume_mounts={"/data": "data"})
+        writers = {
+            "run": lambda script: host.output("-v", "data:/data", *user, "--", "sh", "-c", script),
+            "create": lambda script: sh(server, "box", script),
+            "sdk": lambda script: output(sbx, script),
+        }
+        server.output("cp", host.tree({"cp/log": ""}) / "cp", "volume:data:/")
+        for name, write in writers.items():
+            write(f"mkdir /data/{name} && touch /data/{name}/log")
+        for name, write in writers.items():
+            write(f"set -e; for folder in /data/*; do echo {name} >> $folder/log; touch $folder/{name}; done")
+        assert sh(server, "box", "cat /data/*/log") == "run\ncreate\nsdk\n" * 4
+
+        if host.is_root:
+            server.output("create", "other", "-v", "data:/data")
+            assert "Permission denied" in attempt(server, "other", "echo >> /data/run/log")[1]
+            host.output("-v", "data:/data", "--", "chown", "-R", "sandbox-agent:", "/data")
+            sh(server, "other", "echo >> /data/run/log")
