@@ -12,7 +12,7 @@ from harness import Host, need, variant
 from harness.e2b_sdk import E2b, output
 from harness.server import Server
 from harness.teams import Member, sh
-from harness.volumes import MIB, VOLUMES, attempt, new_volume
+from harness.volumes import MIB, VOLUMES, new_volume
 
 
 @pytest.fixture
@@ -114,11 +114,13 @@ def test_only_the_volumes_own_token_opens_its_files_and_a_revocation_ends_it(e2b
     assert e2b.raw("GET", "/volumes", headers={"X-API-Key": volume.token})[0] == 401
 
 
-@pytest.mark.parametrize("kind", ["native-root", "native-delegated", "native-user"])
+@pytest.mark.parametrize(
+    "kind", ["native-root", "gvisor-root", "native-delegated", "native-user", "docker-user"]
+)
 def test_run_create_the_sdk_and_cp_change_each_others_files(kind):
     with Host(variant(kind)) as host, Server(host, "--pool", "0") as server, E2b(server) as e2b:
-        # Only root has to give them all one user.
-        user = ["--user", "user"] if host.is_root else []
+        # Only on Docker must they all have one user.
+        user = ["--user", "user"] if host.engine else []
         server.output("volume", "create", "data", "--size", "8M", *user)
         server.output("create", "box", "-v", "data:/data", *user)
         sbx = e2b.create(volume_mounts={"/data": "data"})
@@ -129,13 +131,14 @@ def test_run_create_the_sdk_and_cp_change_each_others_files(kind):
         }
         server.output("cp", host.tree({"cp/log": ""}) / "cp", "volume:data:/")
         for name, write in writers.items():
-            write(f"mkdir /data/{name} && touch /data/{name}/log")
+            write(f"mkdir -m 700 /data/{name} && touch /data/{name}/log")
         for name, write in writers.items():
             write(f"set -e; for folder in /data/*; do echo {name} >> $folder/log; touch $folder/{name}; done")
+            owners, own = write("stat -c %u:%g /data/*/* | sort -u; echo $(id -u):$(id -g)").split()
+            assert owners == own
         assert sh(server, "box", "cat /data/*/log") == "run\ncreate\nsdk\n" * 4
 
-        if host.is_root:
-            server.output("create", "other", "-v", "data:/data")
-            assert "Permission denied" in attempt(server, "other", "echo >> /data/run/log")[1]
-            host.output("-v", "data:/data", "--", "chown", "-R", "sandbox-agent:", "/data")
-            sh(server, "other", "echo >> /data/run/log")
+        if host.engine:
+            assert "cannot map owners" not in host.run("-v", "data:/data", *user, "--", "true").stderr
+            other = host.run("-v", "data:/data", "-u", "sandbox-agent", "--", "touch", "/data/run/log")
+            assert "give --user user" in other.stderr and "Permission denied" in other.stderr

@@ -1,6 +1,7 @@
 """Owners, sharing, links and the size, wherever the back end or the user can change them."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -122,17 +123,19 @@ def test_the_size_holds_and_only_the_writer_suffers(server, shared):
     sh(server, writer, "rm /data/*")
 
 
-def test_a_compose_volume_begins_as_the_image_has_that_folder(server):
-    host, owner = server.host, {"uid": 70, "gid": 71}
-    entries = [folder("db", 0o750, **owner), file("db/base", "seed\n", mode=0o640, **owner)]
-    archive, image = (
-        busybox_tar(*entries, symlink("db/link", "/etc/passwd"), file("other/file")),
-        f"{fresh_name()}:1",
-    )
+def store_image(host: Host, *entries: images.Entry) -> str:
+    archive, image = busybox_tar(*entries), f"{fresh_name()}:1"
     if host.engine:
         host.engine.import_image(host.file("root.tar", archive), image, [])
     else:
         images.store(host, image, archive)
+    return image
+
+
+def test_a_compose_volume_begins_as_the_image_has_that_folder(server):
+    host, owner = server.host, {"uid": 70, "gid": 71}
+    entries = [folder("db", 0o750, **owner), file("db/base", "seed\n", mode=0o640, **owner)]
+    image = store_image(host, *entries, symlink("db/link", "/etc/passwd"), file("other/file"))
     service = {"image": image, "command": ["sleep", "3600"], "volumes": ["db:/db:ro", "bare:/other:nocopy"]}
     volumes = {"db": {"driver_opts": {"size": "8m"}}, "bare": {"driver_opts": {"size": "8m"}}}
     up(server, "seeded", compose_file(server, {"a": {**service, "network_mode": "none"}}, volumes=volumes))
@@ -147,6 +150,45 @@ def test_a_compose_volume_begins_as_the_image_has_that_folder(server):
     id = server.json("GET", f"{SANDBOXES}/seeded-a")["id"]
     server.output("compose", "down", "-v", "seeded")
     assert not host.engine or [name for name in host.engine.volumes() if id in name] == []
+
+
+def filling(server: Server, volume: str, image: str) -> Path:
+    """A compose file whose service `a` fills the volume from the image's /db."""
+    service = {"image": image, "command": ["sleep", "3600"], "volumes": ["db:/db"], "network_mode": "none"}
+    return compose_file(server, {"a": service}, volumes={"db": {"name": volume, "external": True}})
+
+
+def test_a_copy_from_the_image_that_fails_is_never_taken_for_whole(server):
+    host = server.host
+    if host.engine and not host.is_root:
+        pytest.skip("nothing holds the engine's copy to the volume's size")
+    volume = new_volume(server, 8 * MIB)
+    too_large = store_image(host, *(file(f"db/{name}", b"x" * 5 * MIB) for name in "ab"))
+    command = ["compose", "up", "-f", filling(server, volume, too_large), "--name", "large"]
+    assert "o space left" in server.call(*command).stderr
+    assert ("did not finish copying" if host.engine else "o space left") in server.call(*command).stderr
+    if host.engine:
+        assert attempt(server, mounting(server, volume), "rm /data/*", user="root")[0] == 0
+    assert listed(server, volume) == []
+    up(server, "small", filling(server, volume, store_image(host, file("db/c", "whole\n"))))
+    assert sh(server, "small-a", "ls -A /db; cat /db/c") == "c\nwhole\n"
+    server.output("compose", "down", "small")
+
+
+def test_the_next_start_completes_a_copy_that_was_cut_short(server):
+    if server.host.engine:
+        pytest.skip("the engine makes the copy")
+    volume, unfinished = new_volume(server), "/.arenite-unfinished-copy"
+    image = store_image(server.host, *(file(f"db/{name}", "whole\n") for name in ("set/a", "set/b", "moved")))
+    # What a killed start leaves, and what a user has written since.
+    for path, content in {f"{unfinished}/set/a": b"wh", "/moved": b"changed\n", "/own": b"own\n"}.items():
+        assert put(server, volume, path, content) == 201
+    up(server, "resumed", filling(server, volume, image))
+    assert sorted(listed(server, volume)) == ["moved", "own", "set"]
+    assert sh(server, "resumed-a", "cd /db; cat set/* moved own; rm -r set") == "whole\nwhole\nchanged\nown\n"
+    server.output("stop", "resumed-a")
+    assert sh(server, "resumed-a", "ls -A /db") == "moved\nown\n"
+    server.output("compose", "down", "resumed")
 
 
 def test_a_quota_of_the_file_system_holds_a_volume_to_its_size():

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import Host, Variant, variant, wait_for
+from harness import Host, Variant, binary, variant, wait_for
 from harness.groups import compose_file, up
-from harness.images import succeed
+from harness.images import busybox_tar, store, succeed
 from harness.mcp_client import on_stdio
 from harness.server import Server
 from harness.teams import SANDBOXES, Member, complaint, create, error, exhausted, names, sh
@@ -184,6 +184,35 @@ def test_run_batches_and_cp_need_no_server(kind):
         [other] = json.loads(succeed(host, "volume", "ls", "--json").stdout)
         assert 6 * MIB < other["used_bytes"] < 10 * MIB
         assert host.leftovers() == {}
+
+
+def test_as_root_only_the_host_images_accounts_are_swapped_with_a_volumes_owner():
+    with Host(variant("native-root")) as host, Server(host, "--pool", "0") as server:
+        store(host, "own:1", busybox_tar())
+
+        def run(volume: str, script: str, *options: str) -> list[str]:
+            return host.output("-v", f"{volume}:/v", *options, "--", "sh", "-ec", f"cd /v; {script}").split()
+
+        look = "stat -c %u:%g image run db"
+        for user, stored in [("user:50", "1000:50"), ("70:71", "0:0")]:
+            volume = new_volume(server, user=user)
+            run(volume, "touch image", "--image", "own:1")
+            run(volume, "touch run db; chown 70:71 db")
+            assert run(volume, look) == [stored, "0:0", "70:71"]
+            assert run(volume, look, "--image", "own:1") == ["0:0", stored, "70:71"]
+            found = server.json("GET", f"{VOLUMES}/{volume}/files:stat", path="/run")
+            assert f"{found['owner']}:{found['group']}" == stored
+
+
+def test_run_says_why_it_lacks_a_temporary_servers_volume():
+    with Host(Variant.of_caller()) as host:
+        script = '"$0" volume create data --size 8M && "$0" run -v data:/data -- true'
+        said = host.call(["serve", "--", "sh", "-c", script, binary()]).stderr
+        assert 'no volume "data"' in said and "temporary server" in said and "volume ls" not in said
+        assert "volume ls" in host.refusal("-v", "data:/data", "--", "true")
+        # The error's remedy.
+        done = host.call(["serve", "--", "sh", "-c", f"ARENITE_URL= ARENITE_TOKEN= {script}", binary()])
+        assert done.returncode == 0, done.stderr
 
 
 def test_mcp_gives_its_sandboxes_the_volume_and_holds_it():

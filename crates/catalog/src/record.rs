@@ -61,12 +61,13 @@ pub struct Settings {
     pub notes: BTreeMap<String, serde_json::Value>,
 }
 
-/// A volume, as one sandbox mounts it. A volume's name and size never change.
+/// A volume, as one sandbox mounts it. A volume's name, size and owner never change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VolumeUse {
     pub id: String,
     pub name: String,
     pub size_bytes: u64,
+    pub owner: (u32, u32),
     pub destination: PathBuf,
     pub is_read_only: bool,
     /// Whether it gets a copy of what the image has at the destination, if it is empty at a start.

@@ -41,7 +41,7 @@ impl Volume {
 
     pub fn used_at(&self, destination: PathBuf, is_read_only: bool, is_filled_from_image: bool) -> VolumeUse {
         let (id, name, size_bytes) = (self.id.clone(), self.name.clone(), self.size_bytes);
-        VolumeUse { id, name, size_bytes, destination, is_read_only, is_filled_from_image }
+        VolumeUse { id, name, size_bytes, owner: self.owner, destination, is_read_only, is_filled_from_image }
     }
 }
 

@@ -123,9 +123,30 @@ impl Block {
     }
 
     pub fn map(&self, high_ids: &HighIds) -> String {
-        let lines = high_ids.insert_into(&[[0, self.first, MAPPED]]);
-        lines.iter().map(|[inside, outside, count]| format!("{inside} {outside} {count}\n")).collect()
+        map_text(&high_ids.insert_into(&[[0, self.first, MAPPED]]))
     }
+
+    /// A map for a mount, on which each of two stored ids shows as the other.
+    pub fn map_swapping(&self, one: u32, other: u32) -> String {
+        let (low, high) = (one.min(other), one.max(other));
+        if low == high || high >= MAPPED {
+            return self.map(&HighIds::default());
+        }
+        let unchanged = |from: u32, to: u32| [from, self.first + from, to - from];
+        let mut lines = vec![
+            unchanged(0, low),
+            [low, self.first + high, 1],
+            unchanged(low + 1, high),
+            [high, self.first + low, 1],
+            unchanged(high + 1, MAPPED),
+        ];
+        lines.retain(|[_, _, count]| *count > 0);
+        map_text(&lines)
+    }
+}
+
+fn map_text(lines: &[[u32; 3]]) -> String {
+    lines.iter().map(|[inside, outside, count]| format!("{inside} {outside} {count}\n")).collect()
 }
 
 /// Every block's number, after some guesses that find a free one quickly however many are taken. The first guesses

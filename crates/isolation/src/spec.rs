@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use arenite_image::Image;
+use arenite_image::{Image, accounts};
 use arenite_protocol::Ids;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ pub enum Access {
     Write,
     /// As `Read`, but under a writable overlay: the changes go to the sandbox's own area, and the source stays as it is.
     Overlay,
-    /// The source is the path of an [`Area`] that other sandboxes may have too. Its files keep their owners' ids.
+    /// The source is the path of an [`Area`] that other sandboxes may have too.
     Volume(VolumeAccess),
 }
 
@@ -43,6 +43,8 @@ impl Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VolumeAccess {
     pub size_bytes: u64,
+    /// See [`Self::owner_to_swap_with`]. `None` shows every owner as it is stored, which the file calls need.
+    pub owner: Option<Ids>,
     pub is_writable: bool,
     /// If the volume is empty, it first gets a copy of what the image has at the destination.
     pub is_filled_from_image: bool,
@@ -51,6 +53,14 @@ pub struct VolumeAccess {
 impl VolumeAccess {
     /// Where a sandbox has the volume if it exists only to read and write that volume's files.
     pub const FOR_FILE_CALLS: &str = "/.arenite-volume";
+
+    /// The stored owner whose files should belong to `user`, in a sandbox on the `host` image. That image's
+    /// accounts stand for one person, so each has the others' files. Any other account, such as a database's,
+    /// keeps its number.
+    pub(crate) fn owner_to_swap_with(&self, user: Ids) -> Option<Ids> {
+        let is_ours = |ids: Ids| accounts::ALL.iter().any(|account| account.id == ids.uid);
+        self.owner.filter(|owner| *owner != user && is_ours(*owner) && is_ours(user))
+    }
 }
 
 /// A volume that a running sandbox can write to.

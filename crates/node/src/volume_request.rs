@@ -126,6 +126,7 @@ impl VolumeRequest {
 pub(crate) fn mount_of(used: &VolumeUse, data: &Path) -> Mount {
     let access = VolumeAccess {
         size_bytes: used.size_bytes,
+        owner: Some(Ids { uid: used.owner.0, gid: used.owner.1 }),
         is_writable: !used.is_read_only,
         is_filled_from_image: used.is_filled_from_image,
     };

@@ -139,7 +139,7 @@ impl VolumeFolder {
         };
         // Without root, the sandbox's user decides how stored owners show.
         spec.user = accounts::find(&owner.uid.to_string()).map(|account| account.name.into());
-        let access = VolumeAccess { size_bytes, is_writable: true, is_filled_from_image: false };
+        let access = VolumeAccess { size_bytes, owner: None, is_writable: true, is_filled_from_image: false };
         spec.resources.volumes.push(self.mount(VolumeAccess::FOR_FILE_CALLS.into(), access));
         spec
     }

@@ -8,6 +8,7 @@ mod client;
 mod container;
 mod endpoint;
 mod export;
+mod fill;
 mod handle;
 mod home;
 mod images;
@@ -123,6 +124,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         warnings.push(OPEN_USR.into());
     }
     warnings.extend(unwritable_mounts(spec, user_setup.layout.user));
+    warnings.extend(volumes::owner_warnings(spec, user_setup.layout.user));
 
     let listener = folder::listen(&spec.folder)?;
     let boot = listen_for_boot(spec).step("make the boot socket")?;
@@ -132,7 +134,7 @@ fn launch(spec: &Spec) -> Result<Launched, Error> {
         // Or there would be no ::1.
         settings["HostConfig"]["Sysctls"] = serde_json::json!({"net.ipv6.conf.lo.disable_ipv6": "0"});
     }
-    let container = create_container(&client, spec, settings, &mut warnings)?;
+    let container = fill::around(&volumes, || create_container(&client, spec, settings, &mut warnings))?;
     let end = container.start().step("start the container")?;
     let socket = accept_agent(&boot, end).step("start the container")?;
     let pid = arenite_sys::sockets::peer(socket.as_fd()).step("find the agent")?;

@@ -7,12 +7,14 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use arenite_image::accounts;
+use arenite_protocol::Ids;
 use serde_json::{Value, json};
 
 use super::client::{Client, escape};
 use super::settings::{self, text};
 use crate::disk::{MOUNT_OPTIONS, PreparedVolume};
-use crate::{Error, Mount};
+use crate::{Error, Mount, Spec};
 
 /// Its value is the container's name.
 const LABEL: &str = "arenite.container";
@@ -37,6 +39,25 @@ pub fn mount(volume: &PreparedVolume) -> Result<Value, Error> {
     Ok(
         json!({"Type": "volume", "Target": text(destination)?, "ReadOnly": !access.is_writable, "VolumeOptions": options}),
     )
+}
+
+/// Docker cannot swap a volume's owner with the sandbox's user, as a container of ours does on the `host` image.
+pub fn owner_warnings(spec: &Spec, user: Ids) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if spec.image.as_ref().is_some_and(|image| !image.on_host) {
+        return warnings;
+    }
+    for (mount, access) in spec.volumes().filter(|(_, access)| access.is_writable) {
+        let Some(owner) = access.owner_to_swap_with(user) else { continue };
+        if let Some(account) = accounts::ALL.iter().find(|it| it.id == owner.uid && it.id != user.uid) {
+            warnings.push(format!(
+                "Docker cannot map owners, so only root can change another user's files in the volume at {:?}; \
+                 give --user {} to all that share it, or use native",
+                mount.destination, account.name
+            ));
+        }
+    }
+    warnings
 }
 
 /// Completes each result of [`mount`] in a container's settings.
