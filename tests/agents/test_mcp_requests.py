@@ -190,6 +190,17 @@ def test_an_image_file_of_any_kind_is_scaled_down_only_if_it_has_to_be(model):
     assert "damaged" in read(base64.b64encode(png[:50] + bytes(9) + png[59:]).decode())[0].text
 
 
+def test_a_jpeg_with_too_many_scans_is_not_decoded(model):
+    with contextlib.closing(io.BytesIO()) as file:
+        Image.new("L", (8, 8), "white").save(file, "JPEG", progressive=True)
+        body, end = file.getvalue()[:-2], file.getvalue()[-2:]
+    last_scan = body[body.rindex(b"\xff\xda") :]
+    for repeats, kind in [(10, "image"), (1000, "text")]:
+        content = base64.b64encode(body + last_scan * repeats + end).decode()
+        model.says("write_file", path="image", content=content, encoding="base64")
+        assert model.call("read_file", path="image").content[0].type == kind
+
+
 def test_an_image_of_too_many_bytes_is_scaled_down(model):
     with contextlib.closing(io.BytesIO()) as file:
         Image.new("RGB", (1000, 1200), "red").save(file, "PNG", compress_level=0)

@@ -6,6 +6,9 @@ use std::io::Cursor;
 const MOST_PIXELS: usize = 200_000_000;
 const MOST_PIXELS_IN_MEMORY: usize = 50_000_000;
 const MOST_WIDTH: usize = 1 << 20;
+/// A JPEG's scan can be a dozen bytes long, and still cost a pass over all pixels. Encoders write about ten.
+const MOST_SCANS: usize = 64;
+const START_OF_SCAN: &[u8] = b"\xff\xda";
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Size {
@@ -158,6 +161,9 @@ pub fn decode_png(bytes: &[u8], wanted: Wanted) -> Option<Decoded> {
 }
 
 pub fn decode_jpeg(bytes: &[u8], wanted: Wanted) -> Option<Decoded> {
+    if memchr::memmem::find_iter(bytes, START_OF_SCAN).count() > MOST_SCANS {
+        return None;
+    }
     let mut decoder = jpeg_decoder::Decoder::new(bytes);
     decoder.read_info().ok()?;
     let info = decoder.info()?;
