@@ -77,6 +77,16 @@ def test_a_cells_end_has_its_cause_and_no_output(server):
     assert server.json("GET", execution_route(raised))["outputs"][-1]["value"] == "'hush'"
 
 
+def test_events_and_the_log_hide_the_passwords_of_git(server):
+    create(server, "box")
+    line = ": https://me:{0}@a.test/x@y https://b.test me@c.test 'host=a.test\npassword={0}\n'"
+    run(server, line.format("p@ssw0rd"))
+    end = end_of(server, "box", "a.test")
+    assert end["text"].endswith(line.format("***").replace("me:", ""))
+    assert "ssw0rd" not in str(events(server)) + server.log.read_text()
+    assert "p@ssw0rd" in server.json("GET", execution_route(end))["code"]
+
+
 def test_a_background_job_that_meets_a_limit_is_recorded(server):
     create(server, "box", **SMALL)
     run(server, f"(until [ -e go ]; do sleep 0.05; done; {HOG}) > /dev/null 2>&1 &")

@@ -14,6 +14,7 @@ mod endings;
 mod journal;
 mod origin;
 mod outputs;
+mod passwords;
 mod recorder;
 mod secrets;
 

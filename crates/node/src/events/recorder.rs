@@ -12,6 +12,7 @@ use super::endings::{Conclusion, PROCESS_KILLED_FOR_MEMORY, Stop};
 use super::journal::Journal;
 use super::origin::Origin;
 use super::outputs::Outputs;
+use super::passwords::without_passwords;
 
 /// Of a command line, a cell or a detail, in an event.
 const LONGEST_TEXT: usize = 1024;
@@ -40,9 +41,11 @@ pub struct Run {
 impl Run {
     /// `start` has no text yet.
     pub(super) fn new(start: ExecutionStart, code: &str) -> Self {
+        let kept_code = start_of(code, LONGEST_CODE);
         Self {
-            start: ExecutionStart { text: start_of(code, LONGEST_TEXT), ..start },
-            code: start_of(code, LONGEST_CODE),
+            // Events outlive the sandbox, and go to the log.
+            start: ExecutionStart { text: start_of(&without_passwords(&kept_code), LONGEST_TEXT), ..start },
+            code: kept_code,
             is_code_cut: code.len() > LONGEST_CODE,
             outputs: Mutex::default(),
             fetched_outputs: Mutex::default(),
@@ -198,7 +201,7 @@ impl Recorder {
         };
         let (has_output, size) =
             run.with_outputs(|outputs| (!outputs.is_empty(), outputs.size() + run.code.len()));
-        end.has_transcript = has_output || run.code.len() > run.start.text.len();
+        end.has_transcript = has_output || run.code != run.start.text;
         let transcript = if end.has_transcript { Some(run.transcript()) } else { None };
         let event = Event { execution: Some(run.start.clone()), end: Some(end), ..event };
         self.journal.record(NewEvent { transcript, ..self.new_event(event) }, size);
