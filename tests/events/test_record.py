@@ -257,6 +257,12 @@ def test_a_flood_pushes_out_only_its_own_workspaces_commands_and_all_expires():
 
         assert rows("events") > 0 and rows("transcripts") == 0
         owner.end()
+        with contextlib.closing(sqlite3.connect(host.data_dir / "sandboxes.db")) as db, db:
+            db.execute("UPDATE events SET time_us = 0 WHERE number = 2")
+        owner.start()
+        with streaming(quiet, "GET", STREAM, after=1, follow="false") as lines:
+            assert [next(lines)["event"] for _ in range(2)] == ["dropped", "command_ended"]
+        owner.end()
         owner.start("--event-retention", "1s")
         wait_for(lambda: rows("events") == rows("event_totals WHERE bytes != 0") == 0)
         assert events(quiet) == []

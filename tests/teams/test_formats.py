@@ -16,6 +16,8 @@ from harness import REPOSITORY, Host, Variant, need, wait_for
 from harness.basics import IS_ROOT
 from harness.cells import Notebook
 from harness.disks import Sandbox
+from harness.events import events
+from harness.internet import Internet
 from harness.server import Server
 from harness.teams import SANDBOXES, Member, create, exhausted, names, sh
 
@@ -86,7 +88,7 @@ def check_and_remove_group_project_and_high_ids(owner: Server) -> None:
     owner.output("image", "rm", "high")
 
 
-@pytest.mark.parametrize("number", ["1", "2", "3", "4", "5"])
+@pytest.mark.parametrize("number", ["1", "2", "3", "4", "5", "6"])
 def test_the_sample_of_a_format_opens_whole(machine, number):
     restore(SAMPLES / number, machine)
     with Server(machine, "--pool", "0") as owner:
@@ -97,6 +99,8 @@ def test_the_sample_of_a_format_opens_whole(machine, number):
             check_and_remove_saved_memory(owner)
         if int(number) >= 5:
             check_and_remove_group_project_and_high_ids(owner)
+        if int(number) >= 6:
+            owner.output("rm", "equipped")
         assert (names(owner), names(red)) == (["limited", "same"], ["on-image", "same"])
         assert (names(owner, "images"), names(red, "images")) == (["host"], ["host", "tiny"])
         quota = {"sandboxes": 4, "memory_bytes": 1 << 30, "disk_bytes": 2 << 30}
@@ -131,6 +135,17 @@ def test_the_sample_of_a_format_opens_whole(machine, number):
         assert read(red, "on-image", "/root/note") == read(red, "new", "/says") == b"tiny\n"
         assert "quota of 4 sandboxes" in exhausted(red, "POST", SANDBOXES, {})
         assert "ERROR" not in owner.log.read_text()
+
+
+def test_a_samples_volume_secret_and_events_open():
+    with Internet() as internet, Host(Variant.of_caller(), internet.machine) as machine:
+        restore(SAMPLES / "6", machine)
+        with Server(machine, "--pool", "0", "--event-retention", "36500d") as owner:
+            happened = [event["event"] for event in events(owner, "equipped")]
+            assert happened == ["created", "command", "command_ended", "stopped"]
+            assert sh(owner, "equipped", "echo more >> /data/note; cat /data/note") == "shared\nmore\n"
+            sh(owner, "equipped", 'curl -fs -H "X-Key: $KEY" example.com')
+            assert b"sample-value" in internet.visits()[0].received
 
 
 def time_in(seconds: float) -> dict[str, int]:

@@ -19,6 +19,8 @@ pub struct EventFilter {
     /// A name, or else an id.
     pub sandbox: Option<String>,
     pub since: Option<SystemTime>,
+    /// Earlier events count as removed, though their rows may still be there.
+    pub kept_since: Option<SystemTime>,
     /// Empty for all.
     pub names: Vec<String>,
     pub is_newest_first: bool,
@@ -100,7 +102,10 @@ impl Catalog {
                 }
                 rows_seen += 1;
                 page.cursor = amount_at(row, 0)?;
-                if is_wanted(row, &filter)? {
+                let time: i64 = row.get(2)?;
+                if filter.kept_since.is_some_and(|since| time < microseconds(since)) {
+                    page.removed_through = page.removed_through.max(page.cursor);
+                } else if is_wanted(row, &filter)? {
                     page.events.push(event_at(row)?);
                 }
             }

@@ -19,6 +19,15 @@ pub struct NewEvent {
     pub transcript: Option<Transcript>,
 }
 
+impl NewEvent {
+    pub fn drop_transcript(&mut self) {
+        self.transcript = None;
+        if let Some(end) = &mut self.event.end {
+            end.has_transcript = false;
+        }
+    }
+}
+
 /// Of one workspace.
 #[derive(Clone, Default)]
 pub struct EventBatch {

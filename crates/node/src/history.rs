@@ -41,17 +41,18 @@ impl Node {
         cursor: Option<u64>,
         limit: usize,
     ) -> Result<EventPage> {
-        let since = filter.since.max(Some(self.services.journal.retention.cutoff()));
-        let filter = EventFilter { since, is_for_owner: self.is_owners, ..filter };
+        let kept_since = Some(self.services.journal.retention.cutoff());
+        let filter = EventFilter { kept_since, is_for_owner: self.is_owners, ..filter };
         let (catalog, workspace) = (&self.services.catalog, self.workspace_name());
         let mut page = catalog.events(workspace, filter.clone(), cursor, limit).await?;
         // One that comes later may lie before the cursor, where a client that follows must still find it.
         let last_number = page.last_number;
         while page.has_more && page.events.len() < limit {
-            let mut events = page.events;
+            let (mut events, removed_through) = (page.events, page.removed_through);
             page = catalog.events(workspace, filter.clone(), Some(page.cursor), limit - events.len()).await?;
             events.append(&mut page.events);
             page.events = events;
+            page.removed_through = page.removed_through.max(removed_through);
         }
         if filter.is_newest_first {
             page.last_number = last_number;

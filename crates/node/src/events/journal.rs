@@ -42,7 +42,7 @@ impl Queue {
             return;
         }
         if self.transcript_bytes + transcript_bytes > MOST_TRANSCRIPT_BYTES {
-            new.transcript = None;
+            new.drop_transcript();
         } else {
             self.transcript_bytes += transcript_bytes;
         }
@@ -51,8 +51,9 @@ impl Queue {
 
     /// Takes in what has come while this could not be stored.
     fn append(&mut self, later: Self) {
-        for new in later.batch.events {
-            self.push(NewEvent { transcript: None, ..new }, 0);
+        for mut new in later.batch.events {
+            new.drop_transcript();
+            self.push(new, 0);
         }
         self.batch.cell_places.extend(later.batch.cell_places);
         self.batch.command_counts.extend(later.batch.command_counts);
