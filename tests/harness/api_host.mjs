@@ -62,6 +62,15 @@ async function answer(request, response) {
       response.setHeader("Content-Encoding", encoding);
       return response.end(pack(text + " ".repeat(100_000)));
     }
+    case "/ranged": {
+      const whole = "0123456789".repeat(20) + text + "0123456789".repeat(20);
+      const [, from, to] = /^bytes=(\d*)-(\d*)/.exec(request.headers.range) ?? [];
+      if (from === undefined) return response.end(whole);
+      const first = from ? +from : Math.max(0, whole.length - to);
+      const last = Math.min(from && to ? +to : Infinity, whole.length - 1);
+      response.writeHead(206, { "Content-Range": `bytes ${first}-${last}/${whole.length}` });
+      return response.end(whole.slice(first, last + 1));
+    }
     case "/grpc":
       response.setHeader("Content-Type", "application/grpc");
       return response.end(text);

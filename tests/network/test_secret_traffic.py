@@ -189,6 +189,25 @@ def test_the_placeholder_goes_back_into_a_body_however_it_comes(box, version):
     assert box.sh(curl("/grpc", version)) == f"<Bearer {box.placeholder[: len(VALUE)]}>"
 
 
+@VERSIONS
+def test_a_range_has_the_bytes_that_it_names_but_no_part_of_the_value(box, version):
+    digits = "0123456789" * 20
+    whole = f"{digits}<Bearer {box.placeholder[: len(VALUE)]}>{digits}"
+    total = len(whole)
+
+    def fetch(*ranges: str) -> list[str]:
+        shown = "-w '|%{http_code}|%header{content-range}\\n'"
+        return box.sh("; ".join(curl("/ranged", version, f"-r {it}", shown) for it in ranges)).splitlines()
+
+    parts = {"0-4": (0, 4), "205-214": (205, 214), "215-224": (215, 224), "225-": (225, total - 1)}
+    parts |= {"-210": (total - 210, total - 1), "400-999": (400, total - 1)}
+    assert fetch(*parts) == [
+        f"{whole[first : last + 1]}|206|bytes {first}-{last}/{total}" for first, last in parts.values()
+    ]
+    beyond, several = fetch(f"{total}-")[-1], fetch("205-214,215-224")
+    assert (beyond, several) == (f"|416|bytes */{total}", [f"{digits}<{box.shown}>{digits}|200|"])
+
+
 def test_a_value_that_is_escaped_or_in_base64_does_not_come_back(box):
     in_url, in_json, *in_base64 = box.sh(curl("/spellings")).splitlines()
     assert (in_url, json.loads(in_json)) == (quote(box.shown), box.shown)

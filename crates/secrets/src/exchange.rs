@@ -14,6 +14,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 
 use crate::access::Access;
+use crate::range::Range;
 use crate::request::{self, Filled, MOST_PLACEHOLDERS};
 use crate::response::{self, Body};
 use crate::scrub::Replacements;
@@ -58,6 +59,10 @@ impl Exchanges {
             Err(refusal) => return Ok(self.refuse(refusal)),
         };
         let is_to_head = head.method == Method::HEAD;
+        let mut range = None;
+        if !is_to_head && !replacements.is_empty() {
+            range = Range::widen(&mut head.headers, &replacements);
+        }
         let mut upgrade = head.extensions.remove::<OnUpgrade>();
         if !request::keep_only_websocket_upgrade(&mut head.headers) {
             upgrade = None;
@@ -68,9 +73,12 @@ impl Exchanges {
             return Ok(self.begin_websocket(upgrade, response, replacements));
         }
         self.is_upgrading.store(false, Ordering::SeqCst);
-        Ok(response::scrub(response, replacements, is_to_head)
-            .await
-            .unwrap_or_else(|_| self.refuse_unreadable()))
+        let is_partial = response.status() == StatusCode::PARTIAL_CONTENT;
+        let scrubbed = match range {
+            Some(range) if is_partial => range.narrow(response, replacements).await,
+            _ => response::scrub(response, replacements, is_to_head).await,
+        };
+        Ok(scrubbed.unwrap_or_else(|_| self.refuse_unreadable()))
     }
 
     fn refuse(&self, (status, reason): Refusal) -> Response<Body> {

@@ -19,6 +19,7 @@ mod handshake;
 mod interceptor;
 mod key;
 mod proxy;
+mod range;
 mod request;
 mod response;
 mod scrub;

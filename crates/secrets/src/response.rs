@@ -121,7 +121,7 @@ pub async fn scrub(
     let is_short = decoder.is_none() && body.size_hint().exact().is_some_and(|len| len <= SHORT_BODY);
     head.headers.remove(CONTENT_LENGTH);
     scrub_headers(&mut head.headers, &replacements);
-    replacements.keeps_length =
+    replacements.keeps_length |=
         items(&head.headers, CONTENT_TYPE).iter().any(|kind| kind.starts_with("application/grpc"));
 
     let scrubber = Scrubber::new(Arc::new(replacements));

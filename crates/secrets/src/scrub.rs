@@ -60,7 +60,7 @@ impl Needle {
 #[derive(Default)]
 pub struct Replacements {
     needles: Vec<Needle>,
-    /// For a format that gives the length of each message. A placeholder is then cut, or filled up.
+    /// For a range, or a format that gives the length of each message. A placeholder is then cut, or filled up.
     pub keeps_length: bool,
 }
 
@@ -79,6 +79,11 @@ impl Replacements {
 
     pub fn is_empty(&self) -> bool {
         self.needles.is_empty()
+    }
+
+    /// The length of the longest text.
+    pub fn longest(&self) -> usize {
+        self.needles.iter().map(|needle| needle.text().len()).max().unwrap_or(0)
     }
 
     pub fn apply(&self, bytes: &[u8]) -> Vec<u8> {
