@@ -69,13 +69,21 @@ def box(lasting_internet, lasting_api) -> Iterator[Box]:
         assert VALUE[:12] not in server.log.read_text()
 
 
-def test_the_value_goes_into_any_header_but_into_no_url_or_body(box, api):
+def test_the_value_goes_into_headers_but_into_no_url_or_body(box, api):
     extras = '-H "X-Twice: $KEY,$KEY" --data "$KEY"'
     printed = box.sh(f"echo $KEY; {curl('/digest?' + box.placeholder, extras)}")
     assert printed.split() == [box.placeholder, hashlib.sha256(box.placeholder.encode()).hexdigest()]
     [request] = api.take_requests()
     assert request["url"] == f"/digest?{box.placeholder}"
     assert (request["headers"]["authorization"], request["headers"]["x-twice"]) == (REAL, f"{VALUE},{VALUE}")
+
+
+def test_a_header_that_hosts_take_apart_keeps_the_placeholder(box, api):
+    names = ["origin", "content-type", "access-control-request-headers", "x-forwarded-host"]
+    box.sh(curl("/", *(f'-H "{name}: $KEY"' for name in [*names, "x-api-key"])))
+    [request] = api.take_requests()
+    assert {request["headers"][name] for name in names} == {box.placeholder}
+    assert request["headers"]["x-api-key"] == VALUE
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,21 @@ pub(crate) fn is_about_transport(name: &HeaderName) -> bool {
     NAMES.contains(&name.as_str()) || name.as_str().starts_with("sec-websocket-ext")
 }
 
+/// Whether the header carries no key, and ordinary hosts repeat it in pieces or in another form.
+pub(crate) fn is_taken_apart(name: &HeaderName) -> bool {
+    const NAMES: [&str; 6] = ["accept", "expect", "forwarded", "origin", "range", "referer"];
+    const STARTS: [&str; 7] = [
+        "accept-",
+        "access-control-",
+        "content-",
+        "if-",
+        "x-forwarded-for",
+        "x-forwarded-host",
+        "x-forwarded-proto",
+    ];
+    NAMES.contains(&name.as_str()) || STARTS.iter().any(|start| name.as_str().starts_with(*start))
+}
+
 /// For a rule. The error is advice.
 pub fn check_header(name: &str, value: &str) -> Result<(), &'static str> {
     let Ok(name) = HeaderName::from_bytes(name.as_bytes()) else {

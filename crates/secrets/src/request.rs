@@ -14,7 +14,7 @@ use hyper::http::uri::Authority;
 use memchr::memmem;
 
 use crate::access::{Value, Values};
-use crate::checks::is_about_transport;
+use crate::checks::{is_about_transport, is_taken_apart};
 
 /// Of one request. Each can grow to the longest value.
 pub const MOST_PLACEHOLDERS: usize = 64;
@@ -88,7 +88,7 @@ impl Filled {
             values.rule_headers.iter().any(|header| header.name.eq_ignore_ascii_case(name.as_str()))
         };
         for (name, header) in headers.iter_mut() {
-            if is_about_transport(name) || has_rule(name) {
+            if is_about_transport(name) || is_taken_apart(name) || has_rule(name) {
                 continue;
             }
             let new = match filled.fill_login(header, &values.granted)? {
