@@ -42,6 +42,8 @@ async function answer(request, response) {
       return response.end(
         [encodeURIComponent(login), JSON.stringify(login), btoa(login), btoa(`x${login}`), btoa(`xy${login}`)].join("\n"),
       );
+    case "/respelled":
+      return response.end([login.toLowerCase(), login.toUpperCase(), login.replace("+", "\\u002B").replace('"', "\\u0022")].join("\n"));
     case "/trickle":
       for (const character of text) await written(response, character);
       return response.end();

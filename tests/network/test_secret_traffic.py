@@ -224,6 +224,10 @@ def test_a_value_that_is_escaped_or_in_base64_does_not_come_back(box):
         assert text[:8] == real[:8] and real[16:-4] not in text
 
 
+def test_a_value_in_another_case_or_with_characters_as_codes_does_not_come_back(box):
+    assert box.sh(curl("/respelled")).splitlines() == [box.shown.lower(), box.shown.upper(), box.shown]
+
+
 @VERSIONS
 def test_an_answer_that_breaks_off_is_seen_to_and_gives_no_part_of_the_value(box, version):
     done = box.call(curl("/cut", version))

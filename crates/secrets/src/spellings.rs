@@ -5,20 +5,30 @@ use base64::engine::general_purpose::{GeneralPurpose, STANDARD, STANDARD_NO_PAD,
 
 /// The base64 of a shorter value would turn up by chance.
 const SHORTEST_IN_BASE64: usize = 8;
+/// A shorter value may be a word.
+const SHORTEST_IN_ANOTHER_CASE: usize = 16;
 
 /// Each spelling of `value`, with what takes its place.
 pub fn of(value: &str, placeholder: &str) -> Vec<(String, String)> {
     let mut pairs = vec![(value.to_owned(), placeholder.to_owned())];
-    let escapes: [fn(&str) -> String; 7] = [
+    let escapes: [fn(&str) -> String; 10] = [
         |text| percent_encode(text, b"-._~"),
         |text| percent_encode(text, b"-._~/"),
         |text| percent_encode(text, b"-._*").replace("%20", "+"),
         escape_for_json,
         |text| escape_for_json(text).replace('/', "\\/"),
         |text| escape_non_ascii(&escape_for_json(text)),
+        // As Go, Gson and .NET write JSON.
+        |text| escape_as_codes(&escape_for_json(text), "<>&", |code| format!("\\u{code:04x}")),
+        |text| escape_as_codes(&escape_for_json(text), "<>&='", |code| format!("\\u{code:04x}")),
+        |text| escape_as_codes(&text.replace('\\', "\\\\"), "<>&+'`\"", |code| format!("\\u{code:04X}")),
         |text| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;"),
     ];
     pairs.extend(escapes.map(|escape| (escape(value), escape(placeholder))));
+    if value.len() >= SHORTEST_IN_ANOTHER_CASE {
+        pairs.push((value.to_ascii_lowercase(), placeholder.to_ascii_lowercase()));
+        pairs.push((value.to_ascii_uppercase(), placeholder.to_ascii_uppercase()));
+    }
     if value.len() >= SHORTEST_IN_BASE64 {
         pairs.push((STANDARD.encode(value), STANDARD.encode(placeholder)));
         for alphabet in [&STANDARD_NO_PAD, &URL_SAFE_NO_PAD] {
@@ -45,6 +55,18 @@ fn percent_encode(text: &str, kept: &[u8]) -> String {
 
 fn escape_for_json(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"")
+}
+
+fn escape_as_codes(text: &str, characters: &str, write: fn(u32) -> String) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if characters.contains(character) {
+            escaped.push_str(&write(u32::from(character)));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 fn escape_non_ascii(text: &str) -> String {
