@@ -13,7 +13,7 @@ from harness.internet import GREETING, OTHER, PRIVATE, UNROUTED, WEB, Port, bulk
 from harness.proxies import ADDRESS, NAME, PASSWORD, TWO_FACED, UNKNOWN_TO_THE_MACHINE, USER, Proxies
 from harness.secrets import BOTH, HOST, PLAIN, PLAIN_VALUE, curl, set_secret
 from harness.server import Server
-from harness.teams import Member
+from harness.teams import Member, create
 from harness.visitor import REFUSED, UNKNOWN_NAME, in_run, report
 from harness.web import PAGE
 
@@ -197,3 +197,46 @@ def test_e2bs_egress_proxy_carries_what_its_rules_permit(fresh_machine, internet
     }
     assert all(words in said for words, said in zip(refused, refusals, strict=True)), refusals
     assert (f"CONNECT {address}" in proxies.asked_by_http()) == bool(behind)
+
+
+DROPS_ITS_PROXY = f"""
+import json, sys
+from e2b import Sandbox
+name, proxy = json.load(sys.stdin)
+sbx = Sandbox.connect(name)
+sbx.update_network({{"egress_proxy": proxy}})
+program = '''
+import http.client, os, time
+early, late = (http.client.HTTPConnection("{HOST}", {PLAIN}) for _ in range(2))
+early.connect()
+open("/tmp/dialled", "w").close()
+while not os.path.exists("/tmp/dropped"):
+    time.sleep(0.01)
+for path, connection in [("/early", early), ("/late", late)]:
+    try:
+        connection.request("GET", path, headers={{"Authorization": os.environ["KEY"]}})
+        connection.getresponse().read()
+    except OSError:
+        pass
+'''
+sbx.files.write("/tmp/program.py", program)
+running = sbx.commands.run("python3 /tmp/program.py", background=True)
+sbx.commands.run("until [ -e /tmp/dialled ]; do sleep 0.01; done")
+sbx.update_network({{}})
+sbx.files.write("/tmp/dropped", "")
+running.wait()
+"""
+
+
+def test_a_proxy_that_has_been_dropped_gets_no_secret_in_plain_http(fresh_machine, internet, api):
+    tls = {"server_name": NAME, "ca_cert": internet.site.authority.read_text()}
+    given = {"address": f"{WEB}:{at.SOCKS_OVER_TLS}", "username": USER, "password": PASSWORD, "tls": tls}
+    with api.server(fresh_machine) as server, E2b(server) as e2b:
+        set_secret(fresh_machine, "KEY", PLAIN_VALUE, f"http://{HOST}:{PLAIN}")
+        box = create(server, "box", secrets=["KEY"], network={"public": True})
+        argv = [sys.executable, "-c", DROPS_ITS_PROXY]
+        done = fresh_machine.outside(argv, e2b.env, input=json.dumps([box["id"], given]))
+    assert done.returncode == 0, done.stderr
+    assert [(it["url"], it["headers"]["authorization"]) for it in api.take_requests()] == [
+        ("/late", PLAIN_VALUE)
+    ]

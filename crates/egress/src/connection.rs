@@ -39,6 +39,8 @@ struct Target {
     egress: Arc<Egress>,
     address: SocketAddrV4,
     names: Vec<String>,
+    /// Whether the sandbox had a proxy of its own when it dialled. The connection outlives that setting.
+    had_own_proxy: bool,
     /// The hosts that the sandbox has asked for there.
     requested_hosts: OnceLock<Vec<String>>,
     /// Dropping it tells a proxy's bridge that the connection is over.
@@ -98,7 +100,7 @@ impl Target {
         }
         // Without a certificate, only the route says who answers.
         if !greeting.site.is_tls {
-            if self.egress.proxy().is_some() {
+            if self.had_own_proxy || self.egress.proxy().is_some() {
                 let reason = "it is a secret's host for plain HTTP, which the sandbox's own proxy could read";
                 return Err(self.refuse(Some(host), reason.into()));
             }
@@ -142,7 +144,8 @@ impl Egress {
         let names = self.resolved().names_of(*address.ip());
         let is_stand_in = address::is_stand_in(*address.ip()) && !names.is_empty();
         let (requested_hosts, in_use) = (OnceLock::new(), watch::Sender::default());
-        let target = Target { egress: self.clone(), address, names, requested_hosts, in_use };
+        let had_own_proxy = self.proxy().is_some();
+        let target = Target { egress: self.clone(), address, names, had_own_proxy, requested_hosts, in_use };
         let changes = self.policy.subscribe();
         let to_resolver = named == SocketAddrV4::new(RESOLVER, dns::PORT);
         let peers = if is_member_address(*named.ip()) { self.peers.get() } else { None };
