@@ -6,8 +6,10 @@ They share one process, since importing Inspect takes seconds."""
 import asyncio
 import contextlib
 import json
+import os
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import anyio
 from inspect_ai import Task, eval
@@ -163,15 +165,17 @@ def a_dockerfile_gives_root_no_network_and_a_way_in():
 
 
 @check
-def a_task_without_a_file_runs_on_the_usual_image_or_else_on_host():
+def a_task_without_a_file_runs_on_the_usual_image_unless_another_is_chosen():
     async def work(_):
         found.append(await output_of("echo $WHICH"))
 
     found = []
-    run(None, work)
+    assert "ARENITE_INSPECT_IMAGE=host" in refusal(None)
     Client().images.build("python:3.12-bookworm", text="FROM host\nENV WHICH=usual")
     run(None, work)
-    assert found == ["\n", "usual\n"]
+    with mock.patch.dict(os.environ, ARENITE_INSPECT_IMAGE="host"):
+        run(None, work)
+    assert found == ["usual\n", "\n"]
 
 
 @check

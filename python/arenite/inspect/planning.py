@@ -28,6 +28,7 @@ TAG = "inspect-task"
 
 # What Inspect's Docker provider runs for a task that has no file.
 _USUAL_IMAGE = "python:3.12-bookworm"
+_IMAGE_VARIABLE = "ARENITE_INSPECT_IMAGE"
 _IDLE_SERVICE = {"command": "tail -f /dev/null", "network_mode": "none", "stop_grace_period": "1s"}
 _METADATA = "SAMPLE_METADATA_"
 _UNSAFE = "unsafe_allow_writable_host_mounts"
@@ -97,7 +98,7 @@ class Planner:
         if isinstance(config, ComposeConfig):
             return dict(config.model_dump(mode="json", by_alias=True, exclude_none=True))
         if config is None:
-            return {"services": {"default": {**_IDLE_SERVICE, **await self._usual_image()}}}
+            return {"services": {"default": {**_IDLE_SERVICE, **await self._default_image()}}}
         if not isinstance(config, str):
             raise InvalidRequestError(f"give a Dockerfile, a compose file or a ComposeConfig, not {config!r}")
         folder, name = os.path.split(config.replace("$", "$$"))
@@ -107,16 +108,25 @@ class Planner:
             }
         return config
 
-    async def _usual_image(self) -> dict[str, str]:
+    async def _default_image(self) -> dict[str, str]:
+        """For a task that has no file. Another image could change its scores, so the user must choose it."""
+        image = os.environ.get(_IMAGE_VARIABLE) or _USUAL_IMAGE
+        if image == "host":
+            # A machine that gives sandboxes only one id has no root for them.
+            return {"image": image, "user": "sandbox-agent"}
         try:
-            await self._client.images.get(_USUAL_IMAGE)
+            await self._client.images.get(image)
         except NotFoundError:
             try:
-                await self._client.images.pull(_USUAL_IMAGE)
+                await self._client.images.pull(image)
             except ImageError as error:
-                logger.warning(f"cannot pull {_USUAL_IMAGE}, so the task runs on the image `host`: {error}")
-                return {"image": "host", "user": "sandbox-agent"}
-        return {"image": _USUAL_IMAGE}
+                why = f"the task has no Dockerfile or compose file, so it needs the image {image}: {error}"
+                fix = (
+                    "Load that with `arenite image import`, or set "
+                    f"{_IMAGE_VARIABLE}=host to run on the programs of the server's machine instead."
+                )
+                raise ImageError(f"{why}\n{fix}", error.log) from None
+        return {"image": image}
 
     async def _plan(self, request: ComposeRequest) -> ComposePlan:
         """As with Inspect's Docker provider, a file may mount this machine's folders."""
