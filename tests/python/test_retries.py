@@ -89,6 +89,33 @@ def test_what_has_no_id_is_repeated_only_if_the_server_has_refused_it(client, pr
     assert sum(route in request for request in proxy.requests) == 2
 
 
+@pytest.mark.parametrize(
+    ("route", "fault", "next_route", "call"),
+    [
+        ("commands:run", "lose the answer", "GET", lambda client, box: box.exec("true")),
+        ("commands:run", "cut the answer", "/events", lambda client, box: box.exec("sleep 0.05; seq 99999")),
+        ("/sandboxes ", "lose the answer", "/sandboxes ", lambda client, box: client.sandboxes.create()),
+        ("/sandboxes ", "lose the answer", "/sandboxes ", lambda client, box: client.sandboxes.create("a")),
+    ],
+)
+def test_a_server_that_stays_away_does_not_pass_for_one_that_did_nothing(
+    proxy, server, box, route, fault, next_route, call
+):
+    with Client(proxy.url, server.token, retry_for=0) as client:
+        through_proxy = client.sandboxes.connect(box.name)
+        proxy.plan(route, "refuse")
+        with pytest.raises(arenite.UnavailableError):
+            call(client, through_proxy)
+    with Client(proxy.url, server.token, retry_for=0.05) as client:
+        through_proxy = client.sandboxes.connect(box.name)
+        proxy.plan(route, fault)
+        for _ in range(100):
+            proxy.plan(next_route, "refuse")
+        with pytest.raises(arenite.ConnectionLostError, match="may have"):
+            call(client, through_proxy)
+    proxy.faults.clear()
+
+
 def test_a_command_and_the_events_carry_on_through_a_crash_of_the_server():
     with Host(Variant.of_caller()) as host, Server(host, "--pool", "0") as server:
         client = Client(f"https://localhost:{server.port}", server.token, ca_file=host.data_dir / "roots.pem")

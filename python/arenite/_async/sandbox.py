@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._text import warn
 from .._units import Duration, Size, to_bytes, write_duration, write_time
-from ..errors import AlreadyExistsError, ConnectionLostError, InvalidRequestError, NotFoundError
+from ..errors import (
+    AlreadyExistsError,
+    ConnectionLostError,
+    InvalidRequestError,
+    NotFoundError,
+    UnavailableError,
+)
 from ..options import (
     Command,
     CreateOptions,
@@ -380,6 +386,8 @@ class AsyncSandboxes:
             return await self._transport.call("POST", "/sandboxes", body, undo=undo)
         try:
             return await self._transport.call("POST", "/sandboxes", body, undo=undo, is_repeatable=True)
+        except UnavailableError as error:
+            raise ConnectionLostError(f"{error}; sandbox {name} may have been made") from error
         except AlreadyExistsError:
             # This waits until the first request has made it.
             return await self._transport.call(

@@ -81,11 +81,19 @@ class Launch:
     def _killing_if_abandoned(self) -> Iterator[None]:
         try:
             yield
-        except BaseException as error:
-            # A server that cannot be reached has been waited for already.
-            if self._may_run and not isinstance(error, UnavailableError):
+        except UnavailableError as error:
+            # No kill is sent, since the server has been waited for already.
+            if self._may_run:
+                raise self._out_of_reach(error) from error
+            raise
+        except BaseException:
+            if self._may_run:
                 runtime.finish(self._kill)
             raise
+
+    def _out_of_reach(self, error: UnavailableError) -> ConnectionLostError:
+        """An `UnavailableError` would tell the caller that nothing has run, and that it may try again."""
+        return ConnectionLostError(f"{error}; command {self._process.id} may have run, or still be running")
 
     def _start(self, verb: str) -> Response | None:
         """`None` if the command has started, but the answer was lost."""
@@ -127,7 +135,7 @@ class Launch:
             # As with `subprocess`, a command need not read its input.
             pass
         except AreniteError as error:
-            self._input_failure = error
+            self._input_failure = self._out_of_reach(error) if isinstance(error, UnavailableError) else error
             self._kill()
 
     def _kill(self) -> None:

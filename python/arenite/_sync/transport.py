@@ -113,6 +113,13 @@ class Transport:
                     raise
                 backoff = backoff or self.backoff()
                 backoff.wait_or_raise(error)
+            except errors.UnavailableError as error:
+                # That error promises no effect, which is not known of an earlier try.
+                if backoff and method != "GET":
+                    raise errors.ConnectionLostError(
+                        f"{error}; {method} {path} may have had its effect"
+                    ) from error
+                raise
 
     def list_all(
         self, path: str, field: str, query: Query | None = None, limit: int | None = None
