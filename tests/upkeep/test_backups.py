@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from harness import Host, Variant, groups, images, projects, sized, variant, wait_for
+from harness import Host, Variant, groups, images, need, projects, sized, variant, wait_for
 from harness.backups import CHECK, WRITER, back_up, restore, restored
 from harness.basics import IS_ROOT
 from harness.cells import Notebook
@@ -262,6 +262,24 @@ def test_a_sandbox_that_cannot_be_copied_is_read_where_it_lies(own_server):
     assert box.output("echo running") == "running\n"
     with restored(backup.read_bytes(), own_server.host.variant) as other:
         assert Sandbox(other, box.name).python(descend + "print(open('note').read())") == "at the bottom\n"
+
+
+def test_a_backup_says_so_if_it_lacks_files_that_are_held_in_memory(own_host):
+    need(IS_ROOT, "root, to make a mount namespace")
+    host, layers = own_host, own_host.folder()
+    # One overlay cannot hold the upper layer of another.
+    script = f"""
+        cd {layers}; mkdir lower upper work; mkdir -p {host.data_dir}/sandboxes
+        mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work {host.data_dir}/sandboxes
+        cd /; exec "$@"
+    """
+    wrapper = [need("unshare"), "--mount", "sh", "-ec", script, "sh"]
+    with Server(host, "--pool", "0", wrapper=wrapper) as server:
+        box = Sandbox.create(server)
+        assert box.inspect()["keep"] == "home"
+        assert b"has only the home" in images.succeed(host, "backup", "-", text=False).stderr
+        box.do("stop")
+        assert b"warning" not in images.succeed(host, "backup", "-", text=False).stderr
 
 
 def test_a_reader_that_stalls_or_hangs_up_holds_up_no_sandbox_and_leaves_nothing(own_server):

@@ -30,6 +30,12 @@ impl<S: Sandboxes> Backup<S> {
         if matches!(record.state, State::Creating | State::Deleting) {
             return Ok(());
         }
+        if matches!(record.state, State::Running | State::Paused) && has_rootfs_in_memory(&record) {
+            self.summary.warn(format!(
+                "the backup has only the home of {}: its other files are held in memory, since the data folder does not support overlays",
+                describe(&record)
+            ));
+        }
         record.restored_from = None;
         let image_layers = record.image.as_ref().map(|image| image.layers.clone()).unwrap_or_default();
         self.claim([image_layers.clone(), record.memory_layers()].concat())?;
@@ -117,6 +123,10 @@ struct SandboxTrees<'a> {
     id: &'a str,
     places: &'a [Place],
     ownership: Ownership,
+}
+
+fn has_rootfs_in_memory(record: &Record) -> bool {
+    record.settings.backend.can(Ability::Snapshots) && !record.can_keep_all()
 }
 
 fn ownership_of(record: &Record) -> Ownership {
