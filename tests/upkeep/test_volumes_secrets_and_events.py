@@ -65,6 +65,23 @@ def test_a_backup_says_so_if_a_job_has_a_volume(own_host):
         assert not other.data_dir.exists()
 
 
+def test_a_backup_says_so_if_a_volume_gets_a_new_sandbox_while_it_is_read(own_server):
+    server = own_server
+    server.output("volume", "create", "data", "--size", "128M")
+    first = Sandbox.create(server, "--volume", "data:/data")
+    first.output("head -c 48M /dev/urandom > /data/noise")
+    # It is too deep to copy, so the backup reads it where it lies.
+    first.python("import os\nos.chdir('/data')\nfor _ in range(1500): os.mkdir('deep'); os.chdir('deep')")
+    first.do("rm")
+    with server.host.running(["backup", "-"]) as backup:
+        # Only the volume has this much, and the rest is more than the buffers on the way can take.
+        assert len(backup.stdout.read(MIB)) == MIB
+        Sandbox.create(server, "--volume", "data:/data")
+        _, said = backup.communicate()
+    assert backup.returncode == 0 and b"had to wait" in said
+    assert b"got a new sandbox" in said
+
+
 def test_a_secret_comes_back_only_with_its_key_which_no_backup_has(own_host):
     host = own_host
     set_secret(host, "KEY", PLAIN_VALUE, HOST)

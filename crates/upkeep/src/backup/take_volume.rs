@@ -1,13 +1,13 @@
 //! Sends one volume, as of a moment at which all sandboxes that can write to it are held still.
 
-use arenite_catalog::Volume;
+use arenite_catalog::{State, Volume};
 use arenite_common::{Result, blocking, on_disk};
 use arenite_image::tree::{Origin, Ownership};
 use arenite_isolation::{Area, Backend, OwnFiles, is_host_root};
 use arenite_sandbox::VolumeFolder;
 use arenite_sandbox::worker::Part;
 
-use super::held::Sandboxes;
+use super::held::{Held, Sandboxes};
 use super::item::Item;
 use super::take::{Backup, whole_folder};
 
@@ -51,6 +51,11 @@ impl<S: Sandboxes> Backup<S> {
             let [part] = parts;
             self.send_volume_files(volume, part, false).await?;
         }
+        if self.has_unheld_writer(volume, &holds) {
+            self.summary.warn(format!(
+                "{described} got a new sandbox while it was read; what that wrote may be incomplete"
+            ));
+        }
         for held in holds {
             held.release().await?;
         }
@@ -60,6 +65,13 @@ impl<S: Sandboxes> Backup<S> {
             self.send_volume_files(volume, copy, exporter.is_some()).await?;
         }
         Ok(())
+    }
+
+    /// Nothing keeps a create from mounting the volume.
+    fn has_unheld_writer(&self, volume: &Volume, holds: &[Held]) -> bool {
+        let is_held = |id: &str| holds.iter().any(|held| held.record.id == id);
+        let writers = self.sandboxes.writers_of(&volume.id);
+        writers.iter().any(|writer| writer.state != State::Deleting && !is_held(&writer.id))
     }
 
     async fn export_volume(&mut self, own_files: &'static dyn OwnFiles, area: Area) -> Result<Part> {
