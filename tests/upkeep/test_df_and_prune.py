@@ -124,6 +124,23 @@ def test_the_packages_of_a_running_job_or_a_stopped_sandbox_stay(own_host):
         wait_for(lambda: any(item.startswith("packages") for item in pruned(host, "--all", "--yes")))
 
 
+def test_a_create_counts_as_a_use_of_its_packages(own_host):
+    host, name = own_host, fresh_name().replace("-", "_")
+    packages.use_wheel_folder(host, packages.wheel(name))
+
+    def is_due(*options: str) -> bool:
+        return any(item.startswith("packages") for item in pruned(host, *options))
+
+    with Server(host, "--pool", "0") as server:
+        Sandbox.create(server, "--with", name).do("rm")
+        (lock,) = host.data_dir.glob("cache/packages/*.lock")
+        os.utime(lock, (0, time.time() - 8 * DAY))
+        wait_for(is_due)
+        Sandbox.create(server, "--with", name).do("rm")
+        wait_for(lambda: is_due("--all"))
+        assert not is_due()
+
+
 def test_what_a_process_of_an_earlier_version_uses_stays_though_it_holds_no_lock(own_host):
     host = own_host
     host.output("--", "true")

@@ -9,7 +9,7 @@ use arenite_image::Image;
 use arenite_isolation::{Access, Backend, Mount};
 use arenite_project::packages::installer::{self, Failure};
 use arenite_project::packages::local::LocalRequirement;
-use arenite_project::packages::{InstallRequest, Packages, cache_folder};
+use arenite_project::packages::{InstallRequest, Packages, cache_folder, usage};
 use arenite_project::{Project, mounts, python};
 use arenite_sandbox::{HostResources, Python};
 use tokio::task::block_in_place;
@@ -243,6 +243,7 @@ impl Provisioner {
     async fn install(&self, packages: Packages) -> Result<PathBuf, Failure> {
         let folder = packages.folder.clone();
         let _turn = self.installs.lock(folder.display().to_string()).await;
+        block_in_place(|| usage::note_use(&folder));
         if !block_in_place(|| packages.are_installed()) {
             tracing::info!(packages = packages.names(), "installing");
             installer::install(packages, self.data.clone()).await?;

@@ -157,6 +157,10 @@ impl Pruner<'_> {
                 continue;
             }
             let Some(_locks) = packages::lock_out(&folder) else { continue };
+            // A create has taken it since `in_use` was found.
+            if packages::last_use(&folder).is_ok_and(|latest| latest != last_use) {
+                continue;
+            }
             total -= bytes;
             if self.choose(Kind::Packages, Some(name_of(&folder)), bytes) {
                 remove_folder(&folder)?;

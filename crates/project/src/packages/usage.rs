@@ -22,9 +22,14 @@ pub(super) fn hold(folder: &Path) -> bool {
     let Ok(held) = File::open(folder) else { return false };
     // Where there are no locks, a prune gets none either.
     let _ = held.lock_shared();
-    let _ = File::open(lock_file(folder)).and_then(|file| file.set_modified(SystemTime::now()));
+    note_use(folder);
     lock(&HELD).insert(folder.into(), held);
     folder.exists()
+}
+
+/// A prune that has already listed the set leaves it after this.
+pub fn note_use(folder: &Path) {
+    let _ = File::open(lock_file(folder)).and_then(|file| file.set_modified(SystemTime::now()));
 }
 
 pub fn last_use(folder: &Path) -> io::Result<SystemTime> {
