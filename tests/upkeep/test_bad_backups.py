@@ -119,6 +119,9 @@ def test_a_restore_that_is_ended_halfway_is_never_taken_for_a_data_folder(sample
         halfway.stderr.read()
     if number == signal.SIGKILL:
         assert "unfinished restore" in images.refusal(host, "serve", "--data-dir", folder)
+        (folder / "secrets.key").write_text("the only copy")
+        assert "secrets.key" in images.refusal(host, "restore", "-", "--data-dir", folder, input=b"")
+        (folder / "secrets.key").unlink()
     else:
         assert list(folder.iterdir()) == []
     images.succeed(host, "restore", "-", "--data-dir", folder, input=sample.backup)

@@ -56,7 +56,11 @@ fn claim(folder: &Path) -> Result<(DataDir, File)> {
             Err(_) => Err(ErrorKind::WrongState.error(format!("another restore is filling {folder:?}"))),
         }
     };
-    // One that was killed has left its files.
+    // One that was killed has left its files. But no backup has the secrets' key, so that is the user's.
+    if is_unfinished() && folder.join("secrets.key").exists() {
+        let why = format!("{folder:?} has an unfinished restore; move secrets.key out of it, and try again");
+        return Err(ErrorKind::AlreadyExists.error(why));
+    }
     if is_unfinished() {
         let _lock = take_lock()?;
         Removal::of(folder)?.run()?;
