@@ -6,7 +6,7 @@ use rusqlite::{ErrorCode, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The database's `user_version`.
+/// The database's `user_version`. A restore takes only rows of this version, so raising it needs a way in for older backups.
 pub const VERSION: u32 = 6;
 
 /// Those of version 4.
