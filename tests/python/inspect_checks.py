@@ -21,6 +21,7 @@ from inspect_ai.tool import bash
 from inspect_ai.util import ComposeConfig, SandboxUnavailableError, sandbox
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
+from inspect_ai.util._subprocess import init_max_subprocesses
 
 from arenite import Client
 
@@ -81,6 +82,7 @@ async def run_the_self_check() -> None:
     provider, config = registry_find_sandboxenv("arenite"), write("own/Dockerfile", ORDINARY_USER)
     await provider.task_init("self-check", config)
     turns = asyncio.Semaphore(6)
+    init_max_subprocesses(6)
 
     async def run_one(name: str) -> None:
         async with turns:
@@ -162,6 +164,16 @@ def a_dockerfile_gives_root_no_network_and_a_way_in():
             raise AssertionError("a deleted sandbox ran a command")
 
     run(write("plain/a.Dockerfile", "FROM host\nENV A=b"), work, [Sample("a", setup="echo yes > /set-up")])
+
+
+@check
+def commands_take_turns_as_on_docker():
+    async def work(_):
+        alone = "mkdir /tmp/turn && sleep 0.1 && rmdir /tmp/turn"
+        await asyncio.gather(*(output_of(alone) for _ in range(3)))
+        assert (await sandbox().exec(["id", "-u"], user="root:root")).stdout == "0\n"
+
+    run(write("turns/Dockerfile", "FROM host"), work, max_subprocesses=1)
 
 
 @check

@@ -91,6 +91,11 @@ def test_a_script_that_the_caller_cannot_read_is_refused(host):
 
 def test_an_unusable_data_folder_is_refused(host):
     newer = host.tree({"format": "999\n"})
-    for data, cause in [(newer / "format", "it is not a folder"), (newer, 'it has format "999"')]:
+    in_use = host.tree({"images/cat.png": "a picture"})
+    for data, cause in [
+        (newer / "format", "it is not a folder"),
+        (newer, 'it has format "999"'),
+        (in_use, 'other files in "images"'),
+    ]:
         said = host.refusal(*CODE, env={"ARENITE_DATA_DIR": data})
         assert cause in said and "choose another with ARENITE_DATA_DIR" in said

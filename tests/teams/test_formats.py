@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, Host, Variant, need, wait_for
+from harness import REPOSITORY, Host, Variant, backups, need, wait_for
 from harness.basics import IS_ROOT
 from harness.cells import Notebook
 from harness.disks import Sandbox
@@ -88,9 +88,14 @@ def check_and_remove_group_project_and_high_ids(owner: Server) -> None:
     owner.output("image", "rm", "high")
 
 
-@pytest.mark.parametrize("number", ["1", "2", "3", "4", "5", "6"])
-def test_the_sample_of_a_format_opens_whole(machine, number):
-    restore(SAMPLES / number, machine)
+@pytest.mark.parametrize("sample", ["1", "2", "3", "4", "5", "6", "6/backup"])
+def test_the_sample_of_a_format_opens_whole(machine, sample):
+    number, _, is_backup = sample.partition("/")
+    if is_backup:
+        need(IS_ROOT, "root, to keep the owners of the sample's files")
+        backups.restore(machine, (SAMPLES / sample).read_bytes())
+    else:
+        restore(SAMPLES / number, machine)
     with Server(machine, "--pool", "0") as owner:
         assert [it["workspace"] for it in owner.json("GET", "/arenite/v1/tokens")["tokens"]] == ["red"]
         red = Member(owner, "red")

@@ -6,7 +6,8 @@ use rusqlite::{ErrorCode, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The database's `user_version`. A restore takes only rows of this version, so raising it needs a way in for older backups.
+/// The database's `user_version`. A restore loads a backup's rows straight into these tables. So a change to a table needs a
+/// migration for older backups too, which `tests/formats` has samples of.
 pub const VERSION: u32 = 6;
 
 /// Those of version 4.

@@ -55,6 +55,11 @@ impl DataDir {
         if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o1000 != 0 {
             return Err(unusable("it belongs to another user, or is shared with others"));
         }
+        if let Some(name) = find_foreign_folder(path) {
+            return Err(unusable(&format!(
+                "it has other files in {name:?}, which arenite would take for its own"
+            )));
+        }
         if found.mode() & 0o777 != 0o700 {
             fs::set_permissions(path, Permissions::from_mode(found.mode() & SETGID | 0o700))
                 .map_err(|cause| unusable(&plain(&cause)))?;
@@ -92,6 +97,23 @@ impl DataDir {
     pub fn images(&self) -> PathBuf {
         self.join("images")
     }
+}
+
+/// In a folder that is not yet a data folder: one whose files a clean-up would later delete.
+fn find_foreign_folder(folder: &Path) -> Option<&'static str> {
+    const NAMES: [&str; 9] =
+        ["builds", "cache", "images", "pool", SANDBOXES, SCRATCH, "snapshots", "volumes", "workspaces"];
+    let is_data_folder = || folder.join("format").exists() || folder.join("sandboxes.db").exists();
+    let has_files = |name: &&str| match fs::read_dir(folder.join(name)) {
+        Ok(entries) => entries.flatten().any(|entry| entry.file_name() != "lost+found"),
+        Err(_) => false,
+    };
+    if is_data_folder() {
+        return None;
+    }
+    let found = NAMES.into_iter().find(has_files);
+    // Another process may have begun to use it meanwhile.
+    if is_data_folder() { None } else { found }
 }
 
 /// A new folder takes its parent's setgid bit and default ACL. They would reach every file of every sandbox, with

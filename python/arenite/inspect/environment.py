@@ -18,6 +18,8 @@ from inspect_ai.util import (
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
+from inspect_ai.util import concurrency as limit_concurrency
+from inspect_ai.util._subprocess import max_subprocesses_context_var
 
 from .. import _binary, errors
 from .._async.paths import AsyncFiles
@@ -47,6 +49,19 @@ def _refuse_nul(*words: str) -> None:
     """By these words, Inspect knows to tell the model of its mistake, and not to fail the sample."""
     if any("\0" in word for word in words):
         raise ValueError("embedded null byte")
+
+
+def _turn(is_limited: bool) -> contextlib.AbstractAsyncContextManager[object]:
+    """Commands wait for each other as they do on Docker, or more of them would time out."""
+    if not is_limited:
+        return contextlib.nullcontext()
+    return limit_concurrency("subprocesses", max_subprocesses_context_var.get(), resizable=True)
+
+
+def _without_own_group(user: str | None) -> str | None:
+    """`root:root` is `root`."""
+    name, _, group = (user or "").partition(":")
+    return (name if name == group else user) or None
 
 
 class AreniteSandboxEnvironment(SandboxEnvironment):
@@ -130,9 +145,9 @@ class AreniteSandboxEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         _refuse_nul(*cmd, cwd or "", *(env or {}), *(env or {}).values())
-        tails, user = _Tails(), user or None
+        tails, user = _Tails(), _without_own_group(user)
         try:
-            async with self._translating(user):
+            async with _turn(concurrency), self._translating(user):
                 result = await self.sandbox.exec(
                     list(cmd),
                     input=input,

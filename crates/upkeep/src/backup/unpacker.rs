@@ -85,7 +85,7 @@ impl<'a> Unpacker<'a> {
         let Some(Item::Start { catalog_version, .. }) = Item::read(input)? else {
             return Err(malformed("it has no start"));
         };
-        if catalog_version != CATALOG_VERSION {
+        if catalog_version > CATALOG_VERSION {
             return Err(io::Error::other("it was written by a newer arenite; upgrade this one"));
         }
         let catalog = CatalogWriter::create(data).map_err(io::Error::other)?;
