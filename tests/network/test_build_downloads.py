@@ -141,7 +141,7 @@ def test_a_kept_git_folder_has_no_login_nor_has_a_submodules(host, internet):
     git("commit", "-q", "-m", "nested")
     git("checkout", "-q", "main")
     build(host, context(host, "ADD --keep-git-dir http://me:hush-word@example.com/pebble.git#nested /c"))
-    found = shell(host, "built", "grep -rl hush-word /c; grep -h url /c/.git/modules/inner/config")
+    found = shell(host, "built", "grep -rl hush-word /c || true; grep -h url /c/.git/modules/inner/config")
     assert found == "\turl = http://example.com/pebble.git\n"
 
 
