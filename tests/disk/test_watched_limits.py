@@ -72,6 +72,7 @@ def folders(sandbox: Sandbox) -> dict[str, str]:
 
 @pytest.mark.parametrize(("filled", "spared"), [("home", "rest"), ("rest", "home")])
 @pytest.mark.one_example
+@pytest.mark.containment
 def test_past_a_limit_the_writer_is_killed_and_the_other_area_is_untouched(any_server, filled, spared):
     sandbox = Sandbox.create(any_server, "--disk", "16M")
     full, other, nap = *map(folders(sandbox).get, (filled, spared)), Nap()

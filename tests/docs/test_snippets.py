@@ -42,6 +42,7 @@ NEEDS_A_SERVER = {
     "network.md#groups",
     "network.md#network-2",
     "projects.md#a-sandbox-that-lasts",
+    "secrets.md#with-the-e2b-sdks",
     "ssh.md#ssh",
     "upkeep.md#backup-upgrade-and-uninstall",
     "volumes.md#on-a-server",

@@ -1,7 +1,8 @@
 """Which cases run by default, and in what order. `--all` runs every case.
 
-A test runs on each kind of host that its fixtures have, unless a marker names fewer. It always runs on
-the usual host: the native back end, as whoever runs the tests. pyproject.toml describes the markers.
+A test always runs on the usual host: the native back end, as whoever runs the tests. Its other hosts are
+those of its fixtures, unless a marker names fewer. A test of containment runs on all of them. Any other
+runs on a third, which its name picks. pyproject.toml describes the markers.
 """
 
 import math
@@ -52,8 +53,7 @@ def other_hosts(case: pytest.Item, hosts: list[Variant | None]) -> list[Variant 
     """Those of `hosts` that a case runs on, besides the usual one."""
     marked = marked_hosts(case)
     hosts = [host for host in dict.fromkeys(hosts) if marked is None or host in marked]
-    is_exempt = any(case.get_closest_marker(name) for name in ("every_host", "also_on", "containment"))
-    if is_exempt or not case.get_closest_marker("sampled_hosts"):
+    if case.get_closest_marker("containment"):
         return hosts
     return random.Random(case.originalname).sample(hosts, math.ceil(len(hosts) / 3))
 

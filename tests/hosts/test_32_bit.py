@@ -9,6 +9,8 @@ import pytest
 from harness import Ability, Host, need, variant
 from harness.programs import compiled
 
+pytestmark = pytest.mark.containment
+
 # Makes one system call, and exits with its errno. Descriptor 9 is a new file. An argument that is
 # no number is passed as a string. It needs no 32-bit C library.
 CALL = r"""

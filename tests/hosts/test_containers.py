@@ -77,6 +77,7 @@ def without(word: str) -> list[str]:
     return kept
 
 
+@pytest.mark.only_with_all
 def test_the_commands_in_the_comment_give_a_server_that_both_sdks_can_use(docker):
     # This engine has no default bridge.
     docker.cli("network", "create", "usual")

@@ -8,8 +8,6 @@ from harness import Ability, Host, probe, variant
 from harness.disks import GVISOR, MIB, ROOT, USER, DiskHost
 from harness.programs import compiled
 
-pytestmark = pytest.mark.sampled_hosts
-
 # Takes pairs of a path and a size. Prints the error, the file's size and the bytes that it takes.
 ALLOCATE = r"""
 #include <fcntl.h>

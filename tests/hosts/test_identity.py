@@ -9,6 +9,8 @@ from harness import Ability, binary, need
 from harness.disks import Sandbox
 from harness.server import Server
 
+pytestmark = pytest.mark.containment
+
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 

@@ -70,6 +70,7 @@ def test_a_step_leaves_no_setting_of_ours_for_apt(empty_native):
 
 
 @everywhere
+@pytest.mark.containment
 def test_no_link_leads_a_copy_a_mount_or_an_archive_to_the_host(native):
     outside = native.tree({"secret": "host's"})
     archive = tar(symlink("door", outside), file("door/written", "x"))

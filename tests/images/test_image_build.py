@@ -55,6 +55,7 @@ CMD ["greet"]
 
 
 @pytest.mark.also_on("native-user", "gvisor-root")
+@pytest.mark.containment
 def test_a_step_keeps_removals_renames_links_and_modes(native):
     tree = context(
         native,
@@ -278,6 +279,7 @@ def test_a_copy_that_cannot_be_made_is_refused(caller, step, cause):
     assert listing(caller) == before
 
 
+@pytest.mark.containment
 def test_copy_follows_no_link_to_the_host(native):
     outside = native.tree({"secret": "host's"})
     before = state_of(outside)

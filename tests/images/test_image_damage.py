@@ -247,6 +247,7 @@ def test_a_refused_layer_takes_those_before_it_along(empty_native, outside):
     assert "door/bad" in refused_import(empty_native, image.archive())
 
 
+@pytest.mark.containment
 def test_an_absolute_path_or_link_means_the_images_root(native, outside):
     entries = [
         file(f"{outside}/kept", "image's "),
@@ -257,6 +258,7 @@ def test_an_absolute_path_or_link_means_the_images_root(native, outside):
     assert shell(native, "absolute", f"cat {outside}/kept /soft/kept /hard") == "image's " * 3
 
 
+@pytest.mark.containment
 def test_a_link_that_climbs_above_the_root_stops_there(native, outside):
     lower = layer(file(f"{outside}/kept", "image's"), symlink("app/link", f"{UP}{outside}"))
     upper = layer(symlink("door", f"{UP}{outside}"))
@@ -264,6 +266,7 @@ def test_a_link_that_climbs_above_the_root_stops_there(native, outside):
     assert shell(native, "climbing", "readlink /app/link; cat /app/link/kept") == f"{UP}{outside}\nimage's"
 
 
+@pytest.mark.containment
 def test_an_entry_replaces_a_link_and_does_not_follow_it(native, outside):
     entries = [symlink("a", outside / "kept"), file("a", "new"), symlink("b", outside), folder("b", 0o700)]
     entries += [folder("c", 0o700, uid=77), symlink("c", outside, uid=77)]
@@ -271,6 +274,7 @@ def test_an_entry_replaces_a_link_and_does_not_follow_it(native, outside):
     assert shell(native, "replacing", "stat -c %F /a /b /c") == "regular file\ndirectory\nsymbolic link\n"
 
 
+@pytest.mark.containment
 def test_a_link_of_a_lower_layer_does_not_lead_to_the_host(native, outside):
     door = layer(symlink("door", outside))
     store(native, "door", busybox(door, layer(file("door/new"), file("door/.wh.kept"))))
@@ -280,6 +284,7 @@ def test_a_link_of_a_lower_layer_does_not_lead_to_the_host(native, outside):
     assert "linking" not in listing(native)
 
 
+@pytest.mark.containment
 def test_devices_and_overlay_attributes_are_left_out(native):
     marks = {f"SCHILY.xattr.{space}.overlay.opaque": "y" for space in ("trusted", "user")}
     devices = [
@@ -305,6 +310,7 @@ def test_a_set_uid_program_is_out_of_other_users_reach_on_the_host(empty):
         *("etc/passwd", "etc/group", "etc/hosts", "etc/hostname", "etc/resolv.conf"),
     ],
 )
+@pytest.mark.containment
 def test_a_launch_does_not_follow_the_images_links_to_the_host(native, outside, path):
     target = outside / "kept" if path.startswith("etc/") else outside
     rest = [found for found in busybox_entries() if not f"{found[0].name}/".startswith(f"{path}/")]

@@ -16,6 +16,8 @@ from harness.images import (
     symlink,
 )
 
+pytestmark = pytest.mark.containment
+
 FOREIGN = {"amd64": "arm64", "arm64": "amd64"}[ARCHITECTURE]
 # Those that a launch sets, as they lie in /proc/sys.
 SETTINGS = ["net/ipv4/ping_group_range", "net/ipv4/ip_unprivileged_port_start"]

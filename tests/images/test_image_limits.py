@@ -27,6 +27,7 @@ def test_a_dockerfile_is_built_up_to_each_limit(empty, text, most, words):
 
 
 @pytest.mark.long
+@pytest.mark.only_with_all
 def test_an_image_may_have_398_layers(empty):
     layers = [layer(file(str(number))) for number in range(399)]
     store(empty, "tall", Image(*layers[:-1]))

@@ -25,8 +25,6 @@ from harness.images import (
     symlink,
 )
 
-pytestmark = pytest.mark.sampled_hosts
-
 
 @pytest.mark.containment
 def test_the_root_is_the_image_and_has_nothing_of_the_hosts(native):

@@ -172,6 +172,7 @@ def test_a_saved_image_is_the_image_for_every_tool(empty_native, docker, elsewhe
 
 
 @pytest.mark.also_on("native-user", "native-delegated")
+@pytest.mark.containment
 def test_a_snapshot_arrives_with_its_files_and_without_its_secrets(empty_native, docker, elsewhere, registry):
     host, name = empty_native, empty_native.name
     store(host, "app", busybox(*LAYERS))

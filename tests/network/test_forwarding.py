@@ -26,6 +26,7 @@ def greeting(machine, port: int) -> str:
 
 @pytest.mark.parametrize("net", ["none", "public"])
 @pytest.mark.one_example
+@pytest.mark.containment
 def test_a_port_is_open_on_loopback_alone_while_the_run_lasts(any_machine, net):
     with outside(any_machine) as caller:
         with in_run(any_machine, "--net", net, "-p", "0:8000") as inside:

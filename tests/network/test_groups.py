@@ -53,6 +53,7 @@ def team(server):
     member.delete_all()
 
 
+@pytest.mark.containment
 def test_members_reach_each_other_and_others_do_not_with_no_outside_network(any_machine, internet):
     with Host(any_machine.variant, internet.machine) as host, Server(host, "--net", "none") as server:
         for name, group in [("db", "shop"), ("web", "shop"), ("stranger", "other")]:

@@ -10,6 +10,7 @@ from harness.visitor import NO_ROUTE, OWN_ADDRESS, REFUSED, RESOLVER, in_run, ou
 from harness.web import PAGE
 
 
+@pytest.mark.containment
 def test_there_is_no_network_unless_one_is_asked_for(any_machine, internet):
     for options in [(), ("--net", "none")]:
         with in_run(any_machine, *options) as inside:
@@ -63,6 +64,7 @@ def test_a_sandbox_does_not_reach_another(machine):
         assert [other.connect(address, 8000) for address in (OWN_ADDRESS, RESOLVER, MACHINE)] == [REFUSED] * 3
 
 
+@pytest.mark.containment
 def test_udp_is_refused_at_once_and_listed(any_machine, internet):
     call = ("datagram", WEB, Port.ECHO, "hello")
     made = report(any_machine, ["--net", "public"], call, call)
@@ -72,6 +74,7 @@ def test_udp_is_refused_at_once_and_listed(any_machine, internet):
         assert control.datagram(*call[1:]) == "hello"
 
 
+@pytest.mark.containment
 def test_the_machines_own_network_is_not_changed(any_machine, internet):
     def set_up() -> list[str]:
         tables = internet.machine.ip("link", "address", "route show table all", "rule")

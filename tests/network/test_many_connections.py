@@ -4,6 +4,8 @@ import contextlib
 import os
 import socket
 
+import pytest
+
 from harness import need, wait_for
 from harness.dns import Type, query
 from harness.internet import OTHER, WEB
@@ -32,6 +34,7 @@ def test_a_run_has_at_most_1024_connections(machine, internet):
         assert f"{WEB}:{port}" in inside.leave()
 
 
+@pytest.mark.only_with_all
 def test_connections_that_have_ended_do_not_count(machine):
     with in_run(machine, "--net", "public") as inside:
         assert inside.echo_often(2 * MOST, WEB) == {"ok": 2 * MOST}

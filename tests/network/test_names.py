@@ -12,6 +12,8 @@ from harness.dns import Reply, Type
 from harness.internet import MACHINE, NAME_SERVER, NEIGHBOUR, NOT_PUBLIC, OTHER, PRIVATE, WEB
 from harness.visitor import REFUSED, RESOLVER, UNKNOWN_NAME, Visitor, in_run, outside, report, tally
 
+pytestmark = pytest.mark.containment
+
 MANY_TEXTS = [(Type.TXT, f"{number:0200}") for number in range(40)]
 RECORDS = {
     Type.A: WEB,

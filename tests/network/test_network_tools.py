@@ -9,8 +9,6 @@ from harness.internet import NEIGHBOUR, WEB
 from harness.visitor import tally
 from harness.web import PAGE
 
-pytestmark = pytest.mark.sampled_hosts
-
 # The tools trust the test authority, and ignore any mirror or proxy that this machine's settings name.
 SETTINGS = """
 if env | grep -i _proxy; then exit 1; fi

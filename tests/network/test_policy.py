@@ -14,6 +14,8 @@ from harness.visitor import (
     tally,
 )
 
+pytestmark = pytest.mark.containment
+
 HOST_NAME = "host.arenite.internal"
 APEX, WWW, DEEP, ORG = "example.com", "www.example.com", "deep.down.example.com", "example.org"
 FILES, LOOKALIKE = "files.example.com", "notexample.com"

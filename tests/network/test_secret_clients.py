@@ -80,6 +80,7 @@ def test_pythons_clients_trust_the_authority(fresh_machine, api):
     assert api.take_logins() == [REAL] * 3
 
 
+@pytest.mark.containment
 def test_on_each_back_end_only_the_host_gets_the_value_and_the_images_roots_stay(any_machine, internet, api):
     placeholder = set_secret(any_machine, "KEY", PLAIN_VALUE, HOST)
     own = any_machine.file("own.pem", internet.site.authority.read_text())

@@ -4,6 +4,8 @@ import pytest
 
 from harness import Ability, Nap, probe
 
+pytestmark = pytest.mark.containment
+
 # In a container the parent is the agent, as PID 1. The names are checked so that nothing else is hit.
 FIND = """
 parent = os.getppid()

@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.sampled_hosts
-
 CODE = ["-c", "print('ran')"]
 
 # The arguments, then words of the cause and words of the fix.

@@ -9,8 +9,6 @@ import pytest
 from harness import Ability
 from harness.restriction import AUTO, restricted
 
-pytestmark = pytest.mark.sampled_hosts
-
 
 def next_best(host):
     return "docker" if host.engine else "process"

@@ -10,6 +10,8 @@ import pytest
 from harness import Ability, Host, Nap, binary, need, probe, small_usr, variant, wait_for
 from harness.restriction import restricted
 
+pytestmark = pytest.mark.containment
+
 
 def hidden(host):
     """A container does not have the host's files; Landlock refuses them."""

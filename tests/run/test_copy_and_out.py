@@ -6,8 +6,6 @@ import stat
 
 import pytest
 
-pytestmark = pytest.mark.sampled_hosts
-
 LIST = ["--", "sh", "-c", "find . -mindepth 1 ! -type d | sort"]
 
 

@@ -145,6 +145,7 @@ def test_a_submodules_files_go_by_its_own_rules(default_host):
     assert git(host, top / "lib", "status", "--short", "--ignored") == " M a.c\n?? b.c\n"
 
 
+@pytest.mark.containment
 def test_a_hidden_file_is_neither_deleted_nor_replaced_nor_quoted(able):
     project, patch = (
         repository(able, {".env": "A=1\n", "old/.env": "B=2\n", "old/a": ""}),
@@ -155,6 +156,7 @@ def test_a_hidden_file_is_neither_deleted_nor_replaced_nor_quoted(able):
     assert '".env" was left out' in done.stderr
 
 
+@pytest.mark.containment
 def test_nothing_that_the_sandbox_wrote_is_run_on_the_host(able):
     project, marker = repository(able, {"a": "a\n"}), able.folder() / "ran"
     script = f"""printf '#!/bin/sh\\ntouch {marker}\\ncat\\n' > trap; chmod +x trap; cp trap git
@@ -171,6 +173,7 @@ def test_nothing_that_the_sandbox_wrote_is_run_on_the_host(able):
     assert marker.exists()
 
 
+@pytest.mark.containment
 def test_a_link_made_inside_is_not_followed_on_the_host(able):
     private = able.tree({"file": "private\n", "rules": "*\n"})
     project = repository(able, {"folder/file": "a\n", "file": "a\n"})

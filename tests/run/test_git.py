@@ -48,6 +48,7 @@ def test_lfs_files_are_clean_inside_and_their_patch_applies(fresh):
 
 
 @pytest.mark.also_on("native-user", "gvisor-root")
+@pytest.mark.containment
 def test_a_filter_runs_in_a_sandbox_and_not_on_the_host(able):
     project, marker = able.tree({".gitattributes": "*.gz filter=zip\n", "a.gz": "a\n"}), able.folder() / "ran"
     settings = f"git config filter.zip.clean 'touch {marker}; gzip -n'; git config filter.zip.smudge gunzip"
@@ -120,6 +121,7 @@ def test_an_identity_from_the_environment_holds_in_any_repository_inside(able):
 
 
 @pytest.mark.also_on("native-user", "gvisor-root")
+@pytest.mark.containment
 def test_hiding_a_tracked_secret_makes_no_change_that_git_sees(able):
     project = repository(able, {".env.test": "A=1\n", "api/tls.key": "k", "a": "a\n"})
     git(able, project, "submodule", "add", "-q", repository(able, {".env": "B=2\n"}), "lib")
@@ -278,6 +280,7 @@ def test_what_git_would_refuse_does_not_spoil_the_patch(default_host):
     git(default_host, project, "apply", patch)
 
 
+@pytest.mark.containment
 def test_a_moved_folders_secret_is_not_in_the_patch(able):
     project = able.tree({"api/.env": "A=hunter2", "api/a": "a"})
     assert names_in(able, patch_of(able, project, "mv api moved")) == {"api/a", "moved/a"}

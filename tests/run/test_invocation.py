@@ -7,7 +7,7 @@ import pytest
 
 from harness import Ability, need
 
-pytestmark = [pytest.mark.one_host, pytest.mark.sampled_hosts]
+pytestmark = pytest.mark.one_host
 
 SHOW_ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 ODD_ARGUMENTS = ["a b", "", "--json", "-c", "--", "$HOME", "*", "é\n'\""]

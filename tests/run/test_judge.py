@@ -6,8 +6,6 @@ import pytest
 
 from harness import binary, need, wait_for
 
-pytestmark = pytest.mark.sampled_hosts
-
 READ_ALL = "import os; print(os.read(0, os.fstat(0).st_size).decode())"
 SEEK = "import sys; input(); sys.stdin.seek(0); print(input(), open('/dev/stdin').read())"
 RECURSE = """

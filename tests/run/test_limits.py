@@ -47,6 +47,7 @@ def limited(host, option, value, *words):
     return None
 
 
+@pytest.mark.containment
 def test_an_allocation_past_the_limit_is_named_as_out_of_memory(host):
     assert host.output("-c", ALLOCATE) == "survived\n"
     if report := limited(host, "--memory", "64M", "-c", ALLOCATE):
@@ -79,6 +80,7 @@ def test_files_in_the_workspace_tmp_and_home_do_not_count_as_memory(host):
 
 
 @pytest.mark.parametrize("place", ["/dev/shm", "/var/tmp"])
+@pytest.mark.containment
 def test_files_elsewhere_cannot_outgrow_the_memory_limit(host, place):
     name = f"{place}/arenite-test-{os.getpid()}"
     words = ["--", "dd", "if=/dev/zero", f"of={name}", "bs=1M", "count=200"]
@@ -93,6 +95,7 @@ def test_files_elsewhere_cannot_outgrow_the_memory_limit(host, place):
     assert not os.path.exists(name)
 
 
+@pytest.mark.containment
 def test_forks_stop_at_the_process_limit_with_a_warning(host):
     assert host.output("--timeout", "120", "-c", FORK) == "99\n"
     if report := limited(host, "--pids", "20", "-c", FORK):

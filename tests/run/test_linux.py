@@ -8,8 +8,6 @@ import pytest
 
 from harness import Ability, need, probe
 
-pytestmark = pytest.mark.sampled_hosts
-
 
 @pytest.mark.one_user
 def test_a_process_pool_works(host):

@@ -8,8 +8,6 @@ import pytest
 
 from harness import Ability, Nap, wait_for
 
-pytestmark = pytest.mark.sampled_hosts
-
 
 @pytest.mark.two_hosts
 def test_30_runs_start_at_once_on_a_new_data_folder_and_each_keeps_its_own_files(fresh_host):

@@ -6,8 +6,6 @@ from harness import Ability, need
 from harness.disks import Sandbox
 from harness.server import Server
 
-pytestmark = pytest.mark.sampled_hosts
-
 WATCH = """
 import time
 def figures(file):

@@ -6,6 +6,8 @@ import pytest
 
 from harness import VARIANTS, Ability, Host, probe, variant
 
+pytestmark = pytest.mark.containment
+
 
 @pytest.fixture
 def mounted(host):

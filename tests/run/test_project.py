@@ -79,6 +79,7 @@ def test_a_back_end_works_in_the_project_or_says_that_it_cannot(host):
         assert "overlay of a project" in host.refusal("--project", project, "--", "true")
 
 
+@pytest.mark.containment
 def test_the_real_folder_never_changes_and_each_run_starts_afresh(able):
     project = repository(able, {"a": "a\n", "b": "b\n", "deep/c": "c\n", ".env": "A=1"})
     before = fingerprint(project)
@@ -218,6 +219,7 @@ def test_a_folder_with_a_mount_below_it_is_copied_with_a_warning():
         assert "so it was copied" in report["warnings"][-1]
 
 
+@pytest.mark.containment
 def test_secrets_are_hidden_with_a_note_and_their_harmless_kin_are_not(able):
     project = able.tree({**SECRETS, **HARMLESS})
     done = able.run("--project", project, "--", "sh", "-c", LIST)
@@ -242,6 +244,7 @@ def test_secrets_can_be_included(default_host, options, shown):
     assert ("hidden as secrets" in done.stderr) == (len(shown) < 3)
 
 
+@pytest.mark.containment
 def test_a_hidden_file_does_not_show_through_a_link_or_after_a_move(able):
     project = able.tree({"api/.env": "A=1", "api/a": "a"})
     (project / "link").symlink_to("api/.env")

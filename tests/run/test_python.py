@@ -7,8 +7,6 @@ import pytest
 
 from harness import Ability, probe
 
-pytestmark = pytest.mark.sampled_hosts
-
 IMPORT = ["-c", "import pebble; print(pebble.NAME)"]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import Ability
 
-pytestmark = [pytest.mark.two_hosts, pytest.mark.sampled_hosts]
+pytestmark = pytest.mark.two_hosts
 
 
 def ending(report):

@@ -7,8 +7,6 @@ import pytest
 
 from harness import Ability, binary
 
-pytestmark = pytest.mark.sampled_hosts
-
 HOSTILE_CALLER = """
 import os, signal, sys
 for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGHUP, signal.SIGCHLD):

@@ -12,7 +12,7 @@ import pytest
 
 from harness import Nap, binary, wait_for
 
-pytestmark = [pytest.mark.two_hosts, pytest.mark.sampled_hosts]
+pytestmark = pytest.mark.two_hosts
 
 
 def seq(last):

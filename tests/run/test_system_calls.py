@@ -9,6 +9,8 @@ import pytest
 
 from harness import Ability, need, probe
 
+pytestmark = pytest.mark.containment
+
 # The numbers on x86-64 and on arm64.
 NUMBERS = {
     "add_key": (248, 217),

@@ -6,7 +6,7 @@ import pytest
 
 from harness import Nap, wait_for
 
-pytestmark = [pytest.mark.one_user, pytest.mark.sampled_hosts]
+pytestmark = pytest.mark.one_user
 
 
 @pytest.mark.containment

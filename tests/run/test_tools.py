@@ -6,8 +6,6 @@ import pytest
 
 from harness import Ability, need
 
-pytestmark = pytest.mark.sampled_hosts
-
 GO = """
 package main
 
@@ -60,6 +58,7 @@ def test_gcc_builds_a_threaded_program(host):
 
 @pytest.mark.one_host
 @pytest.mark.long
+@pytest.mark.only_with_all
 def test_go_builds_a_threaded_program(host):
     need("go")
     report = shell(host, "go run main.go", {"main.go": GO})

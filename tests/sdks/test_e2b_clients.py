@@ -66,14 +66,14 @@ PYTHON_SUITES = {
 }
 
 
-# These take minutes to install and to run, and make the same calls as the SDKs' own suites.
-FRAMEWORKS = ("langchain_checks.py", "smolagents_checks.py", "openai_agents_checks.py")
+# These are slow to install and to run, and make the same calls as the other suites.
+SLOW_FOLDERS = ("e2b_2_31", "e2b_frameworks")
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(it, marks=pytest.mark.only_with_all) if it.endswith(FRAMEWORKS) else it
+        pytest.param(it, marks=pytest.mark.only_with_all) if it.startswith(SLOW_FOLDERS) else it
         for it in PYTHON_SUITES
     ],
 )

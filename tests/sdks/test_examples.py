@@ -46,6 +46,7 @@ def test_the_humaneval_example_passes_the_reference_solutions(default_host, sdk)
     assert re.fullmatch(r"3 of 3 passed in [\d.]+ s\n", done.stdout)
 
 
+@pytest.mark.only_with_all
 def test_the_humaneval_example_names_wrong_solutions_and_deletes_its_sandboxes(default_host, sdk, tmp_path):
     completions = [read_problems()["HumanEval/0"]["canonical_solution"], "    return []\n", "    exit(0)\n"]
     samples = [{"task_id": f"HumanEval/{n}", "completion": text} for n, text in enumerate(completions)]

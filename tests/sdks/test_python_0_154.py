@@ -29,6 +29,7 @@ def old_python() -> Path:
 
 
 @pytest.mark.long
+@pytest.mark.only_with_all
 def test_every_sandbox_method_of_python_sdk_0_154_works(default_host):
     pytest = [old_python(), "-B", "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", "--tb=short"]
     with Server(default_host) as server:

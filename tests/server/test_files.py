@@ -26,6 +26,7 @@ def test_files_and_commands_see_one_world_on_every_back_end(any_server):
     assert box.output("rm -r p; ls") == ""
 
 
+@pytest.mark.containment
 def test_file_calls_reach_nothing_of_the_host(any_server):
     box, secret = Box.create(any_server.client().sandbox), any_server.host.file("secret", "host")
     link = box.output(f"ln -s {secret} link; pwd").strip() + "/link"

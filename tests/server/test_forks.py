@@ -149,6 +149,7 @@ def test_folders_of_the_snapshot_can_be_renamed(native):
     assert child.fork().output(look).split() == ["last", "last/a", "last/inner"] * 2
 
 
+@pytest.mark.containment
 def test_files_keep_their_owners_and_guard_against_others(native):
     source = Sandbox.create(native, "--user", "root")
     other = 4321 if native.host.can(Ability.MANY_IDS) else 0

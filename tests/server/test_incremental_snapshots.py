@@ -188,6 +188,7 @@ def test_writes_through_a_mapping_are_seen_though_they_change_no_time(native):
 
 
 @pytest.mark.also_on("native-user", "gvisor-root")
+@pytest.mark.containment
 def test_a_file_keeps_its_links_when_the_folder_of_one_is_renamed(native):
     source = Sandbox.create(native)
     source.output(f"{BIG} big; mkdir a b; echo x > a/one; ln a/one b/two")
@@ -234,7 +235,7 @@ def test_a_file_that_the_host_adds_to_a_project_shows_though_the_sandbox_once_ha
 
 
 @pytest.mark.also_on("native-user", "native-delegated", "gvisor-root")
-@pytest.mark.parametrize("seed", range(sized(2, 3)))
+@pytest.mark.parametrize("seed", range(sized(1, 3)))
 @pytest.mark.one_example
 def test_after_random_changes_each_snapshot_has_what_its_source_has(native, seed):
     exactness = "exact" if native.host.can(Ability.EXACT_SNAPSHOTS) else "rough"

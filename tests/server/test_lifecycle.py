@@ -66,6 +66,7 @@ def test_the_user_owns_its_home_and_not_the_folder_above(box, server):
     assert server.token not in box.output("env; cat /proc/*/cmdline")
 
 
+@pytest.mark.containment
 def test_cpu_and_memory_are_enforced_or_refused(any_server):
     api = any_server.client().sandbox
     if not any_server.host.can(Ability.LIMITS):

@@ -61,7 +61,7 @@ def test_the_openapi_document_is_valid_and_its_routes_exist(server):
 
 def test_every_route_needs_the_token(server, box):
     for method, path in operations(server):
-        route = path.format(sandbox_id=box.id, command_id="1", port=1, name="x")
+        route = re.sub(r"{\w+}", "1", path.replace("{sandbox_id}", box.id))
         for credentials in ("", "Bearer wrong", f"Bearer {server.token}x", f"Basic {server.token}"):
             assert server.request(method, route, headers={"Authorization": credentials})[0] == 401, route
     with pytest.raises(errors.Unauthenticated):

@@ -456,6 +456,7 @@ for place in ["/tmp", os.environ["HOME"]]:
 
 
 @pytest.mark.parametrize("in_a_copy", [False, True], ids=["fresh", "copy"])
+@pytest.mark.containment
 def test_overlay_marks_that_a_sandbox_makes_never_come_alive(native, in_a_copy):
     source = Sandbox.create(native)
     source.output("for d in ~ /tmp; do mkdir -p $d/t/opaque; touch $d/t/opaque/old; done")
@@ -481,6 +482,7 @@ def state_of(folder: Path) -> list[str]:
     ["/home /sys /workspace /root/link /tmp/link", "/run /var /etc/hosts /etc/resolv.conf /etc/hostname"],
     ids=["mount-points", "generated"],
 )
+@pytest.mark.containment
 def test_links_to_a_folder_of_the_host_are_never_followed(native, places):
     secret = fresh_name() + "-secret"
     outside = native.host.tree({"canary": secret, "sandbox-agent/canary": secret, "fs/canary": secret})

@@ -52,7 +52,7 @@ def test_a_message_to_mcp_may_have_16_mib(server):
     message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": greeting}).encode()
     assert server.request("POST", "/mcp", message.ljust(16 * MIB), headers)[0] == 200
     status, _, said = server.request("POST", "/mcp", message.ljust(16 * MIB + 1), headers)
-    assert status == 413 and str(16 * MIB).encode() in said, said
+    assert status == 413 and b"over 16 MiB" in said, said
 
 
 def test_a_request_may_have_100_headers_of_400_kib_and_an_address_of_64_kib(server):
@@ -112,6 +112,7 @@ def test_an_argument_or_a_variable_may_have_one_byte_less_than_128_kib(api, box)
 
 
 @pytest.mark.long
+@pytest.mark.only_with_all
 def test_a_sandbox_runs_512_commands_and_remembers_1000(server, box):
     route = f"{SANDBOXES}/{box.id}/commands"
     ids = [server.json("POST", route, {"cmd": "sleep", "args": ["600"]})["command_id"] for _ in range(512)]

@@ -88,6 +88,7 @@ def test_the_first_commands_timeout_spares_those_that_came_later(any_server):
 
 @pytest.mark.parametrize("others", [0, 1], ids=["alone", "beside_another"])
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
+@pytest.mark.containment
 def test_a_command_cannot_escape_through_its_keeper(any_server, signal, others):
     box, nap, other = Box.create(any_server.client().sandbox), Nap(), Nap()
     if others:

@@ -131,6 +131,7 @@ def test_a_remote_port_can_be_chosen_by_the_sandbox_and_cancelled(ssh):
             wait_for(lambda: "ConnectionRefusedError" in call_from_inside(ssh, "9000").stderr)
 
 
+@pytest.mark.containment
 def test_the_agent_is_forwarded_only_when_asked(any_ssh):
     client, folder = any_ssh.client, any_ssh.client.folder()
     env = {"SSH_AUTH_SOCK": folder / "agent"}

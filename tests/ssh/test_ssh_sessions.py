@@ -11,7 +11,7 @@ import pytest
 
 from harness import Ability, Nap, need, sized, wait_for
 
-pytestmark = [pytest.mark.one_user, pytest.mark.sampled_hosts]
+pytestmark = pytest.mark.one_user
 
 
 def test_a_command_has_its_streams_and_exit_code(any_ssh):

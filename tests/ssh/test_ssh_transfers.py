@@ -8,7 +8,7 @@ import pytest
 
 from harness import Host, need
 
-pytestmark = [pytest.mark.one_user, pytest.mark.sampled_hosts]
+pytestmark = pytest.mark.one_user
 
 
 def sample(client: Host) -> Path:

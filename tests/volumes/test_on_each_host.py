@@ -47,6 +47,7 @@ def shared(server: Server) -> tuple[str, str, str]:
     return volume, mounting(server, volume), mounting(server, volume)
 
 
+@pytest.mark.containment
 def test_sandboxes_share_files_with_each_other_and_the_api_and_owners_stay(server, shared):
     volume, one, two = shared
     assert put(server, volume, "/set/given", b"given\n") == 201
@@ -73,6 +74,7 @@ def test_sandboxes_share_files_with_each_other_and_the_api_and_owners_stay(serve
     sh(server, one, "rm -r /data/*")
 
 
+@pytest.mark.containment
 def test_links_lead_nowhere_outside_and_special_files_do_no_harm(server, shared):
     volume, one, _ = shared
     outside = server.host.tree({"secret": "of the host"})
@@ -97,6 +99,7 @@ def test_links_lead_nowhere_outside_and_special_files_do_no_harm(server, shared)
     sh(server, one, "rm -rf /data/*")
 
 
+@pytest.mark.containment
 def test_the_size_holds_and_only_the_writer_suffers(server, shared):
     volume, writer, bystander = shared
     is_watched = server.json("GET", f"{VOLUMES}/{volume}")["enforcement"] == "watched"
@@ -158,6 +161,7 @@ def filling(server: Server, volume: str, image: str) -> Path:
     return compose_file(server, {"a": service}, volumes={"db": {"name": volume, "external": True}})
 
 
+@pytest.mark.also_on("native-user", "native-delegated", "gvisor-root", "docker-root")
 def test_a_copy_from_the_image_that_fails_is_never_taken_for_whole(server):
     host = server.host
     if host.engine and not host.is_root:
@@ -175,6 +179,7 @@ def test_a_copy_from_the_image_that_fails_is_never_taken_for_whole(server):
     server.output("compose", "down", "small")
 
 
+@pytest.mark.also_on("native-user", "native-delegated", "gvisor-root")
 def test_the_next_start_completes_a_copy_that_was_cut_short(server):
     if server.host.engine:
         pytest.skip("the engine makes the copy")
