@@ -42,7 +42,6 @@ NEEDS_A_SERVER = {
     "network.md#groups",
     "network.md#network-2",
     "projects.md#a-sandbox-that-lasts",
-    "secrets.md#with-the-e2b-sdks",
     "ssh.md#ssh",
     "upkeep.md#backup-upgrade-and-uninstall",
     "volumes.md#on-a-server",
@@ -126,6 +125,8 @@ def test_a_block_runs(reader, name):
     with Server(reader) if name in NEEDS_A_SERVER else contextlib.nullcontext():
         if block.language == "python" and "from arenite import" in block.text:
             done = reader.outside([sys.executable, "-c", block.text], python_sdk.variables(), cwd=folder)
+        elif block.language == "python" and "from e2b import" in block.text:
+            done = reader.call(["serve", "--", sys.executable, "-c", block.text], env, cwd=folder)
         elif block.language == "python":
             done = reader.run(reader.file("script.py", block.text), env=env, cwd=folder)
         else:
